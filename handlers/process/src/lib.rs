@@ -1,0 +1,48 @@
+//! Process trees that end with their owner, and the sandbox around them.
+//!
+//! A [`Command`] starts a program, the *leader*, beneath a small process of ours, its *reaper*.
+//! The reaper adopts every orphan of the tree, so neither `setsid` nor a double fork leaves it. It
+//! ends the tree (TERM, a grace, KILL) when it is asked to, when the leader exits, when the
+//! [`Child`] is dropped, and when the host dies, even by SIGKILL. None of this needs root.
+//!
+//! ```
+//! use tenure_process::Command;
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let child = Command::new("sh").args(["-c", "setsid sleep 300 & exit 3"]).spawn().await?;
+//! assert_eq!(child.wait().await?.code(), Some(3)); // And the sleeper is gone.
+//! # Ok(()) }
+//! ```
+//!
+//! Call [`init`] at the top of `main` to make reapers cheap in a host with a large heap.
+//!
+//! # Limits
+//!
+//! - Outside Linux only the leader's process group is ended; [`tracking`] says which is in force.
+//! - An unconfined command can kill or stop its reaper, as it can any process of its user. The
+//!   leader dies with the reaper and [`Child::wait`] reports the loss, but the rest may survive.
+//! - A process that becomes another user (`sudo`) cannot be signalled. The tree is not
+//!   [gone](Tree::gone) until it exits.
+//! - What a command asks a daemon to run (`systemd-run`, `docker`) is no part of its tree.
+//! - A copy of the host that was forked and never calls `exec` hides the host's death from the
+//!   reapers until it exits too.
+
+#![allow(unsafe_code, reason = "this crate is where the workspace keeps its system calls")]
+
+mod child;
+mod command;
+mod error;
+mod launch;
+mod lookup;
+mod plan;
+mod reaper;
+mod temp;
+mod wire;
+
+pub use child::{Child, Signal, Tree};
+pub use command::{Command, Stdio};
+pub use error::SpawnError;
+pub use launch::{Tracking, init, tracking};
+pub use lookup::find_program;
+pub use temp::TempDir;

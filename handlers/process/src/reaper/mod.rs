@@ -1,0 +1,106 @@
+//! The process that stands between the host and one tree.
+//!
+//! Invariants:
+//! 1. Nothing here allocates, locks, panics or returns to the host's code: it may be running in a
+//!    fork of a host with many threads.
+//! 2. The reaper adopts orphans, so the tree is empty exactly when the reaper has no child.
+//! 3. A child's id cannot be reused until the reaper collects it. Every signal goes to such an id,
+//!    to a group that such a child keeps alive, or to a process that was proved a descendant.
+//! 4. Every signal is blocked, and the reaper has a process group of its own, so only a KILL aimed
+//!    at the reaper itself ends it early.
+//! 5. Once the leader runs, the reaper holds no descriptor but its socket to the host.
+
+#[cfg(target_os = "linux")]
+mod descendants;
+mod descriptors;
+mod leader;
+#[cfg(target_os = "linux")]
+mod remove;
+pub(crate) mod signals;
+mod supervise;
+
+use std::ffi::CStr;
+
+use rustix::process::setpgid;
+
+use crate::plan::Prepared;
+use crate::wire::{LINK_FD, Report};
+
+/// What `ps` shows. It is unlike the host's name, so that killing the host by name spares it.
+#[cfg(target_os = "linux")]
+pub(crate) const NAME: &CStr = c"tree-reaper";
+
+/// Starts the leader, sees the tree to its end, and exits.
+///
+/// # Safety
+///
+/// The calling process must exist only for this, and have every signal blocked: its descriptors are
+/// closed and its signal handlers replaced behind their owners' backs.
+pub(crate) unsafe fn run(prepared: &Prepared<'_>) -> ! {
+    let _never_unwind = ExitOnDrop;
+    let plan = prepared.plan;
+    // SAFETY: The caller has given up every descriptor.
+    unsafe { descriptors::keep_only_planned(plan) };
+    signals::reset();
+    #[cfg(target_os = "linux")]
+    let _ = rustix::thread::set_name(NAME);
+
+    // SAFETY: `getpgrp` has no preconditions.
+    let host_group = unsafe { libc::getpgrp() };
+    // A group from outside our pid namespace has no number by which the leader could rejoin it.
+    let leader_inherits_group = plan.shares_terminal && host_group == 0;
+    if !leader_inherits_group {
+        let _ = setpgid(None, None);
+    }
+    match leader::start(prepared, host_group) {
+        Ok(leader) => {
+            if leader_inherits_group {
+                let _ = setpgid(None, None);
+            }
+            // SAFETY: As above.
+            unsafe { descriptors::keep_only_link() };
+            report(Report::Started, leader.as_raw_pid());
+            supervise::until_empty(plan, leader);
+        }
+        Err(errno) => report(Report::SetupFailed, errno.raw_os_error()),
+    }
+    report(Report::Gone, 0);
+    if !plan.temp_dir.is_empty() {
+        remove_folder(&plan.temp_dir);
+    }
+    exit(0)
+}
+
+#[cfg(target_os = "linux")]
+fn remove_folder(path: &CStr) {
+    remove::folder(path);
+}
+
+/// There is no portable way to list a folder without allocating, so the reaper becomes `rm`.
+#[cfg(not(target_os = "linux"))]
+fn remove_folder(path: &CStr) {
+    let argv = [c"rm".as_ptr(), c"-rf".as_ptr(), path.as_ptr(), std::ptr::null()];
+    // SAFETY: The arrays are null-terminated. The socket stays open, so the host waits for `rm`.
+    unsafe {
+        libc::fcntl(LINK_FD, libc::F_SETFD, 0);
+        libc::execve(c"/bin/rm".as_ptr(), argv.as_ptr(), [std::ptr::null()].as_ptr());
+    }
+}
+
+/// Tells the host, if it is still there. The few reports of a tree always fit the socket.
+fn report(report: Report, value: i32) {
+    let _ = rustix::io::write(descriptors::borrow(LINK_FD), &report.encode(value));
+}
+
+fn exit(code: i32) -> ! {
+    // SAFETY: `_exit` has no preconditions, and runs none of the host's exit handlers.
+    unsafe { libc::_exit(code) }
+}
+
+struct ExitOnDrop;
+
+impl Drop for ExitOnDrop {
+    fn drop(&mut self) {
+        exit(125);
+    }
+}

@@ -1,0 +1,71 @@
+//! Signal sets and dispositions, and the reaper's one way to sleep.
+
+use std::ffi::c_int;
+use std::time::Duration;
+use std::{mem, ptr};
+
+use crate::wire::LINK_FD;
+
+const HIGHEST_SIGNAL: c_int = 64;
+
+pub(crate) fn none() -> libc::sigset_t {
+    // SAFETY: A set is plain data, and is initialised by the call.
+    unsafe {
+        let mut set = mem::zeroed();
+        libc::sigemptyset(&mut set);
+        set
+    }
+}
+
+pub(crate) fn all() -> libc::sigset_t {
+    let mut set = none();
+    // SAFETY: The set is valid.
+    unsafe { libc::sigfillset(&mut set) };
+    set
+}
+
+/// Gives every signal its default action, but for SIGCHLD, which is to interrupt [`sleep`]. The
+/// leader inherits this, and `exec` takes the one handler away.
+pub(super) fn reset() {
+    extern "C" fn wake(_: c_int) {}
+    // SAFETY: The actions are valid, and the handler does nothing.
+    unsafe {
+        let mut action: libc::sigaction = mem::zeroed();
+        for signal in 1..=HIGHEST_SIGNAL {
+            libc::sigaction(signal, &action, ptr::null_mut());
+        }
+        action.sa_sigaction = wake as extern "C" fn(c_int) as usize;
+        action.sa_flags = libc::SA_NOCLDSTOP;
+        libc::sigaction(libc::SIGCHLD, &action, ptr::null_mut());
+    }
+}
+
+pub(super) fn unblock_all() {
+    // SAFETY: The set is valid.
+    unsafe { libc::sigprocmask(libc::SIG_SETMASK, &none(), ptr::null_mut()) };
+}
+
+/// Sleeps until a child exits, `timeout` passes or, if `listen` is set, the link can be read.
+/// Returns whether it can.
+pub(super) fn sleep(listen: bool, timeout: Option<Duration>) -> bool {
+    const DAY: u64 = 24 * 60 * 60;
+    let mut mask = all();
+    // SAFETY: Sets and times are plain data, `LINK_FD` is below `FD_SETSIZE`, and every pointer is
+    // null or leads to a local.
+    unsafe {
+        libc::sigdelset(&mut mask, libc::SIGCHLD);
+        let mut readable: libc::fd_set = mem::zeroed();
+        if listen {
+            libc::FD_SET(LINK_FD, &mut readable);
+        }
+        let timeout = timeout.map(|timeout| {
+            let mut time: libc::timespec = mem::zeroed();
+            time.tv_sec = timeout.as_secs().min(DAY) as _;
+            time.tv_nsec = timeout.subsec_nanos() as _;
+            time
+        });
+        let timeout = timeout.as_ref().map_or(ptr::null(), ptr::from_ref);
+        let unused = ptr::null_mut();
+        libc::pselect(LINK_FD + 1, &mut readable, unused, unused, timeout, &mask) > 0
+    }
+}

@@ -1,0 +1,172 @@
+//! The reaper's loop: collect children, follow orders, and go from TERM to KILL.
+
+use std::time::{Duration, Instant};
+
+use rustix::io::Errno;
+use rustix::process::{
+    Pid, Signal, WaitOptions, kill_process, kill_process_group, test_kill_process_group, wait,
+};
+
+use super::{descriptors, report, signals};
+use crate::plan::Plan;
+use crate::wire::{LINK_FD, Order, Report};
+
+/// How often to look again where no SIGCHLD is sure to come.
+const POLL: Duration = Duration::from_millis(20);
+/// How many children to collect before listening again, so that a fork storm cannot deafen us.
+const BATCH: usize = 256;
+
+#[derive(Clone, Copy)]
+enum Phase {
+    Running,
+    Terminating { since: Instant },
+    Killing,
+}
+
+enum Children {
+    None,
+    Running,
+    MoreToCollect,
+}
+
+struct Supervisor<'a> {
+    plan: &'a Plan,
+    /// Until it has been collected.
+    leader: Option<Pid>,
+    /// The leader's process group, if it has its own.
+    group: Option<Pid>,
+    phase: Phase,
+    host_is_there: bool,
+}
+
+/// Returns when no process of the tree is left.
+pub(super) fn until_empty(plan: &Plan, leader: Pid) {
+    let mut tree = Supervisor {
+        plan,
+        leader: Some(leader),
+        group: (!plan.shares_terminal).then_some(leader),
+        phase: Phase::Running,
+        host_is_there: true,
+    };
+    loop {
+        let children = tree.collect();
+        if matches!(children, Children::None) && !tree.group_lingers() {
+            return;
+        }
+        if tree.leader.is_none() {
+            tree.terminate();
+        }
+        let mut timeout = tree.advance();
+        if matches!(children, Children::MoreToCollect) {
+            timeout = Some(Duration::ZERO);
+        }
+        if signals::sleep(tree.host_is_there, timeout) {
+            tree.obey();
+        }
+    }
+}
+
+impl Supervisor<'_> {
+    fn collect(&mut self) -> Children {
+        for _ in 0..BATCH {
+            match wait(WaitOptions::NOHANG) {
+                Ok(Some((pid, status))) if Some(pid) == self.leader => {
+                    self.leader = None;
+                    report(Report::Exited, status.as_raw());
+                }
+                Ok(Some(_)) => {}
+                Err(Errno::CHILD) => return Children::None,
+                Ok(None) | Err(_) => return Children::Running,
+            }
+        }
+        Children::MoreToCollect
+    }
+
+    /// Where orphans go to init instead of to us, all we can do is ask whether the group exists.
+    fn group_lingers(&self) -> bool {
+        !self.plan.adopts_orphans
+            && !matches!(self.phase, Phase::Killing)
+            && self.group.is_some_and(|group| test_kill_process_group(group).is_ok())
+    }
+
+    fn obey(&mut self) {
+        let mut orders = [0; 64];
+        let Ok(count @ 1..) = rustix::io::read(descriptors::borrow(LINK_FD), &mut orders) else {
+            self.host_is_there = false;
+            return self.terminate();
+        };
+        for byte in orders.into_iter().take(count) {
+            match Order::decode(byte) {
+                Order::Terminate => self.terminate(),
+                Order::Kill => self.kill(),
+                Order::SignalLeader(number) => {
+                    let signal = Signal::from_named_raw(number.into());
+                    if let (Some(leader), Some(signal)) = (self.leader, signal) {
+                        let _ = kill_process(leader, signal);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Does what is due, and returns how long the reaper may sleep.
+    fn advance(&mut self) -> Option<Duration> {
+        match self.phase {
+            Phase::Running => return None,
+            Phase::Terminating { since } => {
+                let left = self.plan.grace.saturating_sub(since.elapsed());
+                if !left.is_zero() {
+                    return Some(if self.plan.adopts_orphans { left } else { left.min(POLL) });
+                }
+            }
+            Phase::Killing => {}
+        }
+        self.kill();
+        Some(POLL)
+    }
+
+    #[inline(never)] // Its large frame stays off the common path.
+    fn terminate(&mut self) {
+        if !matches!(self.phase, Phase::Running) {
+            return;
+        }
+        self.phase = Phase::Terminating { since: Instant::now() };
+        // The list is made first, so that what a TERM handler starts to clean up is left to run.
+        #[cfg(target_os = "linux")]
+        let others = self.plan.adopts_orphans.then(|| {
+            super::descendants::Snapshot::take(|pid, group| match self.safe_group() {
+                Some(safe) => group != safe.as_raw_pid(),
+                None => Some(pid) != self.leader,
+            })
+        });
+        // A stopped process handles TERM only once it is continued.
+        for signal in [Signal::TERM, Signal::CONT] {
+            self.signal_leader_or_group(signal);
+            #[cfg(target_os = "linux")]
+            others.iter().for_each(|others| others.signal(signal));
+        }
+    }
+
+    fn kill(&mut self) {
+        self.phase = Phase::Killing;
+        self.signal_leader_or_group(Signal::KILL);
+        #[cfg(target_os = "linux")]
+        if self.plan.adopts_orphans {
+            super::descendants::kill_children();
+        }
+    }
+
+    fn signal_leader_or_group(&self, signal: Signal) {
+        let _ = match (self.safe_group(), self.leader) {
+            (Some(group), _) => kill_process_group(group, signal),
+            (None, Some(leader)) => kill_process(leader, signal),
+            (None, None) => Ok(()),
+        };
+    }
+
+    /// The leader's group, while the leader keeps its number from being reused. Without adoption
+    /// there is no other way to the orphans, and we rely on having seen the group a moment ago.
+    fn safe_group(&self) -> Option<Pid> {
+        self.group.filter(|_| self.leader.is_some() || !self.plan.adopts_orphans)
+    }
+}

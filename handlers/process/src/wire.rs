@@ -1,0 +1,82 @@
+//! What the host and a reaper say to each other, over one stream socket.
+//!
+//! The socket is also the lifeline: when the host's end closes, the reaper ends the tree.
+
+use std::ops::RangeInclusive;
+use std::os::fd::RawFd;
+
+/// The numbers at which a command can be handed descriptors. A POSIX shell can name no others.
+pub(crate) const PASSED_FDS: RangeInclusive<RawFd> = 3..=9;
+/// Where a reaper finds its end of the socket.
+pub(crate) const LINK_FD: RawFd = 10;
+/// Where it finds the working folder, if one was set.
+pub(crate) const CWD_FD: RawFd = 11;
+/// Where a re-run executable finds its plan.
+pub(crate) const PLAN_FD: RawFd = 13;
+/// The first number that means nothing to a reaper.
+pub(crate) const FIRST_FREE_FD: RawFd = 14;
+
+/// From the host, one byte each.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Order {
+    Terminate,
+    Kill,
+    SignalLeader(u8),
+}
+
+impl Order {
+    pub(crate) fn encode(self) -> u8 {
+        match self {
+            Self::Terminate => 254,
+            Self::Kill => 255,
+            Self::SignalLeader(signal) => signal,
+        }
+    }
+
+    pub(crate) fn decode(byte: u8) -> Self {
+        match byte {
+            254 => Self::Terminate,
+            255 => Self::Kill,
+            signal => Self::SignalLeader(signal),
+        }
+    }
+}
+
+/// From the reaper, each followed by one number.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Report {
+    /// The leader runs, with this process id.
+    Started,
+    /// The leader has exited, with this wait status.
+    Exited,
+    /// No process of the tree is left.
+    Gone,
+    /// This and the reports below come in place of `Started`, with an `errno`.
+    SetupFailed,
+    ChdirFailed,
+    SandboxFailed,
+    ExecFailed,
+}
+
+impl Report {
+    pub(crate) const SIZE: usize = 5;
+    const ALL: [Self; 7] = [
+        Self::Started,
+        Self::Exited,
+        Self::Gone,
+        Self::SetupFailed,
+        Self::ChdirFailed,
+        Self::SandboxFailed,
+        Self::ExecFailed,
+    ];
+
+    pub(crate) fn encode(self, value: i32) -> [u8; Self::SIZE] {
+        let [a, b, c, d] = value.to_ne_bytes();
+        [self as u8, a, b, c, d]
+    }
+
+    pub(crate) fn decode([tag, value @ ..]: [u8; Self::SIZE]) -> Option<(Self, i32)> {
+        let report = Self::ALL.into_iter().find(|report| *report as u8 == tag)?;
+        Some((report, i32::from_ne_bytes(value)))
+    }
+}

@@ -1,0 +1,118 @@
+use std::os::unix::process::CommandExt;
+use std::time::Duration;
+use std::{env, process, thread};
+
+use rustix::io::Errno;
+use rustix::process::{WaitId, WaitIdOptions, WaitOptions, geteuid, getpid, wait, waitid};
+use tenure_process::{Child, Command, Stdio};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+
+/// Longer than any test may take, so a test that would wait for it fails.
+pub const FOREVER: Duration = Duration::from_secs(300);
+const PATIENCE: Duration = Duration::from_secs(90);
+const NOBODY: u32 = 65534;
+
+/// The test harness owns `main`, so this runs before it.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static BEFORE_MAIN: extern "C" fn() = {
+    extern "C" fn choose_reaper() {
+        if !env::var("TEST_REAPER").is_ok_and(|kind| kind == "fork") {
+            tenure_process::init();
+        }
+    }
+    choose_reaper
+};
+
+/// Runs the calling test in a process of its own for each kind of reaper and each user.
+pub fn in_every_host(test: impl Future<Output = ()>) {
+    if env::var_os("TEST_REAPER").is_some() {
+        return run_here(test);
+    }
+    let users = if geteuid().is_root() { vec![None, Some(NOBODY)] } else { vec![None] };
+    for user in users {
+        for reaper in ["helper", "fork"] {
+            let mut host = this_test();
+            host.env("TEST_REAPER", reaper).current_dir("/");
+            if let Some(id) = user {
+                host.uid(id).gid(id);
+            }
+            let output = host.output().unwrap();
+            let (out, err) =
+                (output.stdout.escape_ascii(), String::from_utf8_lossy(&output.stderr));
+            let passed = output.status.success() && out.to_string().contains("1 passed");
+            assert!(passed, "with a {reaper} reaper, as user {user:?}:\n{err}\n{out}");
+        }
+    }
+}
+
+fn run_here(test: impl Future<Output = ()>) {
+    // Whatever escapes a reaper becomes a child of this process, where it is easy to see.
+    rustix::process::set_child_subreaper(Some(getpid())).unwrap();
+    thread::spawn(|| {
+        thread::sleep(PATIENCE);
+        process::exit(99);
+    });
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    runtime.worker_threads(2).enable_all().build().unwrap().block_on(test);
+    assert_no_process_is_left();
+}
+
+/// A command that runs the calling test again.
+fn this_test() -> process::Command {
+    let mut command = process::Command::new("/proc/self/exe");
+    command.args(["--exact", thread::current().name().unwrap(), "--nocapture"]);
+    command
+}
+
+/// A command that runs the calling test again, with [`is_inner_host`] true.
+pub fn inner_host() -> process::Command {
+    let mut command = this_test();
+    command.env("TEST_INNER", "1");
+    command
+}
+
+pub fn is_inner_host() -> bool {
+    env::var_os("TEST_INNER").is_some()
+}
+
+/// Zombies and reapers count.
+#[track_caller]
+pub fn assert_no_process_is_left() {
+    let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+    assert!(matches!(waitid(WaitId::All, peek), Err(Errno::CHILD)), "a process is left");
+}
+
+/// Blocks until everything beneath this process has ended.
+pub fn collect_all_orphans() {
+    while !matches!(wait(WaitOptions::empty()), Err(Errno::CHILD)) {}
+}
+
+pub fn sh(script: &str) -> Command {
+    Command::new("sh").args(["-c", script]).inherit_env(["PATH"]).stderr(Stdio::Inherit)
+}
+
+/// Starts `command` and waits for its first `lines` lines.
+pub async fn ready(command: Command, lines: usize) -> Child {
+    let mut child = command.stdout(Stdio::Piped).spawn().await.unwrap();
+    let mut reader = BufReader::with_capacity(1, child.stdout.as_mut().unwrap()).lines();
+    for _ in 0..lines {
+        reader.next_line().await.unwrap().expect("the command ended before it was ready");
+    }
+    child
+}
+
+pub async fn rest_of_output(child: &mut Child) -> String {
+    let mut text = String::new();
+    child.stdout.as_mut().unwrap().read_to_string(&mut text).await.unwrap();
+    text
+}
+
+/// The output of a command that must succeed.
+pub async fn output(command: Command) -> String {
+    let mut child = ready(command, 0).await;
+    let text = rest_of_output(&mut child).await;
+    let status = child.wait().await.unwrap();
+    assert!(status.success(), "{status}, after {text:?}");
+    text
+}
