@@ -1,0 +1,276 @@
+use std::any::Any;
+use std::fmt;
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use crate::grant::Subject;
+use crate::request::{self, RequestNode};
+use crate::scope::{ScopeNode, Tie};
+use crate::tree::{InEffect, Step};
+use crate::{
+    Authority, Call, CancellationToken, Error, Handler, Meter, Progress, Reason, Request,
+    RequestId, Reservation, Resource, Scope, ScopeSpec, Task, Verdict,
+};
+
+/// The authority of one request. Only the kernel makes one.
+///
+/// It dies when the request settles, is cancelled, or loses its scope; so does every clone. From
+/// then on each method that would start something returns a `revoked` error.
+#[derive(Clone)]
+pub struct Context(pub(crate) Arc<RequestNode>);
+
+/// Starting things.
+impl Context {
+    /// Runs a short section that commits a change, such as a rename.
+    ///
+    /// It starts only while the context is live. Once started it finishes, even if the request is
+    /// revoked meanwhile, and the reply waits for it and says that an effect had begun.
+    pub async fn effect<F: Future>(&self, effect: F) -> Result<F::Output, Error> {
+        let _hold = self.0.hold("an effect is still running")?;
+        self.0.begin_effect()?;
+        let _inside = InEffect::enter();
+        Ok(effect.await)
+    }
+
+    /// As [`effect`](Self::effect), for code that blocks. It runs on the blocking pool, and starts
+    /// only if the context is still live when it gets a thread.
+    pub async fn blocking_effect<T: Send + 'static>(
+        &self,
+        effect: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, Error> {
+        let request = self.0.clone();
+        let effect = move || request.begin_effect().map(|()| effect());
+        let _inside = InEffect::enter();
+        self.0.blocking("an effect is still running", effect).await?
+    }
+
+    /// Runs long work that changes things, such as a call to another service. It counts as an
+    /// effect begun, but revocation drops it at once.
+    pub async fn work<F: Future>(&self, work: F) -> Result<F::Output, Error> {
+        let hold = self.0.hold("an effect is starting")?;
+        self.0.begin_effect()?;
+        drop(hold);
+        let token = self.cancellation_token();
+        token.run_until_cancelled(work).await.ok_or_else(|| self.revocation())
+    }
+
+    /// Runs code that blocks and changes nothing, on the blocking pool. The reply waits for it, so
+    /// a long loop should give up when [`revoked`](Self::revoked) says so.
+    pub async fn blocking<T: Send + 'static>(
+        &self,
+        code: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, Error> {
+        self.0.blocking("blocking work is still running", code).await
+    }
+
+    /// Runs a task that ends with this request: revocation drops it, unless it is inside an effect.
+    pub fn spawn<F>(&self, task: F) -> Result<Task<F::Output>, Error>
+    where
+        F: Future<Output: Send> + Send + 'static,
+    {
+        self.0.spawn(task)
+    }
+
+    /// Adds clean-up that runs however the request ends, newest first, before the reply.
+    ///
+    /// It is accepted for as long as anything of the request's still runs, so an effect can defer
+    /// its own undoing without a race against revocation.
+    pub fn defer(
+        &self,
+        name: impl Into<String>,
+        cleanup: impl Future<Output = ()> + Send + 'static,
+    ) -> Result<(), Error> {
+        self.0.defer(Step::once(name.into(), cleanup)?)
+    }
+
+    /// Calls another method, under the same scope's authority. It ends with this request.
+    pub async fn call(&self, method: &str, params: Value) -> Result<Value, Error> {
+        self.dispatch(Request::value(method, params)).await?.into_value()
+    }
+
+    /// Starts a nested call, as [`Scope::dispatch`] starts a request.
+    pub fn dispatch(&self, request: Request<'_>) -> Call {
+        request::dispatch(&self.0.role.scope, Some(&self.0), request)
+    }
+
+    /// Opens a scope for work that should outlive this request. It belongs to the caller's scope.
+    ///
+    /// It is provisional until the outermost request succeeds, and is closed if any request on the
+    /// way there does not. Later it is revoked if a grant stops allowing this request.
+    pub fn lease(&self, spec: ScopeSpec) -> Result<Scope, Error> {
+        self.0.lease(spec).map(Scope)
+    }
+
+    /// Opens a scope that ends with this request, along with any lease made in it.
+    pub fn open_scope(&self, spec: ScopeSpec) -> Result<Scope, Error> {
+        ScopeNode::open(&self.0.role.scope, spec, Tie::Request(self.0.clone())).map(Scope)
+    }
+}
+
+/// Authority.
+impl Context {
+    /// Takes one more resource through the grants and gates, for a need found only as the body
+    /// runs.
+    pub async fn authorize(&self, resource: Resource) -> Result<(), Error> {
+        self.ensure_live()?;
+        self.0.authorize(vec![Subject::One(resource)]).await.map(drop)
+    }
+
+    /// Whether the grants allow `resource` outright. It asks no gate and is not audited: this is
+    /// for leaving things out of a [filtered](crate::Resolved::filtered) listing.
+    pub fn allows(&self, resource: &Resource) -> bool {
+        let decision = self.0.role.authority().check(self.0.role.route.handler(), Some(resource));
+        decision.verdict == Verdict::Allow && self.revoked().is_none()
+    }
+
+    /// The grants that bind this request now.
+    pub fn authority(&self) -> Authority {
+        self.0.role.authority().into_owned()
+    }
+
+    /// The handlers that this request's scope could be allowed to call, by name.
+    pub fn capabilities(&self) -> Vec<Handler> {
+        self.0.role.scope.capabilities()
+    }
+
+    /// Sets `amount` aside in every budget for `meter` from this request's scope up.
+    pub fn reserve(&self, meter: Meter, amount: u64) -> Result<Reservation, Error> {
+        self.ensure_live()?;
+        Reservation::take(&self.0.role.scope, meter, amount)
+    }
+}
+
+/// The caller.
+impl Context {
+    /// Reports progress, waiting while the caller is behind. If nobody listens, it is discarded.
+    pub async fn progress(&self, value: Value) -> Result<(), Error> {
+        let Some((outlet, tag)) = &self.0.role.outlet else { return self.ensure_live() };
+        let Ok(place) = outlet.progress().reserve().await else { return self.ensure_live() };
+        // Held, so that the value is in the channel before the reply can be seen.
+        let _hold = self.0.hold("progress is being sent")?;
+        place.send(Progress { tag: *tag, value });
+        Ok(())
+    }
+
+    /// Whether anybody listens to [`progress`](Self::progress).
+    pub fn wants_progress(&self) -> bool {
+        self.0.role.outlet.as_ref().is_some_and(|(outlet, _)| !outlet.progress().is_closed())
+    }
+
+    /// Waits until the caller has room for a result of about `bytes`. Call it before building a
+    /// large one, so that a caller who does not read cannot make results pile up.
+    pub async fn reserve_reply(&self, bytes: usize) -> Result<(), Error> {
+        if let Some((outlet, _)) = &self.0.role.outlet {
+            // Waiting while holding room could deadlock with another request that does the same.
+            drop(self.0.role.note(|notes| notes.room.take()));
+            let room = outlet.reserve(bytes).await;
+            let _hold = self.0.hold("room for the reply is being reserved")?;
+            drop(self.0.role.note(|notes| std::mem::replace(&mut notes.room, room)));
+        }
+        self.ensure_live()
+    }
+
+    /// The size of the largest result that the caller takes, if it has a limit.
+    pub fn max_result_bytes(&self) -> Option<usize> {
+        self.0.role.outlet.as_ref().map(|(outlet, _)| outlet.max_result_bytes())
+    }
+
+    /// The request's id, which also names its scope.
+    pub fn id(&self) -> RequestId {
+        self.0.role.id
+    }
+
+    /// The method that was called.
+    pub fn method(&self) -> &str {
+        self.0.role.route.handler().name()
+    }
+
+    /// Who is asking. It comes from the scope; nothing in a request can set it.
+    pub fn principal(&self) -> &str {
+        &self.0.role.scope.role.principal
+    }
+
+    /// The host's value of type `T` for this request's scope, or the nearest above it.
+    pub fn data<T: Any>(&self) -> Option<&T> {
+        self.0.role.scope.role.data()
+    }
+}
+
+/// Revocation.
+impl Context {
+    /// Why the context is dead, if it is.
+    pub fn revoked(&self) -> Option<Reason> {
+        self.0.reason()
+    }
+
+    /// A `revoked` error, if the context is dead.
+    pub fn ensure_live(&self) -> Result<(), Error> {
+        self.0.ensure_live()
+    }
+
+    /// Waits until the context is dead. The body and its tasks have no need of this, since
+    /// revocation drops them; it is for code that the kernel does not own.
+    pub async fn cancelled(&self) -> Reason {
+        self.cancellation_token().cancelled_owned().await;
+        self.revoked().unwrap_or(Reason::Cancelled)
+    }
+
+    /// A token that is cancelled when the context dies. Cancelling it revokes nothing.
+    pub fn cancellation_token(&self) -> CancellationToken {
+        self.0.token()
+    }
+
+    fn revocation(&self) -> Error {
+        Error::revoked(self.revoked().unwrap_or(Reason::Cancelled))
+    }
+}
+
+impl fmt::Debug for Context {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Context")
+            .field("id", &format_args!("{}", self.id()))
+            .field("method", &self.method())
+            .field("revoked", &self.revoked())
+            .finish()
+    }
+}
+
+/// What a [resolve step](crate::Definition::resolve) gets: it can look, but start no effect.
+#[derive(Clone, Debug)]
+pub struct Probe(pub(crate) Context);
+
+impl Probe {
+    /// As [`Context::blocking`].
+    pub async fn blocking<T: Send + 'static>(
+        &self,
+        code: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, Error> {
+        self.0.blocking(code).await
+    }
+
+    /// As [`Context::id`].
+    pub fn id(&self) -> RequestId {
+        self.0.id()
+    }
+
+    /// As [`Context::principal`].
+    pub fn principal(&self) -> &str {
+        self.0.principal()
+    }
+
+    /// As [`Context::data`].
+    pub fn data<T: Any>(&self) -> Option<&T> {
+        self.0.data()
+    }
+
+    /// As [`Context::authority`].
+    pub fn authority(&self) -> Authority {
+        self.0.authority()
+    }
+
+    /// As [`Context::ensure_live`].
+    pub fn ensure_live(&self) -> Result<(), Error> {
+        self.0.ensure_live()
+    }
+}

@@ -1,0 +1,279 @@
+use std::borrow::Cow;
+use std::{fmt, io};
+
+use serde::Serialize;
+use serde::ser::{SerializeMap, Serializer};
+use serde_json::{Map, Value};
+
+use crate::{Reason, RuleError};
+
+/// What kind of thing went wrong with a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The input was not JSON, or was nested too deep.
+    ParseError,
+    /// The input was JSON, but not a request.
+    InvalidRequest,
+    /// No handler has that name.
+    UnknownMethod,
+    /// The params do not fit the handler's schema.
+    InvalidParams,
+    /// A handler panicked, or its result broke its schema.
+    Internal,
+    /// The request was revoked; see [`Error::reason`].
+    Revoked,
+    /// The handler's own error; see [`Error::code`].
+    Failed,
+    /// A grant or a gate said no.
+    Denied,
+    /// Too much is in flight.
+    Busy,
+    /// The request or its result is over a size limit.
+    TooLarge,
+    /// A budget does not cover it.
+    OverBudget,
+    /// Admission is closed.
+    Closed,
+}
+
+impl ErrorKind {
+    /// The name used on the wire and in audit records, such as `invalid_params`.
+    pub fn as_str(self) -> &'static str {
+        self.on_the_wire().0
+    }
+
+    /// The JSON-RPC error code.
+    pub fn rpc_code(self) -> i32 {
+        self.on_the_wire().1
+    }
+
+    fn on_the_wire(self) -> (&'static str, i32) {
+        match self {
+            Self::ParseError => ("parse_error", -32700),
+            Self::InvalidRequest => ("invalid_request", -32600),
+            Self::UnknownMethod => ("unknown_method", -32601),
+            Self::InvalidParams => ("invalid_params", -32602),
+            Self::Internal => ("internal", -32603),
+            Self::Revoked => ("revoked", -32800),
+            Self::Failed => ("failed", -32000),
+            Self::Denied => ("denied", -32001),
+            Self::Busy => ("busy", -32002),
+            Self::TooLarge => ("too_large", -32003),
+            Self::OverBudget => ("over_budget", -32004),
+            Self::Closed => ("closed", -32005),
+        }
+    }
+}
+
+impl fmt::Display for ErrorKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+/// Why a request has no result. It serializes as `{code, message, data: {kind, …}}`.
+#[derive(Clone, PartialEq)]
+pub struct Error(Box<Parts>);
+
+#[derive(Clone, Debug, PartialEq)]
+struct Parts {
+    kind: ErrorKind,
+    message: String,
+    reason: Option<Reason>,
+    effect_started: Option<bool>,
+    unfinished: Vec<String>,
+    details: Map<String, Value>,
+}
+
+impl Error {
+    /// An error of any kind. The message should name the cause and what would mend it.
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self(Box::new(Parts {
+            kind,
+            message: message.into(),
+            reason: None,
+            effect_started: None,
+            unfinished: Vec::new(),
+            details: Map::new(),
+        }))
+    }
+
+    /// A handler's own error, with a code that programs can match on, such as `not_found`.
+    pub fn failed(code: &str, message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Failed, message).with("code", code)
+    }
+
+    /// A refusal, as for a path outside the root.
+    pub fn denied(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Denied, message)
+    }
+
+    /// A complaint about the field of the params at `path`, such as `argv[0]`.
+    pub fn invalid_params(path: &str, problem: impl fmt::Display) -> Self {
+        let path = shorten(path);
+        let problem = problem.to_string();
+        let place = if path.is_empty() { String::new() } else { format!(" at `{path}`") };
+        let message = format!("invalid params{place}: {}", shorten(&problem));
+        Self::new(ErrorKind::InvalidParams, message).with("path", path)
+    }
+
+    pub(crate) fn internal(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Internal, message)
+    }
+
+    pub(crate) fn revoked(reason: Reason) -> Self {
+        let message = format!("the request was revoked: {}", reason.explanation());
+        Self::new(ErrorKind::Revoked, message).because(reason)
+    }
+
+    pub(crate) fn closed(reason: Reason) -> Self {
+        let message = format!("admission is closed: {}", reason.explanation());
+        Self::new(ErrorKind::Closed, message).because(reason)
+    }
+
+    fn because(mut self, reason: Reason) -> Self {
+        self.0.reason = Some(reason);
+        self
+    }
+
+    /// Adds a member to the error's `data`. The members that the kernel sets (`kind`, `reason`,
+    /// `effect_started` and `unfinished`) cannot be set this way.
+    #[must_use]
+    pub fn with(mut self, key: &str, value: impl Into<Value>) -> Self {
+        if !matches!(key, "kind" | "reason" | "effect_started" | "unfinished") {
+            self.0.details.insert(key.to_owned(), value.into());
+        }
+        self
+    }
+
+    pub(crate) fn concluded(mut self, effect_started: bool, unfinished: Vec<String>) -> Self {
+        self.0.effect_started = Some(effect_started);
+        self.0.unfinished = unfinished;
+        self
+    }
+
+    /// The kind of error.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The cause and what would mend it, for a person or a model to read.
+    pub fn message(&self) -> &str {
+        &self.0.message
+    }
+
+    /// The code of a [`Failed`](ErrorKind::Failed) error.
+    pub fn code(&self) -> Option<&str> {
+        self.detail("code")?.as_str()
+    }
+
+    /// Why the request was revoked, or its scope closed.
+    pub fn reason(&self) -> Option<Reason> {
+        self.0.reason
+    }
+
+    /// Whether an effect had begun, in the request or in a nested call. If so, a retry may repeat
+    /// it. `None` for a request that was never admitted.
+    pub fn effect_started(&self) -> Option<bool> {
+        self.0.effect_started
+    }
+
+    /// What the request had started that did not end within the grace.
+    pub fn unfinished(&self) -> &[String] {
+        &self.0.unfinished
+    }
+
+    /// A member added by [`with`](Self::with), such as `path` or `rule`.
+    pub fn detail(&self, key: &str) -> Option<&Value> {
+        self.0.details.get(key)
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.message())
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        let code = match error.kind() {
+            io::ErrorKind::NotFound => "not_found",
+            io::ErrorKind::PermissionDenied => "permission_denied",
+            io::ErrorKind::AlreadyExists => "already_exists",
+            _ => "io",
+        };
+        Self::failed(code, error.to_string())
+    }
+}
+
+impl Serialize for Error {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut error = serializer.serialize_map(Some(3))?;
+        error.serialize_entry("code", &self.0.kind.rpc_code())?;
+        error.serialize_entry("message", &self.0.message)?;
+        error.serialize_entry("data", &*self.0)?;
+        error.end()
+    }
+}
+
+impl Serialize for Parts {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut data = serializer.serialize_map(None)?;
+        data.serialize_entry("kind", self.kind.as_str())?;
+        if let Some(reason) = self.reason {
+            data.serialize_entry("reason", reason.as_str())?;
+        }
+        if let Some(effect_started) = self.effect_started {
+            data.serialize_entry("effect_started", &effect_started)?;
+        }
+        if !self.unfinished.is_empty() {
+            data.serialize_entry("unfinished", &self.unfinished)?;
+        }
+        for (key, value) in &self.details {
+            data.serialize_entry(key, value)?;
+        }
+        data.end()
+    }
+}
+
+/// Why a kernel could not be built, or a handler registered.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum SetupError {
+    /// The name is taken.
+    #[error("a handler named `{0}` is already registered")]
+    DuplicateName(String),
+    /// The handler's name or one of its schemas is not valid.
+    #[error("the handler `{name}` cannot be registered: {problem}")]
+    InvalidHandler {
+        /// The handler's name.
+        name: String,
+        /// What is wrong with it.
+        problem: String,
+    },
+    /// A rule is not valid.
+    #[error(transparent)]
+    Rule(#[from] RuleError),
+    /// The kernel has shut down.
+    #[error("the kernel has shut down, and takes no more handlers")]
+    ShutDown,
+}
+
+/// Cuts a caller's text before it goes into a message, so that errors stay small.
+pub(crate) fn shorten(text: &str) -> Cow<'_, str> {
+    const MAX_CHARS: usize = 300;
+    match text.char_indices().nth(MAX_CHARS) {
+        Some((end, _)) => format!("{}…", &text[..end]).into(),
+        None => text.into(),
+    }
+}

@@ -1,0 +1,71 @@
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+
+use crate::{RequestId, Resource};
+
+/// A check that runs after the grant and before the handler's body, such as a policy engine or an
+/// approval. It can only narrow what the grant allows.
+///
+/// Its future belongs to the request: revocation drops it, so a late answer runs nothing. A gate
+/// that panics denies. Any `Fn(Action) -> impl Future<Output = Ruling>` is a gate.
+pub trait Gate: Send + Sync + 'static {
+    /// Rules on one action.
+    fn check(&self, action: Action) -> impl Future<Output = Ruling> + Send;
+}
+
+impl<F, Fut> Gate for F
+where
+    F: Fn(Action) -> Fut + Send + Sync + 'static,
+    Fut: Future<Output = Ruling> + Send,
+{
+    fn check(&self, action: Action) -> impl Future<Output = Ruling> + Send {
+        self(action)
+    }
+}
+
+/// What a request is about to do.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Action {
+    /// The request.
+    pub request: RequestId,
+    /// The principal of its scope.
+    pub principal: Arc<str>,
+    /// The method asked for.
+    pub method: Arc<str>,
+    /// The real resources, as the handler resolved them.
+    pub resources: Vec<Resource>,
+}
+
+/// A gate's answer.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Ruling {
+    /// No objection. From an approver: yes.
+    Allow,
+    /// The approver must agree. From an approver: no.
+    Ask,
+    /// No, with the reason that the caller is given.
+    Deny(String),
+}
+
+/// A gate of any type.
+#[derive(Clone)]
+pub(crate) struct AnyGate(Arc<dyn Fn(Action) -> BoxFuture<'static, Ruling> + Send + Sync>);
+
+impl AnyGate {
+    pub(crate) fn new(gate: impl Gate) -> Self {
+        let gate = Arc::new(gate);
+        Self(Arc::new(move |action| {
+            let gate = gate.clone();
+            Box::pin(async move { gate.check(action).await })
+        }))
+    }
+
+    pub(crate) async fn check(&self, action: &Action) -> Ruling {
+        let ruling = AssertUnwindSafe((self.0)(action.clone())).catch_unwind().await;
+        ruling.unwrap_or_else(|_| Ruling::Deny("a gate panicked".to_owned()))
+    }
+}

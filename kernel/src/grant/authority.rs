@@ -1,0 +1,150 @@
+use std::sync::Arc;
+
+use super::{Grant, Permission, Resource, Rule, Verdict};
+use crate::error::shorten;
+use crate::{Error, Handler};
+
+/// A snapshot of every grant from a scope up to the root. The strictest answer among them wins.
+#[derive(Clone, Debug)]
+pub struct Authority(pub(crate) Arc<[Layer]>);
+
+#[derive(Debug)]
+pub(crate) struct Layer {
+    pub(crate) grant: Grant,
+    /// The grant belongs to the requester's own principal, so its own-only rules bind too.
+    pub(crate) own: bool,
+}
+
+/// What a request wants from its method.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Subject {
+    /// The method as such, which only a rule without a resource part matches.
+    Whole,
+    /// Whichever resources are allowed, as for a listing that leaves out the rest.
+    Whichever,
+    One(Resource),
+}
+
+/// The grants' answer, and the rule that gave it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Decision {
+    /// The answer.
+    pub verdict: Verdict,
+    /// `None` if no rule matched.
+    pub rule: Option<Rule>,
+}
+
+impl Authority {
+    /// What the grants say to `handler` using `resource`. With no resource, only rules without a
+    /// resource part count.
+    pub fn check(&self, handler: &Handler, resource: Option<&Resource>) -> Decision {
+        self.decide(handler, |rule| match resource {
+            Some(resource) => handler.is_named_for(resource, rule) && rule.matches(resource),
+            None => handler.is_named_by(rule) && rule.resource().is_none(),
+        })
+    }
+
+    /// Whether some request to `handler` could be allowed, outright or by an approver.
+    pub fn could_allow(&self, handler: &Handler) -> bool {
+        self.judge(handler, &Subject::Whichever).verdict != Verdict::Deny
+    }
+
+    /// What the grants say to `resource` by its permission alone, whichever method uses it.
+    pub fn check_resource(&self, resource: &Resource) -> Decision {
+        self.strictest(Verdict::Deny, |rule| {
+            rule.names_permission(resource.permission()) && rule.matches(resource)
+        })
+    }
+
+    /// The rules that bear on `permission`, one list for each grant. A resource is allowed when
+    /// every list allows it. This is for translating rules, as into an operating-system sandbox.
+    pub fn rules_for(&self, permission: Permission) -> Vec<Vec<Rule>> {
+        let bearing = |layer: &Layer| {
+            layer.rules().filter(|rule| rule.names_permission(permission)).cloned().collect()
+        };
+        self.0.iter().map(bearing).collect()
+    }
+
+    pub(crate) fn judge(&self, handler: &Handler, subject: &Subject) -> Decision {
+        match subject {
+            Subject::Whole => self.check(handler, None),
+            Subject::One(resource) => self.check(handler, Some(resource)),
+            Subject::Whichever => self.decide_whichever(handler),
+        }
+    }
+
+    /// A narrow deny or ask leaves other resources open, and a narrow ask alone opens some.
+    fn decide_whichever(&self, handler: &Handler) -> Decision {
+        let counting_narrow = |narrow: Verdict| {
+            self.decide(handler, |rule| {
+                handler.is_named_by(rule)
+                    && (rule.resource().is_none()
+                        || handler.takes_resources() && rule.verdict() <= narrow)
+            })
+        };
+        match counting_narrow(Verdict::Allow) {
+            Decision { verdict: Verdict::Deny, .. } => counting_narrow(Verdict::Ask),
+            decision => decision,
+        }
+    }
+
+    fn decide(&self, handler: &Handler, applies: impl Fn(&Rule) -> bool) -> Decision {
+        self.strictest(if handler.needs_rule() { Verdict::Deny } else { Verdict::Allow }, applies)
+    }
+
+    fn strictest(&self, unmatched: Verdict, applies: impl Fn(&Rule) -> bool) -> Decision {
+        let answers = self.0.iter().map(|layer| {
+            // Among equals `max_by_key` takes the last, and the first should be named.
+            let rule = layer.rules().rev().filter(|rule| applies(rule)).max_by_key(|r| r.verdict());
+            (rule.map_or(unmatched, Rule::verdict), rule)
+        });
+        // A deny by rule is named before a missing allow, since adding an allow would not help.
+        let strictest = answers.max_by_key(|(verdict, rule)| (*verdict, rule.is_some()));
+        let (verdict, rule) = strictest.unwrap_or((unmatched, None));
+        Decision { verdict, rule: rule.cloned() }
+    }
+}
+
+impl Layer {
+    fn rules(&self) -> impl DoubleEndedIterator<Item = &Rule> {
+        self.grant.rules().iter().filter(|rule| self.own || !rule.is_own_only())
+    }
+}
+
+impl Subject {
+    pub(crate) fn resource(&self) -> Option<&Resource> {
+        match self {
+            Self::One(resource) => Some(resource),
+            Self::Whole | Self::Whichever => None,
+        }
+    }
+
+    /// The refusal of `handler` on this subject, naming the rule that stands in the way or the
+    /// one that is missing.
+    pub(crate) fn denial(&self, handler: &Handler, rule: Option<&Rule>) -> Error {
+        let (action, wanted) = match self.resource() {
+            Some(resource) => {
+                (shorten(&resource.to_string()).into_owned(), resource.suggested_rule())
+            }
+            None => (handler.name().to_owned(), handler.rule_name().to_owned()),
+        };
+        let wanted = shorten(&wanted);
+        match rule {
+            Some(rule) if rule.verdict() == Verdict::Deny => Error::denied(format!(
+                "`{action}` is denied by the deny rule `{rule}`, which beats every allow; \
+                 remove or narrow that rule"
+            ))
+            .with("denied_by", rule.to_string()),
+            Some(rule) => Error::denied(format!(
+                "`{action}` needs approval under the ask rule `{rule}`, and there is no approver; \
+                 replace that rule by the allow rule `{wanted}`"
+            ))
+            .with("rule", wanted),
+            None => Error::denied(format!(
+                "`{action}` is denied: no rule allows it; the rule `{wanted}` would"
+            ))
+            .with("rule", wanted),
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! Rules, and how a chain of grants decides.
+
+mod authority;
+mod permission;
+mod rule;
+
+use std::sync::Arc;
+
+pub use authority::{Authority, Decision};
+pub(crate) use authority::{Layer, Subject};
+pub use permission::{Matcher, Pattern, Permission, Resource};
+pub(crate) use rule::is_method_name;
+pub use rule::{Rule, RuleError, Verdict};
+
+/// A set of rules. Deny beats ask and ask beats allow, in any order; no match is a deny.
+///
+/// ```
+/// use tenure_kernel::Grant;
+///
+/// let grant = Grant::new().allow("fs.read")?.ask("exec.run:git push")?.deny("fs.*:**/.env")?;
+/// assert_eq!(grant.rules().len(), 3);
+/// # Ok::<(), tenure_kernel::RuleError>(())
+/// ```
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Grant(Arc<Vec<Rule>>);
+
+impl Grant {
+    /// A grant that allows nothing.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds an allow rule.
+    pub fn allow(self, rule: &str) -> Result<Self, RuleError> {
+        Ok(self.with(Rule::new(Verdict::Allow, rule)?))
+    }
+
+    /// Adds a rule whose matches need an approver's yes.
+    pub fn ask(self, rule: &str) -> Result<Self, RuleError> {
+        Ok(self.with(Rule::new(Verdict::Ask, rule)?))
+    }
+
+    /// Adds a deny rule.
+    pub fn deny(self, rule: &str) -> Result<Self, RuleError> {
+        Ok(self.with(Rule::new(Verdict::Deny, rule)?))
+    }
+
+    /// Adds a rule.
+    #[must_use]
+    pub fn with(mut self, rule: Rule) -> Self {
+        Arc::make_mut(&mut self.0).push(rule);
+        self
+    }
+
+    /// The rules, in the order that they were added.
+    pub fn rules(&self) -> &[Rule] {
+        &self.0
+    }
+}
+
+impl FromIterator<Rule> for Grant {
+    fn from_iter<I: IntoIterator<Item = Rule>>(rules: I) -> Self {
+        Self(Arc::new(rules.into_iter().collect()))
+    }
+}

@@ -1,0 +1,50 @@
+use std::any::Any;
+use std::borrow::Cow;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+
+/// Params or a result. A result takes the form of its params, so that a door never builds a tree
+/// and a caller in the same process never parses text.
+#[derive(Clone, Debug)]
+pub(crate) enum Json<'a> {
+    Text(Cow<'a, str>),
+    Value(Value),
+}
+
+impl Json<'_> {
+    pub(crate) fn into_value(self) -> serde_json::Result<Value> {
+        match self {
+            Self::Text(text) => serde_json::from_str(&text),
+            Self::Value(value) => Ok(value),
+        }
+    }
+}
+
+/// Reads `value` as a `T`. A `T` that is a JSON tree itself takes it without a copy; otherwise,
+/// and on any error, `value` is left whole.
+pub(super) fn from_value<T: DeserializeOwned + 'static>(
+    value: &mut Value,
+) -> serde_json::Result<T> {
+    let mut typed: Option<T> = None;
+    let slot: &mut dyn Any = &mut typed;
+    if let Some(slot) = slot.downcast_mut::<Option<Value>>() {
+        *slot = Some(value.take());
+    } else if let (Some(slot), Value::Object(map)) = (slot.downcast_mut(), &mut *value) {
+        *slot = Some::<Map<String, Value>>(std::mem::take(map));
+    }
+    typed.map_or_else(|| T::deserialize(&*value), Ok)
+}
+
+/// The inverse of [`from_value`], with the same shortcut.
+pub(super) fn to_value<T: Serialize + 'static>(mut typed: T) -> serde_json::Result<Value> {
+    let any: &mut dyn Any = &mut typed;
+    if let Some(value) = any.downcast_mut::<Value>() {
+        Ok(value.take())
+    } else if let Some(map) = any.downcast_mut::<Map<String, Value>>() {
+        Ok(Value::Object(std::mem::take(map)))
+    } else {
+        serde_json::to_value(typed)
+    }
+}

@@ -1,0 +1,179 @@
+//! Handlers, and the factory that alone makes them.
+
+mod factory;
+mod json;
+mod schema;
+
+use std::fmt;
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use serde_json::Value;
+
+use crate::grant::is_method_name;
+use crate::{Context, Error, Permission, Resource, Rule, SetupError};
+pub use factory::{Definition, Resolved, Resolving};
+pub(crate) use json::Json;
+
+/// A request's own future: from judgement, through the body, to the checked result.
+pub(crate) type Body = BoxFuture<'static, Result<Json<'static>, Error>>;
+
+/// Checks the params, and makes the request's future.
+type Start = Box<dyn Fn(Context, Json<'_>) -> Result<Body, Error> + Send + Sync>;
+
+/// A method that a kernel can dispatch to. [`Handler::define`] is the only way to make one, and
+/// only a kernel can run it.
+///
+/// ```
+/// use schemars::JsonSchema;
+/// use serde::Deserialize;
+/// use tenure_kernel::{Context, Handler};
+///
+/// #[derive(Deserialize, JsonSchema)]
+/// struct Note {
+///     text: String,
+/// }
+///
+/// # async fn append(_: &str) {}
+/// let save = Handler::define("notes.save").describe("Append a note").build(
+///     |cx: Context, note: Note| async move {
+///         cx.effect(append(&note.text)).await?;
+///         Ok(note.text.len())
+///     },
+/// );
+/// assert_eq!(save.params_schema()["required"][0], "text");
+/// ```
+#[derive(Clone)]
+pub struct Handler(Arc<Inner>);
+
+struct Inner {
+    about: About,
+    params_schema: Value,
+    result_schema: Value,
+    resolves: bool,
+    /// An error is a schema that does not compile, which registration reports.
+    start: Result<Start, String>,
+}
+
+#[derive(Debug)]
+struct About {
+    name: Arc<str>,
+    description: String,
+    permission: Option<Permission>,
+    other_permissions: Vec<Permission>,
+    needs_rule: bool,
+    read_only: bool,
+    destructive: bool,
+}
+
+impl Handler {
+    /// Starts to define a handler. `name` is words of letters, digits, `_` and `-`, joined by dots.
+    pub fn define(name: impl Into<Arc<str>>) -> Definition {
+        Definition::new(name.into())
+    }
+
+    /// The method's name.
+    pub fn name(&self) -> &str {
+        &self.0.about.name
+    }
+
+    /// What it does, for a person or a model.
+    pub fn description(&self) -> &str {
+        &self.0.about.description
+    }
+
+    /// The JSON Schema of its params.
+    pub fn params_schema(&self) -> &Value {
+        &self.0.params_schema
+    }
+
+    /// The JSON Schema of its result.
+    pub fn result_schema(&self) -> &Value {
+        &self.0.result_schema
+    }
+
+    /// The permission that covers it.
+    pub fn permission(&self) -> Option<Permission> {
+        self.0.about.permission
+    }
+
+    /// Whether it declares that it changes nothing.
+    pub fn is_read_only(&self) -> bool {
+        self.0.about.read_only
+    }
+
+    /// Whether it declares that it may destroy data.
+    pub fn is_destructive(&self) -> bool {
+        self.0.about.destructive
+    }
+
+    pub(crate) fn start(&self, cx: Context, params: Json<'_>) -> Result<Body, Error> {
+        let start = self.0.start.as_ref().map_err(Error::internal)?;
+        start(cx, params)
+    }
+
+    pub(crate) fn ensure_valid(&self) -> Result<(), SetupError> {
+        let problem = match &self.0.start {
+            _ if !is_method_name(self.name()) => {
+                "a name is words of letters, digits, `_` and `-`, joined by dots"
+            }
+            Err(problem) => problem,
+            Ok(_) => return Ok(()),
+        };
+        Err(SetupError::InvalidHandler {
+            name: self.name().to_owned(),
+            problem: problem.to_owned(),
+        })
+    }
+
+    pub(crate) fn shared_name(&self) -> Arc<str> {
+        self.0.about.name.clone()
+    }
+
+    pub(crate) fn resolves(&self) -> bool {
+        self.0.resolves
+    }
+
+    pub(crate) fn needs_rule(&self) -> bool {
+        self.0.about.needs_rule
+    }
+
+    pub(crate) fn takes_resources(&self) -> bool {
+        self.permission().is_some_and(|permission| permission.matcher.is_some())
+    }
+
+    /// The method part of the usual rule for this handler.
+    pub(crate) fn rule_name(&self) -> &str {
+        self.permission().map_or(self.name(), |permission| permission.name())
+    }
+
+    /// Whether `rule` names this method, or the permission that covers it.
+    pub(crate) fn is_named_by(&self, rule: &Rule) -> bool {
+        match self.permission() {
+            Some(permission) if rule.names_permission(permission) => true,
+            Some(permission) if !permission.allowed_by_wildcard => rule.method() == self.name(),
+            _ => rule.names(self.name()),
+        }
+    }
+
+    /// Whether `rule` bears on this handler's use of `resource`. The method's own name stands in
+    /// only for the permission that covers it.
+    pub(crate) fn is_named_for(&self, resource: &Resource, rule: &Rule) -> bool {
+        if self.permission() == Some(resource.permission()) {
+            self.is_named_by(rule)
+        } else {
+            rule.names_permission(resource.permission())
+        }
+    }
+
+    pub(crate) fn permissions_named_by(&self, rule: &Rule) -> impl Iterator<Item = Permission> {
+        let others = self.0.about.other_permissions.iter().filter(|p| rule.names_permission(**p));
+        self.permission().filter(|_| self.is_named_by(rule)).into_iter().chain(others.copied())
+    }
+}
+
+impl fmt::Debug for Handler {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Handler").field(&self.name()).finish()
+    }
+}

@@ -1,0 +1,162 @@
+//! Holding params and results to their schemas.
+//!
+//! A derived schema mostly restates its Rust type, which serde enforces as it parses. A validator
+//! is compiled only for a schema that says more than that, or that was given at run time.
+
+use std::sync::Arc;
+
+use jsonschema::error::ValidationErrorKind;
+use jsonschema::{PatternOptions, ValidationError, Validator};
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+
+use super::json::{Json, from_value, to_value};
+use crate::Error;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Side {
+    Params,
+    Result,
+}
+
+#[derive(Clone)]
+pub(super) struct Checker {
+    validator: Option<Arc<Validator>>,
+    /// Serde also reads a struct from an array, which its schema does not allow.
+    wants_object: bool,
+}
+
+/// The schema for `T`, or the `given` one, and what enforces it.
+pub(super) fn prepare<T: JsonSchema>(
+    side: Side,
+    given: Option<Value>,
+) -> (Value, Result<Checker, String>) {
+    let is_given = given.is_some();
+    let schema = given.unwrap_or_else(|| {
+        let mut settings = SchemaSettings::draft2020_12();
+        settings.meta_schema = None;
+        let settings = if side == Side::Result { settings.for_serialize() } else { settings };
+        settings.into_generator().into_root_schema_for::<T>().to_value()
+    });
+    let validator = (is_given || says_more_than_its_type(&schema, side)).then(|| {
+        // No `$ref` is fetched, and no pattern takes more than linear time.
+        let options = jsonschema::options().offline().with_pattern_options(PatternOptions::regex());
+        let what = if side == Side::Params { "params" } else { "result" };
+        options.build(&schema).map(Arc::new).map_err(|error| format!("its {what} schema: {error}"))
+    });
+    let wants_object = schema["type"] == "object";
+    (schema, validator.transpose().map(|validator| Checker { validator, wants_object }))
+}
+
+fn says_more_than_its_type(schema: &Value, side: Side) -> bool {
+    let Value::Object(keywords) = schema else { return false };
+    let says_more = |subschema| says_more_than_its_type(subschema, side);
+    keywords.iter().any(|(keyword, value)| match (keyword.as_str(), value) {
+        ("properties" | "$defs", Value::Object(subschemas)) => subschemas.values().any(says_more),
+        ("anyOf" | "oneOf" | "allOf", Value::Array(subschemas)) => subschemas.iter().any(says_more),
+        ("items" | "additionalProperties", _) => says_more(value),
+        // A float that is not finite is written as null.
+        ("type", _) => side == Side::Result && value.to_string().contains("number"),
+        ("minimum", _) => *value != 0 || !is_unsigned(keywords),
+        ("$ref" | "const" | "enum" | "required", _) => false,
+        ("default" | "deprecated" | "description" | "examples" | "format" | "title", _) => false,
+        _ => true,
+    })
+}
+
+fn is_unsigned(keywords: &Map<String, Value>) -> bool {
+    keywords.get("format").and_then(Value::as_str).is_some_and(|name| name.starts_with("uint"))
+}
+
+impl Checker {
+    pub(super) fn read_params<P>(&self, params: Json<'_>) -> Result<P, Error>
+    where
+        P: DeserializeOwned + 'static,
+    {
+        if let (Json::Text(text), None) = (&params, &self.validator)
+            && (!self.wants_object || text.starts_with('{'))
+        {
+            let reader = || serde_json::Deserializer::from_str(text);
+            return serde_json::from_str(text).map_err(|error| locate::<P>(&mut reader(), &error));
+        }
+        let mut value = params.into_value().map_err(|error| Error::invalid_params("", error))?;
+        if self.wants_object && !value.is_object() {
+            return Err(Error::invalid_params("", "they must be an object, with named fields"));
+        }
+        if let Some(validator) = &self.validator {
+            validator
+                .validate(&value)
+                .map_err(|e| Error::invalid_params(&path_of(&e), e.masked()))?;
+        }
+        from_value(&mut value).map_err(|error| locate::<P>(&value, &error))
+    }
+
+    pub(super) fn write_result<R>(&self, result: R, as_text: bool) -> Result<Json<'static>, Error>
+    where
+        R: Serialize + 'static,
+    {
+        let not_json =
+            |error| Error::internal(format!("the handler's result is not JSON: {error}"));
+        if as_text && self.validator.is_none() {
+            return Ok(Json::Text(serde_json::to_string(&result).map_err(not_json)?.into()));
+        }
+        let value = to_value(result).map_err(not_json)?;
+        if let Some(Err(error)) = self.validator.as_ref().map(|checker| checker.validate(&value)) {
+            let (path, problem) = (path_of(&error), error.masked());
+            let message = format!("the handler's result breaks its schema at `{path}`: {problem}");
+            return Err(Error::internal(crate::error::shorten(&message)));
+        }
+        Ok(if as_text { Json::Text(value.to_string().into()) } else { Json::Value(value) })
+    }
+}
+
+/// Reads the params again, this time tracking the path, which good requests should not pay for.
+#[cold]
+fn locate<'de, P: DeserializeOwned>(
+    params: impl serde::Deserializer<'de>,
+    error: &serde_json::Error,
+) -> Error {
+    let mut path = serde_path_to_error::deserialize::<_, P>(params)
+        .err()
+        .filter(|error| error.path().iter().next().is_some())
+        .map_or_else(String::new, |error| error.path().to_string());
+    let text = error.to_string();
+    let position = format!(" at line {} column {}", error.line(), error.column());
+    let problem = text.strip_suffix(&position).unwrap_or(&text);
+    if let Some(field) = problem.strip_prefix("missing field `") {
+        push_field(&mut path, field.trim_end_matches('`'));
+    }
+    Error::invalid_params(&path, problem)
+}
+
+/// The place of a violation, spelled as serde's are: `items[2].name`.
+fn path_of(error: &ValidationError<'_>) -> String {
+    let mut path = String::new();
+    for segment in error.instance_path() {
+        match segment {
+            jsonschema::paths::LocationSegment::Property(name) => push_field(&mut path, &name),
+            jsonschema::paths::LocationSegment::Index(index) => path += &format!("[{index}]"),
+        }
+    }
+    let field = match error.kind() {
+        ValidationErrorKind::Required { property } => property.as_str(),
+        ValidationErrorKind::AdditionalProperties { unexpected } => {
+            unexpected.first().map(String::as_str)
+        }
+        _ => None,
+    };
+    if let Some(field) = field {
+        push_field(&mut path, field);
+    }
+    path
+}
+
+fn push_field(path: &mut String, field: &str) {
+    if !path.is_empty() {
+        path.push('.');
+    }
+    path.push_str(field);
+}

@@ -1,0 +1,197 @@
+use std::fmt;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+
+use crate::lifecycle::{Lifecycle, StartStep};
+use crate::registry::Registry;
+use crate::sync::{AtomicBool, AtomicU64, Ordering};
+use crate::{
+    Auditor, BoxError, Error, Handler, Limits, Phase, Registration, Rule, RuleError, Scope,
+    ScopeId, ScopeSpec, SetupError, Unfinished,
+};
+
+/// What every scope of one kernel shares.
+pub(crate) struct Core {
+    pub(crate) limits: Limits,
+    pub(crate) registry: Registry,
+    pub(crate) auditor: Option<Box<dyn Auditor>>,
+    /// An end record was lost, which closes admission.
+    pub(crate) audit_failed: AtomicBool,
+    /// Counts the changes that can outdate a route: removed handlers and replaced grants.
+    epoch: AtomicU64,
+    scopes: AtomicU64,
+}
+
+impl Core {
+    pub(crate) fn epoch(&self) -> u64 {
+        self.epoch.load(Ordering::Acquire)
+    }
+
+    pub(crate) fn advance_epoch(&self) {
+        self.epoch.fetch_add(1, Ordering::AcqRel);
+    }
+
+    pub(crate) fn next_scope_id(&self) -> ScopeId {
+        ScopeId(self.scopes.fetch_add(1, Ordering::Relaxed))
+    }
+}
+
+/// The dispatcher: a registry of handlers, a tree of scopes, and a lifecycle.
+///
+/// Dropping it revokes everything, as [`shutdown`](Self::shutdown) does, without waiting.
+pub struct Kernel(pub(crate) Arc<Lifecycle>);
+
+impl Kernel {
+    /// Starts to describe a kernel.
+    pub fn builder() -> KernelBuilder {
+        KernelBuilder::default()
+    }
+
+    /// The root scope, while the kernel is running. Each restart makes a new one.
+    pub fn root(&self) -> Result<Scope, Error> {
+        self.0.root().map(Scope)
+    }
+
+    /// Where the kernel is in its life.
+    pub fn phase(&self) -> Phase {
+        self.0.phase()
+    }
+
+    /// Adds a handler. Its name must be free.
+    pub fn register(&self, handler: Handler) -> Result<Registration, SetupError> {
+        let entry = self.0.register(&handler)?;
+        Ok(Registration { top: self.0.top.clone(), entry })
+    }
+
+    /// The registration that has `name` now.
+    pub fn registration(&self, name: &str) -> Option<Registration> {
+        let entry = self.0.top.role.core.registry.find(name)?;
+        Some(Registration { top: self.0.top.clone(), entry })
+    }
+
+    /// Checks that `rule` names a registered method, and that its resource part is valid there.
+    pub fn validate(&self, rule: &Rule) -> Result<(), RuleError> {
+        self.0.top.role.core.registry.validate(rule)
+    }
+
+    /// Runs the start steps of a stopped kernel, and opens admission.
+    ///
+    /// The attempt begins before this returns. Callers that overlap share it, and one that stops
+    /// waiting does not cancel it. If it fails the kernel is stopped, and may be started again.
+    pub fn start(&self) -> impl Future<Output = Result<(), Error>> + Send + use<> {
+        self.0.start(false)
+    }
+
+    /// Revokes everything before it returns; then waits for that to end, and starts afresh with a
+    /// new root scope. If something does not end, the kernel stays stopped and the error names it.
+    pub fn restart(&self) -> impl Future<Output = Result<(), Error>> + Send + use<> {
+        self.0.start(true)
+    }
+
+    /// Closes admission and registration for good, and revokes everything, before it returns;
+    /// await the result to wait for the teardown.
+    ///
+    /// Concurrent callers share one attempt, and a later call reruns the steps that failed. The
+    /// handlers are kept until an attempt has succeeded.
+    pub fn shutdown(&self) -> impl Future<Output = Result<(), Unfinished>> + Send + use<> {
+        let core = self.0.top.role.core.clone();
+        self.0.terminate();
+        self.0
+            .top
+            .close(crate::Reason::Shutdown)
+            .map(move |closed| closed.inspect(|()| core.registry.clear()))
+    }
+}
+
+impl Drop for Kernel {
+    fn drop(&mut self) {
+        self.0.terminate();
+    }
+}
+
+impl fmt::Debug for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Kernel").field("phase", &self.phase()).finish_non_exhaustive()
+    }
+}
+
+/// Describes a [`Kernel`].
+#[derive(Default)]
+#[must_use]
+pub struct KernelBuilder {
+    handlers: Vec<Handler>,
+    root: ScopeSpec,
+    limits: Limits,
+    auditor: Option<Box<dyn Auditor>>,
+    start_steps: Vec<StartStep>,
+}
+
+impl KernelBuilder {
+    /// Registers a handler.
+    pub fn handler(self, handler: Handler) -> Self {
+        self.handlers([handler])
+    }
+
+    /// Registers several handlers.
+    pub fn handlers(mut self, handlers: impl IntoIterator<Item = Handler>) -> Self {
+        self.handlers.extend(handlers);
+        self
+    }
+
+    /// Describes the root scope. Without a grant it allows nothing.
+    pub fn root(mut self, spec: ScopeSpec) -> Self {
+        self.root = spec;
+        self
+    }
+
+    /// Replaces the default limits.
+    pub fn limits(mut self, limits: Limits) -> Self {
+        self.limits = limits;
+        self
+    }
+
+    /// Has every request audited.
+    pub fn auditor(mut self, auditor: impl Auditor) -> Self {
+        self.auditor = Some(Box::new(auditor));
+        self
+    }
+
+    /// Adds a step that each start and restart runs, in order, before admission opens.
+    ///
+    /// It gets the new root scope, to hang its tasks and clean-up on; if a step fails, that scope
+    /// is closed. A kernel with such steps is built stopped: call [`Kernel::start`].
+    pub fn on_start<Fut>(mut self, step: impl Fn(Scope) -> Fut + Send + Sync + 'static) -> Self
+    where
+        Fut: Future<Output = Result<(), BoxError>> + Send + 'static,
+    {
+        self.start_steps.push(Box::new(move |root| step(root).boxed()));
+        self
+    }
+
+    /// Builds the kernel. Unless it has start steps, it is running.
+    pub fn build(mut self) -> Result<Kernel, SetupError> {
+        let core = Arc::new(Core {
+            limits: self.limits,
+            registry: Registry::default(),
+            auditor: self.auditor,
+            audit_failed: AtomicBool::new(false),
+            epoch: AtomicU64::new(0),
+            scopes: AtomicU64::new(0),
+        });
+        for handler in &self.handlers {
+            core.registry.insert(handler)?;
+        }
+        self.root.grant.get_or_insert_default();
+        Ok(Kernel(Lifecycle::new(&core, self.root, self.start_steps)))
+    }
+}
+
+impl fmt::Debug for KernelBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("KernelBuilder")
+            .field("handlers", &self.handlers)
+            .field("root", &self.root)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,33 @@
+use std::time::Duration;
+
+/// The kernel's bounds. Start from [`Limits::default`] and change what you need.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Limits {
+    /// How long a request may wait before it is revoked. Default: 10 minutes.
+    pub timeout: Duration,
+    /// How long a reply or a close waits for running work, and then for each clean-up step.
+    /// Default: 5 seconds.
+    pub grace: Duration,
+    /// Requests in flight in one scope, and nested calls in flight in one request. Default: 1,024.
+    pub max_in_flight: usize,
+    /// How deep calls may nest. Default: 16.
+    pub max_call_depth: usize,
+    /// Scopes open directly beneath one scope or request. Default: 16,384.
+    pub max_child_scopes: usize,
+    /// How deep scopes may nest beneath the root. Default: 256.
+    pub max_scope_depth: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            timeout: Duration::from_secs(600),
+            grace: Duration::from_secs(5),
+            max_in_flight: 1024,
+            max_call_depth: 16,
+            max_child_scopes: 16_384,
+            max_scope_depth: 256,
+        }
+    }
+}

@@ -1,0 +1,194 @@
+//! Grants and gates: judging a request, and judging it again when the rules change.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use super::RequestNode;
+use super::node::RequestRole;
+use crate::error::shorten;
+use crate::grant::Subject;
+use crate::scope::{ScopeNode, ScopeRole, Tie};
+use crate::tree::{self, Node};
+use crate::{Action, Authority, Closing, Decision, Error, Handler, Reason, Ruling, Verdict};
+
+/// Something that a request wants, and what the grants said to it.
+#[derive(Clone)]
+pub(crate) struct Claim {
+    pub(super) subject: Subject,
+    verdict: Verdict,
+}
+
+pub(crate) enum Passed {
+    Outright,
+    /// The world may have changed while the approver thought.
+    ByApproval,
+}
+
+impl RequestRole {
+    pub(crate) fn authority(&self) -> Cow<'_, Authority> {
+        if self.route.epoch == self.scope.role.core.epoch() {
+            Cow::Borrowed(&self.route.authority)
+        } else {
+            Cow::Owned(self.scope.authority())
+        }
+    }
+
+    pub(super) fn claims(&self) -> Vec<Claim> {
+        let mut claims = self.notes.lock().as_ref().map_or_else(Vec::new, |n| n.claims.clone());
+        if self.route.cleared.is_some() {
+            claims.push(Claim { subject: Subject::Whole, verdict: Verdict::Allow });
+        }
+        claims
+    }
+
+    /// Why the request may no longer run, if its handler or its grants have changed under it.
+    pub(super) fn objection(&self) -> Option<Reason> {
+        if self.route.entry.is_removed() {
+            return Some(Reason::Removed);
+        }
+        outgrown(&self.claims(), &self.authority(), self.route.handler())
+    }
+
+    fn note_decision(&self, decision: Decision) {
+        self.note(|notes| {
+            if notes.decision.as_ref().is_none_or(|so_far| decision.verdict > so_far.verdict) {
+                notes.decision = Some(decision);
+            }
+        });
+    }
+}
+
+impl ScopeRole {
+    /// Why a lease may no longer stand.
+    pub(super) fn objection(&self) -> Option<Reason> {
+        let Tie::Lease(basis) = &self.tie else { return None };
+        outgrown(&basis.claims, &self.parent.as_ref()?.authority(), &basis.handler)
+    }
+}
+
+fn outgrown(claims: &[Claim], authority: &Authority, handler: &Handler) -> Option<Reason> {
+    let is_stricter =
+        |claim: &Claim| authority.judge(handler, &claim.subject).verdict > claim.verdict;
+    claims.iter().any(is_stricter).then_some(Reason::GrantChanged)
+}
+
+/// Revokes whatever beneath `scope` has lost its handler or its permission. The caller has
+/// advanced the epoch, so a request that this walk misses finds that out for itself.
+pub(crate) fn reconsider(scope: &Arc<ScopeNode>) -> Closing {
+    let mut revoked = Node::subtree(scope.clone());
+    revoked.retain(|node| {
+        let objection = match node.role_as::<RequestRole>() {
+            Some(request) => request.objection(),
+            None => node.role_as::<ScopeRole>().and_then(ScopeRole::objection),
+        };
+        objection.inspect(|reason| tree::revoke(node.clone(), *reason)).is_some()
+    });
+    Closing::of(revoked, scope.role.core.limits.grace)
+}
+
+impl RequestNode {
+    /// Takes what a resolve step found through the grants and gates.
+    pub(crate) async fn pass(self: &Arc<Self>, subjects: &[Subject]) -> Result<Passed, Error> {
+        // Resources under other permissions must not stand in for the method's own rule.
+        let own = self.role.route.handler().permission();
+        let is_own =
+            |subject: &Subject| subject.resource().is_none_or(|r| Some(r.permission()) == own);
+        let whole = (!subjects.iter().any(is_own)).then_some(Subject::Whole);
+        self.authorize(whole.into_iter().chain(subjects.iter().cloned()).collect()).await
+    }
+
+    pub(crate) async fn authorize(
+        self: &Arc<Self>,
+        subjects: Vec<Subject>,
+    ) -> Result<Passed, Error> {
+        let unapproved = self.consult_grants(&subjects)?;
+        let scope = &self.role.scope.role;
+        if unapproved.is_none() && scope.gates.is_empty() {
+            return self.ensure_live().map(|()| Passed::Outright);
+        }
+        // Boxed, so that requests which meet no gate do not carry room for the wait.
+        let passed =
+            Box::pin(self.consult_gates(subjects, unapproved)).await.inspect_err(|_| {
+                self.role.note_decision(Decision { verdict: Verdict::Deny, rule: None });
+            })?;
+        self.ensure_live().map(|()| passed)
+    }
+
+    /// Fails on a deny. For an ask, returns the error to give if there is nobody to ask.
+    fn consult_grants(self: &Arc<Self>, subjects: &[Subject]) -> Result<Option<Error>, Error> {
+        let (role, handler) = (&self.role, self.role.route.handler());
+        let epoch = role.scope.role.core.epoch();
+        let authority = role.authority();
+        let (mut denied, mut unapproved) = (None, None);
+        for subject in subjects {
+            let decision = authority.judge(handler, subject);
+            let refusal = || subject.denial(handler, decision.rule.as_ref());
+            match decision.verdict {
+                Verdict::Allow => {}
+                Verdict::Ask => unapproved = unapproved.or_else(|| Some(refusal())),
+                Verdict::Deny => denied = denied.or_else(|| Some(refusal())),
+            }
+            let claim = Claim { subject: subject.clone(), verdict: decision.verdict };
+            role.note(|notes| notes.claims.push(claim));
+            role.note_decision(decision);
+        }
+        self.catch_up(epoch);
+        denied.map_or(Ok(unapproved), Err)
+    }
+
+    async fn consult_gates(
+        &self,
+        subjects: Vec<Subject>,
+        mut unapproved: Option<Error>,
+    ) -> Result<Passed, Error> {
+        let scope = &self.role.scope.role;
+        let action = Action {
+            request: self.role.id,
+            principal: scope.principal.clone(),
+            method: self.role.route.handler().shared_name(),
+            resources: subjects.iter().filter_map(Subject::resource).cloned().collect(),
+        };
+        let refusal =
+            |why: &str| Error::denied(format!("`{}` is denied: {}", action.method, shorten(why)));
+        for gate in &scope.gates {
+            self.ensure_live()?;
+            match gate.check(&action).await {
+                Ruling::Allow => {}
+                Ruling::Ask => {
+                    self.role.note_decision(Decision { verdict: Verdict::Ask, rule: None });
+                    let why = "a gate wants approval for it, and there is no approver";
+                    unapproved.get_or_insert_with(|| refusal(why));
+                }
+                Ruling::Deny(why) => return Err(refusal(&why)),
+            }
+        }
+        let Some(unapproved) = unapproved else { return Ok(Passed::Outright) };
+        let Some(approver) = &scope.approver else { return Err(unapproved) };
+        self.ensure_live()?;
+        match approver.check(&action).await {
+            Ruling::Allow => Ok(Passed::ByApproval),
+            Ruling::Ask => Err(refusal("the approver did not say yes")),
+            Ruling::Deny(why) => Err(refusal(&why)),
+        }
+    }
+
+    /// The denial for a method that no resource could make allowed. It takes the place of a
+    /// resolve step's error, which such a caller has no business seeing.
+    pub(crate) fn deny_outright(&self) -> Option<Error> {
+        let handler = self.role.route.handler();
+        let decision = self.role.authority().judge(handler, &Subject::Whichever);
+        let denial = (decision.verdict == Verdict::Deny)
+            .then(|| Subject::Whichever.denial(handler, decision.rule.as_ref()))?;
+        self.role.note_decision(decision);
+        Some(denial)
+    }
+
+    /// Applies any change since `epoch`, whose walk through the tree may have missed this request.
+    pub(super) fn catch_up(self: &Arc<Self>, epoch: u64) {
+        if self.role.scope.role.core.epoch() != epoch
+            && let Some(reason) = self.role.objection()
+        {
+            self.revoke(reason);
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! Requests: from admission to the one outcome.
+
+mod admit;
+mod call;
+mod dispatch;
+mod driver;
+mod judge;
+mod node;
+mod outlet;
+mod record;
+mod settle;
+
+use std::fmt;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use crate::ScopeId;
+use crate::handler::Json;
+pub use call::{Call, Outcome, Reply, Revoker};
+pub(crate) use dispatch::dispatch;
+pub(crate) use judge::{Claim, Passed, reconsider};
+pub(crate) use node::RequestNode;
+pub use outlet::{Outlet, Progress};
+
+/// Names a request, as `SCOPE.NUMBER`. A kernel never uses an id twice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RequestId {
+    pub(crate) scope: ScopeId,
+    pub(crate) number: u64,
+}
+
+impl RequestId {
+    /// The scope that the request was made in.
+    pub fn scope(self) -> ScopeId {
+        self.scope
+    }
+}
+
+impl fmt::Display for RequestId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.scope, self.number)
+    }
+}
+
+/// A request to [dispatch](crate::Scope::dispatch). It says what is asked, never who asks.
+#[must_use]
+pub struct Request<'a> {
+    method: &'a str,
+    params: Json<'a>,
+    timeout: Option<Duration>,
+    outlet: Option<(Outlet, u64)>,
+}
+
+impl<'a> Request<'a> {
+    /// A request whose params are a JSON tree. Its result will be one too.
+    pub fn value(method: &'a str, params: Value) -> Self {
+        Self { method, params: Json::Value(params), timeout: None, outlet: None }
+    }
+
+    /// A request whose params are JSON text. Its result will be text too.
+    pub fn text(method: &'a str, params: &'a str) -> Self {
+        Self { method, params: Json::Text(params.into()), timeout: None, outlet: None }
+    }
+
+    /// Shortens the scope's timeout for this request. It cannot lengthen it.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = Some(timeout);
+        self
+    }
+
+    /// Sends the request's progress to `outlet`, marked with `tag`, and holds its result to the
+    /// outlet's limits.
+    pub fn outlet(mut self, outlet: &Outlet, tag: u64) -> Self {
+        self.outlet = Some((outlet.clone(), tag));
+        self
+    }
+}
+
+impl fmt::Debug for Request<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Request").field("method", &self.method).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,130 @@
+use std::iter;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::Instant;
+
+use super::Claim;
+use crate::budget::Seat;
+use crate::scope::{Basis, Route, ScopeNode, Tie};
+use crate::sync::{AtomicBool, Mutex, Ordering};
+use crate::tree::{Hold, Kind, Node, Role};
+use crate::{Decision, Error, Outlet, Reason, RequestId, ScopeSpec};
+
+pub(crate) type RequestNode = Node<RequestRole>;
+
+pub(crate) struct RequestRole {
+    pub(crate) id: RequestId,
+    pub(crate) scope: Arc<ScopeNode>,
+    /// The request that made this one as a nested call.
+    pub(super) caller: Option<Arc<RequestNode>>,
+    pub(crate) route: Arc<Route>,
+    pub(crate) outlet: Option<(Outlet, u64)>,
+    pub(super) effect_started: AtomicBool,
+    /// `notes` is in use, so that a request without any never takes the lock.
+    pub(super) has_notes: AtomicBool,
+    pub(super) notes: Mutex<Option<Box<Notes>>>,
+}
+
+/// What only some requests need.
+#[derive(Default)]
+pub(crate) struct Notes {
+    /// What the grants have let it do.
+    pub(super) claims: Vec<Claim>,
+    /// The strictest answer so far.
+    pub(super) decision: Option<Decision>,
+    pub(super) audit: Option<Audit>,
+    pub(super) seat: Option<Seat>,
+    pub(crate) room: Option<OwnedSemaphorePermit>,
+}
+
+pub(super) struct Audit {
+    pub(super) admitted: Instant,
+    /// Whether the record before the first effect has been kept. Locked while it is written.
+    pub(super) announced: Arc<Mutex<bool>>,
+    /// Makes a close wait for the last record.
+    pub(super) _hold: Hold,
+}
+
+impl Role for RequestRole {
+    fn kind(&self) -> Kind {
+        Kind::Request
+    }
+
+    fn parent(&self) -> Option<&Node> {
+        match &self.caller {
+            Some(caller) => Some(&**caller),
+            None => Some(&*self.scope),
+        }
+    }
+
+    fn grace(&self) -> Duration {
+        self.scope.role.core.limits.grace
+    }
+
+    fn label(&self) -> String {
+        format!("request {} for {}", self.id, self.route.handler().name())
+    }
+}
+
+impl RequestRole {
+    pub(crate) fn note<T>(&self, change: impl FnOnce(&mut Notes) -> T) -> T {
+        let mut notes = self.notes.lock();
+        self.has_notes.store(true, Ordering::Release);
+        change(notes.get_or_insert_default())
+    }
+
+    pub(super) fn take_notes(&self) -> Option<Box<Notes>> {
+        self.has_notes.load(Ordering::Acquire).then(|| self.notes.lock().take())?
+    }
+
+    pub(super) fn effect_started(&self) -> bool {
+        self.effect_started.load(Ordering::Acquire)
+    }
+}
+
+impl RequestNode {
+    /// This request, then each that it is a nested call of.
+    pub(super) fn callers(&self) -> impl Iterator<Item = &Self> {
+        iter::successors(Some(self), |request| request.role.caller.as_deref())
+    }
+
+    /// The point at which an effect starts, or is refused. The caller holds the node.
+    pub(crate) fn begin_effect(&self) -> Result<(), Error> {
+        self.ensure_live()?;
+        self.record_first_effect()?;
+        // Under the lock, so that whoever revokes this request also sees that the effect began.
+        self.while_live(|| {
+            let above = iter::successors(Some(self as &Node), |node| node.role.parent());
+            for request in above.filter_map(Node::role_as::<RequestRole>) {
+                request.effect_started.store(true, Ordering::Release);
+            }
+        })
+    }
+
+    /// Opens a scope that outlives this request only if it, and every request above it, succeeds.
+    pub(crate) fn lease(&self, spec: ScopeSpec) -> Result<Arc<ScopeNode>, Error> {
+        self.ensure_live()?;
+        let basis =
+            Basis { handler: self.role.route.handler().clone(), claims: self.role.claims() };
+        let lease = ScopeNode::open(&self.role.scope, spec, Tie::Lease(basis))?;
+        let node: Arc<Node> = lease.clone();
+        if let Err(error) = self.callers().try_for_each(|request| request.bind_lease(&node)) {
+            lease.revoke(error.reason().unwrap_or(Reason::Closed));
+            return Err(error);
+        }
+        // A change of grant may have walked past the scope just before the lease hung in it.
+        if let Some(reason) = lease.role.objection() {
+            lease.revoke(reason);
+            return Err(Error::revoked(reason));
+        }
+        Ok(lease)
+    }
+
+    /// The error of a request whose task was dropped by its runtime.
+    pub(super) fn abandoned(&self) -> Error {
+        Error::revoked(self.reason().filter(|r| *r != Reason::Settled).unwrap_or(Reason::Shutdown))
+            .concluded(self.role.effect_started(), Vec::new())
+    }
+}

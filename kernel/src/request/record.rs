@@ -1,0 +1,123 @@
+//! What the auditor is told, and what follows when it cannot keep a record.
+
+use std::time::Duration;
+
+use super::node::{Notes, RequestRole};
+use super::{Outcome, RequestNode};
+use crate::error::shorten;
+use crate::scope::ScopeRole;
+use crate::sync::Ordering;
+use crate::tree::catch_panic;
+use crate::{BoxError, Decision, Ending, Error, Record, RequestId, Resource};
+
+impl ScopeRole {
+    fn audit(&self, record: &Record<'_>) -> Result<(), BoxError> {
+        let Some(auditor) = &self.core.auditor else { return Ok(()) };
+        catch_panic(|| auditor.record(record))
+            .unwrap_or_else(|_| Err("the auditor panicked".into()))
+    }
+
+    fn audit_end(&self, record: &Record<'_>) {
+        if let Err(error) = self.audit(record) {
+            tracing::error!(%error, "an audit record was lost, so admission is closed");
+            self.core.audit_failed.store(true, Ordering::Release);
+        }
+    }
+
+    /// Records a request that was never admitted.
+    pub(super) fn record_refusal(
+        &self,
+        request: RequestId,
+        caller: Option<RequestId>,
+        method: &str,
+        error: &Error,
+    ) {
+        self.audit_end(&Record {
+            request,
+            caller,
+            principal: &self.principal,
+            method: &shorten(method),
+            resources: &[],
+            verdict: None,
+            rule: None,
+            ending: Some(ending(Some(error), false, &[], Duration::ZERO)),
+        });
+    }
+}
+
+impl RequestRole {
+    fn record<'a>(
+        &'a self,
+        resources: &'a [Resource],
+        decision: Option<&'a Decision>,
+        ending: Option<Ending<'a>>,
+    ) -> Record<'a> {
+        let decision = decision.or(self.route.cleared.as_ref());
+        Record {
+            request: self.id,
+            caller: self.caller.as_ref().map(|caller| caller.role.id),
+            principal: &self.scope.role.principal,
+            method: self.route.handler().name(),
+            resources,
+            verdict: decision.map(|decision| decision.verdict),
+            rule: decision.and_then(|decision| decision.rule.as_ref()),
+            ending,
+        }
+    }
+
+    pub(super) fn record_end(&self, notes: &Notes, outcome: &Outcome) {
+        let Some(audit) = &notes.audit else { return };
+        let unfinished = outcome.as_ref().map_or_else(Error::unfinished, |r| r.unfinished());
+        let error = outcome.as_ref().err();
+        let ending = ending(error, self.effect_started(), unfinished, audit.admitted.elapsed());
+        let resources = resources(notes);
+        self.scope.role.audit_end(&self.record(&resources, notes.decision.as_ref(), Some(ending)));
+    }
+}
+
+impl RequestNode {
+    /// Has the record before the first effect kept, unless it is already.
+    pub(super) fn record_first_effect(&self) -> Result<(), Error> {
+        if self.role.scope.role.core.auditor.is_none() {
+            return Ok(());
+        }
+        let noted = self.role.note(|notes| {
+            Some((
+                notes.audit.as_ref()?.announced.clone(),
+                resources(notes),
+                notes.decision.clone(),
+            ))
+        });
+        // The notes are gone only once the request has ended.
+        let Some((announced, resources, decision)) = noted else { return self.ensure_live() };
+        let mut announced = announced.lock();
+        if !*announced {
+            let record = self.role.record(&resources, decision.as_ref(), None);
+            self.role.scope.role.audit(&record).map_err(|error| {
+                Error::internal(format!("nothing was done, as it could not be audited: {error}"))
+            })?;
+            *announced = true;
+        }
+        Ok(())
+    }
+}
+
+fn resources(notes: &Notes) -> Vec<Resource> {
+    notes.claims.iter().filter_map(|claim| claim.subject.resource()).cloned().collect()
+}
+
+fn ending<'a>(
+    error: Option<&'a Error>,
+    effect_started: bool,
+    unfinished: &'a [String],
+    duration: Duration,
+) -> Ending<'a> {
+    Ending {
+        error: error.map(Error::kind),
+        code: error.and_then(Error::code),
+        reason: error.and_then(Error::reason),
+        effect_started,
+        unfinished,
+        duration,
+    }
+}

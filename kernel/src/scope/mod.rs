@@ -1,0 +1,173 @@
+//! Scopes: the nodes that carry authority.
+
+mod node;
+mod route;
+mod spec;
+
+use std::any::Any;
+use std::fmt;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use crate::request::{self, reconsider};
+use crate::tree::Step;
+use crate::{
+    Authority, BoxError, Call, CancellationToken, Closing, Error, Grant, Handler, Meter, Reason,
+    Request, Task, budget,
+};
+pub(crate) use node::{Basis, ScopeNode, ScopeRole, Tie};
+pub(crate) use route::Route;
+pub use spec::ScopeSpec;
+
+/// Names a scope. A kernel never uses an id twice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ScopeId(pub(crate) u64);
+
+impl fmt::Display for ScopeId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// A node in the tree of authority: a session, a connection, a job, a lease.
+///
+/// This is a handle: clones name the same scope, and dropping them closes nothing (but see
+/// [`close_on_drop`](Self::close_on_drop)). Once the scope is closed, every handle stays dead.
+#[derive(Clone)]
+pub struct Scope(pub(crate) Arc<ScopeNode>);
+
+impl Scope {
+    /// Opens a scope beneath this one, with at most its authority.
+    pub fn open(&self, spec: ScopeSpec) -> Result<Self, Error> {
+        ScopeNode::open(&self.0, spec, Tie::Free).map(Self)
+    }
+
+    /// Makes one request and waits for its result. Dropping the future cancels the request.
+    pub async fn call(&self, method: &str, params: Value) -> Result<Value, Error> {
+        self.dispatch(Request::value(method, params)).await?.into_value()
+    }
+
+    /// Starts a request. The handler runs right here until it first waits, and then in a task of
+    /// its own, so a request that never waits costs no task.
+    pub fn dispatch(&self, request: Request<'_>) -> Call {
+        request::dispatch(&self.0, None, request)
+    }
+
+    /// Revokes this scope and all beneath it. Nothing starts there once this has returned.
+    pub fn revoke(&self, reason: Reason) {
+        self.0.revoke(reason);
+    }
+
+    /// Revokes this scope before it returns; await the result to wait for all that it started.
+    ///
+    /// Concurrent callers share one attempt. A later call reruns the steps that failed.
+    pub fn close(&self) -> Closing {
+        self.0.close(Reason::Closed)
+    }
+
+    /// Wraps the handle in a guard that revokes the scope when it is dropped.
+    pub fn close_on_drop(self) -> CloseOnDrop {
+        CloseOnDrop(self)
+    }
+
+    /// Replaces this scope's grant. Requests and leases beneath it that the new grant would not
+    /// have let through are revoked before this returns; await the result to wait for them.
+    pub fn set_grant(&self, grant: Grant) -> Closing {
+        self.0.role.replace_grant(grant);
+        reconsider(&self.0)
+    }
+
+    /// Runs a task that ends with this scope.
+    pub fn spawn<F>(&self, task: F) -> Result<Task<F::Output>, Error>
+    where
+        F: Future<Output: Send> + Send + 'static,
+    {
+        self.0.spawn(task)
+    }
+
+    /// Adds a clean-up step, to run once this scope is revoked and all beneath it has ended.
+    ///
+    /// Steps run newest first, and one that fails or hangs does not stop the rest. One that fails
+    /// is kept, with all that it holds, and runs again on the next [`close`](Self::close).
+    pub fn defer<Fut>(
+        &self,
+        name: impl Into<String>,
+        step: impl FnMut() -> Fut + Send + 'static,
+    ) -> Result<(), Error>
+    where
+        Fut: Future<Output = Result<(), BoxError>> + Send + 'static,
+    {
+        self.0.defer(Step::repeatable(name.into(), step)?)
+    }
+
+    /// Why this scope was revoked, if it was.
+    pub fn revoked(&self) -> Option<Reason> {
+        self.0.reason()
+    }
+
+    /// A token that is cancelled when this scope is revoked. Cancelling it closes nothing.
+    pub fn cancellation_token(&self) -> CancellationToken {
+        self.0.token()
+    }
+
+    /// This scope's id.
+    pub fn id(&self) -> ScopeId {
+        self.0.role.id
+    }
+
+    /// Who acts in this scope.
+    pub fn principal(&self) -> &str {
+        &self.0.role.principal
+    }
+
+    /// The host's value of type `T` for this scope, or the nearest above it.
+    pub fn data<T: Any>(&self) -> Option<&T> {
+        self.0.role.data()
+    }
+
+    /// The grants that bind this scope now.
+    pub fn authority(&self) -> Authority {
+        self.0.authority()
+    }
+
+    /// The handlers that this scope could be allowed to call, by name.
+    pub fn capabilities(&self) -> Vec<Handler> {
+        self.0.capabilities()
+    }
+
+    /// What the tightest budget from here up has left; `None` if there is no such budget.
+    pub fn remaining(&self, meter: Meter) -> Option<u64> {
+        budget::accounts(&self.0, meter).map(|(_, account)| account.remaining()).min()
+    }
+}
+
+impl fmt::Debug for Scope {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Scope")
+            .field("id", &self.id().0)
+            .field("principal", &self.principal())
+            .field("revoked", &self.revoked())
+            .finish()
+    }
+}
+
+/// A [`Scope`] that is revoked when this value is dropped.
+#[derive(Debug)]
+#[must_use = "dropping the guard revokes the scope"]
+pub struct CloseOnDrop(Scope);
+
+impl Deref for CloseOnDrop {
+    type Target = Scope;
+
+    fn deref(&self) -> &Scope {
+        &self.0
+    }
+}
+
+impl Drop for CloseOnDrop {
+    fn drop(&mut self) {
+        self.0.revoke(Reason::Closed);
+    }
+}

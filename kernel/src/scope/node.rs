@@ -1,0 +1,165 @@
+use std::any::Any;
+use std::iter;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::route::Routes;
+use crate::budget::Account;
+use crate::gate::AnyGate;
+use crate::grant::Layer;
+use crate::kernel::Core;
+use crate::request::{Claim, RequestNode};
+use crate::sync::Mutex;
+use crate::tree::{ChildKey, Kind, Node, Role, SharedClose};
+use crate::{Authority, Closing, Error, ErrorKind, Grant, Handler, Reason, ScopeId, ScopeSpec};
+
+pub(crate) type ScopeNode = Node<ScopeRole>;
+
+pub(crate) struct ScopeRole {
+    pub(crate) id: ScopeId,
+    pub(crate) core: Arc<Core>,
+    /// Where authority comes from. Only the kernel's top node has none.
+    pub(crate) parent: Option<Arc<ScopeNode>>,
+    pub(crate) tie: Tie,
+    depth: usize,
+    pub(crate) principal: Arc<str>,
+    has_own_principal: bool,
+    grant: Mutex<Option<Grant>>,
+    pub(crate) accounts: Vec<Account>,
+    /// Some scope from here up has a budget.
+    pub(crate) is_budgeted: bool,
+    data: Vec<Arc<dyn Any + Send + Sync>>,
+    pub(crate) gates: Vec<AnyGate>,
+    pub(crate) approver: Option<AnyGate>,
+    pub(crate) timeout: Duration,
+    pub(crate) max_in_flight: usize,
+    pub(super) routes: Mutex<Routes>,
+    closing: SharedClose,
+}
+
+/// What a scope depends on, besides its parent.
+pub(crate) enum Tie {
+    Free,
+    /// It hangs beneath a request, and ends with it.
+    Request(Arc<RequestNode>),
+    /// It is a lease, which lasts while the grants still allow the request that made it.
+    Lease(Basis),
+}
+
+pub(crate) struct Basis {
+    pub(crate) handler: Handler,
+    pub(crate) claims: Vec<Claim>,
+}
+
+impl Role for ScopeRole {
+    fn kind(&self) -> Kind {
+        Kind::Scope
+    }
+
+    fn parent(&self) -> Option<&Node> {
+        match &self.tie {
+            Tie::Request(request) => Some(&**request),
+            Tie::Free | Tie::Lease(_) => Some(&**self.parent.as_ref()?),
+        }
+    }
+
+    fn grace(&self) -> Duration {
+        self.core.limits.grace
+    }
+
+    fn label(&self) -> String {
+        match &self.tie {
+            Tie::Lease(basis) => format!("lease {} from {}", self.id, basis.handler.name()),
+            Tie::Free | Tie::Request(_) => format!("scope {} of {}", self.id, self.principal),
+        }
+    }
+}
+
+impl ScopeRole {
+    fn new(core: &Arc<Core>, parent: Option<&Arc<ScopeNode>>, spec: ScopeSpec, tie: Tie) -> Self {
+        let above = parent.map(|parent| &parent.role);
+        let limits = &core.limits;
+        Self {
+            id: core.next_scope_id(),
+            core: core.clone(),
+            parent: parent.cloned(),
+            tie,
+            depth: above.map_or(0, |above| above.depth + 1),
+            has_own_principal: spec.principal.is_some(),
+            principal: (spec.principal.or_else(|| Some(above?.principal.clone())))
+                .unwrap_or_else(|| "host".into()),
+            grant: Mutex::new(spec.grant),
+            is_budgeted: !spec.budgets.is_empty() || above.is_some_and(|above| above.is_budgeted),
+            accounts: spec.budgets.iter().map(|&(meter, n)| Account::new(meter, n)).collect(),
+            data: above.iter().flat_map(|above| above.data.clone()).chain(spec.data).collect(),
+            gates: above.iter().flat_map(|above| above.gates.clone()).chain(spec.gates).collect(),
+            approver: spec.approver.or_else(|| above?.approver.clone()),
+            timeout: spec.timeout.unwrap_or(above.map_or(limits.timeout, |above| above.timeout)),
+            max_in_flight: (spec.max_in_flight)
+                .unwrap_or(above.map_or(limits.max_in_flight, |above| above.max_in_flight)),
+            routes: Mutex::default(),
+            closing: SharedClose::default(),
+        }
+    }
+
+    pub(crate) fn data<T: Any>(&self) -> Option<&T> {
+        self.data.iter().rev().find_map(|value| value.downcast_ref())
+    }
+
+    pub(crate) fn grant(&self) -> Option<Grant> {
+        self.grant.lock().clone()
+    }
+
+    pub(super) fn replace_grant(&self, grant: Grant) {
+        let _previous = self.grant.lock().replace(grant);
+        self.core.advance_epoch();
+    }
+}
+
+impl ScopeNode {
+    /// The node above every root scope, which lasts until shutdown. It takes no requests.
+    pub(crate) fn top(core: &Arc<Core>) -> Arc<Self> {
+        Self::new(ChildKey::default(), ScopeRole::new(core, None, ScopeSpec::new(), Tie::Free))
+    }
+
+    pub(crate) fn open(parent: &Arc<Self>, spec: ScopeSpec, tie: Tie) -> Result<Arc<Self>, Error> {
+        let core = &parent.role.core;
+        let limit = core.limits.max_scope_depth;
+        if parent.role.depth > limit {
+            let message = format!("scopes nest {limit} deep here, which is the limit");
+            return Err(Error::new(ErrorKind::Busy, message));
+        }
+        let owner: Arc<Node> = match &tie {
+            Tie::Request(request) => request.clone(),
+            Tie::Free | Tie::Lease(_) => parent.clone(),
+        };
+        let role = ScopeRole::new(core, Some(parent), spec, tie);
+        Self::attach(&owner, role, core.limits.max_child_scopes)
+    }
+
+    /// This scope, then each above it.
+    pub(crate) fn lineage(scope: &Arc<Self>) -> impl Iterator<Item = &Arc<Self>> {
+        iter::successors(Some(scope), |scope| scope.role.parent.as_ref())
+    }
+
+    pub(crate) fn close(self: &Arc<Self>, reason: Reason) -> Closing {
+        self.role.closing.close(self.clone(), reason)
+    }
+
+    pub(crate) fn authority(self: &Arc<Self>) -> Authority {
+        let mut layers = Vec::new();
+        let mut own = true;
+        for scope in Self::lineage(self) {
+            layers.extend(scope.role.grant().map(|grant| Layer { grant, own }));
+            own &= !scope.role.has_own_principal;
+        }
+        Authority(layers.into())
+    }
+
+    pub(crate) fn capabilities(self: &Arc<Self>) -> Vec<Handler> {
+        let authority = self.authority();
+        let mut handlers = self.role.core.registry.handlers();
+        handlers.retain(|handler| authority.could_allow(handler));
+        handlers
+    }
+}

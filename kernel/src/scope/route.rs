@@ -1,0 +1,71 @@
+//! Each scope remembers where its methods lead and what its grants say to them, so that a request
+//! costs the same however many handlers, rules and scopes there are.
+
+use std::collections::HashMap;
+use std::mem;
+use std::sync::Arc;
+
+use super::ScopeNode;
+use crate::grant::Subject;
+use crate::registry::Entry;
+use crate::{Authority, Decision, Handler, RequestId, Verdict};
+
+pub(crate) struct Route {
+    pub(crate) entry: Arc<Entry>,
+    /// The route holds for as long as the kernel's epoch is this one.
+    pub(crate) epoch: u64,
+    pub(crate) authority: Authority,
+    /// The grants' answer, if it is an allow and there is nothing to resolve and no gate to pass.
+    pub(crate) cleared: Option<Decision>,
+}
+
+impl Route {
+    pub(crate) fn handler(&self) -> &Handler {
+        &self.entry.handler
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Routes {
+    epoch: u64,
+    /// Only registered names are inserted, so a guest cannot choose keys that collide.
+    by_method: HashMap<Box<str>, Arc<Route>, foldhash::fast::RandomState>,
+    /// Counted here, where the lock is taken anyway.
+    requests: u64,
+}
+
+impl ScopeNode {
+    /// Numbers a new request, and finds its route.
+    pub(crate) fn route(self: &Arc<Self>, method: &str) -> (RequestId, Option<Arc<Route>>) {
+        let epoch = self.role.core.epoch();
+        let mut routes = self.role.routes.lock();
+        routes.requests += 1;
+        let id = RequestId { scope: self.role.id, number: routes.requests };
+        if routes.epoch == epoch
+            && let Some(route) = routes.by_method.get(method)
+        {
+            return (id, Some(route.clone()));
+        }
+        drop(routes);
+        (id, self.learn_route(method, epoch))
+    }
+
+    #[cold]
+    fn learn_route(self: &Arc<Self>, method: &str, epoch: u64) -> Option<Arc<Route>> {
+        let entry = self.role.core.registry.find(method)?;
+        let authority = self.authority();
+        let is_direct = !entry.handler.resolves() && self.role.gates.is_empty();
+        let cleared = Some(authority.judge(&entry.handler, &Subject::Whole))
+            .filter(|decision| is_direct && decision.verdict == Verdict::Allow);
+        let route = Arc::new(Route { entry, epoch, authority, cleared });
+
+        // A route that is stale already does no harm: each request checks its route's own epoch.
+        let mut routes = self.role.routes.lock();
+        let is_new_epoch = mem::replace(&mut routes.epoch, epoch) != epoch;
+        let stale = is_new_epoch.then(|| mem::take(&mut routes.by_method));
+        let replaced = routes.by_method.insert(method.into(), route.clone());
+        drop(routes);
+        drop((stale, replaced));
+        Some(route)
+    }
+}

@@ -1,0 +1,89 @@
+use std::any::Any;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::gate::AnyGate;
+use crate::{Gate, Grant, Meter};
+
+/// How a new scope differs from its parent. What is not set is inherited.
+#[derive(Clone, Default)]
+#[must_use]
+pub struct ScopeSpec {
+    pub(crate) principal: Option<Arc<str>>,
+    pub(crate) grant: Option<Grant>,
+    pub(crate) budgets: Vec<(Meter, u64)>,
+    pub(crate) data: Vec<Arc<dyn Any + Send + Sync>>,
+    pub(crate) gates: Vec<AnyGate>,
+    pub(crate) approver: Option<AnyGate>,
+    pub(crate) timeout: Option<Duration>,
+    pub(crate) max_in_flight: Option<usize>,
+}
+
+impl ScopeSpec {
+    /// A scope just like its parent.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Who acts in this scope. Without one it acts as its parent, and the parent's
+    /// [own-only](crate::Rule::own_only) rules bind it.
+    pub fn principal(mut self, name: impl Into<Arc<str>>) -> Self {
+        self.principal = Some(name.into());
+        self
+    }
+
+    /// A grant that requests must pass as well as every grant above.
+    pub fn grant(mut self, grant: Grant) -> Self {
+        self.grant = Some(grant);
+        self
+    }
+
+    /// A limit that this scope shares with everything beneath it.
+    pub fn budget(mut self, meter: Meter, limit: u64) -> Self {
+        self.budgets.retain(|(other, _)| *other != meter);
+        self.budgets.push((meter, limit));
+        self
+    }
+
+    /// A value for handlers to read with [`Context::data`](crate::Context::data), such as the root
+    /// folder. It hides an inherited value of the same type.
+    pub fn data<T: Any + Send + Sync>(mut self, value: T) -> Self {
+        self.data.push(Arc::new(value));
+        self
+    }
+
+    /// A gate that requests must pass after every gate above.
+    pub fn gate(mut self, gate: impl Gate) -> Self {
+        self.gates.push(AnyGate::new(gate));
+        self
+    }
+
+    /// Who answers when a rule or a gate says to ask. With no approver, asking is denying.
+    pub fn approver(mut self, approver: impl Gate) -> Self {
+        self.approver = Some(AnyGate::new(approver));
+        self
+    }
+
+    /// How long each request may wait before it is revoked.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = Some(timeout);
+        self
+    }
+
+    /// How many requests may be in flight in this scope itself.
+    pub fn max_in_flight(mut self, requests: usize) -> Self {
+        self.max_in_flight = Some(requests);
+        self
+    }
+}
+
+impl fmt::Debug for ScopeSpec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ScopeSpec")
+            .field("principal", &self.principal)
+            .field("grant", &self.grant)
+            .field("budgets", &self.budgets)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,182 @@
+//! Clean-up steps: they run newest first, once their node is revoked and its work has ended.
+
+use std::future::poll_fn;
+use std::mem;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use tokio::runtime::Handle;
+use tokio::time::timeout;
+
+use super::wind_down::drain;
+use super::{Hold, Node, Owned, Panicked, Role, State, Work, catch_panic, runtime};
+use crate::sync::MutexGuard;
+use crate::{BoxError, Error};
+
+type Attempt = BoxFuture<'static, Result<(), BoxError>>;
+
+pub(crate) struct Step {
+    name: String,
+    /// Revocation may come from any thread, so the step remembers where it can run.
+    runtime: Handle,
+    attempt: Box<dyn FnMut() -> Option<Attempt> + Send>,
+    can_retry: bool,
+}
+
+impl Step {
+    pub(crate) fn once(
+        name: String,
+        future: impl Future<Output = ()> + Send + 'static,
+    ) -> Result<Self, Error> {
+        let mut future = Some(future);
+        let attempt = Box::new(move || Some(future.take()?.map(Ok).boxed()));
+        Ok(Self { name, runtime: runtime()?, attempt, can_retry: false })
+    }
+
+    pub(crate) fn repeatable<Fut>(
+        name: String,
+        mut step: impl FnMut() -> Fut + Send + 'static,
+    ) -> Result<Self, Error>
+    where
+        Fut: Future<Output = Result<(), BoxError>> + Send + 'static,
+    {
+        let attempt = Box::new(move || Some(step().boxed()));
+        Ok(Self { name, runtime: runtime()?, attempt, can_retry: true })
+    }
+
+    async fn run(mut self, hold: Hold) {
+        let outcome = match catch_panic(&mut self.attempt) {
+            Ok(Some(attempt)) => {
+                let mut attempt = Owned::new(attempt);
+                poll_fn(|cx| attempt.poll(cx)).await
+            }
+            Ok(None) => Ok(Ok(())),
+            Err(Panicked) => Err(Panicked),
+        };
+        let problem = match outcome {
+            // What the step holds must be gone before the node is idle.
+            Ok(Ok(())) => return drop(self),
+            Ok(Err(error)) => format!("clean-up `{}` failed: {error}", self.name),
+            Err(Panicked) => format!("clean-up `{}` panicked", self.name),
+        };
+        let retry = self.can_retry.then_some(self);
+        hold.node.state.lock().holdings().cleanup.failures.push(Failure { problem, retry });
+    }
+}
+
+struct Failure {
+    problem: String,
+    retry: Option<Step>,
+}
+
+#[derive(Default)]
+pub(super) struct Cleanup {
+    steps: Vec<Step>,
+    failures: Vec<Failure>,
+    /// A task is working through the steps.
+    pub(super) running: bool,
+}
+
+impl Cleanup {
+    /// A step that can be retried keeps its node in the tree, where the next close finds it.
+    pub(super) fn is_done(&self) -> bool {
+        !self.running
+            && self.steps.is_empty()
+            && self.failures.iter().all(|failure| failure.retry.is_none())
+    }
+
+    pub(super) fn has_failures(&self) -> bool {
+        !self.failures.is_empty()
+    }
+
+    pub(super) fn problems(&self) -> impl Iterator<Item = String> {
+        let failed = self.failures.iter().map(|failure| failure.problem.clone());
+        failed.chain(self.steps.iter().map(|step| format!("clean-up `{}` has not run", step.name)))
+    }
+}
+
+impl<R: Role> Node<R> {
+    /// Adds a step. Unlike new work it is taken after revocation too, for as long as anything of
+    /// the node's runs: an effect that is finishing may still need undoing.
+    pub(crate) fn defer(self: &Arc<Self>, step: Step) -> Result<(), Error> {
+        let mut state = self.state.lock();
+        if state.retired {
+            return self.ensure_live();
+        }
+        state.holdings().cleanup.steps.push(step);
+        let node: Arc<Node> = self.clone();
+        node.start_cleanup(state);
+        Ok(())
+    }
+}
+
+impl Node {
+    /// Starts the steps of a revoked node, unless they are under way. Ends a change to `state`.
+    pub(super) fn start_cleanup(self: &Arc<Self>, mut state: MutexGuard<'_, State>) {
+        let cleanup = state.holdings.as_mut().map(|held| &mut held.cleanup);
+        let runtime = cleanup.filter(|c| self.reason().is_some() && !c.running).and_then(|c| {
+            let runtime = c.steps.last()?.runtime.clone();
+            c.running = true;
+            Some(runtime)
+        });
+        self.after_change(state);
+        if let Some(runtime) = runtime {
+            runtime.spawn(Cleaner { node: self.clone(), finished: false }.run());
+        }
+    }
+
+    /// Queues the steps that failed to run again, in their first order.
+    pub(super) fn retry_cleanup(self: &Arc<Self>) {
+        let mut state = self.state.lock();
+        if let Some(cleanup) = state.holdings.as_mut().map(|held| &mut held.cleanup)
+            && !cleanup.running
+        {
+            let failures = mem::take(&mut cleanup.failures).into_iter().rev();
+            cleanup.steps.extend(failures.filter_map(|failure| failure.retry));
+        }
+        self.start_cleanup(state);
+    }
+}
+
+/// One pass through a node's steps.
+struct Cleaner {
+    node: Arc<Node>,
+    finished: bool,
+}
+
+impl Cleaner {
+    async fn run(mut self) {
+        let grace = self.node.role.grace();
+        drain(&self.node, grace).await;
+        while let Some((step, hold)) = self.next_step() {
+            // A step that hangs is left running, and named; the others still get their turn.
+            drop(timeout(grace, tokio::spawn(step.run(hold))).await);
+        }
+    }
+
+    fn next_step(&mut self) -> Option<(Step, Hold)> {
+        let mut state = self.node.state.lock();
+        let held = state.holdings();
+        let Some(step) = held.cleanup.steps.pop() else {
+            held.cleanup.running = false;
+            self.finished = true;
+            self.node.after_change(state);
+            return None;
+        };
+        let label = format!("clean-up `{}` is still running", step.name).into();
+        let key = held.work.insert(Work { label, waker: None });
+        Some((step, Hold { node: self.node.clone(), key }))
+    }
+}
+
+impl Drop for Cleaner {
+    /// If the runtime stops mid-pass, waiters must learn that nobody is coming.
+    fn drop(&mut self) {
+        if !self.finished {
+            let mut state = self.node.state.lock();
+            state.holdings().cleanup.running = false;
+            self.node.after_change(state);
+        }
+    }
+}

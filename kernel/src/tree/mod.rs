@@ -1,0 +1,340 @@
+//! The tree of ownership. Scopes and requests are its nodes; what they start hangs beneath them.
+//!
+//! # Invariants
+//!
+//! 1. A node's reason is written once, under its lock.
+//! 2. Work, children and leases are added under that lock, and only while there is no reason.
+//! 3. Every revoker walks the whole subtree itself, even where another has been. With 1 and 2,
+//!    nothing can start beneath a node once any call that revokes it has returned.
+//! 4. A node stays in its parent's table until it is revoked and owns nothing. So whatever still
+//!    runs can be reached from above, waited for, and named.
+//! 5. No thread holds two nodes' locks, and no code of the embedder's runs or is dropped under one.
+
+mod cleanup;
+mod owned;
+mod wind_down;
+
+use std::any::Any;
+use std::borrow::Cow;
+use std::mem;
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Duration;
+
+use slotmap::SlotMap;
+use tokio_util::sync::CancellationToken;
+
+use crate::sync::{AtomicU8, Mutex, MutexGuard, Ordering};
+use crate::{Error, ErrorKind, Reason};
+use cleanup::Cleanup;
+pub(crate) use cleanup::Step;
+pub use owned::Task;
+pub(crate) use owned::{InEffect, Owned, Panicked, catch_panic, runtime};
+pub use wind_down::{Closing, Unfinished};
+pub(crate) use wind_down::{SharedClose, wind_down};
+
+slotmap::new_key_type! {
+    pub(crate) struct ChildKey;
+    struct WorkKey;
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Kind {
+    Scope,
+    Request,
+}
+
+/// What a node stands for.
+pub(crate) trait Role: Any + Send + Sync {
+    fn kind(&self) -> Kind;
+    fn parent(&self) -> Option<&Node>;
+    fn grace(&self) -> Duration;
+    /// How reports of unfinished work refer to it.
+    fn label(&self) -> String;
+}
+
+pub(crate) struct Node<R: ?Sized = dyn Role> {
+    key: ChildKey,
+    /// A [`Reason`], or zero. Atomic so that asking needs no lock.
+    reason: AtomicU8,
+    state: Mutex<State>,
+    pub(crate) role: R,
+}
+
+#[derive(Default)]
+struct State {
+    /// A request's own future still exists.
+    has_body: bool,
+    /// The node has left its parent's table.
+    retired: bool,
+    body_waker: Option<Waker>,
+    token: Option<CancellationToken>,
+    /// Most requests start nothing, and never allocate this.
+    holdings: Option<Box<Holdings>>,
+}
+
+#[derive(Default)]
+struct Holdings {
+    children: SlotMap<ChildKey, Arc<Node>>,
+    /// How many of the children are requests.
+    requests: usize,
+    /// Scopes that hang elsewhere, but end with this request unless it succeeds.
+    leases: Vec<Arc<Node>>,
+    work: SlotMap<WorkKey, Work>,
+    cleanup: Cleanup,
+    waiters: Vec<Waker>,
+}
+
+struct Work {
+    label: Cow<'static, str>,
+    waker: Option<Waker>,
+}
+
+/// How a request's body ended.
+pub(crate) struct BodyEnd {
+    /// The reason of a revocation that came first.
+    pub(crate) revoked: Option<Reason>,
+    /// There is nothing to wait for or to report.
+    pub(crate) quiet: bool,
+}
+
+impl State {
+    fn holdings(&mut self) -> &mut Holdings {
+        self.holdings.get_or_insert_default()
+    }
+
+    fn is_idle(&self) -> bool {
+        !self.has_body && self.holdings.as_ref().is_none_or(|held| held.work.is_empty())
+    }
+
+    fn owns_nothing(&self) -> bool {
+        let is_empty = |held: &Holdings| held.children.is_empty() && held.cleanup.is_done();
+        self.is_idle() && self.holdings.as_deref().is_none_or(is_empty)
+    }
+
+    fn beneath(&self) -> impl Iterator<Item = &Arc<Node>> {
+        self.holdings.iter().flat_map(|held| held.children.values().chain(&held.leases))
+    }
+}
+
+impl<R: Role> Node<R> {
+    pub(crate) fn new(key: ChildKey, role: R) -> Arc<Self> {
+        let state = State { has_body: role.kind() == Kind::Request, ..State::default() };
+        Arc::new(Self { key, reason: AtomicU8::new(0), state: Mutex::new(state), role })
+    }
+
+    /// Puts `role` beneath its parent, unless that is revoked or has `limit` such children.
+    pub(crate) fn attach(parent: &Node, role: R, limit: usize) -> Result<Arc<Self>, Error> {
+        let kind = role.kind();
+        let mut state = parent.lock_live()?;
+        let held = state.holdings();
+        let (count, what) = match kind {
+            Kind::Request => (held.requests, "requests are in flight"),
+            Kind::Scope => (held.children.len() - held.requests, "scopes or leases are open"),
+        };
+        if count >= limit {
+            let message = format!("{limit} {what}, which is the limit; wait for one to end");
+            return Err(Error::new(ErrorKind::Busy, message));
+        }
+        held.requests += usize::from(kind == Kind::Request);
+        let mut attached = None;
+        held.children.insert_with_key(|key| attached.insert(Self::new(key, role)).clone());
+        attached.ok_or_else(|| Error::internal("the scope's table took no entry"))
+    }
+
+    pub(crate) fn revoke(self: &Arc<Self>, reason: Reason) {
+        revoke(self.clone(), reason);
+    }
+
+    /// Notes that a request's body is gone, and revokes the request as settled. If nothing revoked
+    /// it first and it `succeeded`, its leases commit in the same step.
+    pub(crate) fn end_body(self: &Arc<Self>, succeeded: bool) -> BodyEnd {
+        let mut state = self.state.lock();
+        let revoked = self.reason();
+        self.mark(Reason::Settled);
+        state.has_body = false;
+        let waker = state.body_waker.take();
+        if state.holdings.is_none() && state.token.is_none() {
+            self.after_change(state);
+            return BodyEnd { revoked, quiet: true };
+        }
+        let commits = succeeded && revoked.is_none();
+        let committed = commits.then(|| mem::take(&mut state.holdings().leases));
+        drop(state);
+        drop((waker, committed));
+        self.revoke(Reason::Settled);
+        BodyEnd { revoked, quiet: self.is_wound_down() }
+    }
+
+    /// Registers running work, which replies and closes then wait for.
+    pub(crate) fn hold(
+        self: &Arc<Self>,
+        label: impl Into<Cow<'static, str>>,
+    ) -> Result<Hold, Error> {
+        let work = Work { label: label.into(), waker: None };
+        let key = self.lock_live()?.holdings().work.insert(work);
+        Ok(Hold { node: self.clone(), key })
+    }
+}
+
+impl<R: Role + ?Sized> Node<R> {
+    pub(crate) fn reason(&self) -> Option<Reason> {
+        Reason::from_code(self.reason.load(Ordering::Acquire))
+    }
+
+    pub(crate) fn ensure_live(&self) -> Result<(), Error> {
+        match (self.reason(), self.role.kind()) {
+            (None, _) => Ok(()),
+            (Some(reason), Kind::Request) => Err(Error::revoked(reason)),
+            (Some(reason), Kind::Scope) => Err(Error::closed(reason)),
+        }
+    }
+
+    /// Runs `commit`, which must take no lock, strictly before any revocation of this node.
+    pub(crate) fn while_live(&self, commit: impl FnOnce()) -> Result<(), Error> {
+        let _state = self.lock_live()?;
+        commit();
+        Ok(())
+    }
+
+    /// Makes `lease` end with this request, unless the request succeeds.
+    pub(crate) fn bind_lease(&self, lease: &Arc<Node>) -> Result<(), Error> {
+        self.lock_live()?.holdings().leases.push(lease.clone());
+        Ok(())
+    }
+
+    /// Has revocation wake the task that polls the request's body.
+    pub(crate) fn watch_body(&self, waker: &Waker) {
+        self.state.lock().body_waker = Some(waker.clone());
+    }
+
+    /// A token that revocation cancels. Cancelling it touches nothing else.
+    pub(crate) fn token(&self) -> CancellationToken {
+        let mut state = self.state.lock();
+        let token = state.token.get_or_insert_default().child_token();
+        if self.reason().is_some() {
+            token.cancel();
+        }
+        token
+    }
+
+    pub(crate) fn beneath(&self) -> Vec<Arc<Node>> {
+        self.state.lock().beneath().cloned().collect()
+    }
+
+    fn lock_live(&self) -> Result<MutexGuard<'_, State>, Error> {
+        let state = self.state.lock();
+        self.ensure_live()?;
+        Ok(state)
+    }
+
+    /// Sets the reason unless there is one, and returns the one that stands. Needs the lock.
+    fn mark(&self, reason: Reason) -> Reason {
+        self.reason().unwrap_or_else(|| {
+            self.reason.store(reason as u8, Ordering::Release);
+            reason
+        })
+    }
+
+    /// Ends every change that may have left the node with less: retires it if it can, and wakes
+    /// whoever waits on it.
+    fn after_change(&self, mut state: MutexGuard<'_, State>) {
+        if self.reason().is_none() {
+            return;
+        }
+        let waiters = state.holdings.as_mut().map(|held| mem::take(&mut held.waiters));
+        state.retired = state.owns_nothing();
+        let retired = state.retired;
+        drop(state);
+        if let Some(parent) = self.role.parent().filter(|_| retired) {
+            parent.forget(self.key, self.role.kind());
+        }
+        waiters.into_iter().flatten().for_each(Waker::wake);
+    }
+
+    /// A key that was already forgotten matches nothing, whoever has its slot now.
+    fn forget(&self, key: ChildKey, kind: Kind) {
+        let mut state = self.state.lock();
+        let held = state.holdings();
+        let child = held.children.remove(key);
+        held.requests -= usize::from(child.is_some() && kind == Kind::Request);
+        self.after_change(state);
+    }
+}
+
+impl Node {
+    pub(crate) fn role_as<R: Role>(&self) -> Option<&R> {
+        (&self.role as &dyn Any).downcast_ref()
+    }
+
+    /// This node and all beneath it, parents first.
+    pub(crate) fn subtree(self: Arc<Self>) -> Vec<Arc<Self>> {
+        let mut nodes = vec![self];
+        let mut next = 0;
+        while let Some(node) = nodes.get(next) {
+            nodes.extend(node.beneath());
+            next += 1;
+        }
+        nodes
+    }
+
+    /// Tells a marked node's futures and tokens, and starts its clean-up.
+    fn announce(self: &Arc<Self>) {
+        let mut state = self.state.lock();
+        let token = state.token.take();
+        let body = state.body_waker.take();
+        let work = state.holdings.iter_mut().flat_map(|held| held.work.values_mut());
+        let tasks: Vec<Waker> = work.filter_map(|work| work.waker.take()).collect();
+        self.start_cleanup(state);
+        if let Some(token) = token {
+            token.cancel();
+        }
+        body.into_iter().chain(tasks).for_each(Waker::wake);
+    }
+}
+
+/// Revokes `root` and all beneath it. Everything is marked before anything is woken, so woken code
+/// never meets a half-revoked tree.
+pub(crate) fn revoke(root: Arc<Node>, reason: Reason) {
+    let mut pending = vec![(root, reason)];
+    let mut marked = Vec::new();
+    while let Some((node, reason)) = pending.pop() {
+        // A scope's requests did not settle just because the request that owns the scope did.
+        let reason = match (reason, node.role.kind()) {
+            (Reason::Settled, Kind::Scope) => Reason::Closed,
+            _ => reason,
+        };
+        let state = node.state.lock();
+        let reason = node.mark(reason);
+        pending.extend(state.beneath().map(|child| (child.clone(), reason)));
+        drop(state);
+        marked.push(node);
+    }
+    // Children first: a parent's clean-up must find theirs under way, to wait for it.
+    for node in marked.into_iter().rev() {
+        node.announce();
+    }
+}
+
+/// Keeps a node from being idle while some work runs.
+pub(crate) struct Hold {
+    node: Arc<Node>,
+    key: WorkKey,
+}
+
+impl Hold {
+    /// Has revocation wake the task that does the work.
+    fn watch(&self, waker: &Waker) {
+        if let Some(work) = self.node.state.lock().holdings().work.get_mut(self.key) {
+            work.waker = Some(waker.clone());
+        }
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        let mut state = self.node.state.lock();
+        let _work = state.holdings().work.remove(self.key);
+        self.node.after_change(state);
+    }
+}

@@ -1,0 +1,198 @@
+//! Futures that belong to a node: revocation drops them, unless they are inside an effect.
+
+use std::cell::Cell;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::{fmt, mem};
+
+use futures_util::future::BoxFuture;
+use tokio::runtime::Handle;
+use tokio::task::JoinHandle;
+use tracing::Instrument;
+
+use super::{Hold, Node, Role};
+use crate::sync::thread_local;
+use crate::{Error, Reason};
+
+thread_local! {
+    /// The effects that the future being polled on this thread has begun and not ended.
+    #[allow(clippy::missing_const_for_thread_local, reason = "loom's macro has no const form")]
+    static OPEN_EFFECTS: Cell<i32> = Cell::new(0);
+}
+
+/// While this exists, revocation does not drop the owned future that made it.
+pub(crate) struct InEffect(());
+
+impl InEffect {
+    pub(crate) fn enter() -> Self {
+        OPEN_EFFECTS.with(|open| open.set(open.get().wrapping_add(1)));
+        Self(())
+    }
+}
+
+impl Drop for InEffect {
+    fn drop(&mut self) {
+        OPEN_EFFECTS.with(|open| open.set(open.get().wrapping_sub(1)));
+    }
+}
+
+/// Code of the embedder's panicked. The payload is not kept: it may hold anything.
+pub(crate) struct Panicked;
+
+pub(crate) fn catch_panic<T>(code: impl FnOnce() -> T) -> Result<T, Panicked> {
+    catch_unwind(AssertUnwindSafe(code)).map_err(|payload| {
+        if let Err(second) = catch_unwind(AssertUnwindSafe(|| drop(payload))) {
+            mem::forget(second);
+        }
+        Panicked
+    })
+}
+
+pub(crate) fn runtime() -> Result<Handle, Error> {
+    Handle::try_current().map_err(|_| Error::internal("this must run inside a Tokio runtime"))
+}
+
+/// A future of the embedder's, which may panic when it is polled or dropped.
+pub(crate) struct Owned<T> {
+    future: Option<BoxFuture<'static, T>>,
+    open_effects: i32,
+}
+
+impl<T> Owned<T> {
+    pub(crate) fn new(future: BoxFuture<'static, T>) -> Self {
+        Self { future: Some(future), open_effects: 0 }
+    }
+
+    /// Moves the future out, to be polled by another task.
+    pub(crate) fn take(&mut self) -> Self {
+        Self { future: self.future.take(), open_effects: self.open_effects }
+    }
+
+    fn is_in_effect(&self) -> bool {
+        self.open_effects > 0
+    }
+
+    /// Polls the future, and drops it as soon as it is done.
+    pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<T, Panicked>> {
+        let outer = OPEN_EFFECTS.with(|open| open.replace(self.open_effects));
+        let polled = catch_panic(|| {
+            let mut future = self.future.take()?;
+            let Poll::Ready(output) = future.as_mut().poll(cx) else {
+                self.future = Some(future);
+                return None;
+            };
+            Some(output)
+        });
+        self.open_effects = OPEN_EFFECTS.with(|open| open.replace(outer));
+        polled.transpose().map_or(Poll::Pending, Poll::Ready)
+    }
+
+    /// Polls the future for as long as `owner` lets it run; `None` once it may not.
+    pub(crate) fn poll_under(
+        &mut self,
+        owner: &Node,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<T, Panicked>>> {
+        let must_end = |this: &Self| owner.reason().is_some() && !this.is_in_effect();
+        if !must_end(self) {
+            match self.poll(cx) {
+                Poll::Ready(output) => return Poll::Ready(Some(output)),
+                Poll::Pending if !must_end(self) => return Poll::Pending,
+                Poll::Pending => {}
+            }
+        }
+        self.discard();
+        Poll::Ready(None)
+    }
+
+    pub(crate) fn discard(&mut self) {
+        if let Some(future) = self.future.take()
+            && catch_panic(|| drop(future)).is_err()
+        {
+            tracing::error!("a revoked future panicked as it was dropped");
+        }
+    }
+}
+
+impl<T> Drop for Owned<T> {
+    fn drop(&mut self) {
+        self.discard();
+    }
+}
+
+/// The fields drop in this order, so the owner is never idle while the future exists.
+struct OwnedTask<T> {
+    future: Owned<T>,
+    hold: Hold,
+    watching: bool,
+}
+
+impl<T> Future for OwnedTask<T> {
+    type Output = Result<T, Error>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let Self { future, hold, watching } = &mut *self;
+        // This is a whole Tokio task, so its waker never changes.
+        if !mem::replace(watching, true) {
+            hold.watch(cx.waker());
+        }
+        Poll::Ready(match ready!(future.poll_under(&hold.node, cx)) {
+            Some(Ok(output)) => Ok(output),
+            Some(Err(Panicked)) => Err(Error::internal("the task panicked")),
+            None => Err(Error::revoked(hold.node.reason().unwrap_or(Reason::Closed))),
+        })
+    }
+}
+
+impl<R: Role> Node<R> {
+    pub(crate) fn spawn<F>(self: &Arc<Self>, future: F) -> Result<Task<F::Output>, Error>
+    where
+        F: Future<Output: Send> + Send + 'static,
+    {
+        let hold = self.hold("a task is still running")?;
+        let task = OwnedTask { future: Owned::new(Box::pin(future)), hold, watching: false };
+        Ok(Task(runtime()?.spawn(task.in_current_span())))
+    }
+
+    /// Runs `code` on the blocking pool. That thread holds the node until `code` has returned,
+    /// since dropping this future cannot stop it.
+    pub(crate) async fn blocking<T: Send + 'static>(
+        self: &Arc<Self>,
+        label: &'static str,
+        code: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, Error> {
+        let hold = self.hold(label)?;
+        let (sender, receiver) = tokio::sync::oneshot::channel();
+        let span = tracing::Span::current();
+        runtime()?.spawn_blocking(move || {
+            let hold = hold;
+            let output = hold.node.ensure_live().and_then(|()| {
+                catch_panic(|| span.in_scope(code))
+                    .map_err(|Panicked| Error::internal("blocking work panicked"))
+            });
+            // An output that nobody waits for is dropped here, before the hold is.
+            drop(sender.send(output));
+        });
+        receiver.await.unwrap_or_else(|_| Err(Error::revoked(Reason::Shutdown)))
+    }
+}
+
+/// A task that ends with its owner. Awaiting it gives its output; dropping it changes nothing.
+pub struct Task<T>(JoinHandle<Result<T, Error>>);
+
+impl<T> Future for Task<T> {
+    type Output = Result<T, Error>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let joined = ready!(Pin::new(&mut self.0).poll(cx));
+        Poll::Ready(joined.unwrap_or_else(|_| Err(Error::revoked(Reason::Shutdown))))
+    }
+}
+
+impl<T> fmt::Debug for Task<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Task").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,171 @@
+//! Waiting for a revoked subtree to end, and naming what does not.
+
+use std::fmt;
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared, WeakShared, select};
+use tokio::time::{Sleep, sleep};
+
+use super::{Node, Role, State, revoke};
+use crate::Reason;
+use crate::sync::Mutex;
+
+/// A report names this many things, and counts the rest.
+const MAX_NAMED: usize = 64;
+
+/// What was still running after the grace, and the clean-up steps that failed.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("teardown is incomplete: {}", .0.join("; "))]
+pub struct Unfinished(Vec<String>);
+
+impl Unfinished {
+    /// One line for each thing that is left.
+    pub fn items(&self) -> &[String] {
+        &self.0
+    }
+}
+
+type Attempt = BoxFuture<'static, Result<(), Unfinished>>;
+
+/// The wait for a revocation that has already happened. Dropping it stops nothing: the clean-up
+/// goes on.
+#[derive(Clone)]
+pub struct Closing(Shared<Attempt>);
+
+impl Closing {
+    /// Waits for the revoked `nodes`, within one grace.
+    pub(crate) fn of(nodes: Vec<Arc<Node>>, grace: Duration) -> Self {
+        let attempt = async move {
+            let left = wind_down(&nodes, grace).await;
+            if left.is_empty() { Ok(()) } else { Err(Unfinished(left)) }
+        };
+        Self(attempt.boxed().shared())
+    }
+}
+
+impl Future for Closing {
+    type Output = Result<(), Unfinished>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        self.0.poll_unpin(cx)
+    }
+}
+
+impl fmt::Debug for Closing {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Closing").finish_non_exhaustive()
+    }
+}
+
+/// The close of one node that is under way, for concurrent callers to join.
+#[derive(Default)]
+pub(crate) struct SharedClose(Mutex<Option<WeakShared<Attempt>>>);
+
+impl SharedClose {
+    /// Revokes `node`, then joins the attempt under way or starts one that retries what failed.
+    pub(crate) fn close(&self, node: Arc<Node>, reason: Reason) -> Closing {
+        let failed_before = node.clone().with_failed_steps();
+        revoke(node.clone(), reason);
+
+        let mut current = self.0.lock();
+        let running = current.as_ref().and_then(WeakShared::upgrade);
+        if let Some(attempt) = running.filter(|attempt| attempt.peek().is_none()) {
+            return Closing(attempt);
+        }
+        failed_before.iter().rev().for_each(Node::retry_cleanup);
+        let grace = node.role.grace();
+        let closing = Closing::of(vec![node], grace);
+        *current = closing.0.downgrade();
+        closing
+    }
+}
+
+/// Waits for the revoked `nodes` and their clean-up, and returns what is left of them.
+pub(crate) async fn wind_down(nodes: &[Arc<Node>], grace: Duration) -> Vec<String> {
+    let mut deadline = pin!(sleep(grace));
+    // Taken first, since a node whose only fault is a step that panicked leaves the tree.
+    let watched: Vec<_> = nodes.iter().flat_map(|node| node.clone().subtree()).collect();
+    for node in watched.iter().rev() {
+        node.finish(deadline.as_mut()).await;
+    }
+
+    let mut left: Vec<String> = watched.iter().flat_map(|node| node.problems()).collect();
+    left.sort();
+    left.dedup();
+    if let Some(more @ 1..) = left.len().checked_sub(MAX_NAMED) {
+        left.truncate(MAX_NAMED);
+        left.push(format!("and {more} more"));
+    }
+    left
+}
+
+/// Waits for all that comes before a node's own clean-up: what is beneath it, then its work.
+pub(super) async fn drain(node: &Arc<Node>, grace: Duration) {
+    let mut deadline = pin!(sleep(grace));
+    for beneath in node.clone().subtree().iter().skip(1).rev() {
+        beneath.finish(deadline.as_mut()).await;
+    }
+    select(pin!(node.until(State::is_idle)), deadline).await;
+}
+
+impl<R: Role + ?Sized> Node<R> {
+    /// Whether there is nothing to wait for or to report.
+    pub(super) fn is_wound_down(&self) -> bool {
+        let state = self.state.lock();
+        let is_clear = |held: &super::Holdings| {
+            held.leases.is_empty() && held.cleanup.problems().next().is_none()
+        };
+        state.retired && state.holdings.as_deref().is_none_or(is_clear)
+    }
+}
+
+impl Node {
+    /// Waits for the node's own work until `deadline`, then for its clean-up, which has bounds of
+    /// its own.
+    async fn finish(&self, deadline: Pin<&mut Sleep>) {
+        select(pin!(self.until(State::is_idle)), deadline).await;
+        self.until(|state| state.holdings.as_ref().is_none_or(|held| !held.cleanup.running)).await;
+        // Whoever made the last change may not have retired the node yet. Its place must be free
+        // by the time that anyone hears of its end.
+        self.after_change(self.state.lock());
+    }
+
+    async fn until(&self, holds: fn(&State) -> bool) {
+        poll_fn(|cx| {
+            let mut state = self.state.lock();
+            if holds(&state) {
+                return Poll::Ready(());
+            }
+            let waiters = &mut state.holdings().waiters;
+            if !waiters.iter().any(|waiter| waiter.will_wake(cx.waker())) {
+                waiters.push(cx.waker().clone());
+            }
+            Poll::Pending
+        })
+        .await;
+    }
+
+    /// The nodes of this subtree whose clean-up has stopped short, parents first.
+    fn with_failed_steps(self: Arc<Self>) -> Vec<Arc<Self>> {
+        let mut nodes = self.subtree();
+        nodes.retain(|node| {
+            node.state.lock().holdings.as_ref().is_some_and(|held| held.cleanup.has_failures())
+        });
+        nodes
+    }
+
+    fn problems(&self) -> Vec<String> {
+        let state = self.state.lock();
+        let body = state.has_body.then(|| "its handler is still running".to_owned());
+        let held = state.holdings.iter().flat_map(|held| {
+            held.work.values().map(|work| work.label.to_string()).chain(held.cleanup.problems())
+        });
+        let problems = body.into_iter().chain(held);
+        problems.map(|problem| format!("{}: {problem}", self.role.label())).collect()
+    }
+}
