@@ -15,7 +15,8 @@
 //! # Ok(()) }
 //! ```
 //!
-//! Call [`init`] at the top of `main` to make reapers cheap in a host with a large heap.
+//! A [`Sandbox`] confines the tree. Call [`init`] at the top of `main` to make reapers cheap in a
+//! host with a large heap.
 //!
 //! # Limits
 //!
@@ -37,6 +38,7 @@ mod launch;
 mod lookup;
 mod plan;
 mod reaper;
+mod sandbox;
 mod temp;
 mod wire;
 
@@ -45,4 +47,5 @@ pub use command::{Command, Stdio};
 pub use error::SpawnError;
 pub use launch::{Tracking, init, tracking};
 pub use lookup::find_program;
+pub use sandbox::{Access, Network, PathRule, Sandbox, Support};
 pub use temp::TempDir;

@@ -11,6 +11,8 @@ pub(crate) const PASSED_FDS: RangeInclusive<RawFd> = 3..=9;
 pub(crate) const LINK_FD: RawFd = 10;
 /// Where it finds the working folder, if one was set.
 pub(crate) const CWD_FD: RawFd = 11;
+/// Where it finds the Landlock ruleset, if there is a sandbox.
+pub(crate) const RULESET_FD: RawFd = 12;
 /// Where a re-run executable finds its plan.
 pub(crate) const PLAN_FD: RawFd = 13;
 /// The first number that means nothing to a reaper.

@@ -82,12 +82,17 @@ fn set_up_and_exec(
     if plan.has_fd(CWD_FD) {
         fchdir(descriptors::borrow(CWD_FD)).map_err(at(Report::ChdirFailed))?;
     }
+    #[cfg(target_os = "linux")]
+    if plan.has_fd(crate::wire::RULESET_FD) {
+        let ruleset = descriptors::borrow(crate::wire::RULESET_FD);
+        crate::sandbox::enforce::enter(ruleset, &plan.filter).map_err(at(Report::SandboxFailed))?;
+    }
     signals::unblock_all();
     // SAFETY: The arrays are null-terminated, and their strings live in the plan.
     unsafe { libc::execve(plan.program.as_ptr(), prepared.argv.as_ptr(), prepared.env.as_ptr()) };
     Err((Report::ExecFailed, last_errno()))
 }
 
-pub(super) fn last_errno() -> Errno {
+fn last_errno() -> Errno {
     Errno::from_io_error(&std::io::Error::last_os_error()).unwrap_or(Errno::IO)
 }

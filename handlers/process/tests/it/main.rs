@@ -5,6 +5,8 @@
 
 mod ending;
 mod host_death;
+mod installations;
+mod sandbox;
 mod spawning;
 mod support;
 mod terminal;

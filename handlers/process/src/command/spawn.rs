@@ -1,166 +1,25 @@
-use std::collections::BTreeMap;
+//! From a command to a plan and descriptors for its reaper, and from a failure to its cause.
+
 use std::ffi::{CString, OsStr, OsString};
 use std::fs::File;
-use std::os::fd::{OwnedFd, RawFd};
+use std::io;
+use std::os::fd::{AsFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
-use std::{fmt, io};
 
 use rustix::fs::{AtFlags, Mode, OFlags};
 use tokio::net::unix::pipe;
 
+use super::{Command, Stdio};
 use crate::child::{Child, Starting};
 use crate::launch::{self, Descriptors};
 use crate::plan::Plan;
-use crate::wire::{CWD_FD, LINK_FD, PASSED_FDS, Report};
+use crate::sandbox::Surroundings;
+use crate::wire::{CWD_FD, LINK_FD, PASSED_FDS, RULESET_FD, Report};
 use crate::{SpawnError, TempDir, Tracking, find_program, tracking};
 
-/// Where one of a command's standard streams leads.
-#[derive(Debug, Default)]
-#[non_exhaustive]
-pub enum Stdio {
-    /// To `/dev/null`.
-    #[default]
-    Null,
-    /// To wherever the host's own stream leads.
-    Inherit,
-    /// To a pipe, whose other end is in the [`Child`].
-    Piped,
-    /// To this file, socket or terminal.
-    Fd(OwnedFd),
-}
-
-/// A program to run as the leader of a process tree.
-///
-/// It is given nothing that was not asked for: its environment is empty, its standard streams are
-/// `/dev/null`, it has no other descriptors, no signal is blocked or ignored, and it runs in a
-/// session of its own, without a terminal.
-#[must_use = "a command does nothing until it is spawned"]
-pub struct Command {
-    program: OsString,
-    args: Vec<OsString>,
-    env: BTreeMap<OsString, OsString>,
-    cwd_path: Option<PathBuf>,
-    cwd_fd: Option<OwnedFd>,
-    stdio: [Stdio; 3],
-    passed: BTreeMap<RawFd, OwnedFd>,
-    grace: Duration,
-    temp_dir: Option<TempDir>,
-    shares_terminal: bool,
-}
-
 impl Command {
-    /// The time between TERM and KILL, unless [`grace`](Self::grace) sets another.
-    pub const DEFAULT_GRACE: Duration = Duration::from_secs(1);
-
-    /// A command that runs `program`, found as [`find_program`] says. A relative path with a slash
-    /// starts from the command's working folder.
-    pub fn new(program: impl Into<OsString>) -> Self {
-        Self {
-            program: program.into(),
-            args: Vec::new(),
-            env: BTreeMap::new(),
-            cwd_path: None,
-            cwd_fd: None,
-            stdio: Default::default(),
-            passed: BTreeMap::new(),
-            grace: Self::DEFAULT_GRACE,
-            temp_dir: None,
-            shares_terminal: false,
-        }
-    }
-
-    /// Adds an argument.
-    pub fn arg(self, arg: impl AsRef<OsStr>) -> Self {
-        self.args([arg])
-    }
-
-    /// Adds arguments.
-    pub fn args(mut self, args: impl IntoIterator<Item: AsRef<OsStr>>) -> Self {
-        self.args.extend(args.into_iter().map(|arg| arg.as_ref().into()));
-        self
-    }
-
-    /// Sets a variable, replacing an earlier value.
-    pub fn env(self, name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> Self {
-        self.envs([(name, value)])
-    }
-
-    /// Sets variables, replacing earlier values.
-    pub fn envs(
-        mut self,
-        variables: impl IntoIterator<Item = (impl AsRef<OsStr>, impl AsRef<OsStr>)>,
-    ) -> Self {
-        for (name, value) in variables {
-            self.env.insert(name.as_ref().into(), value.as_ref().into());
-        }
-        self
-    }
-
-    /// Passes on those of the named variables that the host has.
-    pub fn inherit_env(self, names: impl IntoIterator<Item: AsRef<OsStr>>) -> Self {
-        self.envs(names.into_iter().filter_map(|name| std::env::var_os(&name).map(|v| (name, v))))
-    }
-
-    /// Sets the working folder, which is otherwise the host's.
-    pub fn current_dir(mut self, path: impl Into<PathBuf>) -> Self {
-        (self.cwd_path, self.cwd_fd) = (Some(path.into()), None);
-        self
-    }
-
-    /// Sets the working folder to one that is already open, so no rename or link can change it.
-    pub fn current_dir_fd(mut self, folder: impl Into<OwnedFd>) -> Self {
-        (self.cwd_path, self.cwd_fd) = (None, Some(folder.into()));
-        self
-    }
-
-    /// Sets the standard input.
-    pub fn stdin(mut self, stdio: Stdio) -> Self {
-        self.stdio[0] = stdio;
-        self
-    }
-
-    /// Sets the standard output.
-    pub fn stdout(mut self, stdio: Stdio) -> Self {
-        self.stdio[1] = stdio;
-        self
-    }
-
-    /// Sets the standard error.
-    pub fn stderr(mut self, stdio: Stdio) -> Self {
-        self.stdio[2] = stdio;
-        self
-    }
-
-    /// Hands the command `fd` as its descriptor `number`, from 3 to 9. Neither the host nor the
-    /// reaper keeps a copy.
-    pub fn pass_fd(mut self, number: RawFd, fd: impl Into<OwnedFd>) -> Self {
-        self.passed.insert(number, fd.into());
-        self
-    }
-
-    /// Sets how long the tree has between TERM and KILL.
-    pub fn grace(mut self, grace: Duration) -> Self {
-        self.grace = grace;
-        self
-    }
-
-    /// Has the reaper remove `folder` when the tree has ended, and names it in `TMPDIR`.
-    pub fn temp_dir(mut self, folder: TempDir) -> Self {
-        self = self.env("TMPDIR", folder.path());
-        self.temp_dir = Some(folder);
-        self
-    }
-
-    /// Runs the leader in the host's session and process group, so that it can read the terminal
-    /// and gets Ctrl-C and Ctrl-Z along with the host. The reaper still stands apart.
-    pub fn share_terminal(mut self) -> Self {
-        self.shares_terminal = true;
-        self
-    }
-
     /// Starts the tree, and returns once the program is running.
     ///
     /// Needs a Tokio runtime with I/O enabled. The tree also ends when that runtime does.
@@ -170,23 +29,30 @@ impl Command {
     /// If the future is dropped, the program may still start, and is then ended at once.
     pub async fn spawn(self) -> Result<Child, SpawnError> {
         let (program, cwd) = (self.program.clone(), self.cwd_path.clone());
+        let confined = self.sandbox.is_some();
         let launched = tokio::task::spawn_blocking(|| self.launch());
         let starting = launched.await.map_err(io::Error::other)??;
         starting.started().await.map_err(|failure| match failure {
+            Some((Report::ExecFailed, libc::EACCES)) if confined => {
+                let cause = "the sandbox or the file's mode forbids it, or its interpreter";
+                let cause = io::Error::new(io::ErrorKind::PermissionDenied, cause);
+                SpawnError::NotExecutable { program, cause }
+            }
             Some((step, errno)) => explain(step, errno, program, cwd),
             None => io::Error::other("the reaper ended before the program started").into(),
         })
     }
 
     /// The part of spawning that may block.
-    fn launch(self) -> Result<Starting, SpawnError> {
-        let mut plan = self.plan()?;
+    fn launch(mut self) -> Result<Starting, SpawnError> {
         let mut fds = Descriptors::default();
+        let filter = self.confine(&mut fds)?;
+        let mut plan = self.plan(filter)?;
         let cwd = match &self.cwd_path {
             Some(path) => Some(open_folder(path)?),
             None => self.cwd_fd,
         };
-        let from = cwd.as_ref().map_or(rustix::fs::CWD, std::os::fd::AsFd::as_fd);
+        let from = cwd.as_ref().map_or(rustix::fs::CWD, AsFd::as_fd);
         if let Err(rustix::io::Errno::NOENT | rustix::io::Errno::NOTDIR) =
             rustix::fs::statat(from, &plan.program, AtFlags::empty())
         {
@@ -217,7 +83,29 @@ impl Command {
         Ok(Starting::watch(reaper, link, self.temp_dir, pipes))
     }
 
-    fn plan(&self) -> Result<Plan, SpawnError> {
+    /// Hands over the sandbox's ruleset, sets its variables, and returns its filter.
+    fn confine(&mut self, fds: &mut Descriptors) -> Result<Vec<u64>, SpawnError> {
+        let Some(sandbox) = &self.sandbox else { return Ok(Vec::new()) };
+        let temp_dir = self.temp_dir.take().map_or_else(TempDir::new, Ok)?;
+        let temp_dir = self.temp_dir.insert(temp_dir).path();
+        let own = (io::stdin(), io::stdout(), io::stderr());
+        let own = [own.0.as_fd(), own.1.as_fd(), own.2.as_fd()];
+        let streams = self.stdio.iter().zip(own).filter_map(|(stdio, own)| match stdio {
+            Stdio::Inherit => Some(own),
+            Stdio::Fd(fd) => Some(fd.as_fd()),
+            Stdio::Null | Stdio::Piped => None,
+        });
+        let (streams, shares_terminal) = (streams.collect(), self.shares_terminal);
+        let confinement = sandbox.prepare(&Surroundings { temp_dir, streams, shares_terminal })?;
+        let private = ["HOME", "TMPDIR"].map(|name| (name, temp_dir.into()));
+        for (name, value) in confinement.env.into_iter().chain(private) {
+            self.env.entry(name.into()).or_insert(value);
+        }
+        fds.insert(RULESET_FD, confinement.ruleset)?;
+        Ok(confinement.filter)
+    }
+
+    fn plan(&self, filter: Vec<u64>) -> Result<Plan, SpawnError> {
         let argv = [&self.program].into_iter().chain(&self.args);
         let temp_dir = self.temp_dir.as_ref().map_or(Path::new(""), TempDir::path);
         Ok(Plan {
@@ -225,19 +113,12 @@ impl Command {
             env: self.env.iter().map(assignment).collect::<Result<_, _>>()?,
             program: c_string(find_program(&self.program)?.as_ref(), "the program's name")?,
             temp_dir: c_string(temp_dir.as_ref(), "the temporary folder's name")?,
-            filter: Vec::new(),
+            filter,
             grace: self.grace,
             fds: 0,
             shares_terminal: self.shares_terminal,
             adopts_orphans: tracking() == Tracking::Subreaper,
         })
-    }
-}
-
-/// Leaves out arguments and variables, which may hold secrets.
-impl fmt::Debug for Command {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Command").field("program", &self.program).finish_non_exhaustive()
     }
 }
 

@@ -1,0 +1,190 @@
+//! Finding the files that a program needs, from the way that its installation is laid out.
+
+use std::collections::BTreeSet;
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, File};
+use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use super::system::entries;
+use crate::find_program;
+
+/// Links and `#!` lines are followed this far, which also ends a loop of them.
+const MAX_STEPS: usize = 40;
+const LIBRARIES: [&str; 3] = ["lib", "lib64", "libexec"];
+/// By these a version manager picks a version, looking upwards from the working folder.
+const VERSION_FILES: [&str; 4] =
+    [".python-version", ".node-version", ".ruby-version", ".tool-versions"];
+
+pub(super) struct Needs<'a> {
+    system: &'a [PathBuf],
+    /// Folders that are never granted whole: the private ones, and the home folder.
+    hidden: &'a [PathBuf],
+    /// Folders in which only an unmistakable installation is granted.
+    private: &'a [PathBuf],
+    cwd: PathBuf,
+    paths: BTreeSet<PathBuf>,
+    env: Vec<(&'static str, OsString)>,
+}
+
+impl<'a> Needs<'a> {
+    pub(super) fn new(
+        system: &'a [PathBuf],
+        hidden: &'a [PathBuf],
+        private: &'a [PathBuf],
+    ) -> Self {
+        Self { system, hidden, private, cwd: PathBuf::new(), paths: BTreeSet::new(), env: vec![] }
+    }
+
+    pub(super) fn add_program(&mut self, program: &OsStr, cwd: &Path) {
+        self.cwd = cwd.canonicalize().unwrap_or_else(|_| cwd.into());
+        let mut pending: Vec<_> = find_program(program).into_iter().collect();
+        for _ in 0..MAX_STEPS {
+            let Some(file) = pending.pop() else { break };
+            pending.extend(self.add_file(&self.cwd.join(file)).into_iter().flatten());
+        }
+    }
+
+    /// The paths, none of which has a link in it or lies within another, and the variables.
+    pub(super) fn finish(self) -> (Vec<PathBuf>, Vec<(&'static str, OsString)>) {
+        let mut paths: Vec<_> = self.paths.into_iter().collect();
+        paths.dedup_by(|path, earlier| path.starts_with(earlier));
+        (paths, self.env)
+    }
+
+    /// Adds what lies around `file`, and returns the files that it leads to.
+    fn add_file(&mut self, file: &Path) -> Option<Vec<PathBuf>> {
+        let folder = file.parent()?.canonicalize().ok()?;
+        let file = folder.join(file.file_name()?);
+        if !file.is_file() {
+            return None;
+        }
+        self.add_rustup(&folder, &file);
+        if !self.is_system(&file) {
+            self.add_installation(&folder);
+        }
+        if let Ok(target) = fs::read_link(&file) {
+            return Some(vec![folder.join(target)]);
+        }
+        let interpreters = interpreters(&file);
+        self.add(file);
+        interpreters
+    }
+
+    fn add_installation(&mut self, folder: &Path) {
+        let (Some(prefix), Some(name)) = (folder.parent(), folder.file_name()) else { return };
+        if name == "shims" && ["versions", "installs"].iter().any(|n| prefix.join(n).is_dir()) {
+            self.add(prefix.into());
+            self.add_version_files(&VERSION_FILES);
+            self.pass_on("PYENV_VERSION");
+        } else if name == "bin" {
+            self.add_prefix(prefix);
+            // A virtual environment made with copies has no link to the Python that it came from.
+            if let Some(base) = base_of_virtual_environment(prefix) {
+                self.add_prefix(&base);
+            }
+        }
+    }
+
+    fn add_prefix(&mut self, prefix: &Path) {
+        let has = |name| prefix.join(name).exists();
+        let pythons = entries(&prefix.join("lib"), "python3");
+        let is_environment = has("pyvenv.cfg") || has("conda-meta");
+        let is_runtime = has("include/node") || pythons.iter().any(|p| p.join("os.py").exists());
+        self.add(prefix.join("pyvenv.cfg"));
+        if self.holds_hidden(prefix) {
+            // Its `bin` and `lib` are the user's own, as after `python -m venv .`.
+            if is_environment || is_runtime {
+                pythons.into_iter().for_each(|path| self.add(path));
+            }
+            return;
+        }
+        let mut add_all = |names: &[&str]| names.iter().for_each(|n| self.add(prefix.join(n)));
+        if is_environment {
+            // Elsewhere `share` may be `~/.local/share`, which holds keyrings.
+            add_all(&["share", "ssl"]);
+        }
+        if is_environment || is_runtime {
+            add_all(&["bin", "include"]);
+        } else if self.private.iter().any(|folder| prefix.starts_with(folder)) {
+            return;
+        }
+        LIBRARIES.iter().for_each(|name| self.add(prefix.join(name)));
+    }
+
+    /// `cargo` and `rustc` are links to `rustup`. The credentials beside its folder stay out.
+    fn add_rustup(&mut self, folder: &Path, file: &Path) {
+        let identity = |path: &Path| path.metadata().ok().map(|meta| (meta.dev(), meta.ino()));
+        if identity(&folder.join("rustup")).is_none_or(|rustup| identity(file) != Some(rustup)) {
+            return;
+        }
+        let home = env::var_os("RUSTUP_HOME").map(PathBuf::from);
+        let home = home.or_else(|| Some(env::home_dir()?.join(".rustup")));
+        if let Some(home) = home.and_then(|home| home.canonicalize().ok()) {
+            self.add(home.clone());
+            self.env.push(("RUSTUP_HOME", home.into()));
+        }
+        self.add_version_files(&["rust-toolchain", "rust-toolchain.toml"]);
+        self.pass_on("RUSTUP_TOOLCHAIN");
+    }
+
+    fn add_version_files(&mut self, names: &[&str]) {
+        let cwd = self.cwd.clone();
+        let files = cwd.ancestors().flat_map(|folder| names.iter().map(|name| folder.join(name)));
+        files.filter(|file| file.is_file()).for_each(|file| self.add(file));
+    }
+
+    fn pass_on(&mut self, name: &'static str) {
+        self.env.extend(env::var_os(name).map(|value| (name, value)));
+    }
+
+    fn add(&mut self, path: PathBuf) {
+        if !self.is_system(&path)
+            && !self.holds_hidden(&path)
+            && path.symlink_metadata().is_ok_and(|meta| !meta.is_symlink())
+        {
+            self.paths.insert(path);
+        }
+    }
+
+    fn is_system(&self, path: &Path) -> bool {
+        self.system.iter().any(|folder| path.starts_with(folder))
+    }
+
+    fn holds_hidden(&self, path: &Path) -> bool {
+        self.hidden.iter().any(|folder| folder.starts_with(path))
+    }
+}
+
+fn base_of_virtual_environment(prefix: &Path) -> Option<PathBuf> {
+    let settings = head(&prefix.join("pyvenv.cfg"), 4096)?;
+    let home = str::from_utf8(&settings).ok()?.lines().find_map(|line| {
+        let (key, value) = line.split_once('=')?;
+        (key.trim() == "home").then_some(value.trim())
+    })?;
+    Some(Path::new(home).canonicalize().ok()?.parent()?.into())
+}
+
+/// The program on the `#!` line of `file` and, if that is `env`, the one that it would run.
+fn interpreters(file: &Path) -> Option<Vec<PathBuf>> {
+    let head = head(file, 256)?;
+    let line = head.strip_prefix(b"#!")?.split(|byte| *byte == b'\n').next()?;
+    let mut words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
+    let mut found = vec![PathBuf::from(OsStr::from_bytes(words.next()?))];
+    if found.iter().any(|interpreter| interpreter.ends_with("env")) {
+        let name = words.find(|word| !word.starts_with(b"-") && !word.contains(&b'='));
+        found.extend(name.and_then(|name| find_program(OsStr::from_bytes(name)).ok()));
+    }
+    Some(found)
+}
+
+fn head(file: &Path, limit: u64) -> Option<Vec<u8>> {
+    // Opening a FIFO would wait for ever.
+    let file = file.is_file().then(|| File::open(file))?.ok()?;
+    let mut bytes = Vec::with_capacity(limit as usize);
+    file.take(limit).read_to_end(&mut bytes).ok()?;
+    Some(bytes)
+}
