@@ -1,0 +1,91 @@
+//! Globs over paths, for rules and for searches.
+
+use globset::{Glob, GlobBuilder};
+use tenure_kernel::{Matcher, Pattern};
+
+use crate::resolve::ROOT;
+
+/// The longest glob, in bytes.
+const MAX_GLOB_BYTES: usize = 4096;
+
+/// The characters that make part of a glob more than a plain name.
+const SPECIAL: [char; 7] = ['*', '?', '[', ']', '{', '}', '\\'];
+
+pub(crate) fn is_plain(part: &str) -> bool {
+    !part.contains(SPECIAL)
+}
+
+/// The parts of `glob` between slashes, without those that say nothing.
+pub(crate) fn parts(glob: &str) -> Result<Vec<&str>, String> {
+    let parts: Vec<_> = glob.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
+    let problem = if glob.len() > MAX_GLOB_BYTES {
+        "a glob may be at most 4096 bytes long"
+    } else if glob.starts_with('/') || glob.starts_with("~/") {
+        "an absolute glob can never match, since paths are relative; write it like `src/**`"
+    } else if parts.contains(&"..") {
+        "a glob with `..` can never match, since paths are resolved first; write it like `src/**`"
+    } else if glob.starts_with('!') {
+        "`!` does not negate a glob; for a name that starts with it, write `\\!`"
+    } else {
+        return Ok(parts);
+    };
+    Err(problem.to_owned())
+}
+
+/// A test for paths that match any of `globs`.
+pub(crate) fn any_of(globs: &[String]) -> Result<Pattern, String> {
+    let parse = |glob: &String| {
+        GlobBuilder::new(glob).literal_separator(true).empty_alternates(true).build()
+    };
+    let globs: Result<Vec<Glob>, _> = globs.iter().map(parse).collect();
+    let set = globs.and_then(globset::GlobSet::new).map_err(|error| error.kind().to_string())?;
+    Ok(Box::new(move |path| set.is_match(path)))
+}
+
+/// The language of `fs.read` and `fs.write` rules.
+pub(crate) struct PathGlobs;
+
+impl Matcher for PathGlobs {
+    fn compile(&self, pattern: &str) -> Result<Pattern, String> {
+        let mut parts = parts(pattern)?;
+        let covers_beneath = pattern.ends_with('/')
+            || parts.last().is_none_or(|last| *last == "**" || is_plain(last));
+        while parts.pop_if(|last| *last == "**").is_some() {}
+        if parts.is_empty() {
+            return Ok(Box::new(|_| true));
+        }
+        let stem = parts.join("/");
+        if is_plain(&stem) {
+            return Ok(Box::new(move |path| is_within(path, &stem)));
+        }
+        let beneath = covers_beneath.then(|| format!("{stem}/**"));
+        let matches = any_of(&Vec::from_iter(beneath.into_iter().chain([stem])))?;
+        // The root has no name, so a glob such as `.*` must not take `.` for one.
+        Ok(Box::new(move |path| path != ROOT && matches(path)))
+    }
+
+    fn pattern_for(&self, path: &str) -> String {
+        if path == ROOT {
+            return "**".to_owned();
+        }
+        let mut pattern = String::new();
+        for (at, character) in path.char_indices() {
+            let is_last = at + character.len_utf8() == path.len();
+            if character.is_whitespace() && (at == 0 || is_last) {
+                // A rule loses the space at its ends.
+                pattern.extend(['{', character, '}']);
+                continue;
+            }
+            if SPECIAL.contains(&character) || at == 0 && matches!(character, '!' | '~') {
+                pattern.push('\\');
+            }
+            pattern.push(character);
+        }
+        pattern
+    }
+}
+
+/// Whether `path` is `folder`, or lies beneath it.
+pub(crate) fn is_within(path: &str, folder: &str) -> bool {
+    path.strip_prefix(folder).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+}

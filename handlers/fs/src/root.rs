@@ -1,0 +1,134 @@
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use cap_std::ambient_authority;
+use cap_std::fs::Dir;
+use tenure_kernel::{Error, Permission, Resource};
+
+use crate::fault::{self, At};
+use crate::open::{self, Missing};
+use crate::protect::Protected;
+use crate::resolve::{Follow, ROOT, resolve};
+use crate::rules::{self, WRITE};
+
+/// The folder that a scope's `fs.*` requests are confined to. Give it to the scope with
+/// [`ScopeSpec::data`](tenure_kernel::ScopeSpec::data).
+///
+/// It holds the folder open, and clones share it. Methods that take a path block.
+#[derive(Clone, Debug)]
+pub struct Root {
+    folder: Arc<Opened>,
+    protected: Arc<Protected>,
+}
+
+#[derive(Debug)]
+struct Opened {
+    dir: Dir,
+    path: PathBuf,
+    /// The path as the host spelled it, if that leads through a link.
+    alias: Option<PathBuf>,
+}
+
+impl Root {
+    /// Opens the folder at `path`, with this process's own authority.
+    pub fn open(path: impl AsRef<Path>) -> io::Result<Self> {
+        let spelled = std::path::absolute(path)?;
+        let path = spelled.canonicalize()?;
+        let dir = Dir::open_ambient_dir(&path, ambient_authority())?;
+        let alias = (spelled != path).then_some(spelled);
+        Ok(Self { folder: Arc::new(Opened { dir, path, alias }), protected: Arc::default() })
+    }
+
+    /// The folder's canonical path.
+    pub fn path(&self) -> &Path {
+        &self.folder.path
+    }
+
+    /// Puts a file or folder beyond every rule: `fs.*` never reads, lists, creates, replaces or
+    /// removes it, a hard link to it, or a folder or link on the way to it.
+    ///
+    /// It need not exist, or lie in the root. A relative `path` starts at the current folder. It is
+    /// an error to protect the root itself, or a folder above it.
+    pub fn protect(mut self, path: impl AsRef<Path>) -> io::Result<Self> {
+        Arc::make_mut(&mut self.protected).add(&self.folder.path, path.as_ref())?;
+        Ok(self)
+    }
+
+    /// The real path of everything given to [`protect`](Self::protect).
+    pub fn protected_paths(&self) -> &[PathBuf] {
+        self.protected.paths()
+    }
+
+    /// The resource that a guest's `path` comes to under `permission`, after `..` and links.
+    ///
+    /// A path that leads outside the root, or to something protected, is a `denied` error.
+    pub fn resource(&self, permission: Permission, path: &str) -> Result<Resource, Error> {
+        Ok(rules::resource(permission, &self.reach(permission, path, Follow::All)?))
+    }
+
+    /// Opens the folder that a guest's `path` names, as for a command's working folder. No rule is
+    /// consulted, but the folder must lie in the root and not be protected.
+    pub fn folder(&self, path: &str) -> Result<Folder, Error> {
+        let relative = self.reach(crate::READ, path, Follow::All)?;
+        let fd = open::descend(self, &relative, Missing::Fail).at(path)?;
+        let path = if relative == ROOT { self.path().into() } else { self.path().join(&relative) };
+        Ok(Folder { fd, path })
+    }
+
+    /// Resolves `path`, and refuses it if no rule could let `permission` be used there.
+    pub(crate) fn reach(
+        &self,
+        permission: Permission,
+        path: &str,
+        follow: Follow,
+    ) -> Result<String, Error> {
+        let resolved = resolve(self, path, follow)?;
+        if self.protected.covers(&resolved)
+            || permission == WRITE && self.protected.depends_on(&resolved)
+        {
+            return Err(fault::protected(path));
+        }
+        Ok(resolved)
+    }
+
+    pub(crate) fn dir(&self) -> &Dir {
+        &self.folder.dir
+    }
+
+    pub(crate) fn alias(&self) -> Option<&Path> {
+        self.folder.alias.as_deref()
+    }
+
+    pub(crate) fn protected(&self) -> &Protected {
+        &self.protected
+    }
+}
+
+/// An open folder in a [`Root`]. Its descriptor is good for `fchdir` and `openat`, and is closed on
+/// `exec`.
+#[derive(Debug)]
+pub struct Folder {
+    fd: OwnedFd,
+    path: PathBuf,
+}
+
+impl Folder {
+    /// Its absolute path, with no link in it.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+}
+
+impl AsFd for Folder {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
+    }
+}
+
+impl From<Folder> for OwnedFd {
+    fn from(folder: Folder) -> Self {
+        folder.fd
+    }
+}
