@@ -9,7 +9,7 @@ use crate::request::{self, RequestNode};
 use crate::scope::{ScopeNode, Tie};
 use crate::tree::{InEffect, Step};
 use crate::{
-    Authority, Call, CancellationToken, Error, Handler, Meter, Progress, Reason, Request,
+    Authority, Call, CancellationToken, Error, Handler, Limits, Meter, Progress, Reason, Request,
     RequestId, Reservation, Resource, Scope, ScopeSpec, Task, Verdict,
 };
 
@@ -145,26 +145,26 @@ impl Context {
 impl Context {
     /// Reports progress, waiting while the caller is behind. If nobody listens, it is discarded.
     pub async fn progress(&self, value: Value) -> Result<(), Error> {
-        let Some((outlet, tag)) = &self.0.role.outlet else { return self.ensure_live() };
-        let Ok(place) = outlet.progress().reserve().await else { return self.ensure_live() };
+        let Some(port) = &self.0.role.outlet else { return self.ensure_live() };
+        let Ok(place) = port.outlet.progress().reserve().await else { return self.ensure_live() };
         // Held, so that the value is in the channel before the reply can be seen.
         let _hold = self.0.hold("progress is being sent")?;
-        place.send(Progress { tag: *tag, value });
+        place.send(Progress { tag: port.tag, value });
         Ok(())
     }
 
     /// Whether anybody listens to [`progress`](Self::progress).
     pub fn wants_progress(&self) -> bool {
-        self.0.role.outlet.as_ref().is_some_and(|(outlet, _)| !outlet.progress().is_closed())
+        self.0.role.outlet.as_ref().is_some_and(|port| !port.outlet.progress().is_closed())
     }
 
     /// Waits until the caller has room for a result of about `bytes`. Call it before building a
     /// large one, so that a caller who does not read cannot make results pile up.
     pub async fn reserve_reply(&self, bytes: usize) -> Result<(), Error> {
-        if let Some((outlet, _)) = &self.0.role.outlet {
+        if let Some(port) = &self.0.role.outlet {
             // Waiting while holding room could deadlock with another request that does the same.
             drop(self.0.role.note(|notes| notes.room.take()));
-            let room = outlet.reserve(bytes).await;
+            let room = port.outlet.reserve(bytes).await;
             let _hold = self.0.hold("room for the reply is being reserved")?;
             drop(self.0.role.note(|notes| std::mem::replace(&mut notes.room, room)));
         }
@@ -173,12 +173,21 @@ impl Context {
 
     /// The size of the largest result that the caller takes, if it has a limit.
     pub fn max_result_bytes(&self) -> Option<usize> {
-        self.0.role.outlet.as_ref().map(|(outlet, _)| outlet.max_result_bytes())
+        self.0
+            .role
+            .outlet
+            .as_ref()
+            .map(|port| port.outlet.max_result_bytes().saturating_sub(port.envelope))
     }
 
     /// The request's id, which also names its scope.
     pub fn id(&self) -> RequestId {
         self.0.role.id
+    }
+
+    /// The kernel's limits, such as the grace that clean-up must fit in.
+    pub fn limits(&self) -> &Limits {
+        &self.0.role.scope.role.core.limits
     }
 
     /// The method that was called.

@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::RequestNode;
 use super::node::{Audit, Notes, RequestRole};
+use super::{Port, RequestNode};
 use crate::budget::Seat;
 use crate::error::shorten;
 use crate::scope::{Route, ScopeNode};
 use crate::sync::{AtomicBool, Mutex, Ordering};
 use crate::tree::Node;
-use crate::{Error, ErrorKind, Meter, Outlet, RequestId, Reservation};
+use crate::{Error, ErrorKind, Meter, RequestId, Reservation};
 
 pub(super) fn admit(
     scope: &Arc<ScopeNode>,
@@ -19,7 +19,7 @@ pub(super) fn admit(
     id: RequestId,
     method: &str,
     route: Option<Arc<Route>>,
-    outlet: Option<(Outlet, u64)>,
+    outlet: Option<Port>,
 ) -> Result<Arc<RequestNode>, Error> {
     let core = &scope.role.core;
     let (parent, limit): (&Node, _) = match caller {

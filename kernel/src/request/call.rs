@@ -8,6 +8,8 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::task::JoinHandle;
 
 use super::RequestNode;
+use super::node::Notes;
+use super::outlet::Backlogged;
 use crate::handler::Json;
 use crate::{Error, Reason};
 
@@ -25,16 +27,22 @@ pub struct Reply {
 struct Extras {
     unfinished: Vec<String>,
     room: Option<OwnedSemaphorePermit>,
+    backlogged: Option<Backlogged>,
 }
 
 impl Reply {
     pub(super) fn new(
         result: Json<'static>,
         unfinished: Vec<String>,
-        room: Option<OwnedSemaphorePermit>,
+        notes: Option<&mut Notes>,
     ) -> Self {
-        let has_extras = !unfinished.is_empty() || room.is_some();
-        Self { result, extras: has_extras.then(|| Box::new(Extras { unfinished, room })) }
+        let (room, backlogged) =
+            notes.map_or((None, None), |n| (n.room.take(), n.backlogged.take()));
+        let has_extras = !unfinished.is_empty() || room.is_some() || backlogged.is_some();
+        Self {
+            result,
+            extras: has_extras.then(|| Box::new(Extras { unfinished, room, backlogged })),
+        }
     }
 
     /// The result as a JSON tree. Only text that is nested too deep to parse fails.
@@ -52,9 +60,11 @@ impl Reply {
         }
     }
 
-    /// Whether the handler [reserved room](crate::Context::reserve_reply) for this reply.
+    /// Whether this reply counts against its [`Outlet`](crate::Outlet) until it is dropped.
     pub fn holds_room(&self) -> bool {
-        self.extras.as_ref().is_some_and(|extras| extras.room.is_some())
+        self.extras
+            .as_ref()
+            .is_some_and(|extras| extras.room.is_some() || extras.backlogged.is_some())
     }
 
     /// What the request had started that did not end within the grace.

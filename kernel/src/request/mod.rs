@@ -21,6 +21,7 @@ pub use call::{Call, Outcome, Reply, Revoker};
 pub(crate) use dispatch::dispatch;
 pub(crate) use judge::{Claim, Passed, reconsider};
 pub(crate) use node::RequestNode;
+use outlet::Port;
 pub use outlet::{Outlet, Progress};
 
 /// Names a request, as `SCOPE.NUMBER`. A kernel never uses an id twice.
@@ -49,7 +50,7 @@ pub struct Request<'a> {
     method: &'a str,
     params: Json<'a>,
     timeout: Option<Duration>,
-    outlet: Option<(Outlet, u64)>,
+    outlet: Option<Port>,
 }
 
 impl<'a> Request<'a> {
@@ -72,7 +73,16 @@ impl<'a> Request<'a> {
     /// Sends the request's progress to `outlet`, marked with `tag`, and holds its result to the
     /// outlet's limits.
     pub fn outlet(mut self, outlet: &Outlet, tag: u64) -> Self {
-        self.outlet = Some((outlet.clone(), tag));
+        self.outlet = Some(Port { outlet: outlet.clone(), tag, envelope: 0 });
+        self
+    }
+
+    /// Counts `bytes` that the door will wrap around the result against the limit of the
+    /// [outlet](Self::outlet), which must be set first.
+    pub fn envelope(mut self, bytes: usize) -> Self {
+        if let Some(port) = &mut self.outlet {
+            port.envelope = bytes;
+        }
         self
     }
 }

@@ -5,12 +5,13 @@ use std::time::Duration;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::Instant;
 
-use super::Claim;
+use super::outlet::Backlogged;
+use super::{Claim, Port};
 use crate::budget::Seat;
 use crate::scope::{Basis, Route, ScopeNode, Tie};
 use crate::sync::{AtomicBool, Mutex, Ordering};
 use crate::tree::{Hold, Kind, Node, Role};
-use crate::{Decision, Error, Outlet, Reason, RequestId, ScopeSpec};
+use crate::{Decision, Error, Reason, RequestId, ScopeSpec};
 
 pub(crate) type RequestNode = Node<RequestRole>;
 
@@ -20,7 +21,7 @@ pub(crate) struct RequestRole {
     /// The request that made this one as a nested call.
     pub(super) caller: Option<Arc<RequestNode>>,
     pub(crate) route: Arc<Route>,
-    pub(crate) outlet: Option<(Outlet, u64)>,
+    pub(crate) outlet: Option<Port>,
     pub(super) effect_started: AtomicBool,
     /// `notes` is in use, so that a request without any never takes the lock.
     pub(super) has_notes: AtomicBool,
@@ -37,6 +38,7 @@ pub(crate) struct Notes {
     pub(super) audit: Option<Audit>,
     pub(super) seat: Option<Seat>,
     pub(crate) room: Option<OwnedSemaphorePermit>,
+    pub(super) backlogged: Option<Backlogged>,
 }
 
 pub(super) struct Audit {

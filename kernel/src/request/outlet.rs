@@ -1,4 +1,5 @@
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use serde_json::Value;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
@@ -8,6 +9,9 @@ use crate::{Error, ErrorKind};
 
 /// How many progress values may wait in an outlet before handlers wait too.
 const PROGRESS_BACKLOG: usize = 32;
+
+/// Results up to this size are bounded by the number of requests in flight alone.
+const SMALL_RESULT: usize = 64 << 10;
 
 /// Room is counted in these, since a semaphore hands out at most `u32::MAX` permits at once.
 const ROOM_UNIT: usize = 1024;
@@ -23,6 +27,9 @@ struct Inner {
     max_result_bytes: usize,
     room: Arc<Semaphore>,
     room_units: u32,
+    /// The bytes of large results that reserved no room, and that the caller still holds.
+    backlog: AtomicUsize,
+    max_backlog: usize,
 }
 
 /// A value from [`Context::progress`](crate::Context::progress).
@@ -40,12 +47,15 @@ impl Outlet {
     ///
     /// A result of more than `max_result_bytes` becomes a `too_large` error. Handlers that
     /// [reserve room](crate::Context::reserve_reply) share `room_bytes`, which each holds until
-    /// its [`Reply`](crate::Reply) is dropped.
+    /// its [`Reply`](crate::Reply) is dropped. Other results of over 64 KiB become `busy` errors
+    /// while the undropped ones add up to more than twice `room_bytes`.
     pub fn new(max_result_bytes: usize, room_bytes: usize) -> (Self, mpsc::Receiver<Progress>) {
         let (progress, receiver) = mpsc::channel(PROGRESS_BACKLOG);
         let room_units = units(room_bytes).min(u32::MAX >> 3);
         let room = Arc::new(Semaphore::new(room_units as usize));
-        (Self(Arc::new(Inner { progress, max_result_bytes, room, room_units })), receiver)
+        let (backlog, max_backlog) = (AtomicUsize::new(0), room_bytes.saturating_mul(2));
+        let inner = Inner { progress, max_result_bytes, room, room_units, backlog, max_backlog };
+        (Self(Arc::new(inner)), receiver)
     }
 
     pub(crate) fn progress(&self) -> &mpsc::Sender<Progress> {
@@ -60,18 +70,57 @@ impl Outlet {
         self.0.room.clone().acquire_many_owned(units(bytes).min(self.0.room_units)).await.ok()
     }
 
-    pub(crate) fn ensure_fits(&self, result: &Json<'_>) -> Result<(), Error> {
-        let size = match result {
+    /// Accepts `result`, or says why the caller cannot take it. A large one for which no room was
+    /// `reserved` joins the backlog until the returned guard is dropped.
+    pub(super) fn accept(
+        &self,
+        result: &Json<'_>,
+        envelope: usize,
+        reserved: impl FnOnce() -> bool,
+    ) -> Result<Option<Backlogged>, Error> {
+        let size = envelope.saturating_add(match result {
             Json::Text(text) => text.len(),
             Json::Value(value) => value.to_string().len(),
-        };
+        });
         let limit = self.0.max_result_bytes;
-        if size <= limit {
-            return Ok(());
+        if size > limit {
+            let message = format!(
+                "the reply is {size} bytes, and the limit is {limit}; ask for less at a time"
+            );
+            return Err(Error::new(ErrorKind::TooLarge, message).with("limit", limit));
         }
-        let message =
-            format!("the result is {size} bytes, and the limit is {limit}; ask for less at a time");
-        Err(Error::new(ErrorKind::TooLarge, message).with("limit", limit))
+        if size <= SMALL_RESULT || reserved() {
+            return Ok(None);
+        }
+        let unread = self.0.backlog.fetch_add(size, Ordering::Relaxed);
+        let backlogged = Backlogged { outlet: self.clone(), size };
+        if unread > self.0.max_backlog {
+            let message = format!(
+                "the result was dropped, since {unread} bytes of replies are unread; read them"
+            );
+            return Err(Error::new(ErrorKind::Busy, message));
+        }
+        Ok(Some(backlogged))
+    }
+}
+
+/// Where one request reports to.
+pub(crate) struct Port {
+    pub(crate) outlet: Outlet,
+    pub(crate) tag: u64,
+    /// The bytes that the door wraps around the result.
+    pub(crate) envelope: usize,
+}
+
+#[derive(Debug)]
+pub(super) struct Backlogged {
+    outlet: Outlet,
+    size: usize,
+}
+
+impl Drop for Backlogged {
+    fn drop(&mut self) {
+        self.outlet.0.backlog.fetch_sub(self.size, Ordering::Relaxed);
     }
 }
 

@@ -33,10 +33,13 @@ pub(super) fn settle(
         Some(ended) => ended.unwrap_or_else(|Panicked| Err(panicked())),
         None => Err(Error::revoked(Reason::Shutdown)),
     };
-    if let (Ok(json), Some((outlet, _))) = (&result, &request.role.outlet)
-        && let Err(error) = outlet.ensure_fits(json)
-    {
-        result = Err(error);
+    if let (Ok(json), Some(port)) = (&result, &request.role.outlet) {
+        let reserved = || request.role.note(|notes| notes.room.is_some());
+        match port.outlet.accept(json, port.envelope, reserved) {
+            Ok(None) => {}
+            Ok(backlogged) => request.role.note(|notes| notes.backlogged = backlogged),
+            Err(error) => result = Err(error),
+        }
     }
     let end = request.end_body(result.is_ok());
     if let Some(reason) = end.revoked {
@@ -76,9 +79,7 @@ impl Settled {
         }
         let mut notes = role.take_notes();
         let outcome = match self.result {
-            Ok(json) => {
-                Ok(Reply::new(json, unfinished, notes.as_mut().and_then(|n| n.room.take())))
-            }
+            Ok(json) => Ok(Reply::new(json, unfinished, notes.as_deref_mut())),
             Err(error) => Err(error.concluded(role.effect_started(), unfinished)),
         };
         if let Some(notes) = notes {

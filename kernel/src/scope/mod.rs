@@ -14,8 +14,8 @@ use serde_json::Value;
 use crate::request::{self, reconsider};
 use crate::tree::Step;
 use crate::{
-    Authority, BoxError, Call, CancellationToken, Closing, Error, Grant, Handler, Meter, Reason,
-    Request, Task, budget,
+    Authority, BoxError, Call, CancellationToken, Closing, Error, Grant, Handler, Limits, Meter,
+    Reason, Request, Task, budget,
 };
 pub(crate) use node::{Basis, ScopeNode, ScopeRole, Tie};
 pub(crate) use route::Route;
@@ -115,6 +115,11 @@ impl Scope {
     /// This scope's id.
     pub fn id(&self) -> ScopeId {
         self.0.role.id
+    }
+
+    /// The kernel's limits.
+    pub fn limits(&self) -> &Limits {
+        &self.0.role.core.limits
     }
 
     /// Who acts in this scope.
