@@ -153,6 +153,19 @@ impl Error {
         self
     }
 
+    /// This error with its message and code cut short and its other details left out, for a door
+    /// whose frame it does not fit.
+    #[must_use]
+    pub fn abridged(&self) -> Self {
+        let Parts { kind, reason, effect_started, .. } = *self.0;
+        let mut brief = Self::new(kind, shorten(self.message()));
+        (brief.0.reason, brief.0.effect_started) = (reason, effect_started);
+        match self.code() {
+            Some(code) => brief.with("code", shorten(code)),
+            None => brief,
+        }
+    }
+
     /// The kind of error.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind

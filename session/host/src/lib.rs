@@ -1,1 +1,52 @@
-//! Host.
+//! Embed Tenure in an agent session.
+//!
+//! A [`Session`] is a kernel with a root folder and a grant. It runs [`Guest`]s, which are
+//! untrusted programs that can do nothing but ask, and serves them through a JSON-RPC [`Door`].
+//! Whatever a request starts ends with that request, and everything ends with the session.
+//!
+//! ```
+//! use tenure::{Context, Handler, Session};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), tenure::BoxError> {
+//! #[derive(serde::Deserialize, schemars::JsonSchema)]
+//! struct Person {
+//!     name: String,
+//! }
+//!
+//! let greet = Handler::define("demo.greet")
+//!     .describe("Greet someone")
+//!     .build(|_: Context, person: Person| async move { Ok(format!("Hello, {}", person.name)) });
+//! let session = Session::builder()
+//!     .handlers(tenure_fs::handlers())
+//!     .handler(greet)
+//!     .root(".")
+//!     .allow("fs.read:src/**")
+//!     .allow("demo.greet")
+//!     .build()?;
+//!
+//! let code = "import tenure; print(tenure.call('demo.greet', {'name': 'Ada'}))";
+//! assert!(session.run_guest(["python3", "-c", code]).await?.success());
+//! session.close().await?;
+//! # Ok(()) }
+//! ```
+//!
+//! All of `tenure-kernel` is re-exported here.
+
+#![forbid(unsafe_code)]
+
+mod audit;
+mod builder;
+mod builtin;
+mod guest;
+mod rpc;
+mod session;
+
+pub use audit::AuditLog;
+pub use builder::{BuildError, SessionBuilder};
+pub use guest::{Guest, GuestError, PYTHON_CLIENT, RunningGuest};
+pub use rpc::{Door, DoorLimits, Listener};
+pub use session::Session;
+pub use tenure_fs::Root;
+pub use tenure_kernel::*;
+pub use tenure_process::{Network, SpawnError, Stdio, init};

@@ -1,0 +1,216 @@
+use std::any::Any;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use tenure_fs::Root;
+use tenure_kernel::{
+    Auditor, Gate, Grant, Handler, KernelBuilder, Limits, Meter, Rule, RuleError, ScopeSpec,
+    SetupError, Verdict,
+};
+
+use crate::{AuditLog, DoorLimits, Session, builtin};
+
+/// Describes a [`Session`]. Mistakes, such as a bad rule, are reported by [`build`](Self::build).
+#[derive(Debug)]
+#[must_use]
+pub struct SessionBuilder {
+    kernel: KernelBuilder,
+    scope: ScopeSpec,
+    limits: Limits,
+    door_limits: DoorLimits,
+    rules: Vec<Result<Rule, RuleError>>,
+    families_to_come: Vec<String>,
+    root: Option<PathBuf>,
+    protected: Vec<PathBuf>,
+    audit_log: Option<PathBuf>,
+}
+
+/// Why a [`Session`] could not be built.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum BuildError {
+    /// A handler or a rule is not valid.
+    #[error(transparent)]
+    Setup(#[from] SetupError),
+    /// A file or folder cannot be used.
+    #[error("cannot use {path:?} as {purpose}: {cause}")]
+    Path {
+        /// The path as it was given.
+        path: PathBuf,
+        /// What it was for, such as `the root folder`.
+        purpose: &'static str,
+        /// What the system said.
+        cause: io::Error,
+    },
+}
+
+impl Default for SessionBuilder {
+    fn default() -> Self {
+        Self {
+            kernel: KernelBuilder::default().handlers(builtin::handlers()),
+            scope: ScopeSpec::new().principal("guest"),
+            limits: Limits::default(),
+            door_limits: DoorLimits::default(),
+            rules: Vec::new(),
+            families_to_come: Vec::new(),
+            root: None,
+            protected: Vec::new(),
+            audit_log: None,
+        }
+    }
+}
+
+impl SessionBuilder {
+    /// Registers a handler. `host.ping` and `host.capabilities` are always there.
+    pub fn handler(self, handler: Handler) -> Self {
+        self.handlers([handler])
+    }
+
+    /// Registers several handlers.
+    pub fn handlers(mut self, handlers: impl IntoIterator<Item = Handler>) -> Self {
+        self.kernel = self.kernel.handlers(handlers);
+        self
+    }
+
+    /// The folder that file and command handlers work in. Without one they refuse everything.
+    pub fn root(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.root = Some(folder.into());
+        self
+    }
+
+    /// Keeps file handlers away from one of the host's own files or folders, whatever is granted.
+    pub fn protect(mut self, path: impl Into<PathBuf>) -> Self {
+        self.protected.push(path.into());
+        self
+    }
+
+    /// Adds an allow rule, `METHOD[:RESOURCE]`.
+    pub fn allow(mut self, rule: &str) -> Self {
+        self.rules.push(Rule::new(Verdict::Allow, rule));
+        self
+    }
+
+    /// Adds a rule whose matches need the [approver](Self::approver)'s yes.
+    pub fn ask(mut self, rule: &str) -> Self {
+        self.rules.push(Rule::new(Verdict::Ask, rule));
+        self
+    }
+
+    /// Adds a deny rule, which beats every other.
+    pub fn deny(mut self, rule: &str) -> Self {
+        self.rules.push(Rule::new(Verdict::Deny, rule));
+        self
+    }
+
+    /// Adds the rules of `grant`.
+    pub fn grant(mut self, grant: &Grant) -> Self {
+        self.rules.extend(grant.rules().iter().cloned().map(Ok));
+        self
+    }
+
+    /// Accepts rules for methods beneath `prefix`, whose handlers will be registered later. Any
+    /// other rule that names no known method is an error.
+    pub fn expect_methods_under(mut self, prefix: &str) -> Self {
+        self.families_to_come.push(format!("{prefix}."));
+        self
+    }
+
+    /// Who acts in the session, for audit records, gates and prompts. Default: `guest`.
+    pub fn principal(mut self, name: &str) -> Self {
+        self.scope = self.scope.principal(name);
+        self
+    }
+
+    /// A value for handlers to read with [`Context::data`](crate::Context::data).
+    pub fn data<T: Any + Send + Sync>(mut self, value: T) -> Self {
+        self.scope = self.scope.data(value);
+        self
+    }
+
+    /// A limit for the whole session.
+    pub fn budget(mut self, meter: Meter, limit: u64) -> Self {
+        self.scope = self.scope.budget(meter, limit);
+        self
+    }
+
+    /// A gate that every request must pass, after the grant.
+    pub fn gate(mut self, gate: impl Gate) -> Self {
+        self.scope = self.scope.gate(gate);
+        self
+    }
+
+    /// Who answers when a rule or a gate says to ask. With no approver, asking is denying.
+    pub fn approver(mut self, approver: impl Gate) -> Self {
+        self.scope = self.scope.approver(approver);
+        self
+    }
+
+    /// Appends an [`AuditLog`] to this file, which is also [protected](Self::protect).
+    pub fn audit_log(mut self, file: impl Into<PathBuf>) -> Self {
+        self.audit_log = Some(file.into());
+        self
+    }
+
+    /// Sends audit records to `auditor`, in place of any audit log.
+    pub fn auditor(mut self, auditor: impl Auditor) -> Self {
+        self.kernel = self.kernel.auditor(auditor);
+        self.audit_log = None;
+        self
+    }
+
+    /// Sets [`Limits::timeout`].
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.limits.timeout = timeout;
+        self
+    }
+
+    /// Sets [`Limits::grace`].
+    pub fn grace(mut self, grace: Duration) -> Self {
+        self.limits.grace = grace;
+        self
+    }
+
+    /// Replaces all of the kernel's limits.
+    pub fn limits(mut self, limits: Limits) -> Self {
+        self.limits = limits;
+        self
+    }
+
+    /// Replaces the limits of the session's JSON-RPC door.
+    pub fn door_limits(mut self, limits: DoorLimits) -> Self {
+        self.door_limits = limits;
+        self
+    }
+
+    /// Checks the handlers, rules and paths, and starts the session.
+    pub fn build(mut self) -> Result<Session, BuildError> {
+        let grant: Grant =
+            self.rules.into_iter().collect::<Result<_, _>>().map_err(SetupError::from)?;
+        if let Some(file) = self.audit_log {
+            let log = AuditLog::open(&file).map_err(unusable(&file, "the audit log"))?;
+            self.kernel = self.kernel.auditor(log);
+            self.protected.push(file);
+        }
+        if let Some(folder) = &self.root {
+            let mut root = Root::open(folder).map_err(unusable(folder, "the root folder"))?;
+            for path in &self.protected {
+                root = root.protect(path).map_err(unusable(path, "a protected path"))?;
+            }
+            self.scope = self.scope.data(root);
+        }
+
+        let kernel =
+            self.kernel.root(self.scope.grant(grant.clone())).limits(self.limits).build()?;
+        for rule in grant.rules() {
+            if !self.families_to_come.iter().any(|prefix| rule.method().starts_with(prefix)) {
+                kernel.validate(rule).map_err(SetupError::from)?;
+            }
+        }
+        Ok(Session { kernel, door_limits: self.door_limits })
+    }
+}
+
+fn unusable(path: &Path, purpose: &'static str) -> impl FnOnce(io::Error) -> BuildError {
+    move |cause| BuildError::Path { path: path.to_owned(), purpose, cause }
+}

@@ -1,0 +1,50 @@
+//! The `host.*` methods, which need no rule.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use tenure_kernel::{Context, Handler};
+
+#[derive(Deserialize, JsonSchema)]
+struct NoParams {}
+
+#[derive(Serialize, JsonSchema)]
+struct Capabilities {
+    capabilities: Vec<Capability>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Capability {
+    /// The method to call.
+    name: String,
+    description: String,
+    /// The JSON Schema of its params.
+    params: Value,
+    /// The JSON Schema of its result.
+    result: Value,
+}
+
+pub(crate) fn handlers() -> [Handler; 2] {
+    let ping = Handler::define("host.ping")
+        .describe("Answer with the object that was sent")
+        .needs_no_rule()
+        .read_only()
+        .build(|_: Context, params: Map<String, Value>| async move { Ok(params) });
+    let capabilities = Handler::define("host.capabilities")
+        .describe("List the methods that the caller could be allowed to call, with their schemas")
+        .needs_no_rule()
+        .read_only()
+        .build(|cx: Context, _: NoParams| async move {
+            Ok(Capabilities { capabilities: cx.capabilities().iter().map(describe).collect() })
+        });
+    [ping, capabilities]
+}
+
+fn describe(handler: &Handler) -> Capability {
+    Capability {
+        name: handler.name().to_owned(),
+        description: handler.description().to_owned(),
+        params: handler.params_schema().clone(),
+        result: handler.result_schema().clone(),
+    }
+}

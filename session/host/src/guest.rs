@@ -1,0 +1,241 @@
+//! Guests: untrusted programs, each with a connection to the door and little else.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::net::UnixStream as StdUnixStream;
+use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
+use std::{env, fmt, fs, io};
+
+use futures_util::FutureExt;
+use tenure_fs::Root;
+use tenure_kernel::{CloseOnDrop, Error, Scope, ScopeSpec, Unfinished};
+use tenure_process::{Child, Command, Network, Sandbox, SpawnError, Stdio, TempDir};
+use tokio::net::UnixStream;
+use tokio::sync::oneshot;
+
+use crate::Door;
+
+/// The source of the Python client, which every guest can `import tenure` without an install.
+pub const PYTHON_CLIENT: &str = include_str!("../python/tenure.py");
+
+/// The guest's descriptor for its connection. Shells can name only those below ten.
+const DOOR_FD: i32 = 3;
+
+/// What a sandboxed guest sees of the host's environment, unless more is passed on.
+const PLAIN_VARIABLES: &[&str] =
+    &["COLORTERM", "LANG", "LANGUAGE", "LC_ALL", "LC_CTYPE", "NO_COLOR", "PATH", "TERM", "TZ"];
+
+/// A program to run as a guest.
+///
+/// It gets a connection to a [`Door`], whose descriptor number is in `TENURE_FD`, and a private
+/// temporary folder. It is sandboxed: it can read the system's files, its interpreter, its script
+/// (the first argument that names a regular file) and what is [exposed](Self::expose).
+#[must_use = "a guest does nothing until it is started"]
+pub struct Guest {
+    argv: Vec<OsString>,
+    scope: ScopeSpec,
+    confined: bool,
+    exposed: Vec<PathBuf>,
+    network: Network,
+    variables: Vec<(OsString, OsString)>,
+    streams: [Stdio; 3],
+}
+
+/// Why a guest did not start, or did not end cleanly.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum GuestError {
+    /// Its scope takes nothing new.
+    #[error(transparent)]
+    Refused(#[from] Error),
+    /// Its program did not start.
+    #[error(transparent)]
+    Spawn(#[from] SpawnError),
+    /// The host lost track of it.
+    #[error("the guest was lost: {0}")]
+    Lost(io::Error),
+    /// It has exited, but something that it started has not.
+    #[error(transparent)]
+    Unfinished(#[from] Unfinished),
+}
+
+impl Guest {
+    /// A guest that runs `argv`, with the host's working folder and standard streams.
+    pub fn new(argv: impl IntoIterator<Item: AsRef<OsStr>>) -> Self {
+        Self {
+            argv: argv.into_iter().map(|arg| arg.as_ref().to_owned()).collect(),
+            scope: ScopeSpec::new(),
+            confined: true,
+            exposed: Vec::new(),
+            network: Network::None,
+            variables: Vec::new(),
+            streams: [Stdio::Inherit, Stdio::Inherit, Stdio::Inherit],
+        }
+    }
+
+    /// Describes the guest's own scope, as to give it a principal or a narrower grant.
+    pub fn scope(mut self, spec: ScopeSpec) -> Self {
+        self.scope = spec;
+        self
+    }
+
+    /// Lets the guest read a file or folder directly, whatever the grant says.
+    pub fn expose(mut self, path: impl Into<PathBuf>) -> Self {
+        self.exposed.push(path.into());
+        self
+    }
+
+    /// Sets which sockets the guest may have besides its connection. Default: none.
+    pub fn network(mut self, network: Network) -> Self {
+        self.network = network;
+        self
+    }
+
+    /// Sets a variable.
+    pub fn env(mut self, name: impl Into<OsString>, value: impl Into<OsString>) -> Self {
+        self.variables.push((name.into(), value.into()));
+        self
+    }
+
+    /// Passes on one of the host's variables, if the host has it.
+    pub fn inherit_env(mut self, name: impl Into<OsString>) -> Self {
+        let name = name.into();
+        self.variables.extend(env::var_os(&name).map(|value| (name, value)));
+        self
+    }
+
+    /// Runs the guest with all of its user's power and the host's whole environment. The grant
+    /// then binds only what it chooses to ask for.
+    pub fn without_sandbox(mut self) -> Self {
+        self.confined = false;
+        self
+    }
+
+    /// Sets the standard input. Only a guest that inherits it shares the host's terminal.
+    pub fn stdin(mut self, stream: Stdio) -> Self {
+        self.streams[0] = stream;
+        self
+    }
+
+    /// Sets the standard output.
+    pub fn stdout(mut self, stream: Stdio) -> Self {
+        self.streams[1] = stream;
+        self
+    }
+
+    /// Sets the standard error.
+    pub fn stderr(mut self, stream: Stdio) -> Self {
+        self.streams[2] = stream;
+        self
+    }
+
+    /// Starts the guest in a new scope beneath the door's. It is ended when that scope is revoked.
+    pub async fn start(mut self, door: &Door) -> Result<RunningGuest, GuestError> {
+        let scope = door.scope().open(std::mem::take(&mut self.scope))?.close_on_drop();
+        // Deferred first, so that a close which races with the start still waits for the tree.
+        let (started, tree) = oneshot::channel::<tenure_process::Tree>();
+        let tree = tree.shared();
+        scope.defer("end the guest's processes", move || {
+            tree.clone().then(async |tree| {
+                if let Ok(tree) = tree {
+                    tree.terminate();
+                    tree.gone().await;
+                }
+                Ok(())
+            })
+        })?;
+
+        let (ours, theirs) = connected_pair().map_err(SpawnError::from)?;
+        let for_command = scope.clone();
+        let command = tokio::task::spawn_blocking(move || self.command(&for_command));
+        let command = command.await.map_err(|error| GuestError::Lost(error.into()))??;
+        // Opened just before the start, which a revoked scope thereby refuses.
+        let connection = Door::new(scope.clone(), door.limits().clone()).connect()?;
+        let child = command.pass_fd(DOOR_FD, theirs).spawn().await?;
+        drop(started.send(child.tree().clone()));
+        tokio::spawn(connection.serve_socket(ours));
+        Ok(RunningGuest { scope, child })
+    }
+
+    /// Reads the file system, so it blocks.
+    fn command(self, scope: &Scope) -> Result<Command, SpawnError> {
+        let [program, args @ ..] = &self.argv[..] else {
+            return Err(SpawnError::Invalid("a guest needs a program to run".to_owned()));
+        };
+        let folder = TempDir::new()?;
+        let library = folder.path().join(".tenure");
+        fs::create_dir(&library)?;
+        fs::write(library.join("tenure.py"), PYTHON_CLIENT)?;
+
+        let mut variables = self.variables;
+        let mut command = Command::new(program).args(args);
+        if self.confined {
+            let script = args.iter().map(Path::new).find(|path| path.is_file());
+            let readable = self.exposed.iter().map(PathBuf::as_path).chain(script);
+            let sandbox = readable.fold(Sandbox::new(), Sandbox::read);
+            let sandbox = scope.data().map(Root::path).into_iter().fold(sandbox, Sandbox::hide);
+            let sandbox = sandbox.program(program, ".").network(self.network);
+            command = command.inherit_env(PLAIN_VARIABLES).sandbox(sandbox);
+        } else {
+            variables.splice(..0, env::vars_os());
+        }
+
+        let mut python_path = library.into_os_string();
+        let theirs = variables.iter().rfind(|(name, _)| name == "PYTHONPATH");
+        if let Some((_, theirs)) = theirs.filter(|(_, value)| !value.is_empty()) {
+            python_path.extend([OsStr::new(":"), theirs]);
+        }
+        let [stdin, stdout, stderr] = self.streams;
+        if matches!(stdin, Stdio::Inherit) {
+            command = command.share_terminal();
+        }
+        Ok(command
+            .envs(variables)
+            .env("PYTHONPATH", python_path)
+            .env("TENURE_FD", DOOR_FD.to_string())
+            .temp_dir(folder)
+            .grace(Command::DEFAULT_GRACE.min(scope.limits().grace / 2))
+            .stdin(stdin)
+            .stdout(stdout)
+            .stderr(stderr))
+    }
+}
+
+fn connected_pair() -> io::Result<(UnixStream, StdUnixStream)> {
+    let (ours, theirs) = StdUnixStream::pair()?;
+    ours.set_nonblocking(true)?;
+    Ok((UnixStream::from_std(ours)?, theirs))
+}
+
+/// Leaves out arguments and variables, which may hold secrets.
+impl fmt::Debug for Guest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Guest").field("program", &self.argv.first()).finish_non_exhaustive()
+    }
+}
+
+/// A guest that has started. Dropping this ends the guest and all that it started.
+#[derive(Debug)]
+pub struct RunningGuest {
+    scope: CloseOnDrop,
+    child: Child,
+}
+
+impl RunningGuest {
+    /// The guest's scope. Closing it ends the guest.
+    pub fn scope(&self) -> &Scope {
+        &self.scope
+    }
+
+    /// The guest's process, for its id and its piped streams.
+    pub fn process(&mut self) -> &mut Child {
+        &mut self.child
+    }
+
+    /// Waits for the guest to exit, then for its processes, requests and leases to be gone.
+    pub async fn wait(&self) -> Result<ExitStatus, GuestError> {
+        let status = self.child.tree().leader_exit().await;
+        self.scope.close().await?;
+        status.map_err(GuestError::Lost)
+    }
+}

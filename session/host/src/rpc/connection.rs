@@ -1,0 +1,160 @@
+//! Moves bytes between a stream and an [`Exchange`], and decides when a connection is over.
+
+use std::future::{pending, poll_fn};
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use tenure_kernel::{CloseOnDrop, Reason};
+use tokio::io::{AsyncRead, AsyncWrite, Interest};
+use tokio::net::UnixStream;
+use tokio::time::{sleep, timeout};
+
+use super::DoorLimits;
+use super::exchange::Exchange;
+use super::frame::Framer;
+
+/// How many reads a busy connection makes before it lets other tasks run.
+const READS_PER_TURN: usize = 8;
+
+pub(crate) struct Connection {
+    scope: CloseOnDrop,
+    framer: Framer,
+    exchange: Exchange,
+    drain: Duration,
+}
+
+impl Connection {
+    pub(super) fn new(scope: CloseOnDrop, limits: &DoorLimits) -> Self {
+        Self {
+            framer: Framer::new(limits.max_frame_bytes),
+            exchange: Exchange::new(scope.clone(), limits.clone()),
+            drain: limits.drain,
+            scope,
+        }
+    }
+
+    pub(crate) async fn serve_socket(self, socket: UnixStream) -> io::Result<()> {
+        let (input, output) = socket.into_split();
+        let watched = input.as_ref().as_fd().try_clone_to_owned()?;
+        self.serve(input, output, hang_up(watched)).await
+    }
+
+    /// `hang_up` is polled only once the input has ended. Until then a peer's going away shows as
+    /// the end of input, or, while reading is paused, as a failed write.
+    pub(super) async fn serve(
+        mut self,
+        mut input: impl AsyncRead + Unpin,
+        mut output: impl AsyncWrite + Unpin,
+        hang_up: impl Future<Output = ()>,
+    ) -> io::Result<()> {
+        let served = self.converse(Pin::new(&mut input), Pin::new(&mut output), hang_up).await;
+        let closing = self.scope.close();
+        drop((input, output, self));
+        if let Err(left) = closing.await {
+            tracing::warn!(%left, "a connection ended with work left over");
+        }
+        use io::ErrorKind::{BrokenPipe, ConnectionReset};
+        served.or_else(|error| {
+            matches!(error.kind(), BrokenPipe | ConnectionReset).then_some(()).ok_or(error)
+        })
+    }
+
+    async fn converse(
+        &mut self,
+        mut input: Pin<&mut impl AsyncRead>,
+        mut output: Pin<&mut impl AsyncWrite>,
+        hang_up: impl Future<Output = ()>,
+    ) -> io::Result<()> {
+        let scope = self.scope.clone();
+        let mut revoked = pin!(scope.cancellation_token().cancelled_owned());
+        tokio::select! {
+            biased;
+            read = poll_fn(|cx| self.poll_requests(cx, input.as_mut(), output.as_mut())) => read?,
+            () = &mut revoked => {}
+        }
+
+        // No more requests. Those that run get the drain; the peer gets a while to read.
+        let (drain, limits) = (self.drain, scope.limits());
+        let patience = async {
+            if timeout(drain, revoked).await.is_ok() {
+                sleep(limits.grace.saturating_mul(2)).await;
+            } else {
+                scope.revoke(Reason::Closed);
+                sleep(limits.timeout.max(limits.grace.saturating_mul(2))).await;
+            }
+        };
+        tokio::select! {
+            biased;
+            sent = poll_fn(|cx| self.poll_last_replies(cx, output.as_mut())) => sent,
+            () = hang_up => Ok(()),
+            () = patience => Err(io::Error::new(io::ErrorKind::TimedOut, "the peer did not read its last replies")),
+        }
+    }
+
+    /// Ready once the input has ended, and every request in it has been dispatched.
+    fn poll_requests(
+        &mut self,
+        cx: &mut Context<'_>,
+        mut input: Pin<&mut impl AsyncRead>,
+        mut output: Pin<&mut impl AsyncWrite>,
+    ) -> Poll<io::Result<()>> {
+        for _ in 0..READS_PER_TURN {
+            while self.exchange.has_room()
+                && let Some(frame) = self.framer.next()
+            {
+                self.exchange.receive(frame);
+            }
+            let was_paused = !self.exchange.has_room();
+            let _sent = self.poll_replies(cx, output.as_mut())?;
+            if !self.exchange.has_room() {
+                return Poll::Pending;
+            } else if was_paused {
+                continue;
+            } else if self.framer.has_ended() {
+                return Poll::Ready(Ok(()));
+            } else if self.framer.poll_fill(cx, input.as_mut())?.is_pending() {
+                return Poll::Pending;
+            }
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    }
+
+    fn poll_last_replies(
+        &mut self,
+        cx: &mut Context<'_>,
+        output: Pin<&mut impl AsyncWrite>,
+    ) -> Poll<io::Result<()>> {
+        match self.poll_replies(cx, output)? {
+            Poll::Ready(()) if self.exchange.is_idle() => Poll::Ready(Ok(())),
+            _ => Poll::Pending,
+        }
+    }
+
+    /// Collects and sends what is ready; ready once the outbox is empty.
+    fn poll_replies(
+        &mut self,
+        cx: &mut Context<'_>,
+        output: Pin<&mut impl AsyncWrite>,
+    ) -> Poll<io::Result<()>> {
+        self.exchange.collect(cx);
+        let held_back = self.exchange.holds_progress_back();
+        let sent = self.exchange.outbox.poll_send(cx, output);
+        if held_back && !self.exchange.holds_progress_back() {
+            cx.waker().wake_by_ref();
+        }
+        sent
+    }
+}
+
+/// Waits until the peer has closed both halves of `socket`, which must be a descriptor of its own:
+/// forgetting that it is writable would stall a writer.
+async fn hang_up(socket: OwnedFd) {
+    let Ok(socket) = UnixStream::from_std(socket.into()) else { return pending().await };
+    while socket.ready(Interest::WRITABLE).await.is_ok_and(|ready| !ready.is_write_closed()) {
+        drop(socket.try_io(Interest::WRITABLE, || Err::<(), _>(io::ErrorKind::WouldBlock.into())));
+    }
+}

@@ -1,0 +1,231 @@
+//! Reads requests out of a line, borrowing from it. Params stay text until a handler wants them.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use serde::Deserialize;
+use serde::de::{self, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde_json::value::RawValue;
+use tenure_kernel::{Error, ErrorKind};
+
+use super::DoorLimits;
+
+/// The id of an error that belongs to no known request.
+pub(super) const NO_ID: &str = "null";
+
+/// An id is echoed in every message about its request, so it must leave room for them.
+const MAX_ID_BYTES: usize = 1024;
+
+/// Params are one level down, and serde_json reads them no deeper than 127.
+const MAX_NESTING: usize = 128;
+
+pub(super) enum Line<'a> {
+    Single(&'a str),
+    Batch(Vec<&'a RawValue>),
+}
+
+pub(super) struct Message<'a> {
+    /// As it was written, so that a number keeps its digits. `None` for a notification.
+    pub(super) id: Option<&'a str>,
+    pub(super) method: Cow<'a, str>,
+    pub(super) params: &'a str,
+}
+
+/// An error, and the id to send it under.
+pub(super) struct Rejection<'a>(pub(super) &'a str, pub(super) Error);
+
+#[derive(Deserialize)]
+struct Envelope<'a> {
+    #[serde(borrow)]
+    jsonrpc: Option<&'a RawValue>,
+    #[serde(borrow, default, deserialize_with = "even_null")]
+    id: Option<&'a RawValue>,
+    #[serde(borrow)]
+    method: Option<&'a RawValue>,
+    #[serde(borrow)]
+    params: Option<&'a RawValue>,
+}
+
+fn even_null<'de, D: Deserializer<'de>>(value: D) -> Result<Option<&'de RawValue>, D::Error> {
+    Deserialize::deserialize(value).map(Some)
+}
+
+pub(super) fn split<'a>(line: &'a [u8], limits: &DoorLimits) -> Result<Line<'a>, Error> {
+    let text = str::from_utf8(line).map_err(|error| match line {
+        [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..] => parse_error("the input is UTF-16; send UTF-8"),
+        _ => parse_error(format_args!("the line is not UTF-8: {error}")),
+    })?;
+    let max_nesting = limits.max_nesting.min(MAX_NESTING);
+    if nests_deeper(line, max_nesting) {
+        let error =
+            parse_error(format_args!("the line nests deeper than the limit, {max_nesting}"));
+        // The specification wants a null id here, which alone would leave the sender waiting.
+        let id = serde_json::from_str::<serde_json::Value>(leading_id(line));
+        return Err(error.with("id", id.unwrap_or_default()));
+    }
+    if !text.trim_ascii_start().starts_with('[') {
+        return Ok(Line::Single(text));
+    }
+
+    let mut reader = serde_json::Deserializer::from_str(text);
+    let members = reader.deserialize_seq(Members { limit: limits.max_batch });
+    match members.and_then(|members| reader.end().map(|()| members)) {
+        Ok(members) if members.is_empty() => Err(invalid("a batch needs at least one request")),
+        Ok(members) => Ok(Line::Batch(members)),
+        Err(error) if error.is_data() => {
+            let message = format!("a batch holds at most {} requests; split it", limits.max_batch);
+            Err(Error::new(ErrorKind::TooLarge, message))
+        }
+        Err(error) => Err(not_json(&error)),
+    }
+}
+
+pub(super) fn parse(text: &str) -> Result<Message<'_>, Rejection<'_>> {
+    let envelope = text.trim_ascii_start().starts_with('{').then(|| serde_json::from_str(text));
+    let Some(Ok(Envelope { jsonrpc, id, method, params })) = envelope else {
+        let error = match serde_json::from_str::<IgnoredAny>(text) {
+            Ok(_) => invalid("a request is an object, with each of its members once"),
+            Err(error) => not_json(&error),
+        };
+        return Err(Rejection(NO_ID, error));
+    };
+
+    let id = id.map(RawValue::get);
+    if id.is_some_and(|id| !is_id(id)) {
+        let problem = format!("an id is a string or a number, of at most {MAX_ID_BYTES} bytes");
+        return Err(Rejection(NO_ID, invalid(&problem)));
+    }
+    let reject = |problem| Rejection(id.unwrap_or(NO_ID), invalid(problem));
+    if jsonrpc.and_then(|version| string(version.get())).as_deref() != Some("2.0") {
+        return Err(reject(r#"a request needs the member "jsonrpc": "2.0""#));
+    }
+    let Some(method) = method.and_then(|method| string(method.get())) else {
+        return Err(reject(r#"a request needs a "method" that is a string"#));
+    };
+    let params = params.map_or("{}", RawValue::get);
+    if !params.starts_with(['{', '[']) {
+        return Err(reject(r#""params" must be an object or an array"#));
+    }
+    Ok(Message { id, method, params })
+}
+
+/// The id that a `$/cancelRequest` names.
+pub(super) fn cancelled_id(params: &str) -> Option<&str> {
+    #[derive(Deserialize)]
+    struct Cancel<'a> {
+        #[serde(borrow)]
+        id: &'a RawValue,
+    }
+    serde_json::from_str::<Cancel<'_>>(params).ok().map(|cancel| cancel.id.get())
+}
+
+/// One spelling for each id, since a string can be escaped in several ways.
+pub(super) fn id_key(id: &str) -> Cow<'_, str> {
+    match string(id) {
+        Some(Cow::Owned(unescaped)) => format!("\"{unescaped}\"").into(),
+        _ => id.into(),
+    }
+}
+
+/// The id of a line that cannot be read in full, if it comes early enough; otherwise null.
+pub(super) fn leading_id(head: &[u8]) -> &str {
+    let mut id = NO_ID;
+    drop(serde_json::Deserializer::from_slice(head).deserialize_map(LeadingId(&mut id)));
+    id
+}
+
+fn is_id(json: &str) -> bool {
+    json.len() <= MAX_ID_BYTES && !json.starts_with(['{', '[', 't', 'f'])
+}
+
+/// The value of `json`, if it is a string.
+fn string(json: &str) -> Option<Cow<'_, str>> {
+    let content = json.strip_prefix('"')?.strip_suffix('"')?;
+    if content.contains('\\') { serde_json::from_str(json).ok() } else { Some(content.into()) }
+}
+
+fn nests_deeper(line: &[u8], limit: usize) -> bool {
+    // Few lines have that many brackets at all, and counting them is much quicker.
+    if line.len() <= limit || memchr::memchr2_iter(b'[', b'{', line).nth(limit).is_none() {
+        return false;
+    }
+    let (mut depth, mut rest) = (0_usize, line);
+    while let Some(byte) = rest.split_off_first() {
+        match byte {
+            b'[' | b'{' if depth == limit => return true,
+            b'[' | b'{' => depth += 1,
+            b']' | b'}' => depth = depth.saturating_sub(1),
+            b'"' => rest = after_string(rest),
+            _ => {}
+        }
+    }
+    false
+}
+
+fn after_string(mut rest: &[u8]) -> &[u8] {
+    while let Some(at) = memchr::memchr2(b'"', b'\\', rest) {
+        if rest[at] == b'"' {
+            return &rest[at + 1..];
+        }
+        rest = rest.get(at + 2..).unwrap_or_default();
+    }
+    &[]
+}
+
+fn parse_error(message: impl fmt::Display) -> Error {
+    Error::new(ErrorKind::ParseError, message.to_string())
+}
+
+fn not_json(error: &serde_json::Error) -> Error {
+    parse_error(format_args!("the line is not JSON ({error}); send one whole request on each line"))
+}
+
+pub(super) fn invalid(problem: &str) -> Error {
+    Error::new(ErrorKind::InvalidRequest, problem)
+}
+
+/// The members of a batch, refused as soon as there are too many.
+struct Members {
+    limit: usize,
+}
+
+impl<'de> Visitor<'de> for Members {
+    type Value = Vec<&'de RawValue>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a batch")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut batch: A) -> Result<Self::Value, A::Error> {
+        let mut members = Vec::new();
+        while let Some(member) = batch.next_element()? {
+            if members.len() == self.limit {
+                return Err(de::Error::invalid_length(self.limit, &self));
+            }
+            members.push(member);
+        }
+        Ok(members)
+    }
+}
+
+struct LeadingId<'slot, 'de>(&'slot mut &'de str);
+
+impl<'de> Visitor<'de> for LeadingId<'_, 'de> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a request")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut request: A) -> Result<(), A::Error> {
+        while let Some((key, value)) = request.next_entry::<&str, &RawValue>()? {
+            if key == "id" && is_id(value.get()) {
+                // A number is known to be whole only once something follows it.
+                request.next_key::<IgnoredAny>()?;
+                *self.0 = value.get();
+                break;
+            }
+        }
+        Ok(())
+    }
+}
