@@ -1,0 +1,130 @@
+//! `exec.start` and its companions: a command that ends with its caller's scope.
+
+mod process;
+mod table;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use tenure_kernel::{Context, Error, ScopeSpec};
+use tenure_process::Stdio;
+
+use crate::job::Job;
+use crate::launch::Launcher;
+use process::{Output, Process};
+pub(crate) use table::Table;
+
+#[derive(Serialize, JsonSchema)]
+pub(crate) struct Started {
+    /// Names the command for `exec.read`, `exec.write` and `exec.stop`.
+    id: String,
+}
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct ReadParams {
+    /// From `exec.start`.
+    id: String,
+    /// How long to wait for output, or for the command to end, if there is nothing new. Default: 0.
+    wait_ms: Option<u64>,
+}
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct WriteParams {
+    /// From `exec.start`.
+    id: String,
+    /// What to send to the command's standard input.
+    #[serde(default)]
+    text: String,
+    /// Close the input afterwards.
+    #[serde(default)]
+    close: bool,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(crate) struct Written {
+    bytes: usize,
+}
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct StopParams {
+    /// From `exec.start`.
+    id: String,
+}
+
+pub(crate) async fn start(
+    launcher: Arc<Launcher>,
+    table: Arc<Table>,
+    cx: Context,
+    job: Job,
+) -> Result<Started, Error> {
+    let (launch, duties) = launcher.prepare(&cx, job, Stdio::Piped).await?;
+    let start = async {
+        let child = launch.spawn().await?;
+        let tree = child.tree().clone();
+        let leased = cx.lease(ScopeSpec::new()).and_then(|lease| {
+            let name = format!("ending process {}", child.id());
+            let limit = launcher.settings.max_output_bytes;
+            let (process, pump) = Process::new(child, lease.clone(), duties, limit);
+            // The lease keeps the step, and so the listing, until the tree is gone.
+            let listing = table.insert(cx.id().scope(), process);
+            let id = listing.id().to_owned();
+            lease.defer(name, move || {
+                let process = listing.process().clone();
+                async move {
+                    process.end().await;
+                    Ok(())
+                }
+            })?;
+            lease.spawn(pump).map(|_| Started { id })
+        });
+        if leased.is_err() {
+            // Nobody else will wait for this tree, and the reply waits for the effect.
+            tree.terminate();
+            tree.gone().await;
+        }
+        leased
+    };
+    cx.effect(start).await?
+}
+
+pub(crate) async fn read(
+    table: Arc<Table>,
+    cx: Context,
+    params: ReadParams,
+) -> Result<Output, Error> {
+    let process = table.get(cx.id().scope(), &params.id)?;
+    let patience = Duration::from_millis(params.wait_ms.unwrap_or(0));
+    let _ = tokio::time::timeout(patience, process.news()).await;
+    process.take_output(&cx).await
+}
+
+pub(crate) async fn write(
+    table: Arc<Table>,
+    cx: Context,
+    params: WriteParams,
+) -> Result<Written, Error> {
+    let process = table.get(cx.id().scope(), &params.id)?;
+    cx.work(process.write(&params.text, params.close)).await??;
+    Ok(Written { bytes: params.text.len() })
+}
+
+pub(crate) async fn stop(
+    table: Arc<Table>,
+    cx: Context,
+    params: StopParams,
+) -> Result<Output, Error> {
+    let process = table.get(cx.id().scope(), &params.id)?;
+    cx.work(process.end()).await?;
+    process.all_output().await;
+    let output = process.take_output(&cx).await;
+    // A request that was revoked meanwhile has taken nothing, and can be made again.
+    if !output.as_ref().is_err_and(|error| error.reason().is_some()) {
+        process.release();
+    }
+    output
+}

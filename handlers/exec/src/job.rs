@@ -1,0 +1,117 @@
+//! From a request's params to the resources that are judged, and the job that is then run.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use tenure_fs::{Folder, Root};
+use tenure_kernel::{Error, ErrorKind, Probe, Resolved, Verdict};
+
+use crate::rules::{ENV, NETWORK, command_resource, network_verdict};
+
+/// Linux takes no more than this by default, for arguments and variables together.
+const MAX_COMMAND_BYTES: usize = 2 << 20;
+const MAX_VARIABLES: usize = 1024;
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Params {
+    /// The program and its arguments. No shell reads them.
+    argv: Vec<String>,
+    /// The working folder, beneath the root. Default: the root.
+    cwd: Option<String>,
+    /// Text for the standard input, which is then closed.
+    stdin: Option<String>,
+    /// Variables to set. Each needs an `exec.env:NAME` rule.
+    env: Option<BTreeMap<String, String>>,
+    /// End the command after this long, and report `timed_out`.
+    timeout_ms: Option<u64>,
+}
+
+pub(crate) struct Job {
+    pub(crate) argv: Vec<String>,
+    pub(crate) env: BTreeMap<String, String>,
+    pub(crate) root: Root,
+    /// An error is held back until the request has been allowed, as it tells what exists.
+    pub(crate) cwd: Result<Folder, Error>,
+    pub(crate) stdin: Option<String>,
+    pub(crate) timeout: Option<Duration>,
+    pub(crate) has_network: bool,
+}
+
+pub(crate) async fn resolve(
+    probe: Probe,
+    params: Params,
+    confined: bool,
+) -> Result<Resolved<Job>, Error> {
+    let (mut argv, env) = (params.argv, params.env.unwrap_or_default());
+    validate(&argv, &env)?;
+    let no_root =
+        || Error::failed("no_root", "this scope has no root folder; the host must set one");
+    let root = probe.data::<Root>().ok_or_else(no_root)?.clone();
+    let cwd = match params.cwd {
+        // The root is open already, so this cannot block.
+        None => root.folder("."),
+        Some(path) => {
+            let root = root.clone();
+            probe.blocking(move || root.folder(&path)).await?
+        }
+    };
+    let cwd = match cwd {
+        Err(error) if error.kind() == ErrorKind::Denied => return Err(error),
+        Err(error) if error.kind() == ErrorKind::InvalidParams => {
+            let problem = "it must be a path of 1 to 4096 bytes with no NUL; the root is `.`";
+            return Err(Error::invalid_params("cwd", problem));
+        }
+        cwd => cwd,
+    };
+
+    let within = cwd.as_ref().ok().and_then(|cwd| cwd.path().strip_prefix(root.path()).ok());
+    let judged = as_seen_from_the_root(&argv[0], within.unwrap_or(Path::new("")));
+    let program = std::mem::replace(&mut argv[0], judged);
+    let command = command_resource(&argv);
+    argv[0] = program;
+
+    let has_network =
+        confined && network_verdict(&probe.authority(), command.as_str()) != Verdict::Deny;
+    let network = has_network.then(|| NETWORK.on(command.as_str()));
+    let variables: Vec<_> = env.keys().map(|name| ENV.on(name)).collect();
+    let timeout = params.timeout_ms.map(Duration::from_millis);
+    let job = Job { argv, env, root, cwd, stdin: params.stdin, timeout, has_network };
+    let resources = [command].into_iter().chain(variables).chain(network);
+    Ok(resources.fold(Resolved::new(job), Resolved::using))
+}
+
+/// A rule for `./build.sh` means the root's, not one that a guest has written in another folder.
+fn as_seen_from_the_root(program: &str, cwd: &Path) -> String {
+    if cwd.as_os_str().is_empty() || program.starts_with('/') || !program.contains('/') {
+        return program.to_owned();
+    }
+    format!("./{}/{}", cwd.display(), program.strip_prefix("./").unwrap_or(program))
+}
+
+fn validate(argv: &[String], env: &BTreeMap<String, String>) -> Result<(), Error> {
+    let invalid = |path: &str, problem: &str| Err(Error::invalid_params(path, problem));
+    if argv.first().is_none_or(String::is_empty) {
+        return invalid("argv", "it must start with a program, as in [\"git\", \"status\"]");
+    }
+    let texts = argv.iter().chain(env.keys()).chain(env.values());
+    if texts.map(|text| text.len() + 1).sum::<usize>() > MAX_COMMAND_BYTES {
+        return invalid("argv", "with `env` it may be at most 2 MiB; use `stdin` or a file");
+    }
+    if let Some(index) = argv.iter().position(|word| word.contains('\0')) {
+        return invalid(&format!("argv[{index}]"), "an argument cannot hold a NUL character");
+    }
+    if env.len() > MAX_VARIABLES {
+        return invalid("env", "it may set at most 1,024 variables");
+    }
+    let is_bad = |(name, value): (&String, &String)| {
+        name.is_empty() || name.contains(['=', '\0']) || value.contains('\0')
+    };
+    if env.iter().any(is_bad) {
+        return invalid("env", "a name cannot be empty or hold `=`, and nothing can hold a NUL");
+    }
+    Ok(())
+}

@@ -1,0 +1,132 @@
+//! What `exec.run` and `exec.start` share: starting a job, feeding it, and timing it out.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tenure_kernel::{Context, Error, ErrorKind};
+use tenure_process::{Child, Command, SpawnError, Stdio, Tree};
+use tokio::io::AsyncWriteExt;
+use tokio::net::unix::pipe;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use crate::Settings;
+use crate::confine::Confiner;
+use crate::job::Job;
+
+pub(crate) struct Launcher {
+    pub(crate) settings: Settings,
+    slots: Arc<Semaphore>,
+}
+
+/// What is to be seen to while a command runs.
+pub(crate) struct Duties {
+    pub(crate) stdin: Option<String>,
+    pub(crate) timeout: Option<Duration>,
+    /// Its place among the running commands.
+    pub(crate) slot: OwnedSemaphorePermit,
+}
+
+impl Launcher {
+    pub(crate) fn new(settings: Settings) -> Self {
+        let slots = Arc::new(Semaphore::new(settings.max_running.min(Semaphore::MAX_PERMITS)));
+        Self { settings, slots }
+    }
+
+    /// Does all that comes before the effect. `no_input` is the input of a job that brings none.
+    pub(crate) async fn prepare(
+        self: &Arc<Self>,
+        cx: &Context,
+        job: Job,
+        no_input: Stdio,
+    ) -> Result<(Launch, Duties), Error> {
+        let cwd = job.cwd?;
+        let slot = self.slots.clone().try_acquire_owned().map_err(|_| self.busy())?;
+        let mut command = Command::new(&job.argv[0])
+            .args(&job.argv[1..])
+            .envs(self.settings.environment())
+            .envs(job.env)
+            .stdin(if job.stdin.is_some() { Stdio::Piped } else { no_input })
+            .stdout(Stdio::Piped)
+            .stderr(Stdio::Piped)
+            .grace(self.settings.grace.min(cx.limits().grace / 2));
+        if self.settings.sandbox {
+            let (this, watcher, folder) = (self.clone(), cx.clone(), cwd.path().to_owned());
+            let describe = move || {
+                let (settings, authority) = (&this.settings, &watcher.authority());
+                let go_on = &|| watcher.ensure_live();
+                let confiner = Confiner { settings, root: &job.root, authority, go_on };
+                confiner.make_missing_folders();
+                confiner.sandbox(&job.argv, &folder, job.has_network)
+            };
+            // Only the making of folders changes anything.
+            let sandbox = if self.settings.write.is_empty() {
+                cx.blocking(describe).await
+            } else {
+                cx.blocking_effect(describe).await
+            };
+            command = command.sandbox(sandbox??);
+        }
+        let duties = Duties { stdin: job.stdin, timeout: job.timeout, slot };
+        Ok((Launch(command.current_dir_fd(cwd)), duties))
+    }
+
+    fn busy(&self) -> Error {
+        let limit = self.settings.max_running;
+        let message = format!(
+            "{limit} commands are running, which is the limit; wait for one to end, or stop one"
+        );
+        Error::new(ErrorKind::Busy, message).with("limit", limit)
+    }
+}
+
+/// A command that is ready to start.
+pub(crate) struct Launch(Command);
+
+impl Launch {
+    pub(crate) async fn spawn(self) -> Result<Child, Error> {
+        self.0.spawn().await.map_err(|error| {
+            let code = match error {
+                SpawnError::NotFound { .. } | SpawnError::NoInterpreter { .. } => "not_found",
+                SpawnError::NotExecutable { .. } => "not_executable",
+                SpawnError::WorkingDir { .. } => "permission_denied",
+                SpawnError::Sandbox(_) => "sandbox_unavailable",
+                SpawnError::Invalid(problem) => return Error::invalid_params("argv", problem),
+                _ => "spawn_failed",
+            };
+            Error::failed(code, shorten(error.to_string()))
+        })
+    }
+}
+
+/// Cuts out the middle, where a program's overlong name would be.
+fn shorten(mut message: String) -> String {
+    const KEPT: usize = 200;
+    if message.len() > 3 * KEPT {
+        let start = message.floor_char_boundary(KEPT);
+        message.replace_range(start..message.floor_char_boundary(message.len() - KEPT), "…");
+    }
+    message
+}
+
+/// Writes all of `text` and closes the input, unless the command stops reading or ends first.
+pub(crate) async fn feed(stdin: Option<pipe::Sender>, text: Option<String>, tree: &Tree) {
+    if let (Some(mut stdin), Some(text)) = (stdin, text) {
+        tokio::select! {
+            _ = stdin.write_all(text.as_bytes()) => {}
+            () = tree.gone() => {}
+        }
+    }
+}
+
+/// Ends the tree if its leader is still running after `limit`, and says whether it was.
+pub(crate) async fn time_out(tree: &Tree, limit: Option<Duration>) -> bool {
+    let Some(limit) = limit else { return false };
+    let timed_out = tokio::time::timeout(limit, tree.leader_exit()).await.is_err();
+    tree.terminate();
+    timed_out
+}
+
+pub(crate) fn lost(error: io::Error) -> Error {
+    Error::failed("reaper_lost", error.to_string())
+}

@@ -1,0 +1,91 @@
+//! Tenure's `exec.*` handlers: commands that are confined, and that end with their request.
+//!
+//! A command runs in the scope's [`Root`](tenure_fs::Root), with a minimal environment, and reaches
+//! files only as far as the scope's `fs` rules and the [`Settings`] go. However its request ends,
+//! every process that it started is gone before the reply.
+//!
+//! ```
+//! use serde_json::json;
+//! use tenure_kernel::{ErrorKind, Grant, Kernel, ScopeSpec};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let grant = Grant::new().allow("exec.run:echo hello")?;
+//! let kernel = Kernel::builder()
+//!     .handlers(tenure_exec::handlers())
+//!     .root(ScopeSpec::new().grant(grant).data(tenure_fs::Root::open(".")?))
+//!     .build()?;
+//!
+//! let scope = kernel.root()?;
+//! let result = scope.call("exec.run", json!({"argv": ["echo", "hello", "you"]})).await?;
+//! assert_eq!(result["stdout"], "hello you\n");
+//!
+//! let refused = scope.call("exec.run", json!({"argv": ["echo", "bye"]})).await.unwrap_err();
+//! assert_eq!(refused.kind(), ErrorKind::Denied);
+//! # Ok(()) }
+//! ```
+//!
+//! Call [`tenure_process::init`] at the top of `main` to make commands start faster.
+
+#![forbid(unsafe_code)]
+
+mod background;
+mod confine;
+mod job;
+mod launch;
+mod rules;
+mod run;
+mod settings;
+mod text;
+
+use std::future::ready;
+use std::sync::Arc;
+
+use tenure_kernel::{Definition, Handler, Resolved, Resolving};
+
+use background::Table;
+pub use confine::Preview;
+use launch::Launcher;
+pub use rules::{ENV, NETWORK, ParseError, RUN, command_resource, parse_command};
+pub use settings::Settings;
+
+/// `exec.run`, `exec.start`, `exec.read`, `exec.write` and `exec.stop`, with the default settings.
+pub fn handlers() -> Vec<Handler> {
+    handlers_with(Settings::default())
+}
+
+/// As [`handlers`], with these settings. The handlers share one limit on running commands.
+pub fn handlers_with(settings: Settings) -> Vec<Handler> {
+    let confined = settings.sandbox;
+    let launcher = Arc::new(Launcher::new(settings));
+    let table = Arc::new(Table::default());
+    let starting = |definition: Definition| {
+        let definition = definition.covered_by(RUN).also_uses(ENV).also_uses(NETWORK);
+        definition.destructive().resolve(move |probe, params| job::resolve(probe, params, confined))
+    };
+
+    let run = Handler::define("exec.run")
+        .describe("Run a command, without a shell, and return its status and output");
+    let start = Handler::define("exec.start")
+        .describe("Start a command that keeps running until it is stopped or this scope closes");
+    let read = Handler::define("exec.read")
+        .describe("Take a started command's new output, and say whether it still runs");
+    let write = Handler::define("exec.write").describe("Send text to a started command's input");
+    let stop = Handler::define("exec.stop")
+        .describe("End a started command and all its processes, and return its last output");
+    let both = (launcher.clone(), table.clone());
+    let (reading, writing) = (table.clone(), table.clone());
+    vec![
+        starting(run).build(move |cx, job| run::run(launcher.clone(), cx, job)),
+        starting(start)
+            .build(move |cx, job| background::start(both.0.clone(), both.1.clone(), cx, job)),
+        following(read).build(move |cx, params| background::read(reading.clone(), cx, params)),
+        following(write).build(move |cx, params| background::write(writing.clone(), cx, params)),
+        following(stop).build(move |cx, params| background::stop(table.clone(), cx, params)),
+    ]
+}
+
+/// The command was judged when it started, so any rule for `exec.run` covers its owner's use of it.
+fn following<P: Send + 'static>(definition: Definition) -> Resolving<P, P> {
+    definition.covered_by(RUN).resolve(|_, params| ready(Ok(Resolved::new(params).filtered())))
+}

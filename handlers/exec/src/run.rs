@@ -1,0 +1,87 @@
+//! `exec.run`: a command that ends with its request.
+
+use std::os::unix::process::ExitStatusExt;
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde_json::json;
+use tenure_kernel::{Context, Error};
+use tenure_process::Stdio;
+
+use crate::job::Job;
+use crate::launch::{Duties, Launcher, feed, lost, time_out};
+use crate::text::{Room, TextStream};
+
+#[derive(Serialize, JsonSchema)]
+pub(crate) struct Finished {
+    /// The exit code, or null if a signal ended the command.
+    code: Option<i32>,
+    /// The number of the signal that ended it, or null.
+    signal: Option<i32>,
+    stdout: String,
+    stderr: String,
+    /// It was ended because `timeout_ms` had passed.
+    timed_out: bool,
+    /// It printed more than the limit, and only the beginning was kept.
+    truncated: bool,
+}
+
+pub(crate) async fn run(launcher: Arc<Launcher>, cx: Context, job: Job) -> Result<Finished, Error> {
+    let (launch, Duties { stdin, timeout, slot }) = launcher.prepare(&cx, job, Stdio::Null).await?;
+    let start = async {
+        let child = launch.spawn().await?;
+        // Revocation drops `child`, which begins the end. This makes the reply wait for it.
+        let tree = child.tree().clone();
+        cx.defer(format!("ending process {}", child.id()), async move {
+            tree.terminate();
+            tree.gone().await;
+            drop(slot);
+        })?;
+        Ok::<_, Error>(child)
+    };
+    let mut child = cx.effect(start).await??;
+
+    let tree = child.tree().clone();
+    let room = Room::new(launcher.settings.max_output_bytes, cx.max_result_bytes());
+    let ((stdout, stdout_is_cut), (stderr, stderr_is_cut), timed_out, ()) = tokio::join!(
+        capture(&cx, "stdout", TextStream::new(child.stdout.take(), &tree), room),
+        capture(&cx, "stderr", TextStream::new(child.stderr.take(), &tree), room),
+        time_out(&tree, timeout),
+        feed(child.stdin.take(), stdin, &tree),
+    );
+    let status = child.wait().await.map_err(lost)?;
+    cx.reserve_reply(stdout.len() + stderr.len()).await?;
+    let truncated = stdout_is_cut || stderr_is_cut;
+    Ok(Finished {
+        code: status.code(),
+        signal: status.signal(),
+        stdout,
+        stderr,
+        timed_out,
+        truncated,
+    })
+}
+
+/// Keeps, and reports as progress, as much as fits. Returns that, and whether there was more.
+async fn capture(
+    cx: &Context,
+    name: &str,
+    mut stream: TextStream,
+    mut room: Room,
+) -> (String, bool) {
+    let mut kept = String::new();
+    while let Some(text) = stream.next().await {
+        let (fitting, excess) = text.split_at(room.take(&text));
+        kept.push_str(fitting);
+        if !fitting.is_empty() && cx.wants_progress() {
+            // This fails only once the request is revoked, when the whole future is dropped.
+            let _ = cx.progress(json!({ "stream": name, "text": fitting })).await;
+        }
+        if !excess.is_empty() {
+            stream.discard().await;
+            return (kept, true);
+        }
+    }
+    (kept, false)
+}

@@ -1,0 +1,109 @@
+//! A command's output as text, a piece at a time.
+
+use std::time::Duration;
+
+use tenure_process::Tree;
+use tokio::io::AsyncReadExt;
+use tokio::net::unix::pipe;
+
+const CHUNK_BYTES: usize = 32 * 1024;
+/// How long to wait on a pipe that something outside the ended tree holds open.
+const LINGER: Duration = Duration::from_millis(200);
+
+/// Reads one stream. Bytes that are not UTF-8 become U+FFFD, but a character that is split between
+/// two reads stays whole.
+pub(crate) struct TextStream {
+    pipe: Option<pipe::Receiver>,
+    tree: Tree,
+    bytes: Vec<u8>,
+}
+
+impl TextStream {
+    pub(crate) fn new(pipe: Option<pipe::Receiver>, tree: &Tree) -> Self {
+        Self { pipe, tree: tree.clone(), bytes: Vec::new() }
+    }
+
+    /// The next piece, which is never empty, or `None` at the end.
+    pub(crate) async fn next(&mut self) -> Option<String> {
+        loop {
+            let is_open = self.fill().await;
+            let whole = self.bytes.len() - if is_open { unfinished(&self.bytes) } else { 0 };
+            if whole > 0 {
+                let text = String::from_utf8_lossy(&self.bytes[..whole]).into_owned();
+                self.bytes.drain(..whole);
+                return Some(text);
+            }
+            if !is_open {
+                return None;
+            }
+        }
+    }
+
+    /// Reads to the end and keeps nothing, so that the command is never blocked.
+    pub(crate) async fn discard(&mut self) {
+        while self.fill().await {
+            self.bytes.clear();
+        }
+    }
+
+    async fn fill(&mut self) -> bool {
+        let Some(pipe) = &mut self.pipe else { return false };
+        self.bytes.reserve(CHUNK_BYTES);
+        let abandoned = async {
+            self.tree.gone().await;
+            tokio::time::sleep(LINGER).await;
+        };
+        let is_open = tokio::select! {
+            biased;
+            read = pipe.read_buf(&mut self.bytes) => read.is_ok_and(|count| count > 0),
+            () = abandoned => false,
+        };
+        if !is_open {
+            self.pipe = None;
+        }
+        is_open
+    }
+}
+
+/// How many bytes at the end are the start of a character.
+fn unfinished(bytes: &[u8]) -> usize {
+    let is_a_start = |length: &usize| {
+        let error = str::from_utf8(&bytes[bytes.len() - length..]).err();
+        error.is_some_and(|error| error.valid_up_to() == 0 && error.error_len().is_none())
+    };
+    (1..=bytes.len().min(3)).find(is_a_start).unwrap_or(0)
+}
+
+/// How much more of one stream a reply can take.
+#[derive(Clone, Copy)]
+pub(crate) struct Room {
+    bytes: usize,
+    /// The same text as JSON, where one byte can become six.
+    json_bytes: usize,
+}
+
+impl Room {
+    /// Room for one of the two streams of a result that may be `max_result_bytes` long.
+    pub(crate) fn new(bytes: usize, max_result_bytes: Option<usize>) -> Self {
+        const OTHER_FIELDS: usize = 256;
+        let json_bytes = max_result_bytes.unwrap_or(usize::MAX).saturating_sub(OTHER_FIELDS) / 2;
+        Self { bytes, json_bytes }
+    }
+
+    /// Takes as many whole characters of `text` as fit, and returns their length.
+    pub(crate) fn take(&mut self, text: &str) -> usize {
+        let mut length = 0;
+        for byte in text.bytes().take(self.bytes) {
+            let cost = match byte {
+                b'\n' | b'\r' | b'\t' | b'"' | b'\\' => 2,
+                ..b' ' => 6,
+                _ => 1,
+            };
+            let Some(left) = self.json_bytes.checked_sub(cost) else { break };
+            self.json_bytes = left;
+            length += 1;
+        }
+        self.bytes -= length;
+        text.floor_char_boundary(length)
+    }
+}

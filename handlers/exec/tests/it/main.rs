@@ -1,0 +1,13 @@
+//! Real commands, through a real kernel.
+
+#![cfg(target_os = "linux")]
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, unreachable_pub)]
+
+mod background;
+mod confinement;
+mod ending;
+mod recipes;
+mod rules;
+mod run;
+mod support;
+mod translation;

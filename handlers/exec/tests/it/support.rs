@@ -1,0 +1,143 @@
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use serde_json::{Value, json};
+use tenure_exec::Settings;
+use tenure_fs::Root;
+use tenure_kernel::{
+    Call, Error, Grant, Kernel, Limits, Outlet, Progress, Request, Rule, Scope, ScopeSpec, Verdict,
+};
+use tokio::sync::mpsc::Receiver;
+
+/// A rule is an allow, unless it starts with `deny ` or `ask `.
+pub fn grant(rules: &[&str]) -> Grant {
+    let parse = |text: &&str| match text.split_once(' ') {
+        Some(("deny", rule)) => Rule::new(Verdict::Deny, rule),
+        Some(("ask", rule)) => Rule::new(Verdict::Ask, rule),
+        _ => Rule::new(Verdict::Allow, text),
+    };
+    rules.iter().map(parse).map(Result::unwrap).collect()
+}
+
+pub fn settings(change: impl FnOnce(&mut Settings)) -> Settings {
+    let mut settings = Settings::default();
+    change(&mut settings);
+    settings
+}
+
+/// A temporary folder with a `root` in it, and a kernel to run commands there.
+pub struct Host {
+    pub kernel: Kernel,
+    pub scope: Scope,
+    pub root: PathBuf,
+    _top: tempfile::TempDir,
+}
+
+impl Host {
+    pub fn new(rules: &[&str]) -> Self {
+        Self::with(rules, Settings::default())
+    }
+
+    pub fn with(rules: &[&str], settings: Settings) -> Self {
+        Self::with_limits(rules, settings, Limits::default())
+    }
+
+    pub fn with_limits(rules: &[&str], settings: Settings, limits: Limits) -> Self {
+        let top = tempfile::tempdir().unwrap();
+        let root = top.path().canonicalize().unwrap().join("root");
+        fs::create_dir(&root).unwrap();
+        let kernel = Kernel::builder()
+            .handlers(tenure_exec::handlers_with(settings))
+            .root(ScopeSpec::new().grant(grant(rules)).data(Root::open(&root).unwrap()))
+            .limits(limits)
+            .build()
+            .unwrap();
+        let scope = kernel.root().unwrap().open(ScopeSpec::new()).unwrap();
+        Self { kernel, scope, root, _top: top }
+    }
+
+    /// Makes the files, named from the root. Each holds its own name.
+    pub fn files(self, names: &str) -> Self {
+        names.split_whitespace().for_each(|name| write(&self.root.join(name), name));
+        self
+    }
+
+    /// Moves the scope to another root.
+    pub fn rooted_at(mut self, root: Root) -> Self {
+        self.scope = self.kernel.root().unwrap().open(ScopeSpec::new().data(root)).unwrap();
+        self
+    }
+
+    pub async fn run(&self, params: Value) -> Result<Value, Error> {
+        self.scope.call("exec.run", params).await
+    }
+
+    pub async fn sh(&self, script: &str) -> Value {
+        self.run(sh(script)).await.unwrap()
+    }
+
+    /// The output of a command that must succeed.
+    pub async fn output(&self, argv: &[&str]) -> String {
+        let result = self.run(json!({"argv": argv})).await.unwrap();
+        assert_eq!(result["code"], 0, "{argv:?}: {result}");
+        result["stdout"].as_str().unwrap().to_owned()
+    }
+
+    /// Runs a script of the test's own in the root, unconfined.
+    pub fn set_up(&self, script: &str) {
+        let mut shell = std::process::Command::new("sh");
+        shell.args(["-ec", script]).current_dir(&self.root).env("GIT_CONFIG_GLOBAL", "/dev/null");
+        let output = shell.output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    }
+}
+
+pub fn write(path: &Path, text: &str) {
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    fs::write(path, text).unwrap();
+}
+
+pub fn sh(script: &str) -> Value {
+    json!({"argv": ["sh", "-c", script]})
+}
+
+pub fn with_progress(
+    scope: &Scope,
+    params: Value,
+    max_result: usize,
+) -> (Call, Receiver<Progress>) {
+    let (outlet, progress) = Outlet::new(max_result, 64 << 20);
+    (scope.dispatch(Request::value("exec.run", params).outlet(&outlet, 0)), progress)
+}
+
+/// A long sleep of a length that no other process has, by which survivors are found.
+pub struct Sleepers(pub String);
+
+impl Sleepers {
+    pub fn new() -> Self {
+        static NEXT: AtomicU32 = AtomicU32::new(0);
+        Self(format!(
+            "sleep 300.{:08}{:04}",
+            std::process::id(),
+            NEXT.fetch_add(1, Ordering::Relaxed)
+        ))
+    }
+
+    /// Leaves a sleeper in its group, one in a new session and an orphan, says `ready`, runs `last`.
+    pub fn script(&self, last: &str) -> Value {
+        let sleep = &self.0;
+        let tell = format!("sh -c 'echo; exec {sleep}'");
+        sh(&format!(
+            "({tell} & setsid {tell} & (setsid {tell} &)) | head -n3 >/dev/null; echo ready; {last}"
+        ))
+    }
+
+    pub fn alive(&self) -> usize {
+        let processes = fs::read_dir("/proc").unwrap().flatten();
+        let lines = processes.filter_map(|entry| fs::read(entry.path().join("cmdline")).ok());
+        lines
+            .filter(|line| String::from_utf8_lossy(line).contains(&self.0["sleep ".len()..]))
+            .count()
+    }
+}

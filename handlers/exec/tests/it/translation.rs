@@ -1,0 +1,53 @@
+//! The sandbox's paths against the rules that they were made from.
+
+use proptest::prelude::*;
+use proptest::sample::select;
+use tenure_exec::Settings;
+use tenure_fs::{READ, Root, WRITE};
+use tenure_kernel::{ScopeSpec, Verdict};
+use tenure_process::Access;
+use tenure_testkit::Seeded;
+
+use crate::support::*;
+
+const FILES: &str = "a.md .env src/a.md src/b src/.env src/src/b src/lib/c.md lib/b lib/src/.env";
+
+fn rules() -> impl Strategy<Value = Vec<String>> {
+    let parts =
+        vec!["src", "lib", "b", ".env", "*", "**", "*.md", "{src,lib}", "[!s]*", "s?c", "."];
+    let glob = (prop::collection::vec(select(parts), 1..4), select(vec!["", "", "", "/"]));
+    let resource =
+        prop::option::weighted(0.8, glob.prop_map(|(p, end)| format!(":{}{end}", p.join("/"))));
+    let head = select(vec!["fs.*", "fs.*", "fs.read", "fs.write", "deny fs.*", "ask fs.read"]);
+    let rule =
+        (head, resource).prop_map(|(head, rest)| head.to_owned() + &rest.unwrap_or_default());
+    prop::collection::vec(rule, 1..4)
+}
+
+#[tokio::test]
+async fn a_present_file_is_readable_exactly_if_allowed_and_writable_only_if_allowed() {
+    let host = Host::new(&["fs.*"]).files(FILES);
+    let root = Root::open(&host.root).unwrap();
+    Seeded::cases(400).check(prop::collection::vec(rules(), 1..3), |grants| {
+        let scope = grants.iter().fold(host.scope.clone(), |scope, rules| {
+            let rules: Vec<_> = rules.iter().map(String::as_str).collect();
+            scope.open(ScopeSpec::new().grant(grant(&rules))).unwrap()
+        });
+        let authority = scope.authority();
+        let paths = Settings::default().preview(&root, &authority, &[]).unwrap().unwrap().paths;
+        let granted = |access, file| {
+            paths
+                .iter()
+                .any(|rule| rule.access == access && host.root.join(file).starts_with(&rule.path))
+        };
+        for file in FILES.split(' ') {
+            let [may_read, may_write] = [READ, WRITE].map(|permission| {
+                authority.check_resource(&permission.on(file)).verdict == Verdict::Allow
+            });
+            prop_assert_eq!(granted(Access::Read, file), may_read, "reading {}", file);
+            prop_assert!(may_write || !granted(Access::Write, file), "writing {}", file);
+            prop_assert!(!(may_read && may_write) || granted(Access::Write, file), "{}", file);
+        }
+        Ok(())
+    });
+}
