@@ -1,8 +1,80 @@
 //! Checks that Tenure handlers and doors keep the kernel's guarantees.
+//!
+//! | to | use |
+//! |---|---|
+//! | revoke a handler at every await point, for every reason | [`check_handler`] |
+//! | step a request by hand, on paused time | [`Harness`] |
+//! | check a protocol by which guests reach the kernel | [`door::check_door`] |
+//! | generate grants, scope trees and lifecycle events | [`strategy`] |
+//! | make a property test that replays | [`Seeded`] |
+//!
+//! Everything runs through a real kernel, which has no test hooks.
+//!
+//! ```should_panic
+//! use std::sync::Arc;
+//! use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+//! use std::time::Duration;
+//!
+//! use serde_json::json;
+//! use tenure_kernel::{Context, Handler};
+//! use tenure_testkit::{Trial, check_handler};
+//!
+//! check_handler(|| {
+//!     let locked = Arc::new(AtomicBool::new(false));
+//!     let lock = locked.clone();
+//!     let handler = Handler::define("db.migrate").build(move |cx: Context, ()| {
+//!         let lock = lock.clone();
+//!         async move {
+//!             lock.store(true, SeqCst);
+//!             cx.work(tokio::time::sleep(Duration::from_secs(60))).await?;
+//!             lock.store(false, SeqCst);
+//!             Ok(())
+//!         }
+//!     });
+//!     Trial::new(handler, json!(null)).leftovers(move || locked.load(SeqCst).then_some("the lock"))
+//! });
+//! ```
+//! ```text
+//! `db.migrate` did not clean up: it left "the lock"
+//!   step 0: dispatched
+//!   step 1: an effect began
+//!   step 1: revoked: cancelled
+//!   step 2: replied: revoked (the request was revoked: it was cancelled)
+//! help: any await may be the last: use `cx.defer` or a drop guard
+//! ```
 
 // Failing a test is this crate's job, and a test fails by panicking.
 #![allow(clippy::panic)]
 
+mod check;
+pub mod door;
+mod harness;
 mod seeded;
+pub mod strategy;
+mod trail;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use tenure_kernel::Reason;
+
+pub use check::{Counterexample, Coverage, Fault, Trial, check_handler, try_check_handler};
+pub use harness::{Flight, Harness, HarnessBuilder};
 pub use seeded::{Seeded, report_cases};
+pub use trail::{Audited, End};
+
+/// Every reason for which a request can be revoked from outside: all but `Settled`.
+pub const REASONS: &[Reason] = &[
+    Reason::Cancelled,
+    Reason::Closed,
+    Reason::Deadline,
+    Reason::Restart,
+    Reason::Shutdown,
+    Reason::Budget,
+    Reason::GrantChanged,
+    Reason::Removed,
+];
+
+/// A poisoned lock means that a test is failing already, and its own message is the one to see.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

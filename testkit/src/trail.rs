@@ -1,0 +1,64 @@
+//! An audit trail in memory.
+
+use std::sync::{Arc, Mutex};
+
+use tenure_kernel::{Auditor, BoxError, ErrorKind, Reason, Record, RequestId};
+
+use crate::lock;
+
+/// A copy of an audit [`Record`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Audited {
+    /// The request.
+    pub request: RequestId,
+    /// The request that made this one as a nested call.
+    pub caller: Option<RequestId>,
+    /// The method asked for.
+    pub method: String,
+    /// The resources that were judged, each as `PERMISSION:RESOURCE`.
+    pub resources: Vec<String>,
+    /// How the request ended; `None` in the record before its first effect.
+    pub end: Option<End>,
+}
+
+/// How an [`Audited`] request ended.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct End {
+    /// The kind of error; `None` for success.
+    pub error: Option<ErrorKind>,
+    /// Why the request was revoked.
+    pub reason: Option<Reason>,
+    /// Whether an effect had begun, in the request or in a nested call.
+    pub effect_started: bool,
+    /// What did not end within the grace.
+    pub unfinished: Vec<String>,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Trail(Arc<Mutex<Vec<Audited>>>);
+
+impl Trail {
+    pub(crate) fn records(&self) -> Vec<Audited> {
+        lock(&self.0).clone()
+    }
+}
+
+impl Auditor for Trail {
+    fn record(&self, record: &Record<'_>) -> Result<(), BoxError> {
+        lock(&self.0).push(Audited {
+            request: record.request,
+            caller: record.caller,
+            method: record.method.to_owned(),
+            resources: record.resources.iter().map(ToString::to_string).collect(),
+            end: record.ending.map(|ending| End {
+                error: ending.error,
+                reason: ending.reason,
+                effect_started: ending.effect_started,
+                unfinished: ending.unfinished.to_vec(),
+            }),
+        });
+        Ok(())
+    }
+}

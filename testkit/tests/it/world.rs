@@ -1,0 +1,45 @@
+//! A list of words for handlers to change.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use serde_json::json;
+use tenure_kernel::{Context, Error, Handler};
+use tenure_testkit::Trial;
+
+/// A word that must be gone by the reply.
+pub const LOCK: &str = "lock";
+
+#[derive(Clone, Default)]
+pub struct World(Arc<Mutex<Vec<&'static str>>>);
+
+impl World {
+    pub fn add(&self, word: &'static str) {
+        self.0.lock().unwrap().push(word);
+    }
+
+    pub fn remove(&self, word: &str) {
+        self.0.lock().unwrap().retain(|other| *other != word);
+    }
+
+    pub fn words(&self) -> Vec<&'static str> {
+        self.0.lock().unwrap().clone()
+    }
+}
+
+pub async fn pause(seconds: u64) {
+    tokio::time::sleep(Duration::from_secs(seconds)).await;
+}
+
+/// A trial of `body` on a fresh world, with both probes.
+pub fn trial<Fut>(body: impl Fn(Context, World) -> Fut + Send + Sync + 'static) -> Trial
+where
+    Fut: Future<Output = Result<(), Error>> + Send + 'static,
+{
+    let world = World::default();
+    let (seen, left) = (world.clone(), world.clone());
+    let handler = Handler::define("test.it").build(move |cx, ()| body(cx, world.clone()));
+    Trial::new(handler, json!(null))
+        .watch(move || seen.words())
+        .leftovers(move || left.words().into_iter().filter(|word| *word == LOCK))
+}
