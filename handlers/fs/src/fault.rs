@@ -4,7 +4,7 @@ use std::io;
 
 use rustix::fs::FileType;
 use rustix::io::Errno;
-use tenure_kernel::Error;
+use tenure_kernel::{Error, ErrorKind};
 
 /// A caller's text as it goes into a message: quoted, short, and without control characters.
 pub(crate) fn quoted(text: &str) -> String {
@@ -41,6 +41,22 @@ pub(crate) fn protected(path: &str) -> Error {
 
 pub(crate) fn swapped(path: &str) -> Error {
     failed("changed", path, "changed while the request ran; try again")
+}
+
+/// `bytes`, from `offset` in the file, stop being UTF-8 after `valid` of them.
+pub(crate) fn not_utf8(path: &str, bytes: &[u8], offset: u64, valid: usize) -> Error {
+    let at = offset + valid as u64;
+    let why = if offset == 0 && crate::lines::is_utf16(bytes) {
+        "it starts with a UTF-16 byte-order mark".to_owned()
+    } else {
+        format!("the byte at offset {at} does not fit")
+    };
+    let remedy = "read it with `encoding: \"base64\"`, and write it with `base64`";
+    failed("not_utf8", path, format_args!("is not UTF-8 text ({why}); {remedy}")).with("offset", at)
+}
+
+pub(crate) fn too_large(path: &str, problem: impl std::fmt::Display, limit: usize) -> Error {
+    Error::new(ErrorKind::TooLarge, format!("{} {problem}", quoted(path))).with("limit", limit)
 }
 
 pub(crate) fn not_a_file(path: &str, kind: FileType) -> Error {

@@ -29,13 +29,18 @@
 #![forbid(unsafe_code)]
 
 mod fault;
+mod lines;
 mod methods;
 mod open;
 mod pattern;
 mod protect;
+mod replace;
+mod reply;
 mod resolve;
 mod root;
 mod rules;
+mod target;
+mod walk;
 
 pub use methods::handlers;
 pub use root::{Folder, Root};

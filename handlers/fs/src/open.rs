@@ -1,13 +1,14 @@
 //! Opening resolved paths. Nothing here follows a link: a resolved path has none, so one that turns
 //! up was put there after the path was judged.
 
+use std::ffi::{CStr, CString};
 use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
 
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, Stat};
 use rustix::io::{self, Errno};
 use rustix::path::Arg;
-use tenure_kernel::Error;
+use tenure_kernel::{Context, Error};
 
 use crate::Root;
 use crate::fault::{self, At};
@@ -46,6 +47,40 @@ pub(crate) fn file_in(folder: impl AsFd, name: impl Arg) -> io::Result<(File, St
     Ok((file.into(), stat))
 }
 
+/// How many folders deep a search or a removal goes. Each level may hold a descriptor.
+pub(crate) const MAX_DEPTH: usize = 128;
+
+/// The names in a folder just opened by [`folder_in`], in order. Revocation cuts it short with an
+/// error.
+pub(crate) fn entries(cx: &Context, folder: &OwnedFd) -> io::Result<Vec<(CString, FileType)>> {
+    let mut entries = Vec::new();
+    let mut add = |name: &CStr, listed_as: FileType| {
+        let known = match listed_as {
+            _ if matches!(name.to_bytes(), b"." | b"..") => None,
+            FileType::Unknown => stat_in(folder, name).ok().as_ref().map(kind),
+            known => Some(known),
+        };
+        entries.extend(known.map(|kind| (name.to_owned(), kind)));
+        cx.revoked().map_or(Ok(()), |_| Err(Errno::CANCELED))
+    };
+    #[cfg(target_os = "linux")]
+    {
+        // Unlike `Dir`, this neither opens the folder again nor starts with a tiny buffer.
+        let mut buffer = [std::mem::MaybeUninit::uninit(); 32 << 10];
+        let mut listing = rustix::fs::RawDir::new(folder, &mut buffer);
+        while let Some(entry) = listing.next().transpose()? {
+            add(entry.file_name(), entry.file_type())?;
+        }
+    }
+    #[cfg(not(target_os = "linux"))]
+    for entry in rustix::fs::Dir::read_from(folder)? {
+        let entry = entry?;
+        add(entry.file_name(), entry.file_type())?;
+    }
+    entries.sort_unstable_by(|(one, _), (other, _)| one.cmp(other));
+    Ok(entries)
+}
+
 /// What to do about a folder on the way that does not exist.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Missing {
@@ -75,21 +110,30 @@ pub(crate) fn descend(root: &Root, path: &str, missing: Missing) -> io::Result<O
 
 /// Something that exists in the root and is not one of the host's own files.
 pub(crate) struct Found<'a> {
-    pub(crate) path: &'a str,
+    root: &'a Root,
+    path: &'a str,
     pub(crate) folder: OwnedFd,
     pub(crate) name: &'a str,
     pub(crate) stat: Stat,
 }
 
 impl<'a> Found<'a> {
-    pub(crate) fn at(root: &Root, path: &'a str) -> Result<Self, Error> {
+    pub(crate) fn at(root: &'a Root, path: &'a str) -> Result<Self, Error> {
         let (folder, name) = split(path);
         let folder = descend(root, folder, Missing::Fail).at(path)?;
         let stat = stat_in(&folder, name).at(path)?;
         if root.protected().is_linked_to(&stat) {
             return Err(fault::protected(path));
         }
-        Ok(Self { path, folder, name, stat })
+        Ok(Self { root, path, folder, name, stat })
+    }
+
+    /// As [`at`](Self::at), for something that need not exist.
+    pub(crate) fn if_any(root: &'a Root, path: &'a str) -> Result<Option<Self>, Error> {
+        match Self::at(root, path) {
+            Err(error) if error.code() == Some("not_found") => Ok(None),
+            found => found.map(Some),
+        }
     }
 
     /// Opens it, if it is a regular file. Merely opening a device or a FIFO can change things.
@@ -97,6 +141,9 @@ impl<'a> Found<'a> {
         ensure_regular(self.path, &self.stat)?;
         let (file, stat) = file_in(&self.folder, self.name).at(self.path)?;
         ensure_regular(self.path, &stat)?;
+        if stat.st_ino != self.stat.st_ino && self.root.protected().is_linked_to(&stat) {
+            return Err(fault::protected(self.path));
+        }
         Ok((file, stat))
     }
 }

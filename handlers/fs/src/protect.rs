@@ -1,12 +1,15 @@
 //! The host's own files, which no rule opens to `fs.*`.
 
 use std::collections::{HashSet, VecDeque};
+use std::ffi::CStr;
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 use std::{fs, io};
 
 use rustix::fs::Stat;
 
+use crate::open;
 use crate::resolve::{MAX_LINKS, ROOT};
 
 /// How many entries of each protected folder are searched for hard links, shallowest first.
@@ -85,7 +88,7 @@ impl Protected {
 
     /// Whether `stat` is that of a protected file, under whatever name.
     pub(crate) fn is_linked_to(&self, stat: &Stat) -> bool {
-        stat.st_nlink > 1 && !crate::open::kind(stat).is_dir() && self.hard_links().contains(stat)
+        stat.st_nlink > 1 && !open::kind(stat).is_dir() && self.hard_links().contains(stat)
     }
 }
 
@@ -93,8 +96,9 @@ impl Protected {
 pub(crate) struct HardLinks(HashSet<(u64, u64)>);
 
 impl HardLinks {
-    pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+    /// Whether `name` in `folder` is one of them. With none, as is usual, it asks the system nothing.
+    pub(crate) fn include(&self, folder: &OwnedFd, name: &CStr) -> bool {
+        !self.0.is_empty() && open::stat_in(folder, name).is_ok_and(|stat| self.contains(&stat))
     }
 
     #[allow(clippy::unnecessary_cast, reason = "the fields' types differ between systems")]

@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use cap_std::ambient_authority;
 use cap_std::fs::Dir;
-use tenure_kernel::{Error, Permission, Resource};
+use tenure_kernel::{Authority, Decision, Error, ErrorKind, Handler, Permission, Resource};
 
 use crate::fault::{self, At};
-use crate::open::{self, Missing};
+use crate::open::{self, Found, Missing};
 use crate::protect::Protected;
 use crate::resolve::{Follow, ROOT, resolve};
-use crate::rules::{self, WRITE};
+use crate::rules::{self, READ, Rules, WRITE};
+use crate::target::Access;
 
 /// The folder that a scope's `fs.*` requests are confined to. Give it to the scope with
 /// [`ScopeSpec::data`](tenure_kernel::ScopeSpec::data).
@@ -65,13 +66,33 @@ impl Root {
     ///
     /// A path that leads outside the root, or to something protected, is a `denied` error.
     pub fn resource(&self, permission: Permission, path: &str) -> Result<Resource, Error> {
-        Ok(rules::resource(permission, &self.reach(permission, path, Follow::All)?))
+        Ok(rules::resource(permission, &self.reach_now(permission, path, Follow::All)?))
+    }
+
+    /// What `authority` says to one of the `fs.*` handlers using `path`, and to which resource.
+    ///
+    /// Unlike a check of [`resource`](Self::resource), this knows that a deny on a folder holds
+    /// beneath it, that `fs.remove` takes a link itself, and that `fs.edit` also reads.
+    pub fn decide(
+        &self,
+        authority: &Authority,
+        handler: &Handler,
+        path: &str,
+    ) -> Result<(Resource, Decision), Error> {
+        let access = Access::of(handler);
+        let path = self.reach_now(access.permission(), path, access.follow())?;
+        let rules = Rules { authority: authority.clone(), handler: handler.clone() };
+        let own = rules.judge(access.permission(), &path);
+        let stricter = access.restriction(&rules, &path);
+        let judged =
+            stricter.filter(|it| it.decision.verdict > own.decision.verdict).unwrap_or(own);
+        Ok((judged.resource, judged.decision))
     }
 
     /// Opens the folder that a guest's `path` names, as for a command's working folder. No rule is
     /// consulted, but the folder must lie in the root and not be protected.
     pub fn folder(&self, path: &str) -> Result<Folder, Error> {
-        let relative = self.reach(crate::READ, path, Follow::All)?;
+        let relative = self.reach(READ, path, Follow::All)?;
         let fd = open::descend(self, &relative, Missing::Fail).at(path)?;
         let path = if relative == ROOT { self.path().into() } else { self.path().join(&relative) };
         Ok(Folder { fd, path })
@@ -91,6 +112,20 @@ impl Root {
             return Err(fault::protected(path));
         }
         Ok(resolved)
+    }
+
+    /// As [`reach`](Self::reach), with the test for hard links that a handler makes as it opens.
+    fn reach_now(
+        &self,
+        permission: Permission,
+        path: &str,
+        follow: Follow,
+    ) -> Result<String, Error> {
+        let resolved = self.reach(permission, path, follow)?;
+        match Found::at(self, &resolved).err() {
+            Some(error) if error.kind() == ErrorKind::Denied => Err(error),
+            _ => Ok(resolved),
+        }
     }
 
     pub(crate) fn dir(&self) -> &Dir {

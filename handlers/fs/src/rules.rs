@@ -1,6 +1,6 @@
 //! The permissions, and the resources that paths become under them.
 
-use tenure_kernel::{Permission, Resource};
+use tenure_kernel::{Authority, Decision, Handler, Permission, Resource, Verdict};
 
 use crate::pattern::PathGlobs;
 
@@ -20,6 +20,51 @@ pub(crate) fn resource(permission: Permission, path: &str) -> Resource {
     resource
 }
 
-fn names_git(path_or_glob: &str) -> bool {
+pub(crate) fn names_git(path_or_glob: &str) -> bool {
     path_or_glob.split('/').any(|part| part.eq_ignore_ascii_case(".git"))
+}
+
+/// The grants, as they bear on one method.
+#[derive(Clone)]
+pub(crate) struct Rules {
+    pub(crate) authority: Authority,
+    pub(crate) handler: Handler,
+}
+
+/// What the grants say to a path.
+#[derive(Clone)]
+pub(crate) struct Judged {
+    /// The path, or the folder above it that a deny rule matches.
+    pub(crate) resource: Resource,
+    pub(crate) decision: Decision,
+}
+
+impl Judged {
+    /// Whether a deny rule matches, as opposed to no rule at all.
+    pub(crate) fn is_forbidden(&self) -> bool {
+        self.decision.verdict == Verdict::Deny && self.decision.rule.is_some()
+    }
+}
+
+impl Rules {
+    /// Judges the resolved `path` by itself, as a walk does that has judged the folders above.
+    pub(crate) fn judge_alone(&self, permission: Permission, path: &str) -> Judged {
+        let resource = resource(permission, path);
+        Judged { decision: self.authority.check(&self.handler, Some(&resource)), resource }
+    }
+
+    /// Judges the resolved `path`. A deny that matches a folder holds for all beneath it, even if
+    /// its glob ends in a wildcard, as `secrets/*` does.
+    pub(crate) fn judge(&self, permission: Permission, path: &str) -> Judged {
+        let own = self.judge_alone(permission, path);
+        if own.is_forbidden() {
+            return own;
+        }
+        let mut above = path.match_indices('/').map(|(end, _)| &path[..end]);
+        above
+            .find_map(|folder| {
+                Some(self.judge_alone(permission, folder)).filter(Judged::is_forbidden)
+            })
+            .unwrap_or(own)
+    }
 }

@@ -1,0 +1,129 @@
+use std::fs::File;
+use std::sync::Arc;
+
+use rustix::fs::Stat;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use tenure_kernel::{Context, Error, Handler, Probe};
+
+use crate::fault::{self, At, failed};
+use crate::lines::Text;
+use crate::open::{self, Found};
+use crate::target::Target;
+use crate::{READ, WRITE, replace};
+
+pub(crate) const NAME: &str = "fs.edit";
+
+/// The largest file, before and after an edit.
+const MAX_BYTES: usize = 16 << 20;
+
+/// How often an edit starts over because another program changed the file.
+const MAX_ATTEMPTS: usize = 100;
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Params {
+    /// The file, relative to the root. It must be UTF-8 text.
+    path: String,
+    /// The exact text to replace, indentation included. It must occur once, unless `replace_all`
+    /// is set. A line end in it matches both LF and CR LF.
+    old_text: String,
+    /// The text to put in its place. Its line ends are made like the file's.
+    new_text: String,
+    /// Replace every occurrence.
+    #[serde(default)]
+    replace_all: bool,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Edited {
+    /// How many occurrences were replaced.
+    replacements: u64,
+    /// The file's new size.
+    bytes: u64,
+}
+
+pub(super) fn handler() -> Handler {
+    Handler::define(NAME)
+        .describe("Replace exact text in a file, atomically, keeping its line ends")
+        .covered_by(WRITE)
+        .also_uses(READ)
+        .destructive()
+        .resolve(|probe: Probe, params: Params| async move {
+            if params.old_text.is_empty() {
+                let problem = "it is empty; to create or fill a file, use `fs.write`";
+                return Err(Error::invalid_params("old_text", problem));
+            }
+            Ok(Target::find(&probe, NAME, params.path.clone()).await?.claim(params))
+        })
+        .build(|cx: Context, request| edit(cx, Arc::new(request)))
+}
+
+async fn edit(cx: Context, request: Arc<(Target, Params)>) -> Result<Edited, Error> {
+    let Target { root, path, .. } = &request.0;
+    for _ in 0..MAX_ATTEMPTS {
+        let turn = replace::take_turn(root, path).await;
+        let (reading, writing) = (request.clone(), request.clone());
+        let plan = cx.blocking(move || Plan::make(&reading.0, &reading.1)).await??;
+        let commit = move || {
+            let _turn = turn;
+            plan.commit(&writing.0)
+        };
+        match cx.blocking_effect(commit).await? {
+            Err(error) if error.code() == Some("changed") => {}
+            outcome => return outcome,
+        }
+    }
+    Err(failed("changed", path, "keeps being changed by another program; stop that one first"))
+}
+
+/// An edit that has been worked out but not made.
+struct Plan {
+    /// Held open, so that no other file can get its inode number and pass for it.
+    _old: File,
+    stat: Stat,
+    content: String,
+    replacements: usize,
+}
+
+impl Plan {
+    fn make(target: &Target, params: &Params) -> Result<Self, Error> {
+        let path = &target.path;
+        let too_large = |verb: &str| {
+            let problem =
+                format!("{verb} over 16 MiB, the most that `fs.edit` takes; use a command");
+            fault::too_large(path, problem, MAX_BYTES)
+        };
+        let found = Found::at(&target.root, path)?;
+        replace::ensure_replaceable(&found, path)?;
+        let (old, stat) = found.open_file()?;
+        if open::size(&stat) > MAX_BYTES as u64 {
+            return Err(too_large("is"));
+        }
+        let bytes = super::read::bytes(&old, 0..open::size(&stat)).at(path)?;
+        let text = str::from_utf8(&bytes)
+            .map_err(|error| fault::not_utf8(path, &bytes, 0, error.valid_up_to()))?;
+
+        let text = Text::new(text);
+        let change = text.change(&params.old_text, &params.new_text);
+        let replacements = change.count();
+        if replacements == 0 {
+            let problem = "does not contain `old_text`; read the file, and copy the text exactly";
+            return Err(failed("no_match", path, problem));
+        }
+        if let Some((first, second)) = change.ambiguity().filter(|_| !params.replace_all) {
+            let problem = format!(
+                "contains `old_text` more than once, first at lines {first} and {second}; \
+                 add some of the text around it, or set `replace_all`"
+            );
+            return Err(failed("ambiguous", path, problem));
+        }
+        let content = change.apply(MAX_BYTES).ok_or_else(|| too_large("would grow to"))?;
+        Ok(Self { _old: old, stat, content, replacements })
+    }
+
+    fn commit(self, target: &Target) -> Result<Edited, Error> {
+        replace::replace(&target.root, &target.path, self.content.as_bytes(), Some(&self.stat))?;
+        Ok(Edited { replacements: self.replacements as u64, bytes: self.content.len() as u64 })
+    }
+}

@@ -1,0 +1,199 @@
+use std::io::{self, Read};
+
+use grep_regex::{RegexMatcher, RegexMatcherBuilder};
+use grep_searcher::{Searcher, SearcherBuilder, sinks};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use tenure_kernel::{Context, Error, Handler, Probe};
+
+use crate::reply::{self, MAX_LIMIT};
+use crate::target::Target;
+use crate::walk::{self, Candidate, Filter, Hits, Query, Skipped, Visitor};
+use crate::{READ, lines, open};
+
+const NAME: &str = "fs.grep";
+
+const MAX_PATTERN_BYTES: usize = 16 << 10;
+const MAX_COMPILED_BYTES: usize = 10 << 20;
+
+/// A file up to this size takes one `read`, and is searched in place.
+const HEAD_BYTES: usize = 256 << 10;
+
+/// As in Git, a file is binary if there is a NUL among this many first bytes.
+const SNIFF_BYTES: usize = 8000;
+
+const MAX_LINE_BYTES: usize = 8 << 20;
+
+/// The most of a line that a match shows.
+const SHOWN_BYTES: usize = 500;
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Params {
+    /// A regular expression, in ripgrep's syntax, to find within single lines.
+    pattern: String,
+    /// The folder or file to search, relative to the root.
+    #[serde(default = "super::the_root")]
+    path: String,
+    /// Search only files that match this glob. Without a `/`, as in `*.rs`, it matches names at any
+    /// depth; with one, paths relative to `path`.
+    glob: Option<String>,
+    /// Take `pattern` as plain text, not as a regular expression.
+    #[serde(default)]
+    literal: bool,
+    /// Match upper and lower case alike.
+    #[serde(default)]
+    ignore_case: bool,
+    /// Also search what `.gitignore` files leave out.
+    #[serde(default)]
+    include_ignored: bool,
+    /// The most matching lines to give.
+    #[serde(default = "reply::default_limit")]
+    #[schemars(range(min = 1, max = MAX_LIMIT))]
+    limit: u32,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Matches {
+    /// The lines that match, sorted by path and line. Binary files are not searched.
+    matches: Vec<Match>,
+    /// Whether more match than these.
+    truncated: bool,
+    /// The first few things that could not be searched, if any.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    skipped: Vec<Skipped>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Match {
+    /// The file, relative to the root.
+    path: String,
+    /// The line's number, from 1.
+    line: u64,
+    /// The line, without its end. One over 500 bytes is cut around the match, marked by `…`.
+    text: String,
+}
+
+pub(super) fn handler() -> Handler {
+    Handler::define(NAME)
+        .describe("Find lines that match a regular expression, leaving out what .gitignore does")
+        .covered_by(READ)
+        .read_only()
+        .resolve(|probe: Probe, params: Params| async move {
+            let path = params.path.clone();
+            let search = probe.blocking(move || compile(&params)).await??;
+            Ok(Target::find(&probe, NAME, path).await?.claim_beneath(search))
+        })
+        .build(|cx: Context, (target, (query, lines)): (Target, (Query, Lines))| async move {
+            let found = walk::search(&cx, target, query, lines).await?;
+            let to_match = |walk::Hit { path, line, text }| Match { path, line, text };
+            let matches = found.hits.into_iter().map(to_match).collect();
+            Ok(Matches { matches, truncated: found.truncated, skipped: found.skipped })
+        })
+}
+
+fn compile(params: &Params) -> Result<(Query, Lines), Error> {
+    if params.pattern.len() > MAX_PATTERN_BYTES {
+        return Err(Error::invalid_params("pattern", "it may be at most 16 KiB long"));
+    }
+    let matcher = RegexMatcherBuilder::new()
+        .fixed_strings(params.literal)
+        .case_insensitive(params.ignore_case)
+        .multi_line(true)
+        .crlf(true)
+        .line_terminator(Some(b'\n'))
+        .size_limit(MAX_COMPILED_BYTES)
+        .dfa_size_limit(MAX_COMPILED_BYTES)
+        .build(&params.pattern)
+        .map_err(|error| Error::invalid_params("pattern", explain(&error)))?;
+    let filter = params.glob.as_ref().map(|glob| {
+        let anywhere = if glob.contains('/') || glob.starts_with('!') { "" } else { "**/" };
+        Filter::new(&[anywhere, glob].concat()).map_err(|why| Error::invalid_params("glob", why))
+    });
+    let query = Query {
+        filter: filter.transpose()?,
+        limit: params.limit,
+        include_ignored: params.include_ignored,
+    };
+    Ok((query, Lines { matcher, tools: None }))
+}
+
+fn explain(error: &grep_regex::Error) -> String {
+    if let grep_regex::ErrorKind::NotAllowed(_) = error.kind() {
+        return "it cannot match a line end; search for one line of the text".to_owned();
+    }
+    // The lines before the last repeat the pattern.
+    let text = error.to_string();
+    let cause = text.lines().last().unwrap_or_default().trim_start_matches("error: ");
+    format!("{cause}; to search for plain text, set `literal`")
+}
+
+#[derive(Clone)]
+struct Lines {
+    matcher: RegexMatcher,
+    /// Made by each thread when it meets its first file.
+    tools: Option<(Searcher, Vec<u8>)>,
+}
+
+impl Visitor for Lines {
+    const READS_FILES: bool = true;
+
+    fn visit(&mut self, cx: &Context, file: &Candidate<'_>, hits: &mut Hits<'_>) -> io::Result<()> {
+        let (searcher, head) = self.tools.get_or_insert_with(|| {
+            (SearcherBuilder::new().heap_limit(Some(MAX_LINE_BYTES)).build(), vec![0; HEAD_BYTES])
+        });
+        let (mut opened, stat) = open::file_in(file.folder, file.name)?;
+        if !open::kind(&stat).is_file() || file.hard_links.contains(&stat) {
+            return Ok(());
+        }
+        let read = opened.read(head)?;
+        let head = &head[..read];
+        if memchr::memchr(0, &head[..read.min(SNIFF_BYTES)]).is_some() && !lines::is_utf16(head) {
+            return if file.is_named { Err(io::Error::other("it is binary")) } else { Ok(()) };
+        }
+        let matcher = &self.matcher;
+        let sink = sinks::Bytes(|number, line| Ok(hits.add(number, shown(matcher, line))));
+        if read as u64 >= open::size(&stat) {
+            return searcher.search_slice(matcher, head, sink);
+        }
+        let rest = WhileLive { cx, file: opened.take(open::size(&stat) - read as u64) };
+        searcher.search_reader(matcher, head.chain(rest), sink).map_err(|error| {
+            // The searcher's own errors have no type, and it has but one.
+            let is_the_systems = error.raw_os_error().is_some();
+            if is_the_systems { error } else { io::Error::other("it has a line over 8 MiB") }
+        })
+    }
+}
+
+/// Ends the search of a huge file when the request is revoked.
+struct WhileLive<'a, R> {
+    cx: &'a Context,
+    file: R,
+}
+
+impl<R: Read> Read for WhileLive<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        match self.cx.revoked() {
+            Some(_) => Err(rustix::io::Errno::CANCELED.into()),
+            None => self.file.read(buffer),
+        }
+    }
+}
+
+fn shown(matcher: &RegexMatcher, line: &[u8]) -> String {
+    let line = line.strip_suffix(b"\n").unwrap_or(line);
+    let line = line.strip_suffix(b"\r").unwrap_or(line);
+    if line.len() <= SHOWN_BYTES {
+        return String::from_utf8_lossy(line).into_owned();
+    }
+    let found = grep_matcher::Matcher::find(matcher, line).ok().flatten();
+    let start = found.map_or(0, |found| found.start().saturating_sub(SHOWN_BYTES / 5));
+    let start = start.min(line.len() - SHOWN_BYTES);
+    let boundary = |at: usize| {
+        let continues = |at: &usize| line.get(*at).is_some_and(|byte| byte & 0xc0 == 0x80);
+        (at.saturating_sub(3)..=at).rfind(|at| !continues(at)).unwrap_or(at)
+    };
+    let (start, end) = (boundary(start), boundary(start + SHOWN_BYTES));
+    let mark = |is_cut| if is_cut { "…" } else { "" };
+    [mark(start > 0), &String::from_utf8_lossy(&line[start..end]), mark(end < line.len())].concat()
+}

@@ -1,0 +1,72 @@
+//! Keeping results within what the caller takes.
+
+use std::sync::Arc;
+
+use tenure_kernel::{Context, Error};
+
+/// A result up to this size needs no room reserved.
+const SMALL_BYTES: usize = 64 << 10;
+
+/// The largest result, whatever the caller would take.
+const MAX_BYTES: usize = 64 << 20;
+
+/// The largest listing or search result.
+const MAX_LISTING_BYTES: usize = 8 << 20;
+
+/// Enough for the field names and numbers around a result's content.
+pub(crate) const FRAME_BYTES: usize = 128;
+
+pub(crate) const DEFAULT_LIMIT: u32 = 1000;
+pub(crate) const MAX_LIMIT: u32 = 100_000;
+
+pub(crate) fn default_limit() -> u32 {
+    DEFAULT_LIMIT
+}
+
+pub(crate) fn max_bytes(cx: &Context) -> usize {
+    cx.max_result_bytes().map_or(MAX_BYTES, |limit| limit.min(MAX_BYTES))
+}
+
+/// How many bytes the items of a listing or search of at most `limit` items may take.
+pub(crate) fn listing_bytes(cx: &Context, limit: u32) -> usize {
+    let wanted = (limit as usize * 1024).clamp(SMALL_BYTES, MAX_LISTING_BYTES);
+    wanted.min(max_bytes(cx)).saturating_sub(FRAME_BYTES)
+}
+
+/// The length of `text` as a JSON string.
+pub(crate) fn json_len(text: &str) -> usize {
+    let width = |byte: u8| match byte {
+        b'"' | b'\\' | b'\n' | b'\r' | b'\t' | 0x08 | 0x0c => 2,
+        ..0x20 => 6,
+        _ => 1,
+    };
+    2 + text.bytes().map(width).sum::<usize>()
+}
+
+pub(crate) async fn reserve(cx: &Context, bytes: usize) -> Result<(), Error> {
+    if bytes > SMALL_BYTES { cx.reserve_reply(bytes).await } else { Ok(()) }
+}
+
+/// A try at building a result in a given amount of room.
+pub(crate) enum Attempt<T> {
+    Built(T),
+    Needs(usize),
+}
+
+/// Runs `build` on the blocking pool until its result fits the room that it is given. Nothing large
+/// is held while waiting for more.
+pub(crate) async fn within_room<T: Send + 'static>(
+    cx: &Context,
+    build: impl Fn(&Context, usize) -> Result<Attempt<T>, Error> + Send + Sync + 'static,
+) -> Result<T, Error> {
+    let (build, mut room) = (Arc::new(build), SMALL_BYTES);
+    loop {
+        let (build, inner) = (build.clone(), cx.clone());
+        match cx.blocking(move || build(&inner, room)).await?? {
+            Attempt::Built(result) => return Ok(result),
+            // The margin covers most text's escapes, and a file that grows meanwhile.
+            Attempt::Needs(bytes) => room = bytes + bytes / 8,
+        }
+        reserve(cx, room).await?;
+    }
+}

@@ -1,0 +1,113 @@
+//! The resolve step that every method shares: from a caller's path to what the grants judge.
+
+use tenure_kernel::{Context, Error, Handler, Permission, Probe, Resolved, Verdict};
+
+use crate::resolve::{Follow, ROOT};
+use crate::rules::{self, Judged, Rules};
+use crate::{READ, Root, WRITE, methods};
+
+/// What a method does with its path.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Access {
+    Read,
+    Write,
+    Edit,
+    Remove,
+}
+
+impl Access {
+    pub(crate) fn of(handler: &Handler) -> Self {
+        match handler.name() {
+            methods::write::NAME => Self::Write,
+            methods::edit::NAME => Self::Edit,
+            methods::remove::NAME => Self::Remove,
+            _ => Self::Read,
+        }
+    }
+
+    pub(crate) fn permission(self) -> Permission {
+        if self == Self::Read { READ } else { WRITE }
+    }
+
+    pub(crate) fn follow(self) -> Follow {
+        if self == Self::Remove { Follow::AllButLast } else { Follow::All }
+    }
+
+    /// The deny or ask rule for reading that binds an edit too. Whether `old_text` matches tells
+    /// what a file holds, so guess by guess an edit can read it.
+    pub(crate) fn restriction(self, rules: &Rules, path: &str) -> Option<Judged> {
+        let reading = (self == Self::Edit).then(|| rules.judge(READ, path))?;
+        let is_restricted = reading.decision.verdict != Verdict::Allow;
+        (is_restricted && reading.decision.rule.is_some()).then_some(reading)
+    }
+}
+
+/// A resolved path, and what the grants said to it.
+#[derive(Clone)]
+pub(crate) struct Target {
+    pub(crate) root: Root,
+    pub(crate) path: String,
+    pub(crate) rules: Rules,
+    pub(crate) judged: Judged,
+}
+
+impl Target {
+    pub(crate) async fn find(probe: &Probe, method: &str, path: String) -> Result<Self, Error> {
+        let no_root = || Error::denied("this scope has no root folder; the host must give it one");
+        let root = probe.data::<Root>().ok_or_else(no_root)?.clone();
+        let rules = Rules { authority: probe.authority(), handler: methods::named(method)? };
+        probe.blocking(move || Self::resolve(root, rules, &path)).await?
+    }
+
+    fn resolve(root: Root, rules: Rules, path: &str) -> Result<Self, Error> {
+        let access = Access::of(&rules.handler);
+        let judge = |follow| {
+            let path = root.reach(access.permission(), path, follow)?;
+            Ok::<_, Error>((rules.judge(access.permission(), &path), path))
+        };
+        let is_denied = |(judged, _): &(Judged, String)| judged.decision.verdict == Verdict::Deny;
+        let (judged, path) = match judge(access.follow()) {
+            Ok(real) if !is_denied(&real) => real,
+            // Someone who may not use the path as spelled must not learn that it holds a link.
+            refused => judge(Follow::None).ok().filter(is_denied).map_or(refused, Ok)?,
+        };
+        Ok(Self { root, path, rules, judged })
+    }
+
+    /// Has the request judged on this path.
+    pub(crate) fn claim<T>(self, input: T) -> Resolved<(Self, T)> {
+        let access = Access::of(&self.rules.handler);
+        let own = rules::resource(access.permission(), &self.path);
+        let above = Some(self.judged.resource.clone()).filter(|resource| *resource != own);
+        let reading = access.restriction(&self.rules, &self.path).map(|judged| judged.resource);
+        let resources = above.into_iter().chain([own]).chain(reading);
+        resources.fold(Resolved::new((self, input)), Resolved::using)
+    }
+
+    /// Has a listing or a search judged. It may start at a folder that is not itself allowed, on
+    /// the way to things that are.
+    pub(crate) fn claim_beneath<T>(self, input: T) -> Resolved<(Self, T)> {
+        if self.is_allowed() || self.judged.is_forbidden() {
+            return self.claim(input);
+        }
+        Resolved::new((self, input)).filtered()
+    }
+
+    pub(crate) fn is_allowed(&self) -> bool {
+        self.judged.decision.verdict == Verdict::Allow
+    }
+
+    /// For a listing or a search that failed or saw nothing. If its start is not allowed, the caller
+    /// gets the same denial whether the start is missing, a file, or a folder full of secrets.
+    pub(crate) async fn justify(&self, cx: &Context) -> Result<(), Error> {
+        if self.is_allowed() || self.path == ROOT {
+            return cx.ensure_live();
+        }
+        cx.authorize(self.judged.resource.clone()).await
+    }
+
+    /// Whether a listing or a search may show the resolved `path`.
+    pub(crate) fn shows(&self, cx: &Context, path: &str) -> bool {
+        !self.root.protected().covers(path) && cx.allows(&READ.on(path))
+    }
+}
