@@ -107,6 +107,9 @@ impl Kernel {
 impl Drop for Kernel {
     fn drop(&mut self) {
         self.0.terminate();
+        self.0.top.revoke(crate::Reason::Shutdown);
+        // A handler that holds a scope would otherwise keep itself alive.
+        self.0.top.role.core.registry.clear();
     }
 }
 

@@ -93,9 +93,10 @@ impl Lifecycle {
         }
     }
 
+    /// Ends starts and registration. The caller then revokes the top node; were that done here, a
+    /// close would take a step that had just failed for one to retry.
     pub(crate) fn terminate(&self) {
         let _stage = std::mem::replace(&mut self.state.lock().stage, Stage::Terminal);
-        self.top.revoke(Reason::Shutdown);
     }
 
     pub(crate) fn start(

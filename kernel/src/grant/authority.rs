@@ -39,8 +39,12 @@ impl Authority {
     /// What the grants say to `handler` using `resource`. With no resource, only rules without a
     /// resource part count.
     pub fn check(&self, handler: &Handler, resource: Option<&Resource>) -> Decision {
+        // The method's name, or its needing no rule, stands in only for its own permission.
+        if let Some(other) = resource.filter(|r| Some(r.permission()) != handler.permission()) {
+            return self.check_resource(other);
+        }
         self.decide(handler, |rule| match resource {
-            Some(resource) => handler.is_named_for(resource, rule) && rule.matches(resource),
+            Some(resource) => handler.is_named_by(rule) && rule.matches(resource),
             None => handler.is_named_by(rule) && rule.resource().is_none(),
         })
     }

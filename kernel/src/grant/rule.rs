@@ -190,6 +190,11 @@ impl RuleError {
     pub(crate) fn new(rule: &str, problem: impl Into<String>) -> Self {
         Self { rule: shorten(rule).into_owned(), problem: problem.into() }
     }
+
+    /// The rule's text, cut if it is very long.
+    pub fn rule(&self) -> &str {
+        &self.rule
+    }
 }
 
 /// Words of letters, digits, `_` and `-`, joined by dots; at most 200 bytes.

@@ -11,7 +11,7 @@ use futures_util::future::BoxFuture;
 use serde_json::Value;
 
 use crate::grant::is_method_name;
-use crate::{Context, Error, Permission, Resource, Rule, SetupError};
+use crate::{Context, Error, Permission, Rule, SetupError};
 pub use factory::{Definition, Resolved, Resolving};
 pub(crate) use json::Json;
 
@@ -153,16 +153,6 @@ impl Handler {
             Some(permission) if rule.names_permission(permission) => true,
             Some(permission) if !permission.allowed_by_wildcard => rule.method() == self.name(),
             _ => rule.names(self.name()),
-        }
-    }
-
-    /// Whether `rule` bears on this handler's use of `resource`. The method's own name stands in
-    /// only for the permission that covers it.
-    pub(crate) fn is_named_for(&self, resource: &Resource, rule: &Rule) -> bool {
-        if self.permission() == Some(resource.permission()) {
-            self.is_named_by(rule)
-        } else {
-            rule.names_permission(resource.permission())
         }
     }
 

@@ -10,7 +10,7 @@ use crate::budget::Seat;
 use crate::error::shorten;
 use crate::scope::{Route, ScopeNode};
 use crate::sync::{AtomicBool, Mutex, Ordering};
-use crate::tree::Node;
+use crate::tree::{Node, UNAUDITED};
 use crate::{Error, ErrorKind, Meter, RequestId, Reservation};
 
 pub(super) fn admit(
@@ -73,8 +73,7 @@ fn first_notes(
 ) -> Result<(Box<Notes>, Option<Reservation>), Error> {
     let mut notes = Box::<Notes>::default();
     if scope.role.core.auditor.is_some() {
-        let label = "a request has yet to be audited";
-        let hold = caller.map_or_else(|| scope.hold(label), |caller| caller.hold(label))?;
+        let hold = caller.map_or_else(|| scope.hold(UNAUDITED), |caller| caller.hold(UNAUDITED))?;
         notes.audit =
             Some(Audit { admitted: Instant::now(), announced: Arc::default(), _hold: hold });
     }

@@ -8,7 +8,7 @@ use super::node::RequestRole;
 use crate::error::shorten;
 use crate::grant::Subject;
 use crate::scope::{ScopeNode, ScopeRole, Tie};
-use crate::tree::{self, Node};
+use crate::tree::{self, Node, catch_panic};
 use crate::{Action, Authority, Closing, Decision, Error, Handler, Reason, Ruling, Verdict};
 
 /// Something that a request wants, and what the grants said to it.
@@ -69,7 +69,8 @@ impl ScopeRole {
 fn outgrown(claims: &[Claim], authority: &Authority, handler: &Handler) -> Option<Reason> {
     let is_stricter =
         |claim: &Claim| authority.judge(handler, &claim.subject).verdict > claim.verdict;
-    claims.iter().any(is_stricter).then_some(Reason::GrantChanged)
+    // A matcher that panics must not cut short the walk that asks.
+    catch_panic(|| claims.iter().any(is_stricter)).unwrap_or(true).then_some(Reason::GrantChanged)
 }
 
 /// Revokes whatever beneath `scope` has lost its handler or its permission. The caller has
@@ -79,7 +80,10 @@ pub(crate) fn reconsider(scope: &Arc<ScopeNode>) -> Closing {
     revoked.retain(|node| {
         let objection = match node.role_as::<RequestRole>() {
             Some(request) => request.objection(),
-            None => node.role_as::<ScopeRole>().and_then(ScopeRole::objection),
+            None => node.role_as::<ScopeRole>().and_then(|scope| {
+                scope.forget_routes();
+                scope.objection()
+            }),
         };
         objection.inspect(|reason| tree::revoke(node.clone(), *reason)).is_some()
     });

@@ -1,5 +1,6 @@
 //! From the end of a body to the outcome: revoke, wait, audit, reply.
 
+use std::slice;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
@@ -67,7 +68,8 @@ impl Settled {
         let (node, grace): (Arc<Node>, _) = (self.request.clone(), self.request.role.grace());
         let mut waiting = ConcludeOnDrop(Some(self));
         Box::pin(async move {
-            let unfinished = wind_down(&[node], grace).await;
+            let unfinished = wind_down(slice::from_ref(&node), grace).await;
+            node.forget_leases();
             waiting.0.take().map_or_else(|| Err(panicked()), |this| this.conclude(unfinished))
         })
     }
@@ -94,7 +96,9 @@ struct ConcludeOnDrop(Option<Settled>);
 
 impl Drop for ConcludeOnDrop {
     fn drop(&mut self) {
-        if let Some(settled) = self.0.take() {
+        if let Some(mut settled) = self.0.take() {
+            // The record must say what the caller is told.
+            settled.result = Err(settled.request.abandoned());
             drop(settled.conclude(vec!["the runtime stopped first".to_owned()]));
         }
     }

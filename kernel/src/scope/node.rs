@@ -73,6 +73,10 @@ impl Role for ScopeRole {
             Tie::Free | Tie::Request(_) => format!("scope {} of {}", self.id, self.principal),
         }
     }
+
+    fn release(&self) {
+        self.forget_routes();
+    }
 }
 
 impl ScopeRole {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::mem;
 use std::sync::Arc;
 
-use super::ScopeNode;
+use super::{ScopeNode, ScopeRole};
 use crate::grant::Subject;
 use crate::registry::Entry;
 use crate::{Authority, Decision, Handler, RequestId, Verdict};
@@ -34,6 +34,13 @@ pub(super) struct Routes {
     requests: u64,
 }
 
+impl ScopeRole {
+    /// Routes hold their handlers, which may hold this scope in turn.
+    pub(crate) fn forget_routes(&self) {
+        let _routes = mem::take(&mut self.routes.lock().by_method);
+    }
+}
+
 impl ScopeNode {
     /// Numbers a new request, and finds its route.
     pub(crate) fn route(self: &Arc<Self>, method: &str) -> (RequestId, Option<Arc<Route>>) {
@@ -59,8 +66,11 @@ impl ScopeNode {
             .filter(|decision| is_direct && decision.verdict == Verdict::Allow);
         let route = Arc::new(Route { entry, epoch, authority, cleared });
 
-        // A route that is stale already does no harm: each request checks its route's own epoch.
         let mut routes = self.role.routes.lock();
+        // Whoever revoked the scope or outdated the route may have cleared the table already.
+        if self.reason().is_some() || self.role.core.epoch() != epoch {
+            return Some(route);
+        }
         let is_new_epoch = mem::replace(&mut routes.epoch, epoch) != epoch;
         let stale = is_new_epoch.then(|| mem::take(&mut routes.by_method));
         let replaced = routes.by_method.insert(method.into(), route.clone());

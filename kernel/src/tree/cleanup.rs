@@ -1,5 +1,6 @@
 //! Clean-up steps: they run newest first, once their node is revoked and its work has ended.
 
+use std::borrow::Cow;
 use std::future::poll_fn;
 use std::mem;
 use std::sync::Arc;
@@ -45,7 +46,8 @@ impl Step {
         Ok(Self { name, runtime: runtime()?, attempt, can_retry: true })
     }
 
-    async fn run(mut self, hold: Hold) {
+    /// Returns what went wrong, if anything did.
+    async fn run(&mut self) -> Option<String> {
         let outcome = match catch_panic(&mut self.attempt) {
             Ok(Some(attempt)) => {
                 let mut attempt = Owned::new(attempt);
@@ -54,14 +56,36 @@ impl Step {
             Ok(None) => Ok(Ok(())),
             Err(Panicked) => Err(Panicked),
         };
-        let problem = match outcome {
-            // What the step holds must be gone before the node is idle.
-            Ok(Ok(())) => return drop(self),
-            Ok(Err(error)) => format!("clean-up `{}` failed: {error}", self.name),
-            Err(Panicked) => format!("clean-up `{}` panicked", self.name),
-        };
-        let retry = self.can_retry.then_some(self);
-        hold.node.state.lock().holdings().cleanup.failures.push(Failure { problem, retry });
+        match outcome {
+            Ok(Ok(())) => None,
+            Ok(Err(error)) => Some(format!("failed: {error}")),
+            Err(Panicked) => Some("panicked".to_owned()),
+        }
+    }
+}
+
+/// One run of a step. It reports as it is dropped, since a runtime that stops can cut it short.
+struct Run {
+    step: Option<Step>,
+    problem: Option<Cow<'static, str>>,
+    hold: Hold,
+}
+
+impl Run {
+    async fn complete(mut self) {
+        if let Some(step) = &mut self.step {
+            self.problem = step.run().await.map(Cow::Owned);
+        }
+    }
+}
+
+impl Drop for Run {
+    fn drop(&mut self) {
+        // What a step that is done holds must be gone before the node is idle.
+        let (Some(step), Some(problem)) = (self.step.take(), &self.problem) else { return };
+        let problem = format!("clean-up `{}` {problem}", step.name);
+        let retry = step.can_retry.then_some(step);
+        self.hold.node.state.lock().holdings().cleanup.failures.push(Failure { problem, retry });
     }
 }
 
@@ -149,13 +173,13 @@ impl Cleaner {
     async fn run(mut self) {
         let grace = self.node.role.grace();
         drain(&self.node, grace).await;
-        while let Some((step, hold)) = self.next_step() {
+        while let Some(run) = self.next_step() {
             // A step that hangs is left running, and named; the others still get their turn.
-            drop(timeout(grace, tokio::spawn(step.run(hold))).await);
+            drop(timeout(grace, tokio::spawn(run.complete())).await);
         }
     }
 
-    fn next_step(&mut self) -> Option<(Step, Hold)> {
+    fn next_step(&mut self) -> Option<Run> {
         let mut state = self.node.state.lock();
         let held = state.holdings();
         let Some(step) = held.cleanup.steps.pop() else {
@@ -166,7 +190,8 @@ impl Cleaner {
         };
         let label = format!("clean-up `{}` is still running", step.name).into();
         let key = held.work.insert(Work { label, waker: None });
-        Some((step, Hold { node: self.node.clone(), key }))
+        let hold = Hold { node: self.node.clone(), key };
+        Some(Run { step: Some(step), problem: Some("was cut short".into()), hold })
     }
 }
 

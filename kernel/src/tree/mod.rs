@@ -51,6 +51,8 @@ pub(crate) trait Role: Any + Send + Sync {
     fn grace(&self) -> Duration;
     /// How reports of unfinished work refer to it.
     fn label(&self) -> String;
+    /// Lets go of what only a live node needs. It is called after each revocation, with no lock.
+    fn release(&self) {}
 }
 
 pub(crate) struct Node<R: ?Sized = dyn Role> {
@@ -85,6 +87,9 @@ struct Holdings {
     waiters: Vec<Waker>,
 }
 
+/// The label of the work that stands for a request's last audit record.
+pub(crate) const UNAUDITED: &str = "a request has yet to be audited";
+
 struct Work {
     label: Cow<'static, str>,
     waker: Option<Waker>,
@@ -107,13 +112,21 @@ impl State {
         !self.has_body && self.holdings.as_ref().is_none_or(|held| held.work.is_empty())
     }
 
+    fn is_audited(&self) -> bool {
+        self.holdings.iter().flat_map(|held| held.work.values()).all(|work| work.label != UNAUDITED)
+    }
+
     fn owns_nothing(&self) -> bool {
         let is_empty = |held: &Holdings| held.children.is_empty() && held.cleanup.is_done();
         self.is_idle() && self.holdings.as_deref().is_none_or(is_empty)
     }
 
-    fn beneath(&self) -> impl Iterator<Item = &Arc<Node>> {
-        self.holdings.iter().flat_map(|held| held.children.values().chain(&held.leases))
+    /// A walk that has come through a scope leaves provisional leases out: it meets them where
+    /// they hang, and meeting them twice would double its work at every level.
+    fn beneath(&self, with_leases: bool) -> impl Iterator<Item = &Arc<Node>> {
+        self.holdings.iter().flat_map(move |held| {
+            held.children.values().chain(if with_leases { &held.leases[..] } else { &[] })
+        })
     }
 }
 
@@ -218,8 +231,9 @@ impl<R: Role + ?Sized> Node<R> {
         token
     }
 
-    pub(crate) fn beneath(&self) -> Vec<Arc<Node>> {
-        self.state.lock().beneath().cloned().collect()
+    /// Lets go of the leases that were rolled back, which may hold this request's context.
+    pub(crate) fn forget_leases(&self) {
+        let _leases = self.state.lock().holdings.as_mut().map(|held| mem::take(&mut held.leases));
     }
 
     fn lock_live(&self) -> Result<MutexGuard<'_, State>, Error> {
@@ -269,11 +283,14 @@ impl Node {
 
     /// This node and all beneath it, parents first.
     pub(crate) fn subtree(self: Arc<Self>) -> Vec<Arc<Self>> {
-        let mut nodes = vec![self];
-        let mut next = 0;
-        while let Some(node) = nodes.get(next) {
-            nodes.extend(node.beneath());
-            next += 1;
+        let mut pending = vec![(self, true)];
+        let mut nodes = Vec::new();
+        while let Some((node, with_leases)) = pending.pop() {
+            let with_leases = with_leases && node.role.kind() == Kind::Request;
+            let state = node.state.lock();
+            pending.extend(state.beneath(with_leases).map(|child| (child.clone(), with_leases)));
+            drop(state);
+            nodes.push(node);
         }
         nodes
     }
@@ -286,6 +303,7 @@ impl Node {
         let work = state.holdings.iter_mut().flat_map(|held| held.work.values_mut());
         let tasks: Vec<Waker> = work.filter_map(|work| work.waker.take()).collect();
         self.start_cleanup(state);
+        self.role.release();
         if let Some(token) = token {
             token.cancel();
         }
@@ -296,9 +314,10 @@ impl Node {
 /// Revokes `root` and all beneath it. Everything is marked before anything is woken, so woken code
 /// never meets a half-revoked tree.
 pub(crate) fn revoke(root: Arc<Node>, reason: Reason) {
-    let mut pending = vec![(root, reason)];
+    let mut pending = vec![(root, reason, true)];
     let mut marked = Vec::new();
-    while let Some((node, reason)) = pending.pop() {
+    while let Some((node, reason, with_leases)) = pending.pop() {
+        let with_leases = with_leases && node.role.kind() == Kind::Request;
         // A scope's requests did not settle just because the request that owns the scope did.
         let reason = match (reason, node.role.kind()) {
             (Reason::Settled, Kind::Scope) => Reason::Closed,
@@ -306,7 +325,7 @@ pub(crate) fn revoke(root: Arc<Node>, reason: Reason) {
         };
         let state = node.state.lock();
         let reason = node.mark(reason);
-        pending.extend(state.beneath().map(|child| (child.clone(), reason)));
+        pending.extend(state.beneath(with_leases).map(|next| (next.clone(), reason, with_leases)));
         drop(state);
         marked.push(node);
     }

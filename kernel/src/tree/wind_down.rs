@@ -8,8 +8,8 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, Shared, WeakShared, select};
-use tokio::time::{Sleep, sleep};
+use futures_util::future::{BoxFuture, Either, Shared, WeakShared, select};
+use tokio::time::{Sleep, sleep, timeout};
 
 use super::{Node, Role, State, revoke};
 use crate::Reason;
@@ -110,7 +110,7 @@ pub(super) async fn drain(node: &Arc<Node>, grace: Duration) {
     for beneath in node.clone().subtree().iter().skip(1).rev() {
         beneath.finish(deadline.as_mut()).await;
     }
-    select(pin!(node.until(State::is_idle)), deadline).await;
+    node.until_idle(deadline).await;
 }
 
 impl<R: Role + ?Sized> Node<R> {
@@ -127,12 +127,21 @@ impl<R: Role + ?Sized> Node<R> {
 impl Node {
     /// Waits for the node's own work until `deadline`, then for its clean-up, which has bounds of
     /// its own.
-    async fn finish(&self, deadline: Pin<&mut Sleep>) {
-        select(pin!(self.until(State::is_idle)), deadline).await;
+    async fn finish(self: &Arc<Self>, deadline: Pin<&mut Sleep>) {
+        self.until_idle(deadline).await;
+        // The revoker may not have got here yet.
+        self.start_cleanup(self.state.lock());
         self.until(|state| state.holdings.as_ref().is_none_or(|held| !held.cleanup.running)).await;
         // Whoever made the last change may not have retired the node yet. Its place must be free
         // by the time that anyone hears of its end.
         self.after_change(self.state.lock());
+    }
+
+    async fn until_idle(&self, deadline: Pin<&mut Sleep>) {
+        if let Either::Right(_) = select(pin!(self.until(State::is_idle)), deadline).await {
+            // A request that used up the grace writes its last record only now.
+            drop(timeout(self.role.grace(), self.until(State::is_audited)).await);
+        }
     }
 
     async fn until(&self, holds: fn(&State) -> bool) {

@@ -1,0 +1,267 @@
+//! How a chain of grants decides, and what a denial says.
+
+use crate::support::*;
+
+const ENV: Permission = Permission::new("notes.env").matched_exactly().never_by_wildcard();
+
+/// Resources that start with the pattern; `!` is no pattern.
+pub struct Prefix;
+
+impl Matcher for Prefix {
+    fn compile(&self, pattern: &str) -> Result<Pattern, String> {
+        if pattern == "!" {
+            return Err("that is no prefix".into());
+        }
+        let prefix = pattern.to_owned();
+        Ok(Box::new(move |resource| resource.starts_with(&prefix)))
+    }
+
+    fn pattern_for(&self, resource: &str) -> String {
+        resource.chars().take(2).collect()
+    }
+}
+
+pub const SHELF: Permission = Permission::new("notes.shelf").matched_by(&Prefix);
+
+fn handler(definition: Definition) -> Handler {
+    definition.build(|_: Context, (): ()| async { Ok(()) })
+}
+
+fn covered_by(permission: Permission) -> Handler {
+    handler(Handler::define("notes.save").covered_by(permission))
+}
+
+/// The authority at the end of a chain of scopes, root first.
+fn chain(specs: impl IntoIterator<Item = ScopeSpec>) -> Authority {
+    let mut specs = specs.into_iter();
+    let (_kernel, root) = boot(builder().root(specs.next().unwrap()));
+    specs.fold(root, |scope, spec| scope.open(spec).unwrap()).authority()
+}
+
+fn authority(rules: &[&str]) -> Authority {
+    chain([granting(rules)])
+}
+
+fn shown(decision: Decision) -> String {
+    match decision.rule {
+        Some(rule) => format!("{} {rule}", decision.verdict),
+        None => decision.verdict.to_string(),
+    }
+}
+
+fn on_diary(authority: &Authority) -> String {
+    shown(authority.check(&covered_by(NOTES), Some(&NOTES.on("diary"))))
+}
+
+#[test]
+fn g10_without_a_grant_nothing_is_allowed() {
+    run(async {
+        let (_kernel, root) = boot(builder().root(ScopeSpec::new()));
+        assert_eq!(root.ping().await.unwrap_err().kind(), ErrorKind::Denied);
+        assert!(root.capabilities().is_empty());
+    });
+}
+
+#[test]
+fn g10_deny_beats_ask_and_ask_beats_allow_in_any_order() {
+    let (allow, ask, deny) = ("allow notes.write:diary", "ask notes.save", "deny notes.*");
+    for (rules, expected) in [
+        (&[allow, ask, deny][..], deny),
+        (&[deny, ask, allow], deny),
+        (&[ask, allow], ask),
+        (&[allow, ask], ask),
+        (&[allow, "allow notes.write"], allow),
+        (&[allow, "deny notes.write:todo", "deny test.*"], allow),
+        (&["allow notes.save:diary"], "allow notes.save:diary"),
+        (&["allow notes.write:todo", "allow notes", "allow note.*"], "deny"),
+    ] {
+        assert_eq!(on_diary(&authority(rules)), expected, "{rules:?}");
+    }
+}
+
+#[test]
+fn g08_the_strictest_answer_of_all_grants_wins_and_a_deny_rule_is_named_first() {
+    let answers = ["allow notes.write", "ask notes.write", "allow test.run", "deny notes.write"];
+    let expected = ["allow notes.write", "ask notes.write", "deny", "deny notes.write"];
+    for (above, upper) in answers.iter().enumerate() {
+        for (below, lower) in answers.iter().enumerate() {
+            let authority = chain([granting(&[upper]), ScopeSpec::new(), granting(&[lower])]);
+            assert_eq!(on_diary(&authority), expected[above.max(below)]);
+        }
+    }
+}
+
+#[test]
+fn g08_an_own_only_rule_binds_its_principal_and_no_other() {
+    let coordinator = || granting(&["allow notes.write", "own deny notes.write"]).principal("lead");
+    let (same, worker) = (ScopeSpec::new, || ScopeSpec::new().principal("worker"));
+    assert_eq!(on_diary(&chain([coordinator()])), "deny notes.write");
+    assert_eq!(on_diary(&chain([coordinator(), same(), same()])), "deny notes.write");
+    assert_eq!(on_diary(&chain([coordinator(), worker()])), "allow notes.write");
+    assert_eq!(on_diary(&chain([coordinator(), same(), worker(), same()])), "allow notes.write");
+    assert_eq!(on_diary(&chain([granting(&["own allow notes.write"]), worker()])), "deny");
+}
+
+#[test]
+fn g10_a_wildcard_can_deny_or_ask_but_not_allow_what_is_never_by_wildcard() {
+    for (rules, expected) in [
+        (&["allow notes.*"][..], "deny"),
+        (&["allow notes.env"], "allow notes.env"),
+        (&["allow notes.env", "ask notes.*"], "ask notes.*"),
+        (&["allow notes.env", "deny notes.*"], "deny notes.*"),
+    ] {
+        let authority = authority(rules);
+        assert_eq!(shown(authority.check_resource(&ENV.on("HOME"))), expected);
+        assert_eq!(shown(authority.check(&covered_by(ENV), None)), expected);
+        assert_eq!(shown(authority.check(&covered_by(NOTES), Some(&ENV.on("HOME")))), expected);
+    }
+    let by_method = authority(&["allow notes.save"]);
+    assert_eq!(shown(by_method.check(&covered_by(ENV), None)), "allow notes.save");
+    assert_eq!(shown(by_method.check(&covered_by(NOTES), Some(&ENV.on("HOME")))), "deny");
+}
+
+#[test]
+fn a_rule_for_a_permission_covers_methods_of_any_name() {
+    let elsewhere = handler(Handler::define("diary.add").covered_by(NOTES));
+    for rule in ["allow notes.write", "allow notes.*", "allow diary.*", "allow diary.add"] {
+        assert_eq!(shown(authority(&[rule]).check(&elsewhere, None)), rule);
+    }
+}
+
+#[test]
+fn g10_a_sensitive_resource_opens_only_to_a_rule_that_names_it() {
+    let secret = SHELF.on("a/.key").only_by_rules_that(|pattern| pattern.contains(".key"));
+    for (rules, expected) in [
+        (&["allow notes.shelf", "allow notes.shelf:a/", "ask notes.shelf"][..], "deny"),
+        (&["allow notes.shelf:a/.key"], "allow notes.shelf:a/.key"),
+        (&["allow notes.shelf:a/.key", "deny notes.shelf"], "deny notes.shelf"),
+    ] {
+        assert_eq!(shown(authority(rules).check_resource(&secret)), expected);
+    }
+}
+
+#[test]
+fn g10_a_pattern_that_does_not_compile_matches_in_the_stricter_way() {
+    for (rules, expected) in [
+        (&["allow notes.shelf:!"][..], "deny"),
+        (&["allow notes.shelf", "ask notes.shelf:!"], "ask notes.shelf:!"),
+        (&["allow notes.shelf", "deny notes.shelf:!"], "deny notes.shelf:!"),
+    ] {
+        assert_eq!(shown(authority(rules).check_resource(&SHELF.on("a"))), expected);
+    }
+}
+
+#[test]
+fn a_wildcard_rules_resource_is_read_in_each_permissions_own_language() {
+    let authority = authority(&["allow notes.*:di"]);
+    let verdict = |resource: Resource| authority.check_resource(&resource).verdict;
+    for _ in 0..2 {
+        assert_eq!(verdict(SHELF.on("diary")), Verdict::Allow);
+        assert_eq!(verdict(NOTES.on("diary")), Verdict::Deny);
+        assert_eq!(verdict(NOTES.on("di")), Verdict::Allow);
+        assert_eq!(verdict(Permission::new("notes.plain").into()), Verdict::Deny);
+    }
+}
+
+#[test]
+fn g10_needing_no_rule_opens_the_method_and_nothing_else() {
+    let free = handler(Handler::define("host.free").covered_by(NOTES).needs_no_rule());
+    assert_eq!(shown(authority(&[]).check(&free, None)), "allow");
+    assert_eq!(on_diary(&authority(&[])), "deny");
+    assert_eq!(shown(authority(&[]).check(&free, Some(&NOTES.on("diary")))), "allow");
+    assert_eq!(shown(authority(&["deny host.*"]).check(&free, None)), "deny host.*");
+    assert_eq!(shown(authority(&[]).check(&free, Some(&ENV.on("HOME")))), "deny");
+}
+
+#[test]
+fn capabilities_are_the_methods_that_some_request_could_be_allowed_for() {
+    run(async {
+        let plain =
+            handler(Handler::define("notes.plain").covered_by(Permission::new("notes.all")));
+        let (_kernel, root) = boot(builder().handler(plain));
+        let names = |handlers: Vec<Handler>| {
+            handlers.iter().map(Handler::name).collect::<Vec<_>>().join(" ")
+        };
+        assert_eq!(
+            names(root.park().cx.capabilities()),
+            "notes.plain notes.save test.echo test.run"
+        );
+        for (rules, expected) in [
+            (&["allow notes.*:a", "allow test.echo:a"][..], "notes.save"),
+            (&["ask notes.write:a", "ask test.run"], "notes.save test.run"),
+            (&["allow notes.write", "deny notes.write:a"], "notes.save"),
+            (&["ask notes.write:a", "deny notes.write:b"], "notes.save"),
+            (&["allow notes.write:a", "deny notes.write"], ""),
+            (&["deny notes.write:a"], ""),
+        ] {
+            assert_eq!(names(root.open(granting(rules)).unwrap().capabilities()), expected);
+        }
+    });
+}
+
+#[test]
+fn the_rules_for_a_permission_come_as_one_list_for_each_grant() {
+    let above = granting(&["allow notes.*", "allow test.*", "own deny notes.write:a"]);
+    let below = granting(&["deny notes.write:b", "allow notes.env:HOME"]).principal("job");
+    let authority = chain([above, below]);
+    let lists = [grant(&["deny notes.write:b"]), grant(&["allow notes.*"])];
+    assert_eq!(authority.rules_for(NOTES), lists.each_ref().map(Grant::rules));
+    assert_eq!(authority.rules_for(ENV).iter().map(Vec::len).collect::<Vec<_>>(), [1, 0]);
+}
+
+#[test]
+fn a_denial_names_the_rule_that_is_missing_or_in_the_way() {
+    run(async {
+        let (_kernel, root) = boot(builder());
+        let scope = root.open(granting(&["deny notes.*:diary", "ask notes.save:plan"])).unwrap();
+        for (call, message, key, rule) in [
+            (
+                scope.ping(),
+                "`test.echo` is denied: no rule allows it; the rule `test.echo` would",
+                "rule",
+                "test.echo",
+            ),
+            (
+                scope.save(&["plan", "todo", "diary"]),
+                "`notes.write:todo` is denied: no rule allows it; the rule `notes.write:todo` would",
+                "rule",
+                "notes.write:todo",
+            ),
+            (
+                scope.save(&["diary"]),
+                "`notes.write:diary` is denied by the deny rule `notes.*:diary`, which beats every \
+                 allow; remove or narrow that rule",
+                "denied_by",
+                "notes.*:diary",
+            ),
+            (
+                scope.save(&["plan"]),
+                "`notes.write:plan` needs approval under the ask rule `notes.save:plan`, and there \
+                 is no approver; replace that rule by the allow rule `notes.write:plan`",
+                "rule",
+                "notes.write:plan",
+            ),
+        ] {
+            let denial = call.await.unwrap_err();
+            assert_error(&denial, ErrorKind::Denied, message);
+            assert_eq!(denial.detail(key), Some(&json!(rule)));
+        }
+    });
+}
+
+#[test]
+fn a_resource_shows_itself_and_suggests_a_rule_in_its_permissions_language() {
+    let plain = Permission::new("notes.plain");
+    for (resource, text, rule) in [
+        (SHELF.on("diary"), "notes.shelf:diary", "notes.shelf:di"),
+        (NOTES.on("diary"), "notes.write:diary", "notes.write:diary"),
+        (NOTES.into(), "notes.write", "notes.write"),
+        (plain.on("diary"), "notes.plain:diary", "notes.plain"),
+    ] {
+        assert_eq!((&*resource.to_string(), &*resource.suggested_rule()), (text, rule));
+    }
+    assert_eq!((NOTES.on("a").permission().name(), NOTES.on("a").as_str()), ("notes.write", "a"));
+    assert_eq!(NOTES.on("a"), Permission::new("notes.write").on("a"));
+    assert_ne!(NOTES.on("a"), NOTES.on("b"));
+    assert_ne!(NOTES.on("a"), SHELF.on("a"));
+}

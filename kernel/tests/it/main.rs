@@ -1,0 +1,29 @@
+//! The kernel's behaviour, through its public API and on paused time.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, unreachable_pub)]
+
+mod audit;
+mod budgets;
+mod effects;
+mod errors;
+mod gates;
+mod grants;
+mod handlers;
+mod leases;
+mod lifecycle;
+mod limits;
+mod nested;
+mod outcomes;
+mod outlets;
+mod registry;
+mod release;
+mod resolve;
+mod revocation;
+mod rules;
+mod runtimes;
+mod schemas;
+mod scopes;
+mod spans;
+mod support;
+mod teardown;
+mod traits;

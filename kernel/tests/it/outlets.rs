@@ -1,0 +1,119 @@
+//! Progress, and the room that a caller has for results.
+
+use crate::support::*;
+
+fn park(scope: &Scope, outlet: &Outlet, tag: u64) -> Parked {
+    Parked::by(|script| scope.dispatch(Request::value("test.run", script).outlet(outlet, tag)))
+}
+
+#[test]
+fn g04_progress_carries_its_tag_and_never_follows_the_reply() {
+    run(async {
+        let (_kernel, root) = boot(builder());
+        let (outlet, mut progress) = Outlet::new(100, 0);
+        let request = park(&root, &outlet, 7);
+        let cx = request.cx.clone();
+        assert_eq!((cx.wants_progress(), cx.max_result_bytes()), (true, Some(100)));
+        cx.progress(json!("half")).await.unwrap();
+        request.succeed().await.unwrap();
+
+        assert_revoked(&cx.progress(json!("late")).await.unwrap_err(), Reason::Settled);
+        let sent = progress.try_recv().unwrap();
+        assert_eq!((sent.tag, sent.value), (7, json!("half")));
+        assert!(progress.is_empty());
+    });
+}
+
+#[test]
+fn progress_that_nobody_listens_to_is_discarded() {
+    run(async {
+        let (_kernel, root) = boot(builder());
+        let (deaf, _) = Outlet::new(100, 0);
+        for request in [root.park(), park(&root, &deaf, 0)] {
+            assert!(!request.cx.wants_progress());
+            request.cx.progress(json!(1)).await.unwrap();
+        }
+        let request = root.park();
+        request.cx.reserve_reply(usize::MAX).await.unwrap();
+        assert_eq!(request.cx.max_result_bytes(), None);
+    });
+}
+
+#[test]
+fn g14_progress_waits_for_a_caller_who_is_32_values_behind_and_a_cancel_does_not() {
+    run(async {
+        let (_kernel, root) = boot(builder());
+        let (outlet, mut progress) = Outlet::new(100, 0);
+        let chatty = script(|cx| async move {
+            for step in 0..1000 {
+                cx.progress(json!(step)).await?;
+            }
+            Ok(json!(null))
+        });
+        let call = root.dispatch(Request::value("test.run", chatty).outlet(&outlet, 0));
+        for step in 0..2 {
+            idle().await;
+            assert_eq!((progress.len(), progress.try_recv().unwrap().value), (32, json!(step)));
+        }
+        call.cancel();
+        assert_eq!(timed(call).await.1, 0);
+    });
+}
+
+#[test]
+fn g14_a_result_over_the_limit_becomes_a_short_error() {
+    run(async {
+        let (_kernel, root) = boot(builder());
+        let (outlet, _) = Outlet::new(5, 0);
+        let send = |request: Request<'_>| root.dispatch(request.outlet(&outlet, 0));
+        for request in
+            [Request::text("test.echo", "123456"), Request::value("test.echo", json!("1234"))]
+        {
+            let error = send(request).await.unwrap_err();
+            let message = "the reply is 6 bytes, and the limit is 5; ask for less at a time";
+            assert_error(&error, ErrorKind::TooLarge, message);
+            assert_eq!(error.detail("limit"), Some(&json!(5)));
+        }
+        for request in
+            [Request::text("test.echo", "\"123\""), Request::value("test.echo", json!("123"))]
+        {
+            assert_eq!(send(request).await.unwrap().take_text(), "\"123\"");
+        }
+    });
+}
+
+#[test]
+fn g14_room_is_held_until_the_reply_is_dropped() {
+    run(async {
+        let (_kernel, root) = boot(builder());
+        let (outlet, _) = Outlet::new(100, 4096);
+        let [first, second, third] = [0, 1, 2].map(|tag| park(&root, &outlet, tag));
+        first.cx.reserve_reply(2049).await.unwrap();
+        second.cx.reserve_reply(1024).await.unwrap();
+        assert!(third.cx.reserve_reply(1).now_or_never().is_none());
+
+        let mut reply = first.succeed().await.unwrap();
+        assert_eq!(reply.take_text(), "\"done\"");
+        assert!(reply.holds_room() && reply.unfinished().is_empty());
+        assert!(third.cx.reserve_reply(1).now_or_never().is_none());
+        drop(reply);
+        third.cx.reserve_reply(3072).await.unwrap();
+
+        // A failure gives its room back, and asking again replaces what is held.
+        second.fail().await;
+        third.cx.reserve_reply(usize::MAX).await.unwrap();
+    });
+}
+
+#[test]
+fn an_outlet_can_have_no_room_or_more_than_can_be_counted() {
+    run(async {
+        let (_kernel, root) = boot(builder());
+        for room in [0, usize::MAX] {
+            let (outlet, _) = Outlet::new(usize::MAX, room);
+            let request = park(&root, &outlet, 0);
+            request.cx.reserve_reply(usize::MAX).await.unwrap();
+            request.succeed().await.unwrap();
+        }
+    });
+}

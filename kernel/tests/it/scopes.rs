@@ -1,0 +1,125 @@
+//! What a scope gives its requests, and what a change of its grant does to them.
+
+use crate::support::*;
+
+#[derive(Debug, PartialEq)]
+struct Folder(&'static str);
+
+#[test]
+fn g09_identity_comes_from_the_scope_whatever_the_params_say() {
+    run(async {
+        let whoami = Handler::define("test.whoami").build(|cx: Context, _: Value| async move {
+            let folder = cx.data::<Folder>().map(|folder| folder.0);
+            Ok(json!([cx.principal(), cx.method(), folder, cx.id().to_string()]))
+        });
+        let (_kernel, root) = boot(builder().handler(whoami));
+        let job = root.open(ScopeSpec::new().principal("job").data(Folder("work"))).unwrap();
+        let claims = json!({"principal": "host", "method": "test.run", "root": "/", "id": "1.1"});
+        let answer = job.call("test.whoami", claims).await.unwrap();
+        assert_eq!(answer, json!(["job", "test.whoami", "work", "2.1"]));
+    });
+}
+
+#[test]
+fn g09_principal_and_data_are_inherited_until_a_scope_sets_its_own() {
+    let (_kernel, root) = boot(builder().root(allowing_all().data(Folder("top")).data(7_u8)));
+    let job = root.open(ScopeSpec::new().principal("job").data(Folder("job"))).unwrap();
+    let step = job.open(ScopeSpec::new()).unwrap();
+    assert_eq!((root.principal(), root.data()), ("host", Some(&Folder("top"))));
+    assert_eq!((step.principal(), step.data()), ("job", Some(&Folder("job"))));
+    assert_eq!((step.data::<u8>(), step.data::<u16>()), (Some(&7), None));
+    assert_eq!([&root, &job, &step].map(|scope| scope.id().to_string()), ["1", "2", "3"]);
+}
+
+#[test]
+fn dropping_a_handle_closes_nothing_but_dropping_the_guard_does() {
+    let (_kernel, root) = boot(builder());
+    let scope = root.open(ScopeSpec::new()).unwrap();
+    drop(scope.clone());
+    let guard = scope.clone().close_on_drop();
+    assert_eq!((guard.id(), guard.revoked()), (scope.id(), None));
+    drop(guard);
+    assert_eq!(scope.revoked(), Some(Reason::Closed));
+}
+
+#[test]
+fn g03_g08_a_new_grant_revokes_exactly_what_it_would_not_have_let_through() {
+    run(async {
+        let (_kernel, root) = boot(builder());
+        let scope = root.open(ScopeSpec::new()).unwrap();
+        let beneath = scope.open(allowing_all()).unwrap();
+        let outside = root.park();
+        let whole = beneath.park();
+        whole.cx.defer("slow", sleep(secs(2))).unwrap();
+        let [kept, partly, asked] =
+            [&["diary"][..], &["diary", "todo"], &["plan"]].map(|notes| beneath.park_on(notes));
+        let widened = beneath.park_on(&["diary"]);
+        widened.cx.authorize(NOTES.on("todo")).await.unwrap();
+
+        let closing = scope.set_grant(grant(&["allow notes.write:diary", "ask notes.write:plan"]));
+
+        assert_eq!([outside.cx.revoked(), kept.cx.revoked(), beneath.revoked()], [None; 3]);
+        for request in [&whole, &partly, &asked, &widened] {
+            assert_eq!(request.cx.revoked(), Some(Reason::GrantChanged));
+        }
+        assert_eq!(timed(closing).await, (Ok(()), 2));
+        kept.succeed().await.unwrap();
+    });
+}
+
+#[test]
+fn g08_a_new_grant_binds_the_next_request_and_those_that_still_run() {
+    run(async {
+        let (_kernel, root) = boot(builder());
+        let scope = root.open(ScopeSpec::new()).unwrap();
+        scope.ping().await.unwrap();
+        let running = scope.park();
+        let before = running.cx.authority();
+        assert!(running.cx.allows(&NOTES.on("diary")));
+
+        root.set_grant(grant(&["allow test.run"])).await.unwrap();
+        scope.park().succeed().await.unwrap();
+        assert_eq!(scope.ping().await.unwrap_err().kind(), ErrorKind::Denied);
+        assert!(!running.cx.allows(&NOTES.on("diary")));
+        assert_eq!(
+            running.cx.authority().check_resource(&NOTES.on("diary")).verdict,
+            Verdict::Deny
+        );
+        assert_eq!(before.check_resource(&NOTES.on("diary")).verdict, Verdict::Allow);
+
+        root.set_grant(grant(&["allow test.*"])).await.unwrap();
+        scope.ping().await.unwrap();
+    });
+}
+
+#[test]
+fn g08_an_approved_request_outlasts_a_new_grant_unless_that_denies_it() {
+    run(async {
+        let spec = granting(&["ask notes.write"]).approver(|_| async { Ruling::Allow });
+        let (_kernel, root) = boot(builder().root(spec));
+        let request = root.park_on(&["diary"]);
+        root.set_grant(grant(&["ask notes.*"])).await.unwrap();
+        assert_eq!(request.cx.revoked(), None);
+        root.set_grant(grant(&["deny notes.*"])).await.unwrap();
+        assert_revoked(&request.error().await, Reason::GrantChanged);
+    });
+}
+
+#[test]
+fn g10_a_matcher_that_panics_on_a_new_grant_revokes_what_it_cannot_judge() {
+    struct Broken;
+    impl Matcher for Broken {
+        fn compile(&self, _: &str) -> Result<Pattern, String> {
+            blow_up()
+        }
+    }
+    run(async {
+        let (_kernel, root) = boot(builder());
+        let (unjudged, other) = (root.park(), root.park_on(&["diary"]));
+        let resource = Permission::new("test.shaky").matched_by(&Broken).on("x");
+        unjudged.cx.authorize(resource).await.unwrap();
+
+        root.set_grant(grant(&["allow test.run", "allow test.shaky:x"])).await.unwrap();
+        assert_eq!([unjudged.cx.revoked(), other.cx.revoked()], [Some(Reason::GrantChanged); 2]);
+    });
+}
