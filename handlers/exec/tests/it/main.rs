@@ -6,6 +6,7 @@
 mod background;
 mod confinement;
 mod ending;
+mod handler_check;
 mod recipes;
 mod rules;
 mod run;

@@ -4,7 +4,9 @@
 
 mod audit;
 mod backpressure;
+mod conformance;
 mod guests;
+mod handler_check;
 mod listener;
 mod session;
 mod specification;
