@@ -1,0 +1,66 @@
+use std::fmt::Display;
+
+use tenure::{GuestError, SpawnError, Unfinished};
+
+use crate::terminal;
+
+/// Why a command stopped short, and the exit status that says so.
+#[derive(Debug)]
+pub(crate) struct Failure {
+    status: u8,
+    message: String,
+}
+
+impl Failure {
+    pub(crate) fn new(status: u8, message: impl Display) -> Self {
+        Self { status, message: message.to_string() }
+    }
+
+    /// Wrong flags or config.
+    pub(crate) fn usage(message: impl Display) -> Self {
+        Self::new(2, message)
+    }
+
+    /// Tenure itself failed.
+    pub(crate) fn own(message: impl Display) -> Self {
+        Self::new(125, message)
+    }
+
+    /// Prints the message, and gives the exit status.
+    pub(crate) fn report(self) -> u8 {
+        terminal::say(&self.message);
+        self.status
+    }
+}
+
+impl From<SpawnError> for Failure {
+    fn from(error: SpawnError) -> Self {
+        match error {
+            SpawnError::Sandbox(_) => Self::own(format!(
+                "{error}; pass --no-sandbox to run with your own rights instead, if you trust the code"
+            )),
+            _ => Self::new(error.exit_code(), error),
+        }
+    }
+}
+
+impl From<GuestError> for Failure {
+    fn from(error: GuestError) -> Self {
+        match error {
+            GuestError::Spawn(error) => error.into(),
+            _ => Self::own(error),
+        }
+    }
+}
+
+impl From<tenure::Error> for Failure {
+    fn from(error: tenure::Error) -> Self {
+        Self::own(error)
+    }
+}
+
+impl From<Unfinished> for Failure {
+    fn from(error: Unfinished) -> Self {
+        Self::own(error)
+    }
+}

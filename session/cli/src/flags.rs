@@ -1,0 +1,93 @@
+//! The flags that several commands share.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use tenure::Guest;
+
+use crate::Failure;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Host")]
+pub(crate) struct HostFlags {
+    /// The folder that files and commands are confined to
+    #[arg(long, value_name = "DIR", default_value = ".")]
+    pub(crate) root: PathBuf,
+    /// Allow METHOD[:RESOURCE], such as 'fs.read:src/**' or 'exec.run:git log'
+    #[arg(long, value_name = "RULE")]
+    pub(crate) allow: Vec<String>,
+    /// Ask for approval of what matches; beats --allow
+    #[arg(long, value_name = "RULE")]
+    pub(crate) ask: Vec<String>,
+    /// Deny what matches; beats --ask and --allow
+    #[arg(long, value_name = "RULE")]
+    pub(crate) deny: Vec<String>,
+    /// Read rules and settings from this TOML file; flags add to it
+    #[arg(long, value_name = "FILE")]
+    pub(crate) config: Option<PathBuf>,
+    /// Append a record of every request to this file, as JSON Lines
+    #[arg(long, value_name = "FILE")]
+    pub(crate) audit: Option<PathBuf>,
+    /// The folder for Tenure's own records [default: tenure in the XDG state folder]
+    #[arg(long, value_name = "DIR")]
+    pub(crate) state: Option<PathBuf>,
+    /// How long each request may take
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = positive_duration)]
+    pub(crate) timeout: Duration,
+    /// How long to wait for clean-up
+    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = positive_duration)]
+    pub(crate) grace: Duration,
+    /// How long running requests may go on after a connection's input has ended
+    #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = duration)]
+    pub(crate) drain: Duration,
+    /// Let the guest read this file or folder directly
+    #[arg(long, value_name = "PATH", help_heading = "Sandbox")]
+    pub(crate) expose: Vec<PathBuf>,
+    /// Pass this variable on to the guest
+    #[arg(long, value_name = "NAME", help_heading = "Sandbox", value_parser = variable_name)]
+    pub(crate) env: Vec<OsString>,
+    /// Run guests and commands with your own rights, so that rules bind only what they ask for
+    #[arg(long, help_heading = "Sandbox")]
+    pub(crate) no_sandbox: bool,
+}
+
+impl HostFlags {
+    pub(crate) fn state_folder(&self) -> Option<PathBuf> {
+        let xdg = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|p| p.is_absolute());
+        let default = || {
+            Some(xdg.or_else(|| Some(std::env::home_dir()?.join(".local/state")))?.join("tenure"))
+        };
+        self.state.clone().or_else(default)
+    }
+
+    /// Applies the sandbox flags to `guest`.
+    pub(crate) fn confine(&self, mut guest: Guest) -> Result<Guest, Failure> {
+        for path in &self.expose {
+            let unreadable = |error| Failure::usage(format!("cannot expose {path:?}: {error}"));
+            guest = guest.expose(path.canonicalize().map_err(unreadable)?);
+        }
+        guest = self.env.iter().fold(guest, Guest::inherit_env);
+        Ok(if self.no_sandbox { guest.without_sandbox() } else { guest })
+    }
+}
+
+pub(crate) fn duration(text: &str) -> Result<Duration, String> {
+    humantime::parse_duration(text)
+        .map_err(|error| format!("{error}; write it like 500ms, 30s or 10m"))
+}
+
+pub(crate) fn positive_duration(text: &str) -> Result<Duration, String> {
+    Some(duration(text)?)
+        .filter(|it| !it.is_zero())
+        .ok_or_else(|| "it must be more than zero".to_owned())
+}
+
+pub(crate) fn variable_name(name: &str) -> Result<OsString, String> {
+    if name.is_empty() || name.contains(['=', '\0']) {
+        return Err(
+            "give a variable's name alone, and set its value in Tenure's environment".into()
+        );
+    }
+    Ok(name.into())
+}

@@ -1,0 +1,158 @@
+//! From flags and the config file to a running session, and back to an exit status.
+
+use std::path::PathBuf;
+use std::pin::pin;
+
+use tenure::{Grant, Network, Root, Rule, Session, SessionBuilder, Verdict};
+use tenure_process::{Support, Tracking};
+
+use crate::config::Config;
+use crate::flags::HostFlags;
+use crate::signals::Signals;
+use crate::{Failure, terminal};
+
+/// What a host would be, before anything is opened or started.
+pub(crate) struct Plan<'a> {
+    flags: &'a HostFlags,
+    config: Config,
+    pub(crate) exec: tenure_exec::Settings,
+    /// Each rule, and where it was given.
+    rules: Vec<(Rule, String)>,
+    /// Tenure's own files, and the flag that moves each.
+    own_files: Vec<(PathBuf, &'static str)>,
+}
+
+impl<'a> Plan<'a> {
+    pub(crate) fn new(flags: &'a HostFlags) -> Result<Self, Failure> {
+        let config = flags.config.as_deref().map(Config::read).transpose()?.unwrap_or_default();
+        let mut exec = config.exec_settings();
+        exec.sandbox = !flags.no_sandbox;
+
+        let lists = [
+            (Verdict::Allow, &flags.allow),
+            (Verdict::Ask, &flags.ask),
+            (Verdict::Deny, &flags.deny),
+        ];
+        let given = lists.into_iter().flat_map(|(verdict, rules)| {
+            rules.iter().map(move |rule| (verdict, rule.as_str(), format!("--{verdict}")))
+        });
+        let parse = |(verdict, text, place)| match Rule::new(verdict, text) {
+            Ok(rule) => Ok((rule, place)),
+            Err(error) => Err(Failure::usage(format!("{place}: {error}"))),
+        };
+        let rules = config.rules().chain(given).map(parse).collect::<Result<_, _>>()?;
+
+        let own_files = [
+            (flags.config.clone(), "--config"),
+            (flags.audit.clone(), "--audit"),
+            (flags.state_folder(), "--state"),
+        ];
+        let own_files =
+            own_files.into_iter().filter_map(|(path, flag)| Some((path?, flag))).collect();
+        Ok(Self { flags, config, exec, rules, own_files })
+    }
+
+    /// Counts `path`, which `flag` names, among Tenure's own files.
+    pub(crate) fn own_file(mut self, path: PathBuf, flag: &'static str) -> Self {
+        self.own_files.push((path, flag));
+        self
+    }
+
+    /// A session that keeps no records, to ask what the rules say.
+    pub(crate) fn dry_run(&self) -> Result<Session, Failure> {
+        self.build(self.builder())
+    }
+
+    pub(crate) fn start(self) -> Result<Host, Failure> {
+        // Checked on a dry run, so that a refused start leaves no file behind.
+        self.ensure_safe(&self.dry_run()?)?;
+        let builder = self.flags.audit.iter().fold(self.builder(), SessionBuilder::audit_log);
+        Ok(Host { signals: Signals::catch()?, session: self.build(builder)? })
+    }
+
+    fn builder(&self) -> SessionBuilder {
+        let (limits, mut door_limits) = self.config.limits();
+        door_limits.drain = self.flags.drain;
+        let builder = Session::builder()
+            .handlers(tenure_fs::handlers())
+            .handlers(tenure_exec::handlers_with(self.exec.clone()))
+            .root(&self.flags.root)
+            .grant(&self.rules.iter().map(|(rule, _)| rule.clone()).collect::<Grant>())
+            .limits(limits)
+            .door_limits(door_limits)
+            .timeout(self.flags.timeout)
+            .grace(self.flags.grace);
+        let builder =
+            self.own_files.iter().fold(builder, |builder, (path, _)| builder.protect(path));
+        self.config.budgets().fold(builder, |builder, (meter, limit)| builder.budget(meter, limit))
+    }
+
+    fn build(&self, builder: SessionBuilder) -> Result<Session, Failure> {
+        builder.build().map_err(|error| {
+            let place = match &error {
+                tenure::BuildError::Setup(tenure::SetupError::Rule(error)) => {
+                    self.rules.iter().find(|(rule, _)| rule.to_string() == error.rule())
+                }
+                _ => None,
+            };
+            let place = place.map(|(_, place)| format!("{place}: ")).unwrap_or_default();
+            Failure::usage(format!("{place}{error}"))
+        })
+    }
+
+    /// Refuses a start after which commands could not be confined, or could change our own files.
+    fn ensure_safe(&self, session: &Session) -> Result<(), Failure> {
+        if tenure_process::tracking() != Tracking::Subreaper {
+            terminal::say(format!("on this system {}", tenure_process::tracking()));
+        }
+        let scope = session.scope()?;
+        let runs_commands =
+            scope.capabilities().iter().any(|it| it.permission() == Some(tenure_exec::RUN));
+        let Some(root) = scope.data::<Root>().filter(|_| runs_commands && self.exec.sandbox) else {
+            return Ok(());
+        };
+        Support::detect().check(Network::None)?;
+        for (path, flag) in &self.own_files {
+            if self.exec.commands_may_write(root, &scope.authority(), path)? {
+                return Err(Failure::usage(format!(
+                    "{} lies where commands may write; give {flag} a path outside {} and the \
+                     [exec] write paths, or narrow the fs.write rules",
+                    path.display(),
+                    root.path().display(),
+                )));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A running session, and the signals that end it.
+pub(crate) struct Host {
+    pub(crate) session: Session,
+    pub(crate) signals: Signals,
+}
+
+impl Host {
+    /// Runs `job`, then closes the session. A signal closes it early, which must make `job` end;
+    /// a second signal does not wait for that.
+    pub(crate) async fn supervise(
+        mut self,
+        job: impl AsyncFnOnce(&Session) -> Result<u8, Failure>,
+    ) -> Result<u8, Failure> {
+        let session = &self.session;
+        let mut whole = pin!(async {
+            let outcome = job(session).await;
+            (outcome, session.close().await)
+        });
+        let status = tokio::select! {
+            (outcome, closed) = &mut whole => return outcome.and_then(|status| Ok(closed.map(|()| status)?)),
+            status = self.signals.next() => status,
+        };
+        let _closing = session.close();
+        tokio::select! {
+            (_, closed) = whole => closed.unwrap_or_else(terminal::say),
+            _ = self.signals.next() => {}
+        }
+        Ok(status)
+    }
+}

@@ -1,0 +1,68 @@
+//! The `tenure` command.
+
+#![forbid(unsafe_code)]
+
+mod commands;
+mod config;
+mod failure;
+mod flags;
+mod host;
+mod signals;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use commands::{call, check, doctor, run, serve};
+use failure::Failure;
+
+/// Runs untrusted agent code that can do nothing but ask, and ends all that it started.
+#[derive(Parser)]
+#[command(name = "tenure", version, after_help = EXIT_STATUS)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+const EXIT_STATUS: &str = "Exit status: the guest's own; 128+n after signal n; 2 for wrong flags \
+    or config; 125 when Tenure itself fails; 126 and 127 as in a shell.";
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a program as a guest
+    Run(run::Args),
+    /// Serve guests that something else starts
+    Serve(serve::Args),
+    /// Make one request to a serving host, and print the result
+    Call(call::Args),
+    /// Say whether the rules allow an action, and which rule decides
+    Check(check::Args),
+    /// Say what this machine can enforce
+    Doctor,
+}
+
+fn main() -> ExitCode {
+    tenure::init();
+    let command = Cli::parse().command;
+    terminal::show_warnings();
+    let outcome = tokio::runtime::Runtime::new()
+        .map_err(|error| Failure::own(format!("cannot start threads: {error}")))
+        .and_then(|runtime| {
+            let outcome = runtime.block_on(execute(command));
+            // A read of standard input cannot be interrupted, and must not hold up the exit.
+            runtime.shutdown_background();
+            outcome
+        });
+    ExitCode::from(outcome.unwrap_or_else(Failure::report))
+}
+
+async fn execute(command: Command) -> Result<u8, Failure> {
+    match command {
+        Command::Run(args) => run::execute(args).await,
+        Command::Serve(args) => serve::execute(args).await,
+        Command::Call(args) => call::execute(&args),
+        Command::Check(args) => check::execute(&args),
+        Command::Doctor => doctor::execute(),
+    }
+}

@@ -1,0 +1,46 @@
+//! All that Tenure itself prints. Text from elsewhere stays text: it cannot drive the terminal.
+
+use std::borrow::Cow;
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use tracing::level_filters::LevelFilter;
+
+use crate::Failure;
+
+/// Writes one of Tenure's own messages to standard error.
+pub(crate) fn say(message: impl Display) {
+    // With standard error gone there is nobody left to tell.
+    drop(writeln!(io::stderr(), "tenure: {}", visible(&message.to_string())));
+}
+
+/// Writes a command's answer to standard output. A reader that has left is no failure.
+pub(crate) fn print(answer: impl Display) -> Result<(), Failure> {
+    match writeln!(io::stdout(), "{}", visible(&answer.to_string())) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Failure::own(format!("cannot write the output: {error}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// `text` with the characters that could hide or reorder it spelled out, all but the newline. They
+/// are spelled as in JSON, so that JSON stays JSON.
+pub(crate) fn visible(text: &str) -> Cow<'_, str> {
+    let is_hidden = |c: char| {
+        c.is_control() && c != '\n'
+            || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
+    if !text.contains(is_hidden) {
+        return text.into();
+    }
+    let spell = |c: char| if is_hidden(c) { format!("\\u{:04x}", c as u32) } else { c.into() };
+    text.chars().map(spell).collect::<String>().into()
+}
+
+/// Shows the libraries' warnings, or as much as the level in `TENURE_LOG` asks for.
+pub(crate) fn show_warnings() {
+    let level = std::env::var("TENURE_LOG").ok().filter(|level| !level.is_empty());
+    let level = level.and_then(|level| level.parse().ok()).unwrap_or(LevelFilter::WARN);
+    tracing_subscriber::fmt().with_writer(io::stderr).with_max_level(level).without_time().init();
+}
