@@ -1,0 +1,15 @@
+//! The `fs.*` methods, through a real kernel, on real files.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, unreachable_pub)]
+
+mod confinement;
+mod editing;
+mod handler_check;
+mod listing;
+mod protecting;
+mod reading;
+mod removing;
+mod rules;
+mod searching;
+mod support;
+mod writing;
