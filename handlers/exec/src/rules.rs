@@ -15,7 +15,8 @@ pub const ENV: Permission = Permission::new("exec.env").matched_exactly().never_
 pub const NETWORK: Permission =
     Permission::new("exec.network").matched_by(&LeadingWords).never_by_wildcard();
 
-/// The resource under [`RUN`] for `argv`: its words, each quoted as for a shell and in one way only.
+/// The resource under [`RUN`] for `argv`: its words, each quoted as for a shell and in one way
+/// only.
 pub fn command_resource(argv: &[impl AsRef<str>]) -> Resource {
     RUN.on(join(argv))
 }
@@ -89,7 +90,8 @@ impl Matcher for LeadingWords {
             return Err(advice.into());
         }
         let words = join(&words);
-        // Each word has one spelling, and ends outside any quote, so a space after it is a real gap.
+        // Each word has one spelling, and ends outside any quote, so a space after it is a real
+        // gap.
         Ok(Box::new(move |command| {
             command
                 .strip_prefix(&words)

@@ -29,8 +29,8 @@ pub struct Settings {
     pub max_running: usize,
     /// How much of each output stream is kept. Default: 1 MiB.
     pub max_output_bytes: usize,
-    /// The time between TERM and KILL. It is cut to half of the kernel's grace, so that KILL has time
-    /// to work before the reply. Default: 1 second.
+    /// The time between TERM and KILL. It is cut to half of the kernel's grace, so that KILL has
+    /// time to work before the reply. Default: 1 second.
     pub grace: Duration,
 }
 

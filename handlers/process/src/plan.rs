@@ -13,6 +13,7 @@ pub(crate) struct Plan {
     /// The folder to remove at the end, or empty.
     pub(crate) temp_dir: CString,
     /// The seccomp program, if there is a sandbox.
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
     pub(crate) filter: Vec<u64>,
     pub(crate) grace: Duration,
     /// A bit for each descriptor number that the host has filled.

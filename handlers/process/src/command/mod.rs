@@ -7,7 +7,7 @@ use std::os::fd::{OwnedFd, RawFd};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::{Sandbox, TempDir};
+use crate::{Sandbox, TempDir, Tracking, tracking};
 
 /// Where one of a command's standard streams leads.
 #[derive(Debug, Default)]
@@ -42,6 +42,7 @@ pub struct Command {
     temp_dir: Option<TempDir>,
     shares_terminal: bool,
     sandbox: Option<Sandbox>,
+    tracking: Tracking,
 }
 
 impl Command {
@@ -63,6 +64,7 @@ impl Command {
             temp_dir: None,
             shares_terminal: false,
             sandbox: None,
+            tracking: tracking(),
         }
     }
 

@@ -17,7 +17,7 @@ use crate::launch::{self, Descriptors};
 use crate::plan::Plan;
 use crate::sandbox::Surroundings;
 use crate::wire::{CWD_FD, LINK_FD, PASSED_FDS, RULESET_FD, Report};
-use crate::{SpawnError, TempDir, Tracking, find_program, tracking};
+use crate::{SpawnError, TempDir, Tracking, find_program};
 
 impl Command {
     /// Starts the tree, and returns once the program is running.
@@ -117,7 +117,7 @@ impl Command {
             grace: self.grace,
             fds: 0,
             shares_terminal: self.shares_terminal,
-            adopts_orphans: tracking() == Tracking::Subreaper,
+            adopts_orphans: self.tracking == Tracking::Subreaper,
         })
     }
 }
@@ -182,5 +182,33 @@ fn explain(step: Report, errno: i32, program: OsString, cwd: Option<PathBuf>) ->
         }
         (Report::SandboxFailed, _) => SpawnError::Sandbox(cause.to_string()),
         _ => cause.into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use tokio::io::AsyncReadExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn without_adoption_the_process_group_is_still_ended() {
+        for (last, terminate, code) in [("wait", true, None), ("exit 3", false, Some(3))] {
+            let script = format!("trap '' TERM; sleep 300 & echo; {last}");
+            let command = Command { tracking: Tracking::ProcessGroup, ..Command::new("sh") };
+            let command = command.args(["-c", &script]).inherit_env(["PATH"]).stdout(Stdio::Piped);
+            let mut child = command.grace(Duration::from_millis(50)).spawn().await.unwrap();
+            let mut stdout = child.stdout.take().unwrap();
+            stdout.read_u8().await.unwrap();
+            if terminate {
+                child.tree().terminate();
+            }
+            assert_eq!(child.wait().await.unwrap().code(), code);
+            // The sleeper holds the pipe for as long as it lives.
+            let end = tokio::time::timeout(Duration::from_secs(60), stdout.read_u8()).await;
+            assert_eq!(end.unwrap().unwrap_err().kind(), io::ErrorKind::UnexpectedEof);
+        }
     }
 }

@@ -20,13 +20,15 @@ pub use support::Support;
 use installation::Needs;
 
 /// The limits of a confined command and all that it starts. Needs Linux 6.2 with Landlock, but
-/// neither root nor namespaces. Where it cannot be enforced the command is refused; see [`Support`].
+/// neither root nor namespaces. Where it cannot be enforced the command is refused; see
+/// [`Support`].
 ///
 /// A new sandbox can read and run the system's programs and libraries, read the few files of `/etc`
 /// that they need (not `shadow`, keys or services' settings), use `/dev/null` and its like, and
 /// write a private temporary folder, which is also its `HOME`. It has no `/proc`, no sockets and no
 /// capabilities, and cannot gain any. It cannot signal or trace a process outside its tree, change
-/// such a process's limits, push input into a terminal, or use keyrings, System V IPC or `io_uring`.
+/// such a process's limits, push input into a terminal, or use keyrings, System V IPC or
+/// `io_uring`.
 ///
 /// ```
 /// use tenure_process::{Command, Sandbox};
@@ -59,7 +61,8 @@ use installation::Needs;
 /// # What does not work inside
 ///
 /// Programs for another architecture (32-bit x86) are killed. There is no `/dev/shm`, which the
-/// locks of Python's `multiprocessing` need, and no new pseudo-terminal. Before Linux 6.12 a command
+/// locks of Python's `multiprocessing` need, and no new pseudo-terminal, which IPython's
+/// `!command` needs. Packages from `pip install --user` are not found. Before Linux 6.12 a command
 /// can send no signal at all, not even to its own children.
 #[derive(Clone, Debug, Default)]
 #[must_use]

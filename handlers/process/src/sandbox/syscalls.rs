@@ -55,6 +55,10 @@ const FIOSETOWN: c_int = 0x8901;
 const SIOCSPGRP: c_int = 0x8902;
 const SOCK_TYPE_MASK: u64 = 0xf;
 
+// Offsets in what a filter is shown. The lower half of an argument comes first.
+const CALL: u32 = 0;
+const FIRST_ARGUMENT: u32 = 16;
+
 pub(super) fn architecture() -> Option<TargetArch> {
     std::env::consts::ARCH.try_into().ok()
 }
@@ -83,8 +87,12 @@ pub(super) fn build(
 
     let refuse = SeccompAction::Errno(libc::EPERM as u32);
     let filter = SeccompFilter::new(denied.0, SeccompAction::Allow, refuse.clone(), arch)?;
-    let program = refuse_x32(refuse.into()).into_iter().chain(BpfProgram::try_from(filter)?);
-    Ok(program.map(pack).collect())
+    let mut program = refuse_x32(refuse.into()).to_vec();
+    if network != Network::Open {
+        program.extend(hide_netlink());
+    }
+    program.extend(BpfProgram::try_from(filter)?);
+    Ok(program.into_iter().map(pack).collect())
 }
 
 fn deny_sockets(
@@ -165,12 +173,33 @@ impl Denied {
 /// The x32 calls of x86-64 pass as that architecture, under other numbers than those denied above.
 fn refuse_x32(refuse: u32) -> [sock_filter; 3] {
     const X32_BIT: u32 = 0x4000_0000;
-    let instruction = |code, jf, k| sock_filter { code: code as u16, jt: 0, jf, k };
+    [load(CALL), skip_unless(libc::BPF_JGE, X32_BIT, 1), answer(refuse)]
+}
+
+/// ZeroMQ, and so IPython, aborts if it is forbidden to list the network interfaces, but carries on
+/// if that is unsupported. A `SeccompFilter` has only one error to give.
+fn hide_netlink() -> [sock_filter; 5] {
     [
-        instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
-        instruction(libc::BPF_JMP | libc::BPF_JGE | libc::BPF_K, 1, X32_BIT),
-        instruction(libc::BPF_RET | libc::BPF_K, 0, refuse),
+        load(CALL),
+        skip_unless(libc::BPF_JEQ, libc::SYS_socket as u32, 3),
+        load(FIRST_ARGUMENT),
+        skip_unless(libc::BPF_JEQ, AF_NETLINK as u32, 1),
+        answer(SeccompAction::Errno(libc::EOPNOTSUPP as u32).into()),
     ]
+}
+
+fn load(offset: u32) -> sock_filter {
+    let code = (libc::BPF_LD | libc::BPF_W | libc::BPF_ABS) as u16;
+    sock_filter { code, jt: 0, jf: 0, k: offset }
+}
+
+fn skip_unless(comparison: u32, value: u32, instructions: u8) -> sock_filter {
+    let code = (libc::BPF_JMP | comparison | libc::BPF_K) as u16;
+    sock_filter { code, jt: 0, jf: instructions, k: value }
+}
+
+fn answer(action: u32) -> sock_filter {
+    sock_filter { code: (libc::BPF_RET | libc::BPF_K) as u16, jt: 0, jf: 0, k: action }
 }
 
 fn pack(sock_filter { code, jt, jf, k }: sock_filter) -> u64 {

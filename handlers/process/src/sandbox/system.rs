@@ -19,7 +19,8 @@ const SETTINGS: &str = "ld.so.cache ld.so.conf ld.so.conf.d ld.so.preload \
 /// Debian keeps a part of each of these runtimes in a folder of `/etc` with its version's name.
 const VERSIONED_SETTINGS: [&str; 2] = ["python3", "java-"];
 
-/// The paths, less the `hidden` folders within them. Some are links, which are meant to be followed.
+/// The paths, less the `hidden` folders within them. Some are links, which are meant to be
+/// followed.
 pub(super) fn readable(hidden: &[PathBuf]) -> Vec<PathBuf> {
     static PRESENT: LazyLock<Vec<PathBuf>> = LazyLock::new(present);
     let mut paths = Vec::new();

@@ -235,6 +235,9 @@ fn a_unix_listener_is_reached_but_reaches_nobody() {
         let code = "
 with denied(): tcp()
 with denied(): udp()
+import errno
+assert libc.getifaddrs(ctypes.byref(ctypes.c_void_p())) < 0
+assert ctypes.get_errno() == errno.EOPNOTSUPP # ZeroMQ aborts on any other answer.
 server = socket.socket(socket.AF_UNIX)
 server.bind(os.environ['TMPDIR'] + '/socket'); server.listen(); print(flush=True)
 print(server.accept()[0].recv(5).decode())";
