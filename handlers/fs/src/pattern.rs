@@ -35,11 +35,35 @@ pub(crate) fn parts(glob: &str) -> Result<Vec<&str>, String> {
 /// A test for paths that match any of `globs`.
 pub(crate) fn any_of(globs: &[String]) -> Result<Pattern, String> {
     let parse = |glob: &String| {
-        GlobBuilder::new(glob).literal_separator(true).empty_alternates(true).build()
+        GlobBuilder::new(&without_slash_in_classes(glob))
+            .literal_separator(true)
+            .empty_alternates(true)
+            .build()
     };
     let globs: Result<Vec<Glob>, _> = globs.iter().map(parse).collect();
     let set = globs.and_then(globset::GlobSet::new).map_err(|error| error.kind().to_string())?;
     Ok(Box::new(move |path| set.is_match(path)))
+}
+
+/// Turns `[!a]` into `[!a/]`, since globset would let it match a slash.
+fn without_slash_in_classes(glob: &str) -> String {
+    let (mut mended, mut rest) = (String::new(), glob.chars());
+    while let Some(character) = rest.next() {
+        mended.push(character);
+        if character == '\\' {
+            mended.extend(rest.next());
+        } else if character == '[' {
+            let is_negated = rest.as_str().starts_with(['!', '^']);
+            // The first member is a plain character, even if it is `]`.
+            mended.extend(rest.by_ref().take(1 + usize::from(is_negated)));
+            let Some((members, after)) = rest.as_str().split_once(']') else { continue };
+            // A dash is a plain character only if it stays last.
+            let (members, dash) = members.strip_suffix('-').map_or((members, ""), |it| (it, "-"));
+            mended.extend([members, if is_negated { "/" } else { "" }, dash, "]"]);
+            rest = after.chars();
+        }
+    }
+    mended
 }
 
 /// The language of `fs.read` and `fs.write` rules.

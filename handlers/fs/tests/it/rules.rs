@@ -30,6 +30,9 @@ async fn readable(rules: &[&str]) -> Vec<&'static str> {
 #[tokio::test]
 async fn a_star_does_not_cross_a_slash() {
     assert_eq!(readable(&["fs.read:*"]).await, [".env", "a.md"]);
+    for class in ["[!x]", "[^]x-z]", "[!x-]"] {
+        assert_eq!(readable(&[&format!("fs.read:*{class}*")]).await, [".env", "a.md"], "{class}");
+    }
     assert_eq!(readable(&["fs.read:*.md"]).await, ["a.md"]);
     assert_eq!(readable(&["fs.read:src/*"]).await, ["src/a.rs"]);
     assert_eq!(readable(&["fs.read:**/a.{md,rs}"]).await, ["a.md", "src-old/a.rs", "src/a.rs"]);
