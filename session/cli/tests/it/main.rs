@@ -4,6 +4,7 @@
 
 mod check;
 mod config;
+mod endings;
 mod run;
 mod serve;
 mod support;
