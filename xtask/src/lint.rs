@@ -1,0 +1,20 @@
+use crate::shell::{Result, cargo, command, run};
+use crate::tools::python_env;
+
+/// Runs every check, so that one failure does not hide the next.
+pub(crate) fn run_all() -> Result {
+    let python = python_env("lint", &["mypy==2.5.0", "ruff==0.17.8"])?;
+    let mut rustdoc = cargo(["doc", "--workspace", "--locked", "--no-deps"]);
+    rustdoc.env("RUSTDOCFLAGS", "--deny warnings");
+    let checks = [
+        cargo(["fmt", "--all", "--check"]),
+        cargo(["clippy", "--workspace", "--locked", "--all-targets", "--", "--deny", "warnings"]),
+        rustdoc,
+        command(python.join("ruff"), ["check"]),
+        command(python.join("ruff"), ["format", "--check"]),
+        command(python.join("mypy"), ["--config-file", "mypy.ini"]),
+    ];
+    let failures: Vec<_> =
+        checks.into_iter().filter_map(|mut check| run(&mut check).err()).map(|e| e.to_string()).collect();
+    if failures.is_empty() { Ok(()) } else { Err(failures.join("\n").into()) }
+}
