@@ -1,5 +1,8 @@
 //! How a chain of grants decides, and what a denial says.
 
+use proptest::prelude::*;
+use tenure_testkit::Seeded;
+
 use crate::support::*;
 
 const ENV: Permission = Permission::new("notes.env").matched_exactly().never_by_wildcard();
@@ -264,4 +267,25 @@ fn a_resource_shows_itself_and_suggests_a_rule_in_its_permissions_language() {
     assert_eq!(NOTES.on("a"), Permission::new("notes.write").on("a"));
     assert_ne!(NOTES.on("a"), NOTES.on("b"));
     assert_ne!(NOTES.on("a"), SHELF.on("a"));
+}
+
+#[test]
+fn g08_no_grant_beneath_and_no_order_of_rules_makes_an_answer_more_lenient() {
+    const RULE: &str =
+        "(allow|allow|ask|deny) (notes\\.(write|save|\\*)|test\\.\\*)(:diary|:todo)?";
+    let rules = || proptest::collection::vec(RULE, 0..4);
+    let save = covered_by(NOTES);
+    Seeded::cases(256).check((rules(), rules()), |(above, below)| {
+        let verdict = |grants: &[&Vec<String>]| {
+            let lines =
+                grants.iter().map(|rules| rules.iter().map(String::as_str).collect::<Vec<_>>());
+            chain(lines.map(|lines| granting(&lines)))
+                .check(&save, Some(&NOTES.on("diary")))
+                .verdict
+        };
+        let reversed = above.iter().rev().cloned().collect();
+        prop_assert_eq!(verdict(&[&reversed]), verdict(&[&above]));
+        prop_assert_eq!(verdict(&[&above, &below]), verdict(&[&above]).max(verdict(&[&below])));
+        Ok(())
+    });
 }

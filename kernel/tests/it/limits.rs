@@ -162,3 +162,11 @@ fn g14_a_callers_text_is_cut_at_300_characters_in_an_error() {
         assert!(serde_json::to_string(&denial).unwrap().len() < 1100);
     });
 }
+
+#[test]
+fn a_handler_can_read_the_limits() {
+    run(async {
+        let (_kernel, root) = boot(limited(|limits| limits.grace = secs(2)));
+        assert_eq!(root.park().cx.limits().grace, secs(2));
+    });
+}

@@ -117,3 +117,46 @@ fn an_outlet_can_have_no_room_or_more_than_can_be_counted() {
         }
     });
 }
+
+#[test]
+fn g14_a_doors_envelope_counts_against_the_limit() {
+    run(async {
+        let (_kernel, root) = boot(builder());
+        let (outlet, _) = Outlet::new(10, 0);
+        let send = |envelope| {
+            let room = script(|cx| async move { Ok(json!(cx.max_result_bytes())) });
+            root.dispatch(Request::value("test.run", room).outlet(&outlet, 0).envelope(envelope))
+        };
+        assert_eq!(send(9).await.unwrap().into_value(), Ok(json!(1)));
+        for envelope in [10, usize::MAX] {
+            assert_eq!(send(envelope).await.unwrap_err().kind(), ErrorKind::TooLarge);
+        }
+    });
+}
+
+#[test]
+fn g14_large_results_that_reserved_no_room_are_refused_while_too_many_are_unread() {
+    const SMALL: usize = 64 << 10;
+    run(async {
+        let (_kernel, root) = boot(builder());
+        let (outlet, _) = Outlet::new(usize::MAX, 70_000);
+        let text = |bytes: usize| json!("x".repeat(bytes - 2));
+        let send =
+            |bytes| root.dispatch(Request::value("test.echo", text(bytes)).outlet(&outlet, 0));
+        let mut unread = Vec::new();
+        for _ in 0..3 {
+            unread.push(send(70_000).await.unwrap());
+        }
+        assert!(unread.iter().all(Reply::holds_room));
+
+        let message = "the result was dropped, since 210000 bytes of replies are unread; read them";
+        assert_error(&send(SMALL + 1).await.unwrap_err(), ErrorKind::Busy, message);
+        assert!(!send(SMALL).await.unwrap().holds_room());
+        let reserving = park(&root, &outlet, 0);
+        reserving.cx.reserve_reply(70_000).await.unwrap();
+        reserving.end_with(Ok(text(70_000))).await.unwrap();
+
+        unread.pop();
+        send(70_000).await.unwrap();
+    });
+}

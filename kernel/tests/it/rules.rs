@@ -1,5 +1,8 @@
 //! The rule parser.
 
+use proptest::prelude::*;
+use tenure_testkit::Seeded;
+
 use crate::support::*;
 
 fn allow(text: &str) -> Result<Rule, RuleError> {
@@ -64,4 +67,51 @@ fn a_grant_keeps_its_rules_in_order_and_its_clones_apart() -> Result<(), RuleErr
     assert_eq!(rules.collect::<Vec<_>>(), expected);
     assert_eq!(base.rules().len(), 1);
     Ok(())
+}
+
+const NAME: &str = "[a-c_-]{1,2}(\\.[a-c0-9]{1,2}){0,2}";
+
+#[test]
+fn g10_every_well_formed_rule_parses_into_its_parts() {
+    let resource = proptest::option::of("[^\\s](.{0,10}[^\\s])?");
+    let parts = (NAME, "(\\.\\*)?", resource, "[ \t]{0,2}");
+    Seeded::cases(512).check(parts, |(name, wildcard, resource, space)| {
+        let method = name + &wildcard;
+        let tail = resource.as_ref().map(|resource| format!(":{space}{resource}{space}"));
+        let rule = allow(&format!("{space}{method}{space}{}", tail.unwrap_or_default())).unwrap();
+        prop_assert_eq!((rule.method(), rule.resource()), (&*method, resource.as_deref()));
+        Ok(())
+    });
+}
+
+#[test]
+fn g10_any_text_is_refused_or_is_a_rule_that_reads_back_the_same() {
+    Seeded::cases(2048).check(prop_oneof![4 => "[ab.*: é\n]{0,8}", 1 => ".{0,20}"], |text| {
+        let (method, resource) = text.split_once(':').unwrap_or((&text, "any"));
+        let mut words: Vec<_> = method.trim().split('.').collect();
+        if words.len() > 1 && words.last() == Some(&"*") {
+            words.pop();
+        }
+        let is_letter = |c| matches!(c, 'a'..='z' | 'A'..='Z' | '0'..='9' | '_' | '-');
+        let is_word = |word: &&str| !word.is_empty() && word.chars().all(is_letter);
+        let is_rule = words.iter().all(is_word) && !resource.trim().is_empty();
+
+        prop_assert_eq!(allow(&text).is_ok(), is_rule);
+        if let Ok(rule) = allow(&text) {
+            prop_assert_eq!(allow(&rule.to_string()), Ok(rule));
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn g08_a_wildcard_names_exactly_the_methods_beneath_its_whole_words() {
+    const SHORT: &str = "[ab]{1,2}(\\.[ab]{1,2}){0,2}";
+    Seeded::cases(1024).check((SHORT, SHORT), |(prefix, name)| {
+        let [above, words] = [&prefix, &name].map(|text| text.split('.').collect::<Vec<_>>());
+        let is_beneath = words.len() > above.len() && words.starts_with(&above);
+        prop_assert_eq!(allow(&format!("{prefix}.*")).unwrap().names(&name), is_beneath);
+        prop_assert_eq!(allow(&prefix).unwrap().names(&name), prefix == name);
+        Ok(())
+    });
 }
