@@ -180,6 +180,11 @@ impl Context {
             .map(|port| port.outlet.max_result_bytes().saturating_sub(port.envelope))
     }
 
+    /// Tells [inspection](Scope::inspect) of something that the request owns, such as a process.
+    pub fn label(&self, label: impl Into<String>) {
+        self.0.add_label(label.into());
+    }
+
     /// The request's id, which also names its scope.
     pub fn id(&self) -> RequestId {
         self.0.role.id

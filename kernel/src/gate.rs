@@ -38,6 +38,9 @@ pub struct Action {
     pub method: Arc<str>,
     /// The real resources, as the handler resolved them.
     pub resources: Vec<Resource>,
+    /// The params as JSON text, for a person to read: past 8 KiB they are cut, and say so. They
+    /// are a guest's own words, and may hold secrets. Empty in a scope with no approver.
+    pub params: Arc<str>,
 }
 
 /// A gate's answer.

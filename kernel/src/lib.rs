@@ -42,13 +42,17 @@
 mod audit;
 mod budget;
 mod context;
+mod denials;
 mod error;
 mod gate;
 mod grant;
 mod handler;
+mod inspect;
 mod kernel;
 mod lifecycle;
 mod limits;
+#[cfg(test)]
+mod models;
 mod reason;
 mod registry;
 mod request;
@@ -59,12 +63,14 @@ mod tree;
 pub use audit::{Auditor, Ending, Record};
 pub use budget::{Meter, Reservation};
 pub use context::{Context, Probe};
+pub use denials::DenialLimit;
 pub use error::{Error, ErrorKind, SetupError};
 pub use gate::{Action, Gate, Ruling};
 pub use grant::{
     Authority, Decision, Grant, Matcher, Pattern, Permission, Resource, Rule, RuleError, Verdict,
 };
 pub use handler::{Definition, Handler, Resolved, Resolving};
+pub use inspect::{Branch, Owner};
 pub use kernel::{Kernel, KernelBuilder};
 pub use lifecycle::Phase;
 pub use limits::Limits;

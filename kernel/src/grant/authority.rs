@@ -43,9 +43,12 @@ impl Authority {
         if let Some(other) = resource.filter(|r| Some(r.permission()) != handler.permission()) {
             return self.check_resource(other);
         }
-        self.decide(handler, |rule| match resource {
-            Some(resource) => handler.is_named_by(rule) && rule.matches(resource),
-            None => handler.is_named_by(rule) && rule.resource().is_none(),
+        let Some(resource) = resource else {
+            return self
+                .decide(handler, |rule| handler.is_named_by(rule) && rule.resource().is_none());
+        };
+        self.decide_on(resource, unmatched(handler), |rule| {
+            handler.is_named_by(rule) && rule.matches(resource)
         })
     }
 
@@ -56,9 +59,7 @@ impl Authority {
 
     /// What the grants say to `resource` by its permission alone, whichever method uses it.
     pub fn check_resource(&self, resource: &Resource) -> Decision {
-        self.strictest(Verdict::Deny, |rule| {
-            rule.names_permission(resource.permission()) && rule.matches(resource)
-        })
+        self.decide_on(resource, Verdict::Deny, |rule| rule.covers(resource))
     }
 
     /// The rules that bear on `permission`, one list for each grant. A resource is allowed when
@@ -94,7 +95,24 @@ impl Authority {
     }
 
     fn decide(&self, handler: &Handler, applies: impl Fn(&Rule) -> bool) -> Decision {
-        self.strictest(if handler.needs_rule() { Verdict::Deny } else { Verdict::Allow }, applies)
+        self.strictest(unmatched(handler), applies)
+    }
+
+    /// A broad ask rule holds back a sensitive resource that is allowed, but does not open one.
+    fn decide_on(
+        &self,
+        resource: &Resource,
+        unmatched: Verdict,
+        applies: impl Fn(&Rule) -> bool,
+    ) -> Decision {
+        let decision = self.strictest(unmatched, &applies);
+        if decision.verdict != Verdict::Ask {
+            return decision;
+        }
+        let opens = |rule: &Rule| applies(rule) && resource.can_be_opened_by(rule.resource());
+        Some(self.strictest(unmatched, opens))
+            .filter(|it| it.verdict == Verdict::Deny)
+            .unwrap_or(decision)
     }
 
     fn strictest(&self, unmatched: Verdict, applies: impl Fn(&Rule) -> bool) -> Decision {
@@ -108,6 +126,11 @@ impl Authority {
         let (verdict, rule) = strictest.unwrap_or((unmatched, None));
         Decision { verdict, rule: rule.cloned() }
     }
+}
+
+/// The answer when no rule matches.
+fn unmatched(handler: &Handler) -> Verdict {
+    if handler.needs_rule() { Verdict::Deny } else { Verdict::Allow }
 }
 
 impl Layer {

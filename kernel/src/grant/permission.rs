@@ -101,7 +101,7 @@ pub struct Resource {
 
 impl Resource {
     /// Makes the resource sensitive: only a rule with a resource part for which `names_it` holds
-    /// can allow it. A broad rule, such as a bare one, can still deny it.
+    /// can allow it. A broad rule, such as a bare one, can still deny it, or ask about it.
     #[must_use]
     pub fn only_by_rules_that(mut self, names_it: fn(&str) -> bool) -> Self {
         self.opener = Some(names_it);

@@ -113,6 +113,11 @@ impl Rule {
         }
     }
 
+    /// Whether the rule names the permission of `resource`, and matches it.
+    pub fn covers(&self, resource: &Resource) -> bool {
+        self.names_permission(resource.permission()) && self.matches(resource)
+    }
+
     pub(crate) fn names_permission(&self, permission: Permission) -> bool {
         let too_broad = self.verdict == Verdict::Allow
             && !permission.allowed_by_wildcard
@@ -123,7 +128,7 @@ impl Rule {
     /// Whether the resource part matches. One that does not compile matches in whichever way is
     /// stricter.
     pub(crate) fn matches(&self, resource: &Resource) -> bool {
-        if self.verdict != Verdict::Deny && !resource.can_be_opened_by(self.resource()) {
+        if self.verdict == Verdict::Allow && !resource.can_be_opened_by(self.resource()) {
             return false;
         }
         match self.compiled(resource.permission()) {

@@ -1,5 +1,6 @@
 use std::any::Any;
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -14,6 +15,19 @@ pub(crate) enum Json<'a> {
 }
 
 impl Json<'_> {
+    /// The start of the text, for an approver.
+    pub(crate) fn excerpt(&self) -> Arc<str> {
+        const MAX_BYTES: usize = 8192;
+        let text = match self {
+            Self::Text(text) => Cow::Borrowed(&**text),
+            Self::Value(value) => Cow::Owned(value.to_string()),
+        };
+        match text.split_at(text.floor_char_boundary(MAX_BYTES)) {
+            (whole, "") => whole.into(),
+            (start, rest) => format!("{start}… [{} more bytes]", rest.len()).into(),
+        }
+    }
+
     pub(crate) fn into_value(self) -> serde_json::Result<Value> {
         match self {
             Self::Text(text) => serde_json::from_str(&text),

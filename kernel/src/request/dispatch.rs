@@ -34,6 +34,10 @@ pub(crate) fn dispatch(
             return Call::ended(Err(error));
         }
     };
+    if request.role.route.cleared.is_none() && scope.role.approver.is_some() {
+        let excerpt = params.excerpt();
+        request.role.note(|notes| notes.params = Some(excerpt));
+    }
     let started = request.ensure_live().and_then(|()| {
         let start = || request.role.route.handler().start(Context(request.clone()), params);
         catch_panic(start).unwrap_or_else(|Panicked| Err(panicked()))

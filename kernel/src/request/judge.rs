@@ -150,6 +150,7 @@ impl RequestNode {
             request: self.role.id,
             principal: scope.principal.clone(),
             method: self.role.route.handler().shared_name(),
+            params: self.role.note(|notes| notes.params.clone()).unwrap_or_default(),
             resources: subjects.iter().filter_map(Subject::resource).cloned().collect(),
         };
         let refusal =

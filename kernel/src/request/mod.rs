@@ -20,7 +20,7 @@ use crate::handler::Json;
 pub use call::{Call, Outcome, Reply, Revoker};
 pub(crate) use dispatch::dispatch;
 pub(crate) use judge::{Claim, Passed, reconsider};
-pub(crate) use node::RequestNode;
+pub(crate) use node::{RequestNode, RequestRole};
 use outlet::Port;
 pub use outlet::{Outlet, Progress};
 

@@ -11,7 +11,7 @@ use crate::budget::Seat;
 use crate::scope::{Basis, Route, ScopeNode, Tie};
 use crate::sync::{AtomicBool, Mutex, Ordering};
 use crate::tree::{Hold, Kind, Node, Role};
-use crate::{Decision, Error, Reason, RequestId, ScopeSpec};
+use crate::{Decision, Error, Reason, RequestId, Resource, ScopeSpec};
 
 pub(crate) type RequestNode = Node<RequestRole>;
 
@@ -35,10 +35,18 @@ pub(crate) struct Notes {
     pub(super) claims: Vec<Claim>,
     /// The strictest answer so far.
     pub(super) decision: Option<Decision>,
+    /// The params as an approver would be shown them.
+    pub(super) params: Option<Arc<str>>,
     pub(super) audit: Option<Audit>,
     pub(super) seat: Option<Seat>,
     pub(crate) room: Option<OwnedSemaphorePermit>,
     pub(super) backlogged: Option<Backlogged>,
+}
+
+impl Notes {
+    pub(super) fn resources(&self) -> Vec<Resource> {
+        self.claims.iter().filter_map(|claim| claim.subject.resource()).cloned().collect()
+    }
 }
 
 pub(super) struct Audit {
@@ -81,7 +89,12 @@ impl RequestRole {
         self.has_notes.load(Ordering::Acquire).then(|| self.notes.lock().take())?
     }
 
-    pub(super) fn effect_started(&self) -> bool {
+    /// The resources that have been judged so far.
+    pub(crate) fn resources(&self) -> Vec<Resource> {
+        self.notes.lock().as_deref().map(Notes::resources).unwrap_or_default()
+    }
+
+    pub(crate) fn effect_started(&self) -> bool {
         self.effect_started.load(Ordering::Acquire)
     }
 }

@@ -70,7 +70,7 @@ impl RequestRole {
         let unfinished = outcome.as_ref().map_or_else(Error::unfinished, |r| r.unfinished());
         let error = outcome.as_ref().err();
         let ending = ending(error, self.effect_started(), unfinished, audit.admitted.elapsed());
-        let resources = resources(notes);
+        let resources = notes.resources();
         self.scope.role.audit_end(&self.record(&resources, notes.decision.as_ref(), Some(ending)));
     }
 }
@@ -84,7 +84,7 @@ impl RequestNode {
         let noted = self.role.note(|notes| {
             Some((
                 notes.audit.as_ref()?.announced.clone(),
-                resources(notes),
+                notes.resources(),
                 notes.decision.clone(),
             ))
         });
@@ -100,10 +100,6 @@ impl RequestNode {
         }
         Ok(())
     }
-}
-
-fn resources(notes: &Notes) -> Vec<Resource> {
-    notes.claims.iter().filter_map(|claim| claim.subject.resource()).cloned().collect()
 }
 
 fn ending<'a>(

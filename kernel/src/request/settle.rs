@@ -7,9 +7,10 @@ use futures_util::future::BoxFuture;
 use tracing::{Instrument, Span};
 
 use super::{Call, Outcome, Reply, RequestNode};
+use crate::denials::count_denial;
 use crate::handler::Json;
 use crate::tree::{Node, Panicked, Role, runtime, wind_down};
-use crate::{Error, Reason};
+use crate::{Error, ErrorKind, Reason};
 
 pub(super) type BodyResult = Result<Json<'static>, Error>;
 
@@ -84,6 +85,11 @@ impl Settled {
             Ok(json) => Ok(Reply::new(json, unfinished, notes.as_deref_mut())),
             Err(error) => Err(error.concluded(role.effect_started(), unfinished)),
         };
+        if let (Err(error), None) = (&outcome, &role.caller)
+            && error.kind() == ErrorKind::Denied
+        {
+            count_denial(&role.scope, role.route.handler().name(), error);
+        }
         if let Some(notes) = notes {
             role.record_end(&notes, &outcome);
         }

@@ -14,8 +14,8 @@ use serde_json::Value;
 use crate::request::{self, reconsider};
 use crate::tree::Step;
 use crate::{
-    Authority, BoxError, Call, CancellationToken, Closing, Error, Grant, Handler, Limits, Meter,
-    Reason, Request, Task, budget,
+    Authority, BoxError, Branch, Call, CancellationToken, Closing, Error, Grant, Handler, Limits,
+    Meter, Reason, Request, Task, budget,
 };
 pub(crate) use node::{Basis, ScopeNode, ScopeRole, Tie};
 pub(crate) use route::Route;
@@ -110,6 +110,16 @@ impl Scope {
     /// A token that is cancelled when this scope is revoked. Cancelling it closes nothing.
     pub fn cancellation_token(&self) -> CancellationToken {
         self.0.token()
+    }
+
+    /// The live tree from this scope down. It is read node by node, not at one instant.
+    pub fn inspect(&self) -> Branch {
+        Branch::of_scope(self.0.clone(), &self.0.role)
+    }
+
+    /// Tells [inspection](Self::inspect) of something that the scope owns, such as a process.
+    pub fn label(&self, label: impl Into<String>) {
+        self.0.add_label(label.into());
     }
 
     /// This scope's id.

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::route::Routes;
 use crate::budget::Account;
+use crate::denials::Denials;
 use crate::gate::AnyGate;
 use crate::grant::Layer;
 use crate::kernel::Core;
@@ -31,6 +32,7 @@ pub(crate) struct ScopeRole {
     data: Vec<Arc<dyn Any + Send + Sync>>,
     pub(crate) gates: Vec<AnyGate>,
     pub(crate) approver: Option<AnyGate>,
+    pub(crate) denials: Option<Denials>,
     pub(crate) timeout: Duration,
     pub(crate) max_in_flight: usize,
     pub(super) routes: Mutex<Routes>,
@@ -98,6 +100,7 @@ impl ScopeRole {
             data: above.iter().flat_map(|above| above.data.clone()).chain(spec.data).collect(),
             gates: above.iter().flat_map(|above| above.gates.clone()).chain(spec.gates).collect(),
             approver: spec.approver.or_else(|| above?.approver.clone()),
+            denials: spec.denial_limit.map(Denials::new),
             timeout: spec.timeout.unwrap_or(above.map_or(limits.timeout, |above| above.timeout)),
             max_in_flight: (spec.max_in_flight)
                 .unwrap_or(above.map_or(limits.max_in_flight, |above| above.max_in_flight)),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::gate::AnyGate;
-use crate::{Gate, Grant, Meter};
+use crate::{DenialLimit, Gate, Grant, Meter};
 
 /// How a new scope differs from its parent. What is not set is inherited.
 #[derive(Clone, Default)]
@@ -18,6 +18,7 @@ pub struct ScopeSpec {
     pub(crate) approver: Option<AnyGate>,
     pub(crate) timeout: Option<Duration>,
     pub(crate) max_in_flight: Option<usize>,
+    pub(crate) denial_limit: Option<DenialLimit>,
 }
 
 impl ScopeSpec {
@@ -62,6 +63,13 @@ impl ScopeSpec {
     /// Who answers when a rule or a gate says to ask. With no approver, asking is denying.
     pub fn approver(mut self, approver: impl Gate) -> Self {
         self.approver = Some(AnyGate::new(approver));
+        self
+    }
+
+    /// Closes the scope once it, and the scopes beneath it, have been denied this often. A nested
+    /// call counts only if its denial becomes the outermost request's.
+    pub fn denial_limit(mut self, limit: DenialLimit) -> Self {
+        self.denial_limit = Some(limit);
         self
     }
 

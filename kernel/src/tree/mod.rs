@@ -85,6 +85,7 @@ struct Holdings {
     work: SlotMap<WorkKey, Work>,
     cleanup: Cleanup,
     waiters: Vec<Waker>,
+    labels: Vec<String>,
 }
 
 /// The label of the work that stands for a request's last audit record.
@@ -234,6 +235,16 @@ impl<R: Role + ?Sized> Node<R> {
     /// Lets go of the leases that were rolled back, which may hold this request's context.
     pub(crate) fn forget_leases(&self) {
         let _leases = self.state.lock().holdings.as_mut().map(|held| mem::take(&mut held.leases));
+    }
+
+    pub(crate) fn add_label(&self, label: String) {
+        self.state.lock().holdings().labels.push(label);
+    }
+
+    pub(crate) fn children_and_labels(&self) -> (Vec<Arc<Node>>, Vec<String>) {
+        let state = self.state.lock();
+        let labels = state.holdings.iter().flat_map(|held| held.labels.clone()).collect();
+        (state.beneath(false).cloned().collect(), labels)
     }
 
     fn lock_live(&self) -> Result<MutexGuard<'_, State>, Error> {

@@ -153,6 +153,7 @@ impl Guest {
         let connection = Door::new(scope.clone(), door.limits().clone()).connect()?;
         let child = command.pass_fd(DOOR_FD, theirs).spawn().await?;
         drop(started.send(child.tree().clone()));
+        scope.label(format!("guest process {}", child.id()));
         tokio::spawn(connection.serve_socket(ours));
         Ok(RunningGuest { scope, child })
     }

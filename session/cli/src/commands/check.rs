@@ -1,4 +1,4 @@
-use tenure::{Decision, Handler, Permission, Resource, Root, Verdict};
+use tenure::{Authority, Decision, Handler, Permission, Resource, Root, Verdict};
 
 use crate::flags::HostFlags;
 use crate::host::Plan;
@@ -14,74 +14,83 @@ pub(crate) struct Args {
     flags: HostFlags,
 }
 
-pub(crate) fn execute(args: &Args) -> Result<u8, Failure> {
-    let plan = Plan::new(&args.flags)?;
+/// A decision, and the rule that would allow what it was about.
+type Answer = (Decision, String);
+
+pub(crate) fn execute(Args { method, resource, flags }: &Args) -> Result<u8, Failure> {
+    let plan = Plan::new(flags)?;
     let session = plan.dry_run()?;
     let scope = session.scope()?;
     let root: &Root = scope.data().ok_or_else(|| Failure::own("the session has no root"))?;
     let authority = scope.authority();
+    let text = resource.as_deref();
 
-    let handler = session.kernel().registration(&args.method).map(|it| it.handler().clone());
-    let extra =
-        [tenure_exec::ENV, tenure_exec::NETWORK].into_iter().find(|it| it.name() == args.method);
-    let permission = handler.as_ref().and_then(Handler::permission).or(extra);
-    let resource = match (&args.resource, permission) {
-        _ if handler.is_none() && extra.is_none() => {
-            return Err(Failure::usage(format!("there is no method {:?}", args.method)));
-        }
-        (None, _) => None,
-        (Some(_), None) => {
-            return Err(Failure::usage(format!("{} takes no resource", args.method)));
-        }
-        (Some(text), Some(permission)) => match resolve(root, permission, text)? {
-            Ok(resource) => Some(resource),
-            Err(refusal) => return terminal::print(format!("deny ({refusal})")).map(|()| 1),
-        },
+    let Some(registration) = session.kernel().registration(method) else {
+        return report(&check_permission(&authority, method, text)?);
     };
-
-    let subject = resource.clone().or(permission.map(Resource::from));
-    let decision = match (&handler, &subject) {
-        (Some(handler), _) => authority.check(handler, resource.as_ref()),
-        (None, Some(subject)) => authority.check_resource(subject),
-        (None, None) => return Err(Failure::own("there is nothing to check")),
-    };
-    let wanted = subject.map_or_else(|| args.method.clone(), |subject| subject.suggested_rule());
-    terminal::print(describe(&decision, &wanted))?;
-
-    if let Some(line) = args.resource.as_ref().filter(|_| permission == Some(tenure_exec::RUN))
-        && decision.verdict != Verdict::Deny
-    {
-        match plan.exec.preview(root, &authority, &command(line)?)? {
-            Some(preview) => terminal::print(preview)?,
-            None => terminal::print("the command would not be confined")?,
+    let handler = registration.handler();
+    match (handler.permission(), text) {
+        (permission, None) => {
+            let wanted = permission.map_or(handler.name(), |permission| permission.name());
+            report(&(authority.check(handler, None), wanted.to_owned()))
+        }
+        (None, Some(_)) => Err(Failure::usage(format!("{method} takes no resource"))),
+        (Some(permission), Some(path))
+            if [tenure_fs::READ, tenure_fs::WRITE].contains(&permission) =>
+        {
+            match root.decide(&authority, handler, path) {
+                Ok((resource, decision)) => report(&(decision, resource.suggested_rule())),
+                Err(refusal) => terminal::print(format!("deny ({refusal})")).map(|()| 1),
+            }
+        }
+        (Some(permission), Some(text)) => {
+            let answer = check_method(&authority, handler, &resource_of(permission, text)?);
+            let status = report(&answer)?;
+            if permission == tenure_exec::RUN && answer.0.verdict != Verdict::Deny {
+                match plan.exec.preview(root, &authority, &command(text)?)? {
+                    Some(preview) => terminal::print(preview)?,
+                    None => terminal::print("the command would not be confined")?,
+                }
+            }
+            Ok(status)
         }
     }
-    Ok(u8::from(decision.verdict != Verdict::Allow))
 }
 
-/// The resource as a handler would find it, or the refusal that it would give whatever the rules.
-fn resolve(
-    root: &Root,
-    permission: Permission,
-    text: &str,
-) -> Result<Result<Resource, tenure::Error>, Failure> {
-    if [tenure_fs::READ, tenure_fs::WRITE].contains(&permission) {
-        Ok(root.resource(permission, text))
-    } else if [tenure_exec::RUN, tenure_exec::NETWORK].contains(&permission) {
-        Ok(Ok(permission.on(tenure_exec::command_resource(&command(text)?).as_str())))
-    } else {
-        Ok(Ok(permission.on(text)))
+fn check_method(authority: &Authority, handler: &Handler, resource: &Resource) -> Answer {
+    (authority.check(handler, Some(resource)), resource.suggested_rule())
+}
+
+/// For the names that rules can use, but that are no methods.
+fn check_permission(
+    authority: &Authority,
+    name: &str,
+    text: Option<&str>,
+) -> Result<Answer, Failure> {
+    let permission =
+        [tenure_exec::ENV, tenure_exec::NETWORK].into_iter().find(|it| it.name() == name);
+    let permission =
+        permission.ok_or_else(|| Failure::usage(format!("there is no method {name:?}")))?;
+    let resource = text.map_or(Ok(permission.into()), |text| resource_of(permission, text))?;
+    Ok((authority.check_resource(&resource), resource.suggested_rule()))
+}
+
+fn resource_of(permission: Permission, text: &str) -> Result<Resource, Failure> {
+    if [tenure_exec::RUN, tenure_exec::NETWORK].contains(&permission) {
+        return Ok(permission.on(tenure_exec::command_resource(&command(text)?).as_str()));
     }
+    Ok(permission.on(text))
 }
 
 fn command(line: &str) -> Result<Vec<String>, Failure> {
     tenure_exec::parse_command(line).map_err(|error| Failure::usage(format!("{line:?}: {error}")))
 }
 
-fn describe(Decision { verdict, rule, .. }: &Decision, wanted: &str) -> String {
-    match (rule, verdict) {
+fn report((Decision { verdict, rule, .. }, wanted): &Answer) -> Result<u8, Failure> {
+    terminal::print(match (rule, verdict) {
         (Some(rule), _) => format!("{verdict} {rule}"),
         (None, Verdict::Deny) => format!("deny (no rule matches; the allow rule `{wanted}` would)"),
         (None, _) => format!("{verdict} (it needs no rule)"),
-    }
+    })?;
+    Ok(u8::from(*verdict != Verdict::Allow))
 }

@@ -10,6 +10,7 @@ fn check_prints_the_verdict_and_the_deciding_rule() {
     let rules = [
         ["--allow", "fs.read:src/**"],
         ["--deny", "fs.*:**/.env"],
+        ["--deny", "fs.read:src/keys/*"],
         ["--allow", "exec.*:git"],
         ["--ask", "exec.run:git push"],
         ["--allow", "exec.env:CI"],
@@ -18,6 +19,7 @@ fn check_prints_the_verdict_and_the_deciding_rule() {
         (&["fs.read", "src/a.rs"][..], "allow fs.read:src/**"),
         (&["fs.grep", "./src/../src/a.rs"], "allow fs.read:src/**"),
         (&["fs.read", "src/.env"], "deny fs.*:**/.env"),
+        (&["fs.read", "src/keys/a/b"], "deny fs.read:src/keys/*"),
         (
             &["fs.read", "src/link/key"],
             "deny (no rule matches; the allow rule `fs.read:private/key` would)",

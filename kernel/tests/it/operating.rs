@@ -1,0 +1,129 @@
+//! What an operator and an approver get: the live tree, denial limits and params.
+
+use crate::support::*;
+
+fn limit(repeated: Option<u32>, total: Option<u32>) -> ScopeSpec {
+    let mut limit = DenialLimit::default();
+    (limit.repeated, limit.total) = (repeated, total);
+    granting(&["allow test.*", "allow notes.write:open"]).denial_limit(limit)
+}
+
+#[test]
+fn the_tree_shows_scopes_requests_leases_and_labels_in_order() {
+    run(async {
+        let (_kernel, root) = boot(builder());
+        let job = root.open(ScopeSpec::new().principal("job")).unwrap();
+        job.label("guest 7");
+        let (first, second) = (job.park_on(&["diary"]), job.park());
+        first.cx.label("process 8");
+        first.cx.effect(async {}).await.unwrap();
+        let lease = second.cx.lease(ScopeSpec::new()).unwrap();
+        lease.revoke(Reason::Budget);
+        let kept = second.cx.lease(ScopeSpec::new()).unwrap();
+
+        let [branch] = &root.inspect().children[..] else { panic!() };
+        assert_eq!(branch.labels, ["guest 7"]);
+        assert!(matches!(&branch.owner, Owner::Scope { id, principal, leased_by: None, .. }
+            if *id == job.id() && &**principal == "job"));
+        let [one, two, leased] = &branch.children[..] else { panic!("{branch:#?}") };
+        assert!(
+            matches!(&one.owner, Owner::Request { id, method, resources, effect_started: true, .. }
+            if *id == first.cx.id() && &**method == "notes.save" && *resources == [NOTES.on("diary")])
+        );
+        assert_eq!((&one.labels[..], one.revoked), (&["process 8".to_owned()][..], None));
+        assert!(
+            matches!(two.owner, Owner::Request { effect_started: false, .. })
+                && two.children.is_empty()
+        );
+        assert!(matches!(&leased.owner, Owner::Scope { id, leased_by: Some(by), .. }
+            if *id == kept.id() && &**by == "test.run"));
+    });
+}
+
+#[test]
+fn g03_g07_revoking_a_branch_cuts_it_alone_and_waits_for_it() {
+    run(async {
+        let (_kernel, root) = boot(builder());
+        let (cut, spared) = (root.park(), root.park());
+        cut.cx.defer("slow", sleep(secs(2))).unwrap();
+        let branch = root.inspect().children.remove(0);
+        let quiet = branch.revoke(Reason::Cancelled);
+        assert_eq!((cut.cx.revoked(), spared.cx.revoked()), (Some(Reason::Cancelled), None));
+        assert_eq!(root.inspect().children[0].revoked, Some(Reason::Cancelled));
+        assert_eq!(timed(quiet).await, (Ok(()), 2));
+
+        let successor = root.park();
+        branch.revoke(Reason::Cancelled).await.unwrap();
+        assert_eq!(successor.cx.revoked(), None);
+    });
+}
+
+#[test]
+fn a_scope_closes_at_its_limit_of_repeated_or_total_denials() {
+    run(async {
+        let (_kernel, root) = boot(builder());
+        for (spec, notes) in
+            [(limit(Some(2), None), ["a", "b", "a"]), (limit(Some(9), Some(3)), ["a", "b", "c"])]
+        {
+            let scope = root.open(spec).unwrap();
+            let connection = scope.open(ScopeSpec::new()).unwrap();
+            for note in notes {
+                connection.save(&["open"]).await.unwrap();
+                connection.park().fail().await;
+                let tolerant = connection.park();
+                tolerant.cx.save(&[note]).await.unwrap_err();
+                assert_eq!(scope.revoked(), None);
+                assert_eq!(connection.save(&[note]).await.unwrap_err().kind(), ErrorKind::Denied);
+            }
+            assert_eq!((scope.revoked(), root.revoked()), (Some(Reason::Closed), None));
+        }
+    });
+}
+
+#[test]
+fn g14_only_so_many_denials_are_remembered() {
+    run(async {
+        let (_kernel, root) = boot(builder());
+        for (others, closes) in [(1023, true), (1024, false)] {
+            let scope = root.open(limit(Some(2), None)).unwrap();
+            for note in (0..=others).chain([0]) {
+                scope.save(&[&note.to_string()]).await.unwrap_err();
+            }
+            assert_eq!(scope.revoked().is_some(), closes);
+        }
+    });
+}
+
+#[test]
+fn g14_an_approver_sees_the_params_cut_visibly() {
+    run(async {
+        let (_kernel, root) = boot(builder());
+        let (shown, mut seen) = tokio::sync::mpsc::unbounded_channel();
+        let approver = move |action: Action| {
+            shown.send(action.params).unwrap();
+            async { Ruling::Allow }
+        };
+        let scope = root.open(granting(&["ask test.echo"]).approver(approver)).unwrap();
+        scope.dispatch(Request::text("test.echo", "[1, 2]")).await.unwrap();
+        assert_eq!(&*seen.recv().await.unwrap(), "[1, 2]");
+        scope.call("test.echo", json!("é".repeat(5000))).await.unwrap();
+        assert_eq!(
+            *seen.recv().await.unwrap(),
+            format!("\"{}… [1811 more bytes]", "é".repeat(4095))
+        );
+    });
+}
+
+#[test]
+fn g10_a_broad_ask_holds_back_a_sensitive_resource_and_does_not_open_one() {
+    let (_kernel, root) = boot(builder());
+    let vault = NOTES.on("vault").only_by_rules_that(|pattern| pattern == "vault");
+    for (rules, verdict) in [
+        (&["ask notes.write", "allow notes.write:vault"][..], Verdict::Ask),
+        (&["ask notes.write:vault"], Verdict::Ask),
+        (&["ask notes.write", "allow notes.*"], Verdict::Deny),
+    ] {
+        root.set_grant(grant(rules));
+        assert_eq!(root.authority().check_resource(&vault).verdict, verdict, "{rules:?}");
+    }
+}
