@@ -31,6 +31,7 @@ pub(crate) async fn run(launcher: Arc<Launcher>, cx: Context, job: Job) -> Resul
     let (launch, Duties { stdin, timeout, slot }) = launcher.prepare(&cx, job, Stdio::Null).await?;
     let start = async {
         let child = launch.spawn().await?;
+        cx.label(format!("process {}", child.id()));
         // Revocation drops `child`, which begins the end. This makes the reply wait for it.
         let tree = child.tree().clone();
         cx.defer(format!("ending process {}", child.id()), async move {

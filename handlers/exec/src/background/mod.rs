@@ -67,6 +67,7 @@ pub(crate) async fn start(
         let child = launch.spawn().await?;
         let tree = child.tree().clone();
         let leased = cx.lease(ScopeSpec::new()).and_then(|lease| {
+            lease.label(format!("process {}", child.id()));
             let name = format!("ending process {}", child.id());
             let limit = launcher.settings.max_output_bytes;
             let (process, pump) = Process::new(child, lease.clone(), duties, limit);
