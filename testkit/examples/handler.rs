@@ -1,4 +1,4 @@
-//! The handler check on two ways to save a note: one that outlives its request, and its repair.
+//! The handler check on two ways to save a note: one behind the kernel's back, and its repair.
 
 #![allow(clippy::print_stdout)]
 
@@ -9,7 +9,7 @@ use serde_json::json;
 use tenure_kernel::{Context, Handler};
 use tenure_testkit::{Trial, try_check_handler};
 
-/// Revocation drops the body, but the write that Tokio has queued goes ahead.
+/// The kernel knows nothing of this write: it can neither stop it, wait for it nor report it.
 fn careless(file: PathBuf) -> Handler {
     Handler::define("notes.save").build(move |_: Context, note: String| {
         let file = file.clone();

@@ -29,7 +29,8 @@ const LEND: &str = "testkit.lend";
 
 /// A real kernel on a runtime that moves only when the test says so.
 ///
-/// A *step* polls one task or, if none is ready, runs the jobs that wait for the blocking pool.
+/// A *step* polls one task or, if none is ready, runs the jobs that wait for the blocking pool
+/// (for up to three seconds, after which they go on beside later steps).
 /// Time is paused, and jumps to the next timer when a wait has nothing to run. The harness has its
 /// own runtime, so use it in a plain `#[test]`. Dropping it shuts the kernel down.
 ///

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use tokio::runtime::Builder;
 
-/// How long a step waits for blocking jobs. Longer ones go on beside the steps that follow.
-const JOB_PATIENCE: Duration = Duration::from_millis(250);
+/// How long a step waits for blocking jobs, which is ample for short ones on a busy machine. Longer
+/// ones go on beside the steps that follow.
+const JOB_PATIENCE: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
 pub(super) struct Pool {

@@ -63,7 +63,7 @@ fn a_change_before_the_effect_is_unreported_only_when_revoked_between_them() {
         cx.effect(async { world.add("note") }).await
     };
     let found = caught(Fault::UnreportedEffect, || trial(eager));
-    assert_eq!(found.revocation().map(|(steps, _)| steps <= 2), Some(true), "{found}");
+    assert_eq!(found.revocation(), Some((2, Reason::Cancelled)), "{found}");
 }
 
 #[test]
@@ -125,6 +125,7 @@ fn clean_up_after_an_await_is_missed() {
     };
     let found = caught(Fault::MissedCleanup, || trial(migrate));
     assert_eq!(found.revocation(), Some((1, Reason::Cancelled)));
+    assert!(found.to_string().contains("did not clean up: it left \"lock\""), "{found}");
 }
 
 #[test]

@@ -55,6 +55,25 @@ fn a_blocking_job_waits_for_a_step_of_its_own() {
 }
 
 #[test]
+fn a_blocking_job_that_runs_until_it_is_revoked_neither_stops_the_steps_nor_lets_time_jump() {
+    let harness =
+        Harness::new([Handler::define("test.scan").build(|cx: Context, ()| async move {
+            let watcher = cx.clone();
+            let scan = move || {
+                while watcher.revoked().is_none() {
+                    std::thread::sleep(Duration::from_millis(10));
+                }
+            };
+            cx.blocking(scan).await
+        })]);
+    let mut flight = harness.start("test.scan", json!(null));
+    flight.park();
+    flight.revoke(Reason::Cancelled);
+    let error = flight.finish().unwrap_err();
+    assert_eq!((error.reason(), error.unfinished()), (Some(Reason::Cancelled), &[][..]));
+}
+
+#[test]
 fn parking_lets_no_time_pass_and_waiting_lets_just_enough() {
     let harness = Harness::new([counter()]);
     let mut flight = harness.start("test.count", json!(100));

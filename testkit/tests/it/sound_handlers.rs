@@ -88,27 +88,6 @@ fn an_expected_error_passes() {
 }
 
 #[test]
-fn blocking_work_that_runs_until_it_is_revoked_passes() {
-    let spin = |cx: Context, _| async move {
-        let (watcher, (started, has_started)) = (cx.clone(), tokio::sync::oneshot::channel());
-        let inner = cx.clone();
-        cx.spawn(async move {
-            let until_revoked = move || {
-                started.send(()).ok();
-                while watcher.revoked().is_none() {
-                    std::thread::park_timeout(std::time::Duration::from_millis(1));
-                }
-            };
-            inner.blocking(until_revoked).await
-        })?;
-        has_started.await.ok();
-        Ok(())
-    };
-    let harness_runs = try_check_handler(|| trial(spin)).unwrap().runs;
-    assert!(harness_runs > 2 * REASONS.len());
-}
-
-#[test]
 fn g05_a_lease_passes_when_it_ends_with_its_scope_or_its_failed_request() {
     let serve = |cx: Context, world: World| async move {
         let (lease, undo) = (cx.lease(ScopeSpec::new())?, world.clone());

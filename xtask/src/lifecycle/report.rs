@@ -49,7 +49,8 @@ impl<'a> Report<'a> {
     pub(super) fn new(checks: &'a [Check]) -> Self {
         let rows = (1..).zip(GUARANTEES).map(|(number, name)| Row::new(number, name, checks));
         let rows: Vec<_> = rows.collect();
-        let scenarios: Vec<_> = checks.iter().flat_map(|check| &check.scenarios).collect();
+        let mut scenarios: Vec<_> = checks.iter().flat_map(|check| &check.scenarios).collect();
+        scenarios.sort_by_key(|scenario| scenario.name.to_lowercase());
 
         let mut problems = Vec::new();
         for Check { package, test, passed, output, .. } in checks {

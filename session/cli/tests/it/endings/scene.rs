@@ -86,7 +86,8 @@ impl Scene {
     pub fn try_running(mut self) -> Option<Self> {
         self.send(json!({"id": 1, "method": "exec.run", "params": tree()}));
         let progress = self.receive();
-        Some(self.enrol(progress["params"]["value"]["text"].as_str()?))
+        let ids = progress["params"]["value"]["text"].as_str()?;
+        (ids.split_whitespace().count() == 4).then(|| self.enrol(ids))
     }
 
     pub fn running(self) -> Self {
@@ -147,6 +148,7 @@ impl Scene {
     }
 
     #[track_caller]
+    #[allow(clippy::print_stdout, reason = "`cargo xtask lifecycle` reads the line")]
     pub fn leaves_nothing(&self, name: &str) {
         let left @ Counts { processes: survivors, descriptors, temp_files } = self.census.count();
         assert!(self.saw_the_tree(), "{:?}", self.before);
