@@ -10,6 +10,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::system::entries;
+use super::{Access, PathRule};
 use crate::find_program;
 
 /// Links and `#!` lines are followed this far, which also ends a loop of them.
@@ -25,6 +26,8 @@ pub(super) struct Needs<'a> {
     hidden: &'a [PathBuf],
     /// Folders in which only an unmistakable installation is granted.
     private: &'a [PathBuf],
+    /// What the sandbox grants by name.
+    granted: &'a [PathRule],
     cwd: PathBuf,
     paths: BTreeSet<PathBuf>,
     env: Vec<(&'static str, OsString)>,
@@ -35,17 +38,47 @@ impl<'a> Needs<'a> {
         system: &'a [PathBuf],
         hidden: &'a [PathBuf],
         private: &'a [PathBuf],
+        granted: &'a [PathRule],
     ) -> Self {
-        Self { system, hidden, private, cwd: PathBuf::new(), paths: BTreeSet::new(), env: vec![] }
+        let (cwd, paths, env) = Default::default();
+        Self { system, hidden, private, granted, cwd, paths, env }
     }
 
     pub(super) fn add_program(&mut self, program: &OsStr, cwd: &Path) {
         self.cwd = cwd.canonicalize().unwrap_or_else(|_| cwd.into());
         let mut pending: Vec<_> = find_program(program).into_iter().collect();
+        if program.as_bytes().contains(&b'/') {
+            // The host has named this very file, wherever its links lead.
+            pending.extend(self.cwd.join(program).canonicalize());
+        }
         for _ in 0..MAX_STEPS {
             let Some(file) = pending.pop() else { break };
-            pending.extend(self.add_file(&self.cwd.join(file)).into_iter().flatten());
+            let Some(file) = self.locate(&file) else { continue };
+            let next = self.add_file(&file).unwrap_or_default();
+            let is_believed = !self.may_be_planted(&file);
+            pending.extend(next.into_iter().filter(|next| is_believed || self.is_installed(next)));
         }
+    }
+
+    /// The file's path, with no link in it but perhaps the last name.
+    fn locate(&self, file: &Path) -> Option<PathBuf> {
+        let folder = self.cwd.join(file.parent()?).canonicalize().ok()?;
+        Some(folder.join(file.file_name()?)).filter(|file| file.is_file())
+    }
+
+    /// Whether a guest or a command could have written `file`, as in an activated `.venv`.
+    fn may_be_planted(&self, file: &Path) -> bool {
+        let writable = self.granted.iter().filter(|rule| rule.access == Access::Write);
+        let mut folders = self.private.iter().chain(writable.map(|rule| &rule.path));
+        folders.any(|folder| file.starts_with(folder))
+    }
+
+    /// Whether `file` lies where programs do. Its mode says nothing, as a command can change that.
+    fn is_installed(&self, file: &Path) -> bool {
+        self.locate(file).is_some_and(|file| {
+            let in_folder = |name| file.parent().is_some_and(|folder| folder.ends_with(name));
+            self.is_system(&file) || in_folder("bin") || in_folder("shims")
+        })
     }
 
     /// The paths, none of which has a link in it or lies within another, and the variables.
@@ -57,20 +90,16 @@ impl<'a> Needs<'a> {
 
     /// Adds what lies around `file`, and returns the files that it leads to.
     fn add_file(&mut self, file: &Path) -> Option<Vec<PathBuf>> {
-        let folder = file.parent()?.canonicalize().ok()?;
-        let file = folder.join(file.file_name()?);
-        if !file.is_file() {
-            return None;
+        let folder = file.parent()?;
+        self.add_rustup(folder, file);
+        if !self.is_system(file) {
+            self.add_installation(folder);
         }
-        self.add_rustup(&folder, &file);
-        if !self.is_system(&file) {
-            self.add_installation(&folder);
-        }
-        if let Ok(target) = fs::read_link(&file) {
+        if let Ok(target) = fs::read_link(file) {
             return Some(vec![folder.join(target)]);
         }
-        let interpreters = interpreters(&file);
-        self.add(file);
+        let interpreters = interpreters(file);
+        self.add(file.into());
         interpreters
     }
 

@@ -27,8 +27,8 @@ use installation::Needs;
 /// that they need (not `shadow`, keys or services' settings), use `/dev/null` and its like, and
 /// write a private temporary folder, which is also its `HOME`. It has no `/proc`, no sockets and no
 /// capabilities, and cannot gain any. It cannot signal or trace a process outside its tree, change
-/// such a process's limits, push input into a terminal, or use keyrings, System V IPC or
-/// `io_uring`.
+/// such a process's limits, push input into a terminal, or use keyrings, System V IPC, user
+/// namespaces or `io_uring`.
 ///
 /// ```
 /// use tenure_process::{Command, Sandbox};
@@ -41,29 +41,8 @@ use installation::Needs;
 /// # Ok(()) }
 /// ```
 ///
-/// # What is not covered
-///
-/// - **Metadata.** Landlock does not stop `stat`, `readlink`, `chmod`, `utime`, extended attributes
-///   or `inotify`. A command can learn that a file exists, and change the mode and times of any
-///   file that its user owns. For root those are the system's files, so run the host as an ordinary
-///   user. (Root also loses its power over other users' files.)
-/// - **Resources.** Nothing limits CPU time, memory, disk space or the number of processes, and a
-///   command can lower the scheduling priority of its user's other processes.
-/// - **Addresses.** [`Network::TcpPort`] holds for that port on every host.
-/// - **Descriptors.** What a command is handed stays usable. On a shared terminal it can read what
-///   is typed, print anything, and change the terminal's modes.
-/// - **Other names.** A right belongs to a file or folder, not to its path. It follows a rename,
-///   and a hard link or a mount inside a granted folder is granted with it.
-/// - **What runs later.** A command that may write a script, a Git hook or a build file decides
-///   what happens when someone runs that outside the sandbox.
-/// - **The kernel.** Most system calls are allowed, so a fault in one may be a way out.
-///
-/// # What does not work inside
-///
-/// Programs for another architecture (32-bit x86) are killed. There is no `/dev/shm`, which the
-/// locks of Python's `multiprocessing` need, and no new pseudo-terminal, which IPython's
-/// `!command` needs. Packages from `pip install --user` are not found. Before Linux 6.12 a command
-/// can send no signal at all, not even to its own children.
+/// It does not cover files' metadata or the use of resources, and a few programs do not work inside
+/// it. The manual's `docs/security.md` lists both.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Sandbox {
@@ -170,7 +149,9 @@ impl Sandbox {
     /// environments, conda, nvm, rustup, and managers with shims, such as pyenv. Variables by which
     /// those find their files are passed on.
     ///
-    /// Links and `#!` lines are believed, so name only a program that the host chose.
+    /// Links and `#!` lines are believed, so name only a program that the host chose. Those in a
+    /// [hidden](Self::hide) or writable folder may have been planted, and lead only to the system's
+    /// files or into a `bin` or `shims` folder.
     pub fn program(mut self, program: impl Into<OsString>, cwd: impl Into<PathBuf>) -> Self {
         self.programs.push((program.into(), cwd.into()));
         self
@@ -201,7 +182,7 @@ impl Sandbox {
         let hidden: Vec<_> =
             env::home_dir().iter().filter_map(real).chain(private.clone()).collect();
         let system = system::readable(&hidden);
-        let mut needs = Needs::new(&system, &hidden, &private);
+        let mut needs = Needs::new(&system, &hidden, &private, &self.granted);
         for (program, cwd) in &self.programs {
             needs.add_program(program, cwd);
         }

@@ -76,6 +76,10 @@ pub(super) fn build(
     }
     // Lowering the reaper's limits would disarm it.
     denied.when(libc::SYS_prlimit64, [(0, Ne, 0)])?;
+    // A user namespace would bring back every capability, and much of the kernel with them.
+    for call in [libc::SYS_clone, libc::SYS_unshare] {
+        denied.when(call, [(0, MaskedEq(libc::CLONE_NEWUSER as u64), libc::CLONE_NEWUSER)])?;
+    }
     if landlock_abi < abi::SCOPES {
         denied.always(SIGNALLING);
         denied.when(libc::SYS_fcntl, [(1, Eq, libc::F_SETOWN)])?;
@@ -88,6 +92,7 @@ pub(super) fn build(
     let refuse = SeccompAction::Errno(libc::EPERM as u32);
     let filter = SeccompFilter::new(denied.0, SeccompAction::Allow, refuse.clone(), arch)?;
     let mut program = refuse_x32(refuse.into()).to_vec();
+    program.extend(hide_clone3());
     if network != Network::Open {
         program.extend(hide_netlink());
     }
@@ -174,6 +179,12 @@ impl Denied {
 fn refuse_x32(refuse: u32) -> [sock_filter; 3] {
     const X32_BIT: u32 = 0x4000_0000;
     [load(CALL), skip_unless(libc::BPF_JGE, X32_BIT, 1), answer(refuse)]
+}
+
+/// Its flags lie where no filter sees them. Told that there is no such call, programs use `clone`.
+fn hide_clone3() -> [sock_filter; 3] {
+    let unknown = SeccompAction::Errno(libc::ENOSYS as u32).into();
+    [load(CALL), skip_unless(libc::BPF_JEQ, libc::SYS_clone3 as u32, 1), answer(unknown)]
 }
 
 /// ZeroMQ, and so IPython, aborts if it is forbidden to list the network interfaces, but carries on

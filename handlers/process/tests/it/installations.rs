@@ -93,6 +93,35 @@ fn no_layout_gives_away_a_hidden_folder() {
 }
 
 #[test]
+fn a_planted_link_or_interpreter_line_leads_only_to_installed_programs() {
+    if is_inner_host() {
+        let top = std::env::current_dir().unwrap();
+        let needs = |program| {
+            let sandbox = Sandbox::new().hide(top.join("root")).write(top.join("cache"));
+            let found = sandbox.program(program, &top).paths().into_iter().map(|rule| rule.path);
+            let names = found.map(|path| path.strip_prefix(&top).unwrap().display().to_string());
+            names.filter(|name| name != "cache").collect::<Vec<_>>().join(" ")
+        };
+        assert_eq!(needs("link") + &needs("inward") + &needs("cached"), "");
+        assert_eq!(needs("line"), "root/bin/line");
+        assert_eq!(needs("by-env"), "root/bin/by-env");
+        assert_eq!(needs("python"), "base/bin/python base/lib");
+        return assert_eq!(needs("root/bin/inward"), "root/.env");
+    }
+    let (_folder, top) = layout("keys/key root/.env cache/file base/bin/python base/lib/a");
+    let (key, bin) = (top.join("keys/key"), top.join("root/bin"));
+    script(&bin.join("line"), &format!("#!{}", key.display()));
+    script(&bin.join("by-env"), &format!("#!/usr/bin/env {}", key.display()));
+    symlink(&key, bin.join("link")).unwrap();
+    symlink(&key, top.join("cache/cached")).unwrap();
+    symlink("../.env", bin.join("inward")).unwrap();
+    symlink(top.join("base/bin/python"), bin.join("python")).unwrap();
+    let path = std::env::join_paths([bin, top.join("cache")]).unwrap();
+    let host = inner_host().env("PATH", path).current_dir(&top).output().unwrap();
+    assert!(host.status.success(), "{}", String::from_utf8_lossy(&host.stderr));
+}
+
+#[test]
 fn the_home_folder_is_hidden_without_asking() {
     if is_inner_host() {
         let home = std::env::home_dir().unwrap();

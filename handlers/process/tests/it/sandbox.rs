@@ -150,6 +150,21 @@ assert not any(sets)",
 }
 
 #[test]
+fn no_user_namespace_brings_capabilities_back() {
+    in_every_host(async {
+        let (clone, clone3, flag) = (libc::SYS_clone, libc::SYS_clone3, libc::CLONE_NEWUSER);
+        let code = format!(
+            "
+import errno
+with denied(): call(libc.unshare({flag}))
+with denied(): call(libc.syscall({clone}, {flag}, 0, 0, 0, 0))
+assert libc.syscall({clone3}, 0, 0) < 0 and ctypes.get_errno() == errno.ENOSYS"
+        );
+        output(python(Sandbox::new(), &code)).await;
+    });
+}
+
+#[test]
 fn a_confined_tree_still_ends_whole() {
     in_every_host(async {
         let child = ready(sh(SCATTERED).sandbox(Sandbox::new()).grace(FOREVER), 4).await;
