@@ -10,7 +10,7 @@ use crate::scope::{ScopeNode, Tie};
 use crate::tree::{InEffect, Step};
 use crate::{
     Authority, Call, CancellationToken, Error, Handler, Limits, Meter, Progress, Reason, Request,
-    RequestId, Reservation, Resource, Scope, ScopeSpec, Task, Verdict,
+    RequestId, Reservation, Resource, Scope, ScopeSpec, Task,
 };
 
 /// The authority of one request. Only the kernel makes one.
@@ -119,9 +119,12 @@ impl Context {
 
     /// Whether the grants allow `resource` outright. It asks no gate and is not audited: this is
     /// for leaving things out of a [filtered](crate::Resolved::filtered) listing.
+    ///
+    /// Once the approver has said yes to such a listing, or to a resource that it
+    /// [authorized](Self::authorize), the ask rules that asked no longer hold anything back from
+    /// it. Every other ask rule does.
     pub fn allows(&self, resource: &Resource) -> bool {
-        let decision = self.0.role.authority().check(self.0.role.route.handler(), Some(resource));
-        decision.verdict == Verdict::Allow && self.revoked().is_none()
+        self.0.role.allows(resource) && self.revoked().is_none()
     }
 
     /// The grants that bind this request now.

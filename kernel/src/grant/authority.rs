@@ -22,6 +22,8 @@ pub(crate) enum Subject {
     Whole,
     /// Whichever resources are allowed, as for a listing that leaves out the rest.
     Whichever,
+    /// More of something that an earlier request was judged for.
+    FollowUp,
     One(Resource),
 }
 
@@ -75,12 +77,37 @@ impl Authority {
         match subject {
             Subject::Whole => self.check(handler, None),
             Subject::One(resource) => self.check(handler, Some(resource)),
-            Subject::Whichever => self.decide_whichever(handler),
+            Subject::Whichever => self.decide_whichever(handler, |_| true),
+            Subject::FollowUp => self.decide_whichever(handler, |rule| {
+                handler.permission().is_none_or(|permission| !rule.names_permission(permission))
+            }),
         }
     }
 
-    /// A narrow deny or ask leaves other resources open, and a narrow ask alone opens some.
-    fn decide_whichever(&self, handler: &Handler) -> Decision {
+    /// Whether each ask rule that holds `resource` back also asked about one of `approved`.
+    pub(crate) fn has_asked(
+        &self,
+        handler: &Handler,
+        resource: &Resource,
+        approved: &[Subject],
+    ) -> bool {
+        let asked_about = |rule: &Rule, subject: &Subject| match subject.resource() {
+            Some(other) => other.permission() == resource.permission() && rule.matches(other),
+            None => rule.resource().is_none(),
+        };
+        let asks_anew = |rule: &Rule| {
+            rule.verdict() == Verdict::Ask
+                && handler.is_named_by(rule)
+                && rule.matches(resource)
+                && !approved.iter().any(|subject| asked_about(rule, subject))
+        };
+        Some(resource.permission()) == handler.permission()
+            && self.strictest(Verdict::Allow, asks_anew).rule.is_none()
+    }
+
+    /// A narrow deny or ask leaves other resources open, and a narrow ask alone opens some. With
+    /// no resource to ask about, only a rule for any resource asks, and only if it `may_ask`.
+    fn decide_whichever(&self, handler: &Handler, may_ask: impl Fn(&Rule) -> bool) -> Decision {
         let counting_narrow = |narrow: Verdict| {
             self.decide(handler, |rule| {
                 handler.is_named_by(rule)
@@ -88,10 +115,16 @@ impl Authority {
                         || handler.takes_resources() && rule.verdict() <= narrow)
             })
         };
-        match counting_narrow(Verdict::Allow) {
+        let decision = match counting_narrow(Verdict::Allow) {
             Decision { verdict: Verdict::Deny, .. } => counting_narrow(Verdict::Ask),
             decision => decision,
+        };
+        if decision.verdict != Verdict::Ask {
+            return decision;
         }
+        self.strictest(Verdict::Allow, |rule| {
+            handler.is_named_by(rule) && rule.resource().is_none() && may_ask(rule)
+        })
     }
 
     fn decide(&self, handler: &Handler, applies: impl Fn(&Rule) -> bool) -> Decision {
@@ -143,7 +176,7 @@ impl Subject {
     pub(crate) fn resource(&self) -> Option<&Resource> {
         match self {
             Self::One(resource) => Some(resource),
-            Self::Whole | Self::Whichever => None,
+            Self::Whole | Self::Whichever | Self::FollowUp => None,
         }
     }
 

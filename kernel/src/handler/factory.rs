@@ -274,4 +274,12 @@ impl<T> Resolved<T> {
         self.subjects.push(Subject::Whichever);
         self
     }
+
+    /// For a request that only goes on with what an earlier one was judged for, such as reading
+    /// from a lease. It passes if any resource could be allowed, and an ask rule for the handler's
+    /// permission does not ask again. One that names the method alone still does.
+    pub fn follow_up(mut self) -> Self {
+        self.subjects.push(Subject::FollowUp);
+        self
+    }
 }

@@ -9,13 +9,17 @@ use crate::error::shorten;
 use crate::grant::Subject;
 use crate::scope::{ScopeNode, ScopeRole, Tie};
 use crate::tree::{self, Node, catch_panic};
-use crate::{Action, Authority, Closing, Decision, Error, Handler, Reason, Ruling, Verdict};
+use crate::{
+    Action, Authority, Closing, Decision, Error, Handler, Reason, Resource, Ruling, Verdict,
+};
 
 /// Something that a request wants, and what the grants said to it.
 #[derive(Clone)]
 pub(crate) struct Claim {
     pub(super) subject: Subject,
     verdict: Verdict,
+    /// The approver has said yes to it.
+    approved: bool,
 }
 
 pub(crate) enum Passed {
@@ -36,7 +40,11 @@ impl RequestRole {
     pub(super) fn claims(&self) -> Vec<Claim> {
         let mut claims = self.notes.lock().as_ref().map_or_else(Vec::new, |n| n.claims.clone());
         if self.route.cleared.is_some() {
-            claims.push(Claim { subject: Subject::Whole, verdict: Verdict::Allow });
+            claims.push(Claim {
+                subject: Subject::Whole,
+                verdict: Verdict::Allow,
+                approved: false,
+            });
         }
         claims
     }
@@ -47,6 +55,32 @@ impl RequestRole {
             return Some(Reason::Removed);
         }
         outgrown(&self.claims(), &self.authority(), self.route.handler())
+    }
+
+    pub(crate) fn allows(&self, resource: &Resource) -> bool {
+        let authority = self.authority();
+        match authority.check(self.route.handler(), Some(resource)).verdict {
+            Verdict::Allow => true,
+            Verdict::Ask => self.is_approved(&authority, resource),
+            Verdict::Deny => false,
+        }
+    }
+
+    /// Whether this is a filtered request, and a yes to it has answered for `resource` too.
+    fn is_approved(&self, authority: &Authority, resource: &Resource) -> bool {
+        let claims = self.claims();
+        let is_filtered = claims.iter().any(|claim| claim.subject == Subject::Whichever);
+        let approved = claims.into_iter().filter(|claim| claim.approved).map(|claim| claim.subject);
+        is_filtered
+            && authority.has_asked(self.route.handler(), resource, &Vec::from_iter(approved))
+    }
+
+    fn note_approval(&self, subjects: &[Subject]) {
+        self.note(|notes| {
+            for claim in notes.claims.iter_mut().filter(|claim| claim.verdict == Verdict::Ask) {
+                claim.approved |= subjects.contains(&claim.subject);
+            }
+        });
     }
 
     fn note_decision(&self, decision: Decision) {
@@ -127,12 +161,15 @@ impl RequestNode {
         for subject in subjects {
             let decision = authority.judge(handler, subject);
             let refusal = || subject.denial(handler, decision.rule.as_ref());
+            let is_approved = |resource| role.is_approved(&authority, resource);
             match decision.verdict {
                 Verdict::Allow => {}
+                Verdict::Ask if subject.resource().is_some_and(is_approved) => {}
                 Verdict::Ask => unapproved = unapproved.or_else(|| Some(refusal())),
                 Verdict::Deny => denied = denied.or_else(|| Some(refusal())),
             }
-            let claim = Claim { subject: subject.clone(), verdict: decision.verdict };
+            let claim =
+                Claim { subject: subject.clone(), verdict: decision.verdict, approved: false };
             role.note(|notes| notes.claims.push(claim));
             role.note_decision(decision);
         }
@@ -171,7 +208,10 @@ impl RequestNode {
         let Some(approver) = &scope.approver else { return Err(unapproved) };
         self.ensure_live()?;
         match approver.check(&action).await {
-            Ruling::Allow => Ok(Passed::ByApproval),
+            Ruling::Allow => {
+                self.role.note_approval(&subjects);
+                Ok(Passed::ByApproval)
+            }
             Ruling::Ask => Err(refusal("the approver did not say yes")),
             Ruling::Deny(why) => Err(refusal(&why)),
         }

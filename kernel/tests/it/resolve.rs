@@ -119,7 +119,8 @@ fn g08_a_listing_runs_if_anything_could_be_allowed_and_leaves_out_the_rest() {
             (&["allow notes.write:a"][..], Some("a")),
             (&["allow notes.write", "deny notes.write:a", "ask notes.write:b"], Some("c")),
             (&["allow notes.write:a", "deny notes.write"], None),
-            (&["ask notes.write:a"], None),
+            (&["ask notes.write:a"], Some("")),
+            (&["ask notes.write"], None),
             (&[], None),
         ] {
             let outcome = root.open(granting(rules)).unwrap().call("notes.list", json!(null)).await;

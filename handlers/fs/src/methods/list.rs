@@ -63,13 +63,17 @@ pub(super) fn handler() -> Handler {
             Ok(Target::find(&probe, NAME, params.path.clone()).await?.claim_beneath(params))
         })
         .build(|cx: Context, (target, params): (Target, Params)| async move {
-            let start = target.clone();
-            let listed = reply::within_room(&cx, move |cx, room| list(cx, &start, &params, room));
-            let listed = listed.await;
-            if !matches!(listed, Ok(Seen { anything: true, .. })) {
-                target.justify(&cx).await?;
+            let look = || {
+                let (start, params) = (target.clone(), params.clone());
+                reply::within_room(&cx, move |cx, room| list(cx, &start, &params, room))
+            };
+            let listed = look().await;
+            if target.is_allowed() || matches!(listed, Ok(Seen { anything: true, .. })) {
+                return Ok(listed?.listing);
             }
-            Ok(listed?.listing)
+            // A yes to the folder shows what was left out.
+            target.justify(&cx).await?;
+            Ok(look().await?.listing)
         })
 }
 

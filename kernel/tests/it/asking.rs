@@ -1,0 +1,79 @@
+//! What a yes covers in a listing, and in the requests that follow up on a lease.
+
+use std::future::ready;
+
+use crate::support::*;
+
+/// Calls `method` under `rules` with an approver that agrees, and counts the prompts.
+async fn asked(rules: &[&str], method: &str, start: Option<&str>) -> (Option<Value>, usize) {
+    let list = Handler::define("notes.list")
+        .covered_by(NOTES)
+        .resolve(|_: Probe, start: Option<String>| ready(Ok(Resolved::new(start).filtered())))
+        .build(|cx: Context, start: Option<String>| async move {
+            if let Some(start) = start {
+                cx.authorize(NOTES.on(start)).await?;
+            }
+            Ok("abc".chars().filter(|note| cx.allows(&NOTES.on(*note))).collect::<String>())
+        });
+    let more = Handler::define("notes.more")
+        .covered_by(NOTES)
+        .resolve(|_: Probe, (): ()| ready(Ok(Resolved::new(()).follow_up())))
+        .build(|_: Context, ()| ready(Ok("more")));
+    let (_kernel, root) = boot(builder().handlers([list, more]));
+    let log = Log::default();
+    let prompts = log.clone();
+    let approver = move |_: Action| {
+        prompts.push("asked");
+        ready(Ruling::Allow)
+    };
+    let scope = root.open(granting(rules).approver(approver)).unwrap();
+    (scope.call(method, json!(start)).await.ok(), log.take().len())
+}
+
+#[test]
+fn g08_an_approved_listing_shows_what_was_asked_about_and_no_more() {
+    run(async {
+        for (rules, start, listed, prompts) in [
+            (&["ask notes.write"][..], None, "abc", 1),
+            (&["ask notes.write"], Some("a"), "abc", 1),
+            (&["ask notes.write", "ask notes.write:b", "deny notes.write:c"], None, "a", 1),
+            (&["ask notes.write", "ask notes.write:b"], Some("b"), "abc", 2),
+            (&["allow notes.write", "ask notes.write:b"], None, "ac", 0),
+            (&["ask notes.write:a", "ask notes.write:b"], None, "", 0),
+            (&["ask notes.write:a", "ask notes.write:b"], Some("a"), "a", 1),
+        ] {
+            let expected = (Some(json!(listed)), prompts);
+            assert_eq!(asked(rules, "notes.list", start).await, expected, "{rules:?} {start:?}");
+        }
+    });
+}
+
+#[test]
+fn g08_a_yes_to_one_resource_opens_no_other_outside_a_listing() {
+    run(async {
+        let spec = granting(&["allow test.run", "ask notes.write"]);
+        let (_kernel, root) = boot(builder().root(spec.approver(|_| ready(Ruling::Allow))));
+        let request = root.park();
+        request.cx.authorize(NOTES.on("a")).await.unwrap();
+        assert!(!request.cx.allows(&NOTES.on("b")));
+        request.succeed().await.unwrap();
+    });
+}
+
+#[test]
+fn a_follow_up_asks_only_under_a_rule_that_names_its_own_method() {
+    run(async {
+        for (rules, passes, prompts) in [
+            (&["ask notes.write"][..], true, 0),
+            (&["ask notes.*"], true, 0),
+            (&["ask notes.write:a"], true, 0),
+            (&["ask notes.write", "ask notes.more"], true, 1),
+            (&["allow notes.write", "ask notes.more"], true, 1),
+            (&["ask notes.write", "deny notes.more"], false, 0),
+            (&[], false, 0),
+        ] {
+            let (result, asked) = asked(rules, "notes.more", None).await;
+            assert_eq!((result.is_some(), asked), (passes, prompts), "{rules:?}");
+        }
+    });
+}
