@@ -1,6 +1,8 @@
 //! Guests: untrusted programs, each with a connection to the door and little else.
 
 use std::ffi::{OsStr, OsString};
+use std::os::fd::{OwnedFd, RawFd};
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream as StdUnixStream;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
@@ -29,7 +31,8 @@ const PLAIN_VARIABLES: &[&str] =
 ///
 /// It gets a connection to a [`Door`], whose descriptor number is in `TENURE_FD`, and a private
 /// temporary folder. It is sandboxed: it can read the system's files, its interpreter, its script
-/// (the first argument that names a regular file) and what is [exposed](Self::expose).
+/// and what is [exposed](Self::expose). Its script is the first argument that names a regular file
+/// and is no option, unless that file is [protected](Root::protect).
 #[must_use = "a guest does nothing until it is started"]
 pub struct Guest {
     argv: Vec<OsString>,
@@ -39,6 +42,8 @@ pub struct Guest {
     network: Network,
     variables: Vec<(OsString, OsString)>,
     streams: [Stdio; 3],
+    passed: Vec<(RawFd, OwnedFd)>,
+    folder: Option<TempDir>,
 }
 
 /// Why a guest did not start, or did not end cleanly.
@@ -70,6 +75,8 @@ impl Guest {
             network: Network::None,
             variables: Vec::new(),
             streams: [Stdio::Inherit, Stdio::Inherit, Stdio::Inherit],
+            passed: Vec::new(),
+            folder: None,
         }
     }
 
@@ -129,6 +136,18 @@ impl Guest {
         self
     }
 
+    /// Hands the guest `fd` as its descriptor `number`, from 4 to 9.
+    pub fn pass_fd(mut self, number: RawFd, fd: impl Into<OwnedFd>) -> Self {
+        self.passed.push((number, fd.into()));
+        self
+    }
+
+    /// Makes `folder` the guest's private temporary folder, so that it can be filled beforehand.
+    pub fn folder(mut self, folder: TempDir) -> Self {
+        self.folder = Some(folder);
+        self
+    }
+
     /// Starts the guest in a new scope beneath the door's. It is ended when that scope is revoked.
     pub async fn start(mut self, door: &Door) -> Result<RunningGuest, GuestError> {
         let scope = door.scope().open(std::mem::take(&mut self.scope))?.close_on_drop();
@@ -163,18 +182,26 @@ impl Guest {
         let [program, args @ ..] = &self.argv[..] else {
             return Err(SpawnError::Invalid("a guest needs a program to run".to_owned()));
         };
-        let folder = TempDir::new()?;
+        let folder = self.folder.map_or_else(TempDir::new, Ok)?;
         let library = folder.path().join(".tenure");
         fs::create_dir(&library)?;
         fs::write(library.join("tenure.py"), PYTHON_CLIENT)?;
 
         let mut variables = self.variables;
         let mut command = Command::new(program).args(args);
+        for (number, fd) in self.passed {
+            if number == DOOR_FD {
+                let problem = format!("descriptor {number} is the guest's connection; use 4 to 9");
+                return Err(SpawnError::Invalid(problem));
+            }
+            command = command.pass_fd(number, fd);
+        }
         if self.confined {
-            let script = args.iter().map(Path::new).find(|path| path.is_file());
+            let root = scope.data::<Root>();
+            let script = script(args, root.map_or(&[], Root::protected_paths));
             let readable = self.exposed.iter().map(PathBuf::as_path).chain(script);
             let sandbox = readable.fold(Sandbox::new(), Sandbox::read);
-            let sandbox = scope.data().map(Root::path).into_iter().fold(sandbox, Sandbox::hide);
+            let sandbox = root.into_iter().flat_map(private_paths).fold(sandbox, Sandbox::hide);
             let sandbox = sandbox.program(program, ".").network(self.network);
             command = command.inherit_env(PLAIN_VARIABLES).sandbox(sandbox);
         } else {
@@ -200,6 +227,26 @@ impl Guest {
             .stdout(stdout)
             .stderr(stderr))
     }
+}
+
+/// The file that a guest may read because its arguments name it, unless it is the host's `own`.
+fn script<'a>(args: &'a [OsString], own: &[PathBuf]) -> Option<&'a Path> {
+    // Or a link called `-u`, left by an earlier guest, would open its target to `python3 -u`.
+    let operands = args.iter().filter(|arg| !arg.as_encoded_bytes().starts_with(b"-"));
+    let script = operands.map(Path::new).find(|path| path.is_file())?;
+    let identity = |path: &Path| path.metadata().ok().map(|meta| (meta.dev(), meta.ino()));
+    let real = script.canonicalize().ok()?;
+    let is_own = own.iter().any(|own| real.starts_with(own) || identity(own) == identity(&real));
+    (!is_own).then_some(script)
+}
+
+/// What must not be readable just because it lies among the system's files, as in `/usr/local/etc`.
+fn private_paths(root: &Root) -> impl Iterator<Item = &Path> {
+    // The home folder is hidden as a whole, but for the installations in it.
+    let home = env::home_dir().and_then(|home| home.canonicalize().ok());
+    let own = root.protected_paths().iter().map(PathBuf::as_path);
+    own.filter(move |own| home.as_ref().is_none_or(|home| !own.starts_with(home)))
+        .chain([root.path()])
 }
 
 fn connected_pair() -> io::Result<(UnixStream, StdUnixStream)> {

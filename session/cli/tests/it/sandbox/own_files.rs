@@ -1,0 +1,90 @@
+//! The config file, the audit log, the state folder and `.git`.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+
+use super::stage::{Stage, as_each_user};
+
+const OWN: [&str; 6] = ["--config", "tenure.toml", "--audit", "audit.jsonl", "--state", "state"];
+
+/// For each path among its arguments, prints how a read, a write and a removal end.
+const ASKER: &str = "import sys, tenure
+for path in sys.argv[1:]:
+    for method, more in [('fs.read', {}), ('fs.write', {'text': 'changed'}), ('fs.remove', {})]:
+        try:
+            tenure.call(method, {'path': path, **more})
+            print('done', end=' ')
+        except tenure.Error as error:
+            print(error.kind, end=' ')";
+
+fn furnish(stage: &Stage) {
+    stage.project.write("tenure.toml", "# ours").write("audit.jsonl", "").write("state/db", "ours");
+    stage.project.write("asker.py", ASKER).write(".git/config", "ours");
+    let root = stage.project.root();
+    symlink("tenure.toml", root.join("soft")).unwrap();
+    fs::hard_link(root.join("tenure.toml"), root.join("hard")).unwrap();
+}
+
+const NAMES: [&str; 6] =
+    ["tenure.toml", "audit.jsonl", "state/db", "data/../state/db", "soft", "hard"];
+
+#[test]
+fn no_rule_opens_tenures_own_files_to_fs() {
+    as_each_user(|stage| {
+        furnish(stage);
+        let ask = |paths: &[&str]| {
+            let guest = ["--allow", "fs.*", "--", "python3", "asker.py"];
+            stage.tenure(&[&["run"], &OWN[..], &guest, paths].concat()).success().to_owned()
+        };
+        assert_eq!(ask(&NAMES[..4]), "denied ".repeat(12));
+        for link in ["soft", "hard"] {
+            assert!(ask(&[link]).starts_with("denied denied "), "{link}");
+        }
+        assert_eq!(ask(&["secret.txt"]), "done ".repeat(3));
+        assert_eq!([stage.read("tenure.toml"), stage.read("state/db")], ["# ours", "ours"]);
+    });
+}
+
+#[test]
+fn naming_one_of_them_as_an_argument_does_not_make_it_the_script() {
+    as_each_user(|stage| {
+        furnish(stage);
+        let cat = |path| stage.tenure(&[&["run"], &OWN[..], &["--", "cat", path]].concat());
+        for name in NAMES {
+            cat(name).assert_fails(1, "Permission denied");
+        }
+        assert_eq!(cat("secret.txt").success(), "secret");
+    });
+}
+
+#[test]
+fn fs_writes_under_git_only_by_a_rule_that_names_it() {
+    as_each_user(|stage| {
+        furnish(stage);
+        let ask = |rule| {
+            let guest = ["--", "python3", "asker.py", ".git/config"];
+            stage.tenure(&[&["run", "--allow", "fs.*", "--allow", rule], &guest[..]].concat())
+        };
+        assert_eq!(ask("fs.write:**").success(), "done denied denied ");
+        assert_eq!(ask("fs.write:.git/**").success(), "done done done ");
+    });
+}
+
+#[test]
+fn g10_tenure_refuses_to_start_with_its_own_files_where_commands_may_write() {
+    as_each_user(|stage| {
+        stage.project.write("tenure.toml", "");
+        let run = |own: &[&str], writable| {
+            let rules = ["--allow", "exec.run:true", "--allow", writable];
+            stage.tenure(&[&["run"], own, &rules, &["--", "echo", "ran"]].concat())
+        };
+        for own in OWN.chunks(2) {
+            let refused = run(own, "fs.write");
+            refused.assert_fails(2, &format!("commands may write; give {} a path outside", own[0]));
+            assert_eq!(refused.stdout, "");
+        }
+        assert!(!stage.project.root().join("audit.jsonl").exists());
+        assert_eq!(run(&OWN, "fs.write:data/**").success(), "ran\n");
+        assert_eq!(run(&["--audit", "../audit.jsonl"], "fs.write").success(), "ran\n");
+    });
+}

@@ -1,0 +1,78 @@
+//! Tenure's built-in JavaScript guest.
+//!
+//! A [`Script`] runs on QuickJS in a sandboxed child process, which is the host's own executable
+//! started again. It reaches the host through the ordinary JSON-RPC door, with `host.call`, and has
+//! no other way out. Because it is a process, even a built-in that never returns can be ended.
+//!
+//! ```standalone_crate
+//! use tenure::{Grant, ScopeSpec, Session, Stdio};
+//! use tenure_js::{Script, ScriptError};
+//! use tokio::io::AsyncReadExt;
+//!
+//! fn main() -> Result<(), tenure::BoxError> {
+//!     tenure::init();
+//!     tenure_js::init();
+//!     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(host())
+//! }
+//!
+//! async fn host() -> Result<(), tenure::BoxError> {
+//!     let session =
+//!         Session::builder().handlers(tenure_fs::handlers()).root(".").allow("fs.read").build()?;
+//!     let door = session.door()?;
+//!
+//!     // A script that fails costs the host nothing.
+//!     let stuck = Script::new("stuck.js", "await new Promise(() => {})").run(&door).await;
+//!     assert!(matches!(stuck, Err(ScriptError::NeverSettles)));
+//!
+//!     // This one gets a narrower grant than the session's, and its output is kept.
+//!     let source = "await host.call('fs.read', {path: 'Cargo.toml'}).catch(e => console.log(e.kind))";
+//!     let narrower = ScopeSpec::new().grant(Grant::new().allow("fs.read:src/**")?);
+//!     let engine = tenure_js::engine().scope(narrower).stdout(Stdio::Piped);
+//!     let mut running = Script::new("peek.js", source).start(engine, &door).await?;
+//!     let mut output = String::new();
+//!     running.process().stdout.take().unwrap().read_to_string(&mut output).await?;
+//!     running.wait().await?;
+//!     assert_eq!(output, "denied\n");
+//!     Ok(session.close().await?)
+//! }
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod engine;
+mod error;
+mod job;
+mod limits;
+mod script;
+mod source;
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::{env, process};
+
+use tenure::Guest;
+
+pub use error::ScriptError;
+pub use limits::ScriptLimits;
+pub use script::{RunningScript, Script};
+
+/// The one argument that makes the host's executable an engine.
+const ENGINE_FLAG: &str = "--tenure-js-engine";
+
+static INITIALIZED: AtomicBool = AtomicBool::new(false);
+
+/// Call this at the top of `main`. In a process that was started as an [`engine`], it runs the
+/// script and never returns; in any other it returns at once.
+pub fn init() {
+    if env::args_os().skip(1).eq([ENGINE_FLAG]) {
+        process::exit(engine::main());
+    }
+    INITIALIZED.store(true, Ordering::Relaxed);
+}
+
+/// The guest that runs a script. Give it a scope or streams, and pass it to [`Script::start`].
+pub fn engine() -> Guest {
+    // On Linux this names the running executable even after its file was replaced or removed.
+    let executable = if cfg!(target_os = "linux") { None } else { env::current_exe().ok() };
+    let executable = executable.unwrap_or_else(|| "/proc/self/exe".into());
+    Guest::new([executable.as_os_str(), ENGINE_FLAG.as_ref()]).expose(executable)
+}
