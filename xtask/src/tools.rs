@@ -8,8 +8,20 @@ use crate::shell::{Result, command, run, target};
 
 /// Installs what the tests need, and gives the variables by which they find it.
 pub(crate) fn for_tests() -> Result<Vec<(&'static str, OsString)>> {
+    ipykernel_6()?;
+    ipykernel_7()?;
     let path = env::var_os("PATH").unwrap_or_default();
     Ok(vec![("PATH", env::join_paths(env::split_paths(&path).chain(node()?))?)])
+}
+
+/// The `bin` folder of an environment with the last ipykernel 6. Tests know where it is.
+fn ipykernel_6() -> Result<PathBuf> {
+    python_env("ipykernel-6", &["ipykernel==6.31.0"])
+}
+
+/// The same for the newest ipykernel 7.
+pub(crate) fn ipykernel_7() -> Result<PathBuf> {
+    python_env("ipykernel-7", &["ipykernel>=7,<8"])
 }
 
 /// The `bin` folder of a virtual environment that has `packages`.

@@ -7,7 +7,8 @@
 
 Calls can be made from any number of threads and tasks at once. Cancelling a task that awaits a
 call, or interrupting a blocking one, cancels its request. One process at a time can use a
-connection: a child that shared it would take its parent's replies.
+connection: a child that shared it would take its parent's replies. In an IPython guest the calls
+travel over Jupyter comms, and end when the cell that made them is interrupted.
 """
 
 from __future__ import annotations
@@ -18,6 +19,7 @@ import json
 import os
 import queue
 import socket
+import sys
 import threading
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Protocol
@@ -142,6 +144,52 @@ class _JsonRpc:
             deliver(_Event(True, outcome))
 
 
+class _Comms:
+    """A Jupyter comm for each request. Replies come on ipykernel's control thread."""
+
+    def __init__(self) -> None:
+        self._pid = os.getpid()
+        self._ended = False
+        self._open: dict[str, tuple[Any, Callable[[_Event], None]]] = {}
+
+    def start(self, key: str, method: str, params: Any, deliver: Callable[[_Event], None]) -> None:
+        if os.getpid() != self._pid:
+            raise _closed("the connection belongs to the parent process; make calls from there")
+        if self._ended:
+            raise _closed("the connection to the host has ended")
+        # ipykernel would turn what is not JSON into strings, rather than refuse it.
+        json.dumps(params, allow_nan=False, ensure_ascii=False).encode()
+        comm = sys.modules["comm"].create_comm("host.request", comm_id=key, primary=False)
+        # `on_msg` would also run IPython's hooks for the end of a cell, which close figures.
+        comm.handle_msg = self._receive
+        self._open[key] = (comm, deliver)
+        comm.open({"type": method, "$params": params})
+
+    def cancel(self, key: str) -> None:
+        if request := self._open.get(key):
+            request[0].send({"$cancel": True})
+
+    def close(self) -> None:
+        self._ended = True
+        for key in list(self._open):
+            self._finish(key, _closed("the connection to the host has ended"))
+
+    def _receive(self, message: dict[str, Any]) -> None:
+        key, data = message["content"]["comm_id"], message["content"]["data"]
+        if error := data.get("$error"):
+            self._finish(key, Error(error["message"], error["data"], error["code"]))
+        elif data["status"] == "ok":
+            self._finish(key, data["$result"])
+        elif request := self._open.get(key):
+            request[1](_Event(False, data["$progress"]))
+
+    def _finish(self, key: str, outcome: Any) -> None:
+        if request := self._open.pop(key, None):
+            comm, deliver = request
+            deliver(_Event(True, outcome))
+            comm.close()
+
+
 def _encode(message: Mapping[str, Any]) -> bytes:
     return json.dumps(message, separators=(",", ":"), allow_nan=False).encode() + b"\n"
 
@@ -250,7 +298,9 @@ _connecting = threading.Lock()
 def _host() -> Client:
     global _client
     with _connecting:
-        if _client is None:
+        if _client is None and os.environ.get("TENURE_IPYTHON_PID") == str(os.getpid()):
+            _client = Client(_Comms())
+        elif _client is None:
             try:
                 connection = socket.socket(fileno=os.dup(int(os.environ["TENURE_FD"])))
             except (KeyError, ValueError, OSError):

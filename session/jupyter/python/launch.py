@@ -1,0 +1,168 @@
+"""Starts ipykernel as a Tenure guest: `python launch.py`, beside its `connection.json`."""
+
+from __future__ import annotations
+
+import codecs
+import contextlib
+import logging
+import os
+import select
+import subprocess
+import sys
+import threading
+import traceback
+import warnings
+from typing import Any, TextIO
+
+FOLDER = os.path.dirname(os.path.abspath(__file__))
+
+try:
+    import zmq
+    from ipykernel import version_info, zmqshell
+    from ipykernel.kernelapp import IPKernelApp
+except ImportError as missing:
+    sys.exit(f"{sys.executable} cannot import ipykernel: {missing}")
+if version_info < (6, 29):
+    sys.exit(f"{sys.executable} has a version of ipykernel that is older than 6.29")
+
+
+class App(IPKernelApp):  # type: ignore[misc]
+    def _bind_socket(self, socket: Any, port: int) -> int:
+        # Past its high-water mark a socket drops messages, and a lost one strands its caller.
+        socket.sndhwm = 0
+        # The folder's path may be longer than a socket's address can be.
+        here = os.getcwd()
+        os.chdir(FOLDER)
+        try:
+            socket.bind(f"ipc://{os.path.basename(self.ip)}-{port}")
+        finally:
+            os.chdir(here)
+        return port
+
+    def init_control(self, context: Any) -> None:
+        super().init_control(context)
+        # The debugger would dial the shell's relative address for ever.
+        with contextlib.suppress(zmq.ZMQError):
+            self.debug_shell_socket.disconnect(self.shell_socket.last_endpoint)
+
+    def init_heartbeat(self) -> None:
+        """The host watches the process itself."""
+
+    def write_connection_file(self, **_: Any) -> None:
+        """The host has written it."""
+
+
+class Capture:
+    """Carries what programs and C code write to a descriptor into the cell's output.
+
+    Unlike ipykernel's own capture it can be drained, so that none of it comes after the cell's end.
+    """
+
+    def __init__(self, descriptor: int, stream: Any) -> None:
+        self._stream = stream
+        self._original = os.dup(descriptor)
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._reading = threading.Lock()
+        self._pipe, writer = os.pipe()
+        os.set_blocking(self._pipe, False)
+        os.dup2(writer, descriptor)
+        os.close(writer)
+        stream.fileno = lambda: descriptor
+        threading.Thread(target=self._follow, name="tenure capture", daemon=True).start()
+
+    def drain(self) -> bool:
+        """Moves on all that the pipe holds, and says whether more can come."""
+        with self._reading:
+            try:
+                data = os.read(self._pipe, 1 << 20)
+            except BlockingIOError:
+                return True
+            self._stream.write(self._decoder.decode(data))
+            os.write(self._original, data)
+            return bool(data)
+
+    def _follow(self) -> None:
+        with contextlib.suppress(OSError, ValueError):  # The stream closes at exit.
+            while select.select([self._pipe], [], []) and self.drain():
+                pass
+
+
+def capture_descriptors(shell: Any) -> None:
+    captures = [Capture(1, sys.stdout), Capture(2, sys.stderr)]
+
+    def drain() -> None:
+        for capture in captures:
+            capture.drain()
+
+    def system(command: str) -> int:
+        """Runs `!command` on pipes, since the sandbox has no pseudo-terminals."""
+        try:
+            return subprocess.call(command, shell=True)
+        finally:
+            drain()
+
+    shell.events.register("post_execute", drain)
+    zmqshell.system = system
+
+
+def route_replies(kernel: Any) -> None:
+    """Takes replies on the control channel, each for that opening of its comm which asked.
+
+    A reply can cross a close on the wire, and by then a newer request may have the comm's id.
+    """
+    openings: dict[str, str] = {}
+    compose, deliver = kernel.session.msg, kernel.comm_manager.comm_msg
+
+    def msg(kind: str, *args: Any, **kwargs: Any) -> Any:
+        message = compose(kind, *args, **kwargs)
+        if kind == "comm_open":
+            openings[message["content"].get("comm_id")] = message["header"]["msg_id"]
+        elif kind == "comm_close":
+            openings.pop(message["content"].get("comm_id"), None)
+        return message
+
+    def comm_msg(stream: Any, ident: Any, message: Any) -> None:
+        if openings.get(message["content"]["comm_id"]) == message["parent_header"]["msg_id"]:
+            deliver(stream, ident, message)
+
+    kernel.session.msg = msg
+    kernel.control_handlers["comm_msg"] = kernel.comm_manager.comm_msg = comm_msg
+
+
+async def leave_children_to_the_host() -> None:
+    """The host ends them all. ipykernel would look for them in /proc, which the sandbox hides."""
+
+
+def prepare(log: TextIO) -> App:
+    # Comms are the only way to the host, so that an interrupt reaches every request of a cell.
+    os.close(int(os.environ.pop("TENURE_FD")))
+    os.environ["TENURE_IPYTHON_PID"] = str(os.getpid())
+    os.environ["IPYTHONDIR"] = os.path.join(FOLDER, ".ipython")
+    os.mkdir(os.environ["IPYTHONDIR"])
+    sys.path[:] = [path for path in sys.path if os.path.realpath(path) != os.path.realpath(FOLDER)]
+
+    app: App = App.instance(parent_handle=0, capture_fd_output=False)
+    connection_file = os.path.join(FOLDER, "connection.json")
+    app.initialize(["-f", connection_file, "--colors=nocolor", "--HistoryManager.enabled=False"])
+    for handler in app.log.handlers:
+        if isinstance(handler, logging.StreamHandler):
+            handler.setStream(log)
+    capture_descriptors(app.shell)
+    route_replies(app.kernel)
+    app.kernel._progressively_terminate_all_children = leave_children_to_the_host
+    warnings.filterwarnings("ignore", "To exit: use 'exit'")
+    return app
+
+
+def main() -> None:
+    # ipykernel takes over standard error, and the host would not learn why a start failed.
+    log = os.fdopen(os.dup(2), "w", buffering=1)
+    try:
+        app = prepare(log)
+    except Exception:
+        traceback.print_exc(file=log)
+        os._exit(1)
+    app.start()
+
+
+main()

@@ -1,0 +1,49 @@
+//! The IPython door: a real ipykernel as a sandboxed guest, whose cells ask the host over comms.
+//!
+//! ```no_run
+//! use tenure::Session;
+//! use tenure_jupyter::{IPython, Output};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), tenure::BoxError> {
+//! let session = Session::builder().build()?;
+//! let ipython = IPython::builder(session.door()?).python(".venv/bin/python").build();
+//! ipython.start().await?;
+//!
+//! let mut cell = ipython.run("import tenure; print(await tenure.acall('host.ping', {'a': 1}))");
+//! while let Some(output) = cell.next_output().await {
+//!     if let Output::Stdout(text) = output {
+//!         print!("{text}");
+//!     }
+//! }
+//! assert!(cell.finish().await?.exception.is_none());
+//! ipython.shutdown().await?;
+//! # Ok(()) }
+//! ```
+//!
+//! Each comm is one request. Its context ends when the guest closes the comm, the handler finishes,
+//! the cell that made it is interrupted, or the guest restarts, stops or dies.
+
+#![forbid(unsafe_code)]
+
+mod builder;
+mod cell;
+mod comms;
+mod error;
+mod ipython;
+mod life;
+mod output;
+mod wire;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use builder::{IPythonBuilder, IPythonLimits};
+pub use cell::{Cell, Finished, RunningCell};
+pub use error::IPythonError;
+pub use ipython::IPython;
+pub use output::{Bundle, Exception, Output};
+
+/// No section under a lock of this crate can panic half-way.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
