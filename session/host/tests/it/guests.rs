@@ -129,3 +129,14 @@ async fn a_guest_that_cannot_start_says_why() {
     session.close().await.unwrap();
     assert!(matches!(session.run_guest(["true"]).await, Err(GuestError::Refused(_))));
 }
+
+#[tokio::test]
+async fn a_protected_file_is_cut_out_of_the_systems_files() {
+    let reads = async |builder: tenure::SessionBuilder| {
+        let session = builder.root(".").build().unwrap();
+        let guest = ["sh", "-c", "cat /etc/passwd >/dev/null 2>&1"];
+        session.run_guest(guest).await.unwrap().success()
+    };
+    assert!(reads(tenure::Session::builder()).await);
+    assert!(!reads(tenure::Session::builder().protect("/etc/passwd")).await);
+}

@@ -23,6 +23,7 @@ pub struct Stage {
 }
 
 /// Runs `test` as this user and, if that is root, as an ordinary one too.
+#[expect(clippy::print_stdout, reason = "a failure must say which user it was")]
 pub fn as_each_user(test: impl Fn(&Stage)) {
     for user in [None].into_iter().chain(geteuid().is_root().then_some(Some(NOBODY))) {
         println!("as user {user:?}");
