@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tenure_kernel::{Context, Error, ErrorKind};
-use tenure_process::{Child, Command, SpawnError, Stdio, Tree};
+use tenure_process::{Child, Command, ReaperPool, SpawnError, Stdio, Tree};
 use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -17,6 +17,7 @@ use crate::job::Job;
 pub(crate) struct Launcher {
     pub(crate) settings: Settings,
     slots: Arc<Semaphore>,
+    reapers: ReaperPool,
 }
 
 /// What is to be seen to while a command runs.
@@ -30,7 +31,7 @@ pub(crate) struct Duties {
 impl Launcher {
     pub(crate) fn new(settings: Settings) -> Self {
         let slots = Arc::new(Semaphore::new(settings.max_running.min(Semaphore::MAX_PERMITS)));
-        Self { settings, slots }
+        Self { settings, slots, reapers: ReaperPool::new() }
     }
 
     /// Does all that comes before the effect. `no_input` is the input of a job that brings none.
@@ -49,6 +50,7 @@ impl Launcher {
             .stdin(if job.stdin.is_some() { Stdio::Piped } else { no_input })
             .stdout(Stdio::Piped)
             .stderr(Stdio::Piped)
+            .pool(&self.reapers)
             .grace(self.settings.grace.min(cx.limits().grace / 2));
         if self.settings.sandbox {
             let (this, watcher, folder) = (self.clone(), cx.clone(), cwd.path().to_owned());

@@ -2,16 +2,17 @@
 
 use std::io;
 use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
 use std::process::ExitStatus;
 use std::sync::{Arc, Weak};
 
 use rustix::net::{SendFlags, Shutdown};
-use rustix::process::{Pid, WaitOptions, waitpid};
 use tokio::net::UnixStream;
 use tokio::net::unix::pipe;
 use tokio::sync::watch;
 
 use crate::TempDir;
+use crate::launch::{PoolHandle, Reaper};
 use crate::wire::{Order, Report};
 
 /// A signal for a tree's leader.
@@ -113,7 +114,8 @@ impl Tree {
         state.status.filter(|_| state.emptied).ok_or_else(reaper_lost)
     }
 
-    /// Waits until no process of the tree is left, nor its reaper or its temporary folder.
+    /// Waits until no process of the tree is left, nor its temporary folder. Its reaper has then
+    /// exited too, or gone back to its [pool](crate::ReaperPool).
     pub async fn gone(&self) {
         self.until(|state| state.finished).await;
     }
@@ -135,7 +137,7 @@ impl Tree {
         let flags = SendFlags::NOSIGNAL;
         #[cfg(target_vendor = "apple")]
         let flags = SendFlags::empty();
-        let Some(link) = self.link.upgrade() else { return };
+        let Some(link) = self.link.upgrade().filter(|_| !self.is_gone()) else { return };
         let sent = rustix::net::send(&*link, &[order.encode()], flags);
         if sent.is_err() && !matches!(order, Order::SignalLeader(_)) {
             // Cutting the lifeline needs no room in the socket.
@@ -155,7 +157,7 @@ struct State {
     status: Option<ExitStatus>,
     /// The reaper saw the last process end.
     emptied: bool,
-    /// The reaper itself has ended.
+    /// The reaper is done with this tree.
     finished: bool,
 }
 
@@ -165,9 +167,10 @@ type Pipes = (Option<pipe::Sender>, Option<pipe::Receiver>, Option<pipe::Receive
 pub(crate) struct Starting(Child);
 
 impl Starting {
-    /// Starts the task that follows `reaper` until it ends.
+    /// Starts the task that follows `reaper` until it ends or has another tree.
     pub(crate) fn watch(
-        reaper: Pid,
+        reaper: Reaper,
+        pool: PoolHandle,
         link: UnixStream,
         temp_dir: Option<TempDir>,
         (stdin, stdout, stderr): Pipes,
@@ -175,7 +178,7 @@ impl Starting {
         let link = Arc::new(link);
         let (publish, state) = watch::channel(State::default());
         let tree = Tree { link: Arc::downgrade(&link), state };
-        tokio::spawn(follow(link, Reaper { pid: Some(reaper), temp_dir }, publish));
+        tokio::spawn(follow(reaper, pool, link, temp_dir.map(TempDir::hand_over), publish));
         Self(Child { stdin, stdout, stderr, id: 0, tree })
     }
 
@@ -192,8 +195,21 @@ impl Starting {
     }
 }
 
-async fn follow(link: Arc<UnixStream>, mut reaper: Reaper, publish: watch::Sender<State>) {
+async fn follow(
+    reaper: Reaper,
+    pool: PoolHandle,
+    link: Arc<UnixStream>,
+    temp_dir: Option<PathBuf>,
+    publish: watch::Sender<State>,
+) {
     while let Some((report, value)) = next_report(&link).await {
+        if report == Report::Idle {
+            let _offer = pool.offer(reaper, &link);
+            publish.send_modify(|state| state.finished = true);
+            // The reaper closes this link when it takes another tree, or exits.
+            next_report(&link).await;
+            return;
+        }
         publish.send_modify(|state| match report {
             Report::Started => state.leader = Some(value.unsigned_abs()),
             Report::Exited => state.status = Some(ExitStatus::from_raw(value)),
@@ -202,14 +218,9 @@ async fn follow(link: Arc<UnixStream>, mut reaper: Reaper, publish: watch::Sende
         });
     }
     drop(link);
-    // The reaper's socket closes as the last step of its exit, so this does not block for long.
-    reaper.pid.take().inspect(|pid| reap(*pid));
-    if let Some(mut folder) = reaper.temp_dir.take() {
-        if publish.borrow().emptied {
-            folder.mark_removed();
-        } else {
-            let _ = tokio::task::spawn_blocking(|| drop(folder)).await;
-        }
+    reaper.collect();
+    if let Some(left_behind) = temp_dir.filter(|_| !publish.borrow().emptied) {
+        let _ = tokio::task::spawn_blocking(|| std::fs::remove_dir_all(left_behind)).await;
     }
     publish.send_modify(|state| state.finished = true);
 }
@@ -226,24 +237,4 @@ async fn next_report(link: &UnixStream) -> Option<(Report, i32)> {
         }
     }
     Report::decode(report)
-}
-
-/// Leaves no zombie when the runtime ends before the tree does.
-struct Reaper {
-    pid: Option<Pid>,
-    temp_dir: Option<TempDir>,
-}
-
-impl Drop for Reaper {
-    fn drop(&mut self) {
-        if let Some(pid) = self.pid {
-            self.temp_dir.iter_mut().for_each(TempDir::mark_removed);
-            let _ = std::thread::Builder::new().spawn(move || reap(pid));
-        }
-    }
-}
-
-fn reap(pid: Pid) {
-    // A host that ignores SIGCHLD has nothing to collect.
-    let _ = rustix::io::retry_on_intr(|| waitpid(Some(pid), WaitOptions::empty()));
 }

@@ -16,13 +16,14 @@
 //! ```
 //!
 //! A [`Sandbox`] confines the tree. Call [`init`] at the top of `main` to make reapers cheap in a
-//! host with a large heap.
+//! host with a large heap, and use a [`ReaperPool`] for many short commands.
 //!
 //! # Limits
 //!
 //! - Outside Linux only the leader's process group is ended; [`tracking`] says which is in force.
 //! - An unconfined command can kill or stop its reaper, as it can any process of its user. The
 //!   leader dies with the reaper and [`Child::wait`] reports the loss, but the rest may survive.
+//!   What it changes in a pooled reaper, such as its limits, holds for the next commands too.
 //! - A process that becomes another user (`sudo`) cannot be signalled. The tree is not
 //!   [gone](Tree::gone) until it exits.
 //! - What a command asks a daemon to run (`systemd-run`, `docker`) is no part of its tree.
@@ -36,6 +37,7 @@ mod command;
 mod error;
 mod launch;
 mod lookup;
+mod passed;
 mod plan;
 mod reaper;
 mod sandbox;
@@ -45,7 +47,8 @@ mod wire;
 pub use child::{Child, Signal, Tree};
 pub use command::{Command, Stdio};
 pub use error::SpawnError;
-pub use launch::{Tracking, init, tracking};
+pub use launch::{ReaperPool, Tracking, init, tracking};
 pub use lookup::find_program;
+pub use passed::passed_fd;
 pub use sandbox::{Access, Network, PathRule, Sandbox, Support};
 pub use temp::TempDir;

@@ -20,6 +20,9 @@ pub(crate) struct Plan {
     pub(crate) fds: u64,
     pub(crate) shares_terminal: bool,
     pub(crate) adopts_orphans: bool,
+    /// Whether the reaper may be one that has served before, and may serve again.
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
+    pub(crate) is_pooled: bool,
 }
 
 impl Plan {
@@ -59,6 +62,7 @@ mod encoding {
                 self.fds,
                 self.shares_terminal.into(),
                 self.adopts_orphans.into(),
+                self.is_pooled.into(),
                 self.filter.len() as u64,
                 self.argv.len() as u64,
                 self.env.len() as u64,
@@ -76,7 +80,8 @@ mod encoding {
             let input = &mut bytes;
             let grace = Duration::from_micros(word(input)?);
             let fds = word(input)?;
-            let (shares_terminal, adopts_orphans) = (word(input)? != 0, word(input)? != 0);
+            let mut flag = || Some(word(input)? != 0);
+            let (shares_terminal, adopts_orphans, is_pooled) = (flag()?, flag()?, flag()?);
             let (instructions, arguments, variables) = (word(input)?, word(input)?, word(input)?);
             Some(Self {
                 filter: (0..instructions).map(|_| word(input)).collect::<Option<_>>()?,
@@ -88,6 +93,7 @@ mod encoding {
                 fds,
                 shares_terminal,
                 adopts_orphans,
+                is_pooled,
             })
         }
     }

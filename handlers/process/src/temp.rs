@@ -10,7 +10,7 @@ use std::{env, io};
 #[derive(Debug)]
 pub struct TempDir {
     path: PathBuf,
-    removed: bool,
+    is_handed_over: bool,
 }
 
 impl TempDir {
@@ -26,7 +26,7 @@ impl TempDir {
             return Err(io::Error::new(cause.kind(), message));
         }
         name.pop();
-        Ok(Self { path: OsStr::from_bytes(&name).into(), removed: false })
+        Ok(Self { path: OsStr::from_bytes(&name).into(), is_handed_over: false })
     }
 
     /// The folder's absolute path.
@@ -34,15 +34,16 @@ impl TempDir {
         &self.path
     }
 
-    /// The reaper has removed the folder, and its name may be someone else's by now.
-    pub(crate) fn mark_removed(&mut self) {
-        self.removed = true;
+    /// Leaves the removal to a reaper. Once that is done, the name may be someone else's.
+    pub(crate) fn hand_over(mut self) -> PathBuf {
+        self.is_handed_over = true;
+        std::mem::take(&mut self.path)
     }
 }
 
 impl Drop for TempDir {
     fn drop(&mut self) {
-        if !self.removed {
+        if !self.is_handed_over {
             let _ = std::fs::remove_dir_all(&self.path);
         }
     }

@@ -53,6 +53,8 @@ pub(crate) enum Report {
     Exited,
     /// No process of the tree is left.
     Gone,
+    /// The reaper has cleaned up, and waits for another tree instead of exiting.
+    Idle,
     /// This and the reports below come in place of `Started`, with an `errno`.
     SetupFailed,
     ChdirFailed,
@@ -62,10 +64,11 @@ pub(crate) enum Report {
 
 impl Report {
     pub(crate) const SIZE: usize = 5;
-    const ALL: [Self; 7] = [
+    const ALL: [Self; 8] = [
         Self::Started,
         Self::Exited,
         Self::Gone,
+        Self::Idle,
         Self::SetupFailed,
         Self::ChdirFailed,
         Self::SandboxFailed,

@@ -7,7 +7,8 @@ use std::os::fd::{OwnedFd, RawFd};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::{Sandbox, TempDir, Tracking, tracking};
+use crate::launch::PoolHandle;
+use crate::{ReaperPool, Sandbox, TempDir, Tracking, tracking};
 
 /// Where one of a command's standard streams leads.
 #[derive(Debug, Default)]
@@ -42,6 +43,7 @@ pub struct Command {
     temp_dir: Option<TempDir>,
     shares_terminal: bool,
     sandbox: Option<Sandbox>,
+    pool: PoolHandle,
     tracking: Tracking,
 }
 
@@ -64,6 +66,7 @@ impl Command {
             temp_dir: None,
             shares_terminal: false,
             sandbox: None,
+            pool: PoolHandle::default(),
             tracking: tracking(),
         }
     }
@@ -161,6 +164,13 @@ impl Command {
     /// is also its `HOME` unless [`env`](Self::env) sets one.
     pub fn sandbox(mut self, sandbox: Sandbox) -> Self {
         self.sandbox = Some(sandbox);
+        self
+    }
+
+    /// Takes a reaper from `pool` if one waits there, and puts it back afterwards. A command that
+    /// has the host's terminal, working folder or one of its streams still gets its own.
+    pub fn pool(mut self, pool: &ReaperPool) -> Self {
+        self.pool = pool.handle();
         self
     }
 }

@@ -13,7 +13,7 @@ use tokio::net::unix::pipe;
 
 use super::{Command, Stdio};
 use crate::child::{Child, Starting};
-use crate::launch::{self, Descriptors};
+use crate::launch::{Descriptors, PoolHandle, Reaper};
 use crate::plan::Plan;
 use crate::sandbox::Surroundings;
 use crate::wire::{CWD_FD, LINK_FD, PASSED_FDS, RULESET_FD, Report};
@@ -45,6 +45,9 @@ impl Command {
 
     /// The part of spawning that may block.
     fn launch(mut self) -> Result<Starting, SpawnError> {
+        if self.inherits_from_host() {
+            self.pool = PoolHandle::default();
+        }
         let mut fds = Descriptors::default();
         let filter = self.confine(&mut fds)?;
         let mut plan = self.plan(filter)?;
@@ -79,8 +82,15 @@ impl Command {
         let link = tokio::net::UnixStream::from_std(ours)?;
         fds.insert(LINK_FD, theirs.into())?;
         plan.fds = fds.mask();
-        let reaper = launch::start_reaper(&plan, fds)?;
-        Ok(Starting::watch(reaper, link, self.temp_dir, pipes))
+        let reaper = Reaper::start(&plan, fds, &self.pool)?;
+        Ok(Starting::watch(reaper, self.pool, link, self.temp_dir, pipes))
+    }
+
+    /// Whether it needs something that only a new reaper has from the host.
+    fn inherits_from_host(&self) -> bool {
+        self.shares_terminal
+            || self.cwd_path.is_none() && self.cwd_fd.is_none()
+            || self.stdio.iter().any(|stdio| matches!(stdio, Stdio::Inherit))
     }
 
     /// Hands over the sandbox's ruleset, sets its variables, and returns its filter.
@@ -118,6 +128,7 @@ impl Command {
             fds: 0,
             shares_terminal: self.shares_terminal,
             adopts_orphans: self.tracking == Tracking::Subreaper,
+            is_pooled: self.pool.is_open(),
         })
     }
 }

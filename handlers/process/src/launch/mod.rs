@@ -1,17 +1,23 @@
-//! The two ways to get a reaper: re-run the host's executable, or fork the host.
+//! The ways to get a reaper: take one that waits, re-run the host's executable, or fork the host.
 
 #[cfg(target_os = "linux")]
 mod helper;
+mod pool;
+#[cfg(target_os = "linux")]
+mod standby;
 
+use std::collections::BTreeMap;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::sync::OnceLock;
 use std::{fmt, io, ptr};
 
-use rustix::process::Pid;
+use rustix::process::{Gid, Pid, Uid, WaitOptions, getegid, geteuid, getgid, getuid, waitpid};
 
 use crate::plan::{Plan, Prepared};
 use crate::reaper::{self, signals};
 use crate::wire::FIRST_FREE_FD;
+pub(crate) use pool::PoolHandle;
+pub use pool::ReaperPool;
 
 /// Lets this executable serve as its own reaper. Call it first in `main`, before a runtime is
 /// built: when the process was started as a reaper, it does that job and never returns.
@@ -65,7 +71,7 @@ pub fn tracking() -> Tracking {
 
 /// Descriptors, and the numbers at which the reaper is to find them.
 #[derive(Default)]
-pub(crate) struct Descriptors(Vec<(OwnedFd, RawFd)>);
+pub(crate) struct Descriptors(BTreeMap<RawFd, OwnedFd>);
 
 impl Descriptors {
     pub(crate) fn insert(&mut self, number: RawFd, mut fd: OwnedFd) -> io::Result<()> {
@@ -73,7 +79,7 @@ impl Descriptors {
         if fd.as_raw_fd() < FIRST_FREE_FD {
             fd = rustix::io::fcntl_dupfd_cloexec(&fd, FIRST_FREE_FD)?;
         }
-        self.0.push((fd, number));
+        self.0.insert(number, fd);
         Ok(())
     }
 
@@ -82,32 +88,91 @@ impl Descriptors {
     }
 
     fn moves(&self) -> impl Iterator<Item = (RawFd, RawFd)> {
-        self.0.iter().map(|(fd, number)| (fd.as_raw_fd(), *number))
+        self.0.iter().map(|(number, fd)| (fd.as_raw_fd(), *number))
+    }
+
+    /// Copies each to its number, and says whether that worked. Neither allocates nor locks.
+    ///
+    /// # Safety
+    ///
+    /// Nothing may own what is open at those numbers.
+    unsafe fn put_in_place(&self) -> bool {
+        // SAFETY: Passed on to the caller.
+        self.moves().all(|(from, to)| unsafe { libc::dup2(from, to) } == to)
     }
 }
 
-/// Starts a reaper, with every signal blocked and `fds` in place.
-pub(crate) fn start_reaper(plan: &Plan, fds: Descriptors) -> io::Result<Pid> {
-    #[cfg(target_os = "linux")]
-    if helper::is_enabled() && plan.adopts_orphans {
-        return helper::start(plan, fds);
+/// A reaper, as the host's child. Dropping it leaves no zombie.
+#[derive(Debug)]
+pub(crate) struct Reaper {
+    pid: Option<Pid>,
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
+    user: User,
+}
+
+type User = (Uid, Uid, Gid, Gid);
+
+fn hosts_user() -> User {
+    (getuid(), geteuid(), getgid(), getegid())
+}
+
+impl Reaper {
+    /// Sets a reaper to work on `plan`, with every signal blocked and `fds` in place.
+    #[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
+    pub(crate) fn start(plan: &Plan, fds: Descriptors, pool: &PoolHandle) -> io::Result<Self> {
+        let user = hosts_user();
+        #[cfg(target_os = "linux")]
+        if helper::is_enabled() && plan.adopts_orphans {
+            use std::os::fd::AsFd;
+
+            let fds = helper::with_plan(fds, plan)?;
+            return match pool.take(|link| standby::send(link.as_fd(), &fds).is_ok()) {
+                Some(waiting) => Ok(waiting),
+                None => Ok(Self { pid: Some(helper::start(&fds)?), user }),
+            };
+        }
+        Ok(Self { pid: Some(fork(&Prepared::new(plan), &fds)?), user })
     }
-    fork(&Prepared::new(plan), &fds)
+
+    #[cfg(target_os = "linux")]
+    fn is_the_hosts_user(&self) -> bool {
+        self.user == hosts_user()
+    }
+
+    /// For a reaper whose link has closed. That is the last step of its exit, so this does not
+    /// block for long.
+    pub(crate) fn collect(mut self) {
+        self.pid.take().into_iter().for_each(wait_for);
+    }
+}
+
+impl Drop for Reaper {
+    fn drop(&mut self) {
+        if let Some(pid) = self.pid {
+            let _ = std::thread::Builder::new().spawn(move || wait_for(pid));
+        }
+    }
+}
+
+fn wait_for(pid: Pid) {
+    // A host that ignores SIGCHLD has nothing to collect.
+    let _ = rustix::io::retry_on_intr(|| waitpid(Some(pid), WaitOptions::empty()));
 }
 
 fn fork(prepared: &Prepared<'_>, fds: &Descriptors) -> io::Result<Pid> {
     let mut previous = signals::none();
     // SAFETY: The sets are valid. The child of this fork may be left with locks that other threads
-    // held, so it calls only `dup2` and the reaper, which neither locks, allocates nor returns.
+    // held, so it calls only `dup2` and the reaper, which neither locks nor allocates.
     // None of the host's signal handlers can run in it, as all signals are blocked.
     unsafe {
         libc::pthread_sigmask(libc::SIG_SETMASK, &signals::all(), &mut previous);
         let pid = libc::fork();
         if pid == 0 {
-            if fds.moves().all(|(from, to)| libc::dup2(from, to) == to) {
-                reaper::run(prepared);
+            let _never_unwind = reaper::enter();
+            if fds.put_in_place() {
+                reaper::serve(prepared);
             }
-            libc::_exit(1);
+            libc::_exit(0);
         }
         let forked = Pid::from_raw(pid.max(0)).ok_or_else(io::Error::last_os_error);
         libc::pthread_sigmask(libc::SIG_SETMASK, &previous, ptr::null_mut());

@@ -8,7 +8,7 @@ use crate::plan::Plan;
 use crate::wire::{FIRST_FREE_FD, LINK_FD, PLAN_FD};
 
 /// One of the descriptors that the host put in place.
-pub(super) fn borrow(number: RawFd) -> BorrowedFd<'static> {
+pub(crate) fn borrow(number: RawFd) -> BorrowedFd<'static> {
     // SAFETY: Callers name the link, which is never closed, or a planned descriptor while the
     // leader is being started, which is before those are.
     unsafe { BorrowedFd::borrow_raw(number) }

@@ -1,8 +1,8 @@
-//! The process that stands between the host and one tree.
+//! The process that stands between the host and a tree, one tree at a time.
 //!
 //! Invariants:
-//! 1. Nothing here allocates, locks, panics or returns to the host's code: it may be running in a
-//!    fork of a host with many threads.
+//! 1. Nothing here allocates, locks, or panics: it may be running in a fork of a host with many
+//!    threads.
 //! 2. The reaper adopts orphans, so the tree is empty exactly when the reaper has no child.
 //! 3. A child's id cannot be reused until the reaper collects it. Every signal goes to such an id,
 //!    to a group that such a child keeps alive, or to a process that was proved a descendant.
@@ -12,7 +12,7 @@
 
 #[cfg(target_os = "linux")]
 mod descendants;
-mod descriptors;
+pub(crate) mod descriptors;
 mod leader;
 #[cfg(target_os = "linux")]
 mod remove;
@@ -25,26 +25,34 @@ use rustix::process::setpgid;
 
 use crate::plan::Prepared;
 use crate::wire::{LINK_FD, Report};
+pub(crate) use supervise::Ending;
 
 /// What `ps` shows. It is unlike the host's name, so that killing the host by name spares it.
 #[cfg(target_os = "linux")]
 pub(crate) const NAME: &CStr = c"tree-reaper";
 
-/// Starts the leader, sees the tree to its end, and exits.
+/// Makes this process a reaper. The result keeps it from ever returning to the host's code.
 ///
 /// # Safety
 ///
 /// The calling process must exist only for this, and have every signal blocked: its descriptors are
 /// closed and its signal handlers replaced behind their owners' backs.
-pub(crate) unsafe fn run(prepared: &Prepared<'_>) -> ! {
-    let _never_unwind = ExitOnDrop;
-    let plan = prepared.plan;
-    // SAFETY: The caller has given up every descriptor.
-    unsafe { descriptors::keep_only_planned(plan) };
+pub(crate) unsafe fn enter() -> ExitOnDrop {
     signals::reset();
     #[cfg(target_os = "linux")]
     let _ = rustix::thread::set_name(NAME);
+    ExitOnDrop
+}
 
+/// Starts the leader, sees the tree to its end, and cleans up.
+///
+/// # Safety
+///
+/// The process must have called [`enter`].
+pub(crate) unsafe fn serve(prepared: &Prepared<'_>) -> Ending {
+    let plan = prepared.plan;
+    // SAFETY: The caller has given up every descriptor.
+    unsafe { descriptors::keep_only_planned(plan) };
     // SAFETY: `getpgrp` has no preconditions.
     let host_group = unsafe { libc::getpgrp() };
     // A group from outside our pid namespace has no number by which the leader could rejoin it.
@@ -52,7 +60,7 @@ pub(crate) unsafe fn run(prepared: &Prepared<'_>) -> ! {
     if !leader_inherits_group {
         let _ = setpgid(None, None);
     }
-    match leader::start(prepared, host_group) {
+    let ending = match leader::start(prepared, host_group) {
         Ok(leader) => {
             if leader_inherits_group {
                 let _ = setpgid(None, None);
@@ -60,15 +68,18 @@ pub(crate) unsafe fn run(prepared: &Prepared<'_>) -> ! {
             // SAFETY: As above.
             unsafe { descriptors::keep_only_link() };
             report(Report::Started, leader.as_raw_pid());
-            supervise::until_empty(plan, leader);
+            supervise::until_empty(plan, leader)
         }
-        Err(errno) => report(Report::SetupFailed, errno.raw_os_error()),
-    }
+        Err(errno) => {
+            report(Report::SetupFailed, errno.raw_os_error());
+            Ending::Otherwise
+        }
+    };
     report(Report::Gone, 0);
     if !plan.temp_dir.is_empty() {
         remove_folder(&plan.temp_dir);
     }
-    exit(0)
+    ending
 }
 
 #[cfg(target_os = "linux")]
@@ -88,16 +99,17 @@ fn remove_folder(path: &CStr) {
 }
 
 /// Tells the host, if it is still there. The few reports of a tree always fit the socket.
-fn report(report: Report, value: i32) {
+pub(crate) fn report(report: Report, value: i32) {
     let _ = rustix::io::write(descriptors::borrow(LINK_FD), &report.encode(value));
 }
 
-fn exit(code: i32) -> ! {
+pub(crate) fn exit(code: i32) -> ! {
     // SAFETY: `_exit` has no preconditions, and runs none of the host's exit handlers.
     unsafe { libc::_exit(code) }
 }
 
-struct ExitOnDrop;
+#[must_use]
+pub(crate) struct ExitOnDrop;
 
 impl Drop for ExitOnDrop {
     fn drop(&mut self) {

@@ -47,7 +47,7 @@ pub(super) fn unblock_all() {
 
 /// Sleeps until a child exits, `timeout` passes or, if `listen` is set, the link can be read.
 /// Returns whether it can.
-pub(super) fn sleep(listen: bool, timeout: Option<Duration>) -> bool {
+pub(crate) fn sleep(listen: bool, timeout: Option<Duration>) -> bool {
     const DAY: u64 = 24 * 60 * 60;
     let mut mask = all();
     // SAFETY: Sets and times are plain data, `LINK_FD` is below `FD_SETSIZE`, and every pointer is

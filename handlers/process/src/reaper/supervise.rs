@@ -23,6 +23,14 @@ enum Phase {
     Killing,
 }
 
+/// How a tree came to be empty.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Ending {
+    /// The leader exited and left nothing behind.
+    ByItself,
+    Otherwise,
+}
+
 enum Children {
     None,
     Running,
@@ -40,7 +48,7 @@ struct Supervisor<'a> {
 }
 
 /// Returns when no process of the tree is left.
-pub(super) fn until_empty(plan: &Plan, leader: Pid) {
+pub(super) fn until_empty(plan: &Plan, leader: Pid) -> Ending {
     let mut tree = Supervisor {
         plan,
         leader: Some(leader),
@@ -51,7 +59,10 @@ pub(super) fn until_empty(plan: &Plan, leader: Pid) {
     loop {
         let children = tree.collect();
         if matches!(children, Children::None) && !tree.group_lingers() {
-            return;
+            return match tree.phase {
+                Phase::Running => Ending::ByItself,
+                Phase::Terminating { .. } | Phase::Killing => Ending::Otherwise,
+            };
         }
         if tree.leader.is_none() {
             tree.terminate();

@@ -6,7 +6,7 @@ use std::{io, ptr};
 use rustix::io::Errno;
 use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities, set_no_new_privs};
 
-use super::{Confinement, Sandbox, Support, Surroundings, ruleset, syscalls};
+use super::{Confinement, Sandbox, Support, Surroundings, filter, ruleset, syscalls};
 use crate::SpawnError;
 
 pub(super) fn detect() -> Support {
@@ -26,7 +26,7 @@ pub(super) fn detect() -> Support {
     };
     Support {
         landlock_abi: version.try_into().unwrap_or(0),
-        seccomp: seccomp == 0 && syscalls::architecture().is_some(),
+        seccomp: seccomp == 0 && filter::architecture().is_some(),
     }
 }
 
@@ -37,12 +37,13 @@ impl Sandbox {
         let support =
             Support { landlock_abi: self.pretended_abi.unwrap_or(support.landlock_abi), ..support };
         support.check(self.network)?;
-        let arch = syscalls::architecture().ok_or_else(|| support.refusal())?;
+        let arch = filter::architecture().ok_or_else(|| support.refusal())?;
         let resolved = self.resolve();
         Ok(Confinement {
             ruleset: ruleset::build(&resolved, self.network, around, support.landlock_abi)
                 .map_err(|cause| SpawnError::Sandbox(cause.to_string()))?,
-            filter: syscalls::build(arch, self.network, support.landlock_abi)
+            filter: syscalls::filter(self.network, support.landlock_abi)
+                .compile(arch)
                 .map_err(|cause| SpawnError::Sandbox(cause.to_string()))?,
             env: resolved.env,
         })

@@ -3,6 +3,8 @@
 
 #[cfg(target_os = "linux")]
 pub(crate) mod enforce;
+#[cfg(target_os = "linux")]
+mod filter;
 mod installation;
 #[cfg(target_os = "linux")]
 mod ruleset;

@@ -6,6 +6,7 @@
 mod ending;
 mod host_death;
 mod installations;
+mod pool;
 mod sandbox;
 mod spawning;
 mod support;

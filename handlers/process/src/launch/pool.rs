@@ -1,0 +1,116 @@
+//! Reapers whose tree has ended, waiting for another.
+
+use std::os::fd::AsRawFd;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+
+use rustix::net::Shutdown;
+use tokio::net::UnixStream;
+
+use super::Reaper;
+
+/// Lets one reaper serve several commands, one after another. Starting a reaper takes longer than
+/// most small programs take to run.
+///
+/// ```
+/// use tenure_process::{Command, ReaperPool};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let pool = ReaperPool::new();
+/// for _ in 0..3 {
+///     Command::new("true").current_dir("/").pool(&pool).spawn().await?.wait().await?;
+/// }
+/// # Ok(()) }
+/// ```
+///
+/// A reaper waits for another command only if its tree ended without being signalled, and only
+/// until it is five seconds old. It goes sooner when the pool is dropped, when the runtime ends,
+/// and when the host dies. Without [`init`](crate::init), and outside Linux, none waits.
+///
+/// A command inherits the limits, umask and privileges that the host had when the reaper started.
+/// A change of user or group is noticed; after any other that must hold at once, use a new pool.
+#[derive(Debug, Default)]
+pub struct ReaperPool(Arc<Waiting>);
+
+impl ReaperPool {
+    /// An empty pool. It starts no process by itself.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    pub(crate) fn handle(&self) -> PoolHandle {
+        PoolHandle(Arc::downgrade(&self.0))
+    }
+}
+
+type Waiting = Mutex<Vec<Idle>>;
+
+fn lock(waiting: &Waiting) -> MutexGuard<'_, Vec<Idle>> {
+    waiting.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Does not keep its pool alive. The default one has none.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct PoolHandle(Weak<Waiting>);
+
+impl PoolHandle {
+    pub(crate) fn is_open(&self) -> bool {
+        self.0.strong_count() > 0
+    }
+
+    /// Offers `reaper` to later commands, until the result is dropped.
+    pub(crate) fn offer(self, reaper: Reaper, link: &Arc<UnixStream>) -> Offer<'_> {
+        let idle = Idle { reaper: Some(reaper), link: link.clone() };
+        if let Some(waiting) = self.0.upgrade() {
+            lock(&waiting).push(idle);
+        }
+        Offer { pool: self, link }
+    }
+
+    /// The first reaper that `accepts` a command over its link. The others are dismissed.
+    #[cfg(target_os = "linux")]
+    pub(super) fn take(&self, accepts: impl Fn(&UnixStream) -> bool) -> Option<Reaper> {
+        let waiting = self.0.upgrade()?;
+        let mut newest_first = std::iter::from_fn(|| lock(&waiting).pop());
+        newest_first.find_map(|mut idle| {
+            idle.reaper.take_if(|reaper| reaper.is_the_hosts_user() && accepts(&idle.link))
+        })
+    }
+}
+
+/// Dismisses a reaper when it is dropped, unless a command has taken it.
+pub(crate) struct Offer<'a> {
+    pool: PoolHandle,
+    link: &'a Arc<UnixStream>,
+}
+
+impl Drop for Offer<'_> {
+    fn drop(&mut self) {
+        if let Some(waiting) = self.pool.0.upgrade() {
+            let is_ours = |idle: &mut Idle| Arc::ptr_eq(&idle.link, self.link);
+            let untaken = lock(&waiting).extract_if(.., is_ours).next();
+            drop(untaken);
+        }
+    }
+}
+
+#[derive(Debug)]
+struct Idle {
+    reaper: Option<Reaper>,
+    link: Arc<UnixStream>,
+}
+
+/// The reaper has nothing left to do but exit, and waiting for that leaves no orphan behind a host
+/// that exits next.
+impl Drop for Idle {
+    fn drop(&mut self) {
+        const PATIENCE_MS: i32 = 1000;
+        let Some(reaper) = self.reaper.take() else { return };
+        let _ = rustix::net::shutdown(&*self.link, Shutdown::Write);
+        let mut end = libc::pollfd { fd: self.link.as_raw_fd(), events: libc::POLLIN, revents: 0 };
+        // SAFETY: The pointer leads to one entry.
+        if unsafe { libc::poll(&mut end, 1, PATIENCE_MS) } == 1 {
+            reaper.collect();
+        }
+    }
+}
