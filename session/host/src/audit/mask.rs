@@ -4,9 +4,9 @@
 //! and well-known key formats. A secret that is none of those is recorded as it is.
 
 use std::borrow::Cow;
-use std::env;
 use std::ops::Range;
 use std::sync::LazyLock;
+use std::{env, fmt};
 
 use regex::Regex;
 
@@ -21,21 +21,27 @@ const MIN_SECRET_BYTES: usize = 8;
 const TELLING_WORDS: &str =
     "password|passwd|passphrase|secret|token|credential|api[_-]?key|access[_-]?key|private[_-]?key";
 
+/// How a quote inside a quoted argument is written, and the one character of the same length that
+/// stands for it while patterns run. A plain quote then always begins or ends an argument.
+const INNER_QUOTE: (&str, &str) = (r"'\''", "\u{10FFFD}");
+
 /// Each pattern's group `secret` is masked, unless its group `script` matched too.
 static PATTERNS: LazyLock<Result<Vec<Regex>, regex::Error>> = LazyLock::new(|| {
-    let name = format!(r"(?i:[\w.-]*(?:{TELLING_WORDS})[\w.-]*|\w+_(?:key|pass|pwd)|key|pass)");
-    let value = r#"(?<secret>'[^']*'|"[^"]*"|[^\s'"&]+)"#;
-    let header = "(?i:authorization|cookie)";
+    let q = INNER_QUOTE.1;
+    let telling = format!(r"(?i:[\w.-]*(?:{TELLING_WORDS})[\w.-]*)");
+    let name = format!(r"(?:{telling}|(?i:\w+_(?:key|pass|pwd)|key|pass))");
+    let quoted = format!(r#"'[^']*'|"[^"]*"|{q}[^{q}]*{q}"#);
     [
-        format!(r#"(?:^|[^\w]){name}["']?(?:=|:\s*){value}"#),
+        format!(r#"(?:^|[^\w]){name}["'{q}]?(?:=|\s+=\s+|:\s*)(?<secret>{quoted}|[^\s'"&]+)"#),
         // One quoted argument, whose value may have spaces. After `-c` it is a script instead.
         format!(r"(?<script>-\w*c )?'-*{name}=(?<secret>[^']*)'"),
-        format!(r"(?:^|[\s'])--?{name}\s+(?<secret>'[^']*'|[^\s'-][^\s']*)"),
-        format!(r#"{header}:\s*(?<secret>[^'"\n]+)"#),
+        format!(r"(?:(?:^|[\s'])--?{name}|\b(?:set|config)\s+{telling})\s+(?<secret>{quoted}|[^\s'-][^\s']*)"),
+        format!(r#"(?i:authorization|cookie)["{q}]?:\s*(?<secret>{quoted}|[^'"{q}\n]+)"#),
         r"(?i:bearer)\s+(?<secret>[\w.~+/=-]{8,})".to_owned(),
         r"://[^\s/:@]*:(?<secret>[^\s/]+)@".to_owned(),
-        r"\s(?:-u|--user)[\s=]*'?[^\s:']+:(?<secret>[^\s']+)".to_owned(),
-        r"\b(?:mysql\w*|mariadb|sshpass)\s(?:.*?\s)?-p ?(?<secret>'[^']*'|[^\s'-]\S*)".to_owned(),
+        r"https?://(?<secret>[^\s/:@]+)@".to_owned(),
+        format!(r#"\s(?:-u|--user)[\s=]*["'{q}]?[^\s:']+:(?<secret>[^\s'"{q}]+)"#),
+        format!(r"\b(?:mysql\w*|mariadb|sshpass|login)\s(?:.*?\s)?-p ?(?<secret>{quoted}|[^\s'-]\S*)"),
         r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----(?<secret>.*?)(?:-----END|\z)".to_owned(),
         r"\b(?<secret>(?:sk-|[sr]k_live_|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|hf_|npm_|pypi-|AIza)[\w-]{16,}|(?:AKIA|ASIA)[A-Z0-9]{16}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)".to_owned(),
     ]
@@ -45,12 +51,20 @@ static PATTERNS: LazyLock<Result<Vec<Regex>, regex::Error>> = LazyLock::new(|| {
     .collect()
 });
 
-pub(super) struct Mask {
+/// Hides secrets in a command or a path, as the [`AuditLog`](crate::AuditLog) does.
+pub struct Mask {
     known: Vec<String>,
 }
 
+impl fmt::Debug for Mask {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Mask").finish_non_exhaustive()
+    }
+}
+
 impl Mask {
-    pub(super) fn from_env() -> Self {
+    /// A mask that also knows the values of this process's secret variables.
+    pub fn from_env() -> Self {
         let variables = env::vars_os().filter_map(|(name, value)| {
             Some((name.into_string().ok()?, value.into_string().ok()?))
         });
@@ -69,13 +83,14 @@ impl Mask {
     }
 
     /// `text` with each secret replaced by `***`, then cut visibly if it is still too long.
-    pub(super) fn apply<'a>(&self, text: &'a str) -> Cow<'a, str> {
+    pub fn apply<'a>(&self, text: &'a str) -> Cow<'a, str> {
         let Ok(patterns) = &*PATTERNS else { return "***".into() };
         let window = &text[..text.floor_char_boundary(WINDOW_BYTES)];
         let mut secrets: Vec<Range<usize>> = Vec::new();
-        for pattern in patterns.iter().filter(|pattern| pattern.is_match(window)) {
+        let searched = window.replace(INNER_QUOTE.0, INNER_QUOTE.1);
+        for pattern in patterns.iter().filter(|pattern| pattern.is_match(&searched)) {
             let found =
-                pattern.captures_iter(window).filter(|found| found.name("script").is_none());
+                pattern.captures_iter(&searched).filter(|found| found.name("script").is_none());
             secrets.extend(found.filter_map(|found| Some(found.name("secret")?.range())));
         }
         for known in &self.known {
@@ -139,6 +154,18 @@ mod tests {
             ("mysql -u root -phunter2 db", "mysql -u root -p*** db"),
             ("echo sk-0123456789abcdefghij AKIA0123456789ABCDEF", "echo *** ***"),
             ("echo '-----BEGIN PRIVATE KEY-----\nabc", "echo '-----BEGIN PRIVATE KEY-----***"),
+            (r"sh -c 'export TOKEN='\''a b'\''; make'", "sh -c 'export TOKEN=***; make'"),
+            (r"python3 -c 'f(password = '\''a'\'')'", "python3 -c 'f(password = ***)'"),
+            (r#"sh -c 'login --password "a b" -v'"#, "sh -c 'login --password *** -v'"),
+            (r"login --password 'it'\''s mine'", "login --password ***"),
+            (r"curl -d '{'\''api_key'\'': '\''a'\''}'", r"curl -d '{'\''api_key'\'': ***}'"),
+            (r"sh -c 'curl -u '\''me:pw'\'' x'", r"sh -c 'curl -u '\''me:***'\'' x'"),
+            ("git clone https://abc@x.test/r", "git clone https://***@x.test/r"),
+            (
+                "aws configure set aws_secret_access_key abc",
+                "aws configure set aws_secret_access_key ***",
+            ),
+            ("docker login -p abc x.test", "docker login -p *** x.test"),
             ("deploy plum-orchard-7 now", "deploy *** now"),
             ("plum-orchard-7", "***"),
         ] {

@@ -15,7 +15,7 @@ use rustix::fs::OFlags;
 use serde::{Serialize, Serializer};
 use tenure_kernel::{Auditor, BoxError, Ending, Record, RequestId};
 
-use mask::Mask;
+pub use mask::Mask;
 
 /// The version of the record's format.
 const FORMAT: u32 = 1;
@@ -63,6 +63,8 @@ impl AuditLog {
     fn line<'a>(&self, record: &'a Record<'_>) -> Line<'a> {
         let (first, rest) = record.resources.split_first().unzip();
         let rest = rest.unwrap_or_default().iter().take(MAX_RESOURCES - 1);
+        // The method of a request that was never admitted can be any text.
+        let is_guests_own = record.verdict.is_none();
         Line {
             v: FORMAT,
             time: Text(humantime::format_rfc3339_micros(SystemTime::now())),
@@ -71,7 +73,11 @@ impl AuditLog {
             request: Text(record.request),
             caller: record.caller.map(Text),
             principal: record.principal,
-            method: record.method,
+            method: if is_guests_own {
+                self.mask.apply(record.method)
+            } else {
+                record.method.into()
+            },
             permission: first.map(|resource| resource.permission().name()),
             resource: first.map(|resource| self.mask.apply(resource.as_str())),
             also: rest.map(|other| self.mask.apply(&other.to_string()).into_owned()).collect(),
@@ -114,7 +120,7 @@ struct Line<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     caller: Option<Text<RequestId>>,
     principal: &'a str,
-    method: &'a str,
+    method: Cow<'a, str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     permission: Option<&'static str>,
     resource: Option<Cow<'a, str>>,
