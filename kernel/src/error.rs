@@ -5,7 +5,7 @@ use serde::Serialize;
 use serde::ser::{SerializeMap, Serializer};
 use serde_json::{Map, Value};
 
-use crate::{Reason, RuleError};
+use crate::{Reason, Resource, RuleError};
 
 /// What kind of thing went wrong with a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -84,6 +84,7 @@ struct Parts {
     effect_started: Option<bool>,
     unfinished: Vec<String>,
     details: Map<String, Value>,
+    resource: Option<Resource>,
 }
 
 impl Error {
@@ -96,6 +97,7 @@ impl Error {
             effect_started: None,
             unfinished: Vec::new(),
             details: Map::new(),
+            resource: None,
         }))
     }
 
@@ -145,6 +147,18 @@ impl Error {
             self.0.details.insert(key.to_owned(), value.into());
         }
         self
+    }
+
+    /// Names what a resolve step refuses whatever the rules say, such as a path outside the root,
+    /// so that the audit record can name it too.
+    #[must_use]
+    pub fn concerning(mut self, resource: Resource) -> Self {
+        self.0.resource = Some(resource);
+        self
+    }
+
+    pub(crate) fn resource(&self) -> Option<&Resource> {
+        self.0.resource.as_ref()
     }
 
     pub(crate) fn concluded(mut self, effect_started: bool, unfinished: Vec<String>) -> Self {

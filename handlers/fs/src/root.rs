@@ -105,11 +105,15 @@ impl Root {
         path: &str,
         follow: Follow,
     ) -> Result<String, Error> {
-        let resolved = resolve(self, path, follow)?;
+        let named = |error: Error| match error.kind() {
+            ErrorKind::Denied => error.concerning(permission.on(path)),
+            _ => error,
+        };
+        let resolved = resolve(self, path, follow).map_err(named)?;
         if self.protected.covers(&resolved)
             || permission == WRITE && self.protected.depends_on(&resolved)
         {
-            return Err(fault::protected(path));
+            return Err(named(fault::protected(path)));
         }
         Ok(resolved)
     }

@@ -228,7 +228,7 @@ async fn resolve_and_pass<P: Clone, T>(
 ) -> Result<T, Error> {
     let spare = cx.0.role.scope.role.approver.is_some().then(|| params.clone());
     let resolved = resolve(Probe(cx.clone()), params).await;
-    let resolved = resolved.map_err(|error| cx.0.deny_outright().unwrap_or(error))?;
+    let resolved = resolved.map_err(|error| cx.0.refuse(error))?;
     let passed = cx.0.pass(&resolved.subjects).await?;
     let (Passed::ByApproval, Some(params)) = (passed, spare) else { return Ok(resolved.input) };
 

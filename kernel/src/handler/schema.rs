@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use jsonschema::error::ValidationErrorKind;
 use jsonschema::{PatternOptions, ValidationError, Validator};
-use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
+use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
@@ -34,12 +34,21 @@ pub(super) fn prepare<T: JsonSchema>(
     side: Side,
     given: Option<Value>,
 ) -> (Value, Result<Checker, String>) {
+    prepare_any(side, given, SchemaGenerator::into_root_schema_for::<T>)
+}
+
+/// Not generic, or every crate that defines a handler would compile the whole validator again.
+fn prepare_any(
+    side: Side,
+    given: Option<Value>,
+    derive: fn(SchemaGenerator) -> Schema,
+) -> (Value, Result<Checker, String>) {
     let is_given = given.is_some();
     let schema = given.unwrap_or_else(|| {
         let mut settings = SchemaSettings::draft2020_12();
         settings.meta_schema = None;
         let settings = if side == Side::Result { settings.for_serialize() } else { settings };
-        settings.into_generator().into_root_schema_for::<T>().to_value()
+        derive(settings.into_generator()).to_value()
     });
     let validator = (is_given || says_more_than_its_type(&schema, side)).then(|| {
         // No `$ref` is fetched, and no pattern takes more than linear time.
@@ -82,7 +91,22 @@ impl Checker {
             let reader = || serde_json::Deserializer::from_str(text);
             return serde_json::from_str(text).map_err(|error| locate::<P>(&mut reader(), &error));
         }
-        let mut value = params.into_value().map_err(|error| Error::invalid_params("", error))?;
+        let mut value = self.check_params(params)?;
+        from_value(&mut value).map_err(|error| locate::<P>(&value, &error))
+    }
+
+    pub(super) fn write_result<R>(&self, result: R, as_text: bool) -> Result<Json<'static>, Error>
+    where
+        R: Serialize + 'static,
+    {
+        if as_text && self.validator.is_none() {
+            return Ok(Json::Text(serde_json::to_string(&result).map_err(not_json)?.into()));
+        }
+        self.check_result(to_value(result).map_err(not_json)?, as_text)
+    }
+
+    fn check_params(&self, params: Json<'_>) -> Result<Value, Error> {
+        let value = params.into_value().map_err(|error| Error::invalid_params("", error))?;
         if self.wants_object && !value.is_object() {
             return Err(Error::invalid_params("", "they must be an object, with named fields"));
         }
@@ -91,19 +115,10 @@ impl Checker {
                 .validate(&value)
                 .map_err(|e| Error::invalid_params(&path_of(&e), e.masked()))?;
         }
-        from_value(&mut value).map_err(|error| locate::<P>(&value, &error))
+        Ok(value)
     }
 
-    pub(super) fn write_result<R>(&self, result: R, as_text: bool) -> Result<Json<'static>, Error>
-    where
-        R: Serialize + 'static,
-    {
-        let not_json =
-            |error| Error::internal(format!("the handler's result is not JSON: {error}"));
-        if as_text && self.validator.is_none() {
-            return Ok(Json::Text(serde_json::to_string(&result).map_err(not_json)?.into()));
-        }
-        let value = to_value(result).map_err(not_json)?;
+    fn check_result(&self, value: Value, as_text: bool) -> Result<Json<'static>, Error> {
         if let Some(Err(error)) = self.validator.as_ref().map(|checker| checker.validate(&value)) {
             let (path, problem) = (path_of(&error), error.masked());
             let message = format!("the handler's result breaks its schema at `{path}`: {problem}");
@@ -111,6 +126,10 @@ impl Checker {
         }
         Ok(if as_text { Json::Text(value.to_string().into()) } else { Json::Value(value) })
     }
+}
+
+fn not_json(error: serde_json::Error) -> Error {
+    Error::internal(format!("the handler's result is not JSON: {error}"))
 }
 
 /// Reads the params again, this time tracking the path, which good requests should not pay for.

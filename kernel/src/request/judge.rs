@@ -10,7 +10,8 @@ use crate::grant::Subject;
 use crate::scope::{ScopeNode, ScopeRole, Tie};
 use crate::tree::{self, Node, catch_panic};
 use crate::{
-    Action, Authority, Closing, Decision, Error, Handler, Reason, Resource, Ruling, Verdict,
+    Action, Authority, Closing, Decision, Error, ErrorKind, Handler, Reason, Resource, Ruling,
+    Verdict,
 };
 
 /// Something that a request wants, and what the grants said to it.
@@ -217,15 +218,25 @@ impl RequestNode {
         }
     }
 
-    /// The denial for a method that no resource could make allowed. It takes the place of a
-    /// resolve step's error, which such a caller has no business seeing.
-    pub(crate) fn deny_outright(&self) -> Option<Error> {
+    /// Notes a resolve step's error, and gives the one to answer with. A caller whom no resource
+    /// could make allowed has no business seeing it, and is denied instead.
+    pub(crate) fn refuse(&self, error: Error) -> Error {
+        if let Some(resource) = error.resource() {
+            let subject = Subject::One(resource.clone());
+            let claim = Claim { subject, verdict: Verdict::Deny, approved: false };
+            self.role.note(|notes| notes.claims.push(claim));
+        }
         let handler = self.role.route.handler();
         let decision = self.role.authority().judge(handler, &Subject::Whichever);
-        let denial = (decision.verdict == Verdict::Deny)
-            .then(|| Subject::Whichever.denial(handler, decision.rule.as_ref()))?;
-        self.role.note_decision(decision);
-        Some(denial)
+        if decision.verdict == Verdict::Deny {
+            let denial = Subject::Whichever.denial(handler, decision.rule.as_ref());
+            self.role.note_decision(decision);
+            return denial;
+        }
+        if error.kind() == ErrorKind::Denied {
+            self.role.note_decision(Decision { verdict: Verdict::Deny, rule: None });
+        }
+        error
     }
 
     /// Applies any change since `epoch`, whose walk through the tree may have missed this request.
