@@ -73,7 +73,7 @@ class _Transport(Protocol):
 
 
 class _JsonRpc:
-    """JSON-RPC lines on a socket. A thread always reads, so the host never waits for us."""
+    """JSON-RPC lines on a socket. A thread reads whenever a reply is due, and only then."""
 
     def __init__(self, connection: socket.socket) -> None:
         connection.setblocking(True)
@@ -83,6 +83,7 @@ class _JsonRpc:
         self._torn = False
         self._ended = False
         self._waiting: dict[str, Callable[[_Event], None]] = {}
+        self._stirred = threading.Event()
         threading.Thread(target=self._read, name="tenure", daemon=True).start()
 
     def start(self, key: str, method: str, params: Any, deliver: Callable[[_Event], None]) -> None:
@@ -91,6 +92,7 @@ class _JsonRpc:
         # The id comes first, where the host finds it even in a line that it refuses to read.
         line = _encode({"jsonrpc": "2.0", "id": key, "method": method, "params": params})
         self._waiting[key] = deliver
+        self._stirred.set()
         if not self._send(line) or self._ended:
             self._abandon(key)
 
@@ -103,6 +105,8 @@ class _JsonRpc:
         with contextlib.suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
         self._socket.close()
+        self._ended = True
+        self._stirred.set()
 
     def _send(self, line: bytes) -> bool:
         with self._sending:
@@ -118,13 +122,20 @@ class _JsonRpc:
     def _read(self) -> None:
         try:
             with contextlib.suppress(OSError), self._socket.makefile("rb", 1 << 16) as lines:
-                for line in lines:
+                while self._await_request() and (line := lines.readline()):
                     with contextlib.suppress(ValueError):
                         self._receive(json.loads(line))
         finally:
             self._ended = True
             for key in list(self._waiting):
                 self._abandon(key)
+
+    def _await_request(self) -> bool:
+        # While we expect nothing, what arrives is for another process that has the connection.
+        while not self._waiting and not self._ended:
+            self._stirred.wait()
+            self._stirred.clear()
+        return not self._ended
 
     def _receive(self, message: dict[str, Any]) -> None:
         if message.get("method") == "$/progress":
@@ -158,7 +169,8 @@ class _Comms:
         if self._ended:
             raise _closed("the connection to the host has ended")
         # ipykernel would turn what is not JSON into strings, rather than refuse it.
-        json.dumps(params, allow_nan=False, ensure_ascii=False).encode()
+        text = json.dumps(params, allow_nan=False, ensure_ascii=False, default=_path_as_text)
+        params = json.loads(text.encode())
         comm = sys.modules["comm"].create_comm("host.request", comm_id=key, primary=False)
         # `on_msg` would also run IPython's hooks for the end of a cell, which close figures.
         comm.handle_msg = self._receive
@@ -191,7 +203,14 @@ class _Comms:
 
 
 def _encode(message: Mapping[str, Any]) -> bytes:
-    return json.dumps(message, separators=(",", ":"), allow_nan=False).encode() + b"\n"
+    text = json.dumps(message, separators=(",", ":"), allow_nan=False, default=_path_as_text)
+    return text.encode() + b"\n"
+
+
+def _path_as_text(value: object) -> str:
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
+    raise TypeError(f"params must be JSON, and a {type(value).__name__} is not")
 
 
 class Client:
@@ -305,7 +324,8 @@ def _host() -> Client:
                 connection = socket.socket(fileno=os.dup(int(os.environ["TENURE_FD"])))
             except (KeyError, ValueError, OSError):
                 raise _closed(
-                    "TENURE_FD names no connection to a host; start this program with `tenure run`"
+                    "TENURE_FD names no connection to a host; start this program with "
+                    "`tenure run`, or have its parent pass that descriptor on"
                 ) from None
             _client = Client(_JsonRpc(connection))
         return _client

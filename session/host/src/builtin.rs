@@ -2,11 +2,17 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 use tenure_kernel::{Context, Handler};
 
 #[derive(Deserialize, JsonSchema)]
 struct NoParams {}
+
+/// Any object.
+// Kept as text: a tree would round its large numbers, and take many times the memory.
+#[derive(Deserialize, Serialize, JsonSchema)]
+struct AnyObject(#[schemars(with = "Map<String, Value>")] Box<RawValue>);
 
 #[derive(Serialize, JsonSchema)]
 struct Capabilities {
@@ -29,7 +35,7 @@ pub(crate) fn handlers() -> [Handler; 2] {
         .describe("Answer with the object that was sent")
         .needs_no_rule()
         .read_only()
-        .build(|_: Context, params: Map<String, Value>| async move { Ok(params) });
+        .build(|_: Context, params: AnyObject| async move { Ok(params) });
     let capabilities = Handler::define("host.capabilities")
         .describe("List the methods that the caller could be allowed to call, with their schemas")
         .needs_no_rule()

@@ -1,11 +1,13 @@
 use std::path::PathBuf;
 
+use rustix::event::{PollFd, PollFlags, poll};
 use tenure::Listener;
 use tokio::io::{stdin, stdout};
 
-use crate::Failure;
+use crate::approver::Choice;
 use crate::flags::HostFlags;
 use crate::host::Plan;
+use crate::{Failure, console};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("door").required(true))]
@@ -20,7 +22,13 @@ pub(crate) struct Args {
     flags: HostFlags,
 }
 
-pub(crate) async fn execute(args: Args) -> Result<u8, Failure> {
+pub(crate) async fn execute(mut args: Args) -> Result<u8, Failure> {
+    args.flags.approver = match args.flags.approver {
+        // Any terminal belongs to the program that started us, which is the guest.
+        Choice::Auto if args.stdio => Choice::Unattended,
+        Choice::Auto if !console::is_available() => Choice::Operator,
+        choice => choice,
+    };
     let plan = Plan::new(&args.flags)?;
     match args.socket {
         Some(path) => on_socket(plan, path).await,
@@ -31,12 +39,23 @@ pub(crate) async fn execute(args: Args) -> Result<u8, Failure> {
 async fn on_stdio(plan: Plan<'_>) -> Result<u8, Failure> {
     plan.start()?
         .supervise(async |session| {
-            let served = session.door()?.serve(stdin(), stdout()).await;
+            let door = session.door()?;
+            let served = tokio::select! {
+                served = door.serve(stdin(), stdout()) => served,
+                _ = tokio::task::spawn_blocking(await_reader_gone) => Ok(()),
+            };
             served
                 .map(|()| 0)
                 .map_err(|error| Failure::own(format!("the connection failed: {error}")))
         })
         .await
+}
+
+/// Blocks until nobody can read standard output any more, which for a file is never.
+fn await_reader_gone() {
+    // Errors and hang-ups are reported without being asked for.
+    let mut output = [PollFd::from_borrowed_fd(rustix::stdio::stdout(), PollFlags::empty())];
+    while poll(&mut output, None).is_err() {}
 }
 
 async fn on_socket(plan: Plan<'_>, path: PathBuf) -> Result<u8, Failure> {

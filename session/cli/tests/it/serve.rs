@@ -155,3 +155,12 @@ fn the_python_client_connects_to_a_socket() {
         "{'a': 1}\n"
     );
 }
+
+#[test]
+fn g05_a_reader_that_goes_away_ends_the_host_though_its_input_is_open() {
+    let project = Project::new();
+    let mut host = Running::start(project.command(&["serve", "--stdio"]));
+    let _input = host.0.stdin.take();
+    drop(host.0.stdout.take());
+    assert_eq!(host.status(), Some(0));
+}

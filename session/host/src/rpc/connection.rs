@@ -7,12 +7,12 @@ use std::pin::{Pin, pin};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use tenure_kernel::{CloseOnDrop, Reason};
+use tenure_kernel::{CancellationToken, CloseOnDrop, Error, Reason, ScopeSpec};
 use tokio::io::{AsyncRead, AsyncWrite, Interest};
 use tokio::net::UnixStream;
 use tokio::time::{sleep, timeout};
 
-use super::DoorLimits;
+use super::Door;
 use super::exchange::Exchange;
 use super::frame::Framer;
 
@@ -24,16 +24,20 @@ pub(crate) struct Connection {
     framer: Framer,
     exchange: Exchange,
     drain: Duration,
+    /// Cancelled with the door's scope, which outlasts the connection's own.
+    host_stops: CancellationToken,
 }
 
 impl Connection {
-    pub(super) fn new(scope: CloseOnDrop, limits: &DoorLimits) -> Self {
-        Self {
+    pub(super) fn open(Door { scope: above, limits }: &Door) -> Result<Self, Error> {
+        let scope = above.open(ScopeSpec::new())?.close_on_drop();
+        Ok(Self {
             framer: Framer::new(limits.max_frame_bytes),
             exchange: Exchange::new(scope.clone(), limits.clone()),
             drain: limits.drain,
+            host_stops: above.cancellation_token(),
             scope,
-        }
+        })
     }
 
     pub(crate) async fn serve_socket(self, socket: UnixStream) -> io::Result<()> {
@@ -78,13 +82,13 @@ impl Connection {
 
         // No more requests. Those that run get the drain; the peer gets a while to read.
         let (drain, limits) = (self.drain, scope.limits());
+        let host_stops = self.host_stops.clone();
         let patience = async {
-            if timeout(drain, revoked).await.is_ok() {
-                sleep(limits.grace.saturating_mul(2)).await;
-            } else {
+            if timeout(drain, revoked).await.is_err() {
                 scope.revoke(Reason::Closed);
-                sleep(limits.timeout.max(limits.grace.saturating_mul(2))).await;
+                drop(timeout(limits.timeout, host_stops.cancelled()).await);
             }
+            sleep(limits.grace.saturating_mul(2)).await;
         };
         tokio::select! {
             biased;

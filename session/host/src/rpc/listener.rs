@@ -3,6 +3,7 @@
 use std::fs::{self, File, Permissions, TryLockError};
 use std::io;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
+use std::os::unix::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -29,6 +30,10 @@ impl Listener {
     /// other kind of file, is left alone and is an error.
     pub async fn bind(path: impl AsRef<Path>) -> io::Result<Self> {
         let path = path.as_ref();
+        if let Err(error) = SocketAddr::from_pathname(path) {
+            let problem = "a socket's path can be only about 100 bytes long; choose a shorter one";
+            return Err(io::Error::new(error.kind(), problem));
+        }
         let _turn = take_turn(path).await;
         clear_stale(path).await?;
         let socket = UnixSocket::new_stream()?;

@@ -87,7 +87,8 @@ pub(super) fn parse(text: &str) -> Result<Message<'_>, Rejection<'_>> {
             Ok(_) => invalid("a request is an object, with each of its members once"),
             Err(error) => not_json(&error),
         };
-        return Err(Rejection(NO_ID, error));
+        let is_json = error.kind() == ErrorKind::InvalidRequest;
+        return Err(Rejection(if is_json { leading_id(text.as_bytes()) } else { NO_ID }, error));
     };
 
     let id = id.map(RawValue::get);

@@ -10,7 +10,7 @@ mod outbox;
 use std::io;
 use std::time::Duration;
 
-use tenure_kernel::{Error, Scope, ScopeSpec};
+use tenure_kernel::{Error, Scope};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::UnixStream;
 
@@ -90,7 +90,7 @@ impl Door {
     /// Serves one connection until it ends, and all that it started has ended.
     ///
     /// When the input ends, running requests get the [drain](DoorLimits::drain) to finish and are
-    /// then revoked. When the peer goes away, or this future is dropped, they are revoked at once.
+    /// then revoked. When a write fails, or this future is dropped, they are revoked at once.
     /// The error is a failure of the stream, other than the peer's going away.
     pub async fn serve(
         &self,
@@ -107,6 +107,6 @@ impl Door {
     }
 
     pub(crate) fn connect(&self) -> Result<Connection, Error> {
-        Ok(Connection::new(self.scope.open(ScopeSpec::new())?.close_on_drop(), &self.limits))
+        Connection::open(self)
     }
 }

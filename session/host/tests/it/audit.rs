@@ -85,3 +85,16 @@ async fn the_log_is_beyond_the_reach_of_file_rules() {
     let error = session.call("fs.read", json!({"path": "audit.jsonl"})).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Denied);
 }
+
+#[tokio::test]
+async fn an_attempt_to_leave_the_root_is_recorded_with_its_path() {
+    let (root, folder) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let log = folder.path().join("audit.jsonl");
+    let builder = builder().0.handlers(tenure_fs::handlers()).allow("fs.*");
+    let session = builder.root(root.path()).audit_log(&log).build().unwrap();
+    session.call("fs.read", json!({"path": "../x"})).await.unwrap_err();
+    session.call("login --token abc", json!({})).await.unwrap_err();
+    let [escape, unknown] = &records(&log)[..] else { panic!() };
+    assert_eq!((&escape["resource"], &escape["decision"]), (&json!("../x"), &json!("deny")));
+    assert_eq!(unknown["method"], "login --token ***");
+}

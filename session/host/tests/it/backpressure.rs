@@ -119,3 +119,15 @@ async fn g05_a_hang_up_is_noticed_while_reading_is_paused() {
     drop(peer.replies);
     timeout(Duration::from_millis(1), peer.served).await.unwrap().unwrap().unwrap();
 }
+
+#[tokio::test(start_paused = true)]
+async fn g14_a_slow_reader_is_waited_for_after_its_drain_but_not_through_a_shutdown() {
+    let (session, _) = tight_session();
+    let mut peer = Peer::connect(&session);
+    peer.send(request(1, "test.big", json!({"bytes": BIG}))).await;
+    drop(peer.requests);
+    assert!(timeout(Duration::from_secs(60), &mut peer.served).await.is_err());
+    session.close().await.unwrap();
+    let served = timeout(Duration::from_secs(11), peer.served).await.unwrap().unwrap();
+    assert_eq!(served.unwrap_err().kind(), std::io::ErrorKind::TimedOut);
+}

@@ -140,3 +140,15 @@ async fn a_protected_file_is_cut_out_of_the_systems_files() {
     assert!(reads(tenure::Session::builder()).await);
     assert!(!reads(tenure::Session::builder().protect("/etc/passwd")).await);
 }
+
+#[tokio::test]
+async fn processes_can_use_the_connection_in_turn() {
+    let code = r#"
+import pathlib, subprocess, sys
+print(tenure.call("host.ping", {"path": pathlib.Path("a")}), flush=True)
+child = "import tenure; print(tenure.call('host.ping'))"
+subprocess.run([sys.executable, "-c", child], pass_fds=[3], timeout=60)
+print(tenure.call("host.ping"))
+"#;
+    assert_eq!(output_of(&session(), python(code)).await, "{'path': 'a'}\n{}\n{}\n");
+}

@@ -148,7 +148,7 @@ async fn what_is_no_request_is_refused_under_its_id_if_it_has_one() {
         (r#"{"jsonrpc":"2.0","id":1,"method":"host.ping","params":3}"#, json!(1)),
         (r#"{"jsonrpc":"2.0","id":1,"result":3}"#, json!(1)),
         (r#"{"jsonrpc":"2.0","id":{},"method":"host.ping"}"#, json!(null)),
-        (r#"{"jsonrpc":"2.0","id":1,"method":"host.ping","method":"test.hang"}"#, json!(null)),
+        (r#"{"jsonrpc":"2.0","id":1,"method":"host.ping","method":"test.hang"}"#, json!(1)),
         (&ping("9".repeat(2000)).to_string(), json!(null)),
         ("42", json!(null)),
     ] {
@@ -247,4 +247,15 @@ async fn capabilities_lists_what_the_grant_could_allow() {
     );
     assert_eq!(listed[2]["params"]["required"], json!(["path"]));
     assert!(listed.iter().all(|it| it["result"].is_object() && it["description"] != ""));
+}
+
+#[tokio::test]
+async fn a_ping_comes_back_as_it_was_written_and_must_be_an_object() {
+    let (session, object) = (session(), r#"{"z":123456789012345678901234567890,"a":1.10}"#);
+    let line = format!(r#"{{"jsonrpc":"2.0","id":1,"method":"host.ping","params":{object}}}"#);
+    let mut output = Vec::new();
+    session.door().unwrap().serve(line.as_bytes(), &mut output).await.unwrap();
+    assert!(output.ends_with(format!("{object}}}\n").as_bytes()));
+    let replies = replies_to(&session, request(1, "host.ping", json!([])).to_string()).await;
+    assert_eq!(failure(&replies[0]), (json!(1), "invalid_params"));
 }
