@@ -1,15 +1,17 @@
 //! The config file. It is read only when `--config` names it.
 
 use std::io::Read;
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 use std::{fmt, fs};
 
 use serde::{Deserialize, Deserializer, de};
-use tenure::{DoorLimits, Limits, Meter, Verdict};
+use tenure::{DenialLimit, DoorLimits, Limits, Meter, Rule, Verdict, approval};
 use toml::Spanned;
 
 use crate::Failure;
+use crate::policy::PolicySection;
 
 const MAX_BYTES: u64 = 1 << 20;
 
@@ -19,7 +21,10 @@ pub(crate) struct Config {
     grant: GrantSection,
     exec: ExecSection,
     budget: BudgetSection,
+    approvals: ApprovalsSection,
+    denials: Option<DenialsSection>,
     limits: LimitsSection,
+    pub(crate) policy: Option<PolicySection>,
     #[serde(skip)]
     path: PathBuf,
     #[serde(skip)]
@@ -32,6 +37,30 @@ struct GrantSection {
     allow: Vec<Spanned<String>>,
     ask: Vec<Spanned<String>>,
     deny: Vec<Spanned<String>>,
+    own: OwnSection,
+}
+
+/// Rules that bind the guest itself, but not the agents that it starts.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct OwnSection {
+    allow: Vec<Spanned<String>>,
+    ask: Vec<Spanned<String>>,
+    deny: Vec<Spanned<String>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct ApprovalsSection {
+    expiry: Option<PositiveDuration>,
+    max_waiting: Option<NonZeroUsize>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct DenialsSection {
+    repeated: Option<NonZeroU32>,
+    total: Option<NonZeroU32>,
 }
 
 #[derive(Default, Deserialize)]
@@ -85,20 +114,47 @@ impl Config {
     }
 
     /// Each rule, and where it stands.
-    pub(crate) fn rules(&self) -> impl Iterator<Item = (Verdict, &str, String)> {
-        let GrantSection { allow, ask, deny } = &self.grant;
-        let lists = [(Verdict::Allow, allow), (Verdict::Ask, ask), (Verdict::Deny, deny)];
-        lists.into_iter().flat_map(move |(verdict, rules)| {
-            rules.iter().map(move |rule| (verdict, rule.get_ref().as_str(), self.place_of(rule)))
-        })
+    pub(crate) fn rules(&self) -> Result<Vec<(Rule, String)>, Failure> {
+        let GrantSection { allow, ask, deny, own } = &self.grant;
+        let mut rules = Vec::new();
+        for (lists, is_own) in
+            [([allow, ask, deny], false), ([&own.allow, &own.ask, &own.deny], true)]
+        {
+            for (verdict, list) in
+                [Verdict::Allow, Verdict::Ask, Verdict::Deny].into_iter().zip(lists)
+            {
+                // Counted as we go, since a long list would have its lines counted over and over.
+                let (mut line, mut offset) = (1, 0);
+                for text in list {
+                    let start = text.span().start;
+                    line += line_at(&self.text.as_bytes()[offset..], start - offset) - 1;
+                    offset = start;
+                    let place = format!("{}: line {line}", self.path.display());
+                    let (rule, place) = crate::host::parse_rule(verdict, text.get_ref(), place)?;
+                    rules.push((if is_own { rule.own_only() } else { rule }, place));
+                }
+            }
+        }
+        Ok(rules)
     }
 
-    pub(crate) fn place_of<T>(&self, value: &Spanned<T>) -> String {
-        format!(
-            "{}: line {}",
-            self.path.display(),
-            line_at(self.text.as_bytes(), value.span().start)
-        )
+    /// Whether anything here could make a request wait for approval.
+    pub(crate) fn may_ask(&self) -> bool {
+        !self.grant.ask.is_empty() || !self.grant.own.ask.is_empty() || self.policy.is_some()
+    }
+
+    pub(crate) fn approval_settings(&self) -> approval::Settings {
+        let mut settings = approval::Settings::default();
+        settings.expiry = self.approvals.expiry.map_or(settings.expiry, |expiry| expiry.0);
+        set(&mut settings.max_waiting, self.approvals.max_waiting);
+        settings
+    }
+
+    pub(crate) fn denial_limit(&self) -> Option<DenialLimit> {
+        let DenialsSection { repeated, total } = self.denials.as_ref()?;
+        let mut limit = DenialLimit::default();
+        (limit.repeated, limit.total) = (repeated.map(u32::from), total.map(u32::from));
+        Some(limit)
     }
 
     pub(crate) fn budgets(&self) -> impl Iterator<Item = (Meter, u64)> {
@@ -160,5 +216,17 @@ impl TryFrom<String> for VariableName {
 
     fn try_from(name: String) -> Result<Self, String> {
         crate::flags::variable_name(&name).map(|_| Self(name))
+    }
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "String")]
+struct PositiveDuration(Duration);
+
+impl TryFrom<String> for PositiveDuration {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        crate::flags::positive_duration(&text).map(Self)
     }
 }

@@ -1,4 +1,4 @@
-use std::fmt::Display;
+use std::fmt::{self, Display};
 
 use tenure::{GuestError, SpawnError, Unfinished};
 
@@ -30,6 +30,12 @@ impl Failure {
     pub(crate) fn report(self) -> u8 {
         terminal::say(&self.message);
         self.status
+    }
+}
+
+impl Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
     }
 }
 

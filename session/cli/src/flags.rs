@@ -1,12 +1,16 @@
 //! The flags that several commands share.
 
 use std::ffi::OsString;
+use std::os::fd::AsFd;
 use std::path::PathBuf;
+use std::sync::OnceLock;
 use std::time::Duration;
 
-use tenure::Guest;
+use tenure::{Guest, Stdio};
 
 use crate::Failure;
+use crate::approver::{self, Choice};
+use crate::config::Config;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Host")]
@@ -23,6 +27,9 @@ pub(crate) struct HostFlags {
     /// Deny what matches; beats --ask and --allow
     #[arg(long, value_name = "RULE")]
     pub(crate) deny: Vec<String>,
+    /// Who answers when a request needs approval
+    #[arg(long, value_name = "WHO", default_value = "auto")]
+    pub(crate) approver: Choice,
     /// Read rules and settings from this TOML file; flags add to it
     #[arg(long, value_name = "FILE")]
     pub(crate) config: Option<PathBuf>,
@@ -50,9 +57,20 @@ pub(crate) struct HostFlags {
     /// Run guests and commands with your own rights, so that rules bind only what they ask for
     #[arg(long, help_heading = "Sandbox")]
     pub(crate) no_sandbox: bool,
+    #[arg(skip)]
+    settings: OnceLock<Box<Config>>,
 }
 
 impl HostFlags {
+    /// What the config file says. It is read once, since it may be a pipe.
+    pub(crate) fn config(&self) -> Result<&Config, Failure> {
+        if let Some(config) = self.settings.get() {
+            return Ok(config);
+        }
+        let config = self.config.as_deref().map(Config::read).transpose()?.unwrap_or_default();
+        Ok(self.settings.get_or_init(|| Box::new(config)))
+    }
+
     pub(crate) fn state_folder(&self) -> Option<PathBuf> {
         let xdg = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|p| p.is_absolute());
         let default = || {
@@ -61,14 +79,32 @@ impl HostFlags {
         self.state.clone().or_else(default)
     }
 
-    /// Applies the sandbox flags to `guest`.
-    pub(crate) fn confine(&self, mut guest: Guest) -> Result<Guest, Failure> {
-        for path in &self.expose {
+    /// Applies the sandbox flags to `guest`, and keeps it off a terminal that prompts will use.
+    pub(crate) fn confine(&self, guest: Guest) -> Result<Guest, Failure> {
+        Ok(self.confinement()?(guest))
+    }
+
+    /// The sandbox flags, checked once, to apply to any number of guests.
+    pub(crate) fn confinement(
+        &self,
+    ) -> Result<impl Fn(Guest) -> Guest + Send + Sync + use<>, Failure> {
+        let resolve = |path: &PathBuf| {
             let unreadable = |error| Failure::usage(format!("cannot expose {path:?}: {error}"));
-            guest = guest.expose(path.canonicalize().map_err(unreadable)?);
-        }
-        guest = self.env.iter().fold(guest, Guest::inherit_env);
-        Ok(if self.no_sandbox { guest.without_sandbox() } else { guest })
+            path.canonicalize().map_err(unreadable)
+        };
+        let exposed = self.expose.iter().map(resolve).collect::<Result<Vec<_>, _>>()?;
+        let (variables, no_sandbox) = (self.env.clone(), self.no_sandbox);
+        let prompts_here = approver::settle(self)? == Choice::Terminal;
+        Ok(move |mut guest: Guest| {
+            if prompts_here {
+                // The same stream, but only a guest that inherits it joins our session.
+                let input = std::io::stdin().as_fd().try_clone_to_owned();
+                guest = guest.stdin(input.map_or(Stdio::Null, Stdio::Fd));
+            }
+            let guest = exposed.iter().fold(guest, Guest::expose);
+            let guest = variables.iter().fold(guest, Guest::inherit_env);
+            if no_sandbox { guest.without_sandbox() } else { guest }
+        })
     }
 }
 

@@ -6,7 +6,9 @@ use std::pin::pin;
 use tenure::{Grant, Network, Root, Rule, Session, SessionBuilder, Verdict};
 use tenure_process::{Support, Tracking};
 
+use crate::approver::Approver;
 use crate::config::Config;
+use crate::control::{Folder, Server};
 use crate::flags::HostFlags;
 use crate::signals::Signals;
 use crate::{Failure, terminal};
@@ -14,7 +16,8 @@ use crate::{Failure, terminal};
 /// What a host would be, before anything is opened or started.
 pub(crate) struct Plan<'a> {
     flags: &'a HostFlags,
-    config: Config,
+    config: &'a Config,
+    control: Folder,
     pub(crate) exec: tenure_exec::Settings,
     /// Each rule, and where it was given.
     rules: Vec<(Rule, String)>,
@@ -24,7 +27,7 @@ pub(crate) struct Plan<'a> {
 
 impl<'a> Plan<'a> {
     pub(crate) fn new(flags: &'a HostFlags) -> Result<Self, Failure> {
-        let config = flags.config.as_deref().map(Config::read).transpose()?.unwrap_or_default();
+        let config = flags.config()?;
         let mut exec = config.exec_settings();
         exec.sandbox = !flags.no_sandbox;
 
@@ -33,14 +36,12 @@ impl<'a> Plan<'a> {
             (Verdict::Ask, &flags.ask),
             (Verdict::Deny, &flags.deny),
         ];
-        let given = lists.into_iter().flat_map(|(verdict, rules)| {
-            rules.iter().map(move |rule| (verdict, rule.as_str(), format!("--{verdict}")))
-        });
-        let parse = |(verdict, text, place)| match Rule::new(verdict, text) {
-            Ok(rule) => Ok((rule, place)),
-            Err(error) => Err(Failure::usage(format!("{place}: {error}"))),
-        };
-        let rules = config.rules().chain(given).map(parse).collect::<Result<_, _>>()?;
+        let mut rules = config.rules()?;
+        for (verdict, list) in lists {
+            for rule in list {
+                rules.push(parse_rule(verdict, rule, format!("--{verdict}"))?);
+            }
+        }
 
         let own_files = [
             (flags.config.clone(), "--config"),
@@ -49,7 +50,7 @@ impl<'a> Plan<'a> {
         ];
         let own_files =
             own_files.into_iter().filter_map(|(path, flag)| Some((path?, flag))).collect();
-        Ok(Self { flags, config, exec, rules, own_files })
+        Ok(Self { flags, config, control: Folder::locate(), exec, rules, own_files })
     }
 
     /// Counts `path`, which `flag` names, among Tenure's own files.
@@ -67,7 +68,11 @@ impl<'a> Plan<'a> {
         // Checked on a dry run, so that a refused start leaves no file behind.
         self.ensure_safe(&self.dry_run()?)?;
         let builder = self.flags.audit.iter().fold(self.builder(), SessionBuilder::audit_log);
-        Ok(Host { signals: Signals::catch()?, session: self.build(builder)? })
+        let builder = self.config.policy.iter().fold(builder, |builder, it| it.apply(builder));
+        let approver = Approver::new(self.flags)?;
+        let builder = approver.iter().cloned().fold(builder, SessionBuilder::approver);
+        let (signals, session) = (Signals::catch()?, self.build(builder)?);
+        Ok(Host { session, signals, approver, control: self.control })
     }
 
     fn builder(&self) -> SessionBuilder {
@@ -77,6 +82,7 @@ impl<'a> Plan<'a> {
             .handlers(tenure_fs::handlers())
             .handlers(tenure_exec::handlers_with(self.exec.clone()))
             .root(&self.flags.root)
+            .protect(self.control.path())
             .grant(&self.rules.iter().map(|(rule, _)| rule.clone()).collect::<Grant>())
             .limits(limits)
             .door_limits(door_limits)
@@ -84,6 +90,8 @@ impl<'a> Plan<'a> {
             .grace(self.flags.grace);
         let builder =
             self.own_files.iter().fold(builder, |builder, (path, _)| builder.protect(path));
+        let builder =
+            self.config.denial_limit().into_iter().fold(builder, SessionBuilder::denial_limit);
         self.config.budgets().fold(builder, |builder, (meter, limit)| builder.budget(meter, limit))
     }
 
@@ -122,7 +130,28 @@ impl<'a> Plan<'a> {
                 )));
             }
         }
+        for file in self.config.policy.iter().flat_map(|policy| policy.engine.files()) {
+            if self.exec.commands_may_write(root, &scope.authority(), file)? {
+                return Err(Failure::usage(format!(
+                    "the policy engine's file {} lies where commands may write; move it, or \
+                     narrow the fs.write rules",
+                    file.display(),
+                )));
+            }
+        }
         Ok(())
+    }
+}
+
+/// The rule that `text` spells, and the `place` where it was given.
+pub(crate) fn parse_rule(
+    verdict: Verdict,
+    text: &str,
+    place: String,
+) -> Result<(Rule, String), Failure> {
+    match Rule::new(verdict, text) {
+        Ok(rule) => Ok((rule, place)),
+        Err(error) => Err(Failure::usage(format!("{place}: {error}"))),
     }
 }
 
@@ -130,14 +159,40 @@ impl<'a> Plan<'a> {
 pub(crate) struct Host {
     pub(crate) session: Session,
     pub(crate) signals: Signals,
+    approver: Option<Approver>,
+    control: Folder,
 }
 
 impl Host {
     /// Runs `job`, then closes the session. A signal closes it early, which must make `job` end;
     /// a second signal does not wait for that.
     pub(crate) async fn supervise(
+        self,
+        job: impl AsyncFnOnce(&Session) -> Result<u8, Failure>,
+    ) -> Result<u8, Failure> {
+        self.supervise_with(job, async || ()).await
+    }
+
+    /// As [`supervise`](Self::supervise), but after SIGINT `job` may end by itself for as long as
+    /// `interrupt` runs.
+    pub(crate) async fn supervise_with(
         mut self,
         job: impl AsyncFnOnce(&Session) -> Result<u8, Failure>,
+        interrupt: impl AsyncFnOnce(),
+    ) -> Result<u8, Failure> {
+        let scope = self.session.scope()?;
+        let control = Server::start(self.control.clone(), scope, self.approver.take()).await;
+        let outcome = self.run(job, interrupt).await;
+        if let Some(control) = control {
+            control.stop().await;
+        }
+        outcome
+    }
+
+    async fn run(
+        &mut self,
+        job: impl AsyncFnOnce(&Session) -> Result<u8, Failure>,
+        interrupt: impl AsyncFnOnce(),
     ) -> Result<u8, Failure> {
         let session = &self.session;
         let mut whole = pin!(async {
@@ -148,6 +203,17 @@ impl Host {
             (outcome, closed) = &mut whole => return outcome.and_then(|status| Ok(closed.map(|()| status)?)),
             status = self.signals.next() => status,
         };
+        if status == Signals::INTERRUPTED {
+            tokio::select! {
+                biased;
+                () = interrupt() => {}
+                (_, closed) = &mut whole => {
+                    closed.unwrap_or_else(terminal::say);
+                    return Ok(status);
+                }
+                _ = self.signals.next() => return Ok(status),
+            }
+        }
         let _closing = session.close();
         tokio::select! {
             (_, closed) = whole => closed.unwrap_or_else(terminal::say),

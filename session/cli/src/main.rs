@@ -2,11 +2,15 @@
 
 #![forbid(unsafe_code)]
 
+mod approver;
 mod commands;
 mod config;
+mod console;
+mod control;
 mod failure;
 mod flags;
 mod host;
+mod policy;
 mod signals;
 mod terminal;
 
@@ -14,7 +18,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use commands::{call, check, doctor, run, serve};
+use commands::{approve, audit, call, check, doctor, eval, ipython, ps, revoke, run, serve};
 use failure::Failure;
 
 /// Runs untrusted agent code that can do nothing but ask, and ends all that it started.
@@ -32,18 +36,31 @@ const EXIT_STATUS: &str = "Exit status: the guest's own; 128+n after signal n; 2
 enum Command {
     /// Run a program as a guest
     Run(run::Args),
+    /// Run a script as a guest, in the built-in JavaScript engine
+    Eval(eval::Args),
+    /// Run cells, scripts or notebooks in an IPython guest
+    Ipython(ipython::Args),
     /// Serve guests that something else starts
     Serve(serve::Args),
     /// Make one request to a serving host, and print the result
     Call(call::Args),
     /// Say whether the rules allow an action, and which rule decides
     Check(check::Args),
+    /// Show the scopes, requests, processes and waiting approvals of running hosts
+    Ps(ps::Args),
+    /// Cut a scope or a request out of a running host, and wait until it is quiet
+    Revoke(revoke::Args),
+    /// Answer a running host's requests for approval
+    Approve(approve::Args),
+    /// Summarise an audit log, suggest the least grant for it, or export its timeline
+    Audit(audit::Args),
     /// Say what this machine can enforce
     Doctor,
 }
 
 fn main() -> ExitCode {
     tenure::init();
+    tenure_js::init();
     let command = Cli::parse().command;
     terminal::show_warnings();
     let outcome = tokio::runtime::Runtime::new()
@@ -54,15 +71,22 @@ fn main() -> ExitCode {
             runtime.shutdown_background();
             outcome
         });
+    console::release();
     ExitCode::from(outcome.unwrap_or_else(Failure::report))
 }
 
 async fn execute(command: Command) -> Result<u8, Failure> {
     match command {
         Command::Run(args) => run::execute(args).await,
+        Command::Eval(args) => eval::execute(args).await,
+        Command::Ipython(args) => ipython::execute(args).await,
         Command::Serve(args) => serve::execute(args).await,
         Command::Call(args) => call::execute(&args),
         Command::Check(args) => check::execute(&args),
-        Command::Doctor => doctor::execute(),
+        Command::Ps(args) => ps::execute(args).await,
+        Command::Revoke(args) => revoke::execute(args).await,
+        Command::Approve(args) => approve::execute(args).await,
+        Command::Audit(args) => audit::execute(&args),
+        Command::Doctor => doctor::execute().await,
     }
 }

@@ -9,6 +9,9 @@ pub(crate) struct Signals {
 }
 
 impl Signals {
+    /// What [`next`](Self::next) gives for SIGINT.
+    pub(crate) const INTERRUPTED: u8 = 130;
+
     pub(crate) fn catch() -> Result<Self, Failure> {
         let catch =
             |kind| signal(kind).map_err(|e| Failure::own(format!("cannot catch signals: {e}")));

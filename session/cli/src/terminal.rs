@@ -16,11 +16,15 @@ pub(crate) fn say(message: impl Display) {
 
 /// Writes a command's answer to standard output. A reader that has left is no failure.
 pub(crate) fn print(answer: impl Display) -> Result<(), Failure> {
-    match writeln!(io::stdout(), "{}", visible(&answer.to_string())) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(Failure::own(format!("cannot write the output: {error}")))
-        }
-        _ => Ok(()),
+    let written = writeln!(io::stdout(), "{}", visible(&answer.to_string()));
+    written.or_else(|error| unless_reader_left(&error))
+}
+
+/// The failure for an `error` in writing to standard output.
+pub(crate) fn unless_reader_left(error: &io::Error) -> Result<(), Failure> {
+    match error.kind() {
+        io::ErrorKind::BrokenPipe => Ok(()),
+        _ => Err(Failure::own(format!("cannot write the output: {error}"))),
     }
 }
 

@@ -1,7 +1,13 @@
 //! One module for each subcommand.
 
+pub(crate) mod approve;
+pub(crate) mod audit;
 pub(crate) mod call;
 pub(crate) mod check;
 pub(crate) mod doctor;
+pub(crate) mod eval;
+pub(crate) mod ipython;
+pub(crate) mod ps;
+pub(crate) mod revoke;
 pub(crate) mod run;
 pub(crate) mod serve;

@@ -1,0 +1,120 @@
+use std::future::pending;
+
+use serde_json::json;
+use tenure::approval::Answer;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader, Stdin, stdin};
+
+use crate::console::{AFTER_WITHDRAWAL, Question, Tty, parse_answer};
+use crate::control::view::{Answered, Offer};
+use crate::control::{Client, HostChoice};
+use crate::{Failure, terminal};
+
+const MAX_ANSWER_BYTES: u64 = 64;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Say yes to this approval, such as a1; without it, show each prompt and read its answer
+    id: Option<String>,
+    /// Also allow what the prompt's rules cover, for the rest of the session
+    #[arg(long, requires = "id")]
+    always: bool,
+    /// Say no instead
+    #[arg(long, requires = "id", conflicts_with = "always")]
+    deny: bool,
+    #[command(flatten)]
+    host: HostChoice,
+}
+
+pub(crate) async fn execute(Args { id, always, deny, host }: Args) -> Result<u8, Failure> {
+    let mut client = host.one().await?;
+    if let Some(id) = id {
+        let yes = if always { Answer::Always } else { Answer::Once };
+        let answered = answer(&mut client, &id, if deny { Answer::No } else { yes }).await?;
+        return terminal::print(format!("{}\n{}", answered.prompt, answered.outcome)).map(|()| 0);
+    }
+
+    client.call::<bool>("attend", json!({})).await?;
+    terminal::say(format!("attached to host {}; waiting for requests", client.host));
+    let attended = match Tty::of_input() {
+        Some(terminal) => on_terminal(&mut client, &terminal).await,
+        None => from_lines(&mut client).await,
+    };
+    if client.has_ended() {
+        terminal::say(format!("host {} has ended", client.host));
+        return Ok(0);
+    }
+    attended.map(|()| 0)
+}
+
+async fn answer(client: &mut Client, id: &str, answer: Answer) -> Result<Answered, Failure> {
+    let word = match answer {
+        Answer::Once => "once",
+        Answer::Always => "always",
+        _ => "no",
+    };
+    client.call("answer", json!({"id": id, "answer": word})).await
+}
+
+/// Answers `offer`; an answer that came too late is an outcome like any other.
+async fn outcome_of(client: &mut Client, offer: &Offer, given: Answer) -> Result<String, String> {
+    match answer(client, &offer.id, given).await {
+        Ok(answered) => Ok(answered.outcome),
+        Err(failure) => Err(failure.to_string()),
+    }
+}
+
+async fn on_terminal(client: &mut Client, terminal: &Tty) -> Result<(), Failure> {
+    let lost = |error| Failure::own(format!("cannot use the terminal: {error}"));
+    loop {
+        let offer: Offer = client.call("next", json!({})).await?;
+        let text = terminal::visible(&offer.text);
+        let question = Question { text: &text, offers_always: offer.offers_always };
+        let asked = tokio::select! {
+            closed = client.call::<String>("closed", json!({"id": offer.id})) => Err(closed),
+            given = terminal.ask(&question) => Ok(given.map_err(lost)?),
+        };
+        let was_typed = asked.is_ok();
+        let outcome = match asked {
+            Ok(given) => outcome_of(client, &offer, given).await,
+            Err(closed) => Err(closed.unwrap_or_else(|_| "withdrawn".to_owned())),
+        };
+        let (Ok(text) | Err(text)) = &outcome;
+        terminal.conclude(&terminal::visible(text), was_typed).await.map_err(lost)?;
+        if outcome.is_err() && !client.has_ended() {
+            tokio::time::sleep(AFTER_WITHDRAWAL).await;
+        }
+    }
+}
+
+/// Each prompt that is shown takes one line, even if it is withdrawn, so no answer slips to the
+/// next. Ends with the input.
+async fn from_lines(client: &mut Client) -> Result<(), Failure> {
+    let mut input = BufReader::new(stdin());
+    let mut has_answered = false;
+    loop {
+        let offer: Offer = tokio::select! {
+            offer = client.call("next", json!({})) => offer?,
+            () = end_of(&mut input) => break,
+        };
+        let question = Question { text: &offer.text, offers_always: offer.offers_always };
+        terminal::print(format!("{}\n{}", question.text, question.choices().trim_end()))?;
+        let mut line = String::new();
+        if !matches!((&mut input).take(MAX_ANSWER_BYTES).read_line(&mut line).await, Ok(1..)) {
+            break;
+        }
+        let given = parse_answer(line.trim_start_matches('\u{feff}')).ok_or_else(|| {
+            Failure::usage(format!("{:?} is no answer; write y, a or n", line.trim()))
+        })?;
+        let (Ok(outcome) | Err(outcome)) = outcome_of(client, &offer, given).await;
+        terminal::print(outcome)?;
+        has_answered = true;
+    }
+    let remedy = "name an approval, as in `tenure approve a1`, or send one line for each prompt";
+    has_answered.then_some(()).ok_or_else(|| Failure::usage(format!("no answer came; {remedy}")))
+}
+
+async fn end_of(input: &mut BufReader<Stdin>) {
+    if input.fill_buf().await.is_ok_and(|bytes| !bytes.is_empty()) {
+        pending().await
+    }
+}

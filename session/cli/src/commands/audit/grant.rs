@@ -1,0 +1,201 @@
+//! The least grant under which every request that was let through would be allowed again.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use serde_json::json;
+use tenure::Permission;
+
+use super::log::Record;
+
+/// Past the first size new rules name only a top folder or a program, and past the second only a
+/// method. So the grant always fits in a config file.
+const MAX_BYTES: [usize; 2] = [400 << 10, 600 << 10];
+
+/// How the log shows a masked secret, a cut, and the words of a shell's that it could not know.
+const GAPS: [&str; 2] = ["***", "…"];
+
+const APPROVED: &str = "What a person approved is allowed outright here.";
+const DENIED: &str = "What was denied is left out.";
+const COMMANDS: &str = "Confined commands also need fs rules for the files that they open, which \
+                        no log shows.";
+const LISTINGS: &str = "A listing may have shown more than the rule that let it through.";
+const WIDENED: &str =
+    "Some rules are wider than their requests, which were masked, cut or too many.";
+const INCOMPLETE: &str =
+    "Some requests had resources that the log does not name; those are missing.";
+
+#[derive(Default)]
+pub(super) struct LeastGrant {
+    rules: BTreeSet<String>,
+    bytes: usize,
+    notes: BTreeSet<&'static str>,
+}
+
+impl LeastGrant {
+    pub(super) fn add(&mut self, request: &Record) {
+        match (request.decision.as_deref(), request.outcome.as_str()) {
+            (_, "denied") => return self.notes.extend([DENIED]),
+            (Some("allow"), _) => {}
+            // Nothing says that its prompt was ever answered.
+            (Some("ask"), "revoked") if !request.effect_started => return,
+            (Some("ask"), _) => _ = self.notes.insert(APPROVED),
+            _ => return,
+        }
+        self.notes.extend(request.omitted.map(|_| INCOMPLETE));
+        let method = request.method.as_str();
+        match request.permission.as_deref().zip(request.resource.as_deref()) {
+            // `fs.list:src` is less than `fs.read:src`.
+            Some((permission, path)) if method.starts_with("fs.") => {
+                self.allow(method, permission, path)
+            }
+            Some((permission, resource)) => self.allow(permission, permission, resource),
+            None => self.allow_without_resource(request),
+        }
+        for other in &request.also {
+            let (permission, resource) = other.split_once(':').unwrap_or((other, ""));
+            self.allow(permission, permission, resource);
+        }
+    }
+
+    fn allow_without_resource(&mut self, request: &Record) {
+        match (request.method.as_str(), request.rule.as_deref()) {
+            ("exec.read" | "exec.write" | "exec.stop", _) => {}
+            (method, _) if method.starts_with("host.") => {}
+            (method, Some(rule)) if method.starts_with("fs.") => {
+                self.notes.insert(LISTINGS);
+                let pattern = rule.find(':').map_or("", |colon| &rule[colon..]);
+                self.insert(format!("{method}{pattern}"), method);
+            }
+            (method, None) if method.starts_with("fs.") => _ = self.notes.insert(INCOMPLETE),
+            (method, _) => self.insert(method.to_owned(), method),
+        }
+    }
+
+    fn allow(&mut self, name: &str, permission: &str, resource: &str) {
+        let language = Language::of(permission);
+        self.notes.extend(permission.starts_with("exec.").then_some(COMMANDS));
+        let mut known = language.known_part(resource);
+        let rule = |known: &str| match language.pattern_for(known) {
+            Some(pattern) => format!("{name}:{pattern}"),
+            None => name.to_owned(),
+        };
+        if self.bytes > MAX_BYTES[0] && !self.rules.contains(&rule(known)) {
+            known = language.first_part(known);
+        }
+        self.notes.extend((known != resource).then_some(WIDENED));
+        self.insert(rule(known), name);
+    }
+
+    fn insert(&mut self, mut rule: String, bare: &str) {
+        if self.bytes > MAX_BYTES[1] && !self.rules.contains(&rule) {
+            // A tool's name may come from a guest, so even these could be endless.
+            let is_endless = self.bytes > MAX_BYTES[1] + (64 << 10);
+            self.notes.insert(if is_endless { INCOMPLETE } else { WIDENED });
+            if is_endless {
+                return;
+            }
+            rule = bare.to_owned();
+        }
+        if !self.rules.contains(&rule) {
+            self.bytes += line_of(&rule).len();
+            self.rules.insert(rule);
+        }
+    }
+
+    /// The rules, without those that another one covers.
+    pub(super) fn rules(&self) -> Vec<&str> {
+        self.rules.iter().map(String::as_str).filter(|rule| !self.is_redundant(rule)).collect()
+    }
+
+    fn is_redundant(&self, rule: &str) -> bool {
+        let Some((name, pattern)) = rule.split_once(':') else { return false };
+        let has = |pattern: &str| self.rules.contains(&format!("{name}:{pattern}"));
+        let has_start = |gap| pattern.match_indices(gap).any(|(end, _)| has(&pattern[..end]));
+        match Language::of(name) {
+            Language::Words => self.rules.contains(name) || has_start(' '),
+            // Only a rule that names `.git` opens it for writing.
+            _ if pattern.to_ascii_lowercase().contains(".git") => false,
+            _ if name.starts_with("fs.") => {
+                self.rules.contains(name) || pattern != "**" && has("**") || has_start('/')
+            }
+            _ => self.rules.contains(name),
+        }
+    }
+
+    pub(super) fn notes(&self) -> &BTreeSet<&'static str> {
+        &self.notes
+    }
+}
+
+/// A JSON string is a TOML string too.
+fn line_of(rule: &str) -> String {
+    format!("\n  {},", crate::terminal::visible(&json!(rule).to_string()))
+}
+
+impl fmt::Display for LeastGrant {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "# The least grant that covers what the log let through.")?;
+        self.notes.iter().try_for_each(|note| writeln!(f, "# {note}"))?;
+        let lines: String = self.rules().into_iter().map(line_of).collect();
+        write!(f, "[grant]\nallow = [{lines}\n]")
+    }
+}
+
+/// How rules match a permission's resources.
+#[derive(Clone, Copy)]
+enum Language {
+    Paths,
+    Words,
+    Exact,
+}
+
+impl Language {
+    fn of(permission: &str) -> Self {
+        let is_among = |pair: [Permission; 2]| pair.iter().any(|it| it.name() == permission);
+        if is_among([tenure_fs::READ, tenure_fs::WRITE]) {
+            Self::Paths
+        } else if is_among([tenure_exec::RUN, tenure_exec::NETWORK]) {
+            Self::Words
+        } else {
+            Self::Exact
+        }
+    }
+
+    /// The folders or words of `resource` before its first gap.
+    fn known_part(self, resource: &str) -> &str {
+        let gap = GAPS.iter().filter_map(|gap| resource.find(gap)).min();
+        match (self, gap.map(|gap| &resource[..gap])) {
+            // A rule loses the space at its ends.
+            (Self::Exact, None) if resource.trim() != resource => "",
+            (_, None) => resource,
+            (Self::Paths, Some(start)) => start.rsplit_once('/').map_or("", |(folder, _)| folder),
+            (Self::Words, Some(start)) => whole_words(start).last().unwrap_or_default(),
+            (Self::Exact, Some(_)) => "",
+        }
+    }
+
+    fn first_part(self, known: &str) -> &str {
+        match self {
+            Self::Paths => known.split('/').next().unwrap_or(known),
+            Self::Words => whole_words(known).next().unwrap_or(known),
+            Self::Exact => known,
+        }
+    }
+
+    fn pattern_for(self, known: &str) -> Option<String> {
+        match self {
+            _ if known.is_empty() => None,
+            Self::Paths => {
+                Some(tenure_fs::READ.on(known).suggested_rule().split_once(':')?.1.into())
+            }
+            Self::Words | Self::Exact => Some(known.to_owned()),
+        }
+    }
+}
+
+/// Each start of `command` that ends at a space between two words.
+fn whole_words(command: &str) -> impl Iterator<Item = &str> {
+    let starts = command.match_indices(' ').map(|(end, _)| &command[..end]);
+    starts.filter(|start| tenure_exec::parse_command(start).is_ok())
+}

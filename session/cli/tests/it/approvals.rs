@@ -1,0 +1,338 @@
+//! Approvals by the terminal and by `tenure approve`, and the limits that the config file sets.
+
+#![cfg(target_os = "linux")]
+
+mod screen;
+
+use std::io::Write;
+
+use rustix::termios::{LocalModes, OptionalActions, tcgetattr, tcsetattr};
+use serde_json::{Value, json};
+
+use crate::operator::{approval, until};
+use crate::support::{Project, Running};
+use screen::Screen;
+
+/// What each Python guest starts with. `send` does not wait for the reply.
+const PRELUDE: &str = r#"
+import json, os, sys, time
+door = open(int(os.environ["TENURE_FD"]), "r+b", buffering=0)
+def send(method, params, **id):
+    door.write(json.dumps({"jsonrpc": "2.0", "method": method, "params": params, **id}).encode() + b"\n")
+def ask(path, id=1):
+    send("fs.write", {"path": path, "text": "new"}, id=id)
+def outcome():
+    reply = json.loads(door.readline())
+    return reply["error"]["data"]["kind"] if "error" in reply else "ok"
+def write(path):
+    ask(path)
+    print("got", outcome(), flush=True)
+def wait_for(path):
+    while not os.path.exists(path):
+        time.sleep(0.01)
+"#;
+
+fn guest(project: &Project, flags: &[&str], code: &str) -> std::process::Command {
+    let code = format!("{PRELUDE}{code}");
+    project
+        .command(&[&["run", "--ask", "fs.write"], flags, &["--", "python3", "-c", &code]].concat())
+}
+
+fn on_terminal(code: &str) -> (Project, Screen) {
+    let project = Project::new();
+    let screen = Screen::start(guest(&project, &[], code));
+    (project, screen)
+}
+
+fn has(project: &Project, file: &str) -> bool {
+    project.root().join(file).exists()
+}
+
+#[test]
+fn the_terminal_takes_once_always_and_no() {
+    let (project, mut screen) = on_terminal("for path in 'aaabc': write(path)");
+    let prompt = screen.prompt();
+    for part in ["guest asks for fs.write", "action  fs.write:a", "would allow fs.write:a"] {
+        assert!(prompt.contains(part), "{prompt:?}");
+    }
+    screen.press("y\n");
+    assert!(screen.prompt().contains("allowed once"));
+    screen.press("yes please\n");
+    screen.prompt();
+    screen.press("a\n");
+    let prompt = screen.prompt();
+    assert!(prompt.matches("got ok").count() == 2 && prompt.contains("fs.write:b"), "{prompt:?}");
+    screen.press("\n");
+    assert!(screen.prompt().contains("got denied"));
+    screen.press("\x04");
+    let (status, rest) = screen.finish();
+    assert!(status == Some(0) && rest.contains("got denied"), "{rest:?}");
+    assert_eq!(["a", "b", "c"].map(|file| has(&project, file)), [true, false, false]);
+}
+
+#[test]
+fn the_guest_does_not_hold_the_terminal_but_still_gets_what_is_typed() {
+    let code = r#"
+try:
+    os.open("/dev/tty", os.O_RDWR)
+except OSError:
+    print("no terminal; input", os.isatty(0), "output", os.isatty(1))
+print("read", input(), repr(sys.stdin.read()))
+"#;
+    for flags in [&[][..], &["--no-sandbox"]] {
+        let project = Project::new();
+        let mut screen = Screen::start(guest(&project, flags, code));
+        screen.until("no terminal; input False output True");
+        screen.press("one\ntwo\n\x04");
+        screen.until(r"read one 'two\n'");
+        assert_eq!(screen.finish().0, Some(0));
+    }
+}
+
+#[test]
+fn output_is_held_back_while_a_prompt_is_up_and_none_is_lost() {
+    let code = r#"
+print("before"); ask("a"); wait_for("go")
+print("y\n" * 3 + "during", flush=True); print("during", file=sys.stderr)
+send("fs.write", {"path": "printed", "text": ""}, id=2)
+print("z" * 3_000_000); print("got", outcome())
+"#;
+    let (project, mut screen) = on_terminal(code);
+    assert!(screen.prompt().starts_with("before\r\n"));
+    project.write("go", "");
+    until(&project, |host| (host["approvals"].as_array()?.len() == 2).then_some(()));
+    screen.press("n\n");
+    let held = screen.until("denied");
+    assert!(!held.contains("during") && !held.contains("y\r"), "{held:?}");
+    let mut after = screen.prompt();
+    screen.press("n\n");
+    after += &screen.finish().1;
+    assert_eq!((after.matches("during").count(), after.matches('z').count()), (2, 3_000_000));
+    assert!(!has(&project, "a"));
+}
+
+#[test]
+fn a_guest_can_neither_imitate_a_prompt_nor_hide_one() {
+    let code = r#"
+print("\x1b[7m tenure \x1b[0m Allow?\x1b[6n\x1b[?1049h\x1b[8m\x1b(0\x1b[32mgreen\x1b]0;", end="", flush=True)
+write("a\x1b[2K\rb\n\u202e")
+"#;
+    let (_project, mut screen) = on_terminal(code);
+    let seen = screen.prompt();
+    let (guests, ours) = seen.split_once('\x18').unwrap();
+    assert_eq!(guests, " tenure \x1b[0m Allow?\\u001b(0\x1b[32mgreen\\u001b]0;");
+    assert!(ours.starts_with("\x0f\x1b(B\x1b[0m"), "{ours:?}");
+    assert!(ours.contains(r"action  fs.write:a\u001b[2K\u000db\u000a\u202e"), "{ours:?}");
+}
+
+#[test]
+fn what_was_typed_ahead_answers_nothing_and_the_terminals_modes_are_put_back() {
+    let (project, mut screen) =
+        on_terminal("print('ready'); wait_for('go'); write('a'); write('b')");
+    screen.until("ready");
+    screen.press("y\ny");
+    screen.until("y\r\ny");
+    project.write("go", "");
+    screen.prompt();
+    // Were the `y` still there, this would complete it.
+    screen.press("\ny\n");
+    screen.until("got denied");
+    screen.prompt();
+    screen.press("n\n");
+    assert_eq!(screen.finish().0, Some(0));
+    assert!(!has(&project, "a") && !has(&project, "b"));
+
+    let (project, mut screen) = on_terminal("print('ready'); wait_for('go'); write('a'); input()");
+    screen.until("ready");
+    let mut modes = tcgetattr(&screen.keyboard).unwrap();
+    modes.make_raw();
+    tcsetattr(&screen.keyboard, OptionalActions::Now, &modes).unwrap();
+    project.write("go", "");
+    screen.prompt();
+    screen.press("y\r");
+    screen.until("got ok");
+    assert!(!tcgetattr(&screen.keyboard).unwrap().local_modes.contains(LocalModes::ICANON));
+}
+
+#[test]
+fn g03_g05_a_cancel_takes_the_prompt_off_the_terminal_and_a_late_yes_runs_nothing() {
+    let code = "ask('a'); wait_for('go'); send('$/cancelRequest', {'id': 1}); print('got', outcome(), input())";
+    let (project, mut screen) = on_terminal(code);
+    screen.prompt();
+    project.write("go", "");
+    screen.until("withdrawn");
+    screen.press("y\n");
+    screen.until("got revoked y");
+    assert_eq!(screen.finish().0, Some(0));
+    assert!(!has(&project, "a"));
+}
+
+#[test]
+fn g05_g11_ctrl_c_during_the_first_prompt_shows_no_second_and_waits_for_nobody() {
+    let (project, mut screen) = on_terminal("ask('a', 1); ask('b', 2); time.sleep(300)");
+    screen.prompt();
+    until(&project, |host| (host["approvals"].as_array()?.len() == 2).then_some(()));
+    screen.press("\x03");
+    let (status, rest) = screen.finish();
+    assert!(status == Some(130) && !rest.contains("Allow?"), "{status:?} {rest:?}");
+    assert!(!has(&project, "a") && !has(&project, "b"));
+}
+
+#[test]
+fn scripts_and_cells_are_relayed_too() {
+    let script = r#"console.log("\x1b[7mmine"); await host.call("fs.write", {path: "a", text: ""}); console.log("done")"#;
+    let cell = r#"import tenure; print("\x1b[7mmine"); tenure.call("fs.write", {"path": "a", "text": ""}); print("done")"#;
+    for is_cell in [false, true] {
+        let project = Project::new();
+        project.write("script.js", script);
+        let mut screen = Screen::start(if is_cell {
+            crate::ipython::ipython(&project, 7, &["--ask", "fs.write", "-c", cell])
+        } else {
+            project.command(&["eval", "--ask", "fs.write", "script.js"])
+        });
+        let mut seen = screen.prompt();
+        screen.press("y\n");
+        let (status, rest) = screen.finish();
+        seen += &rest;
+        assert!(seen.contains("mine") && !seen.contains("\x1b[7mmine"), "{seen:?}");
+        assert!(status == Some(0) && rest.contains("done") && has(&project, "a"), "{seen:?}");
+    }
+}
+
+#[test]
+fn g10_with_no_terminal_and_no_operator_asking_is_denying() {
+    let project = Project::new();
+    for flags in [&[][..], &["--approver", "none"]] {
+        let mut command = guest(&project, flags, "for _ in range(200): write('a')");
+        let run = crate::support::Finished::of(&mut command);
+        assert_eq!(run.success(), "got denied\n".repeat(200));
+        assert_eq!(run.stderr.contains("--approver operator"), flags.is_empty(), "{run:?}");
+    }
+    assert!(!has(&project, "a"));
+}
+
+#[test]
+fn an_operator_who_is_looking_can_answer_a_host_with_no_terminal() {
+    let project = Project::new();
+    let mut host = Running::start(guest(
+        &project,
+        &[],
+        "print(flush=True); input()\nfor path in 'abb': write(path)",
+    ));
+    host.line();
+    project.tenure(&["ps"]).success();
+    writeln!(host.0.stdin.as_ref().unwrap()).unwrap();
+
+    let id = approval(&project);
+    assert!(project.tenure(&["approve", &id, "--deny"]).success().ends_with("\ndenied\n"));
+    assert_eq!(host.line(), "got denied");
+    project.tenure(&["approve", &id]).assert_fails(1, "nothing was run");
+    let answered = project.tenure(&["approve", &approval(&project), "--always"]);
+    assert!(answered.success().contains("would allow fs.write:b"));
+    assert_eq!([host.line(), host.line()], ["got ok", "got ok"]);
+    assert!(!has(&project, "a"));
+}
+
+#[test]
+fn approve_prompts_on_its_own_terminal_until_the_host_ends() {
+    let project = Project::new();
+    let mut host =
+        Running::start(guest(&project, &["--approver", "operator"], "write('a'); write('b')"));
+    approval(&project);
+    let mut screen = Screen::start(project.command(&["approve"]));
+    assert!(screen.prompt().contains("fs.write:a"));
+    screen.press("y\n");
+    assert_eq!(host.line(), "got ok");
+    assert!(screen.prompt().contains("fs.write:b"));
+    let request =
+        until(&project, |host| Some(host["approvals"][0]["request"].as_str()?.to_owned()));
+    project.tenure(&["revoke", &request]).success();
+    assert_eq!(host.line(), "got revoked");
+    let (status, rest) = screen.finish();
+    assert!(status == Some(0) && rest.contains("has ended"), "{rest:?}");
+    assert!(!has(&project, "b"));
+}
+
+#[test]
+fn a_socket_server_waits_for_approve_which_takes_a_line_for_each_prompt() {
+    let project = Project::new();
+    let socket = project.beside("door.sock");
+    let socket = socket.to_str().unwrap();
+    let mut host =
+        Running::start(project.command(&["serve", "--socket", socket, "--ask", "exec.run"]));
+    host.error_line();
+    let params = r#"{"argv": ["echo", "hi"]}"#;
+    let mut call =
+        Running::start(project.command(&["call", "--socket", socket, "exec.run", params]));
+    assert!(host.error_line().contains("waits for `tenure approve --host"));
+    project.tenure(&["approve"]).assert_fails(2, "no answer came");
+
+    let mut approve = Running::start(project.command(&["approve"]));
+    approve.0.stdin.take().unwrap().write_all(b"y\r\n").unwrap();
+    assert_eq!(approve.status(), Some(0));
+    assert_eq!(call.line().parse::<Value>().unwrap()["stdout"], "hi\n");
+}
+
+#[test]
+fn an_approved_background_command_is_read_and_stopped_without_asking_again() {
+    let project = Project::new();
+    let code = "import tenure\nid = tenure.call('exec.start', {'argv': ['cat']})\n\
+                tenure.call('exec.write', {**id, 'text': 'hi'})\n\
+                print(tenure.call('exec.read', {**id, 'wait_ms': 60000})['stdout'])\n\
+                tenure.call('exec.stop', id)";
+    let args = ["run", "--ask", "exec.run", "--approver", "operator", "python3", "-c", code];
+    let mut host = Running::start(project.command(&args));
+    project.tenure(&["approve", &approval(&project)]).success();
+    assert_eq!((host.line(), host.status()), ("hi".to_owned(), Some(0)));
+}
+
+/// The kind of error of each of `count` calls in a row, under `config`.
+fn outcomes(config: &str, method: &str, count: usize) -> Vec<Value> {
+    let project = Project::new();
+    project.write("../tenure.toml", config);
+    let args = ["serve", "--stdio", "--config", "../tenure.toml", "--approver", "operator"];
+    let mut host = Running::start(project.command(&args));
+    let mut call = |id| {
+        let request =
+            json!({"jsonrpc": "2.0", "id": id, "method": method, "params": {"path": "."}});
+        writeln!(host.0.stdin.as_ref().unwrap(), "{request}").unwrap();
+        host.line().parse::<Value>().unwrap()["error"]["message"].take()
+    };
+    (0..count).map(&mut call).collect()
+}
+
+#[test]
+fn the_config_file_sets_the_expiry_and_own_only_rules() {
+    let expired = outcomes("grant.own.ask = ['fs.read']\napprovals.expiry = '50ms'", "fs.stat", 1);
+    assert!(expired[0].as_str().unwrap().contains("within 50ms"), "{expired:?}");
+    let denied = outcomes("grant.allow = ['fs.*']\ngrant.own.deny = ['fs.stat']", "fs.stat", 1);
+    assert!(denied[0].as_str().unwrap().contains("deny rule `fs.stat`"), "{denied:?}");
+
+    let project = Project::new();
+    for wrong in
+        ["[approvals]\nexpiry = '0s'", "[denials]\ntotal = 0", "[grant.own]\ndeny = ['x y']"]
+    {
+        project.write("../tenure.toml", wrong);
+        project
+            .tenure(&["check", "--config", "../tenure.toml", "fs.read"])
+            .assert_fails(2, "line 2");
+    }
+}
+
+#[test]
+fn g08_the_config_file_limits_calls_and_denials() {
+    let spent = outcomes("budget.calls = 2", "host.ping", 3);
+    assert!(spent[1].is_null() && spent[2].as_str().unwrap().contains("budget"), "{spent:?}");
+
+    let project = Project::new();
+    for (limit, paths, answered) in [("repeated = 3", "abaaaa", 4), ("total = 3", "abcdef", 3)] {
+        project.write("../tenure.toml", format!("[denials]\n{limit}"));
+        let flags = ["--config", "../tenure.toml", "--approver", "none", "--audit", "../log"];
+        drop(std::fs::remove_file(project.beside("log")));
+        let code = format!("for path in '{paths}': write(path)\ntime.sleep(300)");
+        let run = crate::support::Finished::of(&mut guest(&project, &flags, &code));
+        assert!(run.status != 0 && run.stderr.contains("too many denials"), "{run:?}");
+        let report = project.tenure(&["audit", "--json", "../log"]).json_lines();
+        assert_eq!(report[0]["outcomes"]["denied"], answered, "{limit}");
+    }
+}
