@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import asyncio
 import codecs
 import contextlib
 import logging
 import os
 import select
+import signal
 import subprocess
 import sys
 import threading
@@ -87,6 +89,50 @@ class Capture:
                 pass
 
 
+class Interrupts:
+    """Sees that an interrupt reaches the cell's own code, whenever it comes."""
+
+    def __init__(self, kernel: Any) -> None:
+        self._deciding = threading.Lock()
+        self._is_held = False
+        self._cell: object | None = None
+        self._signal, kernel._send_interrupt_children = kernel._send_interrupt_children, self._send
+        self._pre_handler, kernel.pre_handler_hook = kernel.pre_handler_hook, self._reset
+        self._run_code, kernel.shell.run_code = kernel.shell.run_code, self._run
+        signal.signal(signal.SIGURG, lambda *_: None)
+
+    def _reset(self) -> None:
+        with self._deciding:
+            self._is_held, self._cell = False, None
+        self._pre_handler()
+
+    def _send(self) -> None:
+        # While it prepares a cell, IPython swallows exceptions in several places. A second
+        # interrupt is not held, in case it is the preparation that hangs.
+        with self._deciding:
+            if self._cell is None and not self._is_held:
+                self._is_held = True
+                return
+            if self._cell is not None:
+                self._nudge(self._cell)
+            self._signal()
+
+    def _run(self, *args: Any, **kwargs: Any) -> Any:
+        if self._cell is None:
+            with self._deciding:
+                self._cell, is_held = object(), self._is_held
+            if is_held:
+                raise KeyboardInterrupt
+        return self._run_code(*args, **kwargs)
+
+    def _nudge(self, cell: object) -> None:
+        """Python overlooks a signal that comes just before it blocks, until another one does."""
+        if cell is self._cell:
+            with contextlib.suppress(OSError):
+                signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGURG)
+                asyncio.get_running_loop().call_later(0.1, self._nudge, cell)
+
+
 def capture_descriptors(shell: Any) -> None:
     captures = [Capture(1, sys.stdout), Capture(2, sys.stderr)]
 
@@ -149,7 +195,10 @@ def prepare(log: TextIO) -> App:
             handler.setStream(log)
     capture_descriptors(app.shell)
     route_replies(app.kernel)
+    Interrupts(app.kernel)
     app.kernel._progressively_terminate_all_children = leave_children_to_the_host
+    # IPython's own `exit(1)` lets the cell run on, and then succeed.
+    app.shell.push({"exit": sys.exit, "quit": sys.exit}, interactive=False)
     warnings.filterwarnings("ignore", "To exit: use 'exit'")
     return app
 

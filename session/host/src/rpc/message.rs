@@ -17,7 +17,7 @@ pub(super) const NO_ID: &str = "null";
 const MAX_ID_BYTES: usize = 1024;
 
 /// Params are one level down, and serde_json reads them no deeper than 127.
-const MAX_NESTING: usize = 128;
+pub(super) const MAX_NESTING: usize = 128;
 
 pub(super) enum Line<'a> {
     Single(&'a str),
@@ -145,7 +145,7 @@ fn string(json: &str) -> Option<Cow<'_, str>> {
     if content.contains('\\') { serde_json::from_str(json).ok() } else { Some(content.into()) }
 }
 
-fn nests_deeper(line: &[u8], limit: usize) -> bool {
+pub(super) fn nests_deeper(line: &[u8], limit: usize) -> bool {
     // Few lines have that many brackets at all, and counting them is much quicker.
     if line.len() <= limit || memchr::memchr2_iter(b'[', b'{', line).nth(limit).is_none() {
         return false;

@@ -38,6 +38,13 @@ pub struct DoorLimits {
     pub max_connections: usize,
 }
 
+impl DoorLimits {
+    /// Whether the JSON text `json` is within [`max_nesting`](Self::max_nesting), for other doors.
+    pub fn allows_nesting_of(&self, json: &[u8]) -> bool {
+        !message::nests_deeper(json, self.max_nesting.min(message::MAX_NESTING))
+    }
+}
+
 impl Default for DoorLimits {
     fn default() -> Self {
         Self {

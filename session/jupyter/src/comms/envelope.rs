@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
-use tenure::{Error, ErrorKind};
+use tenure::{DoorLimits, Error, ErrorKind};
 
 use crate::wire::Message;
 
@@ -33,14 +33,20 @@ pub(super) struct Asked<'a> {
 }
 
 /// The comm's id and what it asks, if `open` is for our target.
-pub(super) fn parse_open(
-    open: &Message,
-    limit: usize,
-) -> Option<(String, Result<Asked<'_>, Error>)> {
+pub(super) fn parse_open<'a>(
+    open: &'a Message,
+    limits: &DoorLimits,
+) -> Option<(String, Result<Asked<'a>, Error>)> {
+    let limit = limits.max_frame_bytes;
     let (content, asked) = match serde_json::from_slice::<Content<'_>>(&open.content) {
         _ if !open.is_whole() => {
             let message = format!("the request is over the limit of {limit} bytes; send less");
             (salvage(open)?, Err(Error::new(ErrorKind::TooLarge, message).with("limit", limit)))
+        }
+        Ok(content) if !limits.allows_nesting_of(&open.content) => {
+            let message =
+                format!("the request nests deeper than the limit, {}", limits.max_nesting);
+            (content, Err(Error::new(ErrorKind::ParseError, message)))
         }
         Ok(content) => {
             let asked = parse_data(content.data);

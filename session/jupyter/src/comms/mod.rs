@@ -93,7 +93,7 @@ impl Comms {
     /// Takes a `comm_open`. `is_interrupted` is about the cell that sent it.
     pub(crate) fn open(&mut self, open: &Message, is_interrupted: bool, out: &mut Outbox) {
         let limit = self.limits.max_frame_bytes;
-        let Some((comm, asked)) = envelope::parse_open(open, limit) else { return };
+        let Some((comm, asked)) = envelope::parse_open(open, &self.limits) else { return };
         let asked = match self.check_id(&comm).map(|()| asked) {
             Ok(asked) => asked.and_then(|asked| self.check_room(open.size).map(|()| asked)),
             Err(error) => {

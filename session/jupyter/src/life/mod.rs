@@ -139,6 +139,7 @@ impl Life {
 
 impl Levers {
     fn stop(&self, reason: Reason) {
+        let reason = self.reason().unwrap_or(reason);
         let mut scopes = lock(&self.scopes);
         let (reason, requests) =
             (*scopes.stopped_for.get_or_insert(reason), scopes.requests.clone());
