@@ -35,6 +35,7 @@
 mod child;
 mod command;
 mod error;
+pub mod ladder;
 mod launch;
 mod lookup;
 mod passed;

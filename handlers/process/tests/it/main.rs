@@ -6,6 +6,7 @@
 mod ending;
 mod host_death;
 mod installations;
+mod ladder;
 mod pool;
 mod sandbox;
 mod spawning;
