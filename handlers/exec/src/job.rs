@@ -32,6 +32,8 @@ pub(crate) struct Params {
 
 pub(crate) struct Job {
     pub(crate) argv: Vec<String>,
+    /// The commands that a shell will run, whose programs its sandbox must hold.
+    pub(crate) inner_commands: Vec<Vec<String>>,
     pub(crate) env: BTreeMap<String, String>,
     pub(crate) root: Root,
     /// An error is held back until the request has been allowed, as it tells what exists.
@@ -48,28 +50,8 @@ pub(crate) async fn resolve(
 ) -> Result<Resolved<Job>, Error> {
     let (mut argv, env) = (params.argv, params.env.unwrap_or_default());
     validate(&argv, &env)?;
-    let no_root =
-        || Error::failed("no_root", "this scope has no root folder; the host must set one");
-    let root = probe.data::<Root>().ok_or_else(no_root)?.clone();
-    let cwd = match params.cwd {
-        // The root is open already, so this cannot block.
-        None => root.folder("."),
-        Some(path) => {
-            let root = root.clone();
-            probe.blocking(move || root.folder(&path)).await?
-        }
-    };
-    let cwd = match cwd {
-        Err(error) if error.kind() == ErrorKind::Denied => return Err(error),
-        Err(error) if error.kind() == ErrorKind::InvalidParams => {
-            let problem = "it must be a path of 1 to 4096 bytes with no NUL; the root is `.`";
-            return Err(Error::invalid_params("cwd", problem));
-        }
-        cwd => cwd,
-    };
-
-    let within = cwd.as_ref().ok().and_then(|cwd| cwd.path().strip_prefix(root.path()).ok());
-    let judged = as_seen_from_the_root(&argv[0], within.unwrap_or(Path::new("")));
+    let (root, cwd) = place(&probe, params.cwd).await?;
+    let judged = as_seen_from_the_root(&argv[0], within(&root, &cwd));
     let program = std::mem::replace(&mut argv[0], judged);
     let command = command_resource(&argv);
     argv[0] = program;
@@ -79,20 +61,53 @@ pub(crate) async fn resolve(
     let network = has_network.then(|| NETWORK.on(command.as_str()));
     let variables: Vec<_> = env.keys().map(|name| ENV.on(name)).collect();
     let timeout = params.timeout_ms.map(Duration::from_millis);
-    let job = Job { argv, env, root, cwd, stdin: params.stdin, timeout, has_network };
+    let (inner_commands, stdin) = (Vec::new(), params.stdin);
+    let job = Job { argv, inner_commands, env, root, cwd, stdin, timeout, has_network };
     let resources = [command].into_iter().chain(variables).chain(network);
     Ok(resources.fold(Resolved::new(job), Resolved::using))
 }
 
+/// The scope's root, and the working folder or the error that is held back for it.
+pub(crate) async fn place(
+    probe: &Probe,
+    cwd: Option<String>,
+) -> Result<(Root, Result<Folder, Error>), Error> {
+    let no_root =
+        || Error::failed("no_root", "this scope has no root folder; the host must set one");
+    let root = probe.data::<Root>().ok_or_else(no_root)?.clone();
+    let cwd = match cwd {
+        // The root is open already, so this cannot block.
+        None => root.folder("."),
+        Some(path) => {
+            let root = root.clone();
+            probe.blocking(move || root.folder(&path)).await?
+        }
+    };
+    match cwd {
+        Err(error) if error.kind() == ErrorKind::Denied => Err(error),
+        Err(error) if error.kind() == ErrorKind::InvalidParams => {
+            let problem = "it must be a path of 1 to 4096 bytes with no NUL; the root is `.`";
+            Err(Error::invalid_params("cwd", problem))
+        }
+        cwd => Ok((root, cwd)),
+    }
+}
+
+/// The working folder, from the root.
+pub(crate) fn within<'a>(root: &Root, cwd: &'a Result<Folder, Error>) -> &'a Path {
+    let within = cwd.as_ref().ok().and_then(|cwd| cwd.path().strip_prefix(root.path()).ok());
+    within.unwrap_or(Path::new(""))
+}
+
 /// A rule for `./build.sh` means the root's, not one that a guest has written in another folder.
-fn as_seen_from_the_root(program: &str, cwd: &Path) -> String {
+pub(crate) fn as_seen_from_the_root(program: &str, cwd: &Path) -> String {
     if cwd.as_os_str().is_empty() || program.starts_with('/') || !program.contains('/') {
         return program.to_owned();
     }
     format!("./{}/{}", cwd.display(), program.strip_prefix("./").unwrap_or(program))
 }
 
-fn validate(argv: &[String], env: &BTreeMap<String, String>) -> Result<(), Error> {
+pub(crate) fn validate(argv: &[String], env: &BTreeMap<String, String>) -> Result<(), Error> {
     let invalid = |path: &str, problem: &str| Err(Error::invalid_params(path, problem));
     if argv.first().is_none_or(String::is_empty) {
         return invalid("argv", "it must start with a program, as in [\"git\", \"status\"]");

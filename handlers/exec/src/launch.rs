@@ -59,7 +59,8 @@ impl Launcher {
                 let go_on = &|| watcher.ensure_live();
                 let confiner = Confiner { settings, root: &job.root, authority, go_on };
                 confiner.make_missing_folders();
-                confiner.sandbox(&job.argv, &folder, job.has_network)
+                let sandbox = confiner.sandbox(&job.argv, &folder, job.has_network);
+                sandbox.map(|it| confiner.add_programs(it, &job.inner_commands, &folder))
             };
             // Only the making of folders changes anything.
             let sandbox = if self.settings.write.is_empty() {

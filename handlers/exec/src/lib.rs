@@ -36,6 +36,7 @@ mod launch;
 mod rules;
 mod run;
 mod settings;
+mod shell;
 mod text;
 
 use std::future::ready;
@@ -46,10 +47,11 @@ use tenure_kernel::{Definition, Handler, Resolved, Resolving};
 use background::Table;
 pub use confine::Preview;
 use launch::Launcher;
-pub use rules::{ENV, NETWORK, ParseError, RUN, command_resource, parse_command};
+pub use rules::{ENV, NETWORK, ParseError, RUN, SHELL, UNJUDGED, command_resource, parse_command};
 pub use settings::Settings;
 
-/// `exec.run`, `exec.start`, `exec.read`, `exec.write` and `exec.stop`, with the default settings.
+/// `exec.run`, `exec.shell`, `exec.start`, `exec.read`, `exec.write` and `exec.stop`, with the
+/// default settings.
 pub fn handlers() -> Vec<Handler> {
     handlers_with(Settings::default())
 }
@@ -73,10 +75,14 @@ pub fn handlers_with(settings: Settings) -> Vec<Handler> {
     let write = Handler::define("exec.write").describe("Send text to a started command's input");
     let stop = Handler::define("exec.stop")
         .describe("End a started command and all its processes, and return its last output");
+    let shell =
+        shell::definition().resolve(move |probe, params| shell::resolve(probe, params, confined));
+    let for_shell = launcher.clone();
     let both = (launcher.clone(), table.clone());
     let (reading, writing) = (table.clone(), table.clone());
     vec![
         starting(run).build(move |cx, job| run::run(launcher.clone(), cx, job)),
+        shell.build(move |cx, job| run::run(for_shell.clone(), cx, job)),
         starting(start)
             .build(move |cx, job| background::start(both.0.clone(), both.1.clone(), cx, job)),
         following(read).build(move |cx, params| background::read(reading.clone(), cx, params)),
@@ -87,5 +93,5 @@ pub fn handlers_with(settings: Settings) -> Vec<Handler> {
 
 /// The command was judged when it started, so any rule for `exec.run` covers its owner's use of it.
 fn following<P: Send + 'static>(definition: Definition) -> Resolving<P, P> {
-    definition.covered_by(RUN).resolve(|_, params| ready(Ok(Resolved::new(params).filtered())))
+    definition.covered_by(RUN).resolve(|_, params| ready(Ok(Resolved::new(params).follow_up())))
 }

@@ -7,6 +7,16 @@ use tenure_kernel::{Authority, Matcher, Pattern, Permission, Resource, Rule, Ver
 /// `exec.run:WORDS` allows the commands that begin with those words.
 pub const RUN: Permission = Permission::new("exec.run").matched_by(&LeadingWords);
 
+/// A bare `exec.shell` covers any line, and `exec.shell:LINE` that very line, whatever its parts.
+pub const SHELL: Permission = Permission::new("exec.shell").matched_exactly();
+
+/// `exec.unjudged` covers the lines whose parts cannot all be known before they run.
+pub const UNJUDGED: Permission =
+    Permission::new("exec.unjudged").matched_exactly().never_by_wildcard();
+
+/// Ends a command whose further words are decided as a shell runs it. A real word would be quoted.
+pub(crate) const OPEN_END: &str = " …";
+
 /// `exec.env:NAME` lets a request set that variable.
 pub const ENV: Permission = Permission::new("exec.env").matched_exactly().never_by_wildcard();
 
@@ -97,6 +107,10 @@ impl Matcher for LeadingWords {
                 .strip_prefix(&words)
                 .is_some_and(|rest| rest.is_empty() || rest.starts_with(' '))
         }))
+    }
+
+    fn pattern_for(&self, command: &str) -> String {
+        command.strip_suffix(OPEN_END).unwrap_or(command).to_owned()
     }
 }
 

@@ -66,7 +66,8 @@ impl Settings {
         path: &Path,
     ) -> Result<bool, Error> {
         let can_start = crate::handlers().iter().any(|handler| {
-            matches!(handler.name(), "exec.run" | "exec.start") && authority.could_allow(handler)
+            matches!(handler.name(), "exec.run" | "exec.shell" | "exec.start")
+                && authority.could_allow(handler)
         });
         if !self.sandbox || !can_start {
             return Ok(false);

@@ -62,6 +62,17 @@ impl Confiner<'_> {
         Ok(paths.into_iter().fold(sandbox, grant))
     }
 
+    /// Lets a shell run the programs of `commands`, as far as each would get to run alone.
+    pub(crate) fn add_programs(
+        &self,
+        sandbox: Sandbox,
+        commands: &[Vec<String>],
+        cwd: &Path,
+    ) -> Sandbox {
+        let chosen = commands.iter().filter(|argv| self.host_chose_program(argv));
+        chosen.fold(sandbox, |sandbox, argv| sandbox.program(&argv[0], cwd))
+    }
+
     /// A program is given what its links and its `#!` line lead to, so it must not be a file that
     /// a guest made or picked.
     fn host_chose_program(&self, argv: &[String]) -> bool {

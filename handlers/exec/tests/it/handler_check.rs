@@ -26,6 +26,9 @@ fn trial(method: &str) -> Trial {
     let survivors = move || (0..sleepers.alive()).map(|_| "a process");
     let trial = match method {
         "exec.run" => Trial::new(handler, brief).leftovers(survivors),
+        "exec.shell" => {
+            Trial::new(handler, json!({"command": brief["argv"][2]})).leftovers(survivors)
+        }
         "exec.start" => Trial::new(handler, lasting).leases().leftovers(survivors),
         "exec.read" => Trial::after(handler, |harness| {
             let id = started(harness, copying);

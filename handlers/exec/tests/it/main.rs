@@ -10,5 +10,7 @@ mod handler_check;
 mod recipes;
 mod rules;
 mod run;
+mod shell;
+mod shell_differential;
 mod support;
 mod translation;

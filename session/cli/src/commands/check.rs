@@ -43,6 +43,9 @@ pub(crate) fn execute(Args { method, resource, flags }: &Args) -> Result<u8, Fai
                 Err(refusal) => terminal::print(format!("deny ({refusal})")).map(|()| 1),
             }
         }
+        (Some(_), Some(line)) if handler.name() == tenure_exec::SHELL.name() => {
+            report_line(plan.exec.judge_line(root, &authority, line))
+        }
         (Some(permission), Some(text)) => {
             let answer = check_method(&authority, handler, &resource_of(permission, text)?);
             let status = report(&answer)?;
@@ -57,6 +60,22 @@ pub(crate) fn execute(Args { method, resource, flags }: &Args) -> Result<u8, Fai
     }
 }
 
+/// Prints the strictest answer, then each part of the line with its own.
+fn report_line(parts: Result<Vec<(Resource, Decision)>, tenure::Error>) -> Result<u8, Failure> {
+    let parts = match parts {
+        Ok(parts) => parts,
+        Err(refusal) => return terminal::print(format!("deny ({refusal})")).map(|()| 1),
+    };
+    let strictest = parts.iter().rev().max_by_key(|(_, decision)| decision.verdict);
+    let (resource, decision) = strictest.ok_or_else(|| Failure::own("the line has no parts"))?;
+    let status = report(&(decision.clone(), resource.suggested_rule()))?;
+    for (resource, decision) in &parts {
+        let part = resource.to_string().replace('\n', "\\n");
+        terminal::print(format!("  {:5} {part}", decision.verdict.as_str()))?;
+    }
+    Ok(status)
+}
+
 fn check_method(authority: &Authority, handler: &Handler, resource: &Resource) -> Answer {
     (authority.check(handler, Some(resource)), resource.suggested_rule())
 }
@@ -67,8 +86,9 @@ fn check_permission(
     name: &str,
     text: Option<&str>,
 ) -> Result<Answer, Failure> {
-    let permission =
-        [tenure_exec::ENV, tenure_exec::NETWORK].into_iter().find(|it| it.name() == name);
+    let permission = [tenure_exec::ENV, tenure_exec::NETWORK, tenure_exec::UNJUDGED]
+        .into_iter()
+        .find(|it| it.name() == name);
     let permission =
         permission.ok_or_else(|| Failure::usage(format!("there is no method {name:?}")))?;
     let resource = text.map_or(Ok(permission.into()), |text| resource_of(permission, text))?;

@@ -1,0 +1,268 @@
+//! `exec.shell`: which lines are judged, on what, and that they then run.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+
+use serde_json::{Value, json};
+use tenure_exec::Settings;
+use tenure_fs::Root;
+use tenure_kernel::{Error, ErrorKind, ScopeSpec, Verdict};
+
+use crate::support::{Host, grant, settings};
+
+impl Host {
+    async fn shell(&self, line: &str) -> Result<Value, Error> {
+        self.scope.call("exec.shell", json!({"command": line})).await
+    }
+
+    async fn printed(&self, line: &str) -> String {
+        let result = self.shell(line).await.unwrap_or_else(|error| panic!("{line}: {error}"));
+        assert_eq!(result["code"], 0, "{line}: {result}");
+        result["stdout"].as_str().unwrap().to_owned()
+    }
+
+    async fn refusal(&self, line: &str) -> String {
+        let error = self.shell(line).await.expect_err(line);
+        assert_eq!(error.kind(), ErrorKind::Denied, "{line}: {error}");
+        assert_ne!(error.effect_started(), Some(true), "{line}");
+        error.message().to_owned()
+    }
+
+    pub fn judged(&self, line: &str) -> Result<Vec<(String, Verdict)>, Error> {
+        let root = self.scope.data::<Root>().unwrap();
+        let parts = Settings::default().judge_line(root, &self.scope.authority(), line)?;
+        Ok(parts.into_iter().map(|(part, decision)| (part.to_string(), decision.verdict)).collect())
+    }
+
+    fn verdict(&self, line: &str) -> Verdict {
+        self.judged(line).map_or(Verdict::Deny, |parts| parts.iter().map(|it| it.1).max().unwrap())
+    }
+}
+
+#[tokio::test]
+async fn g10_a_line_with_one_part_that_is_not_allowed_is_denied_before_any_part_runs() {
+    let host = Host::new(&["exec.run:echo", "fs.*"]);
+    for line in [
+        "echo a && touch marker",
+        "echo a >first; touch marker",
+        "echo a | touch marker",
+        "echo a\ntouch marker",
+        "echo a & touch marker",
+        "(echo a; touch marker)",
+        "echo $(touch marker)",
+        "echo \"a $(echo \"$(touch marker)\")\"",
+        "if echo; then touch marker; fi",
+        "echo a # comment\nt'ou'c\\h marker",
+    ] {
+        assert!(host.refusal(line).await.contains("`exec.run:touch marker`"), "{line}");
+    }
+    assert_eq!(fs::read_dir(&host.root).unwrap().count(), 0);
+    assert_eq!(host.printed("echo a && echo 'b && touch marker'").await, "a\nb && touch marker\n");
+}
+
+#[tokio::test]
+async fn every_command_variable_and_file_of_a_line_is_a_resource() {
+    let host = Host::new(&["exec.run", "exec.env", "fs.*"]);
+    for (line, expected) in [
+        ("a 1 | b 'x y' || ! c", "run:a 1; run:b 'x y'; run:c"),
+        ("{ a; b; } 2>&1 >out", "run:a; run:b; fs.write:out"),
+        ("a <in >>d/../log 2>/dev/null b", "run:a b; fs.read:in; fs.write:log"),
+        (">out a", "run:a; fs.write:out"),
+        ("X=1 Y=$(b) a Z=2", "run:b; run:a Z=2; env:X; env:Y"),
+        ("a b \"$X\" c ${Y} ~", "run:a b …"),
+        ("a \"x\\\"\\$\\y\" \\* \"\" é\r", "run:a 'x\"$\\y' '*' '' 'é\r'"),
+        ("a \\\n  b", "run:a b"),
+        ("while a; do b; done", "run:a; run:b"),
+        ("[ -f x ] && a HEAD~1 @{1} {}", "run:'[' -f x ']'; run:a 'HEAD~1' '@{1}' '{}'"),
+        ("cd sub && a >/dev/null", "run:cd sub; run:a"),
+        ("a <<'E' >out && b\n$(c) it's\nE\nd", "run:a; run:b; run:d; fs.write:out"),
+        ("a <<-E\n\tc\n\tE\n", "run:a"),
+        ("a -m \"$(b <<'E'\nx) \"\nE\n)\"", "run:b; run:a -m …"),
+        ("a '<<E\nb\nE\n' # c", "run:a '<<E\nb\nE\n'"),
+        ("X=1", "env:X; run"),
+    ] {
+        let parts = host.judged(line).unwrap_or_else(|error| panic!("{line}: {error}"));
+        let parts: Vec<_> = parts.iter().map(|it| it.0.trim_start_matches("exec.")).collect();
+        assert_eq!(parts.join("; "), expected, "{line}");
+    }
+}
+
+/// Lines that can do more than they show, or that shells read in different ways.
+const UNJUDGEABLE: &str = "$X a § $(echo a) § a *.rs § a [ab] § a {b,c} § a >$X § a >~/x § a >* \
+    § eval a § . a § source a § command a § exec a § export X=1 § read X § trap a EXIT § set -a \
+    § e\\val a § alias a=b § a() { b; } § function a { b; } § PATH=. a § IFS=a; b § X+=1 § X=(a) \
+    § printf -v X a § printf %n X § printf $X § test -v X § [ $X ] § a `b` § a \"`b`\" \
+    § a ${X:=b} § a \"${X:-$(b)}\" § a $((1)) § ((a)) § [[ a ]] § a $'b' § a <(b) § a &>x § a |& b \
+    § a <<<b § a >&x § a 10>x § a {x}>y § for x in a; do b; done § case a in a) b;; esac § time a \
+    § a <<E\n$(b)\nE § a <<E\nb § a <<E <<F\nE\nF § a; cd b § cd .. § cd / § cd § cd b; a >c \
+    § cd b && ./a § a >/etc/x § a <../x § a >/dev/stdout § a\\\nb § a 'b § a && § a \\<<b";
+
+#[tokio::test]
+async fn g10_what_cannot_be_judged_is_denied_with_the_reason_whatever_else_is_allowed() {
+    let host = Host::new(&["exec.run", "exec.env", "fs.*"]);
+    for line in UNJUDGEABLE.split(" § ") {
+        assert!(host.refusal(line).await.contains("cannot be judged"), "{line}");
+    }
+    assert!(host.refusal("ls *").await.contains("glob"));
+    let params = json!({"command": "ls", "env": {"PATH": "."}});
+    let error = host.scope.call("exec.shell", params).await.unwrap_err();
+    assert!(error.message().contains("such as PATH"), "{error}");
+}
+
+#[tokio::test]
+async fn a_rule_can_allow_or_ask_about_what_cannot_be_judged() {
+    let any = Host::new(&["exec.shell"]);
+    let asking = Host::new(&["exec.run", "ask exec.unjudged"]);
+    let (wide, strict) = (Host::new(&["exec.*"]), Host::new(&["exec.*", "deny exec.unjudged"]));
+    for line in UNJUDGEABLE.split(" § ") {
+        let verdicts = [&any, &wide, &asking, &strict].map(|host| host.verdict(line));
+        assert_eq!(
+            verdicts,
+            [Verdict::Allow, Verdict::Allow, Verdict::Ask, Verdict::Deny],
+            "{line}"
+        );
+    }
+    assert_eq!([asking.verdict("a | b"), strict.verdict("a | b")], [Verdict::Allow; 2]);
+    assert_eq!(any.printed("for x in a b; do eval \"echo $x\"; done").await, "a\nb\n");
+    let refused = any.run(json!({"argv": ["true"]})).await.unwrap_err();
+    assert_eq!(refused.kind(), ErrorKind::Denied);
+
+    let one = Host::new(&["exec.shell:echo *.txt", "fs.read"]).files("a.txt");
+    assert_eq!(one.printed("echo *.txt").await, "a.txt\n");
+    one.refusal("echo *.txt; echo *").await;
+}
+
+#[tokio::test]
+async fn a_deny_holds_for_each_part_that_can_be_seen_even_if_any_line_is_allowed() {
+    let rules = ["exec.shell", "deny exec.run:git push", "deny fs.*:secret/*", "deny exec.env:X"];
+    let host = Host::new(&rules);
+    for line in [
+        "git push",
+        "ls * && git 'push' $Y",
+        "git >/dev/null push",
+        "for x in a; do git push; done",
+        "case a in a) git push;; esac",
+        "f() { git push; }",
+        "echo `git push`",
+        "echo ${Y:-$(git push)}",
+        "cat <(git push)",
+        "cat <<E\nit's $(git push)\nE",
+        "exec git push",
+        "eval a; cat <secret/deep/key",
+        "cd secret && echo >key",
+        "X=1 $Y",
+    ] {
+        assert!(host.refusal(line).await.contains("by the deny rule"), "{line}");
+    }
+    assert_eq!(host.printed("echo git push").await, "git push\n");
+    assert_eq!(Host::new(&["exec.shell", "ask exec.run:a"]).verdict("b *; a"), Verdict::Ask);
+    assert_eq!(Host::new(&["exec.shell", "deny exec.run"]).verdict("$X"), Verdict::Deny);
+    assert_eq!(Host::new(&["exec.run", "deny exec.shell"]).verdict("a"), Verdict::Deny);
+}
+
+#[tokio::test]
+async fn g08_a_narrower_scope_skips_no_ask_of_the_scope_above() {
+    for (ask, narrower, line, verdict) in [
+        ("ask exec.env:X", "exec.shell", "X=1 a", Verdict::Deny),
+        ("ask fs.write:out", "exec.shell", "a >out", Verdict::Deny),
+        ("ask exec.unjudged", "exec.shell", "a *", Verdict::Deny),
+        ("ask exec.shell:b", "exec.shell:a; b", "a; b", Verdict::Deny),
+        ("ask exec.shell:a; b", "exec.run", "a; b", Verdict::Deny),
+        ("ask exec.run:b", "exec.shell", "a *; b", Verdict::Ask),
+        ("ask exec.shell", "exec.run:a", "a", Verdict::Ask),
+        ("ask exec.run:b", "exec.run:a", "a", Verdict::Allow),
+        ("ask exec.run:b", "exec.run:a", "a *", Verdict::Deny),
+    ] {
+        let mut host = Host::new(&["exec.shell", ask]);
+        host.scope = host.scope.open(ScopeSpec::new().grant(grant(&[narrower]))).unwrap();
+        assert_eq!(host.verdict(line), verdict, "{ask}, then {narrower}: {line}");
+    }
+}
+
+#[tokio::test]
+async fn an_expansion_may_not_stand_where_a_rule_names_a_word() {
+    let host = Host::new(&["exec.run:git", "exec.run:cargo test", "deny exec.run:git push"]);
+    assert!(host.refusal("git $X").await.contains("a deny or ask rule names"));
+    assert!(host.refusal("git pu\"$X\"").await.contains("a deny or ask rule names"));
+    assert!(host.refusal("cargo $X").await.contains("the rule `exec.run:cargo` would"));
+    assert_eq!([host.verdict("git log $X"), host.verdict("cargo test $X")], [Verdict::Allow; 2]);
+}
+
+#[tokio::test]
+async fn redirections_are_judged_as_the_file_handlers_would_judge_them() {
+    // Unconfined, so that nothing but the judgement stands in the way.
+    let rules = ["exec.run:cat", "exec.run:echo", "fs.read:src/**", "fs.write:out/**"];
+    let host = Host::with(&rules, settings(|it| it.sandbox = false)).files("src/a out/b key");
+    symlink("../key", host.root.join("src/link")).unwrap();
+    assert_eq!(host.printed("cat <src/a >out/b; echo $(echo '*')").await, "*\n");
+    assert_eq!(fs::read_to_string(host.root.join("out/b")).unwrap(), "src/a");
+    for line in ["cat <key", "cat <src/link", "echo >src/a", "echo >>out/../key", "echo >../x"] {
+        host.refusal(line).await;
+    }
+    let from = |cwd, line| host.scope.call("exec.shell", json!({"command": line, "cwd": cwd}));
+    assert_eq!(from("src", "cat <a").await.unwrap()["stdout"], "src/a");
+    assert_eq!(from("src", "echo >out/b").await.unwrap_err().kind(), ErrorKind::Denied);
+    assert_eq!(Host::new(&["exec.run", "fs.*"]).verdict("a >.git/hooks/x"), Verdict::Deny);
+}
+
+#[tokio::test]
+async fn a_line_takes_the_other_params_of_a_command() {
+    let host = Host::new(&["exec.run", "exec.env:A", "fs.*"]).files("sub/x");
+    let call = |params| host.scope.call("exec.shell", params);
+    let line = "cd sub && cat - x <<'E'\n$A\nE\ncat; echo \" $A\"; exit 3";
+    let result = call(json!({"command": line, "stdin": " in", "env": {"A": "a"}})).await.unwrap();
+    assert_eq!((&result["stdout"], &result["code"]), (&json!("$A\nsub/x in a\n"), &json!(3)));
+    let result = call(json!({"command": "sleep 300 | cat", "timeout_ms": 10})).await.unwrap();
+    assert_eq!(result["timed_out"], true);
+    let error = call(json!({"command": "true", "env": {"B": ""}})).await.unwrap_err();
+    assert!(error.message().contains("exec.env:B"), "{error}");
+    assert_eq!(host.shell("-x").await.unwrap()["code"], 127);
+}
+
+#[tokio::test]
+async fn the_confined_shell_can_run_each_program_that_was_judged() {
+    let tools = tempfile::tempdir().unwrap();
+    let [named, other] = ["named", "other"].map(|name| tools.path().join(name).join("tool"));
+    for tool in [&named, &other] {
+        fs::create_dir(tool.parent().unwrap()).unwrap();
+    }
+    let (named, other) = (named.display(), other.display());
+    let host = Host::new(&[&format!("exec.run:{named}"), "exec.run:echo", "exec.run:sh"]);
+    host.set_up(&format!("cp /bin/cat {named}; cp /bin/cat {other}"));
+    assert_eq!(host.printed(&format!("echo a | {named}")).await, "a\n");
+    assert_eq!(host.shell(&format!("sh -c {other}")).await.unwrap()["code"], 126);
+}
+
+#[tokio::test]
+async fn a_line_has_the_network_only_if_each_of_its_commands_may() {
+    let host = Host::new(&["exec.shell", "exec.network:a", "exec.network:b"]);
+    let has_network =
+        |line| host.judged(line).unwrap().iter().any(|it| it.0.starts_with("exec.network"));
+    assert_eq!(["a | b", "a | c", "a; $X", "a *"].map(has_network), [true, false, false, false]);
+}
+
+#[tokio::test]
+async fn g14_a_line_past_a_limit_is_refused_even_if_any_line_is_allowed() {
+    let host = Host::new(&["exec.shell"]);
+    let many: String = (0..300).map(|number| format!("a {number};")).collect();
+    let deep = format!("{}a{}", "a $(".repeat(20), ")".repeat(20));
+    for (line, limit) in [
+        (" ", "empty"),
+        ("a\0", "NUL"),
+        (&"a".repeat(128 << 10), "128 KiB"),
+        (&many, "256"),
+        (&deep, "16 deep"),
+        (&")".repeat(120_000), "too many words"),
+        (&"a|".repeat(60_000), "too many words"),
+    ] {
+        let error = host.shell(line).await.unwrap_err();
+        assert!(error.kind() == ErrorKind::InvalidParams && error.message().contains(limit));
+    }
+    for line in [
+        "a && ".repeat(500) + "a",
+        "a ".repeat(2000),
+        format!("a '{}' {{\u{10ffff}", "(|".repeat(60_000)),
+    ] {
+        assert_eq!(host.verdict(&line), Verdict::Allow);
+    }
+}
