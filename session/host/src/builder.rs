@@ -1,14 +1,15 @@
 use std::any::Any;
-use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
+use std::{fmt, io};
 
 use tenure_fs::Root;
 use tenure_kernel::{
-    Auditor, Gate, Grant, Handler, KernelBuilder, Limits, Meter, Rule, RuleError, ScopeSpec,
-    SetupError, Verdict,
+    Auditor, BoxError, Gate, Grant, Handler, KernelBuilder, Limits, Meter, Record, Rule, RuleError,
+    ScopeSpec, SetupError, Verdict,
 };
 
+use crate::policy::Engine;
 use crate::{AuditLog, DoorLimits, Session, builtin};
 
 /// Describes a [`Session`]. Mistakes, such as a bad rule, are reported by [`build`](Self::build).
@@ -24,6 +25,8 @@ pub struct SessionBuilder {
     root: Option<PathBuf>,
     protected: Vec<PathBuf>,
     audit_log: Option<PathBuf>,
+    auditors: Auditors,
+    engines: Vec<Engine>,
 }
 
 /// Why a [`Session`] could not be built.
@@ -57,6 +60,8 @@ impl Default for SessionBuilder {
             root: None,
             protected: Vec::new(),
             audit_log: None,
+            auditors: Auditors::default(),
+            engines: Vec::new(),
         }
     }
 }
@@ -134,10 +139,24 @@ impl SessionBuilder {
         self
     }
 
+    /// Closes the session once it has been denied this often.
+    pub fn denial_limit(mut self, limit: tenure_kernel::DenialLimit) -> Self {
+        self.scope = self.scope.denial_limit(limit);
+        self
+    }
+
     /// A gate that every request must pass, after the grant.
     pub fn gate(mut self, gate: impl Gate) -> Self {
         self.scope = self.scope.gate(gate);
         self
+    }
+
+    /// Has `engine` check every request, after the grant, and hear of every outcome. It is ended
+    /// with the session, and those of its [files](Engine::files) that lie in the root are
+    /// [protected](Self::protect).
+    pub fn policy(mut self, engine: Engine) -> Self {
+        self.engines.push(engine.clone());
+        self.gate(engine.clone()).auditor(engine)
     }
 
     /// Who answers when a rule or a gate says to ask. With no approver, asking is denying.
@@ -152,10 +171,10 @@ impl SessionBuilder {
         self
     }
 
-    /// Sends audit records to `auditor`, in place of any audit log.
+    /// Adds an auditor. Each record goes to the audit log, then to every auditor in turn, and it
+    /// counts as kept only if none of them fails.
     pub fn auditor(mut self, auditor: impl Auditor) -> Self {
-        self.kernel = self.kernel.auditor(auditor);
-        self.audit_log = None;
+        self.auditors.0.push(Box::new(auditor));
         self
     }
 
@@ -189,11 +208,18 @@ impl SessionBuilder {
             self.rules.into_iter().collect::<Result<_, _>>().map_err(SetupError::from)?;
         if let Some(file) = self.audit_log {
             let log = AuditLog::open(&file).map_err(unusable(&file, "the audit log"))?;
-            self.kernel = self.kernel.auditor(log);
+            // First, so that no other auditor's panic or delay can keep a record from it.
+            self.auditors.0.insert(0, Box::new(log));
             self.protected.push(file);
+        }
+        if !self.auditors.0.is_empty() {
+            self.kernel = self.kernel.auditor(self.auditors);
         }
         if let Some(folder) = &self.root {
             let mut root = Root::open(folder).map_err(unusable(folder, "the root folder"))?;
+            // Elsewhere they are out of reach already, and may be programs that commands need.
+            let files = self.engines.iter().flat_map(Engine::files);
+            self.protected.extend(files.filter(|file| leads_into(file, &root)).map(Into::into));
             for path in &self.protected {
                 root = root.protect(path).map_err(unusable(path, "a protected path"))?;
             }
@@ -207,8 +233,32 @@ impl SessionBuilder {
                 kernel.validate(rule).map_err(SetupError::from)?;
             }
         }
-        Ok(Session { kernel, door_limits: self.door_limits })
+        Ok(Session { kernel, door_limits: self.door_limits, engines: self.engines })
     }
+}
+
+#[derive(Default)]
+struct Auditors(Vec<Box<dyn Auditor>>);
+
+impl Auditor for Auditors {
+    fn record(&self, record: &Record<'_>) -> Result<(), BoxError> {
+        let mut kept = Ok(());
+        for auditor in &self.0 {
+            kept = kept.and(auditor.record(record));
+        }
+        kept
+    }
+}
+
+impl fmt::Debug for Auditors {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Auditors").field(&self.0.len()).finish()
+    }
+}
+
+fn leads_into(path: &Path, root: &Root) -> bool {
+    let is_inside = |step: &Path| step.canonicalize().is_ok_and(|it| it.starts_with(root.path()));
+    path.ancestors().any(is_inside)
 }
 
 fn unusable(path: &Path, purpose: &'static str) -> impl FnOnce(io::Error) -> BuildError {

@@ -35,18 +35,20 @@
 
 #![forbid(unsafe_code)]
 
+pub mod approval;
 mod audit;
 mod builder;
 mod builtin;
 mod guest;
+pub mod policy;
 mod rpc;
 mod session;
 
-pub use audit::AuditLog;
+pub use audit::{AuditLog, Mask};
 pub use builder::{BuildError, SessionBuilder};
 pub use guest::{Guest, GuestError, PYTHON_CLIENT, RunningGuest};
 pub use rpc::{Door, DoorLimits, Listener};
 pub use session::Session;
 pub use tenure_fs::Root;
 pub use tenure_kernel::*;
-pub use tenure_process::{Network, SpawnError, Stdio, init};
+pub use tenure_process::{Network, SpawnError, Stdio, TempDir, init};

@@ -2,12 +2,14 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, unreachable_pub)]
 
+mod approvals;
 mod audit;
 mod backpressure;
 mod conformance;
 mod guests;
 mod handler_check;
 mod listener;
+mod policy;
 mod session;
 mod specification;
 mod support;

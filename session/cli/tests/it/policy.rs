@@ -1,0 +1,85 @@
+//! The config file's `[policy]` section.
+
+use std::fs;
+use std::path::Path;
+
+use crate::support::{Finished, Project};
+
+const ENGINE: &str = r#"
+read -r line; echo '{"id": 0, "result": {"protocolVersion": 1}}'; echo $$ >"$0.pid"
+id=0
+while read -r line; do
+    case $line in
+    *policy/observe*) ;;
+    *'"crash"'*) echo 'out of rules' >&2; exit 3 ;;
+    *'"key"'*) echo "{\"id\": $((id += 1)), \"result\": {\"verdict\": \"deny\", \"reason\": \"mine\"}}" ;;
+    *) echo "{\"id\": $((id += 1)), \"result\": {\"verdict\": \"allow\"}}" ;;
+    esac
+done
+"#;
+
+const GUEST: &str = "
+import sys, tenure
+for path in sys.argv[1:]:
+    try:
+        print(tenure.call('fs.read', {'path': path})['text'])
+    except Exception as error:
+        print(error.kind, error)";
+
+fn run(project: &Project, section: &str, flags: &[&str], paths: &[&str]) -> Finished {
+    fs::write(project.beside("config.toml"), format!("[policy]\n{section}\n")).unwrap();
+    let command = ["run", "--config", "../config.toml", "--allow", "fs.read"];
+    project.tenure(&[&command, flags, &["--", "python3", "-c", GUEST], paths].concat())
+}
+
+fn section_for(engine: &Path) -> String {
+    fs::write(engine, ENGINE).unwrap();
+    format!("command = [\"/bin/sh\", {engine:?}]\ntimeout = \"1m\"\nhandshake_timeout = \"1m\"")
+}
+
+#[test]
+fn g05_g10_the_configured_engine_rules_beside_the_audit_log_and_ends_with_tenure() {
+    let project = Project::new();
+    project.write("note", "hello").write("key", "secret");
+    let section = section_for(&project.beside("engine"));
+    let ran = run(&project, &section, &["--audit", "../audit"], &["note", "key"]);
+    let lines: Vec<_> = ran.success().lines().collect();
+    assert!(
+        lines[0] == "hello" && lines[1].ends_with("the policy engine says no: mine"),
+        "{ran:?}"
+    );
+    assert_eq!(fs::read_to_string(project.beside("audit")).unwrap().lines().count(), 2);
+    let process = fs::read_to_string(project.beside("engine.pid")).unwrap();
+    assert!(!Path::new("/proc").join(process.trim()).exists());
+
+    let crashed = run(&project, &section, &[], &["crash"]);
+    assert!(crashed.success().starts_with("denied") && crashed.stderr.contains("out of rules"));
+    let pinned = run(&project, &format!("{section}\nsha256 = \"{:064}\"", 0), &[], &["note"]);
+    assert!(pinned.success().contains("wrong hash"), "{pinned:?}");
+}
+
+#[test]
+fn a_wrong_key_is_named_with_its_line() {
+    let project = Project::new();
+    for (section, line, complaint) in [
+        ("", "line 1", "missing field `command`"),
+        ("command = []", "line 2", "absolute path"),
+        ("command = [\"policyd\"]", "line 2", "absolute path"),
+        ("command = [\"/p\"]\nsha256 = \"abc\"", "line 3", "64 hexadecimal digits"),
+        ("command = [\"/p\"]\ntimeout = \"0s\"", "line 3", "a time such as"),
+        ("command = [\"/p\"]\nmax_queued = 0", "line 3", "nonzero"),
+        ("command = [\"/p\"]\ntimeuot = \"1s\"", "line 3", "unknown field"),
+    ] {
+        let refused = run(&project, section, &[], &[]);
+        refused.assert_fails(2, line);
+        refused.assert_fails(2, complaint);
+    }
+}
+
+#[test]
+fn an_engine_that_commands_could_rewrite_is_refused() {
+    let project = Project::new();
+    let section = section_for(&project.root().join("engine"));
+    let refused = run(&project, &section, &["--allow", "exec.run", "--allow", "fs.write"], &[]);
+    refused.assert_fails(2, "the policy engine's file");
+}
