@@ -32,7 +32,8 @@ fn g10_a_malformed_rule_is_refused_with_the_remedy() {
     for text in ["", "*", ".*", "fs.", ".fs", "fs..read", "fs*", "fs.*.x", "fs read", "é", ":a"] {
         let message =
             format!("bad rule {text:?}: it must start with a method, such as `fs.read` or `fs.*`");
-        assert_eq!(allow(text).unwrap_err().to_string(), message);
+        let error = allow(text).unwrap_err();
+        assert_eq!((error.rule(), error.to_string()), (text, message));
     }
     assert_eq!(
         allow("fs.read: ").unwrap_err().to_string(),
