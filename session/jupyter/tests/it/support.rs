@@ -31,6 +31,7 @@ pub async fn with_each_version(test: impl AsyncFn(&Lab)) {
     with_each_version_of(|it| it, |it| it, test).await;
 }
 
+#[allow(clippy::print_stdout, reason = "a failure must say which version it had")]
 pub async fn with_each_version_of(
     session: fn(SessionBuilder) -> SessionBuilder,
     ipython: fn(IPythonBuilder) -> IPythonBuilder,
