@@ -83,12 +83,18 @@ fn line() -> impl Strategy<Value = String> {
 
 /// Runs `line` as the handler would, and returns each program and file as a resource. The programs
 /// note their own arguments, and the system tells which files were opened.
-fn observe(shell: &str, line: &str, root: &Path, tools: &Path, watch: &OwnedFd) -> Vec<String> {
+fn observe(shell: &str, line: &str, tools: &Path, watch: &OwnedFd) -> Vec<String> {
+    // A folder of its own, since the news of a closed file can come after its process has gone.
+    let root = tempfile::tempdir().unwrap();
+    let folders = ["", "d/"].map(|name| {
+        write(&root.path().join(name).join("in"), "");
+        (inotify::add_watch(watch, root.path().join(name), WatchFlags::CLOSE).unwrap(), name)
+    });
     fs::write(tools.join("runs"), "").unwrap();
     // Every process inherits descriptor 9, so the output ends only with the last of them.
     let mut command = Command::new("/bin/sh");
     command.args(["-c", "exec \"$@\" 9>&2", "sh"]).arg(tools.join(shell).join("sh"));
-    command.args(["-fc", "--", line]).current_dir(root).stdin(Stdio::null());
+    command.args(["-fc", "--", line]).current_dir(&root).stdin(Stdio::null());
     command.env_clear().env("PATH", tools).env("V", "b >h").env("HOME", "x").output().unwrap();
 
     let runs = fs::read_to_string(tools.join("runs")).unwrap();
@@ -100,7 +106,7 @@ fn observe(shell: &str, line: &str, root: &Path, tools: &Path, watch: &OwnedFd) 
     while let Ok(closing) = closings.next() {
         let access =
             if closing.events().contains(ReadFlags::CLOSE_WRITE) { "write" } else { "read" };
-        let folder = if closing.wd() == 1 { "" } else { "d/" };
+        let Some((_, folder)) = folders.iter().find(|it| it.0 == closing.wd()) else { continue };
         let name = closing.file_name().map(|name| name.to_str().unwrap());
         events.extend(name.map(|name| format!("fs.{access}:{folder}{name}")));
     }
@@ -109,7 +115,7 @@ fn observe(shell: &str, line: &str, root: &Path, tools: &Path, watch: &OwnedFd) 
 
 #[tokio::test]
 async fn g10_all_that_a_real_shell_runs_and_opens_was_judged() {
-    let host = Host::new(&["exec.run", "exec.env", "fs.*"]).files("in d/in");
+    let host = Host::new(&["exec.run", "exec.env", "fs.*"]);
     let tools = host.root.with_file_name("tools");
     let note = "printf '%s\\0' \"${0##*/}\" \"$@\" '\u{1}' >>\"${0%/*}/runs\"";
     write(&tools.join("note"), &format!("#!/bin/dash\n{note}\n"));
@@ -118,9 +124,6 @@ async fn g10_all_that_a_real_shell_runs_and_opens_was_judged() {
          for shell in dash bash; do mkdir $shell; ln -s /bin/$shell $shell/sh; done",
     );
     let watch = inotify::init(CreateFlags::NONBLOCK | CreateFlags::CLOEXEC).unwrap();
-    for folder in [host.root.clone(), host.root.join("d")] {
-        inotify::add_watch(&watch, folder, WatchFlags::CLOSE).unwrap();
-    }
 
     let (ran, happened) = (Cell::new(0), RefCell::new(Vec::new()));
     let seeded = Seeded::cases(300);
@@ -134,7 +137,7 @@ async fn g10_all_that_a_real_shell_runs_and_opens_was_judged() {
         };
         ran.set(ran.get() + 1);
         for shell in ["dash", "bash"] {
-            for event in observe(shell, &line, &host.root, &tools, &watch) {
+            for event in observe(shell, &line, &tools, &watch) {
                 prop_assert!(is_judged(&event), "{shell} did {event:?}, but judged was {parts:?}");
                 happened.borrow_mut().push(event);
             }
