@@ -175,6 +175,17 @@ def route_replies(kernel: Any) -> None:
     kernel.control_handlers["comm_msg"] = kernel.comm_manager.comm_msg = comm_msg
 
 
+def silence_control_status(kernel: Any) -> None:
+    """Drops the busy and idle pair around each reply: half of a request's messages, all unread."""
+    publish = kernel._publish_status
+
+    def publish_status(status: str, channel: str, *args: Any, **kwargs: Any) -> None:
+        if channel != "control":
+            publish(status, channel, *args, **kwargs)
+
+    kernel._publish_status = publish_status
+
+
 async def leave_children_to_the_host() -> None:
     """The host ends them all. ipykernel would look for them in /proc, which the sandbox hides."""
 
@@ -195,6 +206,7 @@ def prepare(log: TextIO) -> App:
             handler.setStream(log)
     capture_descriptors(app.shell)
     route_replies(app.kernel)
+    silence_control_status(app.kernel)
     Interrupts(app.kernel)
     app.kernel._progressively_terminate_all_children = leave_children_to_the_host
     # IPython's own `exit(1)` lets the cell run on, and then succeed.
