@@ -91,7 +91,7 @@ impl Context {
 
     /// Starts a nested call, as [`Scope::dispatch`] starts a request.
     pub fn dispatch(&self, request: Request<'_>) -> Call {
-        request::dispatch(&self.0.role.scope, Some(&self.0), request)
+        request::dispatch(&self.0.role.route.scope, Some(&self.0), request)
     }
 
     /// Opens a scope for work that should outlive this request. It belongs to the caller's scope.
@@ -104,7 +104,7 @@ impl Context {
 
     /// Opens a scope that ends with this request, along with any lease made in it.
     pub fn open_scope(&self, spec: ScopeSpec) -> Result<Scope, Error> {
-        ScopeNode::open(&self.0.role.scope, spec, Tie::Request(self.0.clone())).map(Scope)
+        ScopeNode::open(&self.0.role.route.scope, spec, Tie::Request(self.0.clone())).map(Scope)
     }
 }
 
@@ -134,13 +134,13 @@ impl Context {
 
     /// The handlers that this request's scope could be allowed to call, by name.
     pub fn capabilities(&self) -> Vec<Handler> {
-        self.0.role.scope.capabilities()
+        self.0.role.route.scope.capabilities()
     }
 
     /// Sets `amount` aside in every budget for `meter` from this request's scope up.
     pub fn reserve(&self, meter: Meter, amount: u64) -> Result<Reservation, Error> {
         self.ensure_live()?;
-        Reservation::take(&self.0.role.scope, meter, amount)
+        Reservation::take(&self.0.role.route.scope, meter, amount)
     }
 }
 
@@ -195,7 +195,7 @@ impl Context {
 
     /// The kernel's limits, such as the grace that clean-up must fit in.
     pub fn limits(&self) -> &Limits {
-        &self.0.role.scope.role.core.limits
+        &self.0.role.route.scope.role.core.limits
     }
 
     /// The method that was called.
@@ -205,12 +205,12 @@ impl Context {
 
     /// Who is asking. It comes from the scope; nothing in a request can set it.
     pub fn principal(&self) -> &str {
-        &self.0.role.scope.role.principal
+        &self.0.role.route.scope.role.principal
     }
 
     /// The host's value of type `T` for this request's scope, or the nearest above it.
     pub fn data<T: Any>(&self) -> Option<&T> {
-        self.0.role.scope.role.data()
+        self.0.role.route.scope.role.data()
     }
 }
 

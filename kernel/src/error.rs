@@ -299,6 +299,9 @@ pub enum SetupError {
 /// Cuts a caller's text before it goes into a message, so that errors stay small.
 pub(crate) fn shorten(text: &str) -> Cow<'_, str> {
     const MAX_CHARS: usize = 300;
+    if text.len() <= MAX_CHARS {
+        return text.into();
+    }
     match text.char_indices().nth(MAX_CHARS) {
         Some((end, _)) => format!("{}…", &text[..end]).into(),
         None => text.into(),

@@ -226,7 +226,7 @@ async fn resolve_and_pass<P: Clone, T>(
     resolve: &Resolve<P, T>,
     params: P,
 ) -> Result<T, Error> {
-    let spare = cx.0.role.scope.role.approver.is_some().then(|| params.clone());
+    let spare = cx.0.role.route.scope.role.approver.is_some().then(|| params.clone());
     let resolved = resolve(Probe(cx.clone()), params).await;
     let resolved = resolved.map_err(|error| cx.0.refuse(error))?;
     let passed = cx.0.pass(&resolved.subjects).await?;

@@ -28,6 +28,7 @@ impl Json<'_> {
         }
     }
 
+    #[inline]
     pub(crate) fn into_value(self) -> serde_json::Result<Value> {
         match self {
             Self::Text(text) => serde_json::from_str(&text),
@@ -38,6 +39,7 @@ impl Json<'_> {
 
 /// Reads `value` as a `T`. A `T` that is a JSON tree itself takes it without a copy; otherwise,
 /// and on any error, `value` is left whole.
+#[inline]
 pub(super) fn from_value<T: DeserializeOwned + 'static>(
     value: &mut Value,
 ) -> serde_json::Result<T> {
@@ -52,6 +54,7 @@ pub(super) fn from_value<T: DeserializeOwned + 'static>(
 }
 
 /// The inverse of [`from_value`], with the same shortcut.
+#[inline]
 pub(super) fn to_value<T: Serialize + 'static>(mut typed: T) -> serde_json::Result<Value> {
     let any: &mut dyn Any = &mut typed;
     if let Some(value) = any.downcast_mut::<Value>() {

@@ -107,6 +107,7 @@ impl Handler {
         self.0.about.destructive
     }
 
+    #[inline]
     pub(crate) fn start(&self, cx: Context, params: Json<'_>) -> Result<Body, Error> {
         let start = self.0.start.as_ref().map_err(Error::internal)?;
         start(cx, params)

@@ -81,6 +81,7 @@ fn is_unsigned(keywords: &Map<String, Value>) -> bool {
 }
 
 impl Checker {
+    #[inline]
     pub(super) fn read_params<P>(&self, params: Json<'_>) -> Result<P, Error>
     where
         P: DeserializeOwned + 'static,
@@ -91,18 +92,31 @@ impl Checker {
             let reader = || serde_json::Deserializer::from_str(text);
             return serde_json::from_str(text).map_err(|error| locate::<P>(&mut reader(), &error));
         }
-        let mut value = self.check_params(params)?;
+        let mut value = match params {
+            Json::Value(value)
+                if self.validator.is_none() && (!self.wants_object || value.is_object()) =>
+            {
+                value
+            }
+            params => self.check_params(params)?,
+        };
         from_value(&mut value).map_err(|error| locate::<P>(&value, &error))
     }
 
+    #[inline]
     pub(super) fn write_result<R>(&self, result: R, as_text: bool) -> Result<Json<'static>, Error>
     where
         R: Serialize + 'static,
     {
-        if as_text && self.validator.is_none() {
-            return Ok(Json::Text(serde_json::to_string(&result).map_err(not_json)?.into()));
+        match &self.validator {
+            Some(validator) => {
+                check_result(validator, to_value(result).map_err(not_json)?, as_text)
+            }
+            None if as_text => {
+                Ok(Json::Text(serde_json::to_string(&result).map_err(not_json)?.into()))
+            }
+            None => to_value(result).map(Json::Value).map_err(not_json),
         }
-        self.check_result(to_value(result).map_err(not_json)?, as_text)
     }
 
     fn check_params(&self, params: Json<'_>) -> Result<Value, Error> {
@@ -117,15 +131,19 @@ impl Checker {
         }
         Ok(value)
     }
+}
 
-    fn check_result(&self, value: Value, as_text: bool) -> Result<Json<'static>, Error> {
-        if let Some(Err(error)) = self.validator.as_ref().map(|checker| checker.validate(&value)) {
-            let (path, problem) = (path_of(&error), error.masked());
-            let message = format!("the handler's result breaks its schema at `{path}`: {problem}");
-            return Err(Error::internal(crate::error::shorten(&message)));
-        }
-        Ok(if as_text { Json::Text(value.to_string().into()) } else { Json::Value(value) })
+fn check_result(
+    validator: &Validator,
+    value: Value,
+    as_text: bool,
+) -> Result<Json<'static>, Error> {
+    if let Err(error) = validator.validate(&value) {
+        let (path, problem) = (path_of(&error), error.masked());
+        let message = format!("the handler's result breaks its schema at `{path}`: {problem}");
+        return Err(Error::internal(crate::error::shorten(&message)));
     }
+    Ok(if as_text { Json::Text(value.to_string().into()) } else { Json::Value(value) })
 }
 
 fn not_json(error: serde_json::Error) -> Error {

@@ -13,6 +13,7 @@ use crate::sync::{AtomicBool, Mutex, Ordering};
 use crate::tree::{Node, UNAUDITED};
 use crate::{Error, ErrorKind, Meter, RequestId, Reservation};
 
+#[inline]
 pub(super) fn admit(
     scope: &Arc<ScopeNode>,
     caller: Option<&Arc<RequestNode>>,
@@ -51,7 +52,6 @@ pub(super) fn admit(
     let epoch = route.epoch;
     let role = RequestRole {
         id,
-        scope: scope.clone(),
         caller: caller.cloned(),
         route,
         outlet,
@@ -67,6 +67,7 @@ pub(super) fn admit(
 }
 
 /// The notes that a budgeted or audited request starts with, and its charge of one call.
+#[cold]
 fn first_notes(
     scope: &Arc<ScopeNode>,
     caller: Option<&Arc<RequestNode>>,

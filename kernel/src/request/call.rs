@@ -31,6 +31,11 @@ struct Extras {
 }
 
 impl Reply {
+    #[inline]
+    pub(super) fn plain(result: Json<'static>) -> Self {
+        Self { result, extras: None }
+    }
+
     pub(super) fn new(
         result: Json<'static>,
         unfinished: Vec<String>,
@@ -46,6 +51,7 @@ impl Reply {
     }
 
     /// The result as a JSON tree. Only text that is nested too deep to parse fails.
+    #[inline]
     pub fn into_value(self) -> Result<Value, Error> {
         let unreadable = |error| Error::internal(format!("the result cannot be read: {error}"));
         self.result.into_value().map_err(unreadable)
@@ -53,6 +59,7 @@ impl Reply {
 
     /// Takes the result as JSON text, leaving `null`. What remains still holds the reply's room
     /// in its outlet, for a door to drop once the text is sent.
+    #[inline]
     pub fn take_text(&mut self) -> String {
         match std::mem::replace(&mut self.result, Json::Value(Value::Null)) {
             Json::Text(text) => text.into_owned(),
@@ -61,6 +68,7 @@ impl Reply {
     }
 
     /// Whether this reply counts against its [`Outlet`](crate::Outlet) until it is dropped.
+    #[inline]
     pub fn holds_room(&self) -> bool {
         self.extras
             .as_ref()
@@ -68,6 +76,7 @@ impl Reply {
     }
 
     /// What the request had started that did not end within the grace.
+    #[inline]
     pub fn unfinished(&self) -> &[String] {
         self.extras.as_ref().map_or(&[], |extras| &extras.unfinished)
     }
@@ -95,6 +104,7 @@ impl Call {
     }
 
     /// The outcome of a request that ended without ever waiting; otherwise the call itself.
+    #[inline]
     pub fn try_outcome(mut self) -> Result<Outcome, Self> {
         match std::mem::replace(&mut self.0, State::Taken) {
             State::Ended(outcome) => Ok(outcome),
@@ -111,6 +121,7 @@ impl Call {
     }
 
     /// Revokes the request as cancelled. Its outcome follows once all that it started has ended.
+    #[inline]
     pub fn cancel(&self) {
         if let State::Running { request, .. } = &self.0 {
             request.revoke(Reason::Cancelled);
@@ -121,6 +132,7 @@ impl Call {
 impl Future for Call {
     type Output = Outcome;
 
+    #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Outcome> {
         if let State::Running { request, task } = &mut self.0 {
             // The task fails only if its runtime has stopped.
@@ -136,6 +148,7 @@ impl Future for Call {
 }
 
 impl Drop for Call {
+    #[inline]
     fn drop(&mut self) {
         self.cancel();
     }

@@ -23,7 +23,7 @@ pub(super) fn drive(
     span: Span,
 ) -> Call {
     let parked = Parked { body, request: Some(request.clone()), watching: false };
-    let driver = Driver { deadline: sleep(timeout), parked, ending: None };
+    let driver = Driver { deadline: sleep(timeout), stage: Stage::Parked(parked) };
     let task = if span.is_disabled() {
         runtime.spawn(driver)
     } else {
@@ -83,9 +83,13 @@ pin_project_lite::pin_project! {
     struct Driver {
         #[pin]
         deadline: Sleep,
-        parked: Parked,
-        ending: Option<BoxFuture<'static, Outcome>>,
+        stage: Stage,
     }
+}
+
+enum Stage {
+    Parked(Parked),
+    WindingDown(BoxFuture<'static, Outcome>),
 }
 
 impl Future for Driver {
@@ -93,14 +97,15 @@ impl Future for Driver {
 
     fn poll(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Outcome> {
         let this = self.project();
-        if let Some(ending) = this.ending {
-            return ending.as_mut().poll(cx);
+        if let Stage::Parked(parked) = this.stage {
+            let settled = ready!(parked.poll(this.deadline, cx));
+            if settled.quiet {
+                return Poll::Ready(settled.conclude(Vec::new()));
+            }
+            *this.stage = Stage::WindingDown(settled.wind_down());
         }
-        let settled = ready!(this.parked.poll(this.deadline, cx));
-        if settled.quiet {
-            return Poll::Ready(settled.conclude(Vec::new()));
-        }
-        this.ending.insert(settled.wind_down()).as_mut().poll(cx)
+        let Stage::WindingDown(ending) = this.stage else { return Poll::Pending };
+        ending.as_mut().poll(cx)
     }
 }
 

@@ -31,10 +31,10 @@ pub(crate) enum Passed {
 
 impl RequestRole {
     pub(crate) fn authority(&self) -> Cow<'_, Authority> {
-        if self.route.epoch == self.scope.role.core.epoch() {
+        if self.route.epoch == self.route.scope.role.core.epoch() {
             Cow::Borrowed(&self.route.authority)
         } else {
-            Cow::Owned(self.scope.authority())
+            Cow::Owned(self.route.scope.authority())
         }
     }
 
@@ -141,7 +141,7 @@ impl RequestNode {
         subjects: Vec<Subject>,
     ) -> Result<Passed, Error> {
         let unapproved = self.consult_grants(&subjects)?;
-        let scope = &self.role.scope.role;
+        let scope = &self.role.route.scope.role;
         if unapproved.is_none() && scope.gates.is_empty() {
             return self.ensure_live().map(|()| Passed::Outright);
         }
@@ -156,7 +156,7 @@ impl RequestNode {
     /// Fails on a deny. For an ask, returns the error to give if there is nobody to ask.
     fn consult_grants(self: &Arc<Self>, subjects: &[Subject]) -> Result<Option<Error>, Error> {
         let (role, handler) = (&self.role, self.role.route.handler());
-        let epoch = role.scope.role.core.epoch();
+        let epoch = role.route.scope.role.core.epoch();
         let authority = role.authority();
         let (mut denied, mut unapproved) = (None, None);
         for subject in subjects {
@@ -183,7 +183,7 @@ impl RequestNode {
         subjects: Vec<Subject>,
         mut unapproved: Option<Error>,
     ) -> Result<Passed, Error> {
-        let scope = &self.role.scope.role;
+        let scope = &self.role.route.scope.role;
         let action = Action {
             request: self.role.id,
             principal: scope.principal.clone(),
@@ -240,8 +240,9 @@ impl RequestNode {
     }
 
     /// Applies any change since `epoch`, whose walk through the tree may have missed this request.
+    #[inline]
     pub(super) fn catch_up(self: &Arc<Self>, epoch: u64) {
-        if self.role.scope.role.core.epoch() != epoch
+        if self.role.route.scope.role.core.epoch() != epoch
             && let Some(reason) = self.role.objection()
         {
             self.revoke(reason);

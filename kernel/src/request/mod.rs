@@ -55,11 +55,13 @@ pub struct Request<'a> {
 
 impl<'a> Request<'a> {
     /// A request whose params are a JSON tree. Its result will be one too.
+    #[inline]
     pub fn value(method: &'a str, params: Value) -> Self {
         Self { method, params: Json::Value(params), timeout: None, outlet: None }
     }
 
     /// A request whose params are JSON text. Its result will be text too.
+    #[inline]
     pub fn text(method: &'a str, params: &'a str) -> Self {
         Self { method, params: Json::Text(params.into()), timeout: None, outlet: None }
     }
@@ -72,6 +74,7 @@ impl<'a> Request<'a> {
 
     /// Sends the request's progress to `outlet`, marked with `tag`, and holds its result to the
     /// outlet's limits.
+    #[inline]
     pub fn outlet(mut self, outlet: &Outlet, tag: u64) -> Self {
         self.outlet = Some(Port { outlet: outlet.clone(), tag, envelope: 0 });
         self
@@ -79,6 +82,7 @@ impl<'a> Request<'a> {
 
     /// Counts `bytes` that the door will wrap around the result against the limit of the
     /// [outlet](Self::outlet), which must be set first.
+    #[inline]
     pub fn envelope(mut self, bytes: usize) -> Self {
         if let Some(port) = &mut self.outlet {
             port.envelope = bytes;

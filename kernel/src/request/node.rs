@@ -17,7 +17,6 @@ pub(crate) type RequestNode = Node<RequestRole>;
 
 pub(crate) struct RequestRole {
     pub(crate) id: RequestId,
-    pub(crate) scope: Arc<ScopeNode>,
     /// The request that made this one as a nested call.
     pub(super) caller: Option<Arc<RequestNode>>,
     pub(crate) route: Arc<Route>,
@@ -65,12 +64,12 @@ impl Role for RequestRole {
     fn parent(&self) -> Option<&Node> {
         match &self.caller {
             Some(caller) => Some(&**caller),
-            None => Some(&*self.scope),
+            None => Some(&*self.route.scope),
         }
     }
 
     fn grace(&self) -> Duration {
-        self.scope.role.core.limits.grace
+        self.route.scope.role.core.limits.grace
     }
 
     fn label(&self) -> String {
@@ -85,8 +84,13 @@ impl RequestRole {
         change(notes.get_or_insert_default())
     }
 
+    #[inline]
+    pub(super) fn has_notes(&self) -> bool {
+        self.has_notes.load(Ordering::Acquire)
+    }
+
     pub(super) fn take_notes(&self) -> Option<Box<Notes>> {
-        self.has_notes.load(Ordering::Acquire).then(|| self.notes.lock().take())?
+        self.notes.lock().take()
     }
 
     /// The resources that have been judged so far.
@@ -123,7 +127,7 @@ impl RequestNode {
         self.ensure_live()?;
         let basis =
             Basis { handler: self.role.route.handler().clone(), claims: self.role.claims() };
-        let lease = ScopeNode::open(&self.role.scope, spec, Tie::Lease(basis))?;
+        let lease = ScopeNode::open(&self.role.route.scope, spec, Tie::Lease(basis))?;
         let node: Arc<Node> = lease.clone();
         if let Err(error) = self.callers().try_for_each(|request| request.bind_lease(&node)) {
             lease.revoke(error.reason().unwrap_or(Reason::Closed));

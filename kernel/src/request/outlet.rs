@@ -72,6 +72,7 @@ impl Outlet {
 
     /// Accepts `result`, or says why the caller cannot take it. A large one for which no room was
     /// `reserved` joins the backlog until the returned guard is dropped.
+    #[inline]
     pub(super) fn accept(
         &self,
         result: &Json<'_>,

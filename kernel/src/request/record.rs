@@ -56,7 +56,7 @@ impl RequestRole {
         Record {
             request: self.id,
             caller: self.caller.as_ref().map(|caller| caller.role.id),
-            principal: &self.scope.role.principal,
+            principal: &self.route.scope.role.principal,
             method: self.route.handler().name(),
             resources,
             verdict: decision.map(|decision| decision.verdict),
@@ -71,14 +71,18 @@ impl RequestRole {
         let error = outcome.as_ref().err();
         let ending = ending(error, self.effect_started(), unfinished, audit.admitted.elapsed());
         let resources = notes.resources();
-        self.scope.role.audit_end(&self.record(&resources, notes.decision.as_ref(), Some(ending)));
+        self.route.scope.role.audit_end(&self.record(
+            &resources,
+            notes.decision.as_ref(),
+            Some(ending),
+        ));
     }
 }
 
 impl RequestNode {
     /// Has the record before the first effect kept, unless it is already.
     pub(super) fn record_first_effect(&self) -> Result<(), Error> {
-        if self.role.scope.role.core.auditor.is_none() {
+        if self.role.route.scope.role.core.auditor.is_none() {
             return Ok(());
         }
         let noted = self.role.note(|notes| {
@@ -93,7 +97,7 @@ impl RequestNode {
         let mut announced = announced.lock();
         if !*announced {
             let record = self.role.record(&resources, decision.as_ref(), None);
-            self.role.scope.role.audit(&record).map_err(|error| {
+            self.role.route.scope.role.audit(&record).map_err(|error| {
                 Error::internal(format!("nothing was done, as it could not be audited: {error}"))
             })?;
             *announced = true;

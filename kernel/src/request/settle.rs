@@ -27,6 +27,7 @@ pub(super) struct Settled {
 }
 
 /// Decides the result of a request whose body is gone. `ended` is `None` if it was revoked.
+#[inline]
 pub(super) fn settle(
     request: Arc<RequestNode>,
     ended: Option<Result<BodyResult, Panicked>>,
@@ -51,10 +52,16 @@ pub(super) fn settle(
 }
 
 impl Settled {
+    #[inline]
     pub(super) fn into_call(self, span: &Span) -> Call {
         if self.quiet {
-            return Call::ended(self.conclude(Vec::new()));
+            Call::ended(self.conclude(Vec::new()))
+        } else {
+            self.into_waiting_call(span)
         }
+    }
+
+    fn into_waiting_call(self, span: &Span) -> Call {
         match runtime() {
             Ok(runtime) => {
                 let request = self.request.clone();
@@ -75,7 +82,17 @@ impl Settled {
         })
     }
 
+    #[inline]
     pub(super) fn conclude(self, unfinished: Vec<String>) -> Outcome {
+        match self.result {
+            Ok(json) if unfinished.is_empty() && !self.request.role.has_notes() => {
+                Ok(Reply::plain(json))
+            }
+            _ => self.conclude_in_full(unfinished),
+        }
+    }
+
+    fn conclude_in_full(self, unfinished: Vec<String>) -> Outcome {
         let role = &self.request.role;
         if !unfinished.is_empty() {
             tracing::warn!(?unfinished, "the request ended with work left over");
@@ -88,7 +105,7 @@ impl Settled {
         if let (Err(error), None) = (&outcome, &role.caller)
             && error.kind() == ErrorKind::Denied
         {
-            count_denial(&role.scope, role.route.handler().name(), error);
+            count_denial(&role.route.scope, role.route.handler().name(), error);
         }
         if let Some(notes) = notes {
             role.record_end(&notes, &outcome);

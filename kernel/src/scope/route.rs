@@ -11,6 +11,9 @@ use crate::registry::Entry;
 use crate::{Authority, Decision, Handler, RequestId, Verdict};
 
 pub(crate) struct Route {
+    /// Held here so that a request counts one reference, not two. Revocation clears the scope's
+    /// routes, which breaks the cycle.
+    pub(crate) scope: Arc<ScopeNode>,
     pub(crate) entry: Arc<Entry>,
     /// The route holds for as long as the kernel's epoch is this one.
     pub(crate) epoch: u64,
@@ -43,6 +46,7 @@ impl ScopeRole {
 
 impl ScopeNode {
     /// Numbers a new request, and finds its route.
+    #[inline]
     pub(crate) fn route(self: &Arc<Self>, method: &str) -> (RequestId, Option<Arc<Route>>) {
         let epoch = self.role.core.epoch();
         let mut routes = self.role.routes.lock();
@@ -64,7 +68,7 @@ impl ScopeNode {
         let is_direct = !entry.handler.resolves() && self.role.gates.is_empty();
         let cleared = Some(authority.judge(&entry.handler, &Subject::Whole))
             .filter(|decision| is_direct && decision.verdict == Verdict::Allow);
-        let route = Arc::new(Route { entry, epoch, authority, cleared });
+        let route = Arc::new(Route { scope: self.clone(), entry, epoch, authority, cleared });
 
         let mut routes = self.role.routes.lock();
         // Whoever revoked the scope or outdated the route may have cleared the table already.

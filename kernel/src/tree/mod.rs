@@ -105,6 +105,7 @@ pub(crate) struct BodyEnd {
 }
 
 impl State {
+    #[inline]
     fn holdings(&mut self) -> &mut Holdings {
         self.holdings.get_or_insert_default()
     }
@@ -138,6 +139,7 @@ impl<R: Role> Node<R> {
     }
 
     /// Puts `role` beneath its parent, unless that is revoked or has `limit` such children.
+    #[inline]
     pub(crate) fn attach(parent: &Node, role: R, limit: usize) -> Result<Arc<Self>, Error> {
         let kind = role.kind();
         let mut state = parent.lock_live()?;
@@ -162,6 +164,7 @@ impl<R: Role> Node<R> {
 
     /// Notes that a request's body is gone, and revokes the request as settled. If nothing revoked
     /// it first and it `succeeded`, its leases commit in the same step.
+    #[inline]
     pub(crate) fn end_body(self: &Arc<Self>, succeeded: bool) -> BodyEnd {
         let mut state = self.state.lock();
         let revoked = self.reason();
@@ -169,7 +172,9 @@ impl<R: Role> Node<R> {
         state.has_body = false;
         let waker = state.body_waker.take();
         if state.holdings.is_none() && state.token.is_none() {
-            self.after_change(state);
+            state.retired = true;
+            drop(state);
+            self.leave_parent();
             return BodyEnd { revoked, quiet: true };
         }
         let commits = succeeded && revoked.is_none();
@@ -196,6 +201,7 @@ impl<R: Role + ?Sized> Node<R> {
         Reason::from_code(self.reason.load(Ordering::Acquire))
     }
 
+    #[inline]
     pub(crate) fn ensure_live(&self) -> Result<(), Error> {
         match (self.reason(), self.role.kind()) {
             (None, _) => Ok(()),
@@ -247,6 +253,7 @@ impl<R: Role + ?Sized> Node<R> {
         (state.beneath(false).cloned().collect(), labels)
     }
 
+    #[inline]
     fn lock_live(&self) -> Result<MutexGuard<'_, State>, Error> {
         let state = self.state.lock();
         self.ensure_live()?;
@@ -263,21 +270,34 @@ impl<R: Role + ?Sized> Node<R> {
 
     /// Ends every change that may have left the node with less: retires it if it can, and wakes
     /// whoever waits on it.
-    fn after_change(&self, mut state: MutexGuard<'_, State>) {
-        if self.reason().is_none() {
-            return;
+    #[inline]
+    fn after_change(&self, state: MutexGuard<'_, State>) {
+        if self.reason().is_some() {
+            self.retire_and_wake(state);
         }
-        let waiters = state.holdings.as_mut().map(|held| mem::take(&mut held.waiters));
+    }
+
+    fn retire_and_wake(&self, mut state: MutexGuard<'_, State>) {
+        let waiters =
+            state.holdings.as_mut().map_or(Vec::new(), |held| mem::take(&mut held.waiters));
         state.retired = state.owns_nothing();
         let retired = state.retired;
         drop(state);
-        if let Some(parent) = self.role.parent().filter(|_| retired) {
+        if retired {
+            self.leave_parent();
+        }
+        waiters.into_iter().for_each(Waker::wake);
+    }
+
+    #[inline]
+    fn leave_parent(&self) {
+        if let Some(parent) = self.role.parent() {
             parent.forget(self.key, self.role.kind());
         }
-        waiters.into_iter().flatten().for_each(Waker::wake);
     }
 
     /// A key that was already forgotten matches nothing, whoever has its slot now.
+    #[inline]
     fn forget(&self, key: ChildKey, kind: Kind) {
         let mut state = self.state.lock();
         let held = state.holdings();

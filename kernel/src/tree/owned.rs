@@ -75,6 +75,7 @@ impl<T> Owned<T> {
     }
 
     /// Polls the future, and drops it as soon as it is done.
+    #[inline]
     pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<T, Panicked>> {
         let outer = OPEN_EFFECTS.with(|open| open.replace(self.open_effects));
         let polled = catch_panic(|| {
@@ -90,6 +91,7 @@ impl<T> Owned<T> {
     }
 
     /// Polls the future for as long as `owner` lets it run; `None` once it may not.
+    #[inline]
     pub(crate) fn poll_under(
         &mut self,
         owner: &Node,
@@ -107,6 +109,7 @@ impl<T> Owned<T> {
         Poll::Ready(None)
     }
 
+    #[inline]
     pub(crate) fn discard(&mut self) {
         if let Some(future) = self.future.take()
             && catch_panic(|| drop(future)).is_err()
