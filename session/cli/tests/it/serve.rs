@@ -113,7 +113,7 @@ fn call_prints_a_result_or_names_the_error() {
     assert_eq!(call(&["host.ping"]).success(), "{}\n");
     assert_eq!(
         call(&["host.ping", "{\n\"a\": \"é\u{9b}2J\"}"]).success(),
-        "{\"a\":\"é\\u009b2J\"}\n"
+        "{ \"a\": \"é\\u009b2J\"}\n"
     );
     assert_eq!(
         call(&["exec.run", r#"{"argv": ["echo", "hi"]}"#]).json_lines()[0]["stdout"],

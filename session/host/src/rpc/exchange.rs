@@ -14,8 +14,9 @@ use tokio::sync::mpsc;
 
 use super::DoorLimits;
 use super::frame::Frame;
-use super::message::{self, Line, Message, NO_ID, Rejection};
+use super::message::{self, Line, Message, Rejection};
 use super::outbox::{Outbox, envelope_len, write_error, write_result};
+use super::scan::Members;
 
 /// Progress waits in its handlers, rather than here, while this much is unsent.
 const PROGRESS_WINDOW: usize = 256 << 10;
@@ -104,15 +105,16 @@ impl Exchange {
                 self.reply(message::leading_id(head), None, Err(error));
             }
             Frame::Line(line) => match message::split(line, &self.limits) {
-                Ok(Line::Single(text)) => self.receive_message(text, None),
+                Ok(Line::Single(members)) => self.receive_message(Ok(members), line.len(), None),
                 Ok(Line::Batch(members)) => {
                     let batch = self.batches.insert(Batch { replies: Vec::new(), outstanding: 1 });
                     for member in members {
-                        self.receive_message(member.get(), Some(batch));
+                        let text = member.get();
+                        self.receive_message(message::members(text), text.len(), Some(batch));
                     }
                     self.leave_batch(batch);
                 }
-                Err(error) => self.reply(NO_ID, None, Err(error)),
+                Err(rejection) => self.receive_message(Err(rejection), line.len(), None),
             },
         }
     }
@@ -141,8 +143,14 @@ impl Exchange {
         }
     }
 
-    fn receive_message(&mut self, text: &str, batch: Option<BatchKey>) {
-        let message = match message::parse(text) {
+    #[inline]
+    fn receive_message(
+        &mut self,
+        members: Result<Members<'_>, Rejection<'_>>,
+        bytes: usize,
+        batch: Option<BatchKey>,
+    ) {
+        let message = match members.and_then(message::parse) {
             Ok(message) => message,
             Err(Rejection(id, error)) => return self.reply(id, batch, Err(error)),
         };
@@ -151,19 +159,20 @@ impl Exchange {
         } else if message.method == "$/cancelRequest" {
             self.cancel(message.params);
             message::invalid("`$/cancelRequest` is a notification; it was heeded, but needs no id")
-        } else if self.held > 0 && self.held + text.len() > self.limits.max_held_bytes {
+        } else if self.held > 0 && self.held + bytes > self.limits.max_held_bytes {
             let limit = self.limits.max_held_bytes;
             let message =
                 format!("requests in flight hold the limit of {limit} bytes; wait for one");
             Error::new(ErrorKind::Busy, message)
         } else {
-            return self.dispatch(&message, text.len(), batch);
+            return self.dispatch(&message, bytes, batch);
         };
         if let Some(id) = message.id {
             self.reply(id, batch, Err(refusal));
         }
     }
 
+    #[inline]
     fn dispatch(&mut self, message: &Message<'_>, bytes: usize, batch: Option<BatchKey>) {
         self.last_tag += 1;
         let tag = self.last_tag;
@@ -191,6 +200,7 @@ impl Exchange {
         self.calls.push(TaggedCall(tag, call));
     }
 
+    #[inline]
     fn tag_of(&self, id: &str) -> Option<u64> {
         if self.is_idle() { None } else { self.tags_by_id.get(&*message::id_key(id)).copied() }
     }

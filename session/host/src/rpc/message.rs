@@ -9,9 +9,10 @@ use serde_json::value::RawValue;
 use tenure_kernel::{Error, ErrorKind};
 
 use super::DoorLimits;
+use super::scan::{self, Members};
 
 /// The id of an error that belongs to no known request.
-pub(super) const NO_ID: &str = "null";
+const NO_ID: &str = "null";
 
 /// An id is echoed in every message about its request, so it must leave room for them.
 const MAX_ID_BYTES: usize = 1024;
@@ -20,7 +21,7 @@ const MAX_ID_BYTES: usize = 1024;
 pub(super) const MAX_NESTING: usize = 128;
 
 pub(super) enum Line<'a> {
-    Single(&'a str),
+    Single(Members<'a>),
     Batch(Vec<&'a RawValue>),
 }
 
@@ -34,15 +35,21 @@ pub(super) struct Message<'a> {
 /// An error, and the id to send it under.
 pub(super) struct Rejection<'a>(pub(super) &'a str, pub(super) Error);
 
+impl From<Error> for Rejection<'_> {
+    fn from(error: Error) -> Self {
+        Self(NO_ID, error)
+    }
+}
+
 #[derive(Deserialize)]
 struct Envelope<'a> {
-    #[serde(borrow)]
+    #[serde(borrow, default, deserialize_with = "even_null")]
     jsonrpc: Option<&'a RawValue>,
     #[serde(borrow, default, deserialize_with = "even_null")]
     id: Option<&'a RawValue>,
-    #[serde(borrow)]
+    #[serde(borrow, default, deserialize_with = "even_null")]
     method: Option<&'a RawValue>,
-    #[serde(borrow)]
+    #[serde(borrow, default, deserialize_with = "even_null")]
     params: Option<&'a RawValue>,
 }
 
@@ -50,60 +57,79 @@ fn even_null<'de, D: Deserializer<'de>>(value: D) -> Result<Option<&'de RawValue
     Deserialize::deserialize(value).map(Some)
 }
 
-pub(super) fn split<'a>(line: &'a [u8], limits: &DoorLimits) -> Result<Line<'a>, Error> {
+#[inline]
+pub(super) fn split<'a>(line: &'a [u8], limits: &DoorLimits) -> Result<Line<'a>, Rejection<'a>> {
     let text = str::from_utf8(line).map_err(|error| match line {
         [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..] => parse_error("the input is UTF-16; send UTF-8"),
         _ => parse_error(format_args!("the line is not UTF-8: {error}")),
     })?;
     let max_nesting = limits.max_nesting.min(MAX_NESTING);
+    if let Some(members) = scan::members(text, max_nesting) {
+        return Ok(Line::Single(members));
+    }
     if nests_deeper(line, max_nesting) {
         let error =
             parse_error(format_args!("the line nests deeper than the limit, {max_nesting}"));
         // The specification wants a null id here, which alone would leave the sender waiting.
         let id = serde_json::from_str::<serde_json::Value>(leading_id(line));
-        return Err(error.with("id", id.unwrap_or_default()));
+        return Err(error.with("id", id.unwrap_or_default()).into());
     }
     if !text.trim_ascii_start().starts_with('[') {
-        return Ok(Line::Single(text));
+        return members(text).map(Line::Single);
     }
 
     let mut reader = serde_json::Deserializer::from_str(text);
-    let members = reader.deserialize_seq(Members { limit: limits.max_batch });
-    match members.and_then(|members| reader.end().map(|()| members)) {
-        Ok(members) if members.is_empty() => Err(invalid("a batch needs at least one request")),
-        Ok(members) => Ok(Line::Batch(members)),
+    let batch = reader.deserialize_seq(BatchOf { limit: limits.max_batch });
+    let error = match batch.and_then(|members| reader.end().map(|()| members)) {
+        Ok(members) if members.is_empty() => invalid("a batch needs at least one request"),
+        Ok(members) => return Ok(Line::Batch(members)),
         Err(error) if error.is_data() => {
             let message = format!("a batch holds at most {} requests; split it", limits.max_batch);
-            Err(Error::new(ErrorKind::TooLarge, message))
+            Error::new(ErrorKind::TooLarge, message)
         }
-        Err(error) => Err(not_json(&error)),
-    }
+        Err(error) => not_json(&error),
+    };
+    Err(error.into())
 }
 
-pub(super) fn parse(text: &str) -> Result<Message<'_>, Rejection<'_>> {
-    let envelope = text.trim_ascii_start().starts_with('{').then(|| serde_json::from_str(text));
-    let Some(Ok(Envelope { jsonrpc, id, method, params })) = envelope else {
-        let error = match serde_json::from_str::<IgnoredAny>(text) {
-            Ok(_) => invalid("a request is an object, with each of its members once"),
-            Err(error) => not_json(&error),
-        };
-        let is_json = error.kind() == ErrorKind::InvalidRequest;
-        return Err(Rejection(if is_json { leading_id(text.as_bytes()) } else { NO_ID }, error));
-    };
+/// The members of a request whose nesting is known to be within the limit.
+pub(super) fn members(text: &str) -> Result<Members<'_>, Rejection<'_>> {
+    scan::members(text, MAX_NESTING).or_else(|| read_members(text)).ok_or_else(|| {
+        match serde_json::from_str::<IgnoredAny>(text) {
+            Ok(_) => {
+                let problem = "a request is an object, with each of its members once";
+                Rejection(leading_id(text.as_bytes()), invalid(problem))
+            }
+            Err(error) => not_json(&error).into(),
+        }
+    })
+}
 
-    let id = id.map(RawValue::get);
+/// For what the scanner declines, such as a request with members of its own.
+pub(super) fn read_members(text: &str) -> Option<Members<'_>> {
+    // Serde would read an array as a struct too.
+    let object = Some(text).filter(|text| text.trim_ascii_start().starts_with('{'))?;
+    let Envelope { jsonrpc, id, method, params } = serde_json::from_str(object).ok()?;
+    let [jsonrpc, id, method, params] =
+        [jsonrpc, id, method, params].map(|it| it.map(RawValue::get));
+    Some(Members { jsonrpc, id, method, params })
+}
+
+#[inline]
+pub(super) fn parse(members: Members<'_>) -> Result<Message<'_>, Rejection<'_>> {
+    let Members { jsonrpc, id, method, params } = members;
     if id.is_some_and(|id| !is_id(id)) {
         let problem = format!("an id is a string or a number, of at most {MAX_ID_BYTES} bytes");
         return Err(Rejection(NO_ID, invalid(&problem)));
     }
     let reject = |problem| Rejection(id.unwrap_or(NO_ID), invalid(problem));
-    if jsonrpc.and_then(|version| string(version.get())).as_deref() != Some("2.0") {
+    if !jsonrpc.is_some_and(|it| it == r#""2.0""# || string(it).as_deref() == Some("2.0")) {
         return Err(reject(r#"a request needs the member "jsonrpc": "2.0""#));
     }
-    let Some(method) = method.and_then(|method| string(method.get())) else {
+    let Some(method) = method.and_then(string) else {
         return Err(reject(r#"a request needs a "method" that is a string"#));
     };
-    let params = params.map_or("{}", RawValue::get);
+    let params = params.filter(|params| *params != "null").unwrap_or("{}");
     if !params.starts_with(['{', '[']) {
         return Err(reject(r#""params" must be an object or an array"#));
     }
@@ -135,21 +161,23 @@ pub(super) fn leading_id(head: &[u8]) -> &str {
     id
 }
 
+#[inline]
 fn is_id(json: &str) -> bool {
     json.len() <= MAX_ID_BYTES && !json.starts_with(['{', '[', 't', 'f'])
 }
 
 /// The value of `json`, if it is a string.
+#[inline]
 fn string(json: &str) -> Option<Cow<'_, str>> {
     let content = json.strip_prefix('"')?.strip_suffix('"')?;
-    if content.contains('\\') { serde_json::from_str(json).ok() } else { Some(content.into()) }
+    if content.bytes().any(|byte| byte == b'\\') {
+        serde_json::from_str(json).ok()
+    } else {
+        Some(content.into())
+    }
 }
 
 pub(super) fn nests_deeper(line: &[u8], limit: usize) -> bool {
-    // Few lines have that many brackets at all, and counting them is much quicker.
-    if line.len() <= limit || memchr::memchr2_iter(b'[', b'{', line).nth(limit).is_none() {
-        return false;
-    }
     let (mut depth, mut rest) = (0_usize, line);
     while let Some(byte) = rest.split_off_first() {
         match byte {
@@ -186,11 +214,11 @@ pub(super) fn invalid(problem: &str) -> Error {
 }
 
 /// The members of a batch, refused as soon as there are too many.
-struct Members {
+struct BatchOf {
     limit: usize,
 }
 
-impl<'de> Visitor<'de> for Members {
+impl<'de> Visitor<'de> for BatchOf {
     type Value = Vec<&'de RawValue>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

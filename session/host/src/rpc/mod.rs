@@ -6,6 +6,7 @@ mod frame;
 mod listener;
 mod message;
 mod outbox;
+mod scan;
 
 use std::io;
 use std::time::Duration;

@@ -21,11 +21,12 @@ pub(super) fn envelope_len(id: &str) -> usize {
     HEAD.len() + id.len() + RESULT.len() + "}".len()
 }
 
+#[inline]
 pub(super) fn write_result(out: &mut Vec<u8>, id: &str, result: &str) {
     out.reserve(envelope_len(id) + result.len() + 1);
-    for part in [HEAD, id, RESULT] {
-        out.extend_from_slice(part.as_bytes());
-    }
+    out.extend_from_slice(HEAD.as_bytes());
+    out.extend_from_slice(id.as_bytes());
+    out.extend_from_slice(RESULT.as_bytes());
     let start = out.len();
     out.extend_from_slice(result.as_bytes());
     // A handler's raw JSON may be laid out on several lines. There a newline is only ever space.

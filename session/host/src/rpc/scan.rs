@@ -1,0 +1,207 @@
+//! Finds the members of a request in one pass over its line.
+//!
+//! Reading them with serde_json costs more than all of the kernel's work. This accepts only what
+//! serde_json would, and leaves whatever it declines for serde_json to read or to explain.
+
+/// The members of a request, each as the JSON text that it was written in.
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct Members<'a> {
+    pub(super) jsonrpc: Option<&'a str>,
+    pub(super) id: Option<&'a str>,
+    pub(super) method: Option<&'a str>,
+    pub(super) params: Option<&'a str>,
+}
+
+/// `None` unless `text` is a JSON object that has only a request's members, each at most once, and
+/// nests no deeper than `max_nesting`.
+pub(super) fn members(text: &str, max_nesting: usize) -> Option<Members<'_>> {
+    let (bytes, depth) = (text.as_bytes(), max_nesting.checked_sub(1)?);
+    let mut members = Members::default();
+    let mut at = after(bytes, 0, b'{')?;
+    loop {
+        at = spaces(bytes, at);
+        let named = |name: &[u8]| bytes.get(at..)?.starts_with(name).then_some(at + name.len());
+        let (member, end) = match bytes.get(at + 1)? {
+            b'j' => (&mut members.jsonrpc, named(br#""jsonrpc""#)?),
+            b'i' => (&mut members.id, named(br#""id""#)?),
+            b'm' => (&mut members.method, named(br#""method""#)?),
+            _ => (&mut members.params, named(br#""params""#)?),
+        };
+        let start = spaces(bytes, after(bytes, end, b':')?);
+        at = value(bytes, start, depth)?;
+        if member.replace(text.get(start..at)?).is_some() {
+            return None;
+        }
+        match after(bytes, at, b',') {
+            Some(next) => at = next,
+            None => {
+                return (spaces(bytes, after(bytes, at, b'}')?) == bytes.len()).then_some(members);
+            }
+        }
+    }
+}
+
+// Each of the rest takes the offset at which something starts, and gives the one just past it.
+
+#[inline]
+fn spaces(bytes: &[u8], mut at: usize) -> usize {
+    while bytes.get(at).is_some_and(|byte| *byte <= b' ' && b" \t\r\n".contains(byte)) {
+        at += 1;
+    }
+    at
+}
+
+/// Any space, and then `byte`.
+#[inline]
+fn after(bytes: &[u8], at: usize, byte: u8) -> Option<usize> {
+    let at = if bytes.get(at) == Some(&byte) { at } else { spaces(bytes, at) };
+    (*bytes.get(at)? == byte).then_some(at + 1)
+}
+
+#[inline(always)]
+fn value(bytes: &[u8], at: usize, depth: usize) -> Option<usize> {
+    let word = |word: &[u8]| bytes.get(at..)?.starts_with(word).then_some(at + word.len());
+    match *bytes.get(at)? {
+        b'"' => rest_of_string(bytes, at + 1),
+        b'{' => rest_of_list(bytes, at + 1, b'}', depth.checked_sub(1)?),
+        b'[' => rest_of_list(bytes, at + 1, b']', depth.checked_sub(1)?),
+        b't' => word(b"true"),
+        b'f' => word(b"false"),
+        b'n' => word(b"null"),
+        first => number(bytes, at + usize::from(first == b'-')),
+    }
+}
+
+/// An object or an array, after its first bracket.
+fn rest_of_list(bytes: &[u8], mut at: usize, close: u8, depth: usize) -> Option<usize> {
+    if let Some(end) = after(bytes, at, close) {
+        return Some(end);
+    }
+    loop {
+        if close == b'}' {
+            at = after(bytes, rest_of_string(bytes, after(bytes, at, b'"')?)?, b':')?;
+        }
+        at = value(bytes, spaces(bytes, at), depth)?;
+        match after(bytes, at, b',') {
+            Some(next) => at = next,
+            None => return after(bytes, at, close),
+        }
+    }
+}
+
+/// A string, after its first quote.
+#[inline(always)]
+fn rest_of_string(bytes: &[u8], mut at: usize) -> Option<usize> {
+    loop {
+        at = plain_text(bytes, at);
+        if *bytes.get(at)? == b'"' {
+            return Some(at + 1);
+        }
+        at = character(bytes, at)?;
+    }
+}
+
+/// One escape in a string, or one byte of it.
+fn character(bytes: &[u8], at: usize) -> Option<usize> {
+    match bytes.get(at..)? {
+        [b'\\', b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', ..] => Some(at + 2),
+        [b'\\', b'u', code @ ..] if code.get(..4)?.iter().all(u8::is_ascii_hexdigit) => {
+            Some(at + 6)
+        }
+        [b'\\' | ..b' ', ..] | [] => None,
+        _ => Some(at + 1),
+    }
+}
+
+/// Bytes that are no quote, backslash or control character, eight at a time while eight are left.
+#[inline(always)]
+fn plain_text(bytes: &[u8], mut at: usize) -> usize {
+    let each = |byte: u8| u64::from_le_bytes([byte; 8]);
+    // Sets the top bit of the first byte that is below `limit`, and of none before it.
+    let below = |word: u64, limit: u8| word.wrapping_sub(each(limit)) & !word & each(0x80);
+    while let Some(chunk) = bytes.get(at..).and_then(<[u8]>::first_chunk) {
+        let word = u64::from_le_bytes(*chunk);
+        let found = below(word ^ each(b'"'), 1) | below(word ^ each(b'\\'), 1) | below(word, b' ');
+        if found != 0 {
+            return at + found.trailing_zeros() as usize / 8;
+        }
+        at += 8;
+    }
+    at
+}
+
+/// A number, after any minus sign.
+fn number(bytes: &[u8], mut at: usize) -> Option<usize> {
+    let digits = |from: usize| {
+        let count = bytes.get(from..)?.iter().take_while(|byte| byte.is_ascii_digit()).count();
+        (count > 0).then_some(from + count)
+    };
+    at = if bytes.get(at) == Some(&b'0') { at + 1 } else { digits(at)? };
+    if bytes.get(at) == Some(&b'.') {
+        at = digits(at + 1)?;
+    }
+    if matches!(bytes.get(at), Some(b'e' | b'E')) {
+        at = digits(at + 1 + usize::from(matches!(bytes.get(at + 1), Some(b'+' | b'-'))))?;
+    }
+    Some(at)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::{Value, json};
+    use tenure_testkit::Seeded;
+
+    use super::super::message::{nests_deeper, read_members};
+    use super::*;
+
+    fn json() -> impl Strategy<Value = Value> {
+        let leaf = prop_oneof![
+            Just(Value::Null),
+            any::<bool>().prop_map(Value::from),
+            any::<i8>().prop_map(Value::from),
+            any::<f64>().prop_map(Value::from),
+            "[a\"\\\\/\u{1}\n é😀]{0,20}".prop_map(Value::from),
+        ];
+        leaf.prop_recursive(4, 16, 3, |inner| {
+            prop_oneof![
+                prop::collection::vec(inner.clone(), 0..3).prop_map(Value::from),
+                prop::collection::vec(("[a\"]{0,2}", inner), 0..3).prop_map(Value::from_iter),
+            ]
+        })
+    }
+
+    #[test]
+    fn it_takes_every_request_and_nothing_that_serde_json_would_not() {
+        let stray = prop::sample::select(
+            "{}[]\",:\\/u0-+.eEtx \t\u{0}\u{1f}\u{7f}é".chars().collect::<Vec<_>>(),
+        );
+        let edits = prop::collection::vec(
+            (any::<prop::sample::Index>(), any::<bool>(), prop::option::of(stray)),
+            0..3,
+        );
+        Seeded::cases(10_000).check(
+            (json(), json(), any::<bool>(), 0..6_usize, edits),
+            |(id, params, spaced, limit, edits)| {
+                let request =
+                    json!({"jsonrpc": "2.0", "id": id, "method": "a.b", "params": params});
+                let text = if spaced { format!(" {request:#} ") } else { request.to_string() };
+                prop_assert_eq!(
+                    members(&text, limit).is_some(),
+                    !nests_deeper(text.as_bytes(), limit)
+                );
+
+                let mut characters: Vec<char> = text.chars().collect();
+                for (place, removes, inserted) in edits {
+                    let at = place.index(characters.len());
+                    characters.splice(at..at + usize::from(removes), inserted);
+                }
+                let edited = String::from_iter(characters);
+                if let Some(members) = members(&edited, 128) {
+                    prop_assert_eq!(Some(members), read_members(&edited));
+                }
+                Ok(())
+            },
+        );
+    }
+}
