@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::pin::pin;
 
-use tenure::{Grant, Network, Root, Rule, Session, SessionBuilder, Verdict};
+use tenure::{DenialLimit, Grant, Network, Root, Rule, Session, SessionBuilder, Verdict};
 use tenure_process::{Support, Tracking};
 
 use crate::approver::Approver;
@@ -19,6 +19,8 @@ pub(crate) struct Plan<'a> {
     config: &'a Config,
     control: Folder,
     pub(crate) exec: tenure_exec::Settings,
+    /// The limit of the whole session.
+    pub(crate) denial_limit: Option<DenialLimit>,
     /// Each rule, and where it was given.
     rules: Vec<(Rule, String)>,
     /// Tenure's own files, and the flag that moves each.
@@ -50,7 +52,8 @@ impl<'a> Plan<'a> {
         ];
         let own_files =
             own_files.into_iter().filter_map(|(path, flag)| Some((path?, flag))).collect();
-        Ok(Self { flags, config, control: Folder::locate(), exec, rules, own_files })
+        let (control, denial_limit) = (Folder::locate(), config.denial_limit());
+        Ok(Self { flags, config, control, exec, denial_limit, rules, own_files })
     }
 
     /// Counts `path`, which `flag` names, among Tenure's own files.
@@ -90,8 +93,7 @@ impl<'a> Plan<'a> {
             .grace(self.flags.grace);
         let builder =
             self.own_files.iter().fold(builder, |builder, (path, _)| builder.protect(path));
-        let builder =
-            self.config.denial_limit().into_iter().fold(builder, SessionBuilder::denial_limit);
+        let builder = self.denial_limit.into_iter().fold(builder, SessionBuilder::denial_limit);
         self.config.budgets().fold(builder, |builder, (meter, limit)| builder.budget(meter, limit))
     }
 

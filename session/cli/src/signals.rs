@@ -1,11 +1,14 @@
+use std::fs;
+
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::Failure;
 
-/// SIGINT and SIGTERM, from the moment that this is made.
+/// SIGINT, SIGTERM and SIGHUP, from the moment that this is made.
 pub(crate) struct Signals {
     interrupt: Signal,
     terminate: Signal,
+    hangup: Option<Signal>,
 }
 
 impl Signals {
@@ -18,6 +21,7 @@ impl Signals {
         Ok(Self {
             interrupt: catch(SignalKind::interrupt())?,
             terminate: catch(SignalKind::terminate())?,
+            hangup: heeds_hangups().then(|| catch(SignalKind::hangup())).transpose()?,
         })
     }
 
@@ -26,9 +30,20 @@ impl Signals {
         let kind = tokio::select! {
             _ = self.interrupt.recv() => SignalKind::interrupt(),
             _ = self.terminate.recv() => SignalKind::terminate(),
+            Some(()) = async { self.hangup.as_mut()?.recv().await } => SignalKind::hangup(),
         };
+        // A closing terminal and its shell each send one, so it is no sign of impatience.
+        self.hangup = None;
         status_after(kind.as_raw_value())
     }
+}
+
+/// False if SIGHUP is ignored, as under `nohup`, or if the system does not say.
+fn heeds_hangups() -> bool {
+    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    let ignored = ignored.and_then(|mask| u128::from_str_radix(mask.trim(), 16).ok());
+    ignored.is_some_and(|mask| mask & (1 << (SignalKind::hangup().as_raw_value() - 1)) == 0)
 }
 
 pub(crate) fn status_after(signal: i32) -> u8 {

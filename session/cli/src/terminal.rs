@@ -46,5 +46,7 @@ pub(crate) fn visible(text: &str) -> Cow<'_, str> {
 pub(crate) fn show_warnings() {
     let level = std::env::var("TENURE_LOG").ok().filter(|level| !level.is_empty());
     let level = level.and_then(|level| level.parse().ok()).unwrap_or(LevelFilter::WARN);
-    tracing_subscriber::fmt().with_writer(io::stderr).with_max_level(level).without_time().init();
+    let log = tracing_subscriber::fmt().with_writer(io::stderr).with_max_level(level);
+    // It would report a failed write to standard error on standard error, and panic.
+    log.log_internal_errors(false).without_time().init();
 }

@@ -4,14 +4,11 @@ use std::time::Duration;
 use serde_json::json;
 use tenure::approval::visible;
 
+use crate::control::HostChoice;
 use crate::control::view::Snapshot;
-use crate::control::{Client, HostChoice};
 use crate::{Failure, terminal};
 
 const REFRESH: Duration = Duration::from_millis(500);
-
-/// How long a host has to answer. One that is stopped, as by Ctrl-Z, never does.
-const PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -31,7 +28,7 @@ pub(crate) async fn execute(args: Args) -> Result<u8, Failure> {
     while !clients.is_empty() {
         let (mut views, mut living) = (Vec::new(), Vec::new());
         for mut client in clients {
-            match snapshot(&mut client).await {
+            match client.call_promptly::<Snapshot>("snapshot").await {
                 Ok(snapshot) if args.json => {
                     views.push(visible(&json!(snapshot).to_string()).into())
                 }
@@ -59,9 +56,4 @@ pub(crate) async fn execute(args: Args) -> Result<u8, Failure> {
         tokio::time::sleep(REFRESH).await;
     }
     Ok(status)
-}
-
-async fn snapshot(client: &mut Client) -> Result<Snapshot, Failure> {
-    let stopped = Failure::new(1, format!("host {} does not answer; is it stopped?", client.host));
-    tokio::time::timeout(PATIENCE, client.call("snapshot", json!({}))).await.unwrap_or(Err(stopped))
 }

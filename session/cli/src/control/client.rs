@@ -1,6 +1,7 @@
 //! The operator's end of the control socket.
 
 use std::io;
+use std::time::Duration;
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -10,6 +11,9 @@ use tokio::net::UnixStream;
 
 use super::Folder;
 use crate::Failure;
+
+/// How long a host has to answer. One that is stopped, as by Ctrl-Z, never does.
+const PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub(crate) struct HostChoice {
@@ -43,10 +47,12 @@ impl HostChoice {
         }
     }
 
+    /// The host that was named, or else the only one, once it has answered.
     pub(crate) async fn one(&self) -> Result<Client, Failure> {
-        let [client] = <[_; 1]>::try_from(self.all().await?).map_err(|several| {
+        let [mut client] = <[_; 1]>::try_from(self.all().await?).map_err(|several| {
             Failure::usage(format!("several hosts run; pick one with --host: {}", ids(&several)))
         })?;
+        client.call_promptly::<bool>("ping").await?;
         Ok(client)
     }
 }
@@ -78,6 +84,16 @@ impl Client {
     /// Whether a call has failed because the host has gone.
     pub(crate) fn has_ended(&self) -> bool {
         self.has_ended
+    }
+
+    /// As [`call`](Self::call), for a method that takes no params and waits for nothing.
+    pub(crate) async fn call_promptly<T: DeserializeOwned>(
+        &mut self,
+        method: &str,
+    ) -> Result<T, Failure> {
+        let stopped = format!("host {} does not answer; is it stopped?", self.host);
+        let answered = tokio::time::timeout(PATIENCE, self.call(method, json!({}))).await;
+        answered.unwrap_or(Err(Failure::new(1, stopped)))
     }
 
     /// Calls `operator.METHOD`. If this is dropped, the reply is skipped when it comes.

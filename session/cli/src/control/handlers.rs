@@ -44,8 +44,9 @@ enum Word {
     No,
 }
 
-pub(super) fn handlers(target: &Target) -> [Handler; 6] {
+pub(super) fn handlers(target: &Target) -> [Handler; 7] {
     [
+        target.method("operator.ping", ping),
         target.method("operator.snapshot", snapshot),
         target.method("operator.revoke", revoke),
         target.method("operator.attend", attend),
@@ -83,6 +84,10 @@ impl Target {
             Error::failed("not_found", message)
         })
     }
+}
+
+async fn ping(_: Target, _: Context, _: Nothing) -> Result<bool, Error> {
+    Ok(true)
 }
 
 async fn snapshot(target: Target, cx: Context, _: Nothing) -> Result<Snapshot, Error> {

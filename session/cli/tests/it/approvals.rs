@@ -4,8 +4,10 @@
 
 mod screen;
 
-use std::io::Write;
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::net::UnixStream;
 
+use rustix::process::Signal;
 use rustix::termios::{LocalModes, OptionalActions, tcgetattr, tcsetattr};
 use serde_json::{Value, json};
 
@@ -335,4 +337,51 @@ fn g08_the_config_file_limits_calls_and_denials() {
         let report = project.tenure(&["audit", "--json", "../log"]).json_lines();
         assert_eq!(report[0]["outcomes"]["denied"], answered, "{limit}");
     }
+}
+
+#[test]
+fn g08_a_yes_to_one_shell_line_never_becomes_a_rule_for_every_command() {
+    let project = Project::new();
+    let code = "for line in ['true *', '>a']: send('exec.shell', {'command': line}, id=1); outcome()\n\
+                send('exec.run', {'argv': ['true']}, id=1); outcome()";
+    let flags = ["--ask", "exec.run", "--ask", "exec.unjudged", "--audit", "../log"];
+    let mut screen = Screen::start(guest(&project, &flags, code));
+    for answer in ["y\n", "n\n"] {
+        let prompt = screen.prompt();
+        assert!(prompt.contains("exec.shell") && !prompt.contains("always"), "{prompt:?}");
+        screen.press(answer);
+    }
+    assert!(screen.prompt().contains("would allow exec.run:true"));
+    screen.press("n\n");
+    assert_eq!(screen.finish().0, Some(0));
+
+    let report = project.tenure(&["audit", "--json", "../log"]).json_lines();
+    assert_eq!(report[0]["grant"]["allow"], json!(["exec.run:true", "exec.unjudged:true *"]));
+    let least = ["--allow", "exec.run:true", "--allow", "exec.unjudged:true *"];
+    project.tenure(&[&["check"], &least[..], &["exec.shell", "true *"]].concat()).success();
+}
+
+#[test]
+fn on_a_socket_the_limit_of_denials_closes_only_the_connection_that_reached_it() {
+    let project = Project::new();
+    project.write("../tenure.toml", "denials.total = 2");
+    let args = ["serve", "--socket", "../door.sock", "--config", "../tenure.toml"];
+    let mut host = Running::start(project.command(&args));
+    host.error_line();
+    let connect = || UnixStream::connect(project.beside("door.sock")).unwrap();
+    let (offender, bystander) = (connect(), connect());
+    let call = |mut peer: &UnixStream, method: &str| {
+        let request = json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": {"path": "a"}});
+        peer.write_all(format!("{request}\n").as_bytes()).unwrap();
+        BufReader::new(peer).lines().next().unwrap().unwrap().parse::<Value>().unwrap()
+    };
+    for peer in [&offender, &bystander, &offender] {
+        assert_eq!(call(peer, "fs.read")["error"]["data"]["kind"], "denied");
+    }
+    assert_eq!(std::io::read_to_string(&offender).unwrap(), "");
+    for peer in [&bystander, &connect()] {
+        assert_eq!(call(peer, "host.ping")["result"]["path"], "a");
+    }
+    host.signal(Signal::TERM);
+    assert!(host.status() == Some(143) && !project.beside("door.sock").exists());
 }

@@ -10,7 +10,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal, WaitOptions, waitpid};
 use serde_json::{Value, json};
 
 use crate::support::{Finished, Project, Running};
@@ -231,4 +231,47 @@ fn g09_no_guest_command_or_file_method_reaches_the_control_socket() {
     let guest = project.tenure(&["run", "python3", "-c", connect, socket.to_str().unwrap()]);
     guest.assert_fails(1, "PermissionError");
     assert!(project.root().join(socket).exists());
+}
+
+#[test]
+fn g11_a_hang_up_shuts_down_in_order_unless_it_was_ignored_at_the_start() {
+    for (disposition, status) in [("SIG_DFL", 129), ("SIG_IGN", 143)] {
+        let project = Project::new();
+        let launch = format!(
+            "import os, signal, sys; signal.signal(signal.SIGHUP, signal.{disposition}); \
+             os.execv(sys.argv[1], sys.argv[1:])"
+        );
+        let tenure = project.command(&["serve", "--socket", "../door.sock"]);
+        let mut command = std::process::Command::new("python3");
+        command.args(["-c", &launch]).arg(tenure.get_program()).args(tenure.get_args());
+        command.envs(tenure.get_envs().map(|(name, value)| (name, value.unwrap())));
+        command.current_dir(project.root());
+        let mut host = Running::start(command);
+        host.error_line();
+        let sockets = [project.beside("door.sock"), project.beside("tenure")];
+        assert!(sockets.iter().all(|path| path.exists()));
+
+        host.signal(Signal::HUP);
+        if disposition == "SIG_IGN" {
+            project.tenure(&["call", "--socket", "../door.sock", "host.ping"]).success();
+            host.signal(Signal::TERM);
+        }
+        assert_eq!(host.status(), Some(status));
+        assert!(!sockets.iter().any(|path| path.exists()));
+    }
+}
+
+#[test]
+fn no_command_waits_for_ever_on_a_host_that_is_stopped() {
+    let project = Project::new();
+    let mut server = Server::start(&project, &["--ask", "fs.write"]);
+    server.0.signal(Signal::STOP);
+    waitpid(Some(Pid::from_child(&server.0.0)), WaitOptions::UNTRACED).unwrap();
+    let commands = [&["ps"][..], &["revoke", "1"], &["approve", "a1"]];
+    for mut command in commands.map(|args| Running::start(project.command(args))) {
+        assert!(command.error_line().contains("is it stopped?"));
+        assert_eq!(command.status(), Some(1));
+    }
+    server.0.signal(Signal::CONT);
+    assert_eq!(server.call("host.ping", json!({}))["result"], json!({}));
 }

@@ -83,3 +83,18 @@ fn an_engine_that_commands_could_rewrite_is_refused() {
     let refused = run(&project, &section, &["--allow", "exec.run", "--allow", "fs.write"], &[]);
     refused.assert_fails(2, "the policy engine's file");
 }
+
+#[test]
+fn a_crashed_engine_is_restarted_though_nobody_reads_the_warning() {
+    let project = Project::new();
+    let section = section_for(&project.beside("engine"));
+    // This engine counts ids for itself, so the second one must start where the first left off.
+    let engine = ENGINE.replace("id=0", r#"id=0; [ -e "$0.ran" ] && id=1; : >"$0.ran""#);
+    project.write("../engine", engine).write("note", "hello");
+    project.write("../config.toml", format!("[policy]\n{section}"));
+    let flags = ["run", "--config", "../config.toml", "--allow", "fs.read"];
+    let guest = ["--", "python3", "-c", GUEST, "crash", "note"];
+    let (_, unread) = std::io::pipe().unwrap();
+    let ran = Finished::of(project.command(&[&flags[..], &guest].concat()).stderr(unread));
+    assert!(ran.success().ends_with("exited (exit status: 3)\nhello\n"), "{ran:?}");
+}

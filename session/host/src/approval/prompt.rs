@@ -155,6 +155,11 @@ impl fmt::Display for Prompt {
 
 /// The narrowest rules for `action`, if they cover it and are short enough to read.
 fn rules_for(action: &Action) -> Option<Vec<Rule>> {
+    // An empty resource stands for any, such as whichever command a shell line turns out to run.
+    // Its rule would make a yes to one request a yes to all.
+    if action.resources.iter().any(|resource| resource.as_str().is_empty()) {
+        return None;
+    }
     let mut texts: Vec<_> = action.resources.iter().map(Resource::suggested_rule).collect();
     if texts.is_empty() {
         texts.push(action.method.to_string());

@@ -52,7 +52,11 @@ impl LeastGrant {
             Some((permission, resource)) => self.allow(permission, permission, resource),
             None => self.allow_without_resource(request),
         }
-        for other in &request.also {
+        // A line that is asked about as a whole also claims "any command". To be allowed, it
+        // needs no more than a rule for one of its own.
+        let has_command = request.also.iter().any(|other| other.starts_with("exec.run:"));
+        let is_needless = |other: &str| other == "exec.run" && has_command;
+        for other in request.also.iter().filter(|other| !is_needless(other)) {
             let (permission, resource) = other.split_once(':').unwrap_or((other, ""));
             self.allow(permission, permission, resource);
         }

@@ -72,12 +72,13 @@ impl Record {
         (end.saturating_sub((self.duration_ms * 1000.0).round() as u64), end)
     }
 
-    /// The method and its first resource.
+    /// The method and its resources. Any of them may be the one that was denied.
     pub(super) fn action(&self) -> String {
-        match self.resource.as_deref().filter(|resource| !resource.is_empty()) {
+        let first = match self.resource.as_deref().filter(|resource| !resource.is_empty()) {
             Some(resource) => format!("{} {resource}", self.method),
             None => self.method.clone(),
-        }
+        };
+        self.also.iter().fold(first, |action, other| action + ", " + other)
     }
 }
 

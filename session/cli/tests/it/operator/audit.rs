@@ -152,3 +152,11 @@ fn g14_a_log_with_endless_names_gives_a_bounded_report_and_a_usable_grant() {
         project.tenure(&["check", "--config", "../least.toml", "fs.read", &name(number)]).success();
     }
 }
+
+#[test]
+fn a_denied_line_is_listed_with_all_its_parts() {
+    let project = Project::new();
+    let mut server = Server::start(&project, &["--audit", "../log", "--allow", "exec.run:echo"]);
+    server.call("exec.shell", json!({"command": "echo a && touch b"}));
+    assert_eq!(report(&project)["denied"], json!({"exec.shell echo a, exec.run:touch b": 1}));
+}
