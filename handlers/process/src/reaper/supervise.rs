@@ -13,8 +13,13 @@ use crate::wire::{LINK_FD, Order, Report};
 
 /// How often to look again where no SIGCHLD is sure to come.
 const POLL: Duration = Duration::from_millis(20);
+/// How long the leader's group has to empty the tree, before `/proc` is searched for the rest. A
+/// search reads about every process of the machine, which adds up when many trees end at once.
+const HEAD_START: Duration = Duration::from_millis(100);
 /// How many children to collect before listening again, so that a fork storm cannot deafen us.
 const BATCH: usize = 256;
+/// A stopped process handles TERM only once it is continued.
+const WARNING: [Signal; 2] = [Signal::TERM, Signal::CONT];
 
 #[derive(Clone, Copy)]
 enum Phase {
@@ -43,6 +48,8 @@ struct Supervisor<'a> {
     leader: Option<Pid>,
     /// The leader's process group, if it has its own.
     group: Option<Pid>,
+    /// The group that has had TERM, for as long as the processes outside it have not.
+    warned_group: Option<Pid>,
     phase: Phase,
     host_is_there: bool,
 }
@@ -53,6 +60,7 @@ pub(super) fn until_empty(plan: &Plan, leader: Pid) -> Ending {
         plan,
         leader: Some(leader),
         group: (!plan.shares_terminal).then_some(leader),
+        warned_group: None,
         phase: Phase::Running,
         host_is_there: true,
     };
@@ -125,6 +133,14 @@ impl Supervisor<'_> {
         match self.phase {
             Phase::Running => return None,
             Phase::Terminating { since } => {
+                if let Some(group) = self.warned_group {
+                    let left = HEAD_START.min(self.plan.grace / 4).saturating_sub(since.elapsed());
+                    if !left.is_zero() && test_kill_process_group(group).is_ok() {
+                        return Some(left);
+                    }
+                    self.warned_group = None;
+                    self.warn(None, |_, theirs| theirs != group.as_raw_pid());
+                }
                 let left = self.plan.grace.saturating_sub(since.elapsed());
                 if !left.is_zero() {
                     return Some(if self.plan.adopts_orphans { left } else { left.min(POLL) });
@@ -136,23 +152,29 @@ impl Supervisor<'_> {
         Some(POLL)
     }
 
-    #[inline(never)] // Its large frame stays off the common path.
     fn terminate(&mut self) {
         if !matches!(self.phase, Phase::Running) {
             return;
         }
         self.phase = Phase::Terminating { since: Instant::now() };
+        let Some(group) = self.safe_group() else {
+            return self.warn(self.leader, |pid, _| Some(pid) != self.leader);
+        };
+        for signal in WARNING {
+            let _ = kill_process_group(group, signal);
+        }
+        self.warned_group = self.plan.adopts_orphans.then_some(group);
+    }
+
+    /// Sends TERM to `leader`, and to each descendant for whose id and group `wanted` holds.
+    #[inline(never)] // Its large frame stays off the common path.
+    #[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
+    fn warn(&self, leader: Option<Pid>, wanted: impl Fn(Pid, i32) -> bool) {
         // The list is made first, so that what a TERM handler starts to clean up is left to run.
         #[cfg(target_os = "linux")]
-        let others = self.plan.adopts_orphans.then(|| {
-            super::descendants::Snapshot::take(|pid, group| match self.safe_group() {
-                Some(safe) => group != safe.as_raw_pid(),
-                None => Some(pid) != self.leader,
-            })
-        });
-        // A stopped process handles TERM only once it is continued.
-        for signal in [Signal::TERM, Signal::CONT] {
-            self.signal_leader_or_group(signal);
+        let others = self.plan.adopts_orphans.then(|| super::descendants::Snapshot::take(wanted));
+        for signal in WARNING {
+            let _ = leader.map(|leader| kill_process(leader, signal));
             #[cfg(target_os = "linux")]
             others.iter().for_each(|others| others.signal(signal));
         }
@@ -160,19 +182,15 @@ impl Supervisor<'_> {
 
     fn kill(&mut self) {
         self.phase = Phase::Killing;
-        self.signal_leader_or_group(Signal::KILL);
+        let _ = match (self.safe_group(), self.leader) {
+            (Some(group), _) => kill_process_group(group, Signal::KILL),
+            (None, Some(leader)) => kill_process(leader, Signal::KILL),
+            (None, None) => Ok(()),
+        };
         #[cfg(target_os = "linux")]
         if self.plan.adopts_orphans {
             super::descendants::kill_children();
         }
-    }
-
-    fn signal_leader_or_group(&self, signal: Signal) {
-        let _ = match (self.safe_group(), self.leader) {
-            (Some(group), _) => kill_process_group(group, signal),
-            (None, Some(leader)) => kill_process(leader, signal),
-            (None, None) => Ok(()),
-        };
     }
 
     /// The leader's group, while the leader keeps its number from being reused. Without adoption

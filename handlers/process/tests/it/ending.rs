@@ -53,6 +53,20 @@ fn a_term_handler_gets_to_clean_up() {
 }
 
 #[test]
+fn the_search_for_stragglers_spares_the_clean_up_of_the_leaders_group() {
+    in_every_host(async {
+        // The leader dies at once. The clean-up outlasts it, and waits for the straggler's end.
+        let script = r#"exec 3>&1; setsid sh -c 'echo >&3; exec sleep 300' |
+            sh -c 'trap "cat && sleep 0.2 && echo tidy; exit" TERM; sh -c "echo; exec sleep 300" & wait'"#;
+        let mut child = ready(sh(script).grace(FOREVER), 2).await;
+        child.tree().terminate();
+        assert_eq!(rest_of_output(&mut child).await, "tidy\n");
+        assert_eq!(child.wait().await.unwrap().signal(), Some(libc::SIGTERM));
+        assert_no_process_is_left();
+    });
+}
+
+#[test]
 fn what_ignores_term_is_killed_after_the_grace() {
     in_every_host(async {
         let script = format!("trap '' TERM; {SCATTERED}");
