@@ -201,6 +201,13 @@ impl Subject {
                  replace that rule by the allow rule `{wanted}`"
             ))
             .with("rule", wanted),
+            None if self.resource().is_some_and(|it| !it.can_be_opened_by(None)) => {
+                Error::denied(format!(
+                    "`{action}` is denied: it is sensitive, so only a rule that names it counts, \
+                     not a broad one; the rule `{wanted}` would allow it"
+                ))
+                .with("rule", wanted)
+            }
             None => Error::denied(format!(
                 "`{action}` is denied: no rule allows it; the rule `{wanted}` would"
             ))
