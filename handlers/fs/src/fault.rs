@@ -86,6 +86,10 @@ impl<T, E: Into<io::Error>> At<T> for Result<T, E> {
 fn explain(error: &io::Error, path: &str) -> Error {
     let (code, problem) = match Errno::from_io_error(error) {
         Some(Errno::LOOP) => return swapped(path),
+        Some(Errno::MFILE | Errno::NFILE) => {
+            let problem = "too many files are open; end some requests, or raise `ulimit -n`";
+            return Error::new(ErrorKind::Busy, problem);
+        }
         Some(Errno::NOENT) => ("not_found", "does not exist; paths are relative to the root"),
         Some(Errno::NOTDIR) => ("not_a_directory", "needs a folder where there is something else"),
         Some(Errno::ISDIR) => return not_a_file(path, FileType::Directory),

@@ -2,6 +2,8 @@
 
 use tenure_kernel::{Context, Error, Handler, Permission, Probe, Resolved, Verdict};
 
+use crate::fault::failed;
+use crate::open::{self, Found};
 use crate::resolve::{Follow, ROOT};
 use crate::rules::{self, Judged, Rules};
 use crate::{READ, Root, WRITE, methods};
@@ -42,6 +44,15 @@ impl Access {
     }
 }
 
+/// How many folders down a method shows what is allowed, when its start is not.
+pub(crate) fn depth_shown(handler: &Handler) -> usize {
+    match handler.name() {
+        methods::list::NAME => 1,
+        methods::glob::NAME | methods::grep::NAME => open::MAX_DEPTH,
+        _ => 0,
+    }
+}
+
 /// A resolved path, and what the grants said to it.
 #[derive(Clone)]
 pub(crate) struct Target {
@@ -49,6 +60,8 @@ pub(crate) struct Target {
     pub(crate) path: String,
     pub(crate) rules: Rules,
     pub(crate) judged: Judged,
+    /// The caller's path ended in `/`, `.` or `..`, which the resolved one no longer shows.
+    pub(crate) names_a_folder: bool,
 }
 
 impl Target {
@@ -65,13 +78,25 @@ impl Target {
             let path = root.reach(access.permission(), path, follow)?;
             Ok::<_, Error>((rules.judge(access.permission(), &path), path))
         };
+        let names_a_folder = matches!(path.rsplit('/').next(), Some("" | "." | ".."));
         let is_denied = |(judged, _): &(Judged, String)| judged.decision.verdict == Verdict::Deny;
         let (judged, path) = match judge(access.follow()) {
             Ok(real) if !is_denied(&real) => real,
             // Someone who may not use the path as spelled must not learn that it holds a link.
             refused => judge(Follow::None).ok().filter(is_denied).map_or(refused, Ok)?,
         };
-        Ok(Self { root, path, rules, judged })
+        Ok(Self { root, path, rules, judged, names_a_folder })
+    }
+
+    /// Looks at what is there. That tells what exists, so it is not for the resolve step.
+    pub(crate) fn look(&self) -> Result<Found<'_>, Error> {
+        let found = Found::at(&self.root, &self.path)?;
+        let kind = open::kind(&found.stat);
+        if self.names_a_folder && !kind.is_dir() && !kind.is_symlink() {
+            let problem = "is not a folder; end the path with its name";
+            return Err(failed("not_a_directory", &self.path, problem));
+        }
+        Ok(found)
     }
 
     /// Has the request judged on this path.

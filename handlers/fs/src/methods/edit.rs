@@ -8,7 +8,7 @@ use tenure_kernel::{Context, Error, Handler, Probe};
 
 use crate::fault::{self, At, failed};
 use crate::lines::Text;
-use crate::open::{self, Found};
+use crate::open;
 use crate::target::Target;
 use crate::{READ, WRITE, replace};
 
@@ -94,7 +94,7 @@ impl Plan {
                 format!("{verb} over 16 MiB, the most that `fs.edit` takes; use a command");
             fault::too_large(path, problem, MAX_BYTES)
         };
-        let found = Found::at(&target.root, path)?;
+        let found = target.look()?;
         replace::ensure_replaceable(&found, path)?;
         let (old, stat) = found.open_file()?;
         if open::size(&stat) > MAX_BYTES as u64 {

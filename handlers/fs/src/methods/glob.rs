@@ -7,7 +7,7 @@ use crate::reply::{self, MAX_LIMIT};
 use crate::target::Target;
 use crate::walk::{self, Candidate, Filter, Hits, Query, Skipped, Visitor};
 
-const NAME: &str = "fs.glob";
+pub(crate) const NAME: &str = "fs.glob";
 
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

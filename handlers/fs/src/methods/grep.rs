@@ -11,7 +11,7 @@ use crate::target::Target;
 use crate::walk::{self, Candidate, Filter, Hits, Query, Skipped, Visitor};
 use crate::{READ, lines, open};
 
-const NAME: &str = "fs.grep";
+pub(crate) const NAME: &str = "fs.grep";
 
 const MAX_PATTERN_BYTES: usize = 16 << 10;
 const MAX_COMPILED_BYTES: usize = 10 << 20;

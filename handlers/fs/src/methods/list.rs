@@ -12,7 +12,7 @@ use crate::reply::{self, Attempt, MAX_LIMIT};
 use crate::resolve::join;
 use crate::target::Target;
 
-const NAME: &str = "fs.list";
+pub(crate) const NAME: &str = "fs.list";
 
 /// The most that an entry takes as JSON, besides its name.
 const ENTRY_BYTES: usize = 72;

@@ -1,9 +1,9 @@
 //! The methods, one to a file.
 
 pub(crate) mod edit;
-mod glob;
-mod grep;
-mod list;
+pub(crate) mod glob;
+pub(crate) mod grep;
+pub(crate) mod list;
 mod read;
 pub(crate) mod remove;
 mod stat;

@@ -10,7 +10,7 @@ use tenure_kernel::{Context, Error, Handler, Probe};
 
 use crate::READ;
 use crate::fault::{self, At};
-use crate::open::{self, Found};
+use crate::open;
 use crate::reply::{self, Attempt, FRAME_BYTES};
 use crate::target::Target;
 
@@ -78,7 +78,7 @@ fn read(
     room: usize,
 ) -> Result<Attempt<Content>, Error> {
     let path = &target.path;
-    let (file, stat) = Found::at(&target.root, path)?.open_file()?;
+    let (file, stat) = target.look()?.open_file()?;
     let size = open::size(&stat);
     let start = params.offset.unwrap_or(0).min(size);
     let end = params.limit.map_or(size, |limit| start.saturating_add(limit).min(size));

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use tenure_kernel::{Context, Error, Handler, Matcher, Probe, Verdict};
 
 use crate::fault::{self, At, failed, quoted};
-use crate::open::{self, Found, MAX_DEPTH};
+use crate::open::{self, MAX_DEPTH};
 use crate::pattern::PathGlobs;
 use crate::protect::HardLinks;
 use crate::resolve::{ROOT, join};
@@ -69,7 +69,7 @@ struct Removal {
 impl Removal {
     fn run(&self) -> Result<Removed, Error> {
         let Target { root, path, .. } = &self.target;
-        let found = Found::at(root, path)?;
+        let found = self.target.look()?;
         let (name, kind) = (CString::new(found.name).at(path)?, open::kind(&found.stat));
         let is_racing_edits = !self.is_rehearsal && kind.is_file();
         let _locked = is_racing_edits.then(|| replace::lock_folder(&found.folder));
@@ -113,7 +113,7 @@ impl Removal {
 
     /// Judges something that the folder holds, as if it had been named itself.
     fn ensure_removable(&self, entry: &Entry<'_>, hard_links: &HardLinks) -> Result<(), Error> {
-        let Target { root, path: asked, rules, judged } = &self.target;
+        let Target { root, path: asked, rules, judged, .. } = &self.target;
         self.cx.ensure_live()?;
         if !self.recursive {
             return Err(failed(

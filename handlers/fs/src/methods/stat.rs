@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use tenure_kernel::{Context, Error, Handler, Probe};
 
 use crate::READ;
-use crate::open::{self, Found};
+use crate::open;
 use crate::target::Target;
 
 const NAME: &str = "fs.stat";
@@ -68,7 +68,7 @@ pub(super) fn handler() -> Handler {
 
 #[allow(clippy::unnecessary_cast, reason = "the fields' types differ between systems")]
 fn stat(target: Target) -> Result<Status, Error> {
-    let stat = Found::at(&target.root, &target.path)?.stat;
+    let stat = target.look()?.stat;
     let (seconds, millis) = (stat.st_mtime as i64, stat.st_mtime_nsec as i64 / 1_000_000);
     Ok(Status {
         path: target.path,

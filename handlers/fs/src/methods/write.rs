@@ -33,9 +33,6 @@ pub(super) fn handler() -> Handler {
         .covered_by(WRITE)
         .destructive()
         .resolve(|probe: Probe, Params { path, text, base64 }| async move {
-            if path.ends_with('/') {
-                return Err(Error::invalid_params("path", "it ends in `/`, but must name a file"));
-            }
             let content = match (text, base64) {
                 (Some(text), None) => text.into_bytes(),
                 (None, Some(base64)) => probe.blocking(move || decode(base64)).await??,
@@ -55,14 +52,18 @@ fn decode(base64: String) -> Result<Vec<u8>, Error> {
 }
 
 async fn write(cx: Context, target: Target, content: Vec<u8>) -> Result<Written, Error> {
-    let Target { root, path, .. } = target;
+    let Target { root, path, names_a_folder, .. } = target;
     let turn = replace::take_turn(&root, &path).await;
     // Apart from the effect, so that a refusal can say that nothing was changed.
     let look = move || {
         if let Some(found) = Found::if_any(&root, &path)? {
             replace::ensure_replaceable(&found, &path)?;
         }
-        Ok::<_, Error>((root, path))
+        if names_a_folder {
+            let problem = "it ends in `/`, `.` or `..`, but must name a file";
+            return Err(Error::invalid_params("path", problem));
+        }
+        Ok((root, path))
     };
     let (root, path) = cx.blocking(look).await??;
     cx.blocking_effect(move || {

@@ -82,7 +82,7 @@ impl<'a> Walk<'a> {
         mut visitor: V,
     ) -> Result<(Found, Saw), Error> {
         let path = &self.target.path;
-        let start = open::Found::at(&self.target.root, path)?;
+        let start = self.target.look()?;
         if open::kind(&start.stat).is_dir() {
             let (folder, mut jobs) =
                 (open::folder_in(&start.folder, start.name).at(path)?, Vec::new());

@@ -1,5 +1,5 @@
 use serde_json::json;
-use tenure_kernel::{Kernel, Verdict};
+use tenure_kernel::{ErrorKind, Kernel, Verdict};
 
 use crate::support::*;
 
@@ -136,4 +136,34 @@ async fn an_edit_cannot_probe_a_file_that_may_not_be_read() {
         assert_eq!(right, denied(guest.edit("secrets/deep/key", "wrong", "key").await));
         guest.edit("open", "open", "open").await.unwrap();
     }
+}
+
+#[tokio::test]
+async fn a_dry_run_agrees_with_listings_and_searches_that_start_above_what_is_allowed() {
+    let tree = Tree::with(&FILES);
+    for rules in [&["fs.read:src/**"][..], &["fs.read:src/deep/**"], &["fs.read:none"], &[]] {
+        let guest = tree.guest(rules);
+        for path in [".", "src", "src/deep", "src-old", "a.md", "missing"] {
+            for (method, params) in &every_method(path)[..5] {
+                let handler = tenure_fs::handlers().into_iter().find(|it| it.name() == *method);
+                let authority = guest.scope.authority();
+                let decision = tree.root().decide(&authority, &handler.unwrap(), path).unwrap().1;
+                let outcome = guest.call(method, params.clone()).await;
+                let is_denied = outcome.is_err_and(|it| it.kind() == ErrorKind::Denied);
+                assert_eq!(
+                    decision.verdict == Verdict::Deny,
+                    is_denied,
+                    "{rules:?} {method} {path}"
+                );
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_denial_under_git_says_why_a_broad_rule_did_not_count() {
+    let tree = Tree::with(&[]);
+    let error = denied(tree.guest(&["fs.*"]).write(".git/config", "").await);
+    assert!(error.message().contains("only a rule that names it"), "{error}");
+    assert!(error.message().contains("`fs.write:.git/config` would"), "{error}");
 }

@@ -120,3 +120,19 @@ async fn a_host_killed_in_mid_write_leaves_the_old_file_alone() {
         assert_eq!(tree.names(""), ["file"]);
     }
 }
+
+#[tokio::test]
+async fn a_path_that_is_spelled_as_a_folder_never_means_a_file() {
+    let tree = Tree::with(&["file"]);
+    let guest = tree.guest(&["fs.*"]);
+    for end in ["/", "/.", "/./", "/x/.."] {
+        refused(ErrorKind::InvalidParams, guest.write(&format!("new{end}"), "").await);
+        for (method, params) in every_method(&format!("file{end}")) {
+            match method {
+                "fs.write" => refused(ErrorKind::InvalidParams, guest.call(method, params).await),
+                _ => failed("not_a_directory", guest.call(method, params).await),
+            };
+        }
+    }
+    assert_eq!((tree.names(""), tree.read("file")), (vec!["file".to_owned()], "file".to_owned()));
+}
