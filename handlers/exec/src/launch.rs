@@ -4,14 +4,15 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tenure_fs::Root;
 use tenure_kernel::{Context, Error, ErrorKind};
-use tenure_process::{Child, Command, ReaperPool, SpawnError, Stdio, Tree};
+use tenure_process::{Child, Command, PreparedCommand, ReaperPool, SpawnError, Stdio, Tree};
 use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::Settings;
-use crate::confine::Confiner;
+use crate::confine::{Confiner, make_folder, missing_folders};
 use crate::job::Job;
 
 pub(crate) struct Launcher {
@@ -52,26 +53,42 @@ impl Launcher {
             .stderr(Stdio::Piped)
             .pool(&self.reapers)
             .grace(self.settings.grace.min(cx.limits().grace / 2));
-        if self.settings.sandbox {
-            let (this, watcher, folder) = (self.clone(), cx.clone(), cwd.path().to_owned());
-            let describe = move || {
+        if self.settings.sandbox && !self.settings.write.is_empty() {
+            self.make_missing_folders(cx, &job.root).await?;
+        }
+        let (this, watcher) = (self.clone(), cx.clone());
+        let prepare = move || {
+            if this.settings.sandbox {
                 let (settings, authority) = (&this.settings, &watcher.authority());
                 let go_on = &|| watcher.ensure_live();
                 let confiner = Confiner { settings, root: &job.root, authority, go_on };
-                confiner.make_missing_folders();
-                let sandbox = confiner.sandbox(&job.argv, &folder, job.has_network);
-                sandbox.map(|it| confiner.add_programs(it, &job.inner_commands, &folder))
-            };
-            // Only the making of folders changes anything.
-            let sandbox = if self.settings.write.is_empty() {
-                cx.blocking(describe).await
-            } else {
-                cx.blocking_effect(describe).await
-            };
-            command = command.sandbox(sandbox??);
+                let sandbox = confiner.sandbox(&job.argv, cwd.path(), job.has_network)?;
+                command = command.sandbox(confiner.add_programs(
+                    sandbox,
+                    &job.inner_commands,
+                    cwd.path(),
+                ));
+            }
+            command.current_dir_fd(cwd).prepare().map_err(explain)
+        };
+        let launch = Launch(cx.blocking(prepare).await??);
+        Ok((launch, Duties { stdin: job.stdin, timeout: job.timeout, slot }))
+    }
+
+    /// It is an effect only if one is missing.
+    async fn make_missing_folders(
+        self: &Arc<Self>,
+        cx: &Context,
+        root: &Root,
+    ) -> Result<(), Error> {
+        let (this, looked_at, root) = (self.clone(), root.clone(), root.clone());
+        let missing = cx.blocking(move || missing_folders(&this.settings, &looked_at)).await?;
+        if missing.is_empty() {
+            return Ok(());
         }
-        let duties = Duties { stdin: job.stdin, timeout: job.timeout, slot };
-        Ok((Launch(command.current_dir_fd(cwd)), duties))
+        // If this fails, the command will say what it could not write.
+        cx.blocking_effect(move || missing.iter().for_each(|path| drop(make_folder(&root, path))))
+            .await
     }
 
     fn busy(&self) -> Error {
@@ -84,22 +101,25 @@ impl Launcher {
 }
 
 /// A command that is ready to start.
-pub(crate) struct Launch(Command);
+pub(crate) struct Launch(PreparedCommand);
 
 impl Launch {
     pub(crate) async fn spawn(self) -> Result<Child, Error> {
-        self.0.spawn().await.map_err(|error| {
-            let code = match error {
-                SpawnError::NotFound { .. } | SpawnError::NoInterpreter { .. } => "not_found",
-                SpawnError::NotExecutable { .. } => "not_executable",
-                SpawnError::WorkingDir { .. } => "permission_denied",
-                SpawnError::Sandbox(_) => "sandbox_unavailable",
-                SpawnError::Invalid(problem) => return Error::invalid_params("argv", problem),
-                _ => "spawn_failed",
-            };
-            Error::failed(code, shorten(error.to_string()))
-        })
+        self.0.spawn().await.map_err(explain)
     }
+}
+
+fn explain(error: SpawnError) -> Error {
+    let code = match error {
+        SpawnError::NotFound { .. } | SpawnError::NoInterpreter { .. } => "not_found",
+        SpawnError::NotExecutable { .. } => "not_executable",
+        SpawnError::WorkingDir { .. } => "permission_denied",
+        SpawnError::Sandbox(_) => "sandbox_unavailable",
+        SpawnError::Invalid(problem) => return Error::invalid_params("argv", problem),
+        SpawnError::OutOfDescriptors => return Error::new(ErrorKind::Busy, error.to_string()),
+        _ => "spawn_failed",
+    };
+    Error::failed(code, shorten(error.to_string()))
 }
 
 /// Cuts out the middle, where a program's overlong name would be.

@@ -161,7 +161,7 @@ struct State {
     finished: bool,
 }
 
-type Pipes = (Option<pipe::Sender>, Option<pipe::Receiver>, Option<pipe::Receiver>);
+pub(crate) type Pipes = (Option<pipe::Sender>, Option<pipe::Receiver>, Option<pipe::Receiver>);
 
 /// A tree whose reaper runs, but whose leader may not yet.
 pub(crate) struct Starting(Child);

@@ -40,7 +40,10 @@ pub enum SpawnError {
     /// The sandbox cannot be enforced, so the command was not run.
     #[error("the sandbox cannot be enforced: {0}")]
     Sandbox(String),
-    /// The system is out of processes, descriptors or memory, or failed in some other way.
+    /// The host, or the system, has as many open files as it may.
+    #[error("too many files are open to start a process; end some commands, or raise `ulimit -n`")]
+    OutOfDescriptors,
+    /// The system is out of processes or memory, or failed in some other way.
     #[error("cannot start a process: {0}")]
     System(io::Error),
 }
@@ -59,6 +62,10 @@ impl SpawnError {
 
 impl From<io::Error> for SpawnError {
     fn from(cause: io::Error) -> Self {
-        Self::System(cause)
+        if is_out_of_descriptors(&cause) { Self::OutOfDescriptors } else { Self::System(cause) }
     }
+}
+
+pub(crate) fn is_out_of_descriptors(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
 }

@@ -46,7 +46,7 @@ mod temp;
 mod wire;
 
 pub use child::{Child, Signal, Tree};
-pub use command::{Command, Stdio};
+pub use command::{Command, PreparedCommand, Stdio};
 pub use error::SpawnError;
 pub use launch::{ReaperPool, Tracking, init, tracking};
 pub use lookup::find_program;

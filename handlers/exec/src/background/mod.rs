@@ -110,7 +110,7 @@ pub(crate) async fn write(
     params: WriteParams,
 ) -> Result<Written, Error> {
     let process = table.get(cx.id().scope(), &params.id)?;
-    cx.work(process.write(&params.text, params.close)).await??;
+    process.write(&cx, &params.text, params.close).await?;
     Ok(Written { bytes: params.text.len() })
 }
 

@@ -115,16 +115,19 @@ impl Process {
         }
     }
 
-    pub(super) async fn write(&self, text: &str, close: bool) -> Result<(), Error> {
+    pub(super) async fn write(&self, cx: &Context, text: &str, close: bool) -> Result<(), Error> {
         let closed =
             || Error::failed("input_closed", "the command's input is closed, or it has ended");
         let mut stdin = self.stdin.lock().await;
-        let pipe = stdin.as_mut().ok_or_else(closed)?;
-        tokio::select! {
-            biased;
-            written = pipe.write_all(text.as_bytes()) => written.map_err(|_| closed())?,
-            () = self.tree.gone() => return Err(closed()),
-        }
+        let pipe = stdin.as_mut().filter(|_| !self.tree.is_gone()).ok_or_else(closed)?;
+        let write = async {
+            tokio::select! {
+                biased;
+                written = pipe.write_all(text.as_bytes()) => written.map_err(|_| closed()),
+                () = self.tree.gone() => Err(closed()),
+            }
+        };
+        cx.work(write).await??;
         stdin.take_if(|_| close);
         Ok(())
     }

@@ -106,24 +106,25 @@ impl Confiner<'_> {
             _ => self.root.path().join(setting),
         }
     }
+}
 
-    /// Landlock can grant only what exists, and a command may not be able to make its own `target`.
-    pub(crate) fn make_missing_folders(&self) {
-        for path in &self.settings.write {
-            let is_plain = |part| matches!(part, Component::Normal(_) | Component::CurDir);
-            let is_special = path.starts_with("~") || path.starts_with(".git");
-            if path.extension().is_none() && !is_special && path.components().all(is_plain) {
-                // If this fails, the command will say what it could not write.
-                let _ = self.make_folder(path);
-            }
-        }
-    }
+/// Landlock can grant only what exists, and a command may not be able to make its own `target`.
+pub(crate) fn missing_folders(settings: &Settings, root: &Root) -> Vec<PathBuf> {
+    let is_missing_folder = |path: &&PathBuf| {
+        let is_plain = |part| matches!(part, Component::Normal(_) | Component::CurDir);
+        let is_special = path.starts_with("~") || path.starts_with(".git");
+        path.extension().is_none()
+            && !is_special
+            && path.components().all(is_plain)
+            && root.path().join(path).symlink_metadata().is_err()
+    };
+    settings.write.iter().filter(is_missing_folder).cloned().collect()
+}
 
-    fn make_folder(&self, path: &Path) -> Option<OwnedFd> {
-        let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        path.iter().try_fold(self.root.folder(".").ok()?.into(), |folder: OwnedFd, name| {
-            let _ = mkdirat(&folder, name, Mode::from_raw_mode(0o777));
-            openat(&folder, name, flags, Mode::empty()).ok()
-        })
-    }
+pub(crate) fn make_folder(root: &Root, path: &Path) -> Option<OwnedFd> {
+    let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    path.iter().try_fold(root.folder(".").ok()?.into(), |folder: OwnedFd, name| {
+        let _ = mkdirat(&folder, name, Mode::from_raw_mode(0o777));
+        openat(&folder, name, flags, Mode::empty()).ok()
+    })
 }

@@ -39,7 +39,8 @@ async fn a_started_command_is_written_to_and_read_from() {
     let (text, last) = read_to_end(scope, &id).await;
     assert_eq!((&*text, &last["code"]), ("last", &json!(0)));
     let late = scope.call("exec.write", json!({"id": id, "text": "more"})).await;
-    assert_eq!(late.unwrap_err().code(), Some("input_closed"));
+    let late = late.unwrap_err();
+    assert_eq!((late.code(), late.effect_started()), (Some("input_closed"), Some(false)));
     assert_eq!(scope.call("exec.stop", json!({"id": id})).await.unwrap()["code"], 0);
 }
 

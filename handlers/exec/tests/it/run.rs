@@ -100,6 +100,35 @@ async fn a_program_that_cannot_start_is_an_error_with_a_code() {
 }
 
 #[tokio::test]
+async fn a_command_that_is_sure_to_fail_is_refused_before_any_effect() {
+    let (one_too_long, too_many) = (vec!["a".repeat(1 << 20)], vec![String::new(); 800_000]);
+    for settings in [
+        settings(|_| ()),
+        settings(|s| s.sandbox = false),
+        settings(|s| s.write = vec!["out".into()]),
+    ] {
+        let host = Host::with(&["exec.run", "fs.read"], settings).files("plain out/kept");
+        for argv in [&["no-such-program"], &["./missing"], &["./plain"]] {
+            for method in ["exec.run", "exec.start"] {
+                let error = host.scope.call(method, json!({"argv": argv})).await.unwrap_err();
+                assert_eq!(
+                    (error.kind(), error.effect_started()),
+                    (ErrorKind::Failed, Some(false))
+                );
+            }
+        }
+    }
+    let host = Host::new(&["exec.run"]);
+    for args in [one_too_long, too_many] {
+        let argv = [vec!["true".to_owned()], args].concat();
+        let error = host.run(json!({"argv": argv})).await.unwrap_err();
+        assert!(error.message().contains("too long for the system"), "{error}");
+        assert_eq!(error.effect_started(), Some(false));
+    }
+    host.output(&["true", &"a".repeat((32 << 12) - 1)]).await;
+}
+
+#[tokio::test]
 async fn bad_params_name_their_field() {
     let host = Host::new(&["exec.run", "exec.env"]);
     for (params, path) in [

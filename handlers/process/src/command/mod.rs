@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use crate::launch::PoolHandle;
 use crate::{ReaperPool, Sandbox, TempDir, Tracking, tracking};
+pub use spawn::PreparedCommand;
 
 /// Where one of a command's standard streams leads.
 #[derive(Debug, Default)]

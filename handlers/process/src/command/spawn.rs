@@ -2,22 +2,71 @@
 
 use std::ffi::{CString, OsStr, OsString};
 use std::fs::File;
-use std::io;
 use std::os::fd::{AsFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
+use std::{fmt, io};
 
-use rustix::fs::{AtFlags, Mode, OFlags};
+use rustix::fs::{Access, AtFlags, Mode, OFlags};
+use rustix::io::Errno;
 use tokio::net::unix::pipe;
 
 use super::{Command, Stdio};
-use crate::child::{Child, Starting};
+use crate::child::{Child, Pipes, Starting};
 use crate::launch::{Descriptors, PoolHandle, Reaper};
 use crate::plan::Plan;
 use crate::sandbox::Surroundings;
 use crate::wire::{CWD_FD, LINK_FD, PASSED_FDS, RULESET_FD, Report};
 use crate::{SpawnError, TempDir, Tracking, find_program};
+
+/// A [`Command`] that has all that it needs to start. Dropping it leaves nothing behind.
+#[must_use = "a command does nothing until it is spawned"]
+pub struct PreparedCommand {
+    program: OsString,
+    cwd: Option<PathBuf>,
+    plan: Plan,
+    fds: Descriptors,
+    pool: PoolHandle,
+    link: tokio::net::UnixStream,
+    temp_dir: Option<TempDir>,
+    pipes: Pipes,
+}
+
+impl PreparedCommand {
+    /// The rest of [`Command::spawn`].
+    pub async fn spawn(self) -> Result<Child, SpawnError> {
+        start(|| Ok(self)).await
+    }
+}
+
+/// Leaves out arguments and variables, which may hold secrets.
+impl fmt::Debug for PreparedCommand {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PreparedCommand").field("program", &self.program).finish_non_exhaustive()
+    }
+}
+
+async fn start(
+    prepare: impl FnOnce() -> Result<PreparedCommand, SpawnError> + Send + 'static,
+) -> Result<Child, SpawnError> {
+    let launched = tokio::task::spawn_blocking(|| {
+        let PreparedCommand { program, cwd, plan, fds, pool, link, temp_dir, pipes } = prepare()?;
+        let (confined, reaper) = (plan.has_fd(RULESET_FD), Reaper::start(&plan, fds, &pool)?);
+        let starting = Starting::watch(reaper, pool, link, temp_dir, pipes);
+        Ok::<_, SpawnError>((starting, confined, program, cwd))
+    });
+    let (starting, confined, program, cwd) = launched.await.map_err(io::Error::other)??;
+    starting.started().await.map_err(|failure| match failure {
+        Some((Report::ExecFailed, libc::EACCES)) if confined => {
+            let cause = "the sandbox or the file's mode forbids it, or its interpreter";
+            let cause = io::Error::new(io::ErrorKind::PermissionDenied, cause);
+            SpawnError::NotExecutable { program, cause }
+        }
+        Some((step, errno)) => explain(step, errno, program, cwd),
+        None => io::Error::other("the reaper ended before the program started").into(),
+    })
+}
 
 impl Command {
     /// Starts the tree, and returns once the program is running.
@@ -28,23 +77,14 @@ impl Command {
     ///
     /// If the future is dropped, the program may still start, and is then ended at once.
     pub async fn spawn(self) -> Result<Child, SpawnError> {
-        let (program, cwd) = (self.program.clone(), self.cwd_path.clone());
-        let confined = self.sandbox.is_some();
-        let launched = tokio::task::spawn_blocking(|| self.launch());
-        let starting = launched.await.map_err(io::Error::other)??;
-        starting.started().await.map_err(|failure| match failure {
-            Some((Report::ExecFailed, libc::EACCES)) if confined => {
-                let cause = "the sandbox or the file's mode forbids it, or its interpreter";
-                let cause = io::Error::new(io::ErrorKind::PermissionDenied, cause);
-                SpawnError::NotExecutable { program, cause }
-            }
-            Some((step, errno)) => explain(step, errno, program, cwd),
-            None => io::Error::other("the reaper ended before the program started").into(),
-        })
+        start(|| self.prepare()).await
     }
 
-    /// The part of spawning that may block.
-    fn launch(mut self) -> Result<Starting, SpawnError> {
+    /// Does the part of [`spawn`](Self::spawn) that runs nothing, and gives most of its errors. This
+    /// is for a caller who must know that nothing has started.
+    ///
+    /// It blocks, and needs a Tokio runtime with I/O enabled.
+    pub fn prepare(mut self) -> Result<PreparedCommand, SpawnError> {
         if self.inherits_from_host() {
             self.pool = PoolHandle::default();
         }
@@ -56,10 +96,22 @@ impl Command {
             None => self.cwd_fd,
         };
         let from = cwd.as_ref().map_or(rustix::fs::CWD, AsFd::as_fd);
-        if let Err(rustix::io::Errno::NOENT | rustix::io::Errno::NOTDIR) =
-            rustix::fs::statat(from, &plan.program, AtFlags::empty())
-        {
-            return Err(SpawnError::NotFound { program: self.program });
+        let program = self.program;
+        match rustix::fs::accessat(from, &plan.program, Access::EXEC_OK, AtFlags::empty()) {
+            // Such a path leads elsewhere in the child, as to a descriptor that it is passed.
+            _ if Path::new(&program).starts_with("/proc/self") => {}
+            Err(Errno::NOENT | Errno::NOTDIR) => return Err(SpawnError::NotFound { program }),
+            // A file that cannot even be looked at may lie in a folder that cannot be entered.
+            Err(Errno::ACCESS)
+                if rustix::fs::statat(from, &plan.program, AtFlags::empty()).is_ok() =>
+            {
+                return Err(SpawnError::NotExecutable { program, cause: Errno::ACCESS.into() });
+            }
+            _ => {}
+        }
+        #[cfg(target_os = "linux")]
+        if is_too_long(&plan) {
+            return Err(too_long());
         }
         if let Some(cwd) = cwd {
             fds.insert(CWD_FD, cwd)?;
@@ -82,8 +134,8 @@ impl Command {
         let link = tokio::net::UnixStream::from_std(ours)?;
         fds.insert(LINK_FD, theirs.into())?;
         plan.fds = fds.mask();
-        let reaper = Reaper::start(&plan, fds, &self.pool)?;
-        Ok(Starting::watch(reaper, self.pool, link, self.temp_dir, pipes))
+        let (cwd, pool, temp_dir) = (self.cwd_path, self.pool, self.temp_dir);
+        Ok(PreparedCommand { program, cwd, plan, fds, pool, link, temp_dir, pipes })
     }
 
     /// Whether it needs something that only a new reaper has from the host.
@@ -133,6 +185,25 @@ impl Command {
     }
 }
 
+/// Whether `execve` is sure to refuse the plan's strings.
+#[cfg(target_os = "linux")]
+fn is_too_long(plan: &Plan) -> bool {
+    use rustix::process::{Resource, getrlimit};
+
+    // SAFETY: `sysconf` has no preconditions.
+    let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64;
+    let stack = getrlimit(Resource::Stack).current.unwrap_or(u64::MAX);
+    let (each, in_all) = (32 * page, (stack / 4).clamp(128 << 10, 6 << 20));
+    let mut sizes = plan.argv.iter().chain(&plan.env).map(|text| text.count_bytes() as u64 + 1);
+    sizes.clone().map(|size| size + size_of::<usize>() as u64).sum::<u64>() > in_all
+        || sizes.any(|size| size > each)
+}
+
+fn too_long() -> SpawnError {
+    let problem = "the arguments and variables are too long for the system; use a file or stdin";
+    SpawnError::Invalid(problem.into())
+}
+
 fn c_string(text: &OsStr, what: &str) -> Result<CString, SpawnError> {
     CString::new(text.as_bytes())
         .map_err(|_| SpawnError::Invalid(format!("{what} holds a NUL byte; remove it")))
@@ -151,8 +222,12 @@ fn open_folder(path: &Path) -> Result<OwnedFd, SpawnError> {
     let access = OFlags::PATH;
     #[cfg(not(target_os = "linux"))]
     let access = OFlags::RDONLY;
-    rustix::fs::open(path, access | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())
-        .map_err(|errno| SpawnError::WorkingDir { path: path.into(), cause: errno.into() })
+    rustix::fs::open(path, access | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty()).map_err(
+        |errno| match errno {
+            Errno::MFILE | Errno::NFILE => SpawnError::OutOfDescriptors,
+            _ => SpawnError::WorkingDir { path: path.into(), cause: errno.into() },
+        },
+    )
 }
 
 /// Sets up one standard stream, and returns the host's end if it is a pipe.
@@ -181,9 +256,7 @@ fn explain(step: Report, errno: i32, program: OsString, cwd: Option<PathBuf>) ->
     match (step, errno) {
         // The file itself was there a moment ago.
         (Report::ExecFailed, libc::ENOENT) => SpawnError::NoInterpreter { program },
-        (Report::ExecFailed, libc::E2BIG) => SpawnError::Invalid(
-            "the arguments and variables are too long for the system; use a file or stdin".into(),
-        ),
+        (Report::ExecFailed, libc::E2BIG) => too_long(),
         (Report::ExecFailed, libc::ENOMEM | libc::EAGAIN | libc::EMFILE | libc::ENFILE) => {
             cause.into()
         }

@@ -40,8 +40,7 @@ impl Sandbox {
         let arch = filter::architecture().ok_or_else(|| support.refusal())?;
         let resolved = self.resolve();
         Ok(Confinement {
-            ruleset: ruleset::build(&resolved, self.network, around, support.landlock_abi)
-                .map_err(|cause| SpawnError::Sandbox(cause.to_string()))?,
+            ruleset: ruleset::build(&resolved, self.network, around, support.landlock_abi)?,
             filter: syscalls::filter(self.network, support.landlock_abi)
                 .compile(arch)
                 .map_err(|cause| SpawnError::Sandbox(cause.to_string()))?,

@@ -1,8 +1,9 @@
 //! The Landlock half: files, TCP ports, and the reach of signals and Unix sockets.
 
-use std::io;
+use std::error::Error;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
+use std::{io, iter};
 
 use landlock::{
     ABI, Access as _, AccessFs, AccessNet, BitFlags, CompatLevel, Compatible, NetPort, PathBeneath,
@@ -13,6 +14,8 @@ use rustix::io::Errno;
 
 use super::support::abi;
 use super::{Access, Network, Resolved, Surroundings};
+use crate::SpawnError;
+use crate::error::is_out_of_descriptors;
 
 type Rights = BitFlags<AccessFs>;
 
@@ -28,8 +31,8 @@ pub(super) fn build(
     network: Network,
     around: &Surroundings<'_>,
     version: u32,
-) -> io::Result<OwnedFd> {
-    let mut rules = Rules::new(network, version).map_err(io::Error::other)?;
+) -> Result<OwnedFd, SpawnError> {
+    let mut rules = Rules::new(network, version).map_err(|cause| refusal(&cause, ""))?;
     for path in &resolved.system {
         rules.add_path(path, READ, true)?;
     }
@@ -54,7 +57,17 @@ pub(super) fn build(
         };
         rules.add_path(&rule.path, rights, rule.follows_links)?;
     }
-    Option::from(rules.ruleset).ok_or_else(|| io::Error::other("Landlock made no ruleset"))
+    Option::from(rules.ruleset)
+        .ok_or_else(|| SpawnError::Sandbox("Landlock made no ruleset".into()))
+}
+
+/// A lack of descriptors passes, so it must not read as a machine that has no sandbox.
+fn refusal(cause: &(dyn Error + 'static), context: &str) -> SpawnError {
+    let causes = iter::successors(Some(cause), |cause| (*cause).source());
+    if causes.filter_map(|cause| cause.downcast_ref()).any(is_out_of_descriptors) {
+        return SpawnError::OutOfDescriptors;
+    }
+    SpawnError::Sandbox(format!("{context}{cause}"))
 }
 
 struct Rules {
@@ -82,7 +95,12 @@ impl Rules {
         Ok(Self { ruleset, abi })
     }
 
-    fn add_path(&mut self, path: &Path, rights: Rights, follow_links: bool) -> io::Result<()> {
+    fn add_path(
+        &mut self,
+        path: &Path,
+        rights: Rights,
+        follow_links: bool,
+    ) -> Result<(), SpawnError> {
         let resolve = if follow_links { ResolveFlags::empty() } else { ResolveFlags::NO_SYMLINKS };
         let added = match openat2(CWD, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), resolve)
         {
@@ -92,7 +110,7 @@ impl Rules {
             ) => Ok(()),
             Err(errno) => Err(errno.into()),
         };
-        added.map_err(|cause| io::Error::other(format!("cannot grant {path:?}: {cause}")))
+        added.map_err(|cause| refusal(&cause, &format!("cannot grant {path:?}: ")))
     }
 
     /// Lets `/dev/stdout` and its like be opened, for no more than the stream already allows.
