@@ -9,8 +9,8 @@ use std::process::ExitStatus;
 use std::{env, fmt, fs, io};
 
 use futures_util::FutureExt;
-use tenure_fs::Root;
-use tenure_kernel::{CloseOnDrop, Error, Scope, ScopeSpec, Unfinished};
+use tenure_fs::{READ, Root};
+use tenure_kernel::{CloseOnDrop, Decision, Error, Scope, ScopeSpec, Unfinished, Verdict};
 use tenure_process::{Child, Command, Network, Sandbox, SpawnError, Stdio, TempDir};
 use tokio::net::UnixStream;
 use tokio::sync::oneshot;
@@ -32,7 +32,7 @@ const PLAIN_VARIABLES: &[&str] =
 /// It gets a connection to a [`Door`], whose descriptor number is in `TENURE_FD`, and a private
 /// temporary folder. It is sandboxed: it can read the system's files, its interpreter, its script
 /// and what is [exposed](Self::expose). Its script is the first argument that names a regular file
-/// and is no option, unless that file is [protected](Root::protect).
+/// and is no option, unless that file is [protected](Root::protect) or a rule denies reading it.
 #[must_use = "a guest does nothing until it is started"]
 pub struct Guest {
     argv: Vec<OsString>,
@@ -199,6 +199,8 @@ impl Guest {
         if self.confined {
             let root = scope.data::<Root>();
             let script = script(args, root.map_or(&[], Root::protected_paths));
+            let is_denied = |path| root.is_some_and(|root| is_denied(root, scope, path));
+            let script = script.filter(|path| !is_denied(*path));
             let readable = self.exposed.iter().map(PathBuf::as_path).chain(script);
             let sandbox = readable.fold(Sandbox::new(), Sandbox::read);
             let sandbox = root.into_iter().flat_map(private_paths).fold(sandbox, Sandbox::hide);
@@ -238,6 +240,23 @@ fn script<'a>(args: &'a [OsString], own: &[PathBuf]) -> Option<&'a Path> {
     let real = script.canonicalize().ok()?;
     let is_own = own.iter().any(|own| real.starts_with(own) || identity(own) == identity(&real));
     (!is_own).then_some(script)
+}
+
+/// Whether a deny rule for reading matches `path`, by its own name or where its link leads.
+fn is_denied(root: &Root, scope: &Scope, path: &Path) -> bool {
+    let authority = scope.authority();
+    let by_rule = |it: Decision| it.verdict == Verdict::Deny && it.rule.is_some();
+    let by_name = || {
+        let folder = Path::new(".").join(path).parent()?.canonicalize().ok()?;
+        let name = folder.strip_prefix(root.path()).ok()?.join(path.file_name()?);
+        Some(authority.check_resource(&READ.on(&*name.to_string_lossy())))
+    };
+    let by_target = || {
+        let read = tenure_fs::handlers().into_iter().find(|it| it.name() == READ.name())?;
+        let real = path.canonicalize().ok()?;
+        Some(root.decide(&authority, &read, &real.to_string_lossy()).ok()?.1)
+    };
+    by_name().is_some_and(by_rule) || by_target().is_some_and(by_rule)
 }
 
 /// What must not be readable just because it lies among the system's files, as in `/usr/local/etc`.

@@ -60,6 +60,52 @@ fn only_the_first_file_among_the_arguments_is_readable_and_never_an_option() {
 }
 
 #[test]
+fn a_file_that_a_rule_denies_is_never_taken_for_the_script() {
+    as_each_user(|stage| {
+        let root = stage.project.root();
+        stage.project.write(".env", "secret").write("keys/a/b", "secret");
+        std::os::unix::fs::symlink(".env", root.join("alias")).unwrap();
+        std::os::unix::fs::symlink("../../home/.netrc", root.join("data/.env")).unwrap();
+        let cat = |args: &[&str]| {
+            let rules = ["run", "--deny", "fs.*:**/.env", "--deny", "fs.read:keys/*"];
+            stage.tenure(&[&rules[..], args].concat())
+        };
+        let absolute = root.join(".env").display().to_string();
+        for name in [".env", "data/../.env", &absolute, "alias", "data/.env", "keys/a/b"] {
+            cat(&["cat", name]).assert_fails(1, "Permission denied");
+        }
+        assert_eq!(cat(&["cat", "secret.txt"]).success(), "secret");
+        assert_eq!(cat(&["--expose", ".env", "cat", ".env"]).success(), "secret");
+    });
+}
+
+#[test]
+fn a_host_that_is_out_of_descriptors_is_busy_and_recovers() {
+    let guest = "import tenure
+ids = []
+try:
+    while True:
+        ids.append(tenure.call('exec.start', {'argv': ['sleep', '300']})['id'])
+except tenure.Error as error:
+    print(error.kind, 'ulimit -n' in str(error))
+for id in ids:
+    tenure.call('exec.stop', {'id': id})
+print(tenure.call('exec.run', {'argv': ['true']})['code'])";
+    as_each_user(|stage| {
+        // A command keeps four, so each of these limits is met at another step.
+        for limit in 48..52 {
+            let limited = format!(
+                "import os, resource, sys
+resource.setrlimit(resource.RLIMIT_NOFILE, ({limit}, {limit}))
+os.execv(sys.argv[1], sys.argv[1:])"
+            );
+            let args = ["run", "--allow", "exec.run", "--", "python3", "-c", guest];
+            assert_eq!(stage.tenure_beneath(&limited, &args).success(), "busy True\n0\n");
+        }
+    });
+}
+
+#[test]
 fn expose_lets_a_guest_read_that_path_and_no_more() {
     as_each_user(|stage| {
         let flags = ["--expose", "data", "--expose", "../home/.netrc"];
