@@ -132,6 +132,16 @@ impl<'a> Plan<'a> {
                 )));
             }
         }
+        // What the rules grant leaves the socket out. Only the settings' paths are granted whole.
+        let no_files = Grant::new().allow("exec.*").map_err(Failure::own)?;
+        let no_files = scope.open(tenure::ScopeSpec::new().grant(no_files))?.authority();
+        if self.exec.commands_may_write(root, &no_files, self.control.path())? {
+            return Err(Failure::usage(format!(
+                "the control socket's folder {} lies where commands may write; set \
+                 XDG_RUNTIME_DIR to a folder outside the [exec] write paths",
+                self.control.path().display(),
+            )));
+        }
         for file in self.config.policy.iter().flat_map(|policy| policy.engine.files()) {
             if self.exec.commands_may_write(root, &scope.authority(), file)? {
                 return Err(Failure::usage(format!(

@@ -88,3 +88,15 @@ fn g10_tenure_refuses_to_start_with_its_own_files_where_commands_may_write() {
         assert_eq!(run(&["--audit", "../audit.jsonl"], "fs.write").success(), "ran\n");
     });
 }
+
+#[test]
+fn g10_tenure_refuses_to_start_with_its_control_socket_in_a_write_path() {
+    as_each_user(|stage| {
+        let run = |writable| {
+            stage.project.write("../host.toml", format!("[exec]\nwrite = [\"{writable}\"]"));
+            stage.tenure(&["run", "--config", "../host.toml", "--allow", "exec.run:true", "true"])
+        };
+        run("../tmp").assert_fails(2, "commands may write; set XDG_RUNTIME_DIR");
+        run("data").success();
+    });
+}
