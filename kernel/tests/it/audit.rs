@@ -202,3 +202,24 @@ fn g05_g12_a_close_waits_for_the_record_of_a_request_that_never_ends() {
         );
     });
 }
+
+#[test]
+fn what_a_resolve_step_refuses_is_recorded_as_denied_and_what_it_fails_at_is_not() {
+    run(async {
+        let resolve = |_: Probe, refuses: bool| async move {
+            let refusal = Error::denied("outside").concerning(NOTES.on("../diary"));
+            Err(if refuses { refusal } else { Error::failed("not_found", "missing") })
+        };
+        let open = Handler::define("notes.open").covered_by(NOTES).resolve(resolve).build(play);
+        let log = Log::default();
+        let (_kernel, root) = boot(builder().handler(open).auditor(auditor(&log)));
+        for refuses in [true, false] {
+            root.call("notes.open", json!(refuses)).await.unwrap_err();
+        }
+        let expected = [
+            "1.1 host notes.open on notes.write:../diary deny => denied 0s",
+            "1.2 host notes.open => failed not_found 0s",
+        ];
+        assert_eq!(log.take(), expected);
+    });
+}

@@ -161,6 +161,14 @@ fn g06_a_handler_that_panics_as_it_is_dropped_still_has_its_outcome() {
 }
 
 #[test]
+fn g06_a_task_that_cannot_start_and_panics_as_it_is_dropped_is_only_an_error() {
+    let (_kernel, root) = boot(builder());
+    let bomb = Bomb;
+    let refusal = root.spawn(async move { drop(bomb) }).unwrap_err();
+    assert_eq!(refusal.kind(), ErrorKind::Internal);
+}
+
+#[test]
 fn g06_a_handlers_own_error_reaches_the_caller_and_says_whether_an_effect_began() {
     run(async {
         let (_kernel, root) = boot(builder());
