@@ -1,10 +1,12 @@
-"""Starts ipykernel as a Tenure guest: `python launch.py`, beside its `connection.json`."""
+"""Starts ipykernel as a Tenure guest: `python -u launch.py`, beside its `connection.json`."""
 
 from __future__ import annotations
 
 import asyncio
 import codecs
 import contextlib
+import fcntl
+import json
 import logging
 import os
 import select
@@ -12,15 +14,21 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 import traceback
 import warnings
+from collections.abc import Iterator
 from typing import Any, TextIO
 
 FOLDER = os.path.dirname(os.path.abspath(__file__))
 
+# The host drops a message that is over its limit, so long text goes in pieces.
+PIECE_CHARACTERS = 1 << 20
+
 try:
     import zmq
     from ipykernel import version_info, zmqshell
+    from ipykernel.iostream import OutStream
     from ipykernel.kernelapp import IPKernelApp
 except ImportError as missing:
     sys.exit(f"{sys.executable} cannot import ipykernel: {missing}")
@@ -54,23 +62,44 @@ class App(IPKernelApp):  # type: ignore[misc]
         """The host has written it."""
 
 
-class Capture:
-    """Carries what programs and C code write to a descriptor into the cell's output.
+class Stream(OutStream):  # type: ignore[misc]
+    """`sys.stdout` or `sys.stderr`, with what programs, forks and C code write to its descriptor.
 
-    Unlike ipykernel's own capture it can be drained, so that none of it comes after the cell's end.
+    Unlike ipykernel's own capture it is drained, so all of it is in order and ends with the cell.
     """
 
-    def __init__(self, descriptor: int, stream: Any) -> None:
-        self._stream = stream
-        self._original = os.dup(descriptor)
+    def __init__(self, session: Any, thread: Any, name: str, **options: Any) -> None:
+        super().__init__(session, thread, name, **options)
+        self._descriptor = 1 if name == "stdout" else 2
+        self._original = os.dup(self._descriptor)
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self._reading = threading.Lock()
+        self._reading = threading.RLock()
         self._pipe, writer = os.pipe()
         os.set_blocking(self._pipe, False)
-        os.dup2(writer, descriptor)
+        os.dup2(writer, self._descriptor)
         os.close(writer)
-        stream.fileno = lambda: descriptor
         threading.Thread(target=self._follow, name="tenure capture", daemon=True).start()
+
+    @OutStream.parent_header.getter  # type: ignore[untyped-decorator]
+    def parent_header(self) -> Any:
+        """One for all threads, because each parent has a buffer and they go out in turn."""
+        return self._parent_header_global
+
+    def fileno(self) -> int:
+        return self._descriptor
+
+    def write(self, text: str) -> Any:
+        if self._is_master_process():
+            self.drain()
+            return super().write(text)
+        # ipykernel would send a fork's text over TCP, which the sandbox forbids.
+        with open(self._descriptor, "w", 1, "utf-8", "replace", closefd=False) as pipe:
+            return pipe.write(text)
+
+    def flush(self) -> None:
+        if self._is_master_process():
+            self.drain()
+            super().flush()
 
     def drain(self) -> bool:
         """Moves on all that the pipe holds, and says whether more can come."""
@@ -79,7 +108,8 @@ class Capture:
                 data = os.read(self._pipe, 1 << 20)
             except BlockingIOError:
                 return True
-            self._stream.write(self._decoder.decode(data))
+            if data and not self.closed:
+                super().write(self._decoder.decode(data))
             os.write(self._original, data)
             return bool(data)
 
@@ -87,6 +117,11 @@ class Capture:
         with contextlib.suppress(OSError, ValueError):  # The stream closes at exit.
             while select.select([self._pipe], [], []) and self.drain():
                 pass
+
+    def _flush_buffers(self) -> Iterator[tuple[Any, str]]:
+        for parent, text in super()._flush_buffers():
+            for start in range(0, len(text), PIECE_CHARACTERS):
+                yield parent, text[start : start + PIECE_CHARACTERS]
 
 
 class Interrupts:
@@ -133,12 +168,33 @@ class Interrupts:
                 asyncio.get_running_loop().call_later(0.1, self._nudge, cell)
 
 
+def pause_at_the_bell() -> None:
+    """The host rings, on standard input, while an interrupt goes unanswered.
+
+    C code such as a regular expression's keeps the GIL from the thread that would read the
+    interrupt, but does run signal handlers.
+    """
+    bell = os.dup(0)
+    with open(os.devnull, "rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+
+    def pause(*_: object) -> None:
+        with contextlib.suppress(OSError):
+            os.read(bell, 1 << 16)
+        time.sleep(0.05)
+
+    signal.signal(signal.SIGIO, pause)
+    with contextlib.suppress(OSError):  # The sandbox forbids an owner before Linux 6.12.
+        fcntl.fcntl(bell, fcntl.F_SETFL, os.O_ASYNC | os.O_NONBLOCK)
+        fcntl.fcntl(bell, fcntl.F_SETOWN, os.getpid())
+
+
 def capture_descriptors(shell: Any) -> None:
-    captures = [Capture(1, sys.stdout), Capture(2, sys.stderr)]
+    streams: list[Any] = [sys.stdout, sys.stderr]
 
     def drain() -> None:
-        for capture in captures:
-            capture.drain()
+        for stream in streams:
+            stream.drain()
 
     def system(command: str) -> int:
         """Runs `!command` on pipes, since the sandbox has no pseudo-terminals."""
@@ -149,6 +205,20 @@ def capture_descriptors(shell: Any) -> None:
 
     shell.events.register("post_execute", drain)
     zmqshell.system = system
+
+
+def pass_surrogates(session: Any) -> None:
+    """Half of a surrogate pair would cost its whole message. The host knows what to do with it."""
+    pack = session.pack
+
+    def pack_any_text(part: Any) -> Any:
+        try:
+            return pack(part)
+        except UnicodeEncodeError:
+            text = json.dumps(part, default=str, ensure_ascii=False)
+            return text.encode(errors="surrogatepass")
+
+    session.pack = pack_any_text
 
 
 def route_replies(kernel: Any) -> None:
@@ -198,16 +268,20 @@ def prepare(log: TextIO) -> App:
     os.mkdir(os.environ["IPYTHONDIR"])
     sys.path[:] = [path for path in sys.path if os.path.realpath(path) != os.path.realpath(FOLDER)]
 
-    app: App = App.instance(parent_handle=0, capture_fd_output=False)
+    app: App = App.instance(
+        parent_handle=0, capture_fd_output=False, outstream_class="__main__.Stream"
+    )
     connection_file = os.path.join(FOLDER, "connection.json")
     app.initialize(["-f", connection_file, "--colors=nocolor", "--HistoryManager.enabled=False"])
     for handler in app.log.handlers:
         if isinstance(handler, logging.StreamHandler):
             handler.setStream(log)
     capture_descriptors(app.shell)
+    pass_surrogates(app.session)
     route_replies(app.kernel)
     silence_control_status(app.kernel)
     Interrupts(app.kernel)
+    pause_at_the_bell()
     app.kernel._progressively_terminate_all_children = leave_children_to_the_host
     # IPython's own `exit(1)` lets the cell run on, and then succeed.
     app.shell.push({"exit": sys.exit, "quit": sys.exit}, interactive=False)

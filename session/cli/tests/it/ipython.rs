@@ -41,6 +41,14 @@ fn cells_scripts_and_notebooks_run_in_order_as_people_save_them() {
 }
 
 #[test]
+fn an_activated_environment_needs_no_flag() {
+    let project = Project::new();
+    let tools = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("tools");
+    let mut command = project.command(&["ipython", "-c", "6 * 7"]);
+    assert_eq!(Finished::of(command.env("PATH", tools.join("ipykernel-7/bin"))).success(), "42\n");
+}
+
+#[test]
 fn the_first_cell_that_fails_or_exits_sets_the_status() {
     let project = Project::new();
     let run = |code| Finished::of(&mut ipython(&project, 7, &["-c", code, "-c", "print('late')"]));

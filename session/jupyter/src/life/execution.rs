@@ -132,6 +132,16 @@ impl Execution {
         self.is_idle != self.reply.is_some()
     }
 
+    /// Whether the guest has yet to take up an interrupt.
+    pub(super) fn is_heedless(&self) -> bool {
+        self.owes_interrupt || self.interrupt.is_some()
+    }
+
+    /// Whether the guest may need a push to get on.
+    pub(super) fn is_overdue(&self) -> bool {
+        self.is_half_over() || self.is_heedless()
+    }
+
     pub(super) fn probe(&mut self, shell: &mut Outbox) {
         if self.probes.len() == MAX_PROBES {
             self.probes.remove(0);

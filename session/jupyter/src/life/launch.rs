@@ -10,6 +10,7 @@ use std::time::Duration;
 use serde_json::json;
 use tenure::{Guest, GuestError, Network, RunningGuest, Scope, Stdio};
 use tenure_process::{TempDir, Tree};
+use tokio::net::unix::pipe;
 use tokio::time::timeout;
 
 use super::Done;
@@ -28,6 +29,8 @@ pub(super) struct Process {
     guest: RunningGuest,
     tree: Tree,
     stderr: Tail,
+    /// Its standard input.
+    bell: Option<pipe::Sender>,
     folder: Folder,
     key: Key,
 }
@@ -62,16 +65,18 @@ impl Process {
     pub(super) async fn spawn(settings: &Settings) -> Result<Self, GuestError> {
         let prepared = tokio::task::spawn_blocking(prepare).await.map_err(io::Error::from);
         let (home, folder, key) = prepared.flatten().map_err(cannot_prepare)?;
-        let argv = [settings.python.clone(), home.path().join(LAUNCHER_NAME).into()];
+        // Unbuffered, or what C code prints would wait for Python's exit, long after its cell.
+        let argv = [settings.python.clone(), "-u".into(), home.path().join(LAUNCHER_NAME).into()];
         let guest = (settings.adjust)(Guest::new(argv))
             .folder(home)
             .network(Network::UnixListen)
-            .stdin(Stdio::Null)
+            .stdin(Stdio::Piped)
             .stdout(Stdio::Null)
             .stderr(Stdio::Piped);
         let mut guest = guest.start(&settings.door).await?;
         let stderr = Tail::follow(guest.process().stderr.take());
-        Ok(Self { tree: guest.process().tree().clone(), guest, stderr, folder, key })
+        let bell = guest.process().stdin.take();
+        Ok(Self { tree: guest.process().tree().clone(), guest, stderr, bell, folder, key })
     }
 
     pub(super) fn scope(&self) -> &Scope {
@@ -85,6 +90,12 @@ impl Process {
 
     pub(super) fn tree(&self) -> &Tree {
         &self.tree
+    }
+
+    /// Makes Python's main thread let the others run for a moment. A signal would do so too, but
+    /// could hit a script that stands between us and Python.
+    pub(super) fn ring(&self) {
+        self.bell.iter().for_each(|bell| drop(bell.try_write(&[0])));
     }
 
     pub(super) async fn exited(&self) {

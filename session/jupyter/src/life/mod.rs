@@ -76,13 +76,16 @@ impl Life {
 
     /// Whether it is still starting, and has been given no cell.
     pub(crate) fn is_untouched(&self) -> bool {
-        let is_starting = self.status.borrow().started.is_none();
-        is_starting && !self.is_ending() && self.cells.capacity() == self.cells.max_capacity()
+        // In this order, since the task takes a cell from the queue as soon as it has started.
+        let is_empty = self.cells.capacity() == self.cells.max_capacity();
+        is_empty && !self.is_ending() && self.status.borrow().started.is_none()
     }
 
     pub(crate) fn queue(&self, ticket: Ticket) {
-        let ended = self.status.borrow().ended.clone();
-        if let Some(why) = ended.or(self.levers.reason().map(IPythonError::Stopped)) {
+        let stopped = self.levers.reason().map(IPythonError::Stopped);
+        // Held while sending, or the cell could land in the queue after the task has emptied it.
+        let status = self.status.borrow();
+        if let Some(why) = status.ended.clone().or(stopped) {
             return ticket.refuse(why);
         }
         if let Err(TrySendError::Full(ticket)) = self.cells.try_send(ticket) {

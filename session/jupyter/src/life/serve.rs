@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures_util::future::OptionFuture;
 use tenure::{Reason, Scope};
-use tenure_process::{Signal, Tree};
+use tenure_process::Signal;
 use tokio::sync::mpsc;
 use tokio::time::{Interval, MissedTickBehavior, interval, timeout};
 
@@ -40,7 +40,7 @@ impl Server {
             biased;
             () = revoked.cancelled() => {}
             () = process.exited() => {}
-            () = self.pump(&mut task.queue, &levers.running, process.tree()) => {}
+            () = self.pump(&mut task.queue, &levers.running, &process) => {}
         }
 
         let was_stopped = levers.reason().is_some();
@@ -50,7 +50,7 @@ impl Server {
             self.ask_to_exit(levers.stop_error());
         }
         let last_words = async {
-            self.pump(&mut mpsc::channel(1).1, &levers.running, process.tree()).await;
+            self.pump(&mut mpsc::channel(1).1, &levers.running, &process).await;
             std::future::pending().await
         };
         tokio::select! {
@@ -88,9 +88,9 @@ impl Server {
         &mut self,
         queue: &mut mpsc::Receiver<Ticket>,
         running: &RunningCell,
-        tree: &Tree,
+        process: &Process,
     ) {
-        while self.step(queue, running, tree).await.is_some() {
+        while self.step(queue, running, process).await.is_some() {
             if let Some(cell) = self.cell.take_if(|cell| cell.is_settled()) {
                 cell.finish();
             }
@@ -101,12 +101,12 @@ impl Server {
         &mut self,
         queue: &mut mpsc::Receiver<Ticket>,
         running: &RunningCell,
-        tree: &Tree,
+        process: &Process,
     ) -> Option<()> {
         let Links { iopub, shell_replies, control_replies, shell, control, .. } = &mut self.links;
         let (has_room, unsent) = (self.comms.has_room(control), control.unsent());
         let takes_cell = self.cell.is_none() && self.requests.revoked().is_none();
-        let is_half_over = self.cell.as_ref().is_some_and(Execution::is_half_over);
+        let is_overdue = self.cell.as_ref().is_some_and(Execution::is_overdue);
         let interrupted =
             OptionFuture::from(self.cell.as_ref().map(|cell| cell.ticket.interrupted()));
         tokio::select! {
@@ -121,7 +121,7 @@ impl Server {
             reply = control_replies.next() => {
                 let reply = reply?;
                 if self.cell.as_mut().is_some_and(|cell| cell.on_control_reply(&reply, shell, control)) {
-                    tree.signal(Signal::Interrupt);
+                    process.tree().signal(Signal::Interrupt);
                 }
             }
             Some(()) = interrupted => {
@@ -130,15 +130,20 @@ impl Server {
                     cell.interrupt(control);
                 }
             }
-            _ = self.probe_time.tick(), if is_half_over => {
-                self.cell.iter_mut().for_each(|cell| cell.probe(shell));
+            _ = self.probe_time.tick(), if is_overdue => {
+                if self.cell.as_ref().is_some_and(Execution::is_heedless) {
+                    process.ring();
+                }
+                if let Some(cell) = self.cell.as_mut().filter(|cell| cell.is_half_over()) {
+                    cell.probe(shell);
+                }
             }
             Some(ticket) = queue.recv(), if takes_cell => match self.requests.revoked() {
                 Some(reason) => ticket.refuse(IPythonError::Stopped(reason)),
                 None => self.cell = Execution::send(ticket, running, shell),
             },
         }
-        if !is_half_over && self.cell.as_ref().is_some_and(Execution::is_half_over) {
+        if !is_overdue && self.cell.as_ref().is_some_and(Execution::is_overdue) {
             self.probe_time.reset();
         }
         Some(())

@@ -38,6 +38,50 @@ async fn cells_share_state_and_show_all_kinds_of_output() {
 }
 
 #[tokio::test]
+async fn what_programs_forks_and_c_code_print_arrives_in_order() {
+    with_each_version(async |lab| {
+        let code = "
+import ctypes, multiprocessing, sys
+print(1); os.system('echo 2'); print(3)
+!echo 4
+fork = multiprocessing.get_context('fork').Process(target=print, args=[5])
+fork.start(); fork.join()
+ctypes.CDLL(None).puts(b'6'); print(7, file=sys.__stdout__); print(8)
+thread = threading.Thread(target=print, args=[9])
+thread.start(); thread.join(); print(10)";
+        assert_eq!(lab.output(code).await, "1\n2\n3\n4\n5\n6\n7\n8\n9\n10\n");
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn half_a_surrogate_pair_costs_only_itself() {
+    with_each_version(async |lab| {
+        let printed = lab.output(r"print('before', '\ud83d', 'after')").await;
+        assert_eq!(printed.replace('\u{fffd}', ""), "before  after\n");
+        let raised = lab.finish(r"raise ValueError('\ud83d')").await;
+        assert_eq!(raised.exception.unwrap().name, "ValueError");
+        let request = r"print(ask_blocking({'type': 'host.ping', 'text': '\ud83d'})['error'])";
+        assert!(lab.output(request).await.contains("UTF-8"));
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn text_that_is_longer_than_a_message_may_be_arrives_whole() {
+    with_each_version_of(
+        |session| {
+            let mut limits = tenure::DoorLimits::default();
+            limits.max_frame_bytes = 1100 << 10;
+            session.door_limits(limits)
+        },
+        |ipython| ipython,
+        async |lab| assert_eq!(lab.output("print('x' * 1_200_000)").await.len(), 1_200_001),
+    )
+    .await;
+}
+
+#[tokio::test]
 async fn the_guest_is_confined_and_only_signed_messages_count() {
     with_each_version(async |lab| {
         assert_eq!(lab.finish("open('Cargo.toml')").await.exception.unwrap().name, "PermissionError");

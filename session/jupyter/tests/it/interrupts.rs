@@ -1,5 +1,7 @@
 use tenure::Reason;
-use tenure_jupyter::IPythonError;
+use tenure_jupyter::{IPythonError, Output};
+use tokio::io::AsyncReadExt;
+use tokio::net::unix::pipe;
 
 use crate::support::{stdout, with_each_version};
 
@@ -43,6 +45,30 @@ except KeyboardInterrupt:
         cell.interrupt();
         assert_eq!(stdout(&cell.finish().await.unwrap()), "cancelled\n");
         assert!(!lab.has_waiter().await);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn an_interrupt_reaches_c_code_that_keeps_the_gil() {
+    with_each_version(async |lab| {
+        // The match begins before another thread can take the GIL, and would last for years.
+        let code = "
+import ctypes, re
+match, write = re.compile('(a*)*b').match, ctypes.PyDLL(None).write
+try: write(fifo, b'!', 1); match('a' * 64)
+finally: print('tidied')";
+        let open = "path = os.environ['TMPDIR'] + '/fifo'
+os.mkfifo(path); fifo = os.open(path, os.O_RDWR); print(path, end='')";
+        let path = lab.output(open).await;
+        let mut fifo = pipe::OpenOptions::new().open_receiver(path).unwrap();
+        let cell = lab.ipython.run(code);
+        fifo.read_u8().await.unwrap();
+        cell.interrupt();
+        let finished = cell.finish().await.unwrap();
+        assert_eq!(finished.exception.unwrap().name, "KeyboardInterrupt");
+        assert!(matches!(&finished.outputs[0], Output::Stdout(text) if text.starts_with("tidied")));
+        assert_eq!(lab.output("!cat\nprint('usable')").await, "usable\n");
     })
     .await;
 }

@@ -69,6 +69,28 @@ async fn g11_a_shutdown_beats_a_start_at_any_point() {
 }
 
 #[tokio::test]
+async fn g07_g11_a_start_that_is_killed_or_replaced_never_touches_the_next_guest() {
+    let lab = Lab::new(|it| it, |it| it.python(python(7)));
+    let killed = lab.ipython.start();
+    within(async {
+        while lab.session.scope().unwrap().inspect().children.is_empty() {
+            tokio::task::yield_now().await;
+        }
+    })
+    .await;
+    let gone = lab.ipython.kill();
+    let (replaced, cell) = (lab.ipython.start(), lab.ipython.run("leaked = True"));
+    within(lab.ipython.restart()).await.unwrap();
+
+    assert!(matches!(killed.await, Err(Stopped(Reason::Closed))));
+    gone.await.unwrap();
+    assert!(matches!(replaced.await, Err(Stopped(Reason::Restart))));
+    assert!(matches!(cell.finish().await, Err(Unsent(_))));
+    assert_eq!(within(lab.output("print('leaked' in dir())")).await, "False\n");
+    lab.session.close().await.unwrap();
+}
+
+#[tokio::test]
 async fn a_failed_start_gives_the_cause_and_the_remedy() {
     let absent = failed_start(&Lab::new(|it| it, |it| it.python("no-such-python"))).await;
     let IPythonError::Guest(absent) = absent else { panic!("{absent}") };
