@@ -21,6 +21,11 @@ pub struct Coverage {
     pub points: usize,
     /// The reasons that it was seen to end with, each once.
     pub reasons: Vec<Reason>,
+    /// How many runs were revoked past the gate. Every handler can be revoked at the gate, so this
+    /// is what shows that the check reached a wait in the body.
+    pub after_gate: usize,
+    /// How many runs were revoked once an effect had begun.
+    pub after_effect: usize,
 }
 
 /// Revokes a request at every await point, for every reason, and fails the test on any [`Fault`].
@@ -53,7 +58,8 @@ pub struct Coverage {
 /// # Limits
 /// - Only the waits that this request reaches are tried, and it may take at most 1,000 steps.
 /// - Once an effect has begun, any change before the reply passes for a part of it.
-/// - A thread or process that the handler starts is seen only through the trial's probes.
+/// - A thread or process that the handler starts is seen only through the trial's probes. What
+///   it does after the reply is seen only in [real time](Trial::real_time), and within 200 ms.
 ///
 /// # Panics
 /// With the [`Counterexample`], if there is one; and as [`HarnessBuilder::build`](crate::HarnessBuilder::build).
@@ -85,14 +91,19 @@ pub fn check_handler(trial: impl FnMut() -> Trial) -> Coverage {
 /// ```
 #[track_caller]
 pub fn try_check_handler(mut trial: impl FnMut() -> Trial) -> Result<Coverage, Counterexample> {
-    run::run(trial(), None)?;
-    let mut coverage = Coverage { runs: 1, points: 0, reasons: Vec::new() };
+    run::run(trial(), None, true)?;
+    let mut coverage =
+        Coverage { runs: 1, points: 0, reasons: Vec::new(), after_gate: 0, after_effect: 0 };
     loop {
         let mut revoked = false;
         for &reason in REASONS {
             coverage.runs += 1;
-            if run::run(trial(), Some((coverage.points, reason)))? {
+            // Once for each point is enough, since it takes real time.
+            let lingers = REASONS.first() == Some(&reason);
+            if let Some(reached) = run::run(trial(), Some((coverage.points, reason)), lingers)? {
                 revoked = true;
+                coverage.after_gate += usize::from(reached.body);
+                coverage.after_effect += usize::from(reached.effect);
                 if !coverage.reasons.contains(&reason) {
                     coverage.reasons.push(reason);
                 }

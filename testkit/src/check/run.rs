@@ -1,5 +1,7 @@
 //! One run of a trial, and the story of what happened in it.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use serde_json::Value;
@@ -19,18 +21,32 @@ const GRACE: Duration = Duration::from_secs(3600);
 const AFTERMATH: Duration = Duration::from_secs(3600);
 const REAL_AFTERMATH: Duration = Duration::from_millis(200);
 
-/// Runs `trial`, revoking it after some steps. Returns whether it ended for that reason.
+/// What a request had come to when it was revoked.
+pub(super) struct Reached {
+    pub(super) body: bool,
+    pub(super) effect: bool,
+}
+
+/// Runs `trial`, revoking it after some steps. Returns `None` unless it ended for that reason.
+///
+/// A run that `lingers` in real time goes on watching after the reply, for threads and processes,
+/// which cannot be counted.
 #[track_caller]
 pub(super) fn run(
     trial: Trial,
     revocation: Option<(usize, Reason)>,
-) -> Result<bool, Counterexample> {
+    lingers: bool,
+) -> Result<Option<Reached>, Counterexample> {
     let Trial { method, harness, spec, params, probes, expected, real_time, leases, kept: _kept } =
         trial;
     let mut limits = Limits::default();
     limits.grace = GRACE;
-    let harness = harness.scope(spec.gate(pause_once)).limits(limits).build();
+    let passed = Arc::new(AtomicBool::new(false));
+    let at_gate = passed.clone();
+    let gate = move |_: Action| pause_once(at_gate.clone());
+    let harness = harness.scope(spec.gate(gate)).limits(limits).build();
     let params = params(&harness);
+    passed.store(false, Ordering::Relaxed);
     // Those belong to leases, which have to end before any task counts as escaped.
     let has_prepared_tasks = harness.live_tasks() > 0;
     let mut run = Run::new(&harness, &probes);
@@ -59,16 +75,19 @@ pub(super) fn run(
                 unclosed = run.wait_for(scope.close());
                 run.tell("its scope was closed".to_owned());
             }
-            let (world_at_reply, leftovers) = ((probes.world)(), (probes.leftovers)());
+            let (world_at_reply, mut leftovers) = ((probes.world)(), (probes.leftovers)());
             if has_prepared_tasks {
                 unclosed.extend(run.wait_for(scope.close()));
             }
             let (escaped_tasks, escaped_jobs) = run.escaped();
             if escaped_tasks + escaped_jobs > 0 {
                 run.aftermath(if real_time { REAL_AFTERMATH } else { AFTERMATH });
+            } else if lingers && real_time && !world_before.is_empty() {
+                harness.wait(REAL_AFTERMATH);
             }
             run.look();
             unclosed.extend(run.wait_for(harness.kernel().shutdown()));
+            leftovers.extend((probes.survivors)());
             let own = harness.audit().into_iter().skip(run.records_before);
             let seen = Seen {
                 expected,
@@ -91,13 +110,19 @@ pub(super) fn run(
         let revocation = revocation.filter(|_| cause.is_some());
         return Err(Counterexample { method, fault, evidence, revocation, story: run.story });
     }
-    let reason = flight.outcome().and_then(|outcome| outcome.as_ref().err()?.reason());
-    Ok(cause.is_some_and(|(cause, _)| reason == Some(cause)))
+    let error = flight.outcome().and_then(|outcome| outcome.as_ref().err());
+    let revoked =
+        error.filter(|error| cause.is_some_and(|(cause, _)| error.reason() == Some(cause)));
+    Ok(revoked.map(|error| Reached {
+        body: passed.load(Ordering::Relaxed),
+        effect: error.effect_started() == Some(true),
+    }))
 }
 
 /// A gate that waits once, so that there is a point between the resolve step and the body.
-async fn pause_once(_: Action) -> Ruling {
+async fn pause_once(passed: Arc<AtomicBool>) -> Ruling {
     tokio::task::yield_now().await;
+    passed.store(true, Ordering::Relaxed);
     Ruling::Allow
 }
 

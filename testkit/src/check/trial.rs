@@ -25,6 +25,7 @@ pub struct Trial {
 pub(super) struct Probes {
     pub(super) world: Box<dyn Fn() -> String>,
     pub(super) leftovers: Box<dyn Fn() -> Vec<String>>,
+    pub(super) survivors: Box<dyn Fn() -> Vec<String>>,
 }
 
 impl Trial {
@@ -41,7 +42,11 @@ impl Trial {
             harness: Harness::builder().handlers([handler]),
             spec: ScopeSpec::new(),
             params: Box::new(prepare),
-            probes: Probes { world: Box::new(String::new), leftovers: Box::new(Vec::new) },
+            probes: Probes {
+                world: Box::new(String::new),
+                leftovers: Box::new(Vec::new),
+                survivors: Box::new(Vec::new),
+            },
             expected: None,
             real_time: false,
             leases: false,
@@ -62,8 +67,17 @@ impl Trial {
     where
         I: IntoIterator<Item: fmt::Debug>,
     {
-        let describe = move || list().into_iter().map(|item| format!("{item:?}")).collect();
-        self.probes.leftovers = Box::new(describe);
+        self.probes.leftovers = Box::new(move || describe(list()));
+        self
+    }
+
+    /// As [`leftovers`](Self::leftovers), for what may outlast the reply but not the kernel, such
+    /// as a process that was leased in [preparation](Self::after).
+    pub fn survivors<I>(mut self, list: impl Fn() -> I + 'static) -> Self
+    where
+        I: IntoIterator<Item: fmt::Debug>,
+    {
+        self.probes.survivors = Box::new(move || describe(list()));
         self
     }
 
@@ -113,6 +127,10 @@ impl Trial {
         self.real_time = true;
         self
     }
+}
+
+fn describe(items: impl IntoIterator<Item: fmt::Debug>) -> Vec<String> {
+    items.into_iter().map(|item| format!("{item:?}")).collect()
 }
 
 impl fmt::Debug for Trial {

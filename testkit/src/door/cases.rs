@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use tenure_kernel::{Grant, Reason, ScopeSpec};
 
 use super::Feature::{self, Cancel, GuestIds, Overlap, Progress, ReplyToCancelled};
-use super::stage::{Case, Checked, PROGRESS_COUNT, Stage, Waiter, ensure, within};
+use super::stage::{Badge, Case, Checked, PROGRESS_COUNT, Stage, Waiter, ensure, within};
 use super::{Door, Message};
 
 pub(super) fn all<D: Door>() -> Vec<(&'static str, &'static [Feature], Case<D>)> {
@@ -90,7 +90,8 @@ async fn each_request_is_dispatched_once<D: Door>(stage: &Stage<'_, D>) -> Check
 }
 
 async fn identity_comes_from_the_scope<D: Door>(stage: &Stage<'_, D>) -> Checked {
-    let (mut line, _) = stage.connect_in(ScopeSpec::new().principal("guest")).await?;
+    let _other = stage.connect().await?;
+    let (mut line, _) = stage.connect_in(ScopeSpec::new().principal("guest").data(Badge)).await?;
     line.send(1, "suite.whoami", json!({})).await?;
     let Some(Message::Result(1, honest)) = line.receive().await? else {
         return Err("the request did not succeed".into());

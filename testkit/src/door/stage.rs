@@ -24,8 +24,8 @@ pub(super) type Case<D> =
     for<'a> fn(&'a Stage<'a, D>) -> Pin<Box<dyn Future<Output = Checked> + 'a>>;
 type Object = Map<String, Value>;
 
-/// Scope data, which only a scope beneath the suite's has.
-struct Badge;
+/// Scope data, which tells one of the suite's scopes from the others.
+pub(super) struct Badge;
 
 /// A request to `suite.wait`, which has begun an effect and waits to be released.
 pub(super) struct Waiter {
@@ -71,7 +71,7 @@ impl<'a, D: Door> Stage<'a, D> {
         let kernel = Kernel::builder()
             .handlers(simple_handlers())
             .handlers([wait(arrivals, backstage.clone()), lease(backstage.clone())])
-            .root(ScopeSpec::new().grant(grant).data(Badge))
+            .root(ScopeSpec::new().grant(grant))
             .auditor(trail.clone())
             .build()?;
         Ok(Self { door, kernel, trail, waiters: waiters.into(), backstage })

@@ -1,9 +1,10 @@
 //! The example's door conforms. Each flaw put between it and its guest is caught.
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
 
 use serde_json::{Value, json};
-use tenure_kernel::{BoxError, Scope, ScopeSpec};
+use tenure_kernel::{BoxError, Reason, Scope, ScopeSpec};
 use tenure_testkit::door::{Door, Feature, Guest, Message, check_door, examine_door};
 
 use crate::channel_door::{ChannelDoor, ChannelGuest};
@@ -22,6 +23,12 @@ enum Flaw {
     DropsErrorDetails,
     ManglesText,
     TrustsParams,
+    FlattensErrors,
+    RepliesEarly,
+    ServesOneAtATime,
+    CancelsAcrossConnections,
+    AcceptsAnIdInFlight,
+    IsSilentOnceClosed,
 }
 
 struct Flawed(Flaw, &'static [Feature]);
@@ -32,6 +39,8 @@ struct FlawedGuest {
     scope: Scope,
     cancelled: Vec<u64>,
     extra: VecDeque<Message>,
+    unanswered: Vec<u64>,
+    held_back: VecDeque<(u64, String, Value)>,
 }
 
 impl Door for Flawed {
@@ -39,7 +48,16 @@ impl Door for Flawed {
 
     async fn connect(&self, scope: &Scope) -> Result<FlawedGuest, BoxError> {
         let (flaw, inner) = (self.0, ChannelDoor.connect(scope).await?);
-        Ok(FlawedGuest { flaw, inner, scope: scope.clone(), cancelled: vec![], extra: [].into() })
+        let (cancelled, extra, unanswered, held_back) = Default::default();
+        Ok(FlawedGuest {
+            flaw,
+            inner,
+            scope: scope.clone(),
+            cancelled,
+            extra,
+            unanswered,
+            held_back,
+        })
     }
 
     fn lacks(&self) -> &[Feature] {
@@ -58,8 +76,19 @@ impl Guest for FlawedGuest {
             (Flaw::RetriesFailures, _) if method == "suite.fail" => {
                 drop(self.scope.call(method, params.clone()).await);
             }
+            (Flaw::RepliesEarly, _) if method == "suite.wait" => {
+                self.extra.push_back(Message::Result(id, json!({})));
+            }
+            (Flaw::ServesOneAtATime, _) if !self.unanswered.is_empty() => {
+                self.held_back.push_back((id, method.to_owned(), params));
+                return Ok(());
+            }
+            (Flaw::AcceptsAnIdInFlight, _) if self.unanswered.contains(&id) => {
+                return self.inner.send(id + 1000, method, params).await;
+            }
             _ => {}
         }
+        self.unanswered.push(id);
         self.inner.send(id, method, params).await?;
         if self.flaw == Flaw::RemembersCancels && self.cancelled.contains(&id) {
             self.inner.cancel(id).await?;
@@ -72,6 +101,11 @@ impl Guest for FlawedGuest {
         match self.flaw {
             Flaw::IgnoresCancel => return Ok(()),
             Flaw::CancelsEverything => self.inner.cancel(1).await?,
+            Flaw::CancelsAcrossConnections => {
+                for request in self.scope.inspect().children.iter().flat_map(|it| &it.children) {
+                    drop(request.revoke(Reason::Cancelled));
+                }
+            }
             Flaw::AnswersCancelAtOnce => {
                 let data =
                     json!({"kind": "revoked", "reason": "cancelled", "effect_started": true});
@@ -87,7 +121,22 @@ impl Guest for FlawedGuest {
             return Ok(Some(extra));
         }
         loop {
-            return Ok(match (self.flaw, self.inner.receive().await?) {
+            let message = self.inner.receive().await?;
+            if let Some(Message::Result(id, _) | Message::Error(id, _)) = &message {
+                self.unanswered.retain(|other| other != id);
+                if let Some((id, method, params)) = self.held_back.pop_front() {
+                    self.send(id, &method, params).await?;
+                }
+            }
+            return Ok(match (self.flaw, message) {
+                (Flaw::IsSilentOnceClosed, Some(Message::Error(_, data)))
+                    if data["kind"] == "closed" =>
+                {
+                    continue;
+                }
+                (Flaw::FlattensErrors, Some(Message::Error(id, _))) => {
+                    Some(Message::Error(id, json!({"kind": "failed"})))
+                }
                 (Flaw::DropsProgress, Some(Message::Progress(..))) => continue,
                 (Flaw::DropsErrorDetails, Some(Message::Error(id, data))) => {
                     Some(Message::Error(id, json!({"kind": data["kind"]})))
@@ -120,7 +169,8 @@ async fn a_door_that_only_translates_passes_every_check() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn each_flaw_fails_the_check_that_is_about_it() {
+async fn each_flaw_fails_the_check_that_is_about_it_and_each_check_has_a_flaw() {
+    let mut unproven = examine_door(&ChannelDoor).await.passed;
     for (flaw, check) in [
         (Flaw::IgnoresCancel, "a_cancel_revokes_and_is_answered_once"),
         (Flaw::CancelsEverything, "a_cancel_reaches_no_other_request"),
@@ -134,13 +184,43 @@ async fn each_flaw_fails_the_check_that_is_about_it() {
         (Flaw::DropsErrorDetails, "a_change_of_grant_binds_an_open_connection"),
         (Flaw::ManglesText, "params_and_results_pass_unchanged"),
         (Flaw::TrustsParams, "identity_comes_from_the_scope"),
+        (Flaw::FlattensErrors, "errors_keep_their_kind_and_the_connection_goes_on"),
+        (Flaw::RepliesEarly, "a_reply_follows_revocation_and_clean_up"),
+        (Flaw::ServesOneAtATime, "a_slow_request_holds_up_no_other"),
+        (Flaw::CancelsAcrossConnections, "a_cancel_reaches_no_other_connection"),
+        (Flaw::AcceptsAnIdInFlight, "an_id_in_flight_is_refused"),
+        (Flaw::IsSilentOnceClosed, "nothing_runs_after_a_close_restart_or_shutdown"),
     ] {
         let conformance = examine_door(&Flawed(flaw, &[])).await;
         assert!(
             conformance.failed.iter().any(|(name, _)| *name == check),
             "{flaw:?}: {conformance}"
         );
+        unproven.retain(|name| *name != check);
     }
+    assert!(unproven.is_empty(), "no flaw fails {unproven:?}");
+}
+
+/// Serves every guest beneath the first scope that it was given, for as long as that lives.
+#[derive(Default)]
+struct Sticky(RefCell<Option<Scope>>);
+
+impl Door for Sticky {
+    type Guest = ChannelGuest;
+
+    async fn connect(&self, scope: &Scope) -> Result<ChannelGuest, BoxError> {
+        let first = self.0.take().filter(|first| first.revoked().is_none());
+        let scope = first.unwrap_or_else(|| scope.clone());
+        self.0.replace(Some(scope.clone()));
+        ChannelDoor.connect(&scope).await
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_door_that_serves_a_guest_in_anothers_scope_is_caught() {
+    let conformance = examine_door(&Sticky::default()).await.to_string();
+    let expected = "identity_comes_from_the_scope: the request ran outside the scope";
+    assert!(conformance.contains(expected), "{conformance}");
 }
 
 #[tokio::test(start_paused = true)]

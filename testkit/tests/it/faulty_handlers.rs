@@ -1,5 +1,7 @@
 use std::future::pending;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::thread;
+use std::time::Duration;
 
 use serde_json::json;
 use tenure_kernel::{Context, Error, Handler, Probe, Reason, Resolved, ScopeSpec};
@@ -43,6 +45,43 @@ fn a_detached_task_that_acts_minutes_later_is_an_effect_after_revocation() {
         Ok(())
     };
     assert_eq!(caught(Fault::EffectAfterRevocation, || trial(remind)).revocation(), None);
+}
+
+#[test]
+fn a_thread_that_writes_shortly_after_the_reply_is_an_effect_after_revocation_in_real_time() {
+    let flush = |cx: Context, world: World| async move {
+        let request = cx.clone();
+        let write_late = move || {
+            while request.revoked().is_none() {
+                thread::sleep(Duration::from_millis(1));
+            }
+            thread::sleep(Duration::from_millis(50));
+            world.add("late");
+        };
+        cx.effect(async { drop(thread::spawn(write_late)) }).await?;
+        // Each point is another chance, should a loaded machine hold the thread up.
+        for _ in 0..20 {
+            tokio::task::yield_now().await;
+        }
+        Ok(())
+    };
+    caught(Fault::EffectAfterRevocation, || trial(flush).real_time());
+}
+
+#[test]
+fn what_a_lease_leaves_behind_is_a_survivor() {
+    caught(Fault::MissedCleanup, || {
+        let world = World::default();
+        let left = world.clone();
+        let serve = move |cx: Context, _| {
+            let world = world.clone();
+            async move {
+                cx.lease(ScopeSpec::new())?;
+                cx.effect(async { world.add("server") }).await
+            }
+        };
+        trial(serve).survivors(move || left.words())
+    });
 }
 
 #[test]

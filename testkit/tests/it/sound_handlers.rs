@@ -68,6 +68,7 @@ fn each_await_is_a_point_for_each_reason() {
     });
     // One more than the awaits: the first point is at the gate.
     assert_eq!(coverage.points, 6);
+    assert_eq!((coverage.after_gate, coverage.after_effect), (5 * REASONS.len(), 0));
     let reached = reached.lock().unwrap();
     for awaits in 1..=5 {
         let runs = reached.iter().filter(|reached| **reached == awaits).count();
@@ -77,7 +78,18 @@ fn each_await_is_a_point_for_each_reason() {
 
 #[test]
 fn a_handler_that_never_waits_is_revoked_at_the_gate() {
-    assert_eq!(passes(|| trial(|_, _| async { Ok(()) })).points, 1);
+    let coverage = passes(|| trial(|_, _| async { Ok(()) }));
+    assert_eq!((coverage.points, coverage.after_gate), (1, 0));
+}
+
+#[test]
+fn runs_that_are_revoked_after_an_effect_are_counted_apart() {
+    let late = |cx: Context, _| async move {
+        pause(1).await;
+        cx.work(pause(1)).await
+    };
+    let coverage = passes(|| trial(late));
+    assert_eq!((coverage.after_gate, coverage.after_effect), (2 * REASONS.len(), REASONS.len()));
 }
 
 #[test]

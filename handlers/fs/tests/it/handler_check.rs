@@ -70,7 +70,12 @@ fn g03_g05_g06_every_fs_handler_passes_the_handler_check() {
     for handler in tenure_fs::handlers() {
         for params in requests(handler.name()) {
             let coverage = try_check_handler(|| trial(&handler, &params)).unwrap();
-            assert_eq!(coverage.reasons.len(), REASONS.len(), "{handler:?}: {coverage:?}");
+            assert!(coverage.after_gate >= REASONS.len(), "{handler:?}: {coverage:?}");
+            if matches!(handler.name(), "fs.write" | "fs.edit" | "fs.remove") {
+                assert!(coverage.after_effect >= REASONS.len(), "{handler:?}: {coverage:?}");
+            } else {
+                assert_eq!(coverage.after_effect, 0, "{handler:?}");
+            }
             runs += coverage.runs;
         }
     }

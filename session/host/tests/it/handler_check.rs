@@ -18,6 +18,8 @@ fn g03_g05_g06_every_host_handler_passes_the_handler_check() {
         };
         let coverage = try_check_handler(|| Trial::new(handler.clone(), params.clone())).unwrap();
         assert_eq!(coverage.reasons.len(), REASONS.len(), "{handler:?}: {coverage:?}");
+        // The gate is their only point. A handler that waits needs probes, too.
+        assert_eq!(coverage.after_gate, 0, "{handler:?} waits");
         runs += coverage.runs;
     }
     report_cases(runs);
