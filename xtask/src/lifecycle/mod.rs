@@ -66,20 +66,26 @@ mod tests {
 
     /// Each of those files fails on a handler of its crate that has no trial.
     #[test]
-    fn every_crate_that_ships_handlers_runs_them_through_the_handler_check() {
+    fn g05_every_crate_that_ships_handlers_runs_them_through_the_handler_check() {
         let groups =
             ["handlers", "session"].map(|group| fs::read_dir(workspace().join(group)).unwrap());
         let crates = groups.into_iter().flatten().map(|entry| entry.unwrap().path());
         let shipping: Vec<_> =
             crates.filter(|folder| defines_handlers(&folder.join("src"))).collect();
         assert!(shipping.len() >= 3, "{shipping:?}");
-        for tests in shipping.iter().map(|folder| folder.join("tests/it")) {
-            let read = |file| fs::read_to_string(tests.join(file)).unwrap_or_default();
+        // A binary's handlers can be reached only from a unit test.
+        let places = [("tests/it", "main.rs"), ("src/control", "mod.rs")];
+        for folder in shipping {
+            let has_check = |(place, parent): (&str, &str)| {
+                let read =
+                    |file| fs::read_to_string(folder.join(place).join(file)).unwrap_or_default();
+                read(parent).contains("mod handler_check;")
+                    && read("handler_check.rs").contains("check_handler(")
+            };
             assert!(
-                read("main.rs").contains("mod handler_check;")
-                    && read("handler_check.rs").contains("check_handler("),
+                places.into_iter().any(has_check),
                 "add a handler_check module to {}",
-                tests.display(),
+                folder.join("tests/it").display(),
             );
         }
     }

@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tenure::approval::{Answer, Prompt};
 use tenure::{Branch, Context, Error, Handler, Owner, Reason, Scope, ScopeSpec};
+use tokio::runtime::Handle;
 use tokio::sync::RwLock;
 
 use super::view::{Answered, Offer, Revoked, Snapshot, id_of_branch, id_of_prompt};
@@ -18,6 +19,7 @@ use crate::approver::Approver;
 pub(super) struct Target {
     pub(super) scope: Scope,
     pub(super) approver: Option<Approver>,
+    pub(super) runtime: Handle,
     /// Read by a request that may end this very host, until its reply is certain.
     pub(super) replying: Arc<RwLock<()>>,
 }
@@ -74,6 +76,12 @@ impl Target {
         self.approver.as_ref().ok_or_else(none)
     }
 
+    /// A visit has to outlast the operator's connection, so its one timer is a task of the host's.
+    fn note_visit(&self) {
+        let _on_the_host = self.runtime.enter();
+        self.approver.iter().for_each(Approver::note_visit);
+    }
+
     fn prompt(&self, id: &str) -> Result<Prompt, Error> {
         let waiting = self.approver()?.approvals.waiting();
         waiting.into_iter().find(|prompt| id_of_prompt(prompt) == id).ok_or_else(|| {
@@ -91,7 +99,8 @@ async fn ping(_: Target, _: Context, _: Nothing) -> Result<bool, Error> {
 }
 
 async fn snapshot(target: Target, cx: Context, _: Nothing) -> Result<Snapshot, Error> {
-    let approver = target.approver.as_ref().inspect(|approver| approver.note_visit());
+    target.note_visit();
+    let approver = target.approver.as_ref();
     let prompts = approver.map(|approver| approver.approvals.waiting()).unwrap_or_default();
     cx.blocking(move || Snapshot::take(&target.scope, &prompts)).await
 }
@@ -105,8 +114,17 @@ async fn revoke(target: Target, cx: Context, ById { id }: ById) -> Result<Revoke
         Error::failed("not_found", message)
     })?;
     let is_request = matches!(branch.owner, Owner::Request { .. });
-    let ended = branch.revoke(if is_request { Reason::Cancelled } else { Reason::Closed }).await;
+    let reason = if is_request { Reason::Cancelled } else { Reason::Closed };
+    let ended = commit(&cx, || branch.revoke(reason)).await?;
     Ok(Revoked { unfinished: ended.err().map(|left| left.items().to_vec()).unwrap_or_default() })
+}
+
+/// Makes a call that acts before it returns as an effect, and waits for its result outside that,
+/// where revocation can cut the wait short.
+async fn commit<F: Future>(cx: &Context, act: impl FnOnce() -> F) -> Result<F::Output, Error> {
+    #[allow(clippy::async_yields_async, reason = "the wait is no part of the effect")]
+    let result = cx.effect(async { act() }).await?;
+    Ok(result.await)
 }
 
 fn find<'a>(branch: &'a Branch, id: &str) -> Option<&'a Branch> {
@@ -143,14 +161,14 @@ async fn answer(target: Target, cx: Context, params: Answering) -> Result<Answer
     // An answer can end the guest, and so the host.
     let replying = target.replying.clone().read_owned().await;
     cx.defer("let the host exit", async move { drop(replying) })?;
-    target.approver()?.note_visit();
+    target.note_visit();
     let prompt = target.prompt(&params.id)?;
     let answer = match params.answer {
         Word::Once => Answer::Once,
         Word::Always => Answer::Always,
         Word::No => Answer::No,
     };
-    match prompt.answer(answer).await {
+    match commit(&cx, || prompt.answer(answer)).await? {
         Ok(closed) => Ok(Answered { prompt: prompt.to_string(), outcome: closed.to_string() }),
         Err(closed) => Err(Error::failed("too_late", format!("too late: it was {closed} already"))),
     }

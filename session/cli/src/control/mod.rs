@@ -5,6 +5,8 @@
 
 mod client;
 mod folder;
+#[cfg(test)]
+mod handler_check;
 mod handlers;
 mod peer;
 mod server;

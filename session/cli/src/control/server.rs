@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tenure::{BoxError, DoorLimits, Listener, Scope, Session};
-use tokio::sync::{RwLock, oneshot};
+use tokio::runtime::Handle;
+use tokio::sync::oneshot;
 use tokio::task::{JoinHandle, JoinSet};
 
 use super::handlers::{Target, handlers};
@@ -49,7 +50,8 @@ impl Server {
         };
         let listening = folder.listen().await.inspect_err(|_| folder.remove_if_empty());
         let listener = listening.map_err(|error| complain(&error)).ok()?;
-        let target = Target { scope, approver, replying: Arc::new(RwLock::new(())) };
+        let target =
+            Target { scope, approver, runtime: Handle::current(), replying: Arc::default() };
         let (stop, stopped) = oneshot::channel();
         let served = serve(listener, folder.clone(), target, stopped);
         let task = tokio::spawn(async move { served.await.unwrap_or_else(|e| complain(&e)) });
