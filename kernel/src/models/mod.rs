@@ -5,6 +5,7 @@
 //! after a lost wake-up, never comes.
 
 mod admission;
+mod instant;
 mod lifecycle;
 mod revocation;
 
@@ -78,8 +79,14 @@ fn request(method: &str) -> Request<'_> {
     Request::value(method, Value::Null)
 }
 
-/// `test.wait` is cleared by its route; `test.resolve` is judged each time.
-fn handlers(bodies: &Bodies) -> [Handler; 2] {
+/// `test.wait` is cleared by its route; `test.resolve` is judged each time; `test.instant` never
+/// waits.
+fn handlers(bodies: &Bodies) -> [Handler; 3] {
+    let started = bodies.clone();
+    let instant = Handler::define("test.instant").build(move |cx: Context, (): ()| {
+        started.lock().unwrap().push(Body { cx, finish: oneshot::channel().0 });
+        async { Ok(()) }
+    });
     let bodies = bodies.clone();
     let body = move |cx: Context, (): ()| {
         let (finish, finished) = oneshot::channel();
@@ -93,7 +100,7 @@ fn handlers(bodies: &Bodies) -> [Handler; 2] {
     };
     let resolve = |_: Probe, (): ()| async { Ok(Resolved::new(()).using(NOTES.on("diary"))) };
     let resolving = Handler::define("test.resolve").covered_by(NOTES).resolve(resolve);
-    [Handler::define("test.wait").build(body.clone()), resolving.build(body)]
+    [Handler::define("test.wait").build(body.clone()), resolving.build(body), instant]
 }
 
 /// Loom's own stacks are too small for unoptimized code.
@@ -127,10 +134,14 @@ fn model_with(
             let root = ScopeSpec::new().grant(Grant::new().allow("test.*").unwrap());
             let kernel = configure(Kernel::builder().handlers(handlers).root(root)).build();
             let world = World { kernel: Arc::new(kernel.unwrap()), bodies, runtime };
+            let core = Arc::downgrade(&world.root().0.role.core);
             test(&world);
             // However the race went, nothing may be stuck.
             assert_eq!(world.finish(world.kernel.shutdown()), Ok(()));
             world.bodies.lock().unwrap().clear();
+            // Nor may a cycle be left, such as that between a scope and one of its routes.
+            drop(world);
+            assert_eq!(core.strong_count(), 0, "something keeps the kernel alive");
         });
         order.join().unwrap();
     });
