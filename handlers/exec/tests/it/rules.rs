@@ -31,7 +31,7 @@ async fn a_rule_matches_whole_leading_words() {
 }
 
 #[tokio::test]
-async fn a_suggested_rule_allows_exactly_the_commands_that_begin_so() {
+async fn g08_a_suggested_rule_allows_exactly_the_commands_that_begin_so() {
     let host = Host::new(&["exec.run"]);
     let argv = || prop::collection::vec("[a '\"\\\\#*\n\u{a0}]{0,2}", 1..3);
     Seeded::cases(500).check((argv(), argv(), any::<bool>()), |(named, rest, extend)| {

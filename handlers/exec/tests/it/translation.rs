@@ -25,7 +25,7 @@ fn rules() -> impl Strategy<Value = Vec<String>> {
 }
 
 #[tokio::test]
-async fn a_present_file_is_readable_exactly_if_allowed_and_writable_only_if_allowed() {
+async fn g08_a_present_file_is_readable_exactly_if_allowed_and_writable_only_if_allowed() {
     let host = Host::new(&["fs.*"]).files(FILES);
     let root = Root::open(&host.root).unwrap();
     Seeded::cases(400).check(prop::collection::vec(rules(), 1..3), |grants| {

@@ -57,6 +57,16 @@ fn g05_g11_a_command_ends_before_a_terminated_host() {
 }
 
 #[test]
+fn g05_g11_a_command_ends_before_an_interrupted_host() {
+    server().running().interrupt_the_host("exec.run");
+}
+
+#[test]
+fn g05_a_command_is_gone_when_the_operator_has_revoked_it() {
+    server().running().revoke("request", "exec.run");
+}
+
+#[test]
 fn g05_a_command_ends_with_a_killed_host() {
     server().running().kill_the_host("exec.run");
 }
@@ -81,6 +91,16 @@ fn g05_a_lease_ends_with_its_guest() {
 #[test]
 fn g05_g11_a_lease_ends_before_a_terminated_host() {
     server().leasing().0.terminate_the_host("exec.start");
+}
+
+#[test]
+fn g05_g11_a_lease_ends_before_an_interrupted_host() {
+    server().leasing().0.interrupt_the_host("exec.start");
+}
+
+#[test]
+fn g05_a_lease_is_gone_when_the_operator_has_revoked_it() {
+    server().leasing().0.revoke("lease", "exec.start");
 }
 
 #[test]

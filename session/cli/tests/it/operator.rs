@@ -3,6 +3,7 @@
 #![cfg(target_os = "linux")]
 
 mod audit;
+mod crash;
 
 use std::fs::{self, Permissions};
 use std::io::Write;
@@ -33,7 +34,8 @@ pub fn approval(project: &Project) -> String {
     until(project, |host| Some(host["approvals"][0]["id"].as_str()?.to_owned()))
 }
 
-fn node(project: &Project, kind: &str) -> Value {
+/// A node of this kind that owns something, once there is one.
+pub fn node(project: &Project, kind: &str) -> Value {
     let is_running = |node: &&Value| node["kind"] == kind && node["labels"] != json!([]);
     until(project, |host| host["tree"].as_array()?.iter().find(is_running).cloned())
 }

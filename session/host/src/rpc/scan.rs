@@ -172,7 +172,7 @@ mod tests {
     }
 
     #[test]
-    fn it_takes_every_request_and_nothing_that_serde_json_would_not() {
+    fn g10_it_takes_every_request_and_nothing_that_serde_json_would_not() {
         let stray = prop::sample::select(
             "{}[]\",:\\/u0-+.eEtx \t\u{0}\u{1f}\u{7f}é".chars().collect::<Vec<_>>(),
         );

@@ -101,6 +101,21 @@ async fn g03_g05_a_cancel_withdraws_the_prompt_and_a_late_yes_runs_and_stores_no
     assert_eq!(host.files(), 0);
 }
 
+#[tokio::test]
+async fn g03_g08_a_grant_that_no_longer_covers_a_request_withdraws_its_prompt() {
+    let host = Host::new();
+    let mut person = host.approvals.attend();
+    let call = host.write("a");
+    let prompt = person.next().await;
+    let narrower = Grant::new().allow("fs.read").unwrap();
+    host.session.scope().unwrap().set_grant(narrower).await.unwrap();
+    assert_eq!(prompt.closed().now_or_never(), Some(Closed::Withdrawn));
+    assert_eq!(prompt.answer(Answer::Always).await, Err(Closed::Withdrawn));
+    assert_eq!(call.await.unwrap_err().reason(), Some(Reason::GrantChanged));
+    assert!(host.approvals.waiting().is_empty() && host.approvals.stored().is_empty());
+    assert_eq!(host.files(), 0);
+}
+
 #[tokio::test(flavor = "multi_thread", worker_threads = 4)]
 async fn g05_a_run_cancelled_during_the_first_prompt_shows_no_second_and_waits_for_nobody() {
     const CASES: usize = 200;

@@ -9,6 +9,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
 use super::census::{Census, Counts};
+use crate::operator::node;
 use crate::support::{Project, Running};
 
 /// Leaves a temporary file and three sleepers: one in its group, one in a new session, and one
@@ -32,7 +33,7 @@ pub struct Scene {
     /// The tree's leader, and then its sleepers.
     ids: Vec<u32>,
     before: Counts,
-    _project: Project,
+    project: Project,
 }
 
 impl Scene {
@@ -49,7 +50,7 @@ impl Scene {
             host,
             ids: Vec::new(),
             before: Counts::default(),
-            _project: project,
+            project,
         }
     }
 
@@ -189,6 +190,24 @@ impl Scene {
         self.host.signal(Signal::TERM);
         assert_eq!(self.host.status(), Some(128 + 15));
         self.leaves_nothing(&format!("{tree}, SIGTERM to the host"));
+    }
+
+    #[track_caller]
+    pub fn interrupt_the_host(mut self, tree: &str) {
+        self.host.signal(Signal::INT);
+        assert_eq!(self.host.status(), Some(128 + 2));
+        self.leaves_nothing(&format!("{tree}, SIGINT to the host"));
+    }
+
+    /// Runs `tenure revoke` on the node of this `kind`.
+    #[track_caller]
+    pub fn revoke(self, kind: &str, tree: &str) {
+        let branch = node(&self.project, kind);
+        self.project.tenure(&["revoke", branch["id"].as_str().unwrap()]).success();
+        let left = self.census.count();
+        assert_eq!((left.processes, left.temp_files), (0, 0));
+        // The host may not have closed the operator's own connection yet.
+        self.soon_leaves_nothing(&format!("{tree}, tenure revoke"));
     }
 
     #[track_caller]
