@@ -2,6 +2,7 @@
 
 #![allow(clippy::print_stdout, clippy::print_stderr, reason = "printing is this program's job")]
 
+mod bench;
 mod lifecycle;
 mod lint;
 mod shell;
@@ -28,6 +29,13 @@ enum Task {
     Lint,
     /// Run every check of the guarantees, and print a row for each guarantee
     Lifecycle(lifecycle::Options),
+    /// Measure Tenure beside its alternatives
+    #[command(disable_help_flag = true)]
+    Bench {
+        /// The benchmark's own flags: --check, --json, --only, --help
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        args: Vec<OsString>,
+    },
 }
 
 fn main() -> ExitCode {
@@ -35,6 +43,7 @@ fn main() -> ExitCode {
         Task::Test { args } => test(&args).map(|()| ExitCode::SUCCESS),
         Task::Lint => lint::run_all().map(|()| ExitCode::SUCCESS),
         Task::Lifecycle(options) => lifecycle::run(&options),
+        Task::Bench { args } => bench::run_with(&args),
     };
     done.unwrap_or_else(|error| {
         eprintln!("xtask: {error}");

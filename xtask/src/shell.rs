@@ -17,7 +17,10 @@ pub(crate) fn target() -> PathBuf {
     workspace().join(env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into()))
 }
 
-pub(crate) fn command(program: impl AsRef<OsStr>, args: impl IntoIterator<Item: AsRef<OsStr>>) -> Command {
+pub(crate) fn command(
+    program: impl AsRef<OsStr>,
+    args: impl IntoIterator<Item: AsRef<OsStr>>,
+) -> Command {
     let mut command = Command::new(program);
     command.args(args).current_dir(workspace());
     command
@@ -26,7 +29,8 @@ pub(crate) fn command(program: impl AsRef<OsStr>, args: impl IntoIterator<Item: 
 pub(crate) fn cargo(args: impl IntoIterator<Item: AsRef<OsStr>>) -> Command {
     let mut cargo = command(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()), args);
     // `cargo run` set these for us. Build scripts that watch them would run again each time.
-    let is_ours = |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
+    let is_ours =
+        |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
     for (name, _) in env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_ours)) {
         cargo.env_remove(name);
     }

@@ -1,0 +1,56 @@
+//! One module for each group of measures.
+
+mod growth;
+mod in_process;
+mod ipython;
+mod parked;
+mod programs;
+mod socket;
+
+use std::path::PathBuf;
+
+use crate::Result;
+use crate::report::Measure;
+
+/// What `cargo xtask bench` prepares.
+#[derive(clap::Args)]
+pub struct Inputs {
+    /// The folder to search
+    #[arg(long, env = "BENCH_SOURCES")]
+    sources: Option<PathBuf>,
+    /// The ripgrep to compare with
+    #[arg(long, env = "BENCH_RIPGREP", default_value = "rg")]
+    ripgrep: PathBuf,
+    /// A Python that has ipykernel
+    #[arg(long, env = "BENCH_PYTHON")]
+    python: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Group {
+    Dispatch,
+    Text,
+    Socket,
+    Heap,
+    Close,
+    Exec,
+    Grep,
+    Growth,
+    Ipython,
+}
+
+impl Group {
+    pub fn run(self, inputs: &Inputs) -> Result<Vec<Measure>> {
+        match self {
+            Self::Dispatch => in_process::dispatch(),
+            Self::Text => in_process::text(),
+            Self::Socket => socket::traffic(),
+            Self::Heap => parked::heap(),
+            Self::Close => parked::close(),
+            Self::Exec => programs::exec(),
+            Self::Grep => programs::grep(inputs),
+            Self::Growth => growth::all(),
+            Self::Ipython => ipython::round_trip(inputs),
+        }
+    }
+}
