@@ -52,3 +52,8 @@ pub use session::Session;
 pub use tenure_fs::Root;
 pub use tenure_kernel::*;
 pub use tenure_process::{Network, SpawnError, Stdio, TempDir, init};
+
+/// Runs the README's example.
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+struct Readme;
