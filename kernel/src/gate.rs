@@ -48,7 +48,7 @@ pub struct Action {
 pub enum Ruling {
     /// No objection. From an approver: yes.
     Allow,
-    /// The approver must agree. From an approver: no.
+    /// The approver must agree. From an approver: nobody is there to ask, which is a no.
     Ask,
     /// No, with the reason that the caller is given.
     Deny(String),

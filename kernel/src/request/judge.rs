@@ -213,7 +213,7 @@ impl RequestNode {
                 self.role.note_approval(&subjects);
                 Ok(Passed::ByApproval)
             }
-            Ruling::Ask => Err(refusal("the approver did not say yes")),
+            Ruling::Ask => Err(unapproved),
             Ruling::Deny(why) => Err(refusal(&why)),
         }
     }

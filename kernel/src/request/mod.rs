@@ -61,6 +61,8 @@ impl<'a> Request<'a> {
     }
 
     /// A request whose params are JSON text. Its result will be text too.
+    ///
+    /// The door that read the text bounds its size and nesting.
     #[inline]
     pub fn text(method: &'a str, params: &'a str) -> Self {
         Self { method, params: Json::Text(params.into()), timeout: None, outlet: None }

@@ -50,7 +50,7 @@ fn g09_a_gate_is_told_who_asks_for_what() {
         let call = root.save(&["a", "b"]);
         let (action, answer) = prompts.recv().await.unwrap();
         assert_eq!((&*action.principal, &*action.method), ("job", "notes.save"));
-        assert_eq!(action.request.to_string(), "1.1");
+        assert_eq!((&*action.request.to_string(), &*action.params), ("1.1", ""));
         assert_eq!(action.resources, [NOTES.on("a"), NOTES.on("b")]);
         answer.send(Ruling::Allow).unwrap();
         call.await.unwrap();
@@ -76,7 +76,7 @@ fn g10_anything_but_a_clear_yes_is_a_denial() {
             (spec().gate(|_| async { blow_up() }), "a gate panicked"),
             (spec().gate(|_| blow_up::<std::future::Ready<Ruling>>()), "a gate panicked"),
             (asking().approver(says(no())), "not today"),
-            (asking().approver(says(Ruling::Ask)), "the approver did not say yes"),
+            (asking().approver(says(Ruling::Ask)), "there is no approver"),
             (asking().approver(|_| async { blow_up() }), "a gate panicked"),
         ] {
             let denial = root.open(spec).unwrap().ping().await.unwrap_err();

@@ -1,10 +1,8 @@
 use std::path::PathBuf;
 
 use rustix::event::{PollFd, PollFlags, poll};
-use tenure::{DenialLimit, Door, Listener, ScopeSpec};
+use tenure::{Door, Listener};
 use tokio::io::{stdin, stdout};
-use tokio::net::UnixStream;
-use tokio::task::JoinSet;
 
 use crate::approver::Choice;
 use crate::flags::HostFlags;
@@ -70,36 +68,10 @@ async fn on_socket(mut plan: Plan<'_>, path: PathBuf) -> Result<u8, Failure> {
                 |error| Failure::own(format!("cannot listen on {}: {error}", path.display()));
             let listener = Listener::bind(&path).await.map_err(unusable)?;
             crate::terminal::say(format!("listening on {}", path.display()));
-            match denial_limit {
-                Some(limit) => serve_each_within(limit, listener, &session.door()?).await,
-                None => listener.serve(&session.door()?).await,
-            }
+            let mut limits = session.door()?.limits().clone();
+            limits.denials = denial_limit.unwrap_or_default();
+            listener.serve(&Door::new(session.scope()?, limits)).await;
             Ok(0)
         })
         .await
-}
-
-/// As [`Listener::serve`], but each connection has a `limit` of its own.
-async fn serve_each_within(limit: DenialLimit, listener: Listener, door: &Door) {
-    let revoked = door.scope().cancellation_token();
-    let mut connections = JoinSet::new();
-    loop {
-        tokio::select! {
-            () = revoked.cancelled() => break,
-            Some(ended) = connections.join_next() => if let Ok(Err(error)) = ended {
-                tracing::warn!(%error, "a connection failed");
-            },
-            peer = listener.accept(), if connections.len() < door.limits().max_connections => {
-                connections.spawn(serve_within(limit, peer, door.clone()));
-            }
-        }
-    }
-    drop(listener);
-    while connections.join_next().await.is_some() {}
-}
-
-async fn serve_within(limit: DenialLimit, peer: UnixStream, door: Door) -> std::io::Result<()> {
-    let scope = door.scope().open(ScopeSpec::new().denial_limit(limit));
-    let scope = scope.map_err(std::io::Error::other)?.close_on_drop();
-    Door::new(scope.clone(), door.limits().clone()).serve_socket(peer).await
 }

@@ -146,7 +146,7 @@ impl Gate for Approvals {
             answer = prompt.given() => answer,
             () = shared.covered(prompt.action()) => Answer::Once,
             () = shared.on_offer.closed(), if shared.callback.is_none() => {
-                return Ruling::Deny(unattended(prompt));
+                return Ruling::Ask;
             }
             () = tokio::time::sleep(expiry) => {
                 prompt.close(Closed::Expired);
@@ -162,14 +162,6 @@ impl Gate for Approvals {
             Answer::No => Ruling::Deny("the approver said no".to_owned()),
         }
     }
-}
-
-fn unattended(prompt: &Prompt) -> String {
-    let remedy = match prompt.rules() {
-        [rule] => format!("the allow rule `{rule}`"),
-        _ => "an allow rule".to_owned(),
-    };
-    format!("it needs approval, and there is no approver; attach one, or use {remedy} instead")
 }
 
 impl Shared {

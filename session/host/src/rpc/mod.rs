@@ -11,7 +11,7 @@ mod scan;
 use std::io;
 use std::time::Duration;
 
-use tenure_kernel::{Error, Scope};
+use tenure_kernel::{DenialLimit, Error, Scope};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::UnixStream;
 
@@ -37,6 +37,8 @@ pub struct DoorLimits {
     pub drain: Duration,
     /// The most connections that one [`Listener`] serves at once; others wait. Default: 1,024.
     pub max_connections: usize,
+    /// How many denials close one connection. Default: no limit.
+    pub denials: DenialLimit,
 }
 
 impl DoorLimits {
@@ -55,6 +57,7 @@ impl Default for DoorLimits {
             max_held_bytes: 64 << 20,
             drain: Duration::from_secs(2),
             max_connections: 1024,
+            denials: DenialLimit::default(),
         }
     }
 }
