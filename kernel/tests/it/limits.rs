@@ -167,6 +167,6 @@ fn g14_a_callers_text_is_cut_at_300_characters_in_an_error() {
 fn a_handler_can_read_the_limits() {
     run(async {
         let (_kernel, root) = boot(limited(|limits| limits.grace = secs(2)));
-        assert_eq!(root.park().cx.limits().grace, secs(2));
+        assert_eq!([root.limits().grace, root.park().cx.limits().grace], [secs(2); 2]);
     });
 }
