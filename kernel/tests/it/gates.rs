@@ -76,12 +76,17 @@ fn g10_anything_but_a_clear_yes_is_a_denial() {
             (spec().gate(|_| async { blow_up() }), "a gate panicked"),
             (spec().gate(|_| blow_up::<std::future::Ready<Ruling>>()), "a gate panicked"),
             (asking().approver(says(no())), "not today"),
-            (asking().approver(says(Ruling::Ask)), "there is no approver"),
             (asking().approver(|_| async { blow_up() }), "a gate panicked"),
         ] {
             let denial = root.open(spec).unwrap().ping().await.unwrap_err();
             assert_error(&denial, ErrorKind::Denied, &format!("`test.echo` is denied: {why}"));
         }
+
+        // An approver with nobody behind it counts as none.
+        let unattended = root.open(asking().approver(says(Ruling::Ask))).unwrap().ping().await;
+        let without = root.open(asking()).unwrap().ping().await.unwrap_err();
+        assert_eq!(without.kind(), ErrorKind::Denied);
+        assert_eq!(unattended.unwrap_err(), without);
     });
 }
 
