@@ -1,9 +1,10 @@
 use std::panic::AssertUnwindSafe;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
+use crate::request::RequestNode;
 use crate::{RequestId, Resource};
 
 /// A check that runs after the grant and before the handler's body, such as a policy engine or an
@@ -41,6 +42,19 @@ pub struct Action {
     /// The params as JSON text, for a person to read: past 8 KiB they are cut, and say so. They
     /// are a guest's own words, and may hold secrets. Empty in a scope with no approver.
     pub params: Arc<str>,
+    pub(crate) node: Weak<RequestNode>,
+}
+
+impl Action {
+    /// False once the request, or anything above it, has been revoked.
+    ///
+    /// A close takes a moment to reach every request. Check this before troubling a person with a
+    /// request whose turn came because its neighbour was revoked.
+    pub fn is_wanted(&self) -> bool {
+        self.node
+            .upgrade()
+            .is_some_and(|request| request.and_above().all(|it| it.reason().is_none()))
+    }
 }
 
 /// A gate's answer.

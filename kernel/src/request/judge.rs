@@ -179,13 +179,14 @@ impl RequestNode {
     }
 
     async fn consult_gates(
-        &self,
+        self: &Arc<Self>,
         subjects: Vec<Subject>,
         mut unapproved: Option<Error>,
     ) -> Result<Passed, Error> {
         let scope = &self.role.route.scope.role;
         let action = Action {
             request: self.role.id,
+            node: Arc::downgrade(self),
             principal: scope.principal.clone(),
             method: self.role.route.handler().shared_name(),
             params: self.role.note(|notes| notes.params.clone()).unwrap_or_default(),

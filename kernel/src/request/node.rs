@@ -109,14 +109,18 @@ impl RequestNode {
         iter::successors(Some(self), |request| request.role.caller.as_deref())
     }
 
+    /// This request, then each scope and request that owns it.
+    pub(crate) fn and_above(&self) -> impl Iterator<Item = &Node> {
+        iter::successors(Some(self as &Node), |node| node.role.parent())
+    }
+
     /// The point at which an effect starts, or is refused. The caller holds the node.
     pub(crate) fn begin_effect(&self) -> Result<(), Error> {
         self.ensure_live()?;
         self.record_first_effect()?;
         // Under the lock, so that whoever revokes this request also sees that the effect began.
         self.while_live(|| {
-            let above = iter::successors(Some(self as &Node), |node| node.role.parent());
-            for request in above.filter_map(Node::role_as::<RequestRole>) {
+            for request in self.and_above().filter_map(Node::role_as::<RequestRole>) {
                 request.effect_started.store(true, Ordering::Release);
             }
         })

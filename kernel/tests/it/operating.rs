@@ -127,3 +127,22 @@ fn g10_a_broad_ask_holds_back_a_sensitive_resource_and_does_not_open_one() {
         assert_eq!(root.authority().check_resource(&vault).verdict, verdict, "{rules:?}");
     }
 }
+
+#[test]
+fn g03_an_action_is_wanted_until_its_request_is_revoked() {
+    run(async {
+        let (_kernel, root) = boot(builder());
+        let (shown, mut seen) = tokio::sync::mpsc::unbounded_channel();
+        let gate = move |action: Action| {
+            shown.send(action).unwrap();
+            pending()
+        };
+        let scope = root.open(ScopeSpec::new().gate(gate)).unwrap();
+        let (call, action) = (scope.ping(), seen.recv().await.unwrap());
+        assert!(action.is_wanted());
+        scope.revoke(Reason::Closed);
+        assert!(!action.is_wanted());
+        call.await.unwrap_err();
+        assert!(!action.is_wanted());
+    });
+}

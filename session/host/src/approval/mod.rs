@@ -188,6 +188,10 @@ impl Shared {
     /// Waits for the prompt's `turn`, then for the callback's answer, if there is a callback.
     async fn offer<'a>(&'a self, prompt: &'a Prompt, turn: &mut Option<Turn<'a>>) -> Answer {
         *turn = Some(Turn { prompt, _held: self.turn.lock().await });
+        if !prompt.action().is_wanted() {
+            // The revocation that is under way will drop this future.
+            return pending().await;
+        }
         if cover(&self.stored.borrow(), prompt.action()) {
             return Answer::Once;
         }
