@@ -1,6 +1,7 @@
 //! Guests: untrusted programs, each with a connection to the door and little else.
 
 use std::ffi::{OsStr, OsString};
+use std::io::IsTerminal;
 use std::os::fd::{OwnedFd, RawFd};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream as StdUnixStream;
@@ -216,7 +217,7 @@ impl Guest {
             python_path.extend([OsStr::new(":"), theirs]);
         }
         let [stdin, stdout, stderr] = self.streams;
-        if matches!(stdin, Stdio::Inherit) {
+        if matches!(stdin, Stdio::Inherit) && has_terminal() {
             command = command.share_terminal();
         }
         Ok(command
@@ -266,6 +267,12 @@ fn private_paths(root: &Root) -> impl Iterator<Item = &Path> {
     let own = root.protected_paths().iter().map(PathBuf::as_path);
     own.filter(move |own| home.as_ref().is_none_or(|home| !own.starts_with(home)))
         .chain([root.path()])
+}
+
+/// Without one, a guest stays out of the host's process group: if that is a daemon's, and has a
+/// stopped member, Linux would hang up on the whole group as the guest exits.
+fn has_terminal() -> bool {
+    io::stdin().is_terminal() || fs::File::open("/dev/tty").is_ok()
 }
 
 fn connected_pair() -> io::Result<(UnixStream, StdUnixStream)> {

@@ -8,6 +8,7 @@ mod crash;
 use std::fs::{self, Permissions};
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -266,7 +267,10 @@ fn g11_a_hang_up_shuts_down_in_order_unless_it_was_ignored_at_the_start() {
 #[test]
 fn no_command_waits_for_ever_on_a_host_that_is_stopped() {
     let project = Project::new();
-    let mut server = Server::start(&project, &["--ask", "fs.write"]);
+    // In a group of its own, since Linux hangs up on an orphaned group that has a stopped member.
+    let mut serve = project.command(&["serve", "--stdio", "--ask", "fs.write"]);
+    serve.process_group(0);
+    let mut server = Server::of(serve);
     server.0.signal(Signal::STOP);
     waitpid(Some(Pid::from_child(&server.0.0)), WaitOptions::UNTRACED).unwrap();
     let commands = [&["ps"][..], &["revoke", "1"], &["approve", "a1"]];

@@ -2,7 +2,7 @@ use std::io::{Read, Write};
 
 use rustix::process::Signal;
 
-use crate::support::{Project, Running};
+use crate::support::{Finished, Project, Running};
 
 #[test]
 fn a_python_agent_reads_and_runs_git_log_in_a_real_repository_and_no_more() {
@@ -97,4 +97,25 @@ fn a_second_signal_does_not_wait() {
     host.signal(Signal::TERM);
     host.signal(Signal::INT);
     assert!(matches!(host.status(), Some(130 | 143)));
+}
+
+#[test]
+fn under_a_daemon_a_guests_exit_hangs_up_on_nobody() {
+    let daemon = r#"
+import os, signal, subprocess, sys
+os.setsid()
+stopped = subprocess.Popen(["sleep", "300"])
+try:
+    stopped.send_signal(signal.SIGSTOP)
+    os.waitpid(stopped.pid, os.WUNTRACED)
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
+    print(subprocess.run([sys.argv[1], "run", "--", "true"]).returncode, signal.sigpending())
+finally:
+    stopped.kill()
+"#;
+    let project = Project::new();
+    let mut python = std::process::Command::new("python3");
+    python.args(["-c", daemon, env!("CARGO_BIN_EXE_tenure")]).current_dir(project.root());
+    python.env("XDG_RUNTIME_DIR", project.root()).stdin(std::process::Stdio::null());
+    assert_eq!(Finished::of(&mut python).success(), "0 set()\n");
 }
