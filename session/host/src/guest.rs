@@ -269,8 +269,8 @@ fn private_paths(root: &Root) -> impl Iterator<Item = &Path> {
         .chain([root.path()])
 }
 
-/// Without one, a guest stays out of the host's process group: if that is a daemon's, and has a
-/// stopped member, Linux would hang up on the whole group as the guest exits.
+/// Without one, a guest stays out of the host's process group: if that is a daemon's, Linux would
+/// send SIGHUP to its stopped members as the guest exits.
 fn has_terminal() -> bool {
     io::stdin().is_terminal() || fs::File::open("/dev/tty").is_ok()
 }

@@ -108,14 +108,15 @@ stopped = subprocess.Popen(["sleep", "300"])
 try:
     stopped.send_signal(signal.SIGSTOP)
     os.waitpid(stopped.pid, os.WUNTRACED)
-    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
-    print(subprocess.run([sys.argv[1], "run", "--", "true"]).returncode, signal.sigpending())
+    signal.signal(signal.SIGHUP, lambda *_: print("hung up"))
+    subprocess.run([sys.argv[1], "run", "--", "true"], check=True)
 finally:
     stopped.kill()
+print(signal.Signals(-stopped.wait()).name)
 "#;
     let project = Project::new();
     let mut python = std::process::Command::new("python3");
     python.args(["-c", daemon, env!("CARGO_BIN_EXE_tenure")]).current_dir(project.root());
     python.env("XDG_RUNTIME_DIR", project.root()).stdin(std::process::Stdio::null());
-    assert_eq!(Finished::of(&mut python).success(), "0 set()\n");
+    assert_eq!(Finished::of(&mut python).success(), "SIGKILL\n");
 }
