@@ -75,7 +75,7 @@ pub(super) fn split<'a>(line: &'a [u8], limits: &DoorLimits) -> Result<Line<'a>,
         return Err(error.with("id", id.unwrap_or_default()).into());
     }
     if !text.trim_ascii_start().starts_with('[') {
-        return members(text).map(Line::Single);
+        return read_members(text).map(Line::Single).ok_or_else(|| no_request(text));
     }
 
     let mut reader = serde_json::Deserializer::from_str(text);
@@ -94,15 +94,18 @@ pub(super) fn split<'a>(line: &'a [u8], limits: &DoorLimits) -> Result<Line<'a>,
 
 /// The members of a request whose nesting is known to be within the limit.
 pub(super) fn members(text: &str) -> Result<Members<'_>, Rejection<'_>> {
-    scan::members(text, MAX_NESTING).or_else(|| read_members(text)).ok_or_else(|| {
-        match serde_json::from_str::<IgnoredAny>(text) {
-            Ok(_) => {
-                let problem = "a request is an object, with each of its members once";
-                Rejection(leading_id(text.as_bytes()), invalid(problem))
-            }
-            Err(error) => not_json(&error).into(),
+    scan::members(text, MAX_NESTING).or_else(|| read_members(text)).ok_or_else(|| no_request(text))
+}
+
+/// Says why `text` has no members to read.
+fn no_request(text: &str) -> Rejection<'_> {
+    match serde_json::from_str::<IgnoredAny>(text) {
+        Ok(_) => {
+            let problem = "a request is an object, with each of its members once";
+            Rejection(leading_id(text.as_bytes()), invalid(problem))
         }
-    })
+        Err(error) => not_json(&error).into(),
+    }
 }
 
 /// For what the scanner declines, such as a request with members of its own.
