@@ -10,7 +10,7 @@ use crate::scope::{ScopeNode, Tie};
 use crate::tree::{InEffect, Step};
 use crate::{
     Authority, Call, CancellationToken, Error, Handler, Limits, Meter, Progress, Reason, Request,
-    RequestId, Reservation, Resource, Scope, ScopeSpec, Task,
+    RequestId, Reservation, Resource, Scope, ScopeSpec, Task, provider,
 };
 
 /// The authority of one request. Only the kernel makes one.
@@ -117,6 +117,12 @@ impl Context {
         self.0.authorize(vec![Subject::One(resource)]).await.map(drop)
     }
 
+    /// Has the approver agree to `resource`, which no rule can do in its place. A no, or the lack
+    /// of an approver, is a `denied` error.
+    pub async fn confirm(&self, resource: Resource) -> Result<(), Error> {
+        self.0.confirm(resource).await
+    }
+
     /// Whether the grants allow `resource` outright. It asks no gate and is not audited: this is
     /// for leaving things out of a [filtered](crate::Resolved::filtered) listing.
     ///
@@ -135,6 +141,16 @@ impl Context {
     /// The handlers that this request's scope could be allowed to call, by name.
     pub fn capabilities(&self) -> Vec<Handler> {
         self.0.role.route.scope.capabilities()
+    }
+
+    /// As [`Scope::discover`], for this request's scope.
+    pub async fn discover(&self) {
+        provider::discover(&self.0.role.route.scope).await;
+    }
+
+    /// What the tightest budget from this request's scope up has left; `None` if there is none.
+    pub fn remaining(&self, meter: Meter) -> Option<u64> {
+        Scope(self.0.role.route.scope.clone()).remaining(meter)
     }
 
     /// Sets `amount` aside in every budget for `meter` from this request's scope up.

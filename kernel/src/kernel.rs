@@ -4,11 +4,12 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 
 use crate::lifecycle::{Lifecycle, StartStep};
+use crate::provider::AnyProvider;
 use crate::registry::Registry;
 use crate::sync::{AtomicBool, AtomicU64, Ordering};
 use crate::{
-    Auditor, BoxError, Error, Handler, Limits, Phase, Registration, Rule, RuleError, Scope,
-    ScopeId, ScopeSpec, SetupError, Unfinished,
+    Auditor, BoxError, Error, Handler, Limits, Phase, Provider, Registration, Rule, RuleError,
+    Scope, ScopeId, ScopeSpec, SetupError, Unfinished,
 };
 
 /// What every scope of one kernel shares.
@@ -60,8 +61,7 @@ impl Kernel {
 
     /// Adds a handler. Its name must be free.
     pub fn register(&self, handler: Handler) -> Result<Registration, SetupError> {
-        let entry = self.0.register(&handler)?;
-        Ok(Registration { top: self.0.top.clone(), entry })
+        self.0.register(&handler)
     }
 
     /// The registration that has `name` now.
@@ -124,6 +124,7 @@ impl fmt::Debug for Kernel {
 #[must_use]
 pub struct KernelBuilder {
     handlers: Vec<Handler>,
+    providers: Vec<AnyProvider>,
     root: ScopeSpec,
     limits: Limits,
     auditor: Option<Box<dyn Auditor>>,
@@ -139,6 +140,12 @@ impl KernelBuilder {
     /// Registers several handlers.
     pub fn handlers(mut self, handlers: impl IntoIterator<Item = Handler>) -> Self {
         self.handlers.extend(handlers);
+        self
+    }
+
+    /// Adds a source of methods that are not known yet, or that may change.
+    pub fn provider(mut self, provider: impl Provider) -> Self {
+        self.providers.push(AnyProvider::new(provider));
         self
     }
 
@@ -174,9 +181,10 @@ impl KernelBuilder {
 
     /// Builds the kernel. Unless it has start steps, it is running.
     pub fn build(mut self) -> Result<Kernel, SetupError> {
+        AnyProvider::ensure_distinct(&self.providers)?;
         let core = Arc::new(Core {
             limits: self.limits,
-            registry: Registry::default(),
+            registry: Registry::new(self.providers),
             auditor: self.auditor,
             audit_failed: AtomicBool::new(false),
             epoch: AtomicU64::new(0),
@@ -186,7 +194,9 @@ impl KernelBuilder {
             core.registry.insert(handler)?;
         }
         self.root.grant.get_or_insert_default();
-        Ok(Kernel(Lifecycle::new(&core, self.root, self.start_steps)))
+        let kernel = Kernel(Lifecycle::new(&core, self.root, self.start_steps));
+        core.registry.providers().iter().try_for_each(|provider| provider.attach(&kernel.0))?;
+        Ok(kernel)
     }
 }
 

@@ -53,6 +53,7 @@ mod lifecycle;
 mod limits;
 #[cfg(test)]
 mod models;
+mod provider;
 mod reason;
 mod registry;
 mod request;
@@ -74,6 +75,7 @@ pub use inspect::{Branch, Owner};
 pub use kernel::{Kernel, KernelBuilder};
 pub use lifecycle::Phase;
 pub use limits::Limits;
+pub use provider::{Provider, Registrar};
 pub use reason::Reason;
 pub use registry::Registration;
 pub use request::{Call, Outcome, Outlet, Progress, Reply, Request, RequestId, Revoker};

@@ -10,10 +10,11 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 
 use crate::kernel::Core;
-use crate::registry::Entry;
 use crate::scope::{ScopeNode, Tie};
 use crate::sync::{Mutex, Ordering};
-use crate::{BoxError, Error, ErrorKind, Handler, Reason, Scope, ScopeSpec, SetupError, Task};
+use crate::{
+    BoxError, Error, ErrorKind, Handler, Reason, Registration, Scope, ScopeSpec, SetupError, Task,
+};
 
 pub(crate) type StartStep =
     Box<dyn Fn(Scope) -> BoxFuture<'static, Result<(), BoxError>> + Send + Sync>;
@@ -86,11 +87,12 @@ impl Lifecycle {
         }
     }
 
-    pub(crate) fn register(&self, handler: &Handler) -> Result<Arc<Entry>, SetupError> {
-        match self.state.lock().stage {
-            Stage::Terminal => Err(SetupError::ShutDown),
-            _ => self.top.role.core.registry.insert(handler),
-        }
+    pub(crate) fn register(&self, handler: &Handler) -> Result<Registration, SetupError> {
+        let entry = match self.state.lock().stage {
+            Stage::Terminal => return Err(SetupError::ShutDown),
+            _ => self.top.role.core.registry.insert(handler)?,
+        };
+        Ok(Registration { top: self.top.clone(), entry })
     }
 
     /// Ends starts and registration. The caller then revokes the top node; were that done here, a

@@ -4,9 +4,10 @@ use std::sync::Arc;
 use dashmap::DashMap;
 use dashmap::mapref::entry::Entry as Slot;
 
+use crate::provider::AnyProvider;
 use crate::request::reconsider;
 use crate::scope::ScopeNode;
-use crate::sync::{AtomicBool, Ordering};
+use crate::sync::{AtomicBool, Mutex, Ordering};
 use crate::{Closing, Handler, Permission, Rule, RuleError, SetupError};
 
 /// One registration of a handler. A later one under the same name is another entry.
@@ -16,31 +17,50 @@ pub(crate) struct Entry {
 }
 
 impl Entry {
+    fn new(handler: Handler) -> Arc<Self> {
+        Arc::new(Self { handler, removed: AtomicBool::new(false) })
+    }
+
     pub(crate) fn is_removed(&self) -> bool {
         self.removed.load(Ordering::Acquire)
     }
 }
 
-#[derive(Default)]
-pub(crate) struct Registry(DashMap<Arc<str>, Arc<Entry>>);
+pub(crate) struct Registry {
+    entries: DashMap<Arc<str>, Arc<Entry>>,
+    providers: Mutex<Vec<AnyProvider>>,
+}
 
 impl Registry {
+    pub(crate) fn new(providers: Vec<AnyProvider>) -> Self {
+        Self { entries: DashMap::new(), providers: Mutex::new(providers) }
+    }
+
+    pub(crate) fn providers(&self) -> Vec<AnyProvider> {
+        self.providers.lock().clone()
+    }
+
+    /// An entry for one request to a provider's method that is not registered.
+    pub(crate) fn stand_in(&self, name: &str) -> Option<Arc<Entry>> {
+        self.providers().iter().find_map(|provider| provider.stand_in(name)).map(Entry::new)
+    }
+
     pub(crate) fn insert(&self, handler: &Handler) -> Result<Arc<Entry>, SetupError> {
         handler.ensure_valid()?;
-        let entry = Arc::new(Entry { handler: handler.clone(), removed: AtomicBool::new(false) });
-        match self.0.entry(handler.name().into()) {
+        let entry = Entry::new(handler.clone());
+        match self.entries.entry(handler.name().into()) {
             Slot::Occupied(_) => Err(SetupError::DuplicateName(handler.name().to_owned())),
             Slot::Vacant(slot) => Ok(slot.insert(entry).clone()),
         }
     }
 
     pub(crate) fn find(&self, name: &str) -> Option<Arc<Entry>> {
-        self.0.get(name).map(|entry| entry.clone())
+        self.entries.get(name).map(|entry| entry.clone())
     }
 
     /// Every handler, by name.
     pub(crate) fn handlers(&self) -> Vec<Handler> {
-        let mut handlers: Vec<_> = self.0.iter().map(|entry| entry.handler.clone()).collect();
+        let mut handlers: Vec<_> = self.entries.iter().map(|entry| entry.handler.clone()).collect();
         handlers.sort_by(|a, b| a.name().cmp(b.name()));
         handlers
     }
@@ -49,7 +69,8 @@ impl Registry {
     pub(crate) fn clear(&self) {
         // Held until the map's locks are released, since dropping a handler can run any code.
         let _handlers = self.handlers();
-        self.0.clear();
+        let _providers = std::mem::take(&mut *self.providers.lock());
+        self.entries.clear();
     }
 
     /// Checks that `rule` can match something: a typo must not pass for a rule that guards.
@@ -58,8 +79,16 @@ impl Registry {
         let handlers = self.handlers();
         let permissions: Vec<Permission> =
             handlers.iter().flat_map(|handler| handler.permissions_named_by(rule)).collect();
-        if permissions.is_empty() && !handlers.iter().any(|handler| handler.is_named_by(rule)) {
-            return Err(error(unknown_method(rule.method(), &handlers)));
+        let providers = self.providers();
+        if permissions.is_empty()
+            && !handlers.iter().any(|handler| handler.is_named_by(rule))
+            && !providers.iter().any(|provider| provider.is_named_by(rule))
+        {
+            let names = handlers.iter().map(|handler| handler.name().to_owned());
+            let mut names: Vec<_> =
+                names.chain(providers.iter().map(AnyProvider::wildcard)).collect();
+            names.sort();
+            return Err(error(unknown_method(rule.method(), &names)));
         }
         if rule.resource().is_none() {
             return Ok(());
@@ -76,11 +105,11 @@ impl Registry {
 }
 
 /// Says that `method` is unknown, and lists its family, or else the families that there are.
-fn unknown_method(method: &str, handlers: &[Handler]) -> String {
+fn unknown_method(method: &str, names: &[String]) -> String {
     fn family(name: &str) -> &str {
         name.split_once('.').map_or(name, |(family, _)| family)
     }
-    let names = || handlers.iter().map(Handler::name);
+    let names = || names.iter().map(String::as_str);
     let mut known: Vec<String> =
         names().filter(|name| family(name) == family(method)).map(str::to_owned).collect();
     if known.is_empty() {
@@ -109,7 +138,7 @@ impl Registration {
     pub fn remove(&self) -> Closing {
         let core = &self.top.role.core;
         core.registry
-            .0
+            .entries
             .remove_if(self.handler().name(), |_, entry| Arc::ptr_eq(entry, &self.entry));
         self.entry.removed.store(true, Ordering::Release);
         core.advance_epoch();

@@ -73,6 +73,16 @@ impl Authority {
         self.0.iter().map(bearing).collect()
     }
 
+    /// Whether some method that `wildcard` stands for could be allowed, known or not.
+    pub(crate) fn could_allow_under(&self, wildcard: &str) -> bool {
+        let prefix = wildcard.trim_end_matches('*');
+        let named = self.0.iter().flat_map(Layer::rules).map(Rule::method);
+        named.filter(|name| name.starts_with(prefix)).chain([wildcard]).any(|name| {
+            let applies = |rule: &Rule| rule.names(name) && rule.resource().is_none();
+            self.strictest(Verdict::Deny, applies).verdict != Verdict::Deny
+        })
+    }
+
     pub(crate) fn judge(&self, handler: &Handler, subject: &Subject) -> Decision {
         match subject {
             Subject::Whole => self.check(handler, None),

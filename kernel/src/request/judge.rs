@@ -94,8 +94,11 @@ impl RequestRole {
 }
 
 impl ScopeRole {
-    /// Why a lease may no longer stand.
-    pub(super) fn objection(&self) -> Option<Reason> {
+    /// Why the scope may no longer stand, if a grant above it has changed.
+    pub(crate) fn objection(&self) -> Option<Reason> {
+        if self.grants_above.is_some_and(|then| then != self.grant_changes_above()) {
+            return Some(Reason::GrantChanged);
+        }
         let Tie::Lease(basis) = &self.tie else { return None };
         outgrown(&basis.claims, &self.parent.as_ref()?.authority(), &basis.handler)
     }
@@ -184,16 +187,8 @@ impl RequestNode {
         mut unapproved: Option<Error>,
     ) -> Result<Passed, Error> {
         let scope = &self.role.route.scope.role;
-        let action = Action {
-            request: self.role.id,
-            node: Arc::downgrade(self),
-            principal: scope.principal.clone(),
-            method: self.role.route.handler().shared_name(),
-            params: self.role.note(|notes| notes.params.clone()).unwrap_or_default(),
-            resources: subjects.iter().filter_map(Subject::resource).cloned().collect(),
-        };
-        let refusal =
-            |why: &str| Error::denied(format!("`{}` is denied: {}", action.method, shorten(why)));
+        let action = self.action(subjects.iter().filter_map(Subject::resource).cloned().collect());
+        let refusal = |why: &str| self.refusal(why);
         for gate in &scope.gates {
             self.ensure_live()?;
             match gate.check(&action).await {
@@ -219,13 +214,52 @@ impl RequestNode {
         }
     }
 
+    /// Asks the approver about `resource`, whatever the grants would say to it.
+    pub(crate) async fn confirm(self: &Arc<Self>, resource: Resource) -> Result<(), Error> {
+        self.ensure_live()?;
+        self.note_unjudged(&resource);
+        let ruling = match &self.role.route.scope.role.approver {
+            Some(approver) => approver.check(&self.action(vec![resource])).await,
+            None => Ruling::Ask,
+        };
+        let verdict = if ruling == Ruling::Allow { Verdict::Ask } else { Verdict::Deny };
+        self.role.note_decision(Decision { verdict, rule: None });
+        match ruling {
+            Ruling::Allow => self.ensure_live(),
+            Ruling::Ask => Err(self.refusal(
+                "it needs a person's confirmation, which no rule replaces, and there is no approver",
+            )),
+            Ruling::Deny(why) => Err(self.refusal(&why)),
+        }
+    }
+
+    fn action(self: &Arc<Self>, resources: Vec<Resource>) -> Action {
+        Action {
+            request: self.role.id,
+            node: Arc::downgrade(self),
+            principal: self.role.route.scope.role.principal.clone(),
+            method: self.role.route.handler().shared_name(),
+            params: self.role.note(|notes| notes.params.clone()).unwrap_or_default(),
+            resources,
+        }
+    }
+
+    fn refusal(&self, why: &str) -> Error {
+        Error::denied(format!("`{}` is denied: {}", self.role.route.handler().name(), shorten(why)))
+    }
+
+    /// Puts `resource` in the audit record. No change of grant can make its verdict stricter.
+    fn note_unjudged(&self, resource: &Resource) {
+        let subject = Subject::One(resource.clone());
+        let claim = Claim { subject, verdict: Verdict::Deny, approved: false };
+        self.role.note(|notes| notes.claims.push(claim));
+    }
+
     /// Notes a resolve step's error, and gives the one to answer with. A caller whom no resource
     /// could make allowed has no business seeing it, and is denied instead.
     pub(crate) fn refuse(&self, error: Error) -> Error {
         if let Some(resource) = error.resource() {
-            let subject = Subject::One(resource.clone());
-            let claim = Claim { subject, verdict: Verdict::Deny, approved: false };
-            self.role.note(|notes| notes.claims.push(claim));
+            self.note_unjudged(resource);
         }
         let handler = self.role.route.handler();
         let decision = self.role.authority().judge(handler, &Subject::Whichever);

@@ -137,11 +137,6 @@ impl RequestNode {
             lease.revoke(error.reason().unwrap_or(Reason::Closed));
             return Err(error);
         }
-        // A change of grant may have walked past the scope just before the lease hung in it.
-        if let Some(reason) = lease.role.objection() {
-            lease.revoke(reason);
-            return Err(Error::revoked(reason));
-        }
         Ok(lease)
     }
 

@@ -15,7 +15,7 @@ use crate::request::{self, reconsider};
 use crate::tree::Step;
 use crate::{
     Authority, BoxError, Branch, Call, CancellationToken, Closing, Error, Grant, Handler, Limits,
-    Meter, Reason, Request, Task, budget,
+    Meter, Reason, Request, Task, budget, provider,
 };
 pub(crate) use node::{Basis, ScopeNode, ScopeRole, Tie};
 pub(crate) use route::Route;
@@ -150,6 +150,12 @@ impl Scope {
     /// The handlers that this scope could be allowed to call, by name.
     pub fn capabilities(&self) -> Vec<Handler> {
         self.0.capabilities()
+    }
+
+    /// Has the [providers](crate::Provider) that this scope could be allowed to call register what
+    /// they offer, so that [`capabilities`](Self::capabilities) is complete.
+    pub async fn discover(&self) {
+        provider::discover(&self.0).await;
     }
 
     /// What the tightest budget from here up has left; `None` if there is no such budget.

@@ -10,7 +10,7 @@ use crate::gate::AnyGate;
 use crate::grant::Layer;
 use crate::kernel::Core;
 use crate::request::{Claim, RequestNode};
-use crate::sync::Mutex;
+use crate::sync::{AtomicU64, Mutex, Ordering};
 use crate::tree::{ChildKey, Kind, Node, Role, SharedClose};
 use crate::{Authority, Closing, Error, ErrorKind, Grant, Handler, Reason, ScopeId, ScopeSpec};
 
@@ -26,6 +26,9 @@ pub(crate) struct ScopeRole {
     pub(crate) principal: Arc<str>,
     has_own_principal: bool,
     grant: Mutex<Option<Grant>>,
+    grant_changes: AtomicU64,
+    /// For a scope that ends with any change of a grant above it: how many there had been.
+    pub(crate) grants_above: Option<u64>,
     pub(crate) accounts: Vec<Account>,
     /// Some scope from here up has a budget.
     pub(crate) is_budgeted: bool,
@@ -95,6 +98,8 @@ impl ScopeRole {
             principal: (spec.principal.or_else(|| Some(above?.principal.clone())))
                 .unwrap_or_else(|| "host".into()),
             grant: Mutex::new(spec.grant),
+            grant_changes: AtomicU64::new(0),
+            grants_above: spec.ends_on_grant_change.then(|| grant_changes(parent)),
             is_budgeted: !spec.budgets.is_empty() || above.is_some_and(|above| above.is_budgeted),
             accounts: spec.budgets.iter().map(|&(meter, n)| Account::new(meter, n)).collect(),
             data: above.iter().flat_map(|above| above.data.clone()).chain(spec.data).collect(),
@@ -119,8 +124,19 @@ impl ScopeRole {
 
     pub(super) fn replace_grant(&self, grant: Grant) {
         let _previous = self.grant.lock().replace(grant);
+        self.grant_changes.fetch_add(1, Ordering::AcqRel);
         self.core.advance_epoch();
     }
+
+    pub(crate) fn grant_changes_above(&self) -> u64 {
+        grant_changes(self.parent.as_ref())
+    }
+}
+
+/// How often a grant has been replaced, from `scope` up.
+fn grant_changes(scope: Option<&Arc<ScopeNode>>) -> u64 {
+    let lineage = scope.into_iter().flat_map(ScopeNode::lineage);
+    lineage.map(|scope| scope.role.grant_changes.load(Ordering::Acquire)).sum()
 }
 
 impl ScopeNode {
@@ -141,7 +157,13 @@ impl ScopeNode {
             Tie::Free | Tie::Lease(_) => parent.clone(),
         };
         let role = ScopeRole::new(core, Some(parent), spec, tie);
-        Self::attach(&owner, role, core.limits.max_child_scopes)
+        let scope = Self::attach(&owner, role, core.limits.max_child_scopes)?;
+        // A change of grant may have walked past the parent just before the scope hung in it.
+        if let Some(reason) = scope.role.objection() {
+            scope.revoke(reason);
+            return Err(Error::revoked(reason));
+        }
+        Ok(scope)
     }
 
     /// This scope, then each above it.

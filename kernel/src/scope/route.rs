@@ -63,7 +63,10 @@ impl ScopeNode {
 
     #[cold]
     fn learn_route(self: &Arc<Self>, method: &str, epoch: u64) -> Option<Arc<Route>> {
-        let entry = self.role.core.registry.find(method)?;
+        let registry = &self.role.core.registry;
+        let registered = registry.find(method);
+        let is_stand_in = registered.is_none();
+        let entry = registered.or_else(|| registry.stand_in(method))?;
         let authority = self.authority();
         let is_direct = !entry.handler.resolves() && self.role.gates.is_empty();
         let cleared = Some(authority.judge(&entry.handler, &Subject::Whole))
@@ -72,7 +75,7 @@ impl ScopeNode {
 
         let mut routes = self.role.routes.lock();
         // Whoever revoked the scope or outdated the route may have cleared the table already.
-        if self.reason().is_some() || self.role.core.epoch() != epoch {
+        if is_stand_in || self.reason().is_some() || self.role.core.epoch() != epoch {
             return Some(route);
         }
         let is_new_epoch = mem::replace(&mut routes.epoch, epoch) != epoch;

@@ -19,6 +19,7 @@ pub struct ScopeSpec {
     pub(crate) timeout: Option<Duration>,
     pub(crate) max_in_flight: Option<usize>,
     pub(crate) denial_limit: Option<DenialLimit>,
+    pub(crate) ends_on_grant_change: bool,
 }
 
 impl ScopeSpec {
@@ -70,6 +71,12 @@ impl ScopeSpec {
     /// call counts only if its denial becomes the outermost request's.
     pub fn denial_limit(mut self, limit: DenialLimit) -> Self {
         self.denial_limit = Some(limit);
+        self
+    }
+
+    /// Revokes the scope when any grant above it is replaced, even by a wider one.
+    pub fn end_on_grant_change(mut self) -> Self {
+        self.ends_on_grant_change = true;
         self
     }
 

@@ -1,4 +1,4 @@
-//! What a yes covers in a listing, and in the requests that follow up on a lease.
+//! What a yes covers in a listing and in the requests that follow up on a lease, and what needs one.
 
 use std::future::ready;
 
@@ -75,6 +75,37 @@ fn a_follow_up_asks_only_under_a_rule_that_names_its_own_method() {
         ] {
             let (result, asked) = asked(rules, "notes.more", None).await;
             assert_eq!((result.is_some(), asked), (passes, prompts), "{rules:?}");
+        }
+    });
+}
+
+#[test]
+fn g10_a_confirmation_takes_the_approvers_yes_whatever_the_rules_say() {
+    run(async {
+        let (_kernel, root) = boot(builder());
+        let answering = |ruling: Ruling| {
+            move |action: Action| {
+                assert_eq!(action.resources, [NOTES.on("diary")]);
+                ready(ruling.clone())
+            }
+        };
+        let agreed = root.open(granting(&["allow test.*"]).approver(answering(Ruling::Allow)));
+        let agreed = agreed.unwrap();
+        let request = agreed.park();
+        assert_eq!(request.cx.confirm(NOTES.on("diary")).await, Ok(()));
+        agreed.set_grant(grant(&["allow test.run"])).await.unwrap();
+        let cx = request.cx.clone();
+        request.succeed().await.unwrap();
+        assert_revoked(&cx.confirm(NOTES.on("other")).await.unwrap_err(), Reason::Settled);
+
+        for (spec, complaint) in [
+            (allowing_all(), "there is no approver"),
+            (allowing_all().approver(answering(Ruling::Ask)), "there is no approver"),
+            (allowing_all().approver(answering(Ruling::Deny("not now".into()))), "not now"),
+        ] {
+            let request = root.open(spec).unwrap().park();
+            let refusal = request.cx.confirm(NOTES.on("diary")).await.unwrap_err();
+            assert!(refusal.kind() == ErrorKind::Denied && refusal.message().contains(complaint));
         }
     });
 }

@@ -18,6 +18,7 @@ mod nested;
 mod operating;
 mod outcomes;
 mod outlets;
+mod providers;
 mod registry;
 mod release;
 mod resolve;

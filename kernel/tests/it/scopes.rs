@@ -123,3 +123,22 @@ fn g10_a_matcher_that_panics_on_a_new_grant_revokes_what_it_cannot_judge() {
         assert_eq!([unjudged.cx.revoked(), other.cx.revoked()], [Some(Reason::GrantChanged); 2]);
     });
 }
+
+#[test]
+fn g03_a_scope_can_end_with_any_change_of_a_grant_above_it_and_with_no_other() {
+    run(async {
+        let (kernel, root) = boot(builder());
+        let [parent, aunt] = [(); 2].map(|()| root.open(ScopeSpec::new()).unwrap());
+        let wide = || grant(&["allow test.*", "allow notes.*"]);
+        root.set_grant(wide()).await.unwrap();
+        parent.set_grant(wide()).await.unwrap();
+        let scope = parent.open(ScopeSpec::new().end_on_grant_change()).unwrap();
+
+        aunt.set_grant(wide()).await.unwrap();
+        scope.set_grant(wide()).await.unwrap();
+        kernel.registration("test.echo").unwrap().remove().await.unwrap();
+        assert_eq!(scope.revoked(), None);
+        drop(root.set_grant(wide()));
+        assert_eq!((scope.revoked(), parent.revoked()), (Some(Reason::GrantChanged), None));
+    });
+}
