@@ -10,6 +10,8 @@ use crate::shell::{Result, command, run, target};
 pub(crate) fn for_tests() -> Result<Vec<(&'static str, OsString)>> {
     ipykernel_6()?;
     ipykernel_7()?;
+    python_sdks()?;
+    mcp_server_git()?;
     let path = env::var_os("PATH").unwrap_or_default();
     Ok(vec![("PATH", env::join_paths(env::split_paths(&path).chain(node()?))?)])
 }
@@ -22,6 +24,16 @@ fn ipykernel_6() -> Result<PathBuf> {
 /// The same for the newest ipykernel 7.
 pub(crate) fn ipykernel_7() -> Result<PathBuf> {
     python_env("ipykernel-7", &["ipykernel>=7,<8"])
+}
+
+/// The official clients of MCP, OpenAI and Anthropic.
+fn python_sdks() -> Result<PathBuf> {
+    python_env("sdks", &["mcp", "openai", "anthropic"])
+}
+
+/// A published MCP server, apart from the SDKs since it pins one of its own.
+fn mcp_server_git() -> Result<PathBuf> {
+    python_env("mcp-server-git", &["mcp-server-git"])
 }
 
 /// The `bin` folder of a virtual environment that has `packages`.

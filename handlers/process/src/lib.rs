@@ -41,6 +41,7 @@ mod lookup;
 mod passed;
 mod plan;
 mod reaper;
+pub mod runtime;
 mod sandbox;
 mod temp;
 mod wire;

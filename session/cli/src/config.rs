@@ -10,8 +10,8 @@ use serde::{Deserialize, Deserializer, de};
 use tenure::{DenialLimit, DoorLimits, Limits, Meter, Rule, Verdict, approval};
 use toml::Spanned;
 
-use crate::Failure;
 use crate::policy::PolicySection;
+use crate::{Failure, families};
 
 const MAX_BYTES: u64 = 1 << 20;
 
@@ -25,6 +25,11 @@ pub(crate) struct Config {
     denials: Option<DenialsSection>,
     limits: LimitsSection,
     pub(crate) policy: Option<PolicySection>,
+    pub(crate) agents: families::agents::Section,
+    pub(crate) extensions: families::extensions::Section,
+    pub(crate) llm: families::llm::Section,
+    pub(crate) mcp: families::mcp::Section,
+    pub(crate) tasks: families::tasks::Section,
     #[serde(skip)]
     path: PathBuf,
     #[serde(skip)]

@@ -11,12 +11,12 @@ use crate::config::Config;
 use crate::control::{Folder, Server};
 use crate::flags::HostFlags;
 use crate::signals::Signals;
-use crate::{Failure, terminal};
+use crate::{Failure, families, terminal};
 
 /// What a host would be, before anything is opened or started.
 pub(crate) struct Plan<'a> {
-    flags: &'a HostFlags,
-    config: &'a Config,
+    pub(crate) flags: &'a HostFlags,
+    pub(crate) config: &'a Config,
     control: Folder,
     pub(crate) exec: tenure_exec::Settings,
     /// The limit of the whole session.
@@ -64,13 +64,13 @@ impl<'a> Plan<'a> {
 
     /// A session that keeps no records, to ask what the rules say.
     pub(crate) fn dry_run(&self) -> Result<Session, Failure> {
-        self.build(self.builder())
+        self.build(self.builder()?)
     }
 
     pub(crate) fn start(self) -> Result<Host, Failure> {
         // Checked on a dry run, so that a refused start leaves no file behind.
         self.ensure_safe(&self.dry_run()?)?;
-        let builder = self.flags.audit.iter().fold(self.builder(), SessionBuilder::audit_log);
+        let builder = self.flags.audit.iter().fold(self.builder()?, SessionBuilder::audit_log);
         let builder = self.config.policy.iter().fold(builder, |builder, it| it.apply(builder));
         let approver = Approver::new(self.flags)?;
         let builder = approver.iter().cloned().fold(builder, SessionBuilder::approver);
@@ -78,7 +78,7 @@ impl<'a> Plan<'a> {
         Ok(Host { session, signals, approver, control: self.control })
     }
 
-    fn builder(&self) -> SessionBuilder {
+    fn builder(&self) -> Result<SessionBuilder, Failure> {
         let (limits, mut door_limits) = self.config.limits();
         door_limits.drain = self.flags.drain;
         let builder = Session::builder()
@@ -94,7 +94,9 @@ impl<'a> Plan<'a> {
         let builder =
             self.own_files.iter().fold(builder, |builder, (path, _)| builder.protect(path));
         let builder = self.denial_limit.into_iter().fold(builder, SessionBuilder::denial_limit);
-        self.config.budgets().fold(builder, |builder, (meter, limit)| builder.budget(meter, limit))
+        let builder =
+            self.config.budgets().fold(builder, |it, (meter, limit)| it.budget(meter, limit));
+        families::add_all(self, builder)
     }
 
     fn build(&self, builder: SessionBuilder) -> Result<Session, Failure> {

@@ -8,6 +8,7 @@ mod config;
 mod console;
 mod control;
 mod failure;
+mod families;
 mod flags;
 mod host;
 mod policy;
@@ -18,7 +19,9 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use commands::{approve, audit, call, check, doctor, eval, ipython, ps, revoke, run, serve};
+use commands::{
+    approve, audit, call, check, doctor, eval, ipython, mcp, ps, revoke, run, serve, task,
+};
 use failure::Failure;
 
 /// Runs untrusted agent code that can do nothing but ask, and ends all that it started.
@@ -42,6 +45,8 @@ enum Command {
     Ipython(ipython::Args),
     /// Serve guests that something else starts
     Serve(serve::Args),
+    /// Serve the granted capabilities as an MCP server
+    Mcp(mcp::Args),
     /// Make one request to a serving host, and print the result
     Call(call::Args),
     /// Say whether the rules allow an action, and which rule decides
@@ -54,6 +59,8 @@ enum Command {
     Approve(approve::Args),
     /// Summarise an audit log, suggest the least grant for it, or export its timeline
     Audit(audit::Args),
+    /// Run background work in a Git worktree, review it, and apply it
+    Task(task::Args),
     /// Say what this machine can enforce
     Doctor,
 }
@@ -81,12 +88,14 @@ async fn execute(command: Command) -> Result<u8, Failure> {
         Command::Eval(args) => eval::execute(args).await,
         Command::Ipython(args) => ipython::execute(args).await,
         Command::Serve(args) => serve::execute(args).await,
+        Command::Mcp(args) => mcp::execute(args).await,
         Command::Call(args) => call::execute(&args),
         Command::Check(args) => check::execute(&args),
         Command::Ps(args) => ps::execute(args).await,
         Command::Revoke(args) => revoke::execute(args).await,
         Command::Approve(args) => approve::execute(args).await,
         Command::Audit(args) => audit::execute(&args),
+        Command::Task(args) => task::execute(args).await,
         Command::Doctor => doctor::execute().await,
     }
 }

@@ -5,8 +5,8 @@ use std::{fmt, io};
 
 use tenure_fs::Root;
 use tenure_kernel::{
-    Auditor, BoxError, Gate, Grant, Handler, KernelBuilder, Limits, Meter, Record, Rule, RuleError,
-    ScopeSpec, SetupError, Verdict,
+    Auditor, BoxError, Gate, Grant, Handler, KernelBuilder, Limits, Meter, Provider, Record, Rule,
+    RuleError, ScopeSpec, SetupError, Verdict,
 };
 
 use crate::policy::Engine;
@@ -21,7 +21,6 @@ pub struct SessionBuilder {
     limits: Limits,
     door_limits: DoorLimits,
     rules: Vec<Result<Rule, RuleError>>,
-    families_to_come: Vec<String>,
     root: Option<PathBuf>,
     protected: Vec<PathBuf>,
     audit_log: Option<PathBuf>,
@@ -56,7 +55,6 @@ impl Default for SessionBuilder {
             limits: Limits::default(),
             door_limits: DoorLimits::default(),
             rules: Vec::new(),
-            families_to_come: Vec::new(),
             root: None,
             protected: Vec::new(),
             audit_log: None,
@@ -75,6 +73,12 @@ impl SessionBuilder {
     /// Registers several handlers.
     pub fn handlers(mut self, handlers: impl IntoIterator<Item = Handler>) -> Self {
         self.kernel = self.kernel.handlers(handlers);
+        self
+    }
+
+    /// Adds a source of methods that are not known yet, or that may change.
+    pub fn provider(mut self, provider: impl Provider) -> Self {
+        self.kernel = self.kernel.provider(provider);
         self
     }
 
@@ -111,13 +115,6 @@ impl SessionBuilder {
     /// Adds the rules of `grant`.
     pub fn grant(mut self, grant: &Grant) -> Self {
         self.rules.extend(grant.rules().iter().cloned().map(Ok));
-        self
-    }
-
-    /// Accepts rules for methods beneath `prefix`, whose handlers will be registered later. Any
-    /// other rule that names no known method is an error.
-    pub fn expect_methods_under(mut self, prefix: &str) -> Self {
-        self.families_to_come.push(format!("{prefix}."));
         self
     }
 
@@ -228,11 +225,11 @@ impl SessionBuilder {
 
         let kernel =
             self.kernel.root(self.scope.grant(grant.clone())).limits(self.limits).build()?;
-        for rule in grant.rules() {
-            if !self.families_to_come.iter().any(|prefix| rule.method().starts_with(prefix)) {
-                kernel.validate(rule).map_err(SetupError::from)?;
-            }
-        }
+        grant
+            .rules()
+            .iter()
+            .try_for_each(|rule| kernel.validate(rule))
+            .map_err(SetupError::from)?;
         Ok(Session { kernel, door_limits: self.door_limits, engines: self.engines })
     }
 }

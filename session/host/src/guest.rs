@@ -40,6 +40,8 @@ pub struct Guest {
     scope: ScopeSpec,
     confined: bool,
     exposed: Vec<PathBuf>,
+    writable: Vec<PathBuf>,
+    current_dir: Option<PathBuf>,
     network: Network,
     variables: Vec<(OsString, OsString)>,
     streams: [Stdio; 3],
@@ -73,6 +75,8 @@ impl Guest {
             scope: ScopeSpec::new(),
             confined: true,
             exposed: Vec::new(),
+            writable: Vec::new(),
+            current_dir: None,
             network: Network::None,
             variables: Vec::new(),
             streams: [Stdio::Inherit, Stdio::Inherit, Stdio::Inherit],
@@ -90,6 +94,19 @@ impl Guest {
     /// Lets the guest read a file or folder directly, whatever the grant says.
     pub fn expose(mut self, path: impl Into<PathBuf>) -> Self {
         self.exposed.push(path.into());
+        self
+    }
+
+    /// Lets the guest read and write a file or folder directly, whatever the grant says.
+    pub fn writable(mut self, path: impl Into<PathBuf>) -> Self {
+        self.writable.push(path.into());
+        self
+    }
+
+    /// Sets where the guest starts, which gives it no access there. Name its program and its
+    /// script by absolute paths then.
+    pub fn current_dir(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.current_dir = Some(folder.into());
         self
     }
 
@@ -189,7 +206,8 @@ impl Guest {
         fs::write(library.join("tenure.py"), PYTHON_CLIENT)?;
 
         let mut variables = self.variables;
-        let mut command = Command::new(program).args(args);
+        let command = Command::new(program).args(args);
+        let mut command = self.current_dir.into_iter().fold(command, Command::current_dir);
         for (number, fd) in self.passed {
             if number == DOOR_FD {
                 let problem = format!("descriptor {number} is the guest's connection; use 4 to 9");
@@ -204,6 +222,7 @@ impl Guest {
             let script = script.filter(|path| !is_denied(*path));
             let readable = self.exposed.iter().map(PathBuf::as_path).chain(script);
             let sandbox = readable.fold(Sandbox::new(), Sandbox::read);
+            let sandbox = self.writable.into_iter().fold(sandbox, Sandbox::write);
             let sandbox = root.into_iter().flat_map(private_paths).fold(sandbox, Sandbox::hide);
             let sandbox = sandbox.program(program, ".").network(self.network);
             command = command.inherit_env(PLAIN_VARIABLES).sandbox(sandbox);

@@ -41,17 +41,19 @@ mod builder;
 mod builtin;
 mod guest;
 pub mod policy;
+mod program;
 mod rpc;
 mod session;
 
 pub use audit::{AuditLog, Mask};
 pub use builder::{BuildError, SessionBuilder};
 pub use guest::{Guest, GuestError, PYTHON_CLIENT, RunningGuest};
+pub use program::Program;
 pub use rpc::{Door, DoorLimits, Listener};
 pub use session::Session;
 pub use tenure_fs::Root;
 pub use tenure_kernel::*;
-pub use tenure_process::{Network, SpawnError, Stdio, TempDir, init};
+pub use tenure_process::{Network, SpawnError, Stdio, TempDir, init, runtime};
 
 /// Runs the README's example.
 #[cfg(doctest)]

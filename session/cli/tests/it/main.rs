@@ -2,12 +2,18 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, unreachable_pub)]
 
+mod agents;
 mod approvals;
+mod bridge;
 mod check;
 mod config;
 mod endings;
 mod eval;
+mod extensions;
 mod ipython;
+mod llm;
+mod mcp;
+mod mcp_proxy;
 mod operator;
 mod policy;
 mod run;
@@ -15,3 +21,4 @@ mod sandbox;
 mod serve;
 mod shell;
 mod support;
+mod tasks;

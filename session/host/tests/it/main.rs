@@ -10,6 +10,7 @@ mod guests;
 mod handler_check;
 mod listener;
 mod policy;
+mod programs;
 mod session;
 mod specification;
 mod support;

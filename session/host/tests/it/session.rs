@@ -64,7 +64,7 @@ fn g10_mistakes_are_errors_at_the_start() {
         (files().deny("fs.raed"), "`fs.raed` names no known method"),
         (files().allow("fs.read:"), "nothing follows the colon"),
         (files().allow("host.ping:x"), "takes no resource"),
-        (files().allow("mcp.other.tool").expect_methods_under("mcp.git"), "no known method"),
+        (files().allow("mcp.other.tool"), "no known method"),
         (files().handler(idle("fs.read")), "already registered"),
         (files().root("/no/such/folder"), "as the root folder"),
         (files().audit_log("/no/such/folder/log"), "as the audit log"),
@@ -72,5 +72,4 @@ fn g10_mistakes_are_errors_at_the_start() {
         let error = builder.build().unwrap_err().to_string();
         assert!(error.contains(complaint), "{error}");
     }
-    files().allow("mcp.git.*").expect_methods_under("mcp.git").build().unwrap();
 }

@@ -1,0 +1,3 @@
+//! Subagents, messages, schedules and goals under their parent's authority.
+
+#![forbid(unsafe_code)]

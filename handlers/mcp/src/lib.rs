@@ -1,0 +1,3 @@
+//! The tools of MCP servers, as Tenure capabilities.
+
+#![forbid(unsafe_code)]

@@ -1,0 +1,16 @@
+//! The config file's `[mcp]` section.
+
+use serde::Deserialize;
+use tenure::SessionBuilder;
+
+use crate::Failure;
+use crate::host::Plan;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Section {}
+
+pub(super) fn add(plan: &Plan<'_>, builder: SessionBuilder) -> Result<SessionBuilder, Failure> {
+    let Section {} = &plan.config.mcp;
+    Ok(builder)
+}

@@ -1,0 +1,139 @@
+//! Programs as the runtime of subagents and workers.
+
+use std::ffi::{OsStr, OsString};
+use std::fmt;
+use std::os::unix::process::ExitStatusExt;
+use std::path::{self, Path};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join;
+use tenure_kernel::{Error, Scope};
+use tenure_process::Stdio;
+use tenure_process::runtime::{Assignment, Ended, Running, Runtime};
+use tokio::io::{AsyncRead, AsyncReadExt};
+
+use crate::{Door, DoorLimits, Guest, GuestError, RunningGuest};
+
+const MAX_OUTPUT_BYTES: usize = 1 << 20;
+const MAX_ERROR_BYTES: usize = 8 << 10;
+/// How long to wait on a pipe that something outside the ended tree holds open.
+const LINGER: Duration = Duration::from_millis(200);
+
+/// A [`Runtime`] that runs one command for each assignment, as a sandboxed [`Guest`].
+///
+/// The prompt is in `TENURE_PROMPT`. The first MiB of the standard output is the answer, and the
+/// last 8 KiB of the standard error are kept.
+#[derive(Clone)]
+#[must_use]
+pub struct Program {
+    argv: Vec<OsString>,
+    door_limits: DoorLimits,
+    prepare: Arc<dyn Fn(Guest) -> Guest + Send + Sync>,
+}
+
+impl Program {
+    /// Runs `argv`. Relative paths to the program and its script start at the host's working
+    /// folder, wherever the guest starts.
+    pub fn new(argv: impl IntoIterator<Item: AsRef<OsStr>>) -> Self {
+        let argv = argv.into_iter().map(|arg| arg.as_ref().to_owned()).collect();
+        Self { argv, door_limits: DoorLimits::default(), prepare: Arc::new(|guest| guest) }
+    }
+
+    /// Sets the limits of each guest's connection.
+    pub fn door_limits(mut self, limits: DoorLimits) -> Self {
+        self.door_limits = limits;
+        self
+    }
+
+    /// Has `prepare` adjust each guest, as to expose a folder. Its streams are set afterwards.
+    pub fn prepare(mut self, prepare: impl Fn(Guest) -> Guest + Send + Sync + 'static) -> Self {
+        self.prepare = Arc::new(prepare);
+        self
+    }
+}
+
+impl Runtime for Program {
+    async fn start(&self, scope: Scope, assignment: Assignment) -> Result<Running, Error> {
+        let Assignment { prompt, variables, current_dir, folder, .. } = assignment;
+        let mut argv = self.argv.clone();
+        if current_dir.is_some() {
+            let anchored = tokio::task::spawn_blocking(|| anchor(argv)).await;
+            argv = anchored.map_err(|error| failure(GuestError::Lost(error.into())))?;
+        }
+        let guest = (self.prepare)(Guest::new(argv));
+        let guest = variables.into_iter().fold(guest, |it, (name, value)| it.env(name, value));
+        let guest = current_dir.into_iter().fold(guest, Guest::current_dir);
+        let guest = folder.into_iter().fold(guest, Guest::writable).env("TENURE_PROMPT", prompt);
+        let guest = guest.stdin(Stdio::Null).stdout(Stdio::Piped).stderr(Stdio::Piped);
+        let running = guest.start(&Door::new(scope, self.door_limits.clone())).await;
+        Ok(Running::until(finish(running.map_err(failure)?)))
+    }
+}
+
+/// Makes the program and its script absolute, so that no file where the guest starts can stand in.
+fn anchor(mut argv: Vec<OsString>) -> Vec<OsString> {
+    let Some((program, args)) = argv.split_first_mut() else { return argv };
+    let program = Some(program).filter(|it| it.as_encoded_bytes().contains(&b'/'));
+    let is_script =
+        |arg: &OsStr| !arg.as_encoded_bytes().starts_with(b"-") && Path::new(arg).is_file();
+    for word in program.into_iter().chain(args.iter_mut().find(|arg| is_script(arg))) {
+        if let Ok(absolute) = path::absolute(&*word) {
+            *word = absolute.into();
+        }
+    }
+    argv
+}
+
+async fn finish(mut guest: RunningGuest) -> Result<Ended, Error> {
+    let process = guest.process();
+    let (stdout, stderr, tree) =
+        (process.stdout.take(), process.stderr.take(), process.tree().clone());
+    let (mut output, mut errors, mut ended) = (Vec::new(), Vec::new(), Ended::default());
+    let keep_start = |piece: &[u8]| {
+        let room = MAX_OUTPUT_BYTES - output.len();
+        output.extend(piece.iter().take(room));
+        ended.truncated |= piece.len() > room;
+    };
+    let keep_end = |piece: &[u8]| {
+        errors.extend(piece);
+        errors.drain(..errors.len().saturating_sub(MAX_ERROR_BYTES));
+    };
+    let streams = async {
+        tokio::select! {
+            biased;
+            _ = join(read(stdout, keep_start), read(stderr, keep_end)) => {}
+            () = async { tree.gone().await; tokio::time::sleep(LINGER).await } => {}
+        }
+    };
+    let (status, ()) = tokio::join!(guest.wait(), streams);
+    let status = status.map_err(failure)?;
+    ended.code = status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1);
+    ended.output = String::from_utf8_lossy(&output).into_owned();
+    ended.errors = String::from_utf8_lossy(&errors).into_owned();
+    Ok(ended)
+}
+
+async fn read(stream: Option<impl AsyncRead + Unpin>, mut keep: impl FnMut(&[u8])) {
+    let Some(mut stream) = stream else { return };
+    let mut buffer = vec![0; 16 << 10];
+    while let Ok(count @ 1..) = stream.read(&mut buffer).await {
+        keep(&buffer[..count]);
+    }
+}
+
+fn failure(error: GuestError) -> Error {
+    match error {
+        GuestError::Refused(error) => error,
+        GuestError::Spawn(_) => Error::failed("start", error.to_string()),
+        GuestError::Lost(_) => Error::failed("lost", error.to_string()),
+        GuestError::Unfinished(_) => Error::failed("unfinished", error.to_string()),
+    }
+}
+
+/// Leaves out arguments, which may hold secrets.
+impl fmt::Debug for Program {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Program").field("program", &self.argv.first()).finish_non_exhaustive()
+    }
+}

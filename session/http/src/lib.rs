@@ -1,0 +1,3 @@
+//! The loopback listener, job tokens and the bridge.
+
+#![forbid(unsafe_code)]

@@ -1,0 +1,3 @@
+//! Serve Tenure capabilities to MCP clients.
+
+#![forbid(unsafe_code)]
