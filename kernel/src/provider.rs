@@ -54,6 +54,12 @@ impl Registrar {
         self.kernel.upgrade().ok_or(SetupError::ShutDown)?.register(&handler)
     }
 
+    /// As [`Kernel::validate`](crate::Kernel::validate), for rules that the provider brings.
+    pub fn validate(&self, rule: &Rule) -> Result<(), SetupError> {
+        let kernel = self.kernel.upgrade().ok_or(SetupError::ShutDown)?;
+        Ok(kernel.top.role.core.registry.validate(rule)?)
+    }
+
     /// The kernel's root scope, to own what outlives a request, such as a server's process. Each
     /// restart makes a new one.
     pub fn root(&self) -> Result<Scope, Error> {

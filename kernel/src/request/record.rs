@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::node::{Notes, RequestRole};
 use super::{Outcome, RequestNode};
 use crate::error::shorten;
-use crate::scope::ScopeRole;
+use crate::scope::{ScopeRole, Tie};
 use crate::sync::Ordering;
 use crate::tree::catch_panic;
 use crate::{BoxError, Decision, Ending, Error, Record, RequestId, Resource};
@@ -24,6 +24,14 @@ impl ScopeRole {
         }
     }
 
+    /// The request that opened this scope to make calls in, if one did.
+    fn opener(&self) -> Option<RequestId> {
+        match &self.tie {
+            Tie::Request(request) => Some(request.role.id),
+            Tie::Free | Tie::Lease(_) => None,
+        }
+    }
+
     /// Records a request that was never admitted.
     pub(super) fn record_refusal(
         &self,
@@ -34,7 +42,7 @@ impl ScopeRole {
     ) {
         self.audit_end(&Record {
             request,
-            caller,
+            caller: caller.or_else(|| self.opener()),
             principal: &self.principal,
             method: &shorten(method),
             resources: &[],
@@ -53,9 +61,10 @@ impl RequestRole {
         ending: Option<Ending<'a>>,
     ) -> Record<'a> {
         let decision = decision.or(self.route.cleared.as_ref());
+        let caller = self.caller.as_ref().map(|caller| caller.role.id);
         Record {
             request: self.id,
-            caller: self.caller.as_ref().map(|caller| caller.role.id),
+            caller: caller.or_else(|| self.route.scope.role.opener()),
             principal: &self.route.scope.role.principal,
             method: self.route.handler().name(),
             resources,
