@@ -59,6 +59,17 @@ pub(crate) fn accounts(
     })
 }
 
+/// Tokens are counted in every scope from `scope` up, whether or not it has a budget.
+#[inline]
+fn tally(scope: &Arc<ScopeNode>, meter: Meter, returned: u64, taken: u64) {
+    if meter == Meter::TOKENS {
+        for scope in ScopeNode::lineage(scope) {
+            let mut spent = scope.role.tokens_spent.lock();
+            *spent = spent.saturating_sub(returned).saturating_add(taken);
+        }
+    }
+}
+
 /// An amount set aside in every budget above a request.
 ///
 /// Dropping it spends the whole amount, so work that is cut short is never free.
@@ -89,12 +100,14 @@ impl Reservation {
         for mut used in locked {
             *used += amount;
         }
+        tally(scope, meter, 0, amount);
         Ok(Self { scope: scope.clone(), meter, amount })
     }
 
     /// Replaces the reserved amount by what was really spent. If that breaks a scope's budget, the
     /// scope is revoked with [`Reason::Budget`].
     pub fn settle(self, spent: u64) {
+        tally(&self.scope, self.meter, self.amount, spent);
         for (owner, account) in accounts(&self.scope, self.meter) {
             let mut used = account.used.lock();
             *used = used.saturating_sub(self.amount).saturating_add(spent);

@@ -153,6 +153,11 @@ impl Context {
         Scope(self.0.role.route.scope.clone()).remaining(meter)
     }
 
+    /// As [`Scope::tokens_spent`], for this request's scope.
+    pub fn tokens_spent(&self) -> u64 {
+        *self.0.role.route.scope.role.tokens_spent.lock()
+    }
+
     /// Sets `amount` aside in every budget for `meter` from this request's scope up.
     pub fn reserve(&self, meter: Meter, amount: u64) -> Result<Reservation, Error> {
         self.ensure_live()?;

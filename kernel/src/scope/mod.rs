@@ -162,6 +162,11 @@ impl Scope {
     pub fn remaining(&self, meter: Meter) -> Option<u64> {
         budget::accounts(&self.0, meter).map(|(_, account)| account.remaining()).min()
     }
+
+    /// The [tokens](Meter::TOKENS) spent or reserved here and beneath, with or without a budget.
+    pub fn tokens_spent(&self) -> u64 {
+        *self.0.role.tokens_spent.lock()
+    }
 }
 
 impl fmt::Debug for Scope {

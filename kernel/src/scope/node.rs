@@ -32,6 +32,7 @@ pub(crate) struct ScopeRole {
     pub(crate) accounts: Vec<Account>,
     /// Some scope from here up has a budget.
     pub(crate) is_budgeted: bool,
+    pub(crate) tokens_spent: Mutex<u64>,
     data: Vec<Arc<dyn Any + Send + Sync>>,
     pub(crate) gates: Vec<AnyGate>,
     pub(crate) approver: Option<AnyGate>,
@@ -101,6 +102,7 @@ impl ScopeRole {
             grant_changes: AtomicU64::new(0),
             grants_above: spec.ends_on_grant_change.then(|| grant_changes(parent)),
             is_budgeted: !spec.budgets.is_empty() || above.is_some_and(|above| above.is_budgeted),
+            tokens_spent: Mutex::new(0),
             accounts: spec.budgets.iter().map(|&(meter, n)| Account::new(meter, n)).collect(),
             data: above.iter().flat_map(|above| above.data.clone()).chain(spec.data).collect(),
             gates: above.iter().flat_map(|above| above.gates.clone()).chain(spec.gates).collect(),

@@ -24,6 +24,8 @@ fn g08_children_share_their_parents_budget_and_reserve_before_they_spend() {
         drop(second);
         assert_eq!(parent.remaining(Meter::TOKENS), Some(45));
         assert_eq!((root.remaining(Meter::TOKENS), parent.remaining(Meter::CALLS)), (None, None));
+        let spent = requests.each_ref().map(|request| request.cx.tokens_spent());
+        assert_eq!((spent, parent.tokens_spent(), root.tokens_spent()), ([15, 40, 0], 55, 55));
     });
 }
 
