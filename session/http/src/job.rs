@@ -1,0 +1,95 @@
+use std::sync::{Arc, PoisonError, RwLock};
+
+use tenure::{Closing, Error, Reason, Scope, ScopeSpec};
+
+use crate::Token;
+
+/// The live jobs that a [`Listener`](crate::Listener) admits. Clones share one table, which is
+/// kept in memory only.
+#[derive(Clone, Debug, Default)]
+pub struct Jobs(Arc<RwLock<Vec<Arc<Entry>>>>);
+
+#[derive(Debug)]
+struct Entry {
+    token: Token,
+    scope: Scope,
+}
+
+impl Jobs {
+    /// An empty table.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Starts a job in a new scope beneath `parent`, with a fresh token.
+    pub fn start(&self, parent: &Scope, spec: ScopeSpec) -> Result<Job, Error> {
+        let token = Token::generate().map_err(|error| {
+            Error::failed("no_randomness", format!("no token can be made: {error}"))
+        })?;
+        self.start_with(token, parent, spec)
+    }
+
+    /// Starts a job with a given token. A job that had this token is replaced: it is revoked, with
+    /// its requests, before the new one admits any.
+    pub fn start_with(&self, token: Token, parent: &Scope, spec: ScopeSpec) -> Result<Job, Error> {
+        let entry = Arc::new(Entry { token, scope: parent.open(spec)? });
+        let is_rival = |other: &Entry| {
+            other.token.is(entry.token.expose().as_bytes()) && other.scope.revoked().is_none()
+        };
+        loop {
+            let mut entries = self.0.write().unwrap_or_else(PoisonError::into_inner);
+            let Some(rival) = entries.iter().find(|other| is_rival(other)).cloned() else {
+                entries.push(entry.clone());
+                return Ok(Job { jobs: self.clone(), entry });
+            };
+            // Unlocked first, since revoking may drop another job.
+            drop(entries);
+            rival.scope.revoke(Reason::Closed);
+        }
+    }
+
+    /// The scope of the live job that has this token. Every token is compared, whichever matches.
+    pub(crate) fn find(&self, offered: &[u8]) -> Option<Scope> {
+        let entries = self.0.read().unwrap_or_else(PoisonError::into_inner);
+        let matches = entries.iter().filter(|entry| entry.token.is(offered));
+        matches.fold(None, |live, entry| match entry.scope.revoked() {
+            None => Some(entry.scope.clone()),
+            Some(_) => live,
+        })
+    }
+}
+
+/// A scope, and the token that stands for it. The token works for as long as the scope is live.
+///
+/// Dropping this revokes the scope, with its requests in flight.
+#[derive(Debug)]
+#[must_use = "dropping a job ends it"]
+pub struct Job {
+    jobs: Jobs,
+    entry: Arc<Entry>,
+}
+
+impl Job {
+    /// The token to give to the job's guest.
+    pub fn token(&self) -> &Token {
+        &self.entry.token
+    }
+
+    /// The scope that the job's requests are made in.
+    pub fn scope(&self) -> &Scope {
+        &self.entry.scope
+    }
+
+    /// Revokes the job before it returns; await the result to wait for all that it started.
+    pub fn end(&self) -> Closing {
+        self.entry.scope.close()
+    }
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        self.entry.scope.revoke(Reason::Closed);
+        let mut entries = self.jobs.0.write().unwrap_or_else(PoisonError::into_inner);
+        entries.retain(|entry| !Arc::ptr_eq(entry, &self.entry));
+    }
+}

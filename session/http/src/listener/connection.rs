@@ -1,0 +1,155 @@
+//! One connection, from its first byte to its close.
+
+use std::convert::Infallible;
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::header::{
+    CACHE_CONTROL, CONNECTION, CONTENT_TYPE, WWW_AUTHENTICATE, X_CONTENT_TYPE_OPTIONS,
+};
+use http::request::Parts;
+use http::{HeaderValue, Request, Response, StatusCode};
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tenure::{CancellationToken, Scope};
+use tokio::io::{AsyncWriteExt, Interest};
+use tokio::net::TcpStream;
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+
+use super::{Refusal, Routes, Server, admit};
+use crate::Body;
+
+const MAX_HEADER_BYTES: usize = 64 << 10;
+/// How long a client has to take a last reply.
+const LINGER: Duration = Duration::from_secs(1);
+
+/// The job whose request a connection is answering, if any.
+type Answering = watch::Sender<Option<Scope>>;
+
+pub(super) async fn serve<R: Routes>(
+    server: Arc<Server<R>>,
+    stream: TcpStream,
+    peer: SocketAddr,
+    stopping: CancellationToken,
+) {
+    let (stream, mut twin) = match twins(stream) {
+        Ok(pair) => pair,
+        Err(error) => return tracing::warn!(%error, "a connection could not be served"),
+    };
+    let (answering, job) = watch::channel(None);
+    let service = service_fn(|request| answer(&server, peer.ip(), &answering, request));
+    let connection = http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(server.limits.header_timeout)
+        .max_header_size(MAX_HEADER_BYTES)
+        .serve_connection(TokioIo::new(stream), service);
+    let talk = async {
+        let mut connection = pin!(connection);
+        if stopping.run_until_cancelled(&mut connection).await.is_none() {
+            connection.as_mut().graceful_shutdown();
+            let mut job = job.clone();
+            let nothing_to_say = async {
+                drop(job.wait_for(Option::is_none).await);
+                sleep(LINGER).await;
+            };
+            tokio::select! {
+                _ = connection => {}
+                () = nothing_to_say => {}
+            }
+        }
+    };
+    tokio::select! {
+        biased;
+        () = talk => {}
+        // hyper stops looking for the end of input once it holds any byte past the request. This
+        // interest is woken by a hang-up, and not by data.
+        _ = twin.ready(Interest::PRIORITY) => return,
+        () = overdue(job.clone()) => return,
+    }
+    // Closing with input unread would reset the connection, and lose a refusal that is on its way.
+    let drain = async {
+        twin.shutdown().await?;
+        tokio::io::copy(&mut twin, &mut tokio::io::sink()).await
+    };
+    stopping.run_until_cancelled(timeout(LINGER, drain)).await;
+}
+
+/// Two handles to one socket.
+fn twins(stream: TcpStream) -> io::Result<(TcpStream, TcpStream)> {
+    stream.set_nodelay(true)?;
+    let stream = stream.into_std()?;
+    Ok((TcpStream::from_std(stream.try_clone()?)?, TcpStream::from_std(stream)?))
+}
+
+/// Completes once a reply has outlasted its job, as when the client does not read it.
+async fn overdue(mut answering: watch::Receiver<Option<Scope>>) {
+    loop {
+        let job = answering.borrow_and_update().clone();
+        let outlasted = async {
+            let Some(job) = job else { return std::future::pending().await };
+            job.cancellation_token().cancelled().await;
+            sleep(job.limits().grace.saturating_add(LINGER)).await;
+        };
+        tokio::select! {
+            Ok(()) = answering.changed() => {}
+            () = outlasted => return,
+        }
+    }
+}
+
+/// Marks a connection as answering for a job, until it is dropped.
+struct Turn(Answering);
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        self.0.send_replace(None);
+    }
+}
+
+async fn answer<R: Routes>(
+    server: &Server<R>,
+    peer: IpAddr,
+    answering: &Answering,
+    request: Request<Incoming>,
+) -> Result<Response<Body>, Infallible> {
+    let (mut head, body) = request.into_parts();
+    let admitted = async {
+        admit::check_source(peer, &head)?;
+        let job = admit::authenticate(&server.jobs, &mut head.headers)?;
+        admit::check_content_type(&head, &body)?;
+        answering.send_replace(Some(job.clone()));
+        let turn = Turn(answering.clone());
+        Ok((job, turn, admit::read_body(body, &server.limits, &server.room).await?))
+    };
+    let mut response = match admitted.await {
+        Ok((job, turn, (body, _room))) => {
+            let response = server.routes.respond(job, Request::from_parts(head, body)).await;
+            response.map(|body| body.holding(turn))
+        }
+        Err(refusal) => refuse(&server.routes, &head, &refusal),
+    };
+    let headers = response.headers_mut();
+    headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    headers.insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    Ok(response)
+}
+
+fn refuse(routes: &impl Routes, head: &Parts, refusal: &Refusal) -> Response<Body> {
+    let status = refusal.status();
+    tracing::debug!(status = status.as_u16(), code = refusal.code(), "a request was turned away");
+    let mut response = Response::new(Body::full(routes.refusal(head, refusal).to_string()));
+    *response.status_mut() = status;
+    let headers = response.headers_mut();
+    headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    headers.insert(CONNECTION, HeaderValue::from_static("close"));
+    if status == StatusCode::UNAUTHORIZED {
+        headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+    }
+    response
+}
