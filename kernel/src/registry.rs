@@ -65,6 +65,14 @@ impl Registry {
         handlers
     }
 
+    /// The name of every handler, and `PREFIX.*` for every provider, in order.
+    pub(crate) fn names(&self) -> Vec<String> {
+        let mut names: Vec<_> = self.entries.iter().map(|entry| entry.key().to_string()).collect();
+        names.extend(self.providers().iter().map(AnyProvider::wildcard));
+        names.sort();
+        names
+    }
+
     /// Lets go of every handler, and so of all that they hold.
     pub(crate) fn clear(&self) {
         // Held until the map's locks are released, since dropping a handler can run any code.
@@ -84,11 +92,7 @@ impl Registry {
             && !handlers.iter().any(|handler| handler.is_named_by(rule))
             && !providers.iter().any(|provider| provider.is_named_by(rule))
         {
-            let names = handlers.iter().map(|handler| handler.name().to_owned());
-            let mut names: Vec<_> =
-                names.chain(providers.iter().map(AnyProvider::wildcard)).collect();
-            names.sort();
-            return Err(error(unknown_method(rule.method(), &names)));
+            return Err(error(unknown_method(rule.method(), &self.names())));
         }
         if rule.resource().is_none() {
             return Ok(());
@@ -136,13 +140,22 @@ impl Registration {
     /// Removes the handler and revokes its requests before it returns; await the result to wait
     /// for them. A handler that has taken the name since is not touched.
     pub fn remove(&self) -> Closing {
-        let core = &self.top.role.core;
-        core.registry
-            .entries
-            .remove_if(self.handler().name(), |_, entry| Arc::ptr_eq(entry, &self.entry));
+        self.free_name();
         self.entry.removed.store(true, Ordering::Release);
-        core.advance_epoch();
+        self.top.role.core.advance_epoch();
         reconsider(&self.top)
+    }
+
+    /// Takes no more requests and frees the name, but lets the requests that were admitted run on.
+    /// [`remove`](Self::remove) can still revoke them.
+    pub fn retire(&self) {
+        self.free_name();
+        self.top.role.core.advance_epoch();
+    }
+
+    fn free_name(&self) {
+        let entries = &self.top.role.core.registry.entries;
+        entries.remove_if(self.handler().name(), |_, entry| Arc::ptr_eq(entry, &self.entry));
     }
 }
 

@@ -157,6 +157,7 @@ impl Definition {
     {
         let (params_schema, params) = prepare::<P>(Side::Params, self.params_schema);
         let (result_schema, result) = prepare::<R>(Side::Result, self.result_schema);
+        let checkers = params.clone().and_then(|params| Ok((params, result.clone()?)));
         let start = params.and_then(|params| {
             let result = result?;
             Ok(Box::new(move |cx, json: Json<'_>| {
@@ -170,6 +171,7 @@ impl Definition {
             params_schema,
             result_schema,
             resolves,
+            checkers,
             start,
         }))
     }

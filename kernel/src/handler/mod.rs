@@ -14,6 +14,7 @@ use crate::grant::is_method_name;
 use crate::{Context, Error, Permission, Rule, SetupError};
 pub use factory::{Definition, Resolved, Resolving};
 pub(crate) use json::Json;
+use schema::Checker;
 
 /// A request's own future: from judgement, through the body, to the checked result.
 pub(crate) type Body = BoxFuture<'static, Result<Json<'static>, Error>>;
@@ -51,6 +52,8 @@ struct Inner {
     params_schema: Value,
     result_schema: Value,
     resolves: bool,
+    /// For the params, and for the result.
+    checkers: Result<(Checker, Checker), String>,
     /// An error is a schema that does not compile, which registration reports.
     start: Result<Start, String>,
 }
@@ -105,6 +108,21 @@ impl Handler {
     /// Whether it declares that it may destroy data.
     pub fn is_destructive(&self) -> bool {
         self.0.about.destructive
+    }
+
+    /// Holds `params` to the schema [given](Definition::params_schema) for them, with the error
+    /// that a request would get. It is for a [stand-in](crate::Provider::stand_in), which learns of
+    /// the schema only as it runs. What a derived schema leaves to its type is not checked.
+    pub fn check_params(&self, params: Value) -> Result<Value, Error> {
+        let (checker, _) = self.0.checkers.as_ref().map_err(Error::internal)?;
+        checker.check_params(Json::Value(params))
+    }
+
+    /// As [`check_params`](Self::check_params), for the result.
+    pub fn check_result(&self, result: Value) -> Result<Value, Error> {
+        let (_, checker) = self.0.checkers.as_ref().map_err(Error::internal)?;
+        let checked = checker.write_result(result, false)?;
+        checked.into_value().map_err(|error| Error::internal(error.to_string()))
     }
 
     #[inline]

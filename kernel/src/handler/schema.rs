@@ -119,7 +119,7 @@ impl Checker {
         }
     }
 
-    fn check_params(&self, params: Json<'_>) -> Result<Value, Error> {
+    pub(super) fn check_params(&self, params: Json<'_>) -> Result<Value, Error> {
         let value = params.into_value().map_err(|error| Error::invalid_params("", error))?;
         if self.wants_object && !value.is_object() {
             return Err(Error::invalid_params("", "they must be an object, with named fields"));

@@ -104,3 +104,19 @@ fn g14_an_unknown_rule_lists_at_most_20_methods() {
     let error = kernel.validate(&Rule::new(Verdict::Deny, "many.x").unwrap()).unwrap_err();
     assert_eq!(error.to_string().matches("many.m").count(), 20);
 }
+
+#[test]
+fn a_retired_handler_takes_no_requests_and_those_it_has_run_on_until_it_is_removed() {
+    run(async {
+        let (kernel, root) = boot(builder());
+        let registration = kernel.registration("test.run").unwrap();
+        let (finishing, lingering) = (root.park(), root.park());
+        registration.retire();
+        let refusal = root.start(|_| pending()).await.unwrap_err();
+        assert_eq!(refusal.kind(), ErrorKind::UnknownMethod);
+        finishing.succeed().await.unwrap();
+
+        registration.remove().await.unwrap();
+        assert_revoked(&lingering.error().await, Reason::Removed);
+    });
+}
