@@ -4,8 +4,9 @@ use std::sync::{Arc, Weak};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
-use crate::request::RequestNode;
-use crate::{RequestId, Resource};
+use crate::request::{RequestNode, RequestRole};
+use crate::tree::Node;
+use crate::{Outlet, RequestId, Resource};
 
 /// A check that runs after the grant and before the handler's body, such as a policy engine or an
 /// approval. It can only narrow what the grant allows.
@@ -54,6 +55,23 @@ impl Action {
         self.node
             .upgrade()
             .is_some_and(|request| request.and_above().all(|it| it.reason().is_none()))
+    }
+
+    /// The [tag](crate::Request::outlet) by which `outlet` knows this request, or one that owns it.
+    /// It tells a door which of its guest's requests is asking. A lease has no such owner.
+    pub fn tag_at(&self, outlet: &Outlet) -> Option<u64> {
+        let request = self.node.upgrade()?;
+        let owners = request.and_above().filter_map(Node::role_as::<RequestRole>);
+        let mut ports = owners.filter_map(|owner| owner.outlet.as_ref());
+        ports.find(|port| port.outlet.shares_room_with(outlet)).map(|port| port.tag)
+    }
+
+    /// Whether an effect has begun beneath any request that owns this one, or in this one.
+    pub fn follows_an_effect(&self) -> bool {
+        self.node.upgrade().is_some_and(|request| {
+            let mut owners = request.and_above().filter_map(Node::role_as::<RequestRole>);
+            owners.any(RequestRole::effect_started)
+        })
     }
 }
 

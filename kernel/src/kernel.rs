@@ -2,6 +2,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
+use tokio::sync::watch;
 
 use crate::lifecycle::{Lifecycle, StartStep};
 use crate::provider::AnyProvider;
@@ -22,6 +23,8 @@ pub(crate) struct Core {
     /// Counts the changes that can outdate a route: removed handlers and replaced grants.
     epoch: AtomicU64,
     scopes: AtomicU64,
+    /// Counts the changes of handlers and grants, for those who keep a listing.
+    pub(crate) revision: watch::Sender<u64>,
 }
 
 impl Core {
@@ -31,6 +34,11 @@ impl Core {
 
     pub(crate) fn advance_epoch(&self) {
         self.epoch.fetch_add(1, Ordering::AcqRel);
+        self.revise();
+    }
+
+    pub(crate) fn revise(&self) {
+        self.revision.send_modify(|revision| *revision += 1);
     }
 
     pub(crate) fn next_scope_id(&self) -> ScopeId {
@@ -189,6 +197,7 @@ impl KernelBuilder {
             audit_failed: AtomicBool::new(false),
             epoch: AtomicU64::new(0),
             scopes: AtomicU64::new(0),
+            revision: watch::Sender::default(),
         });
         for handler in &self.handlers {
             core.registry.insert(handler)?;

@@ -92,6 +92,7 @@ impl Lifecycle {
             Stage::Terminal => return Err(SetupError::ShutDown),
             _ => self.top.role.core.registry.insert(handler)?,
         };
+        self.top.role.core.revise();
         Ok(Registration { top: self.top.clone(), entry })
     }
 

@@ -28,7 +28,7 @@ struct Inner {
     room: Arc<Semaphore>,
     room_units: u32,
     /// The bytes of large results that reserved no room, and that the caller still holds.
-    backlog: AtomicUsize,
+    backlog: Arc<AtomicUsize>,
     max_backlog: usize,
 }
 
@@ -53,9 +53,21 @@ impl Outlet {
         let (progress, receiver) = mpsc::channel(PROGRESS_BACKLOG);
         let room_units = units(room_bytes).min(u32::MAX >> 3);
         let room = Arc::new(Semaphore::new(room_units as usize));
-        let (backlog, max_backlog) = (AtomicUsize::new(0), room_bytes.saturating_mul(2));
+        let (backlog, max_backlog) = (Arc::default(), room_bytes.saturating_mul(2));
         let inner = Inner { progress, max_result_bytes, room, room_units, backlog, max_backlog };
         (Self(Arc::new(inner)), receiver)
+    }
+
+    /// An outlet that shares this one's room, with a receiver of its own, so that progress which
+    /// one reader is slow to take holds up no other.
+    pub fn fork(&self) -> (Self, mpsc::Receiver<Progress>) {
+        let (progress, receiver) = mpsc::channel(PROGRESS_BACKLOG);
+        let (room, backlog) = (self.0.room.clone(), self.0.backlog.clone());
+        (Self(Arc::new(Inner { progress, room, backlog, ..*self.0 })), receiver)
+    }
+
+    pub(crate) fn shares_room_with(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0.room, &other.0.room)
     }
 
     pub(crate) fn progress(&self) -> &mpsc::Sender<Progress> {

@@ -14,8 +14,8 @@ use serde_json::Value;
 use crate::request::{self, reconsider};
 use crate::tree::Step;
 use crate::{
-    Authority, BoxError, Branch, Call, CancellationToken, Closing, Error, Grant, Handler, Limits,
-    Meter, Reason, Request, Task, budget, provider,
+    Authority, BoxError, Branch, Call, CancellationToken, Closing, Error, Gate, Grant, Handler,
+    Limits, Meter, Reason, Request, Task, budget, provider,
 };
 pub(crate) use node::{Basis, ScopeNode, ScopeRole, Tie};
 pub(crate) use route::Route;
@@ -147,6 +147,11 @@ impl Scope {
         self.0.authority()
     }
 
+    /// The handler that has this name now, allowed here or not, to ask the grants about.
+    pub fn handler(&self, name: &str) -> Option<Handler> {
+        self.0.role.core.registry.find(name).map(|entry| entry.handler.clone())
+    }
+
     /// The handlers that this scope could be allowed to call, by name.
     pub fn capabilities(&self) -> Vec<Handler> {
         self.0.capabilities()
@@ -156,6 +161,31 @@ impl Scope {
     /// they offer, so that [`capabilities`](Self::capabilities) is complete.
     pub async fn discover(&self) {
         provider::discover(&self.0).await;
+    }
+
+    /// The name of every method, allowed here or not, and `PREFIX.*` for every provider, in order.
+    pub fn method_names(&self) -> Vec<String> {
+        self.0.role.core.registry.names()
+    }
+
+    /// A number that grows after each change of the kernel's handlers or grants. Read it before
+    /// [`capabilities`](Self::capabilities), and the listing holds for as long as it stays.
+    pub fn revision(&self) -> u64 {
+        *self.0.role.core.revision.borrow()
+    }
+
+    /// Waits until the [`revision`](Self::revision) is past `seen`.
+    pub async fn revised(&self, seen: u64) {
+        drop(self.0.role.core.revision.subscribe().wait_for(|now| *now > seen).await);
+    }
+
+    /// Who answers here when a request asks, for an approver beneath to fall back on.
+    pub fn approver(&self) -> Option<impl Gate + use<>> {
+        let approver = self.0.role.approver.clone()?;
+        Some(move |action| {
+            let approver = approver.clone();
+            async move { approver.check(&action).await }
+        })
     }
 
     /// What the tightest budget from here up has left; `None` if there is no such budget.

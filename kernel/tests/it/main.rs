@@ -5,6 +5,7 @@
 mod asking;
 mod audit;
 mod budgets;
+mod doors;
 mod effects;
 mod errors;
 mod gates;
