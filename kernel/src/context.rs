@@ -90,8 +90,8 @@ impl Context {
     }
 
     /// Starts a nested call, as [`Scope::dispatch`] starts a request.
-    pub fn dispatch(&self, request: Request<'_>) -> Call {
-        request::dispatch(&self.0.role.route.scope, Some(&self.0), request)
+    pub fn dispatch(&self, mut request: Request<'_>) -> Call {
+        request::dispatch(&self.0.role.route.scope, Some(&self.0), &mut request)
     }
 
     /// Opens a scope for work that should outlive this request. It belongs to the caller's scope.

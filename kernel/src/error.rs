@@ -125,7 +125,7 @@ impl Error {
     }
 
     pub(crate) fn revoked(reason: Reason) -> Self {
-        let message = format!("the request was revoked: {}", reason.explanation());
+        let message = ["the request was revoked: ", reason.explanation()].concat();
         Self::new(ErrorKind::Revoked, message).because(reason)
     }
 

@@ -89,8 +89,7 @@ impl Branch {
     /// Revokes this branch before it returns; await the result to wait until it is quiet. If the
     /// branch has ended meanwhile, nothing else is touched.
     pub fn revoke(&self, reason: Reason) -> Closing {
-        tree::revoke(self.node.clone(), reason);
-        Closing::of(vec![self.node.clone()], self.node.role.grace())
+        Closing::of(tree::revoke(self.node.clone(), reason).nodes, self.node.role.grace())
     }
 }
 

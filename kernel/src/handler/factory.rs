@@ -1,5 +1,4 @@
 use std::fmt;
-use std::marker::PhantomData;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
@@ -10,6 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::schema::{Side, prepare};
+use super::writer::Writer;
 use super::{About, Body, Handler, Inner, Json, Start};
 use crate::grant::Subject;
 use crate::request::Passed;
@@ -136,7 +136,7 @@ impl Definition {
         let body = Arc::new(body);
         self.finish(false, move |cx: Context, params: P, write: Writer<R>| {
             if cx.0.role.route.cleared.is_some() {
-                return Box::pin(body(cx, params).map(move |result| write.result(result?)));
+                return Box::pin(write.after(body(cx, params)));
             }
             let body = body.clone();
             Box::pin(async move {
@@ -153,16 +153,16 @@ impl Definition {
     ) -> Handler
     where
         P: DeserializeOwned + JsonSchema + 'static,
-        R: JsonSchema + 'static,
+        R: Serialize + JsonSchema + 'static,
     {
         let (params_schema, params) = prepare::<P>(Side::Params, self.params_schema);
         let (result_schema, result) = prepare::<R>(Side::Result, self.result_schema);
         let checkers = params.clone().and_then(|params| Ok((params, result.clone()?)));
         let start = params.and_then(|params| {
             let result = result?;
-            Ok(Box::new(move |cx, json: Json<'_>| {
+            Ok(Box::new(move |cx, json: &mut Json<'_>| {
                 let as_text = matches!(json, Json::Text(_));
-                let write = Writer { checker: result.clone(), as_text, result: PhantomData };
+                let write = Writer::new(result.clone(), as_text);
                 Ok(run(cx, params.read_params(json)?, write))
             }) as Start)
         });
@@ -174,19 +174,6 @@ impl Definition {
             checkers,
             start,
         }))
-    }
-}
-
-/// Checks one request's result, and gives it the form that the caller wants.
-struct Writer<R> {
-    checker: super::schema::Checker,
-    as_text: bool,
-    result: PhantomData<fn(R)>,
-}
-
-impl<R: Serialize + 'static> Writer<R> {
-    fn result(&self, result: R) -> Result<Json<'static>, Error> {
-        self.checker.write_result(result, self.as_text)
     }
 }
 

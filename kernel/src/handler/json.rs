@@ -8,6 +8,8 @@ use serde_json::{Map, Value};
 
 /// Params or a result. A result takes the form of its params, so that a door never builds a tree
 /// and a caller in the same process never parses text.
+// With a tag of its own, a tree is copied whole; around a shared one, the copies stall.
+#[repr(u64)]
 #[derive(Clone, Debug)]
 pub(crate) enum Json<'a> {
     Text(Cow<'a, str>),
@@ -15,6 +17,13 @@ pub(crate) enum Json<'a> {
 }
 
 impl Json<'_> {
+    pub(crate) const NULL: Self = Self::Text(Cow::Borrowed("null"));
+
+    #[inline]
+    pub(crate) fn take(&mut self) -> Self {
+        std::mem::replace(self, Self::NULL)
+    }
+
     /// The start of the text, for an approver.
     pub(crate) fn excerpt(&self) -> Arc<str> {
         const MAX_BYTES: usize = 8192;
@@ -39,7 +48,7 @@ impl Json<'_> {
 
 /// Reads `value` as a `T`. A `T` that is a JSON tree itself takes it without a copy; otherwise,
 /// and on any error, `value` is left whole.
-#[inline]
+#[inline(always)]
 pub(super) fn from_value<T: DeserializeOwned + 'static>(
     value: &mut Value,
 ) -> serde_json::Result<T> {
@@ -54,14 +63,15 @@ pub(super) fn from_value<T: DeserializeOwned + 'static>(
 }
 
 /// The inverse of [`from_value`], with the same shortcut.
-#[inline]
-pub(super) fn to_value<T: Serialize + 'static>(mut typed: T) -> serde_json::Result<Value> {
-    let any: &mut dyn Any = &mut typed;
-    if let Some(value) = any.downcast_mut::<Value>() {
-        Ok(value.take())
-    } else if let Some(map) = any.downcast_mut::<Map<String, Value>>() {
-        Ok(Value::Object(std::mem::take(map)))
+#[inline(always)]
+pub(super) fn to_value<T: Serialize + 'static>(typed: T) -> serde_json::Result<Value> {
+    let mut typed = Some(typed);
+    let slot: &mut dyn Any = &mut typed;
+    if let Some(value) = slot.downcast_mut().and_then(Option::<Value>::take) {
+        Ok(value)
+    } else if let Some(map) = slot.downcast_mut().and_then(Option::<Map<String, Value>>::take) {
+        Ok(Value::Object(map))
     } else {
-        serde_json::to_value(typed)
+        serde_json::to_value(&typed)
     }
 }

@@ -3,6 +3,7 @@
 mod factory;
 mod json;
 mod schema;
+mod writer;
 
 use std::fmt;
 use std::sync::Arc;
@@ -20,7 +21,7 @@ use schema::Checker;
 pub(crate) type Body = BoxFuture<'static, Result<Json<'static>, Error>>;
 
 /// Checks the params, and makes the request's future.
-type Start = Box<dyn Fn(Context, Json<'_>) -> Result<Body, Error> + Send + Sync>;
+type Start = Box<dyn Fn(Context, &mut Json<'_>) -> Result<Body, Error> + Send + Sync>;
 
 /// A method that a kernel can dispatch to. [`Handler::define`] is the only way to make one, and
 /// only a kernel can run it.
@@ -126,7 +127,7 @@ impl Handler {
     }
 
     #[inline]
-    pub(crate) fn start(&self, cx: Context, params: Json<'_>) -> Result<Body, Error> {
+    pub(crate) fn start(&self, cx: Context, params: &mut Json<'_>) -> Result<Body, Error> {
         let start = self.0.start.as_ref().map_err(Error::internal)?;
         start(cx, params)
     }

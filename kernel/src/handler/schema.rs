@@ -81,29 +81,21 @@ fn is_unsigned(keywords: &Map<String, Value>) -> bool {
 }
 
 impl Checker {
-    #[inline]
-    pub(super) fn read_params<P>(&self, params: Json<'_>) -> Result<P, Error>
+    #[inline(always)]
+    pub(super) fn read_params<P>(&self, params: &mut Json<'_>) -> Result<P, Error>
     where
         P: DeserializeOwned + 'static,
     {
-        if let (Json::Text(text), None) = (&params, &self.validator)
-            && (!self.wants_object || text.starts_with('{'))
-        {
-            let reader = || serde_json::Deserializer::from_str(text);
-            return serde_json::from_str(text).map_err(|error| locate::<P>(&mut reader(), &error));
+        let is_left_to_serde =
+            |is_object| self.validator.is_none() && (is_object || !self.wants_object);
+        match params {
+            Json::Text(text) if is_left_to_serde(text.starts_with('{')) => read_text(text),
+            Json::Value(value) if is_left_to_serde(value.is_object()) => read_value(value),
+            params => read_value(&mut self.check_params(params.take())?),
         }
-        let mut value = match params {
-            Json::Value(value)
-                if self.validator.is_none() && (!self.wants_object || value.is_object()) =>
-            {
-                value
-            }
-            params => self.check_params(params)?,
-        };
-        from_value(&mut value).map_err(|error| locate::<P>(&value, &error))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn write_result<R>(&self, result: R, as_text: bool) -> Result<Json<'static>, Error>
     where
         R: Serialize + 'static,
@@ -131,6 +123,16 @@ impl Checker {
         }
         Ok(value)
     }
+}
+
+fn read_text<P: DeserializeOwned>(text: &str) -> Result<P, Error> {
+    let reader = || serde_json::Deserializer::from_str(text);
+    serde_json::from_str(text).map_err(|error| locate::<P>(&mut reader(), &error))
+}
+
+#[inline(always)]
+fn read_value<P: DeserializeOwned + 'static>(value: &mut Value) -> Result<P, Error> {
+    from_value(value).map_err(|error| locate::<P>(&*value, &error))
 }
 
 fn check_result(

@@ -80,8 +80,10 @@ fn request(method: &str) -> Request<'_> {
 }
 
 /// `test.wait` is cleared by its route; `test.resolve` is judged each time; `test.instant` never
-/// waits.
-fn handlers(bodies: &Bodies) -> [Handler; 3] {
+/// waits; `test.traceless` also keeps no context, and answers with its id.
+fn handlers(bodies: &Bodies) -> [Handler; 4] {
+    let traceless = Handler::define("test.traceless")
+        .build(|cx: Context, (): ()| async move { Ok(cx.id().to_string()) });
     let started = bodies.clone();
     let instant = Handler::define("test.instant").build(move |cx: Context, (): ()| {
         started.lock().unwrap().push(Body { cx, finish: oneshot::channel().0 });
@@ -100,7 +102,7 @@ fn handlers(bodies: &Bodies) -> [Handler; 3] {
     };
     let resolve = |_: Probe, (): ()| async { Ok(Resolved::new(()).using(NOTES.on("diary"))) };
     let resolving = Handler::define("test.resolve").covered_by(NOTES).resolve(resolve);
-    [Handler::define("test.wait").build(body.clone()), resolving.build(body), instant]
+    [Handler::define("test.wait").build(body.clone()), resolving.build(body), instant, traceless]
 }
 
 /// Loom's own stacks are too small for unoptimized code.

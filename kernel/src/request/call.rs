@@ -61,7 +61,7 @@ impl Reply {
     /// in its outlet, for a door to drop once the text is sent.
     #[inline]
     pub fn take_text(&mut self) -> String {
-        match std::mem::replace(&mut self.result, Json::Value(Value::Null)) {
+        match self.result.take() {
             Json::Text(text) => text.into_owned(),
             Json::Value(value) => value.to_string(),
         }
@@ -112,6 +112,15 @@ impl Call {
         }
     }
 
+    /// The result of a request that succeeded without ever waiting, if it is a tree.
+    #[inline(always)]
+    pub(crate) fn take_tree(&mut self) -> Option<Value> {
+        match &mut self.0 {
+            State::Ended(Ok(Reply { result: Json::Value(tree), .. })) => Some(tree.take()),
+            _ => None,
+        }
+    }
+
     /// A handle that can revoke this request from anywhere.
     pub fn revoker(&self) -> Revoker {
         match &self.0 {
@@ -123,7 +132,9 @@ impl Call {
     /// Revokes the request as cancelled. Its outcome follows once all that it started has ended.
     #[inline]
     pub fn cancel(&self) {
-        if let State::Running { request, .. } = &self.0 {
+        if let State::Running { request, task } = &self.0
+            && !task.is_finished()
+        {
             request.revoke(Reason::Cancelled);
         }
     }

@@ -20,14 +20,13 @@ pub(super) fn drive(
     request: Arc<RequestNode>,
     body: Owned<BodyResult>,
     timeout: Duration,
-    span: Span,
+    span: Option<&Span>,
 ) -> Call {
     let parked = Parked { body, request: Some(request.clone()), watching: false };
     let driver = Driver { deadline: sleep(timeout), stage: Stage::Parked(parked) };
-    let task = if span.is_disabled() {
-        runtime.spawn(driver)
-    } else {
-        runtime.spawn(driver.instrument(span))
+    let task = match span.filter(|span| !span.is_disabled()) {
+        Some(span) => runtime.spawn(driver.instrument(span.clone())),
+        None => runtime.spawn(driver),
     };
     Call::running(request, task)
 }

@@ -114,17 +114,19 @@ fn outgrown(claims: &[Claim], authority: &Authority, handler: &Handler) -> Optio
 /// Revokes whatever beneath `scope` has lost its handler or its permission. The caller has
 /// advanced the epoch, so a request that this walk misses finds that out for itself.
 pub(crate) fn reconsider(scope: &Arc<ScopeNode>) -> Closing {
-    let mut revoked = Node::subtree(scope.clone());
-    revoked.retain(|node| {
+    let mut revoked = Vec::new();
+    for node in Node::subtree(scope.clone()) {
         let objection = match node.role_as::<RequestRole>() {
             Some(request) => request.objection(),
             None => node.role_as::<ScopeRole>().and_then(|scope| {
-                scope.forget_routes();
+                let _routes = node.table().routes().take();
                 scope.objection()
             }),
         };
-        objection.inspect(|reason| tree::revoke(node.clone(), *reason)).is_some()
-    });
+        if let Some(reason) = objection {
+            revoked.extend(tree::revoke(node, reason).nodes);
+        }
+    }
     Closing::of(revoked, scope.role.core.limits.grace)
 }
 

@@ -90,7 +90,7 @@ impl RequestRole {
     }
 
     pub(super) fn take_notes(&self) -> Option<Box<Notes>> {
-        self.notes.lock().take()
+        if self.has_notes() { self.notes.lock().take() } else { None }
     }
 
     /// The resources that have been judged so far.

@@ -18,7 +18,7 @@ use crate::{
     Limits, Meter, Reason, Request, Task, budget, provider,
 };
 pub(crate) use node::{Basis, ScopeNode, ScopeRole, Tie};
-pub(crate) use route::Route;
+pub(crate) use route::{Route, Routes};
 pub use spec::ScopeSpec;
 
 /// Names a scope. A kernel never uses an id twice.
@@ -46,13 +46,18 @@ impl Scope {
 
     /// Makes one request and waits for its result. Dropping the future cancels the request.
     pub async fn call(&self, method: &str, params: Value) -> Result<Value, Error> {
-        self.dispatch(Request::value(method, params)).await?.into_value()
+        let mut call = self.dispatch(Request::value(method, params));
+        match call.take_tree() {
+            Some(tree) => Ok(tree),
+            None => call.await?.into_value(),
+        }
     }
 
     /// Starts a request. The handler runs right here until it first waits, and then in a task of
     /// its own, so a request that never waits costs no task.
-    pub fn dispatch(&self, request: Request<'_>) -> Call {
-        request::dispatch(&self.0, None, request)
+    #[inline]
+    pub fn dispatch(&self, mut request: Request<'_>) -> Call {
+        request::dispatch(&self.0, None, &mut request)
     }
 
     /// Revokes this scope and all beneath it. Nothing starts there once this has returned.

@@ -3,7 +3,6 @@ use std::iter;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::route::Routes;
 use crate::budget::Account;
 use crate::denials::Denials;
 use crate::gate::AnyGate;
@@ -39,7 +38,6 @@ pub(crate) struct ScopeRole {
     pub(crate) denials: Option<Denials>,
     pub(crate) timeout: Duration,
     pub(crate) max_in_flight: usize,
-    pub(super) routes: Mutex<Routes>,
     closing: SharedClose,
 }
 
@@ -79,10 +77,6 @@ impl Role for ScopeRole {
             Tie::Free | Tie::Request(_) => format!("scope {} of {}", self.id, self.principal),
         }
     }
-
-    fn release(&self) {
-        self.forget_routes();
-    }
 }
 
 impl ScopeRole {
@@ -111,7 +105,6 @@ impl ScopeRole {
             timeout: spec.timeout.unwrap_or(above.map_or(limits.timeout, |above| above.timeout)),
             max_in_flight: (spec.max_in_flight)
                 .unwrap_or(above.map_or(limits.max_in_flight, |above| above.max_in_flight)),
-            routes: Mutex::default(),
             closing: SharedClose::default(),
         }
     }
@@ -159,7 +152,9 @@ impl ScopeNode {
             Tie::Free | Tie::Lease(_) => parent.clone(),
         };
         let role = ScopeRole::new(core, Some(parent), spec, tie);
-        let scope = Self::attach(&owner, role, core.limits.max_child_scopes)?;
+        let scope = owner
+            .table()
+            .attach(Kind::Scope, core.limits.max_child_scopes, |key| Self::new(key, role))?;
         // A change of grant may have walked past the parent just before the scope hung in it.
         if let Some(reason) = scope.role.objection() {
             scope.revoke(reason);

@@ -8,10 +8,12 @@
 //!    nothing can start beneath a node once any call that revokes it has returned.
 //! 4. A node stays in its parent's table until it is revoked and owns nothing. So whatever still
 //!    runs can be reached from above, waited for, and named.
+//!    Only a request that has started nothing, and to which nothing else points, leaves sooner.
 //! 5. No thread holds two nodes' locks, and no code of the embedder's runs or is dropped under one.
 
 mod cleanup;
 mod owned;
+mod table;
 mod wind_down;
 
 use std::any::Any;
@@ -24,12 +26,14 @@ use std::time::Duration;
 use slotmap::SlotMap;
 use tokio_util::sync::CancellationToken;
 
+use crate::scope::Routes;
 use crate::sync::{AtomicU8, Mutex, MutexGuard, Ordering};
-use crate::{Error, ErrorKind, Reason};
+use crate::{Error, Reason};
 use cleanup::Cleanup;
 pub(crate) use cleanup::Step;
 pub use owned::Task;
 pub(crate) use owned::{InEffect, Owned, Panicked, catch_panic, runtime};
+pub(crate) use table::Table;
 pub use wind_down::{Closing, Unfinished};
 pub(crate) use wind_down::{SharedClose, wind_down};
 
@@ -51,8 +55,6 @@ pub(crate) trait Role: Any + Send + Sync {
     fn grace(&self) -> Duration;
     /// How reports of unfinished work refer to it.
     fn label(&self) -> String;
-    /// Lets go of what only a live node needs. It is called after each revocation, with no lock.
-    fn release(&self) {}
 }
 
 pub(crate) struct Node<R: ?Sized = dyn Role> {
@@ -77,9 +79,12 @@ struct State {
 
 #[derive(Default)]
 struct Holdings {
-    children: SlotMap<ChildKey, Arc<Node>>,
+    /// A place is empty only while a [`Table`] is at work on it.
+    children: SlotMap<ChildKey, Option<Arc<Node>>>,
     /// How many of the children are requests.
     requests: usize,
+    /// A scope's. They are under this lock, so that admission takes only one.
+    routes: Routes,
     /// Scopes that hang elsewhere, but end with this request unless it succeeds.
     leases: Vec<Arc<Node>>,
     work: SlotMap<WorkKey, Work>,
@@ -107,7 +112,16 @@ pub(crate) struct BodyEnd {
 impl State {
     #[inline]
     fn holdings(&mut self) -> &mut Holdings {
-        self.holdings.get_or_insert_default()
+        #[cold]
+        fn first() -> Box<Holdings> {
+            Box::default()
+        }
+        self.holdings.get_or_insert_with(first)
+    }
+
+    #[inline]
+    fn is_untouched(&self) -> bool {
+        self.holdings.is_none() && self.token.is_none()
     }
 
     fn is_idle(&self) -> bool {
@@ -127,35 +141,24 @@ impl State {
     /// they hang, and meeting them twice would double its work at every level.
     fn beneath(&self, with_leases: bool) -> impl Iterator<Item = &Arc<Node>> {
         self.holdings.iter().flat_map(move |held| {
-            held.children.values().chain(if with_leases { &held.leases[..] } else { &[] })
+            held.children.values().flatten().chain(if with_leases { &held.leases[..] } else { &[] })
         })
     }
 }
 
 impl<R: Role> Node<R> {
+    #[inline]
     pub(crate) fn new(key: ChildKey, role: R) -> Arc<Self> {
         let state = State { has_body: role.kind() == Kind::Request, ..State::default() };
         Arc::new(Self { key, reason: AtomicU8::new(0), state: Mutex::new(state), role })
     }
 
-    /// Puts `role` beneath its parent, unless that is revoked or has `limit` such children.
+    /// Gives a [reclaimed](Table::reclaim) node a new place, and its role for a new request.
     #[inline]
-    pub(crate) fn attach(parent: &Node, role: R, limit: usize) -> Result<Arc<Self>, Error> {
-        let kind = role.kind();
-        let mut state = parent.lock_live()?;
-        let held = state.holdings();
-        let (count, what) = match kind {
-            Kind::Request => (held.requests, "requests are in flight"),
-            Kind::Scope => (held.children.len() - held.requests, "scopes or leases are open"),
-        };
-        if count >= limit {
-            let message = format!("{limit} {what}, which is the limit; wait for one to end");
-            return Err(Error::new(ErrorKind::Busy, message));
-        }
-        held.requests += usize::from(kind == Kind::Request);
-        let mut attached = None;
-        held.children.insert_with_key(|key| attached.insert(Self::new(key, role)).clone());
-        attached.ok_or_else(|| Error::internal("the scope's table took no entry"))
+    pub(crate) fn reuse(self: &mut Arc<Self>, key: ChildKey) -> Option<&mut R> {
+        let node = Arc::get_mut(self)?;
+        node.key = key;
+        Some(&mut node.role)
     }
 
     pub(crate) fn revoke(self: &Arc<Self>, reason: Reason) {
@@ -171,7 +174,7 @@ impl<R: Role> Node<R> {
         self.mark(Reason::Settled);
         state.has_body = false;
         let waker = state.body_waker.take();
-        if state.holdings.is_none() && state.token.is_none() {
+        if state.is_untouched() {
             state.retired = true;
             drop(state);
             self.leave_parent();
@@ -333,8 +336,10 @@ impl Node {
         let body = state.body_waker.take();
         let work = state.holdings.iter_mut().flat_map(|held| held.work.values_mut());
         let tasks: Vec<Waker> = work.filter_map(|work| work.waker.take()).collect();
+        // Routes hold their handlers, which may hold this scope in turn.
+        let routes = state.holdings.as_mut().map(|held| held.routes.take());
         self.start_cleanup(state);
-        self.role.release();
+        drop(routes);
         if let Some(token) = token {
             token.cancel();
         }
@@ -342,12 +347,20 @@ impl Node {
     }
 }
 
+/// What a revocation walked through, parents first. Nothing can be added beneath them any more.
+#[derive(Default)]
+pub(crate) struct Revoked {
+    pub(crate) nodes: Vec<Arc<Node>>,
+    /// Those whose clean-up had stopped short before.
+    failed: Vec<Arc<Node>>,
+}
+
 /// Revokes `root` and all beneath it. Everything is marked before anything is woken, so woken code
 /// never meets a half-revoked tree.
-pub(crate) fn revoke(root: Arc<Node>, reason: Reason) {
-    let mut pending = vec![(root, reason, true)];
-    let mut marked = Vec::new();
-    while let Some((node, reason, with_leases)) = pending.pop() {
+pub(crate) fn revoke(root: Arc<Node>, reason: Reason) -> Revoked {
+    let mut revoked = Revoked::default();
+    let (mut next, mut pending) = (Some((root, reason, true)), Vec::new());
+    while let Some((node, reason, with_leases)) = next.take().or_else(|| pending.pop()) {
         let with_leases = with_leases && node.role.kind() == Kind::Request;
         // A scope's requests did not settle just because the request that owns the scope did.
         let reason = match (reason, node.role.kind()) {
@@ -357,13 +370,15 @@ pub(crate) fn revoke(root: Arc<Node>, reason: Reason) {
         let state = node.state.lock();
         let reason = node.mark(reason);
         pending.extend(state.beneath(with_leases).map(|next| (next.clone(), reason, with_leases)));
+        if state.holdings.as_ref().is_some_and(|held| held.cleanup.has_failures()) {
+            revoked.failed.push(node.clone());
+        }
         drop(state);
-        marked.push(node);
+        revoked.nodes.push(node);
     }
     // Children first: a parent's clean-up must find theirs under way, to wait for it.
-    for node in marked.into_iter().rev() {
-        node.announce();
-    }
+    revoked.nodes.iter().rev().for_each(Node::announce);
+    revoked
 }
 
 /// Keeps a node from being idle while some work runs.

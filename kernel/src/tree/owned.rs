@@ -41,6 +41,7 @@ impl Drop for InEffect {
 /// Code of the embedder's panicked. The payload is not kept: it may hold anything.
 pub(crate) struct Panicked;
 
+#[inline(always)]
 pub(crate) fn catch_panic<T>(code: impl FnOnce() -> T) -> Result<T, Panicked> {
     catch_unwind(AssertUnwindSafe(code)).map_err(|payload| {
         if let Err(second) = catch_unwind(AssertUnwindSafe(|| drop(payload))) {
@@ -70,43 +71,51 @@ impl<T> Owned<T> {
         Self { future: self.future.take(), open_effects: self.open_effects }
     }
 
-    fn is_in_effect(&self) -> bool {
-        self.open_effects > 0
+    /// Polls the future, and drops it as soon as it is done.
+    pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<T, Panicked>> {
+        let mut output = Poll::Pending;
+        self.poll_into(&mut output, cx)?;
+        output.map(Ok)
     }
 
-    /// Polls the future, and drops it as soon as it is done.
-    #[inline]
-    pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<T, Panicked>> {
+    /// As [`poll`](Self::poll), for an output that is dear to move.
+    #[inline(always)]
+    pub(crate) fn poll_into(
+        &mut self,
+        output: &mut Poll<T>,
+        cx: &mut Context<'_>,
+    ) -> Result<(), Panicked> {
         let outer = OPEN_EFFECTS.with(|open| open.replace(self.open_effects));
         let polled = catch_panic(|| {
-            let mut future = self.future.take()?;
-            let Poll::Ready(output) = future.as_mut().poll(cx) else {
+            let Some(mut future) = self.future.take() else { return };
+            *output = future.as_mut().poll(cx);
+            if output.is_pending() {
                 self.future = Some(future);
-                return None;
-            };
-            Some(output)
+            }
         });
         self.open_effects = OPEN_EFFECTS.with(|open| open.replace(outer));
-        polled.transpose().map_or(Poll::Pending, Poll::Ready)
+        polled
     }
 
     /// Polls the future for as long as `owner` lets it run; `None` once it may not.
-    #[inline]
     pub(crate) fn poll_under(
         &mut self,
         owner: &Node,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<T, Panicked>>> {
-        let must_end = |this: &Self| owner.reason().is_some() && !this.is_in_effect();
-        if !must_end(self) {
-            match self.poll(cx) {
-                Poll::Ready(output) => return Poll::Ready(Some(output)),
-                Poll::Pending if !must_end(self) => return Poll::Pending,
-                Poll::Pending => {}
+        if self.may_run_under(owner) {
+            let polled = self.poll(cx);
+            if polled.is_ready() || self.may_run_under(owner) {
+                return polled.map(Some);
             }
         }
         self.discard();
         Poll::Ready(None)
+    }
+
+    #[inline]
+    pub(crate) fn may_run_under(&self, owner: &Node) -> bool {
+        owner.reason().is_none() || self.open_effects > 0
     }
 
     #[inline]

@@ -11,7 +11,7 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Either, Shared, WeakShared, select};
 use tokio::time::{Sleep, sleep, timeout};
 
-use super::{Node, Role, State, revoke};
+use super::{Node, Revoked, Role, State, revoke};
 use crate::Reason;
 use crate::sync::Mutex;
 
@@ -38,7 +38,7 @@ type Attempt = BoxFuture<'static, Result<(), Unfinished>>;
 pub struct Closing(Shared<Attempt>);
 
 impl Closing {
-    /// Waits for the revoked `nodes`, within one grace.
+    /// Waits for the `nodes` of a [revocation](revoke), within one grace.
     pub(crate) fn of(nodes: Vec<Arc<Node>>, grace: Duration) -> Self {
         let attempt = async move {
             let left = wind_down(&nodes, grace).await;
@@ -69,27 +69,25 @@ pub(crate) struct SharedClose(Mutex<Option<WeakShared<Attempt>>>);
 impl SharedClose {
     /// Revokes `node`, then joins the attempt under way or starts one that retries what failed.
     pub(crate) fn close(&self, node: Arc<Node>, reason: Reason) -> Closing {
-        let failed_before = node.clone().with_failed_steps();
-        revoke(node.clone(), reason);
+        let grace = node.role.grace();
+        let Revoked { nodes, failed } = revoke(node, reason);
 
         let mut current = self.0.lock();
         let running = current.as_ref().and_then(WeakShared::upgrade);
         if let Some(attempt) = running.filter(|attempt| attempt.peek().is_none()) {
             return Closing(attempt);
         }
-        failed_before.iter().rev().for_each(Node::retry_cleanup);
-        let grace = node.role.grace();
-        let closing = Closing::of(vec![node], grace);
+        failed.iter().rev().for_each(Node::retry_cleanup);
+        let closing = Closing::of(nodes, grace);
         *current = closing.0.downgrade();
         closing
     }
 }
 
-/// Waits for the revoked `nodes` and their clean-up, and returns what is left of them.
-pub(crate) async fn wind_down(nodes: &[Arc<Node>], grace: Duration) -> Vec<String> {
+/// Waits for revoked nodes and their clean-up, and returns what is left of them. They are listed
+/// beforehand, parents first, since one whose only fault is a step that panicked leaves the tree.
+pub(crate) async fn wind_down(watched: &[Arc<Node>], grace: Duration) -> Vec<String> {
     let mut deadline = pin!(sleep(grace));
-    // Taken first, since a node whose only fault is a step that panicked leaves the tree.
-    let watched: Vec<_> = nodes.iter().flat_map(|node| node.clone().subtree()).collect();
     for node in watched.iter().rev() {
         node.finish(deadline.as_mut()).await;
     }
@@ -157,15 +155,6 @@ impl Node {
             Poll::Pending
         })
         .await;
-    }
-
-    /// The nodes of this subtree whose clean-up has stopped short, parents first.
-    fn with_failed_steps(self: Arc<Self>) -> Vec<Arc<Self>> {
-        let mut nodes = self.subtree();
-        nodes.retain(|node| {
-            node.state.lock().holdings.as_ref().is_some_and(|held| held.cleanup.has_failures())
-        });
-        nodes
     }
 
     fn problems(&self) -> Vec<String> {

@@ -23,6 +23,7 @@ mod providers;
 mod registry;
 mod release;
 mod resolve;
+mod reuse;
 mod revocation;
 mod rules;
 mod runtimes;

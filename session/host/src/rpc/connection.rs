@@ -56,7 +56,10 @@ impl Connection {
     ) -> io::Result<()> {
         let served = self.converse(Pin::new(&mut input), Pin::new(&mut output), hang_up).await;
         let closing = self.scope.close();
-        drop((input, output, self));
+        drop((input, output));
+        // The handlers end first, which is more urgent than freeing the tables.
+        tokio::task::yield_now().await;
+        drop(self);
         if let Err(left) = closing.await {
             tracing::warn!(%left, "a connection ended with work left over");
         }

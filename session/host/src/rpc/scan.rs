@@ -3,6 +3,8 @@
 //! Reading them with serde_json costs more than all of the kernel's work. This accepts only what
 //! serde_json would, and leaves whatever it declines for serde_json to read or to explain.
 
+const USUAL_START: &[u8] = br#"{"jsonrpc":"2.0","#;
+
 /// The members of a request, each as the JSON text that it was written in.
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Members<'a> {
@@ -17,7 +19,12 @@ pub(super) struct Members<'a> {
 pub(super) fn members(text: &str, max_nesting: usize) -> Option<Members<'_>> {
     let (bytes, depth) = (text.as_bytes(), max_nesting.checked_sub(1)?);
     let mut members = Members::default();
-    let mut at = after(bytes, 0, b'{')?;
+    let mut at = if bytes.starts_with(USUAL_START) {
+        members.jsonrpc = Some(r#""2.0""#);
+        USUAL_START.len()
+    } else {
+        after(bytes, 0, b'{')?
+    };
     loop {
         at = spaces(bytes, at);
         let named = |name: &[u8]| bytes.get(at..)?.starts_with(name).then_some(at + name.len());
@@ -43,18 +50,21 @@ pub(super) fn members(text: &str, max_nesting: usize) -> Option<Members<'_>> {
 
 // Each of the rest takes the offset at which something starts, and gives the one just past it.
 
-#[inline]
+#[inline(always)]
 fn spaces(bytes: &[u8], mut at: usize) -> usize {
-    while bytes.get(at).is_some_and(|byte| *byte <= b' ' && b" \t\r\n".contains(byte)) {
+    while let Some(b' ' | b'\t' | b'\r' | b'\n') = bytes.get(at).filter(|byte| **byte <= b' ') {
         at += 1;
     }
     at
 }
 
 /// Any space, and then `byte`.
-#[inline]
+#[inline(always)]
 fn after(bytes: &[u8], at: usize, byte: u8) -> Option<usize> {
-    let at = if bytes.get(at) == Some(&byte) { at } else { spaces(bytes, at) };
+    if *bytes.get(at)? == byte {
+        return Some(at + 1);
+    }
+    let at = spaces(bytes, at);
     (*bytes.get(at)? == byte).then_some(at + 1)
 }
 

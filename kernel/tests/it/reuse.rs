@@ -1,0 +1,118 @@
+//! A request that leaves no trace passes its node on to the next. Nobody may be able to tell.
+
+use std::sync::{Arc, Mutex};
+
+use tenure_kernel::{CancellationToken, Outlet};
+
+use crate::support::*;
+
+/// Makes requests that leave no trace, so that the scope has a node to spare.
+async fn warm_up(scope: &Scope) {
+    for _ in 0..3 {
+        scope.start(|_| async { Ok(json!(null)) }).await.unwrap();
+    }
+}
+
+#[test]
+fn g01_g07_each_request_has_its_own_id_and_only_its_own_outlet() {
+    run(async {
+        let (_kernel, root) = boot(builder());
+        let (outlet, mut progress) = Outlet::new(1000, 1000);
+        let look =
+            |cx: Context| async move { Ok(json!([cx.id().to_string(), cx.wants_progress()])) };
+        for (number, listens) in (1..).zip([false, true, false, true, true]) {
+            let request = Request::value("test.run", script(look));
+            let request = if listens { request.outlet(&outlet, 0) } else { request };
+            let seen = root.dispatch(request).await.unwrap().into_value().unwrap();
+            assert_eq!(seen, json!([format!("{}.{number}", root.id()), listens]));
+        }
+        drop(outlet);
+        assert!(progress.is_closed() && progress.try_recv().is_err());
+    });
+}
+
+#[test]
+fn g04_g07_a_context_or_a_token_that_was_kept_is_dead_and_stays_dead() {
+    run(async {
+        let (_kernel, root) = boot(builder());
+        let context = Arc::new(Mutex::new(None::<Context>));
+        let token = Arc::new(Mutex::new(None::<CancellationToken>));
+        let (keep_context, keep_token) = (context.clone(), token.clone());
+        warm_up(&root).await;
+        let keep = move |cx| keep_context.lock().unwrap().replace(cx);
+        root.start(|cx| async move { Ok(json!(keep(cx).is_some())) }).await.unwrap();
+        warm_up(&root).await;
+        let keep = move |cx: Context| keep_token.lock().unwrap().replace(cx.cancellation_token());
+        root.start(|cx| async move { Ok(json!(keep(cx).is_some())) }).await.unwrap();
+        warm_up(&root).await;
+
+        let next = root.park();
+        assert_eq!(context.lock().unwrap().as_ref().unwrap().revoked(), Some(Reason::Settled));
+        assert!(token.lock().unwrap().as_ref().unwrap().is_cancelled());
+        next.succeed().await.unwrap();
+    });
+}
+
+#[test]
+fn g06_an_effect_of_one_request_is_not_reported_of_the_next() {
+    run(async {
+        let (_kernel, root) = boot(builder());
+        warm_up(&root).await;
+        root.start(|cx| async move { cx.effect(async { json!(null) }).await }).await.unwrap();
+        assert_eq!(root.park().cancel().await.effect_started(), Some(false));
+    });
+}
+
+#[test]
+fn g03_a_request_that_is_revoked_as_it_runs_does_not_succeed_or_pass_its_reason_on() {
+    run(async {
+        let (_kernel, root) = boot(builder());
+        warm_up(&root).await;
+        let scope = root.clone();
+        let revoke_itself = move |cx| async move {
+            drop::<Context>(cx);
+            drop(scope.inspect().children[0].revoke(Reason::Budget));
+            Ok(json!(null))
+        };
+        assert_revoked(&root.start(revoke_itself).await.unwrap_err(), Reason::Budget);
+        warm_up(&root).await;
+    });
+}
+
+#[test]
+fn g14_a_reused_node_counts_against_the_limit_while_it_is_in_flight_and_no_longer() {
+    run(async {
+        let (_kernel, root) = boot(builder());
+        let scope = root.open(ScopeSpec::new().max_in_flight(1)).unwrap();
+        warm_up(&scope).await;
+        let parked = scope.park();
+        assert_eq!(scope.ping().await.unwrap_err().kind(), ErrorKind::Busy);
+        assert_eq!(scope.inspect().children.len(), 1);
+        parked.succeed().await.unwrap();
+        warm_up(&scope).await;
+        assert!(scope.inspect().children.is_empty());
+    });
+}
+
+#[test]
+fn g08_a_spare_node_never_takes_a_request_down_another_route() {
+    run(async {
+        let (_kernel, root) = boot(builder());
+        let scope = root.open(ScopeSpec::new()).unwrap();
+        // As it runs, its route is forgotten, and another takes that place. The refusal there uses
+        // up that route's own spare.
+        let changer = scope.clone();
+        let relearn = move |_| async move {
+            drop(changer.set_grant(grant(&["allow test.*"])));
+            changer.call("test.echo", json!(null)).await?;
+            let refused = Request::text("test.echo", "not JSON");
+            changer.dispatch(refused).await.unwrap_err();
+            Ok(json!(null))
+        };
+        scope.start(relearn).await.unwrap();
+        for _ in 0..3 {
+            assert_eq!(scope.ping().await.unwrap().into_value(), Ok(json!("ping")));
+        }
+        warm_up(&scope).await;
+    });
+}
