@@ -1,0 +1,129 @@
+//! The streamable HTTP transport.
+
+mod sessions;
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::{Arc, Mutex};
+
+use rmcp::model::JsonRpcMessage;
+use rmcp::transport::streamable_http_server::{StreamableHttpServerConfig, StreamableHttpService};
+use serde_json::{Value, json};
+use tenure::{Error, ErrorKind, Scope, ScopeId};
+use tenure_http::http::header::CONTENT_TYPE;
+use tenure_http::http::request::Parts;
+use tenure_http::http::{HeaderValue, Method, Request, Response, StatusCode};
+use tenure_http::{Body, Bytes, Refusal, Routes};
+
+use crate::client::{Client, Shared};
+use crate::server::Server;
+use crate::wire::{self, protocol_error};
+use crate::{Settings, lock};
+use sessions::Sessions;
+
+type Service = StreamableHttpService<Server, Sessions>;
+
+/// Serves MCP at the path [`/mcp`](Self::PATH) of a [`Listener`](tenure_http::Listener).
+///
+/// Sessions and tickets belong to the job whose token made them, and end with it.
+///
+/// ```no_run
+/// use tenure::{ScopeSpec, Session};
+/// use tenure_http::{Jobs, Limits, Listener};
+/// use tenure_mcp::{Endpoint, Settings};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), tenure::BoxError> {
+/// let session = Session::builder().build()?;
+/// let jobs = Jobs::new();
+/// let job = jobs.start(&session.scope()?, ScopeSpec::new())?;
+/// let listener = Listener::bind("127.0.0.1:0".parse()?, Limits::default()).await?;
+/// // Give the client `listener.address()` and `job.token()`.
+/// let ended = job.scope().cancellation_token().cancelled_owned();
+/// listener.serve(jobs, Endpoint::new(Settings::default()), ended).await;
+/// # Ok(()) }
+/// ```
+pub struct Endpoint {
+    shared: Arc<Shared>,
+    jobs: Arc<Mutex<HashMap<ScopeId, Service>>>,
+}
+
+impl Endpoint {
+    /// Where it answers.
+    pub const PATH: &str = "/mcp";
+
+    /// An endpoint for any number of jobs.
+    pub fn new(settings: Settings) -> Self {
+        Self { shared: Shared::new(settings), jobs: Arc::default() }
+    }
+
+    fn service(&self, job: &Scope) -> Result<Service, Error> {
+        let mut jobs = lock(&self.jobs);
+        if let Some(service) = jobs.get(&job.id()) {
+            return Ok(service.clone());
+        }
+        let client = Client::open(job, &self.shared)?;
+        // The listener has checked the host. Nothing is resumed, since a disconnect revokes.
+        let config = StreamableHttpServerConfig::default()
+            .disable_allowed_hosts()
+            .with_sse_retry(None)
+            .with_max_request_body_bytes(self.shared.settings.limits.max_frame_bytes);
+        let sessions = Arc::new(Sessions::new(client.clone()));
+        let service = Service::new(move || Ok(Server::new(client.clone())), sessions, config);
+        jobs.insert(job.id(), service.clone());
+
+        let (jobs, id, ended) = (Arc::downgrade(&self.jobs), job.id(), job.cancellation_token());
+        tokio::spawn(async move {
+            ended.cancelled().await;
+            let table = jobs.upgrade()?;
+            let service = lock(&table).remove(&id);
+            service.map(drop)
+        });
+        Ok(service)
+    }
+}
+
+impl Routes for Endpoint {
+    async fn respond(&self, job: Scope, request: Request<Bytes>) -> Response<Body> {
+        let refuse = |status, error: Error| {
+            reply(status, &JsonRpcMessage::error(protocol_error(&error), None))
+        };
+        if request.uri().path().trim_end_matches('/') != Self::PATH {
+            let error = Error::new(ErrorKind::InvalidRequest, "MCP is served at /mcp");
+            return refuse(StatusCode::NOT_FOUND, error);
+        }
+        let request = request.map(|body| body.slice_ref(wire::trim(&body)));
+        if request.method() == Method::POST
+            && let Err(malformed) = wire::decode(request.body(), &self.shared.settings.limits)
+        {
+            let status = match malformed.error.kind() {
+                ErrorKind::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+                _ => StatusCode::BAD_REQUEST,
+            };
+            return reply(status, &malformed.reply());
+        }
+        match self.service(&job) {
+            Ok(service) => service.handle(request.map(Body::full)).await.map(Body::new),
+            Err(error) => refuse(StatusCode::SERVICE_UNAVAILABLE, error),
+        }
+    }
+
+    fn refusal(&self, _: &Parts, refusal: &Refusal) -> Value {
+        let (code, data) = (ErrorKind::InvalidRequest.rpc_code(), json!({"kind": refusal.code()}));
+        let error = json!({"code": code, "message": refusal.message(), "data": data});
+        json!({"jsonrpc": "2.0", "id": null, "error": error})
+    }
+}
+
+impl fmt::Debug for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Endpoint").field("settings", &self.shared.settings).finish_non_exhaustive()
+    }
+}
+
+fn reply(status: StatusCode, message: &rmcp::model::ServerJsonRpcMessage) -> Response<Body> {
+    let mut response = Response::new(Body::full(wire::encode(message).unwrap_or_default()));
+    *response.status_mut() = status;
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    response
+}

@@ -1,0 +1,160 @@
+//! The stdio transport: one message a line, over any pair of byte streams.
+
+mod lines;
+
+use std::io;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rmcp::ServiceExt;
+use rmcp::model::JsonRpcMessage;
+use tenure::{CancellationToken, Reason, Scope};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader, BufWriter};
+use tokio::sync::mpsc;
+use tokio::time::{sleep, timeout};
+
+use crate::Settings;
+use crate::client::{Client, Shared};
+use crate::connection::{Connection, Outgoing, Sink};
+use crate::server::Server;
+use crate::wire::{self, Malformed};
+use lines::Line;
+
+/// How many messages may wait to be written before their senders wait too.
+const BACKLOG: usize = 32;
+
+/// How long reading pauses at the in-flight limit, so that a burst of quick requests is served
+/// and not refused. If no place comes free it goes on, for the sake of the cancels behind.
+const BURST_PAUSE: Duration = Duration::from_millis(250);
+
+/// Serves MCP clients over byte streams, each in a scope of its own beneath one scope.
+#[derive(Clone, Debug)]
+pub struct Door {
+    scope: Scope,
+    shared: Arc<Shared>,
+}
+
+impl Door {
+    /// A door into `scope`.
+    pub fn new(scope: Scope, settings: Settings) -> Self {
+        Self { scope, shared: Shared::new(settings) }
+    }
+
+    /// Serves one client until it is gone, and all that it started has ended.
+    ///
+    /// When the input ends, running requests get the [drain](tenure::DoorLimits::drain) to finish
+    /// and are then revoked. When a write fails, or this future is dropped, they are revoked at
+    /// once. The error is a failure of a stream, other than the client's going away.
+    pub async fn serve(
+        &self,
+        input: impl AsyncRead + Unpin,
+        output: impl AsyncWrite + Unpin,
+    ) -> io::Result<()> {
+        let client = Client::open(&self.scope, &self.shared).map_err(io::Error::other)?;
+        let stop = CancellationToken::new();
+        let _stop_on_drop = stop.clone().drop_guard();
+        let (connection, link) = Connection::new(client.clone());
+        let starting = Server::new(client.clone()).serve_with_ct(link, stop);
+        tokio::spawn(async move { starting.await.ok()?.waiting().await.ok() });
+
+        let (sink, outgoing) = mpsc::channel(BACKLOG);
+        connection.set_general_sink(sink.clone());
+        let served = tokio::select! {
+            written = write(output, outgoing) => written,
+            error = self.converse(&connection, input, sink) => Err(error),
+        };
+        if let Err(left) = client.scope.close().await {
+            tracing::warn!(%left, "a connection ended with work left over");
+        }
+        use io::ErrorKind::{BrokenPipe, ConnectionReset};
+        served.or_else(|error| {
+            matches!(error.kind(), BrokenPipe | ConnectionReset).then_some(()).ok_or(error)
+        })
+    }
+
+    /// Reads requests, and then keeps the time. When all goes well, the writer finishes first.
+    async fn converse(
+        &self,
+        connection: &Connection,
+        input: impl AsyncRead + Unpin,
+        sink: Sink,
+    ) -> io::Error {
+        let scope = &connection.client.scope;
+        let mut revoked = pin!(scope.cancellation_token().cancelled_owned());
+        tokio::select! {
+            biased;
+            () = &mut revoked => {}
+            read = read(connection, input, sink) => if let Err(error) = read {
+                return error;
+            },
+        }
+        connection.end_input();
+        if timeout(self.shared.settings.limits.drain, revoked).await.is_err() {
+            scope.revoke(Reason::Closed);
+            let host_stops = self.scope.cancellation_token();
+            drop(timeout(scope.limits().timeout, host_stops.cancelled()).await);
+        }
+        sleep(scope.limits().grace.saturating_mul(2)).await;
+        io::Error::new(io::ErrorKind::TimedOut, "the client did not read its last replies")
+    }
+}
+
+async fn read(
+    connection: &Connection,
+    input: impl AsyncRead + Unpin,
+    sink: Sink,
+) -> io::Result<()> {
+    let client = &connection.client;
+    let limits = &client.shared.settings.limits;
+    let (mut input, mut is_stalled) = (BufReader::with_capacity(64 << 10, input), false);
+    while let Some(line) = lines::next(&mut input, limits.max_frame_bytes).await? {
+        let decoded = match &line {
+            Line::Whole(line) => match wire::trim(line) {
+                [] => continue,
+                line => wire::decode(line, limits).map(|message| (message, line.len())),
+            },
+            Line::Oversize { head, tail } => {
+                Err(Malformed::too_large(wire::find_id(wire::trim(head), tail), limits))
+            }
+        };
+        let refusal = match decoded {
+            Ok((message, bytes)) => {
+                if matches!(message, JsonRpcMessage::Request(_)) {
+                    is_stalled = !client.has_a_free_seat()
+                        && (is_stalled || timeout(BURST_PAUSE, client.free_seat()).await.is_err());
+                }
+                connection.receive(message, bytes, &sink).err().map(|refusal| *refusal)
+            }
+            Err(malformed) if malformed.wants_no_reply => None,
+            Err(malformed) => Some(Outgoing::new(malformed.reply())),
+        };
+        if let Some(refusal) = refusal {
+            drop(sink.send(refusal).await);
+        }
+        // The writer shares this task, and an input that is always ready must not starve it.
+        tokio::task::consume_budget().await;
+    }
+    Ok(())
+}
+
+/// Ends once nothing is left that could send.
+async fn write(
+    output: impl AsyncWrite + Unpin,
+    mut outgoing: mpsc::Receiver<Outgoing>,
+) -> io::Result<()> {
+    let mut output = BufWriter::new(output);
+    while let Some(next) = outgoing.recv().await {
+        if next.is_wanted() {
+            let mut line = wire::encode(&next.message)?;
+            line.push(b'\n');
+            output.write_all(&line).await?;
+        }
+        // Its place is free, or about to be, by the time that the client can have read it.
+        drop(next);
+        if outgoing.is_empty() {
+            output.flush().await?;
+        }
+    }
+    output.flush().await
+}

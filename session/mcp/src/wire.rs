@@ -1,0 +1,112 @@
+//! Messages as bytes, and the kernel's errors as the protocol's.
+
+use rmcp::model::{
+    ClientJsonRpcMessage, ErrorCode, ErrorData, JsonRpcMessage, RequestId, ServerJsonRpcMessage,
+};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tenure::{DoorLimits, Error, ErrorKind};
+
+const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
+
+/// Why some bytes are no message.
+pub(crate) struct Malformed {
+    pub(crate) id: Option<RequestId>,
+    pub(crate) error: Error,
+    /// It was meant as a notification or a response, which JSON-RPC never answers.
+    pub(crate) wants_no_reply: bool,
+}
+
+impl Malformed {
+    fn new(id: Option<RequestId>, kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self { id, error: Error::new(kind, message), wants_no_reply: false }
+    }
+
+    pub(crate) fn too_large(id: Option<RequestId>, limits: &DoorLimits) -> Self {
+        let limit = limits.max_frame_bytes;
+        let message =
+            format!("the message is over the limit of {limit} bytes; send less at a time");
+        Self::new(id, ErrorKind::TooLarge, message)
+    }
+
+    pub(crate) fn reply(self) -> ServerJsonRpcMessage {
+        JsonRpcMessage::error(protocol_error(&self.error), self.id)
+    }
+}
+
+/// `bytes` without a byte-order mark or the space around them.
+pub(crate) fn trim(bytes: &[u8]) -> &[u8] {
+    bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(bytes).trim_ascii()
+}
+
+pub(crate) fn decode(bytes: &[u8], limits: &DoorLimits) -> Result<ClientJsonRpcMessage, Malformed> {
+    if bytes.len() > limits.max_frame_bytes {
+        return Err(Malformed::too_large(find_id(bytes, bytes), limits));
+    }
+    let unreadable =
+        |message| Malformed::new(find_id(bytes, bytes), ErrorKind::ParseError, message);
+    if !limits.allows_nesting_of(bytes) {
+        let limit = limits.max_nesting;
+        return Err(unreadable(format!("the message nests more than {limit} deep; flatten it")));
+    }
+    let value: Value = serde_json::from_slice(bytes)
+        .map_err(|error| unreadable(format!("the message is not JSON: {error}")))?;
+
+    let has = |member| value.get(member).is_some();
+    let is_request = has("method") && has("id");
+    match ClientJsonRpcMessage::deserialize(&value) {
+        // A request whose id is unusable would pass for a notification.
+        Ok(message) if is_request == matches!(message, JsonRpcMessage::Request(_)) => Ok(message),
+        _ => Err(Malformed {
+            wants_no_reply: !is_request
+                && (value["method"].is_string() || has("result") || has("error")),
+            ..Malformed::new(
+                RequestId::deserialize(&value["id"]).ok(),
+                ErrorKind::InvalidRequest,
+                "a request is one object with \"jsonrpc\": \"2.0\", a method, an object of params, \
+                 and an id that is a string or a 64-bit integer; batches are not supported",
+            )
+        }),
+    }
+}
+
+/// The id of a message that cannot be read whole, so that its sender is not left waiting. Clients
+/// write it either among the first members or last.
+pub(crate) fn find_id(head: &[u8], tail: &[u8]) -> Option<RequestId> {
+    const WINDOW: usize = 256;
+    let id_of = |object: Vec<u8>| {
+        RequestId::deserialize(serde_json::from_slice::<Value>(&object).ok()?.get("id")?).ok()
+    };
+    let (head, tail) =
+        (&head[..head.len().min(WINDOW)], &tail[tail.len().saturating_sub(WINDOW)..]);
+    // Only a cut between the outermost object's members leaves JSON that one brace completes.
+    let commas = |bytes: &[u8]| Vec::from_iter((0..bytes.len()).filter(|at| bytes[*at] == b','));
+    let starts = commas(head).into_iter().map(|at| [&head[..at], b"}"].concat());
+    let ends = commas(tail).into_iter().map(|at| [b"{", &tail[at + 1..]].concat());
+    starts.chain(ends).find_map(id_of)
+}
+
+pub(crate) fn encode(message: &ServerJsonRpcMessage) -> serde_json::Result<Vec<u8>> {
+    match message {
+        JsonRpcMessage::Error(reply) if reply.id.is_none() => {
+            serde_json::to_vec(&json!({"jsonrpc": "2.0", "id": null, "error": reply.error}))
+        }
+        message => serde_json::to_vec(message),
+    }
+}
+
+/// The `data` of `error`: its `kind`, and such details as `effect_started`.
+pub(crate) fn details(error: &Error) -> Value {
+    json!(error)["data"].take()
+}
+
+pub(crate) fn protocol_error(error: &Error) -> ErrorData {
+    let code = match error.kind() {
+        ErrorKind::ParseError | ErrorKind::InvalidRequest => ErrorCode(error.kind().rpc_code()),
+        ErrorKind::UnknownMethod | ErrorKind::InvalidParams => ErrorCode::INVALID_PARAMS,
+        // MCP gives some of the kernel's other codes meanings of its own.
+        ErrorKind::TooLarge => ErrorCode::INVALID_REQUEST,
+        _ => ErrorCode::INTERNAL_ERROR,
+    };
+    ErrorData::new(code, error.message().to_owned(), Some(details(error)))
+}
