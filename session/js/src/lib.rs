@@ -3,6 +3,7 @@
 //! A [`Script`] runs on QuickJS in a sandboxed child process, which is the host's own executable
 //! started again. It reaches the host through the ordinary JSON-RPC door, with `host.call`, and has
 //! no other way out. Because it is a process, even a built-in that never returns can be ended.
+//! The same engine runs [extensions](extension).
 //!
 //! ```standalone_crate
 //! use tenure::{Grant, ScopeSpec, Session, Stdio};
@@ -41,11 +42,14 @@
 
 mod engine;
 mod error;
+pub mod extension;
 mod job;
 mod limits;
 mod script;
 mod source;
+mod wire;
 
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{env, process};
 
@@ -58,21 +62,34 @@ pub use script::{RunningScript, Script};
 /// The one argument that makes the host's executable an engine.
 const ENGINE_FLAG: &str = "--tenure-js-engine";
 
+/// The one argument that makes it an extension's engine.
+const EXTENSION_FLAG: &str = "--tenure-js-extension";
+
 static INITIALIZED: AtomicBool = AtomicBool::new(false);
 
 /// Call this at the top of `main`. In a process that was started as an [`engine`], it runs the
-/// script and never returns; in any other it returns at once.
+/// script or extension and never returns; in any other it returns at once.
 pub fn init() {
     if env::args_os().skip(1).eq([ENGINE_FLAG]) {
-        process::exit(engine::main());
+        process::exit(engine::main(engine::run_script));
+    }
+    if env::args_os().skip(1).eq([EXTENSION_FLAG]) {
+        process::exit(engine::main(engine::serve_extension));
     }
     INITIALIZED.store(true, Ordering::Relaxed);
 }
 
 /// The guest that runs a script. Give it a scope or streams, and pass it to [`Script::start`].
 pub fn engine() -> Guest {
+    engine_in(own_executable(), ENGINE_FLAG)
+}
+
+fn engine_in(executable: PathBuf, flag: &str) -> Guest {
+    Guest::new([executable.as_os_str(), flag.as_ref()]).expose(executable)
+}
+
+fn own_executable() -> PathBuf {
     // On Linux this names the running executable even after its file was replaced or removed.
     let executable = if cfg!(target_os = "linux") { None } else { env::current_exe().ok() };
-    let executable = executable.unwrap_or_else(|| "/proc/self/exe".into());
-    Guest::new([executable.as_os_str(), ENGINE_FLAG.as_ref()]).expose(executable)
+    executable.unwrap_or_else(|| "/proc/self/exe".into())
 }

@@ -139,7 +139,7 @@ async fn exchange(job: Job, mut control: UnixStream) -> io::Result<Outcome> {
     Ok(serde_json::from_slice(&outcome)?)
 }
 
-fn connected_pair() -> io::Result<(UnixStream, StdUnixStream)> {
+pub(crate) fn connected_pair() -> io::Result<(UnixStream, StdUnixStream)> {
     let (ours, theirs) = StdUnixStream::pair()?;
     ours.set_nonblocking(true)?;
     Ok((UnixStream::from_std(ours)?, theirs))

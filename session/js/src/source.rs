@@ -28,7 +28,7 @@ fn check_size(bytes: usize) -> Result<(), String> {
     Err(format!("a script is at most {}; let it read its data with fs.read", size(MAX_BYTES)))
 }
 
-fn decode(bytes: Vec<u8>) -> Result<String, String> {
+pub(crate) fn decode(bytes: Vec<u8>) -> Result<String, String> {
     let unit = match bytes[..] {
         [0xFF, 0xFE, ..] => u16::from_le_bytes,
         [0xFE, 0xFF, ..] => u16::from_be_bytes,

@@ -11,12 +11,15 @@ use crate::ScriptLimits;
 /// Stacks, the source, and one message on its way in or out.
 const OVERHEAD_BYTES: u64 = 256 << 20;
 
-pub(super) fn impose(limits: &ScriptLimits) -> io::Result<()> {
+pub(super) fn impose_cpu(limits: &ScriptLimits) -> io::Result<()> {
     // At least a second late, so that an interrupt, which can name the line, comes first.
     let seconds = limits.cpu.as_secs().saturating_add(1 + u64::from(limits.cpu.subsec_nanos() > 0));
     // The system counts in nanoseconds, which must not overflow.
     let seconds = seconds.min(u32::MAX.into());
-    lower(Resource::Cpu, seconds, seconds + 1)?;
+    lower(Resource::Cpu, seconds, seconds + 1)
+}
+
+pub(super) fn impose_memory(limits: &ScriptLimits) -> io::Result<()> {
     // The heap, the replies that wait, and as much again for the allocator's waste.
     let bytes = (limits.memory_bytes as u64).saturating_mul(4).saturating_add(OVERHEAD_BYTES);
     lower(Resource::Data, bytes, bytes)?;

@@ -25,12 +25,12 @@ pub(super) struct Inbox {
 pub(super) struct Overflow;
 
 impl Inbox {
-    pub(super) fn open(door: UnixStream, limit: usize) -> io::Result<Self> {
+    pub(super) fn open(door: BufReader<UnixStream>, limit: usize) -> io::Result<Self> {
         let (sender, lines) = channel();
         let held = Arc::new(AtomicUsize::new(0));
         let count = Arc::clone(&held);
         thread::Builder::new().spawn(move || {
-            for line in BufReader::with_capacity(1 << 16, door).lines().map_while(Result::ok) {
+            for line in door.lines().map_while(Result::ok) {
                 let before = count.fetch_add(line.len(), Ordering::Relaxed);
                 // Past the limit, the first line still goes through, to wake the script.
                 if before <= limit {

@@ -1,7 +1,7 @@
-//! One QuickJS runtime and its event loop.
+//! One QuickJS runtime and a script's event loop.
 
-use std::cell::RefCell;
-use std::io;
+use std::cell::{Cell, RefCell};
+use std::io::{self, BufReader};
 use std::mem::ManuallyDrop;
 use std::os::unix::net::UnixStream;
 use std::rc::Rc;
@@ -15,7 +15,7 @@ use rquickjs::{
 
 use super::bounds::cpu_time;
 use super::inbox::{Arrival, Inbox, Overflow};
-use super::natives;
+use super::natives::{self, Prelude};
 use super::rejections::{Kept, Rejections};
 use super::timers::Timers;
 use crate::ScriptLimits;
@@ -25,16 +25,18 @@ use crate::job::{Fault, MAX_TEXT, Outcome};
 const MEMORY_TO_EXPLAIN: usize = 16 << 20;
 
 pub(super) struct Machine {
-    context: Context,
+    pub(super) context: Context,
     limits: ScriptLimits,
+    /// The processor time at which the code is interrupted.
+    deadline: Rc<Cell<Duration>>,
     inner: Persistent<Object<'static>>,
-    inbox: Inbox,
-    timers: Rc<RefCell<Timers>>,
-    rejections: Rc<RefCell<Rejections>>,
+    pub(super) inbox: Inbox,
+    pub(super) timers: Rc<RefCell<Timers>>,
+    pub(super) rejections: Rc<RefCell<Rejections>>,
 }
 
 /// Why the loop ended early.
-enum Stop {
+pub(super) enum Stop {
     Threw(Kept),
     Rejected(Kept),
     Stuck,
@@ -45,21 +47,50 @@ enum Stop {
 
 impl Machine {
     /// It is never dropped: the process is about to end, and freeing a large heap takes long.
-    pub(super) fn new(door: UnixStream, limits: ScriptLimits) -> io::Result<ManuallyDrop<Self>> {
-        let inbox = Inbox::open(door.try_clone()?, limits.memory_bytes)?;
-        Self::assemble(door, inbox, limits).map(ManuallyDrop::new).map_err(io::Error::other)
+    pub(super) fn new(
+        input: BufReader<UnixStream>,
+        limits: ScriptLimits,
+        prelude: Prelude,
+    ) -> io::Result<ManuallyDrop<Self>> {
+        let door = input.get_ref().try_clone()?;
+        let inbox = Inbox::open(input, limits.memory_bytes)?;
+        Self::assemble(door, inbox, limits, prelude)
+            .map(ManuallyDrop::new)
+            .map_err(io::Error::other)
     }
 
-    fn assemble(door: UnixStream, inbox: Inbox, limits: ScriptLimits) -> rquickjs::Result<Self> {
+    fn assemble(
+        door: UnixStream,
+        inbox: Inbox,
+        limits: ScriptLimits,
+        prelude: Prelude,
+    ) -> rquickjs::Result<Self> {
         let runtime = Runtime::new()?;
         runtime.set_memory_limit(limits.memory_bytes);
         runtime.set_max_stack_size(limits.stack_bytes);
         let (context, timers) = (Context::full(&runtime)?, Rc::default());
         let inner = context.with(|ctx| {
-            natives::install(&ctx, door, &timers).map(|inner| Persistent::save(&ctx, inner))
+            natives::install(&ctx, door, &timers, prelude)
+                .map(|inner| Persistent::save(&ctx, inner))
         })?;
-        runtime.set_interrupt_handler(Some(Box::new(move || cpu_time() > limits.cpu)));
-        Ok(Self { context, limits, inner, inbox, timers, rejections: Rejections::track(&runtime) })
+        let deadline = Rc::new(Cell::new(limits.cpu));
+        let watched = Rc::clone(&deadline);
+        runtime.set_interrupt_handler(Some(Box::new(move || cpu_time() > watched.get())));
+        let rejections = Rejections::track(&runtime);
+        Ok(Self { context, limits, deadline, inner, inbox, timers, rejections })
+    }
+
+    /// Lets the code compute for its whole limit again, from now.
+    pub(super) fn renew_cpu(&self) {
+        self.deadline.set(cpu_time().saturating_add(self.limits.cpu));
+    }
+
+    fn is_late(&self) -> bool {
+        cpu_time() > self.deadline.get()
+    }
+
+    pub(super) fn ensure_in_time(&self) -> Result<(), Stop> {
+        if self.is_late() { Err(Stop::OutOfCpu) } else { Ok(()) }
     }
 
     pub(super) fn run(&self, name: &str, source: String) -> io::Result<Outcome> {
@@ -99,23 +130,17 @@ impl Machine {
 
     /// Runs the promise jobs, after which a rejection that has no handler will get none in time.
     fn run_jobs<'js>(&self, ctx: &Ctx<'js>, main: &Promise<'js>) -> Result<(), Stop> {
-        ctx.drain_jobs().map_err(|job| match job.into_value(ctx) {
-            Ok(thrown) => Stop::Threw(Persistent::save(ctx, thrown)),
-            Err(error) => stop(ctx, error),
-        })?;
-        if lost_a_job(ctx) {
-            return Err(Stop::OutOfMemory);
-        }
+        drain_jobs(ctx)?;
         if let Some(Err(error)) = main.result::<()>() {
             return Err(stop(ctx, error));
         }
         if let Some(reason) = self.rejections.borrow().first() {
             return Err(Stop::Rejected(reason));
         }
-        if cpu_time() > self.limits.cpu { Err(Stop::OutOfCpu) } else { Ok(()) }
+        self.ensure_in_time()
     }
 
-    fn call<'js, R: FromJs<'js>>(
+    pub(super) fn call<'js, R: FromJs<'js>>(
         &self,
         ctx: &Ctx<'js>,
         name: &str,
@@ -125,9 +150,9 @@ impl Machine {
         function.and_then(|it: Function<'js>| it.call(args)).map_err(|error| stop(ctx, error))
     }
 
-    fn explain(&self, stop: Stop) -> io::Result<Fault> {
+    pub(super) fn explain(&self, stop: Stop) -> io::Result<Fault> {
         let (runtime, limits) = (self.context.runtime(), &self.limits);
-        let is_late = cpu_time() > limits.cpu;
+        let is_late = self.is_late();
         let used = usize::try_from(runtime.memory_usage().malloc_size).unwrap_or(0);
         let is_full = used > limits.memory_bytes / 16 * 15;
         runtime.set_memory_limit(limits.memory_bytes.saturating_add(MEMORY_TO_EXPLAIN));
@@ -160,6 +185,14 @@ impl Machine {
     }
 }
 
+pub(super) fn drain_jobs(ctx: &Ctx<'_>) -> Result<(), Stop> {
+    ctx.drain_jobs().map_err(|job| match job.into_value(ctx) {
+        Ok(thrown) => Stop::Threw(Persistent::save(ctx, thrown)),
+        Err(error) => stop(ctx, error),
+    })?;
+    if lost_a_job(ctx) { Err(Stop::OutOfMemory) } else { Ok(()) }
+}
+
 /// With no memory to queue a promise job, QuickJS drops it, and only leaves an exception behind.
 fn lost_a_job(ctx: &Ctx<'_>) -> bool {
     if !ctx.has_exception() {
@@ -169,7 +202,7 @@ fn lost_a_job(ctx: &Ctx<'_>) -> bool {
     message.is_none_or(|message| message == "out of memory")
 }
 
-fn stop(ctx: &Ctx<'_>, error: rquickjs::Error) -> Stop {
+pub(super) fn stop(ctx: &Ctx<'_>, error: rquickjs::Error) -> Stop {
     match error {
         rquickjs::Error::Exception => Stop::Threw(Persistent::save(ctx, ctx.catch())),
         rquickjs::Error::Allocation => Stop::OutOfMemory,

@@ -33,6 +33,13 @@ impl Rejections {
         rejections
     }
 
+    /// Forgets them all, and gives their reasons, oldest first.
+    pub(super) fn take(&mut self) -> Vec<Kept> {
+        let mut all: Vec<_> = self.unhandled.drain().map(|(_, entry)| entry).collect();
+        all.sort_by_key(|(order, _)| *order);
+        all.into_iter().map(|(_, reason)| reason).collect()
+    }
+
     /// The reason of the oldest.
     pub(super) fn first(&self) -> Option<Kept> {
         self.unhandled.values().min_by_key(|(order, _)| order).map(|(_, reason)| reason.clone())

@@ -1,5 +1,5 @@
 // Values as text, for the console and for errors.
-({ preludeName }) => {
+({ preludeName, advice }) => {
   const MAX_DEPTH = 4;
   const MAX_ITEMS = 100;
   const WIDTH = 100;
@@ -63,7 +63,7 @@
   function describe(thrown, limit) {
     const parts = isError(thrown) ? [headline(thrown), frames(thrown).join("\n")] : [inspect(thrown), ""];
     if (/^ReferenceError: (could not load module|(require|process|fetch) is not defined)/.test(parts[0])) {
-      parts[0] += "; a script has no modules or system of its own, so use host.call";
+      parts[0] += `; ${advice}`;
     }
     return parts.map((text) => (text.length > limit ? `${text.slice(0, limit)}...` : text).toWellFormed());
   }

@@ -1,0 +1,99 @@
+//! An extension's event loop, which lasts until the host hangs up.
+
+use std::io::{self, Write};
+use std::os::unix::net::UnixStream;
+use std::rc::Rc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use rquickjs::promise::PromiseState;
+use rquickjs::{Ctx, Module};
+
+use super::inbox::{Arrival, Overflow};
+use super::machine::{Machine, Stop, drain_jobs, stop};
+use super::modules::Modules;
+use crate::wire::{Report, Setup};
+
+impl Machine {
+    /// Loads the extension and serves its requests. Gives the exit status.
+    pub(super) fn reside(&self, setup: Setup<'_>, host: &UnixStream) -> io::Result<i32> {
+        let Setup { entry, sources, beat, .. } = setup;
+        let modules = Modules(Rc::new(sources.into_owned()));
+        self.context.runtime().set_loader(modules.clone(), modules.clone());
+        let ended = self.context.with(|ctx| {
+            self.load(&ctx, &modules, &entry)?;
+            self.serve(&ctx, host, beat)
+        });
+        let Err(stop) = ended else { return Ok(0) };
+        tell(host, &Report::Fault(self.explain(stop)?))?;
+        Ok(1)
+    }
+
+    /// Runs the entry module to its end. Requests wait meanwhile.
+    fn load(&self, ctx: &Ctx<'_>, modules: &Modules, entry: &str) -> Result<(), Stop> {
+        self.renew_cpu();
+        let evaluated = modules.declare(ctx, entry).and_then(Module::eval);
+        let (module, main) = evaluated.map_err(|error| stop(ctx, error))?;
+        loop {
+            drain_jobs(ctx)?;
+            if main.state() != PromiseState::Pending {
+                break;
+            }
+            let wait = self.timers.borrow().wait();
+            thread::sleep(wait.ok_or(Stop::Stuck)?);
+            self.fire_timer(ctx)?;
+        }
+        let exports = main.finish::<()>().and_then(|()| module.namespace());
+        self.call::<()>(ctx, "adopt", (exports.map_err(|error| stop(ctx, error))?,))?;
+        self.finish_turn(ctx)
+    }
+
+    /// Takes timers and messages in turn, and tells the host every `beat` that it still does.
+    fn serve(&self, ctx: &Ctx<'_>, host: &UnixStream, beat: Duration) -> Result<(), Stop> {
+        let mut last_beat: Option<Instant> = None;
+        loop {
+            if last_beat.is_none_or(|last| last.elapsed() >= beat) {
+                // If this fails, the inbox is about to say that the host is gone.
+                drop(tell(host, &Report::Beat));
+                last_beat = Some(Instant::now());
+            }
+            // With no request in flight, all turns share one limit: a loop of timers ends too.
+            if self.call(ctx, "hasRequests", ())? {
+                self.renew_cpu();
+            }
+            self.fire_timer(ctx)?;
+            self.finish_turn(ctx)?;
+
+            let next_timer = self.timers.borrow().wait();
+            match self.inbox.next(next_timer.map_or(beat, |wait| wait.min(beat))) {
+                Ok(Some(Arrival::Line(line))) => {
+                    self.renew_cpu();
+                    self.call::<()>(ctx, "receive", (line,))?;
+                    self.finish_turn(ctx)?;
+                }
+                Ok(Some(Arrival::Closed)) => return Ok(()),
+                Ok(None) => {}
+                Err(Overflow) => return Err(Stop::OutOfMemory),
+            }
+        }
+    }
+
+    fn fire_timer(&self, ctx: &Ctx<'_>) -> Result<(), Stop> {
+        let due = self.timers.borrow_mut().take_due();
+        due.map_or(Ok(()), |id| self.call(ctx, "fire", (id,)))
+    }
+
+    fn finish_turn(&self, ctx: &Ctx<'_>) -> Result<(), Stop> {
+        drain_jobs(ctx)?;
+        self.ensure_in_time()?;
+        self.call::<()>(ctx, "ensureMemory", ())?;
+        let rejections = self.rejections.borrow_mut().take();
+        rejections.into_iter().try_for_each(|reason| self.call(ctx, "noteRejection", (reason,)))
+    }
+}
+
+fn tell(mut host: &UnixStream, report: &Report) -> io::Result<()> {
+    let mut line = serde_json::to_vec(report)?;
+    line.push(b'\n');
+    host.write_all(&line)
+}

@@ -1,0 +1,170 @@
+//! The requests in flight in one process, and the lines on their way to it.
+
+use std::collections::HashMap;
+use std::future::pending;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+
+use serde_json::Value;
+use tenure::{Context, Error, ErrorKind, Reason, Scope};
+use tokio::sync::{Notify, mpsc};
+
+use super::{Limits, lock};
+use crate::wire::{Answer, Order, Report};
+
+/// How many reports may wait for one request before the process is read no further.
+const BACKLOG: usize = 4;
+
+pub(super) struct Link {
+    root: Scope,
+    limits: Limits,
+    lines: mpsc::UnboundedSender<Vec<u8>>,
+    unsent_bytes: AtomicUsize,
+    /// A line was dropped, since too much was unsent.
+    overflow: Notify,
+    table: Mutex<Table>,
+}
+
+#[derive(Default)]
+struct Table {
+    last: u64,
+    requests: HashMap<u64, mpsc::Sender<Report>>,
+    /// The error of every request, once the process is gone.
+    loss: Option<Error>,
+}
+
+/// The supervisor's end of a link. Dropping it fails the requests.
+pub(super) struct Outbox {
+    pub(super) link: Arc<Link>,
+    lines: mpsc::UnboundedReceiver<Vec<u8>>,
+}
+
+/// One request's place on a link. Its number is dead once this is dropped.
+pub(super) struct Ticket {
+    link: Arc<Link>,
+    request: u64,
+    cx: Context,
+}
+
+/// What the process says about one request.
+pub(super) type Reports = mpsc::Receiver<Report>;
+
+impl Link {
+    pub(super) fn new(root: Scope, limits: Limits) -> (Arc<Self>, Outbox) {
+        let (sender, lines) = mpsc::unbounded_channel();
+        let link = Arc::new(Self {
+            root,
+            limits,
+            lines: sender,
+            unsent_bytes: AtomicUsize::new(0),
+            overflow: Notify::new(),
+            table: Mutex::default(),
+        });
+        (Arc::clone(&link), Outbox { link, lines })
+    }
+
+    /// Hands the process a request. It never waits for room, so no chain of calls can deadlock.
+    pub(super) fn open(
+        self: &Arc<Self>,
+        cx: &Context,
+        name: &str,
+        params: &Value,
+    ) -> Result<(Ticket, Reports), Error> {
+        let (sender, reports) = mpsc::channel(BACKLOG);
+        let mut table = lock(&self.table);
+        let limit = self.limits.max_requests;
+        if table.requests.len() >= limit {
+            let message = format!("the extension has {limit} requests in flight; call again later");
+            return Err(Error::new(ErrorKind::Busy, message));
+        }
+        table.last += 1;
+        let request = table.last;
+        if table.loss.is_none() {
+            table.requests.insert(request, sender);
+        }
+        drop(table);
+        self.send(&Order::Serve { request, name, params, wants_progress: cx.wants_progress() });
+        Ok((Ticket { link: Arc::clone(self), request, cx: cx.clone() }, reports))
+    }
+
+    /// Passes `report` to its request, if that is in flight here.
+    pub(super) async fn deliver(&self, request: u64, report: Report) {
+        let sender = lock(&self.table).requests.get(&request).cloned();
+        let awaiting = report.awaiting();
+        if let Some(sender) = sender
+            && sender.send(report).await.is_ok()
+        {
+            return;
+        }
+        if let Some(call) = awaiting {
+            let message = "this context's request has ended; use that of a request in flight";
+            let outcome = Answer::Error(&Error::new(ErrorKind::Revoked, message));
+            self.send(&Order::Reply { request, call, outcome });
+        }
+    }
+
+    /// Fails every request, now and from now on. The first error stays.
+    pub(super) fn sever(&self, error: Error) {
+        let mut table = lock(&self.table);
+        table.loss.get_or_insert(error);
+        table.requests.clear();
+    }
+
+    pub(super) async fn overflowed(&self) {
+        self.overflow.notified().await;
+    }
+
+    fn send(&self, order: &Order<'_>) {
+        let Ok(mut line) = serde_json::to_vec(order) else { return };
+        line.push(b'\n');
+        if self.unsent_bytes.fetch_add(line.len(), Ordering::Relaxed) > self.limits.memory_bytes {
+            self.overflow.notify_one();
+        } else {
+            drop(self.lines.send(line));
+        }
+    }
+}
+
+impl Outbox {
+    pub(super) async fn next(&mut self) -> Option<Vec<u8>> {
+        let line = self.lines.recv().await?;
+        self.link.unsent_bytes.fetch_sub(line.len(), Ordering::Relaxed);
+        Some(line)
+    }
+}
+
+impl Drop for Outbox {
+    fn drop(&mut self) {
+        let message = "the extension's process was ended; the next call starts another";
+        self.link.sever(Error::failed("crashed", message));
+    }
+}
+
+impl Ticket {
+    pub(super) fn reply(&self, call: u64, outcome: Result<&Value, &Error>) {
+        let outcome = outcome.map_or_else(Answer::Error, Answer::Result);
+        self.link.send(&Order::Reply { request: self.request, call, outcome });
+    }
+
+    pub(super) fn progress(&self, call: u64, value: &Value) {
+        self.link.send(&Order::Progress { call, value });
+    }
+
+    /// Why the reports have ended.
+    pub(super) async fn loss(&self) -> Error {
+        // A shutdown may reach the process first, and the request should give that as its reason.
+        if self.link.root.revoked().is_some() {
+            pending::<()>().await;
+        }
+        let loss = lock(&self.link.table).loss.clone();
+        loss.unwrap_or_else(|| Error::failed("crashed", "the extension's process is gone"))
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        lock(&self.link.table).requests.remove(&self.request);
+        let reason = self.cx.revoked().unwrap_or(Reason::Settled).as_str();
+        self.link.send(&Order::End { request: self.request, reason });
+    }
+}

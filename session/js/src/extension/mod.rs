@@ -1,0 +1,177 @@
+//! Extensions: third-party JavaScript that contributes methods, and holds no authority of its own.
+//!
+//! An extension is a folder with a manifest, `extension.json`, and modules. Its tools and commands
+//! become the methods `ext.ID.NAME`. Its process starts on first use, and can reach the host only
+//! under a request that it is serving, with what both the caller's grant and its manifest allow.
+//!
+//! ```standalone_crate
+//! use serde_json::json;
+//! use tenure::Session;
+//! use tenure_js::extension::{Extensions, Settings};
+//!
+//! fn main() -> Result<(), tenure::BoxError> {
+//!     tenure::init();
+//!     tenure_js::init();
+//!     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(host())
+//! }
+//!
+//! async fn host() -> Result<(), tenure::BoxError> {
+//!     let extensions = Extensions::load(["examples/word-count"], Settings::default())?;
+//!     let builder = Session::builder().handlers(tenure_fs::handlers()).root(".");
+//!     let session = extensions.install(builder).allow("ext.word-count.*").allow("fs.read").build()?;
+//!
+//!     let counts = session.call("ext.word-count.count", json!({"path": "Cargo.toml"})).await?;
+//!     assert!(counts["words"].as_u64() > Some(0));
+//!
+//!     extensions.disable("word-count").await?;
+//!     let refusal = session.call("ext.word-count.count", json!({"path": "Cargo.toml"})).await;
+//!     assert_eq!(refusal.unwrap_err().code(), Some("disabled"));
+//!     Ok(session.close().await?)
+//! }
+//! ```
+
+mod callbacks;
+mod console;
+mod link;
+mod manifest;
+mod package;
+mod process;
+mod provider;
+mod request;
+mod service;
+mod settings;
+mod slot;
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use tenure::{SessionBuilder, Unfinished};
+
+pub use manifest::{Contribution, Manifest, View};
+use package::Package;
+use provider::Source;
+pub use settings::{Limits, Settings};
+use slot::Slot;
+
+/// The TypeScript declarations of all that an extension's code can use.
+pub const DECLARATIONS: &str = include_str!("../../extension.d.ts");
+
+/// A host's extensions. Clones are the same ones. They serve the session that was built last.
+#[derive(Clone)]
+pub struct Extensions(Arc<[Arc<Slot>]>);
+
+/// One extension, as [`Extensions::list`] found it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Extension {
+    /// Its id; or its folder's name, if its manifest is too broken to have one.
+    pub id: String,
+    /// Its folder.
+    pub folder: PathBuf,
+    /// Whether its methods are on offer.
+    pub is_enabled: bool,
+    /// Its manifest, or what is wrong with it.
+    pub manifest: Result<Arc<Manifest>, String>,
+}
+
+/// Why extensions could not be loaded or changed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ExtensionError {
+    /// The [`Settings`] cannot be used.
+    #[error("{0}")]
+    Invalid(String),
+    /// No extension has this id.
+    #[error("there is no extension {0:?}")]
+    Unknown(String),
+    /// The extension is off, for this reason.
+    #[error("{0}")]
+    Broken(String),
+    /// The change is made, but something of the extension's has not ended.
+    #[error(transparent)]
+    Unfinished(#[from] Unfinished),
+}
+
+impl Extensions {
+    /// Reads each folder's manifest and modules, and starts nothing. This blocks.
+    ///
+    /// An extension that is broken is only disabled, and the [log](Settings::log) says why.
+    pub fn load(
+        folders: impl IntoIterator<Item: AsRef<Path>>,
+        settings: Settings,
+    ) -> Result<Self, ExtensionError> {
+        settings.check().map_err(ExtensionError::Invalid)?;
+        let settings = Arc::new(settings);
+        let mut slots: Vec<Arc<Slot>> = Vec::new();
+        for folder in folders {
+            let folder = folder.as_ref();
+            let folder = std::path::absolute(folder).unwrap_or_else(|_| folder.to_owned());
+            let (id, mut package) = Package::read(&folder);
+            let namesake = id.as_deref().and_then(|id| slots.iter().find(|it| it.declares(id)));
+            if let Some(first) = namesake {
+                package = Err(format!("`id`: the extension in {:?} has it already", first.folder));
+            }
+            slots.push(Slot::new(id, folder, package, Arc::clone(&settings)));
+        }
+        Ok(Self(slots.into()))
+    }
+
+    /// Adds the extensions to a session, and [protects](SessionBuilder::protect) their folders: a
+    /// guest that could change an extension's code would borrow the grant of its next caller.
+    pub fn install(&self, builder: SessionBuilder) -> SessionBuilder {
+        let builder = self.0.iter().fold(builder, |builder, slot| builder.protect(&slot.folder));
+        Source::all(self).into_iter().fold(builder, SessionBuilder::provider)
+    }
+
+    /// Every extension, in the order that they were loaded.
+    pub fn list(&self) -> Vec<Extension> {
+        self.0.iter().map(|slot| slot.describe()).collect()
+    }
+
+    /// Removes an extension's methods and revokes its requests before it returns; await the result
+    /// to wait until those and its process are gone.
+    pub fn disable(&self, id: &str) -> impl Future<Output = Result<(), ExtensionError>> + use<> {
+        let ending = self.get(id).map(|slot| slot.disable());
+        async move { Ok(ending?.wait().await?) }
+    }
+
+    /// Offers a disabled extension's methods again.
+    pub fn enable(&self, id: &str) -> Result<(), ExtensionError> {
+        self.get(id)?.enable().map_err(ExtensionError::Broken)
+    }
+
+    /// Reads an extension's folder again, revokes its requests, ends its process, and offers what
+    /// it has now. One that was disabled stays so; one that is broken now is off until mended.
+    pub async fn reload(&self, id: &str) -> Result<(), ExtensionError> {
+        let (ending, loaded) = self.get(id)?.reload().await;
+        ending.wait().await?;
+        loaded.map_err(ExtensionError::Broken)
+    }
+
+    fn get(&self, id: &str) -> Result<&Arc<Slot>, ExtensionError> {
+        self.find(id).ok_or_else(|| ExtensionError::Unknown(id.to_owned()))
+    }
+
+    /// The first whose manifest has this id; failing that, one that goes by its folder's name.
+    fn find(&self, id: &str) -> Option<&Arc<Slot>> {
+        let declared = self.0.iter().find(|slot| slot.declares(id));
+        declared.or_else(|| self.0.iter().find(|slot| slot.id == id))
+    }
+}
+
+impl fmt::Debug for Extensions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.0.iter().map(|slot| &slot.id)).finish()
+    }
+}
+
+/// No code that holds one of our locks leaves its state half changed.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
+/// The start of an extension's `text`.
+fn cut(text: &str) -> &str {
+    &text[..text.floor_char_boundary(2 * crate::job::MAX_TEXT)]
+}

@@ -1,0 +1,102 @@
+//! The handler of a tool or a command.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+use serde_json::value::RawValue;
+use tenure::{Context, Error, ErrorKind, Handler};
+use tokio::sync::mpsc;
+
+use super::callbacks::{Callbacks, ensure_shallow};
+use super::link::{Reports, Ticket};
+use super::service::Service;
+use super::{Contribution, cut};
+use crate::wire::Report;
+
+/// An extension does not wait for its progress to be taken, so values past these are dropped.
+const MAX_PROGRESS_WAITING: usize = 256;
+const MAX_PROGRESS_BYTES: usize = 16 << 10;
+
+pub(super) fn handler(service: &Arc<Service>, contribution: &Contribution) -> Handler {
+    let Contribution { name, description, params, result, .. } = contribution.clone();
+    let (service, name) = (Arc::clone(service), Arc::<str>::from(name));
+    Handler::define(format!("ext.{}.{name}", service.id()))
+        .describe(description)
+        .params_schema(params.into())
+        .result_schema(result.into())
+        .build(move |cx: Context, params: Value| {
+            serve(cx, Arc::clone(&service), Arc::clone(&name), params)
+        })
+}
+
+async fn serve(
+    cx: Context,
+    service: Arc<Service>,
+    name: Arc<str>,
+    params: Value,
+) -> Result<Value, Error> {
+    ensure_shallow(&cx)?;
+    let (ticket, reports) = service.link().await?.open(&cx, &name, &params)?;
+    drop(params);
+
+    let (progress, mut waiting) = mpsc::channel::<Box<RawValue>>(MAX_PROGRESS_WAITING);
+    let forward = async {
+        while let Some(value) = waiting.recv().await {
+            if let Ok(value) = serde_json::from_str(value.get()) {
+                drop(cx.progress(value).await);
+            }
+        }
+    };
+    tokio::join!(converse(&cx, &service, ticket, reports, progress), forward).0
+}
+
+/// Serves the process's side of one request. It waits for nothing else, since the process's other
+/// requests are read behind this one's.
+async fn converse(
+    cx: &Context,
+    service: &Service,
+    ticket: Ticket,
+    mut reports: Reports,
+    progress: mpsc::Sender<Box<RawValue>>,
+) -> Result<Value, Error> {
+    let (mut callbacks, method) = (Callbacks::new(cx, service, &ticket)?, cx.method());
+    loop {
+        let report = tokio::select! {
+            report = reports.recv() => report,
+            () = callbacks.advance() => continue,
+        };
+        let Some(report) = report else { return Err(ticket.loss().await) };
+        match report {
+            Report::Call { call, method, params, wants_progress, .. } => {
+                callbacks.call(call, &method, params.get(), wants_progress);
+            }
+            Report::Cancel { call, .. } => callbacks.cancel(call),
+            Report::Permit { call, rule, .. } => callbacks.permit(call, &rule),
+            Report::Progress { value, .. } if value.get().len() <= MAX_PROGRESS_BYTES => {
+                drop(progress.try_send(value));
+            }
+            Report::Done { result, .. } => {
+                return serde_json::from_str(result.get()).map_err(|error| {
+                    let message = format!("`{method}` failed: its result is not JSON: {error}");
+                    Error::failed("not_json", message)
+                });
+            }
+            Report::TooLarge { .. } => {
+                let limit = service.settings.limits.max_frame_bytes;
+                let message = format!("the result is over {limit} bytes; ask for less at a time");
+                return Err(Error::new(ErrorKind::TooLarge, message).with("limit", limit));
+            }
+            Report::Threw { code, message, trace, call, .. } => {
+                let error = call.and_then(|call| callbacks.error_of(call)).unwrap_or_else(|| {
+                    Error::failed(cut(&code), format!("`{method}` failed: {}", cut(&message)))
+                });
+                return Err(if trace.is_empty() {
+                    error
+                } else {
+                    error.with("trace", cut(&trace))
+                });
+            }
+            Report::Progress { .. } | Report::Beat | Report::Print(_) | Report::Fault(_) => {}
+        }
+    }
+}

@@ -1,0 +1,127 @@
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use tenure::approval::visible;
+use tenure::{Guest, Stdio};
+use tenure_process::ladder::Rungs;
+
+use crate::{EXTENSION_FLAG, INITIALIZED, ScriptLimits, engine_in, own_executable};
+
+/// How extensions are run. Start from [`Settings::default`] and change what you need.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Settings {
+    /// The ids of those that start disabled.
+    pub disabled: Vec<String>,
+    /// The bounds of each extension.
+    pub limits: Limits,
+    /// When a process that failed is started again.
+    pub rungs: Rungs,
+    /// Whether the operating system confines the processes. Default: true.
+    pub sandbox: bool,
+    /// A program that calls [`init`](crate::init), such as this crate's `tenure-js-engine`.
+    /// Default: the host's own executable.
+    pub engine: Option<PathBuf>,
+    /// Gets what extensions print, and why one is off or was ended: one line at a time, that
+    /// starts with `ext.ID` and is safe for a terminal. Default: a `tracing` warning.
+    pub log: Arc<dyn Fn(&str) + Send + Sync>,
+}
+
+/// The bounds of one extension. Start from [`Limits::default`] and change what you need.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Limits {
+    /// How long it may compute without waiting; and in all, while it has no request in flight.
+    /// Default: 5 seconds.
+    pub turn: Duration,
+    /// How long its event loop may stand still, or its start take, by the host's clock. This ends
+    /// what the engine cannot interrupt. Default: 15 seconds.
+    pub watchdog: Duration,
+    /// The size of its heap, and also of the messages that it has not yet taken. At least 4 MiB.
+    /// Default: 256 MiB.
+    pub memory_bytes: usize,
+    /// The size of its call stack, from 256 KiB to 16 MiB. Default: 8 MiB.
+    pub stack_bytes: usize,
+    /// The size of a result, and of a call to the host or its reply. At least 64 KiB.
+    /// Default: 16 MiB.
+    pub max_frame_bytes: usize,
+    /// How many requests it may have in flight; one more is `busy`. Default: 256.
+    pub max_requests: usize,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            disabled: Vec::new(),
+            limits: Limits::default(),
+            rungs: Rungs::default(),
+            sandbox: true,
+            engine: None,
+            log: Arc::new(|line| tracing::warn!("{line}")),
+        }
+    }
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        let ScriptLimits { memory_bytes, stack_bytes, .. } = ScriptLimits::default();
+        Self {
+            turn: Duration::from_secs(5),
+            watchdog: Duration::from_secs(15),
+            memory_bytes,
+            stack_bytes,
+            max_frame_bytes: 16 << 20,
+            max_requests: 256,
+        }
+    }
+}
+
+impl Limits {
+    pub(super) fn of_engine(&self) -> ScriptLimits {
+        let Self { turn: cpu, watchdog: time, memory_bytes, stack_bytes, .. } = *self;
+        ScriptLimits { cpu, time, memory_bytes, stack_bytes }
+    }
+}
+
+impl Settings {
+    pub(super) fn check(&self) -> Result<(), String> {
+        self.limits.of_engine().check().map_err(|error| error.to_string())?;
+        let problem = if self.limits.max_frame_bytes < 64 << 10 {
+            "the frame limit must be at least 64 KiB"
+        } else if self.limits.turn.is_zero() || self.limits.watchdog.is_zero() {
+            "the limit of a turn and the watchdog's must be more than zero"
+        } else if self.engine.is_none() && !INITIALIZED.load(Ordering::Relaxed) {
+            // The child would run the embedder's `main` instead.
+            "call tenure_js::init() at the top of main before loading extensions"
+        } else {
+            return Ok(());
+        };
+        Err(problem.to_owned())
+    }
+
+    pub(super) fn guest(&self) -> Guest {
+        let guest = engine_in(self.engine.clone().unwrap_or_else(own_executable), EXTENSION_FLAG);
+        let guest = guest.stdin(Stdio::Null).stdout(Stdio::Null).stderr(Stdio::Null);
+        if self.sandbox { guest } else { guest.without_sandbox() }
+    }
+
+    /// Logs each line of `text` after `ext.ID` and `label`, so that none can pass for another's.
+    pub(super) fn say(&self, id: &str, label: &str, text: &str) {
+        for line in text.lines() {
+            (self.log)(&visible(&format!("ext.{id} {label}: {line}")));
+        }
+    }
+}
+
+impl fmt::Debug for Settings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Settings")
+            .field("disabled", &self.disabled)
+            .field("limits", &self.limits)
+            .field("sandbox", &self.sandbox)
+            .finish_non_exhaustive()
+    }
+}

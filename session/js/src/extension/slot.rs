@@ -1,0 +1,197 @@
+//! One extension's place in a host: what was loaded, and whether it is on offer.
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+use futures_util::future::join_all;
+use tenure::{Closing, Error, ErrorKind, Registrar, Registration, SetupError, Unfinished};
+
+use super::package::{Loaded, Package};
+use super::service::Service;
+use super::{Extension, Settings, cut, lock, request};
+
+pub(super) struct Slot {
+    pub(super) id: String,
+    /// False if the manifest had no readable id, and the folder's name stands in.
+    pub(super) has_id: bool,
+    pub(super) folder: PathBuf,
+    settings: Arc<Settings>,
+    /// Held through a reload, so that an older reading never replaces a newer one.
+    reading: tokio::sync::Mutex<()>,
+    state: Mutex<State>,
+}
+
+struct State {
+    package: Loaded,
+    is_disabled: bool,
+    registrar: Option<Registrar>,
+    offer: Option<Offer>,
+}
+
+/// The methods that are registered, and what runs them.
+struct Offer {
+    service: Arc<Service>,
+    registrations: Vec<Registration>,
+}
+
+/// What has been revoked, and may not have ended yet.
+#[derive(Default)]
+pub(super) struct Ending(Vec<Closing>);
+
+impl Ending {
+    pub(super) async fn wait(self) -> Result<(), Unfinished> {
+        join_all(self.0).await.into_iter().collect()
+    }
+}
+
+impl Offer {
+    fn withdraw(self) -> Ending {
+        // Requests first, so that they end as `removed`, and not for the loss of their process.
+        let mut closings: Vec<_> = self.registrations.iter().map(Registration::remove).collect();
+        closings.extend(self.service.retire());
+        Ending(closings)
+    }
+}
+
+impl Slot {
+    pub(super) fn new(
+        id: Option<String>,
+        folder: PathBuf,
+        package: Loaded,
+        settings: Arc<Settings>,
+    ) -> Arc<Self> {
+        let has_id = id.is_some();
+        let id = id.unwrap_or_else(|| folder.file_name().unwrap_or_default().display().to_string());
+        let is_disabled = settings.disabled.contains(&id);
+        let problem = package.as_ref().err().filter(|_| !is_disabled).cloned();
+        let state = Mutex::new(State { package, is_disabled, registrar: None, offer: None });
+        let slot = Self { id, has_id, folder, settings, reading: Default::default(), state };
+        problem.inspect(|problem| slot.complain(problem));
+        Arc::new(slot)
+    }
+
+    pub(super) fn declares(&self, id: &str) -> bool {
+        self.has_id && self.id == id
+    }
+
+    pub(super) fn is_broken(&self) -> bool {
+        lock(&self.state).package.is_err()
+    }
+
+    pub(super) fn describe(&self) -> Extension {
+        let State { package, is_disabled, .. } = &*lock(&self.state);
+        Extension {
+            id: self.id.clone(),
+            folder: self.folder.clone(),
+            is_enabled: !is_disabled && package.is_ok(),
+            manifest: package.clone().map(|package| Arc::clone(&package.manifest)),
+        }
+    }
+
+    /// Why its method `name` is not registered; `None` if it has no such method.
+    pub(super) fn excuse(&self, name: &str) -> Option<Error> {
+        let State { package, is_disabled, .. } = &*lock(&self.state);
+        let why = match package {
+            _ if *is_disabled => "its host has turned it off",
+            Err(problem) => problem,
+            Ok(package) => {
+                package.manifest.contributions().find(|(_, it)| it.name == name)?;
+                let message = format!("the extension `{}` was being reloaded; call again", self.id);
+                return Some(Error::new(ErrorKind::Busy, message));
+            }
+        };
+        Some(Error::failed("disabled", format!("the extension `{}` is disabled: {why}", self.id)))
+    }
+
+    pub(super) fn attach(&self, registrar: Registrar) {
+        let was_broken = self.is_broken();
+        let (_, offered) = self.change(|state| state.registrar = Some(registrar));
+        if let (Err(problem), false) = (offered, was_broken) {
+            self.complain(&problem);
+        }
+    }
+
+    pub(super) fn disable(&self) -> Ending {
+        self.change(|state| state.is_disabled = true).0
+    }
+
+    pub(super) fn enable(&self) -> Result<(), String> {
+        let mut state = lock(&self.state);
+        state.is_disabled = false;
+        self.offer(&mut state)
+    }
+
+    pub(super) async fn reload(&self) -> (Ending, Result<(), String>) {
+        let _reading = self.reading.lock().await;
+        let folder = self.folder.clone();
+        let read = tokio::task::spawn_blocking(move || Package::read(&folder).1).await;
+        let package = read.unwrap_or_else(|error| Err(error.to_string())).and_then(|package| {
+            // Rules name it by its id, and must not come to mean another.
+            let id = &package.manifest.id;
+            if *id == self.id {
+                return Ok(package);
+            }
+            Err(format!("`id`: it was loaded as `{}`; restart the host to make it `{id}`", self.id))
+        });
+        self.change(|state| state.package = package)
+    }
+
+    /// Withdraws what is on offer, makes the change, and offers what there is then.
+    fn change(&self, change: impl FnOnce(&mut State)) -> (Ending, Result<(), String>) {
+        let mut state = lock(&self.state);
+        let ending = state.offer.take().map(Offer::withdraw).unwrap_or_default();
+        change(&mut state);
+        (ending, self.offer(&mut state))
+    }
+
+    /// Registers all of its methods or none, unless it is disabled or they are there already.
+    fn offer(&self, state: &mut State) -> Result<(), String> {
+        let package = state.package.clone()?;
+        let (Some(registrar), false, None) = (&state.registrar, state.is_disabled, &state.offer)
+        else {
+            return Ok(());
+        };
+        let service = Service::new(package, Arc::clone(&self.settings), registrar.clone())?;
+        let mut offer = Offer { service, registrations: Vec::new() };
+        match register(&mut offer) {
+            Ok(()) => state.offer = Some(offer),
+            Err((field, error)) => {
+                drop(offer.withdraw());
+                let problem = match error {
+                    SetupError::ShutDown => return Err(error.to_string()),
+                    SetupError::InvalidHandler { problem, .. } => locate(&field, &problem),
+                    error => format!("`{field}`: {error}"),
+                };
+                state.package = Err(format!("extension.json: {}", cut(&problem)));
+            }
+        }
+        state.package.clone().map(drop)
+    }
+
+    fn complain(&self, problem: &str) {
+        self.settings.say(&self.id, "is disabled", &format!("in {:?}, {problem}", self.folder));
+    }
+}
+
+/// An error comes with the manifest's field.
+fn register(offer: &mut Offer) -> Result<(), (String, SetupError)> {
+    let Offer { service, registrations } = offer;
+    for (index, rule) in service.grant.rules().iter().enumerate() {
+        service.registrar.validate(rule).map_err(|error| (format!("rules[{index}]"), error))?;
+    }
+    for (field, contribution) in service.package.manifest.contributions() {
+        let registered = service.registrar.register(request::handler(service, contribution));
+        registrations.push(registered.map_err(|error| (field, error))?);
+    }
+    Ok(())
+}
+
+/// The factory's complaint about a schema, under that schema's field.
+fn locate(field: &str, problem: &str) -> String {
+    let in_schema = |side| {
+        let problem = problem.strip_prefix(&format!("its {side} schema: "))?;
+        Some(format!("`{field}.{side}`: {problem}"))
+    };
+    (in_schema("params").or_else(|| in_schema("result")))
+        .unwrap_or_else(|| format!("`{field}`: {problem}"))
+}

@@ -1,0 +1,145 @@
+//! What a host and an extension's engine say to each other: one JSON text a line.
+//!
+//! The host sends a [`Setup`], then [`Order`]s. It trusts no [`Report`]: a request's number means
+//! something only on the link that it was given on, and only while that request is in flight.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use serde_json::value::RawValue;
+use tenure::Error;
+
+use crate::ScriptLimits;
+use crate::job::Fault;
+
+/// Each module by its [path](module_path): its source, or why it cannot be imported.
+pub(crate) type Sources = BTreeMap<String, Result<String, String>>;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Setup<'a> {
+    pub(crate) entry: String,
+    pub(crate) sources: Cow<'a, Sources>,
+    /// `cpu` bounds one turn, and `time` nothing.
+    pub(crate) limits: ScriptLimits,
+    pub(crate) max_frame_bytes: usize,
+    /// How often to send [`Report::Beat`].
+    pub(crate) beat: Duration,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub(crate) enum Order<'a> {
+    Serve {
+        request: u64,
+        name: &'a str,
+        params: &'a Value,
+        wants_progress: bool,
+    },
+    /// Follows every `Serve`, and stands for the reply to each call that has had none.
+    End {
+        request: u64,
+        reason: &'a str,
+    },
+    Progress {
+        call: u64,
+        value: &'a Value,
+    },
+    Reply {
+        request: u64,
+        call: u64,
+        #[serde(flatten)]
+        outcome: Answer<'a>,
+    },
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Answer<'a> {
+    Result(&'a Value),
+    Error(&'a Error),
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Report {
+    /// The event loop is turning. The first says that the entry module has loaded.
+    Beat,
+    Print(String),
+    /// The engine's last words.
+    Fault(Fault),
+    Call {
+        request: u64,
+        call: u64,
+        method: String,
+        params: Box<RawValue>,
+        wants_progress: bool,
+    },
+    Cancel {
+        request: u64,
+        call: u64,
+    },
+    Permit {
+        request: u64,
+        call: u64,
+        rule: String,
+    },
+    Progress {
+        request: u64,
+        value: Box<RawValue>,
+    },
+    Done {
+        request: u64,
+        result: Box<RawValue>,
+    },
+    TooLarge {
+        request: u64,
+    },
+    /// `call` names the call whose error was thrown on, if that is what happened.
+    Threw {
+        request: u64,
+        code: String,
+        message: String,
+        trace: String,
+        call: Option<u64>,
+    },
+}
+
+impl Report {
+    /// The request that it concerns.
+    pub(crate) fn request(&self) -> Option<u64> {
+        match *self {
+            Self::Beat | Self::Print(_) | Self::Fault(_) => None,
+            Self::Call { request, .. }
+            | Self::Cancel { request, .. }
+            | Self::Permit { request, .. }
+            | Self::Progress { request, .. }
+            | Self::Done { request, .. }
+            | Self::TooLarge { request }
+            | Self::Threw { request, .. } => Some(request),
+        }
+    }
+
+    /// The call that awaits a reply to it.
+    pub(crate) fn awaiting(&self) -> Option<u64> {
+        match *self {
+            Self::Call { call, .. } | Self::Permit { call, .. } => Some(call),
+            _ => None,
+        }
+    }
+}
+
+/// `path` from the extension's folder, without `.` and `..`; `None` if it leads out.
+pub(crate) fn module_path(path: &str) -> Option<String> {
+    let mut steps = Vec::new();
+    for step in path.split('/') {
+        match step {
+            "" | "." => {}
+            ".." => _ = steps.pop()?,
+            step => steps.push(step),
+        }
+    }
+    Some(steps.join("/"))
+}
