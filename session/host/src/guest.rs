@@ -44,6 +44,7 @@ pub struct Guest {
     current_dir: Option<PathBuf>,
     network: Network,
     variables: Vec<(OsString, OsString)>,
+    withheld: Vec<OsString>,
     streams: [Stdio; 3],
     passed: Vec<(RawFd, OwnedFd)>,
     folder: Option<TempDir>,
@@ -79,6 +80,7 @@ impl Guest {
             current_dir: None,
             network: Network::None,
             variables: Vec::new(),
+            withheld: Vec::new(),
             streams: [Stdio::Inherit, Stdio::Inherit, Stdio::Inherit],
             passed: Vec::new(),
             folder: None,
@@ -126,6 +128,14 @@ impl Guest {
     pub fn inherit_env(mut self, name: impl Into<OsString>) -> Self {
         let name = name.into();
         self.variables.extend(env::var_os(&name).map(|value| (name, value)));
+        self
+    }
+
+    /// Unsets a variable, and keeps the host's own from a guest that has no sandbox.
+    pub fn without_env(mut self, name: impl Into<OsString>) -> Self {
+        let name = name.into();
+        self.variables.retain(|(other, _)| *other != name);
+        self.withheld.push(name);
         self
     }
 
@@ -227,7 +237,7 @@ impl Guest {
             let sandbox = sandbox.program(program, ".").network(self.network);
             command = command.inherit_env(PLAIN_VARIABLES).sandbox(sandbox);
         } else {
-            variables.splice(..0, env::vars_os());
+            variables.splice(..0, env::vars_os().filter(|(name, _)| !self.withheld.contains(name)));
         }
 
         let mut python_path = library.into_os_string();
