@@ -1,8 +1,10 @@
 use std::sync::{Arc, PoisonError, RwLock};
 
 use tenure::{Closing, Error, Reason, Scope, ScopeSpec};
+use tokio::sync::watch;
 
 use crate::Token;
+use crate::traffic::Traffic;
 
 /// The live jobs that a [`Listener`](crate::Listener) admits. Clones share one table, which is
 /// kept in memory only.
@@ -32,7 +34,9 @@ impl Jobs {
     /// Starts a job with a given token. A job that had this token is replaced: it is revoked, with
     /// its requests, before the new one admits any.
     pub fn start_with(&self, token: Token, parent: &Scope, spec: ScopeSpec) -> Result<Job, Error> {
-        let entry = Arc::new(Entry { token, scope: parent.open(spec)? });
+        let traffic = Traffic::default();
+        let open_requests = traffic.watch();
+        let entry = Arc::new(Entry { token, scope: parent.open(spec.data(traffic))? });
         let is_rival = |other: &Entry| {
             other.token.is(entry.token.expose().as_bytes()) && other.scope.revoked().is_none()
         };
@@ -40,7 +44,7 @@ impl Jobs {
             let mut entries = self.0.write().unwrap_or_else(PoisonError::into_inner);
             let Some(rival) = entries.iter().find(|other| is_rival(other)).cloned() else {
                 entries.push(entry.clone());
-                return Ok(Job { jobs: self.clone(), entry });
+                return Ok(Job { jobs: self.clone(), entry, open_requests });
             };
             // Unlocked first, since revoking may drop another job.
             drop(entries);
@@ -67,6 +71,7 @@ impl Jobs {
 pub struct Job {
     jobs: Jobs,
     entry: Arc<Entry>,
+    pub(crate) open_requests: watch::Receiver<usize>,
 }
 
 impl Job {

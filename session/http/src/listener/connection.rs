@@ -24,6 +24,7 @@ use tokio::time::{sleep, timeout};
 
 use super::{Refusal, Routes, Server, admit};
 use crate::Body;
+use crate::traffic::{Traffic, Visit};
 
 const MAX_HEADER_BYTES: usize = 64 << 10;
 /// How long a client has to take a last reply.
@@ -104,11 +105,21 @@ async fn overdue(mut answering: watch::Receiver<Option<Scope>>) {
 }
 
 /// Marks a connection as answering for a job, until it is dropped.
-struct Turn(Answering);
+struct Turn {
+    answering: Answering,
+    _visit: Option<Visit>,
+}
+
+impl Turn {
+    fn begin(answering: &Answering, job: &Scope) -> Self {
+        answering.send_replace(Some(job.clone()));
+        Self { answering: answering.clone(), _visit: job.data().map(Traffic::visit) }
+    }
+}
 
 impl Drop for Turn {
     fn drop(&mut self) {
-        self.0.send_replace(None);
+        self.answering.send_replace(None);
     }
 }
 
@@ -123,8 +134,7 @@ async fn answer<R: Routes>(
         admit::check_source(peer, &head)?;
         let job = admit::authenticate(&server.jobs, &mut head.headers)?;
         admit::check_content_type(&head, &body)?;
-        answering.send_replace(Some(job.clone()));
-        let turn = Turn(answering.clone());
+        let turn = Turn::begin(answering, &job);
         Ok((job, turn, admit::read_body(body, &server.limits, &server.room).await?))
     };
     let mut response = match admitted.await {

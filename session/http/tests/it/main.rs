@@ -1,3 +1,10 @@
-//! The crate's behaviour, through its public API.
+//! The listener and the bridge, over real sockets.
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, unreachable_pub)]
+
+mod conformance;
+mod jobs;
+mod listener;
+mod routes;
+mod supervision;
+mod support;

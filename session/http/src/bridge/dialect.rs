@@ -1,0 +1,122 @@
+//! The shapes in which each kind of client expects errors, events and listings.
+
+use bytes::Bytes;
+use http::header::{RETRY_AFTER, WWW_AUTHENTICATE};
+use http::request::Parts;
+use http::{HeaderValue, Response, StatusCode};
+use serde_json::{Value, json};
+
+use super::exchange::json_response;
+use super::problem::Problem;
+use crate::Body;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Dialect {
+    OpenAi,
+    Anthropic,
+    /// Results and errors as every other door has them.
+    Tenure,
+}
+
+impl Dialect {
+    pub(super) fn of(request: &Parts) -> Self {
+        match request.uri.path().split('/').nth(2) {
+            Some("chat") => Self::OpenAi,
+            Some("messages") => Self::Anthropic,
+            Some("call" | "policy" | "health") => Self::Tenure,
+            _ if request.headers.contains_key("anthropic-version") => Self::Anthropic,
+            _ => Self::OpenAi,
+        }
+    }
+
+    pub(super) fn error(self, problem: &Problem) -> Value {
+        let (code, message) = (problem.code(), problem.error.message());
+        let kind = self.error_type(problem.status);
+        match self {
+            Self::OpenAi => {
+                let param = problem.error.detail("path");
+                json!({"error": {"type": kind, "code": code, "message": message, "param": param}})
+            }
+            Self::Anthropic => {
+                json!({"type": "error", "error": {"type": kind, "code": code, "message": message}})
+            }
+            Self::Tenure => json!({"error": problem.error}),
+        }
+    }
+
+    fn error_type(self, status: StatusCode) -> &'static str {
+        match (status.as_u16(), self) {
+            (401, _) => "authentication_error",
+            (402, Self::OpenAi) => "insufficient_quota",
+            (402, _) => "billing_error",
+            (403, _) => "permission_error",
+            (404, Self::Anthropic) => "not_found_error",
+            (413, Self::Anthropic) => "request_too_large",
+            (429, _) => "rate_limit_error",
+            (..500, _) => "invalid_request_error",
+            (_, Self::OpenAi) => "server_error",
+            (504, _) => "timeout_error",
+            _ => "api_error",
+        }
+    }
+
+    pub(super) fn response(self, problem: &Problem) -> Response<Body> {
+        let mut response = json_response(self.error(problem).to_string());
+        *response.status_mut() = problem.status;
+        let headers = response.headers_mut();
+        headers.extend(problem.retry_after().map(|seconds| (RETRY_AFTER, seconds.into())));
+        if problem.is_final() {
+            headers.insert("x-should-retry", HeaderValue::from_static("false"));
+        }
+        if problem.status == StatusCode::UNAUTHORIZED {
+            headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        }
+        response
+    }
+
+    pub(super) fn progress_event(self, value: &Value) -> Bytes {
+        match self {
+            Self::Tenure => event(Some("progress"), &value.to_string()),
+            _ => event(value["event"].as_str(), &value["data"].to_string()),
+        }
+        .into()
+    }
+
+    /// What ends a stream that went well. A model's events have told its result already.
+    pub(super) fn result_event(self, result: impl FnOnce() -> String) -> String {
+        match self {
+            Self::OpenAi => event(None, "[DONE]"),
+            Self::Anthropic => String::new(),
+            Self::Tenure => event(Some("result"), &result()),
+        }
+    }
+
+    pub(super) fn error_event(self, problem: &Problem) -> Bytes {
+        event((self != Self::OpenAi).then_some("error"), &self.error(problem).to_string()).into()
+    }
+
+    /// The aliases in a result of `llm.models` that speak this API.
+    pub(super) fn models(self, listing: &Value) -> Value {
+        let api = if self == Self::Anthropic { "anthropic" } else { "openai" };
+        let models = listing["models"].as_array().into_iter().flatten();
+        let ids: Vec<_> = models.filter(|it| it["api"] == api).map(|it| &it["alias"]).collect();
+        if self == Self::Anthropic {
+            let epoch = "1970-01-01T00:00:00Z";
+            let model =
+                |id| json!({"type": "model", "id": id, "display_name": id, "created_at": epoch});
+            let data: Vec<_> = ids.iter().map(model).collect();
+            json!({"data": data, "has_more": false, "first_id": ids.first(), "last_id": ids.last()})
+        } else {
+            let model =
+                |id| json!({"object": "model", "id": id, "created": 0, "owned_by": "tenure"});
+            json!({"object": "list", "data": ids.iter().map(model).collect::<Vec<_>>()})
+        }
+    }
+}
+
+/// A server-sent event. A line break would begin another field, and in JSON it is mere spacing.
+fn event(name: Option<&str>, data: &str) -> String {
+    let one_line = |text: &str| text.replace(['\r', '\n'], " ");
+    let name = name.map(|name| format!("event: {}\n", one_line(name))).unwrap_or_default();
+    format!("{name}data: {}\n\n", one_line(data))
+}

@@ -1,0 +1,92 @@
+//! Starting guests that reach the bridge, each as a job.
+
+use std::env;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::process::ExitStatus;
+
+use tenure::{CancellationToken, Door, Error, Guest, GuestError, Network, ScopeSpec};
+
+use super::Bridge;
+use crate::tenant::Tenant;
+use crate::{Job, Jobs, Listener};
+
+impl Bridge {
+    /// Runs `guest` as a job beneath the door's scope, and returns once it and all that it started
+    /// are gone. Its sandbox lets it reach the bridge's port, and its variables lead there:
+    /// `OPENAI_BASE_URL`, `ANTHROPIC_BASE_URL` and `TENURE_URL`, with the job's token in
+    /// `OPENAI_API_KEY`, `ANTHROPIC_API_KEY` and `TENURE_TOKEN`.
+    ///
+    /// A guest without a sandbox inherits the host's other variables: keep keys of other names
+    /// from it with [`Guest::without_env`].
+    pub async fn run(self, door: &Door, guest: Guest) -> Result<ExitStatus, GuestError> {
+        let (launcher, listening) = self.listen(door).await?;
+        let run = async move {
+            let tenant = launcher.start(launcher.new_job()?, guest).await?;
+            tenant.exit().await;
+            tenant.end().await
+        };
+        tokio::join!(run, listening).0
+    }
+
+    /// A launcher, and the listener's work, which ends once the launcher has been dropped.
+    pub(crate) async fn listen(
+        self,
+        door: &Door,
+    ) -> Result<(Launcher, impl Future<Output = ()> + use<>), Error> {
+        let any_port = (Ipv4Addr::LOCALHOST, 0).into();
+        let listener = Listener::bind(any_port, self.settings.listener.clone()).await;
+        let listener = listener.map_err(|error| {
+            Error::failed("listen", format!("the bridge cannot listen on loopback: {error}"))
+        })?;
+        let (jobs, stop) = (Jobs::new(), CancellationToken::new());
+        let (door, address) = (door.clone(), listener.address());
+        let launcher = Launcher { door, jobs: jobs.clone(), address, stop: stop.clone() };
+        Ok((launcher, listener.serve(jobs, self, stop.cancelled_owned())))
+    }
+}
+
+pub(crate) struct Launcher {
+    door: Door,
+    jobs: Jobs,
+    address: SocketAddr,
+    stop: CancellationToken,
+}
+
+impl Launcher {
+    pub(crate) fn new_job(&self) -> Result<Job, Error> {
+        self.jobs.start(self.door.scope(), ScopeSpec::new())
+    }
+
+    pub(crate) async fn start(&self, job: Job, guest: Guest) -> Result<Tenant, GuestError> {
+        let guest = self.equip(guest, job.token().expose());
+        Tenant::start(job, guest, &self.door).await
+    }
+
+    fn equip(&self, guest: Guest, token: &str) -> Guest {
+        let url = format!("http://{}", self.address);
+        let guest = ["OPENAI_API_KEY", "ANTHROPIC_API_KEY", "TENURE_TOKEN"]
+            .into_iter()
+            .fold(guest, |guest, name| guest.env(name, token));
+        // A proxy that the guest has inherited must not be sent the token.
+        let theirs = ["no_proxy", "NO_PROXY"].into_iter().find_map(|name| env::var(name).ok());
+        let direct = match theirs.as_deref() {
+            None | Some("") => self.address.ip().to_string(),
+            Some("*") => "*".to_owned(),
+            Some(theirs) => format!("{theirs},{}", self.address.ip()),
+        };
+        guest
+            .without_env("ANTHROPIC_AUTH_TOKEN")
+            .env("no_proxy", &direct)
+            .env("NO_PROXY", direct)
+            .env("OPENAI_BASE_URL", format!("{url}/v1"))
+            .env("ANTHROPIC_BASE_URL", &url)
+            .env("TENURE_URL", url)
+            .network(Network::TcpPort(self.address.port()))
+    }
+}
+
+impl Drop for Launcher {
+    fn drop(&mut self) {
+        self.stop.cancel();
+    }
+}

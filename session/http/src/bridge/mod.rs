@@ -1,0 +1,197 @@
+//! The bridge's routes. Each only translates: the job's scope decides.
+
+mod check;
+mod dialect;
+mod exchange;
+mod launch;
+mod problem;
+
+use std::fmt;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::header::{ACCEPT, ALLOW};
+use http::request::Parts;
+use http::{HeaderValue, Method, Request, Response, StatusCode};
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+use tenure::{DoorLimits, Error, ErrorKind, Scope};
+
+use crate::{Body, Limits, Refusal, Routes};
+pub use check::Answer;
+use check::Checker;
+use dialect::Dialect;
+use exchange::{Exchange, json_response};
+pub(crate) use launch::Launcher;
+use problem::Problem;
+
+const CHAT: &str = "llm.chat";
+const MESSAGES: &str = "llm.messages";
+
+/// The bounds of a [`Bridge`]. Start from [`Settings::default`] and change what you need.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Settings {
+    /// Those of the listener that [`Bridge::run`] and [`Bridge::supervise`] start.
+    pub listener: Limits,
+    /// How many model calls one job may have in flight; more are `busy`. Default: 8.
+    pub max_model_calls: usize,
+    /// The largest result. Default: 16 MiB.
+    pub max_reply_bytes: usize,
+    /// How deep arrays and objects may nest in a request. Default, and at most: 128.
+    pub max_nesting: usize,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            listener: Limits::default(),
+            max_model_calls: 8,
+            max_reply_bytes: 16 << 20,
+            max_nesting: 128,
+        }
+    }
+}
+
+/// The [`Routes`] that speak OpenAI's and Anthropic's APIs, and plain JSON for every other method.
+///
+/// | route | does |
+/// |---|---|
+/// | `POST /v1/chat/completions` | calls `llm.chat` |
+/// | `POST /v1/messages` | calls `llm.messages` |
+/// | `GET /v1/models` | lists what `llm.models` gives |
+/// | `POST /v1/call/METHOD` | calls any method |
+/// | `POST /v1/policy/check` | asks the [checker](Self::checker) |
+/// | `GET /v1/health` | shows that the job is live, and that its guest is |
+#[derive(Clone, Default)]
+#[must_use]
+pub struct Bridge {
+    settings: Settings,
+    checker: Option<Checker>,
+}
+
+enum Route<'a> {
+    Model(&'static str),
+    Models,
+    Call(&'a str),
+    Check,
+    Health,
+}
+
+impl<'a> Route<'a> {
+    fn at(path: &'a str) -> Option<(Method, Self)> {
+        Some(match path.strip_prefix("/v1/")? {
+            "chat/completions" => (Method::POST, Self::Model(CHAT)),
+            "messages" => (Method::POST, Self::Model(MESSAGES)),
+            "models" => (Method::GET, Self::Models),
+            "policy/check" => (Method::POST, Self::Check),
+            "health" => (Method::GET, Self::Health),
+            other => (Method::POST, Self::Call(other.strip_prefix("call/")?)),
+        })
+    }
+}
+
+impl Bridge {
+    /// A bridge with these bounds.
+    pub fn new(settings: Settings) -> Self {
+        Self { settings, checker: None }
+    }
+
+    /// Has `check` answer `POST /v1/policy/check`, given the job's scope, a method and perhaps a
+    /// resource. It may block. Only the host knows how its handlers find their resources, so
+    /// without this the route is not served.
+    pub fn checker(
+        mut self,
+        check: impl Fn(&Scope, &str, Option<&str>) -> Result<Answer, Error> + Send + Sync + 'static,
+    ) -> Self {
+        self.checker = Some(Checker::new(Arc::new(check)));
+        self
+    }
+
+    async fn route(
+        &self,
+        job: &Scope,
+        head: &Parts,
+        body: &[u8],
+        dialect: Dialect,
+    ) -> Result<Response<Body>, Problem> {
+        let (method, route) = Route::at(head.uri.path()).ok_or_else(no_route)?;
+        if head.method != method {
+            let message = format!("this route takes only {method}");
+            let problem = Problem::own(StatusCode::METHOD_NOT_ALLOWED, "wrong_method", message);
+            let mut response = dialect.response(&problem);
+            let allowed = HeaderValue::from_str(method.as_str());
+            response.headers_mut().extend(allowed.map(|allowed| (ALLOW, allowed)));
+            return Ok(response);
+        }
+        let params = self.json_text(body)?;
+        let start = |method, streams| Exchange::start(&self.settings, job, method, params, streams);
+        match route {
+            // The handler sends progress only if the body asks for a stream.
+            Route::Model(method) => start(method, true)?.stream_if_it_does(dialect).await,
+            Route::Call(method) if accepts_events(head) => {
+                start(method, true)?.stream_unless_it_fails(dialect).await
+            }
+            Route::Call(method) => start(method, false)?.stream_if_it_does(dialect).await,
+            Route::Models => {
+                let listing = job.call("llm.models", json!({})).await?;
+                Ok(json_response(dialect.models(&listing).to_string()))
+            }
+            Route::Check => self.checker.as_ref().ok_or_else(no_route)?.answer(job, params).await,
+            Route::Health => Ok(json_response(r#"{"status":"ok"}"#)),
+        }
+    }
+
+    /// An empty body stands for no params.
+    fn json_text<'a>(&self, body: &'a [u8]) -> Result<&'a str, Error> {
+        let wrong = |message| Error::new(ErrorKind::ParseError, message);
+        let text = str::from_utf8(body).map_err(|_| wrong("the body is not UTF-8".to_owned()))?;
+        let text = text.trim_start_matches('\u{feff}');
+        if text.trim_ascii().is_empty() {
+            return Ok("{}");
+        }
+        let mut limits = DoorLimits::default();
+        limits.max_nesting = self.settings.max_nesting.min(limits.max_nesting);
+        if !limits.allows_nesting_of(body) {
+            let limit = limits.max_nesting;
+            return Err(wrong(format!("the body nests deeper than {limit} levels; flatten it")));
+        }
+        serde_json::from_str::<IgnoredAny>(text)
+            .map_err(|error| wrong(format!("the body is not JSON: {error}")))?;
+        Ok(text)
+    }
+}
+
+impl Routes for Bridge {
+    async fn respond(&self, job: Scope, request: Request<Bytes>) -> Response<Body> {
+        let (head, body) = request.into_parts();
+        let dialect = Dialect::of(&head);
+        let routed = self.route(&job, &head, &body, dialect).await;
+        let response = routed.unwrap_or_else(|problem| dialect.response(&problem));
+        tracing::debug!(status = response.status().as_u16(), bytes = body.len(), "answered");
+        response
+    }
+
+    fn refusal(&self, request: &Parts, refusal: &Refusal) -> Value {
+        let message = refusal.message().to_owned();
+        Dialect::of(request).error(&Problem::own(refusal.status(), refusal.code(), message))
+    }
+}
+
+fn no_route() -> Problem {
+    let message = "there is no such route; use POST /v1/chat/completions, POST /v1/messages, \
+                   GET /v1/models or POST /v1/call/METHOD";
+    Problem::own(StatusCode::NOT_FOUND, "no_route", message)
+}
+
+fn accepts_events(head: &Parts) -> bool {
+    let values = head.headers.get_all(ACCEPT).iter().filter_map(|value| value.to_str().ok());
+    let mut types = values.flat_map(|value| value.split([',', ';']));
+    types.any(|it| it.trim().eq_ignore_ascii_case("text/event-stream"))
+}
+
+impl fmt::Debug for Bridge {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Bridge").field("settings", &self.settings).finish_non_exhaustive()
+    }
+}

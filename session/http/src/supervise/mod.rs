@@ -1,0 +1,202 @@
+//! Keeping a long-lived guest running.
+
+mod health;
+mod memory;
+
+use std::fmt;
+use std::process::ExitStatus;
+use std::time::Duration;
+
+use tenure::{Door, Guest, GuestError};
+use tenure_process::ladder::{Ladder, Rungs, Standing};
+use tokio::time::{Instant, sleep};
+
+use crate::Bridge;
+use crate::bridge::Launcher;
+pub use health::Health;
+use health::Prober;
+
+/// How a guest is watched. Start from [`Supervision::default`] and change what you need.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Supervision {
+    /// What counts as a sign of life. Default: [`Health::Requests`].
+    pub health: Health,
+    /// How long it has to give the first. Default: 90 seconds.
+    pub start_deadline: Duration,
+    /// The time from one probe to the next. Default: 15 seconds.
+    pub probe_interval: Duration,
+    /// This many missed probes in a row are a fault. Default: 3.
+    pub missed_probes: u32,
+    /// The most memory that its processes may use together. It is measured twice a second, and
+    /// needs Linux's `/proc`. Default: no cap.
+    pub max_memory_bytes: Option<u64>,
+    /// How many restarts it gets within `restart_window`. Default: 3.
+    pub max_restarts: usize,
+    /// How long a restart counts. Default: 10 minutes.
+    pub restart_window: Duration,
+}
+
+impl Default for Supervision {
+    fn default() -> Self {
+        Self {
+            health: Health::Requests,
+            start_deadline: Duration::from_secs(90),
+            probe_interval: Duration::from_secs(15),
+            missed_probes: 3,
+            max_memory_bytes: None,
+            max_restarts: 3,
+            restart_window: Duration::from_secs(10 * 60),
+        }
+    }
+}
+
+/// What happened to a supervised guest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Event {
+    /// Its process, which has this id, runs.
+    Started(u32),
+    /// It gave its first sign of life.
+    Ready,
+    /// It failed. Its token is dead, and its processes are being ended.
+    Failed(Fault),
+    /// It is gone, and starts again after this long.
+    Restarting(Duration),
+    /// It is gone, and has had all its restarts.
+    GivenUp,
+}
+
+/// How a supervised guest failed. `Display` gives a phrase that follows "the guest".
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Fault {
+    /// It ended by itself, and not with success.
+    Exited(ExitStatus),
+    /// It gave no sign of life before the start deadline.
+    NeverReady,
+    /// It missed too many probes.
+    Unresponsive,
+    /// It used this many bytes, which is over the cap.
+    OverMemory(u64),
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Exited(status) => write!(f, "ended with {status}"),
+            Self::NeverReady => f.write_str("gave no sign of life before its start deadline"),
+            Self::Unresponsive => f.write_str("missed too many health probes"),
+            Self::OverMemory(bytes) => write!(f, "used {} MiB, which is over its cap", bytes >> 20),
+        }
+    }
+}
+
+impl Bridge {
+    /// As [`run`](Self::run), but a guest that [fails](Fault) is ended, with its job, and `guest`
+    /// makes another, which gets a fresh token. `report` hears of each step.
+    ///
+    /// It returns the last guest's status once one has succeeded, has been revoked, or has been
+    /// [given up](Event::GivenUp). One that cannot be started is an error, and is not tried again.
+    pub async fn supervise(
+        self,
+        door: &Door,
+        supervision: &Supervision,
+        mut guest: impl FnMut() -> Guest,
+        mut report: impl FnMut(Event),
+    ) -> Result<ExitStatus, GuestError> {
+        if supervision.max_memory_bytes.is_some() {
+            memory::ensure_measurable()?;
+        }
+        let (launcher, listening) = self.listen(door).await?;
+        let revoked = door.scope().cancellation_token();
+        let keep_running = async move {
+            let mut restarts = Restarts::new(supervision);
+            loop {
+                let (status, fault) =
+                    watch(&launcher, supervision, guest(), &mut restarts, &mut report).await?;
+                if fault.is_none() || revoked.is_cancelled() {
+                    return Ok(status);
+                }
+                let Some(delay) = restarts.next_delay() else {
+                    report(Event::GivenUp);
+                    return Ok(status);
+                };
+                report(Event::Restarting(delay));
+                if revoked.run_until_cancelled(sleep(delay)).await.is_none() {
+                    return Ok(status);
+                }
+            }
+        };
+        tokio::join!(keep_running, listening).0
+    }
+}
+
+/// One life of the guest.
+async fn watch(
+    launcher: &Launcher,
+    supervision: &Supervision,
+    guest: Guest,
+    restarts: &mut Restarts,
+    report: &mut impl FnMut(Event),
+) -> Result<(ExitStatus, Option<Fault>), GuestError> {
+    let job = launcher.new_job()?;
+    let mut prober = Prober::new(supervision, job.open_requests.clone());
+    let tenant = launcher.start(job, guest).await?;
+    report(Event::Started(tenant.pid));
+    let unhealthy = async {
+        if !prober.becomes_ready().await {
+            return Fault::NeverReady;
+        }
+        restarts.delays.started(Instant::now().into_std());
+        report(Event::Ready);
+        prober.falls_silent().await;
+        Fault::Unresponsive
+    };
+    let mut fault = tokio::select! {
+        biased;
+        () = tenant.exit() => None,
+        bytes = memory::exceeded(tenant.pid, supervision.max_memory_bytes) => {
+            // A grace would be time to take more.
+            tenant.tree.kill();
+            Some(Fault::OverMemory(bytes))
+        }
+        fault = unhealthy => Some(fault),
+    };
+    if fault.is_none() && !tenant.is_revoked() {
+        let status = tenant.tree.leader_exit().await.ok();
+        fault = status.filter(|status| !status.success()).map(Fault::Exited);
+    }
+    let ending = tenant.end();
+    fault.map(Event::Failed).into_iter().for_each(report);
+    Ok((ending.await?, fault))
+}
+
+struct Restarts {
+    delays: Ladder,
+    /// Only its count of faults is used, which a ladder that is told of a failure would forget.
+    quota: Ladder,
+}
+
+impl Restarts {
+    fn new(supervision: &Supervision) -> Self {
+        let mut rungs = Rungs::default();
+        rungs.max_restarts = u32::MAX;
+        rungs.max_faults = supervision.max_restarts.saturating_add(1);
+        rungs.fault_window = supervision.restart_window;
+        Self { delays: Ladder::new(rungs.clone()), quota: Ladder::new(rungs) }
+    }
+
+    /// Counts a failure, and says how long to wait, unless it was one too many.
+    fn next_delay(&mut self) -> Option<Duration> {
+        let now = Instant::now().into_std();
+        if self.quota.fault(now) {
+            return None;
+        }
+        self.delays.failed(now);
+        Some(match self.delays.standing(now) {
+            Standing::Ready => Duration::ZERO,
+            Standing::BackingOff(delay) | Standing::Unhealthy(delay) => delay,
+        })
+    }
+}

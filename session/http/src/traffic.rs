@@ -1,0 +1,34 @@
+use std::sync::{Arc, OnceLock};
+
+use tenure::Outlet;
+use tokio::sync::{Semaphore, watch};
+
+/// What one job's requests share, whichever connections they come on. It is the scope's data.
+#[derive(Default)]
+pub(crate) struct Traffic {
+    /// How many are being answered.
+    open: watch::Sender<usize>,
+    pub(crate) model_calls: OnceLock<Arc<Semaphore>>,
+    pub(crate) outlet: OnceLock<Outlet>,
+}
+
+impl Traffic {
+    pub(crate) fn visit(&self) -> Visit {
+        self.open.send_modify(|open| *open += 1);
+        Visit(self.open.clone())
+    }
+
+    /// The number of open requests. It has changed whenever one has come or gone.
+    pub(crate) fn watch(&self) -> watch::Receiver<usize> {
+        self.open.subscribe()
+    }
+}
+
+/// One open request.
+pub(crate) struct Visit(watch::Sender<usize>);
+
+impl Drop for Visit {
+    fn drop(&mut self) {
+        self.0.send_modify(|open| *open -= 1);
+    }
+}
