@@ -1,3 +1,45 @@
 //! The tools of MCP servers, as Tenure capabilities.
+//!
+//! A [`Server`] is a kernel [`Provider`](tenure_kernel::Provider). Each of its tools is the method
+//! `mcp.SERVER.TOOL`, behind grants, gates and audit like any other. Nothing starts until a call
+//! has passed those, or a scope that could call it asks for a listing.
+//!
+//! ```
+//! use tenure_kernel::{Grant, Kernel, ScopeSpec};
+//! use tenure_mcp_proxy::{Program, Remote, Secret, Server, Settings};
+//!
+//! # fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let git = Program::new("mcp-server-git").args(["--repository", "/srv/app"]);
+//! let docs = Remote::new("https://example.com/mcp")?.bearer(Secret::from_env("DOCS_TOKEN"));
+//! let kernel = Kernel::builder()
+//!     .provider(Server::new("git", Settings::new(git))?)
+//!     .provider(Server::new("docs", Settings::new(docs))?)
+//!     .root(ScopeSpec::new().grant(Grant::new().allow("mcp.git.git_status")?))
+//!     .build()?;
+//! # Ok(()) }
+//! ```
+//!
+//! A result is the server's `{content, structuredContent?}`, and progress is
+//! `{progress, total?, message?}`. A tool's own error is a `failed` error with the code
+//! `tool_error`, and has the `content` in its data. No call is ever sent twice.
+//!
+//! # Limits
+//!
+//! - A server is trusted: its program runs outside the sandbox, with the host's rights.
+//! - The protocol library logs what servers send, under the `tracing` target `rmcp`. Filter that
+//!   out, or payloads and whatever credentials a server repeats end up in your log.
 
 #![forbid(unsafe_code)]
+
+mod call;
+mod catalog;
+mod link;
+mod secret;
+mod server;
+mod settings;
+mod supervisor;
+mod tool;
+
+pub use secret::Secret;
+pub use server::Server;
+pub use settings::{Endpoint, Program, Remote, Revision, Settings, SettingsError};

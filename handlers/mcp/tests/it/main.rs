@@ -1,3 +1,12 @@
 //! The crate's behaviour, through its public API.
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, unreachable_pub)]
+
+mod calls;
+mod credentials;
+mod handler_check;
+mod http;
+mod lifetime;
+mod lists;
+mod sdk;
+mod support;

@@ -1,0 +1,148 @@
+//! A server's tools: reading their list, and keeping the kernel's registry in step with it.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use serde_json::Value;
+use tenure_kernel::{Error, Handler, Registration, SetupError};
+
+use crate::link::{Link, json_bytes};
+use crate::secret::Mask;
+use crate::server::Shared;
+use crate::tool::{self, Contract, Tool};
+
+const MAX_PAGES: usize = 1024;
+const MAX_TOOL_BYTES: usize = 256 << 10;
+
+/// The tools of the last list, by method. They outlast the server, so that a call restarts it.
+#[derive(Default)]
+pub(crate) struct Catalog(Mutex<HashMap<String, Entry>>);
+
+/// Each tool by its method, or why it cannot be used.
+type Listed = HashMap<String, Result<Tool, String>>;
+
+struct Entry {
+    tool: Result<Tool, String>,
+    /// Its place in the kernel, or why it is disabled.
+    place: Result<Registration, String>,
+}
+
+impl Catalog {
+    fn entries(&self) -> MutexGuard<'_, HashMap<String, Entry>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn find(&self, method: &str) -> Option<Result<(Arc<Contract>, Handler), Error>> {
+        Some(match self.entries().get(method)? {
+            Entry { tool: Ok(tool), place: Ok(place) } => {
+                Ok((tool.contract.clone(), place.handler().clone()))
+            }
+            Entry { place: Err(why), .. } | Entry { tool: Err(why), .. } => Err(Error::failed(
+                "tool_disabled",
+                format!("`{method}` is disabled until its server mends it: {why}"),
+            )),
+        })
+    }
+
+    pub(crate) fn has(&self, method: &str) -> bool {
+        self.entries().contains_key(method)
+    }
+}
+
+impl Shared {
+    /// Reads the server's list, and registers what it holds.
+    pub(crate) async fn refresh(self: &Arc<Self>, link: &Link) -> Result<(), String> {
+        let mut listed = self.list(link).await?;
+        let methods: HashSet<_> = listed.keys().cloned().collect();
+        {
+            let known = self.catalog.entries();
+            listed.retain(|method, tool| known.get(method).is_none_or(|it| it.tool != *tool));
+        }
+        let server = Arc::downgrade(self);
+        let compile = move |(method, tool): (String, Result<Tool, String>)| {
+            let handler = tool.as_ref().map(|tool| tool.handler(&method, server.clone()));
+            let handler = handler.map_err(String::clone);
+            (method, tool, handler)
+        };
+        let changed = tokio::task::spawn_blocking(|| listed.into_iter().map(compile).collect());
+        let changed: Vec<_> = changed.await.map_err(|_| "has a schema that cannot be compiled")?;
+
+        let mut entries = self.catalog.entries();
+        for (_, entry) in entries.extract_if(|method, _| !methods.contains(method)) {
+            entry.retire();
+        }
+        for (method, tool, handler) in changed {
+            entries.remove(&method).iter().for_each(Entry::retire);
+            let place = handler.and_then(|handler| self.register(handler, &link.mask));
+            if let Err(why) = &place {
+                tracing::warn!("`{method}` is disabled: {why}");
+            }
+            entries.insert(method, Entry { tool, place });
+        }
+        Ok(())
+    }
+
+    fn register(&self, handler: Handler, mask: &Mask) -> Result<Registration, String> {
+        let registrar = self.registrar.get().ok_or("it has no kernel")?;
+        registrar.register(handler).map_err(|error| match error {
+            SetupError::InvalidHandler { problem, .. } => mask.quote(problem),
+            other => other.to_string(),
+        })
+    }
+
+    /// A list that passes a bound is cut there: the tools before that still work.
+    async fn list(&self, link: &Link) -> Result<Listed, String> {
+        let (max_tools, max_bytes) = (self.settings.max_tools, self.settings.max_message_bytes);
+        let (mut listed, mut bytes) = (Listed::new(), 0);
+        let (mut cursor, mut cursors) = (None, HashSet::new());
+        let flaw = 'pages: loop {
+            let (entries, next) = link.list_page(cursor).await?;
+            for entry in entries {
+                if listed.len() == max_tools {
+                    break 'pages format!("it has more than {max_tools} tools");
+                }
+                bytes += self.add(&mut listed, entry);
+                if bytes > max_bytes {
+                    break 'pages format!("its tools take more than {max_bytes} bytes");
+                }
+            }
+            let Some(next) = next else { return Ok(listed) };
+            bytes += next.len();
+            if !cursors.insert(next.clone()) {
+                break "its pages run in a circle".to_owned();
+            }
+            if cursors.len() == MAX_PAGES || bytes > max_bytes {
+                break format!("it has more than {} pages", cursors.len());
+            }
+            cursor = Some(next);
+        };
+        tracing::warn!("the list of the MCP server `{}` is cut short: {flaw}", self.name);
+        Ok(listed)
+    }
+
+    /// Returns how many bytes were kept.
+    fn add(&self, listed: &mut Listed, entry: Value) -> usize {
+        let Some(name) = entry["name"].as_str().map(str::to_owned) else {
+            tracing::warn!("the MCP server `{}` lists a tool without a name", self.name);
+            return 0;
+        };
+        let method = format!("{}.{}", self.prefix, tool::method_part(&name));
+        let (tool, bytes) = match (listed.get(&method), json_bytes(&entry)) {
+            (Some(Ok(first)), _) if first.contract.name == name => return 0,
+            // A rule for the one must not come to allow the other.
+            (Some(Ok(_)), _) => (Err("two tools have that name".to_owned()), 0),
+            (Some(Err(_)), _) => return 0,
+            (None, bytes @ ..=MAX_TOOL_BYTES) => (Tool::read(&name, entry), bytes),
+            (None, _) => (Err(format!("its definition is over {MAX_TOOL_BYTES} bytes")), 0),
+        };
+        listed.insert(method, tool);
+        bytes
+    }
+}
+
+impl Entry {
+    /// A call that the server has been sent runs on: it may be the very one that made the change.
+    fn retire(&self) {
+        self.place.iter().for_each(Registration::retire);
+    }
+}

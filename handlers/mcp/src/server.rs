@@ -1,0 +1,89 @@
+//! The provider: what the kernel sees of a server.
+
+use std::fmt;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
+
+use serde_json::Value;
+use tenure_kernel::{Context, Handler, Provider, Registrar, SetupError};
+use tokio::time::timeout;
+
+use crate::catalog::Catalog;
+use crate::supervisor::Supervisor;
+use crate::{Settings, SettingsError, call, tool};
+
+/// A listing asks again after this long, since not every server announces its changes.
+const MAX_LIST_AGE: Duration = Duration::from_secs(10);
+const MAX_NAME_BYTES: usize = 64;
+
+/// One MCP server, for one kernel. Clones name the same server.
+///
+/// It starts on first use, beneath the kernel's root scope, and ends with that scope.
+#[derive(Clone)]
+pub struct Server(Arc<Shared>);
+
+/// Handlers hold this weakly, because it holds them.
+pub(crate) struct Shared {
+    pub(crate) name: String,
+    pub(crate) prefix: String,
+    pub(crate) settings: Settings,
+    pub(crate) registrar: OnceLock<Registrar>,
+    pub(crate) catalog: Catalog,
+    pub(crate) supervisor: Mutex<Supervisor>,
+}
+
+impl Server {
+    /// The source of the methods `mcp.NAME.*`. This opens and starts nothing.
+    pub fn new(name: &str, settings: Settings) -> Result<Self, SettingsError> {
+        if name.len() > MAX_NAME_BYTES || !tool::is_word(name) {
+            return Err(SettingsError(format!(
+                "a server's name is 1 to {MAX_NAME_BYTES} letters, digits, `_` and `-`"
+            )));
+        }
+        Ok(Self(Arc::new(Shared {
+            name: name.to_owned(),
+            prefix: format!("mcp.{name}"),
+            supervisor: Mutex::new(Supervisor::new(settings.rungs.clone())),
+            settings,
+            registrar: OnceLock::new(),
+            catalog: Catalog::default(),
+        })))
+    }
+}
+
+impl Provider for Server {
+    fn prefix(&self) -> &str {
+        &self.0.prefix
+    }
+
+    fn attach(&self, registrar: Registrar) -> Result<(), SetupError> {
+        self.0.registrar.set(registrar).map_err(|_| SetupError::InvalidHandler {
+            name: format!("{}.*", self.0.prefix),
+            problem: "the server belongs to another kernel; make a new one".to_owned(),
+        })
+    }
+
+    fn stand_in(&self, method: &str) -> Option<Handler> {
+        let server = Arc::downgrade(&self.0);
+        let body = move |cx: Context, params: Value| call::run(server.clone(), None, cx, params);
+        Some(Handler::define(method).build(body))
+    }
+
+    async fn discover(&self) {
+        let Settings { start_timeout, rungs, .. } = &self.0.settings;
+        // A start that fails has been logged, and must not fail the listing of everything else.
+        let started = timeout(start_timeout.saturating_add(rungs.max_delay), self.0.link()).await;
+        if let Ok(Ok(link)) = started {
+            if link.changes.listed_at().elapsed() > MAX_LIST_AGE {
+                link.changes.announce();
+            }
+            link.catch_up().await;
+        }
+    }
+}
+
+impl fmt::Debug for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Server").field(&self.0.name).finish()
+    }
+}

@@ -1,0 +1,218 @@
+//! What the host says about a server.
+
+use std::ffi::OsString;
+use std::fmt;
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::time::Duration;
+
+use reqwest::Url;
+use reqwest::header::HeaderName;
+use rmcp::model::ProtocolVersion;
+use tenure_process::find_program;
+use tenure_process::ladder::Rungs;
+
+use crate::Secret;
+
+/// Where a server is, and its bounds. Start from [`Settings::new`] and change what you need.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Settings {
+    /// How it is reached.
+    pub endpoint: Endpoint,
+    /// The revision of the protocol to ask for. Default: whichever the server speaks.
+    pub revision: Option<Revision>,
+    /// How long it has to start and list its tools, and to list them again. Default: 30 seconds.
+    pub start_timeout: Duration,
+    /// How long it has to answer a call. Default: as long as the request may take.
+    pub timeout: Option<Duration>,
+    /// The size of one message from it, and of all its tools' definitions. Default: 16 MiB.
+    pub max_message_bytes: usize,
+    /// How many of its tools are offered. Default: 1,024.
+    pub max_tools: usize,
+    /// When it is started again after a failure.
+    pub rungs: Rungs,
+}
+
+impl Settings {
+    /// The defaults, for a [`Program`] or a [`Remote`].
+    pub fn new(endpoint: impl Into<Endpoint>) -> Self {
+        Self {
+            endpoint: endpoint.into(),
+            revision: None,
+            start_timeout: Duration::from_secs(30),
+            timeout: None,
+            max_message_bytes: 16 << 20,
+            max_tools: 1024,
+            rungs: Rungs::default(),
+        }
+    }
+}
+
+/// How a server is reached.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Endpoint {
+    /// On the standard streams of a program that the host starts.
+    Stdio(Program),
+    /// Over streamable HTTP.
+    Http(Remote),
+}
+
+impl From<Program> for Endpoint {
+    fn from(program: Program) -> Self {
+        Self::Stdio(program)
+    }
+}
+
+impl From<Remote> for Endpoint {
+    fn from(remote: Remote) -> Self {
+        Self::Http(remote)
+    }
+}
+
+/// A server that the host runs, outside the sandbox.
+///
+/// Of the host's variables it gets only `PATH`, `HOME`, `TMPDIR`, the locale and the user's name.
+#[derive(Clone)]
+#[must_use]
+pub struct Program {
+    pub(crate) program: PathBuf,
+    pub(crate) args: Vec<OsString>,
+    pub(crate) folder: PathBuf,
+    pub(crate) env: Vec<(String, String)>,
+    pub(crate) secrets: Vec<(String, Secret)>,
+}
+
+impl Program {
+    /// Runs `program`. A name without a slash is looked up on the host's `PATH`.
+    pub fn new(program: impl Into<PathBuf>) -> Self {
+        let (args, env, secrets) = Default::default();
+        Self { program: program.into(), args, folder: "/".into(), env, secrets }
+    }
+
+    /// Adds arguments.
+    pub fn args(mut self, args: impl IntoIterator<Item: Into<OsString>>) -> Self {
+        self.args.extend(args.into_iter().map(Into::into));
+        self
+    }
+
+    /// Sets its working folder. The default is `/`, because launchers such as `npx` and
+    /// `python -m` run what they find there.
+    pub fn current_dir(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.folder = folder.into();
+        self
+    }
+
+    /// Sets a variable that anybody may know.
+    pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.env.push((name.into(), value.into()));
+        self
+    }
+
+    /// Sets a variable that holds a credential.
+    pub fn secret(mut self, name: impl Into<String>, value: Secret) -> Self {
+        self.secrets.push((name.into(), value));
+        self
+    }
+
+    /// Its program, and the arguments that are files or [look like scripts](Self::is_script).
+    /// Whoever can write one of them runs code outside the sandbox. This blocks.
+    pub fn files(&self) -> impl Iterator<Item = PathBuf> {
+        let is_code = |arg: &&OsString| Self::is_script(arg) || self.folder.join(arg).is_file();
+        let named = self.args.iter().filter(is_code).map(PathBuf::from);
+        find_program(&self.program).into_iter().chain(named).map(|file| self.folder.join(file))
+    }
+
+    /// Whether `word` is spelled like the path of a script, such as `server.py`. An option, a URL
+    /// or a package such as `@scope/server.js` is not.
+    pub fn is_script(word: impl AsRef<Path>) -> bool {
+        const ENDINGS: [&str; 8] = ["cjs", "jar", "js", "mjs", "py", "rb", "sh", "ts"];
+        let (path, text) = (word.as_ref(), word.as_ref().to_string_lossy());
+        path.extension().is_some_and(|ending| ENDINGS.iter().any(|known| ending == *known))
+            && !text.starts_with(['-', '@'])
+            && !text.contains("://")
+    }
+}
+
+/// Leaves out arguments and variables, which may hold secrets.
+impl fmt::Debug for Program {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Program").field(&self.program).finish()
+    }
+}
+
+/// A server that runs already.
+#[derive(Clone)]
+#[must_use]
+pub struct Remote {
+    pub(crate) url: Url,
+    pub(crate) token: Option<Secret>,
+    pub(crate) headers: Vec<(HeaderName, Secret)>,
+}
+
+impl Remote {
+    /// The server at `url`, which is `https`, or `http` on loopback, and holds no user or password.
+    pub fn new(url: &str) -> Result<Self, SettingsError> {
+        let url = Url::parse(url)
+            .map_err(|error| SettingsError(format!("the URL is not valid: {error}")))?;
+        let remote = Self { url, token: None, headers: Vec::new() };
+        let problem = match remote.url.scheme() {
+            _ if !remote.url.username().is_empty() || remote.url.password().is_some() => {
+                "the URL must hold no user or password; give a token instead"
+            }
+            "https" => return Ok(remote),
+            "http" if remote.is_loopback() => return Ok(remote),
+            _ => "the URL must be https, or http to localhost or a loopback address",
+        };
+        Err(SettingsError(problem.to_owned()))
+    }
+
+    /// Sends `Authorization: Bearer TOKEN`.
+    pub fn bearer(mut self, token: Secret) -> Self {
+        self.token = Some(token);
+        self
+    }
+
+    /// Sends a credential in another header, such as `X-Api-Key`.
+    pub fn header(mut self, name: &str, value: Secret) -> Result<Self, SettingsError> {
+        let parsed = HeaderName::from_str(name)
+            .map_err(|_| SettingsError(format!("{name:?} is not the name of a header")))?;
+        self.headers.push((parsed, value));
+        Ok(self)
+    }
+
+    pub(crate) fn is_loopback(&self) -> bool {
+        let host = self.url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+        host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
+    }
+}
+
+/// Leaves out the path and the query, which may hold secrets.
+impl fmt::Debug for Remote {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Remote").field(&self.url.origin().ascii_serialization()).finish()
+    }
+}
+
+/// A revision of the protocol. Parse one from its date, such as `2025-11-25`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Revision(pub(crate) ProtocolVersion);
+
+impl FromStr for Revision {
+    type Err = SettingsError;
+
+    fn from_str(date: &str) -> Result<Self, SettingsError> {
+        let known = ProtocolVersion::KNOWN_VERSIONS;
+        known.iter().find(|version| version.as_str() == date).cloned().map(Self).ok_or_else(|| {
+            let dates: Vec<_> = known.iter().map(ProtocolVersion::as_str).collect();
+            SettingsError(format!("the revision must be one of {}", dates.join(", ")))
+        })
+    }
+}
+
+/// What is wrong with a server's name or settings.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct SettingsError(pub(crate) String);

@@ -1,0 +1,104 @@
+//! From a server's definition of a tool to a handler.
+
+use std::sync::{Arc, Weak};
+
+use serde_json::{Value, json};
+use tenure_kernel::{Context, Handler};
+
+use crate::call;
+use crate::server::Shared;
+
+/// With the longest prefix, this stays within the kernel's bound on a method's name.
+const MAX_NAME_BYTES: usize = 128;
+const MAX_STEM_CHARS: usize = 32;
+
+/// What a caller relies on, and what a gate may have judged.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Contract {
+    /// The server's own name for it.
+    pub(crate) name: String,
+    input: Value,
+    output: Option<Value>,
+    read_only: bool,
+    destructive: bool,
+}
+
+/// A tool, as its server defines it.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Tool {
+    pub(crate) contract: Arc<Contract>,
+    description: String,
+}
+
+impl Tool {
+    /// Reads one entry of a tool list. The error says why it is of no use.
+    pub(crate) fn read(name: &str, mut entry: Value) -> Result<Self, String> {
+        let mut take = |key| entry.get_mut(key).map(Value::take).filter(|it| !it.is_null());
+        let input = take("inputSchema").filter(Value::is_object);
+        let input = input.ok_or("its inputSchema is not an object")?;
+        let output = take("outputSchema");
+        let hint = |key: &str| entry["annotations"][key].as_bool();
+        let read_only = hint("readOnlyHint").unwrap_or(false);
+        // The protocol assumes the worst of a tool that does not say.
+        let destructive = !read_only && hint("destructiveHint").unwrap_or(true);
+        let description = entry["description"].as_str().or(entry["title"].as_str());
+        let contract = Contract { name: name.to_owned(), input, output, read_only, destructive };
+        Ok(Self { contract: contract.into(), description: description.unwrap_or("").to_owned() })
+    }
+
+    /// Compiles its schemas, which can take a while.
+    pub(crate) fn handler(&self, method: &str, server: Weak<Shared>) -> Handler {
+        let contract = self.contract.clone();
+        let mut definition = Handler::define(method)
+            .describe(&self.description)
+            .params_schema(contract.input.clone())
+            .result_schema(result_schema(contract.output.clone()));
+        if contract.read_only {
+            definition = definition.read_only();
+        }
+        if contract.destructive {
+            definition = definition.destructive();
+        }
+        definition.build(move |cx: Context, params: Value| {
+            call::run(server.clone(), Some(contract.clone()), cx, params)
+        })
+    }
+}
+
+fn result_schema(output: Option<Value>) -> Value {
+    let block = json!({"type": "object", "required": ["type"]});
+    let mut schema = json!({
+        "type": "object",
+        "properties": {"content": {"type": "array", "items": block}},
+        "required": ["content"],
+    });
+    if let Some(mut output) = output {
+        // As a resource of its own, it stays what `#` means in its references.
+        if let Some(keywords) = output.as_object_mut() {
+            keywords.entry("$id").or_insert("urn:tenure:structured-content".into());
+        }
+        schema["properties"]["structuredContent"] = output;
+        schema["required"] = json!(["content", "structuredContent"]);
+    }
+    schema
+}
+
+fn is_plain(c: char) -> bool {
+    c.is_ascii_alphanumeric() || matches!(c, '_' | '-')
+}
+
+pub(crate) fn is_word(text: &str) -> bool {
+    !text.is_empty() && text.chars().all(is_plain)
+}
+
+/// What follows `mcp.SERVER.` for the tool `name`. It depends on no other tool, so a rule keeps its
+/// meaning when the list changes.
+pub(crate) fn method_part(name: &str) -> String {
+    if name.len() <= MAX_NAME_BYTES && name.split('.').all(is_word) {
+        return name.to_owned();
+    }
+    let stem = name.chars().take(MAX_STEM_CHARS).map(|c| if is_plain(c) { c } else { '_' });
+    // FNV-1a. Rules are written against it, so it cannot be a hasher that may change.
+    let step = |hash: u32, byte: u8| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
+    format!("{}-{:08x}", stem.collect::<String>(), name.bytes().fold(0x811c_9dc5, step))
+}

@@ -1,0 +1,58 @@
+//! What can go wrong only over HTTP.
+
+use crate::support::*;
+
+#[tokio::test]
+async fn a_redirect_is_not_followed() {
+    let mut puppet = Puppet::new(json!({}));
+    let listening = puppet.listen();
+    let host = Host::new(listening.at("/moved"));
+    assert_failed(host.act(json!({})).await, "server_failed", "give its final URL");
+    assert!(puppet.noted("path").iter().all(|path| path == "/moved"));
+}
+
+#[tokio::test]
+async fn g06_a_call_that_meets_an_http_error_is_not_repeated_and_the_next_one_works() {
+    let mut puppet = Puppet::new(json!({}));
+    let listening = puppet.listen();
+    let host = Host::new(listening.at("/mcp"));
+    let no_id = r#"{"jsonrpc": "2.0", "id": null, "error": {"code": -32000, "message": "who?"}}"#;
+    for (status, body, complaint, sessions) in [
+        (503, "", "503", 1),
+        (404, "", "forgotten the session", 2),
+        (400, no_id, "who?", 3),
+        (200, "<html>", "answered", 4),
+    ] {
+        let calls = puppet.received("tools/call").len();
+        let outcome = host.act(json!({"status": status, "body": body})).await;
+        assert_failed(outcome, "server_failed", complaint);
+        assert_eq!(host.act(json!({})).await, Ok(text("act")));
+        assert_eq!(puppet.received("tools/call").len(), calls + 2);
+        assert_eq!(puppet.received("initialize").len(), sessions, "{status}");
+    }
+    host.close().await;
+    assert_eq!(puppet.noted("deleted").last().unwrap(), "3");
+}
+
+#[tokio::test]
+async fn g14_an_oversize_answer_fails_only_its_call() {
+    let mut puppet = Puppet::new(json!({}));
+    let listening = puppet.listen();
+    let host = Host::with(listening.at("/mcp"), |it| it.max_message_bytes = 4096);
+    assert_failed(host.act(json!({"bytes": 1 << 16})).await, "server_failed", "message's size");
+    let whole = host.act(json!({"status": 200, "body": " ".repeat(1 << 16)})).await;
+    assert_eq!(whole.unwrap_err().kind(), ErrorKind::TooLarge);
+    assert_eq!(host.act(json!({})).await, Ok(text("act")));
+    assert_eq!(puppet.received("initialize").len(), 1);
+}
+
+#[tokio::test]
+async fn g06_a_server_that_dies_during_a_call_fails_it() {
+    for revision in [OLD, NEW] {
+        let mut puppet = Puppet::new(json!({"revision": revision}));
+        let listening = puppet.listen();
+        let host = Host::new(listening.at("/mcp"));
+        assert_failed(host.act(json!({"exit": 1})).await, "server_failed", "broke off");
+        host.close().await;
+    }
+}
