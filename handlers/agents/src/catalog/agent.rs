@@ -1,0 +1,183 @@
+//! One entry of the catalog.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, OnceLock};
+
+use schemars::JsonSchema;
+use serde::Serialize;
+use tenure_kernel::{Error, Meter, Reason, Scope};
+use tenure_process::runtime::Assignment;
+use tokio::sync::watch;
+
+use super::Mailbox;
+use crate::Id;
+use crate::deletion::Commit;
+use crate::methods::goal::Goal;
+use crate::methods::schedule::Job;
+use crate::run::Run;
+use crate::store::Folder;
+
+pub(crate) struct Agent {
+    pub(crate) id: Id,
+    pub(crate) name: String,
+    /// Its place in the order of all records; zero until it has one, and for a root.
+    pub(crate) incarnation: u64,
+    pub(crate) depth: usize,
+    pub(crate) role: Role,
+    pub(crate) standing: Standing,
+    pub(crate) status: Status,
+    pub(crate) folder: Arc<Folder>,
+    /// The deletion that callers join.
+    pub(crate) deletion: Arc<OnceLock<Commit>>,
+    pub(crate) children: Children,
+    pub(crate) mailbox: Mailbox,
+    pub(crate) jobs: Vec<Job>,
+    pub(crate) goal: Option<Goal>,
+    /// Wakes its waiters, and keeps the cause of its close for them.
+    pub(crate) changes: watch::Sender<Option<&'static str>>,
+}
+
+pub(crate) enum Role {
+    Root,
+    Child(Box<Child>),
+    /// The record of a killed host's agent. It has no authority and no input.
+    Leftover {
+        principal: String,
+    },
+}
+
+pub(crate) struct Child {
+    pub(crate) parent: Id,
+    pub(crate) lease: Scope,
+    /// Beneath the lease and above each run. It has the budgets, and is what a deletion closes
+    /// while the lease is held.
+    pub(crate) account: Scope,
+    pub(crate) budgeted: Vec<Meter>,
+    /// Its spawn has succeeded.
+    pub(crate) is_admitted: bool,
+    /// It has sent a message.
+    pub(crate) has_sent: bool,
+    pub(crate) has_reaper: bool,
+    pub(crate) close_failed: bool,
+    pub(crate) model: Option<String>,
+    pub(crate) assignment: Assignment,
+    pub(crate) run: Run,
+}
+
+#[derive(Default)]
+pub(crate) struct Children {
+    /// Those that are starting or closing too.
+    pub(crate) count: usize,
+    pub(crate) by_incarnation: BTreeMap<u64, Id>,
+    pub(crate) by_name: HashMap<String, Id>,
+}
+
+impl Children {
+    /// Frees `name`, unless somebody else has it by now.
+    pub(crate) fn release(&mut self, name: &str, id: &Id) {
+        if self.by_name.get(name) == Some(id) {
+            self.by_name.remove(name);
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Standing {
+    /// It has its name, but others cannot see it yet.
+    Starting,
+    Listed,
+    /// Nobody knows whether its tombstone was written. It keeps its name.
+    Quarantined,
+    Tombstoned,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Status {
+    Running,
+    Completed,
+    Failed,
+    Cancelled,
+    Interrupted,
+}
+
+impl Status {
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::Completed => "completed",
+            Self::Failed => "failed",
+            Self::Cancelled => "cancelled",
+            Self::Interrupted => "interrupted",
+        }
+    }
+
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        let all =
+            [Self::Running, Self::Completed, Self::Failed, Self::Cancelled, Self::Interrupted];
+        all.into_iter().find(|status| status.as_str() == text)
+    }
+}
+
+impl Agent {
+    pub(crate) fn new(id: Id, name: String, depth: usize, folder: Folder, role: Role) -> Self {
+        Self {
+            id,
+            name,
+            incarnation: 0,
+            depth,
+            standing: if let Role::Child(_) = role { Standing::Starting } else { Standing::Listed },
+            role,
+            status: Status::Running,
+            folder: Arc::new(folder),
+            deletion: Arc::default(),
+            children: Children::default(),
+            mailbox: Mailbox::default(),
+            jobs: Vec::new(),
+            goal: None,
+            changes: watch::Sender::new(None),
+        }
+    }
+
+    pub(crate) fn child(&self) -> Option<&Child> {
+        if let Role::Child(child) = &self.role { Some(child) } else { None }
+    }
+
+    pub(crate) fn child_mut(&mut self) -> Option<&mut Child> {
+        if let Role::Child(child) = &mut self.role { Some(child) } else { None }
+    }
+
+    pub(crate) fn parent(&self) -> Option<&Id> {
+        self.child().map(|child| &child.parent)
+    }
+
+    /// Why it is closed, if it is.
+    pub(crate) fn closed(&self) -> Option<&'static str> {
+        match self.standing {
+            Standing::Tombstoned => Some("deleted"),
+            Standing::Quarantined => Some("quarantined"),
+            Standing::Starting | Standing::Listed => self.revoked().map(Reason::as_str),
+        }
+    }
+
+    pub(crate) fn revoked(&self) -> Option<Reason> {
+        self.child()?.lease.revoked()
+    }
+
+    pub(crate) fn is_visible(&self) -> bool {
+        self.standing == Standing::Listed && self.revoked().is_none()
+    }
+
+    pub(crate) fn holds_its_name(&self) -> bool {
+        self.standing != Standing::Tombstoned && self.revoked().is_none()
+    }
+
+    pub(crate) fn wake_waiters(&self) {
+        self.changes.send_replace(self.closed());
+    }
+}
+
+/// What waiters and senders are told.
+pub(crate) fn closed(id: &str, cause: &str) -> Error {
+    Error::failed("closed", format!("the agent {id} is closed: {cause}")).with("cause", cause)
+}

@@ -1,0 +1,223 @@
+//! The agents of this host, in memory. There is no I/O and no waiting here.
+
+mod agent;
+mod mailbox;
+mod reach;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex, Weak};
+use std::{mem, ptr};
+
+use tenure_kernel::{Context, Error, ErrorKind, ScopeId};
+
+use crate::store::{Folder, Leftover};
+use crate::{AgentLimits, Id, lock, new_id};
+pub(crate) use agent::{Agent, Child, Role, Standing, Status, closed};
+pub(crate) use mailbox::{Kind, Letter, Mailbox, Message, Party, Said};
+pub(crate) use reach::Relationship;
+
+const MAX_NAME_CHARS: usize = 64;
+
+#[derive(Default)]
+pub(crate) struct Catalog {
+    agents: HashMap<Id, Agent>,
+    roots: HashMap<RootKey, Weak<Tether>>,
+    departed: Departed,
+    /// How many of the agents are not roots.
+    subagents: usize,
+    /// By their root's principal, then by name.
+    leftovers: HashMap<String, BTreeMap<String, Id>>,
+}
+
+type Departed = Arc<Mutex<Vec<(RootKey, Id)>>>;
+
+/// Names a scope among those of all kernels, since several may share one family.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct RootKey {
+    kernel: usize,
+    scope: ScopeId,
+}
+
+impl RootKey {
+    pub(crate) fn of(cx: &Context) -> Self {
+        // Each kernel has one `Limits`, which stays put for as long as a tether's holder exists.
+        Self { kernel: ptr::from_ref(cx.limits()).addr(), scope: cx.id().scope() }
+    }
+}
+
+/// Keeps a root in the catalog. Its requests and its leases each hold it.
+pub(crate) struct Tether {
+    pub(crate) id: Id,
+    pub(crate) is_anchored: AtomicBool,
+    key: RootKey,
+    departed: Departed,
+}
+
+impl Drop for Tether {
+    /// This may happen under the catalog's lock, so it only leaves word.
+    fn drop(&mut self) {
+        lock(&self.departed).push((self.key, self.id.clone()));
+    }
+}
+
+impl Catalog {
+    pub(crate) fn get(&self, id: &str) -> Option<&Agent> {
+        self.agents.get(id)
+    }
+
+    pub(crate) fn get_mut(&mut self, id: &str) -> Option<&mut Agent> {
+        self.agents.get_mut(id)
+    }
+
+    /// The agent, unless it is closed.
+    pub(crate) fn live(&mut self, id: &str) -> Result<&mut Agent, Error> {
+        let agent = self.agents.get_mut(id).ok_or_else(|| closed(id, "closed"))?;
+        match agent.closed() {
+            Some(cause) => Err(closed(id, cause)),
+            None => Ok(agent),
+        }
+    }
+
+    /// The entry of the agent that is asking.
+    pub(crate) fn caller(&self, id: &str) -> Result<&Agent, Error> {
+        let agent = self.get(id).ok_or_else(|| closed(id, "closed"))?;
+        agent.closed().map_or(Ok(agent), |cause| Err(closed(id, cause)))
+    }
+
+    /// The root that `key` names, which is entered on its first request.
+    pub(crate) fn root(
+        &mut self,
+        key: RootKey,
+        principal: &str,
+        depth: usize,
+    ) -> Result<Arc<Tether>, Error> {
+        if let Some(tether) = self.roots.get(&key).and_then(Weak::upgrade) {
+            return Ok(tether);
+        }
+        let id = new_id("root")?;
+        let root = Agent::new(id.clone(), principal.into(), depth, Folder::top(&id), Role::Root);
+        self.agents.insert(id.clone(), root);
+        let departed = self.departed.clone();
+        let tether = Arc::new(Tether { id, is_anchored: false.into(), key, departed });
+        self.roots.insert(key, Arc::downgrade(&tether));
+        Ok(tether)
+    }
+
+    pub(crate) fn forget_departed_roots(&mut self) {
+        let departed = mem::take(&mut *lock(&self.departed));
+        for (key, id) in departed {
+            self.agents.remove(&id);
+            if self.roots.get(&key).is_some_and(|tether| tether.strong_count() == 0) {
+                self.roots.remove(&key);
+            }
+        }
+    }
+
+    pub(crate) fn inherit(&mut self, leftovers: Vec<Leftover>) {
+        for Leftover { id, name, incarnation, principal, status, folder } in leftovers {
+            self.leftovers.entry(principal.clone()).or_default().insert(name.clone(), id.clone());
+            let agent = Agent::new(id.clone(), name, 1, folder, Role::Leftover { principal });
+            self.agents.insert(id, Agent { incarnation, status, ..agent });
+            self.subagents += 1;
+        }
+    }
+
+    /// Refuses a child that `parent` may not have.
+    pub(crate) fn check_room(&self, parent: &Agent, limits: &AgentLimits) -> Result<(), Error> {
+        let max_depth = limits.max_depth.min(AgentLimits::MAX_DEPTH);
+        if parent.depth >= max_depth {
+            let message = format!(
+                "this agent is at depth {}, and `max_depth` is {max_depth}; do the work here, or \
+                 raise that limit",
+                parent.depth
+            );
+            return Err(Error::denied(message).with("limit", "max_depth"));
+        }
+        let (limit, message) = if parent.children.count >= limits.max_children {
+            let most = limits.max_children;
+            ("max_children", format!("this agent has {most} children, which is `max_children`"))
+        } else if self.subagents >= AgentLimits::MAX_AGENTS {
+            let most = AgentLimits::MAX_AGENTS;
+            ("max_agents", format!("the catalog has {most} agents, which is its limit"))
+        } else {
+            return Ok(());
+        };
+        Err(Error::new(ErrorKind::Busy, format!("{message}; delete one")).with("limit", limit))
+    }
+
+    /// Refuses a name that is not valid, or that one of `parent`'s children has.
+    pub(crate) fn check_name(&self, parent: &Agent, name: &str) -> Result<(), Error> {
+        let problem = if name.is_empty() || name.chars().count() > MAX_NAME_CHARS {
+            Some(format!("a name has 1 to {MAX_NAME_CHARS} characters"))
+        } else if name.trim() != name || name.contains(char::is_control) {
+            Some("a name has no control characters, and no space at either end".into())
+        } else if matches!(name, "parent" | "all") {
+            Some(format!("`{name}` has its own meaning as a target; choose another name"))
+        } else {
+            None
+        };
+        if let Some(problem) = problem {
+            return Err(Error::invalid_params("name", problem));
+        }
+        let holder = parent.children.by_name.get(name).and_then(|id| self.get(id));
+        if holder.is_some_and(Agent::holds_its_name) {
+            let message = format!("a sibling is named {name:?}; choose another name, or delete it");
+            return Err(Error::failed("name_taken", message));
+        }
+        Ok(())
+    }
+
+    /// Enters a child that has passed the checks, and reserves its name.
+    pub(crate) fn enter(&mut self, agent: Agent) {
+        if let Some(parent) = agent.parent().and_then(|id| self.agents.get_mut(id)) {
+            parent.children.count += 1;
+            parent.children.by_name.insert(agent.name.clone(), agent.id.clone());
+        }
+        self.subagents += 1;
+        self.agents.insert(agent.id.clone(), agent);
+    }
+
+    /// Takes a subagent out, and fails its waiters and its unread messages.
+    pub(crate) fn remove(&mut self, id: &Id, limits: &AgentLimits) -> Option<Agent> {
+        self.announce_close(id, limits);
+        let agent = self.agents.remove(id)?;
+        self.subagents -= 1;
+        if let Some(parent) = agent.parent().and_then(|id| self.agents.get_mut(id)) {
+            parent.children.count -= 1;
+            parent.children.by_incarnation.remove(&agent.incarnation);
+            parent.children.release(&agent.name, id);
+        }
+        if let Role::Leftover { principal } = &agent.role
+            && let Some(by_name) = self.leftovers.get_mut(principal)
+        {
+            by_name.remove(&agent.name);
+        }
+        Some(agent)
+    }
+
+    pub(crate) fn announce_close(&mut self, id: &Id, limits: &AgentLimits) {
+        let Some(agent) = self.agents.get_mut(id) else { return };
+        agent.wake_waiters();
+        let cause = agent.closed().unwrap_or("closed");
+        let receiver = Party::of(agent);
+        for letter in agent.mailbox.take(usize::MAX) {
+            if let Some((sender, notice)) = letter.fail(&receiver, cause)
+                && let Ok(sender) = self.live(&sender)
+            {
+                sender.mailbox.notify(notice, limits);
+            }
+        }
+    }
+
+    /// Takes back the unread messages of a child whose spawn did not succeed.
+    pub(crate) fn retract_messages_of(&mut self, id: &Id) {
+        let Some(agent) = self.get(id).filter(|it| it.child().is_some_and(|it| it.has_sent)) else {
+            return;
+        };
+        let readers: Vec<Id> = self.relatives(agent).map(|(_, it)| it.id.clone()).collect();
+        for reader in readers {
+            self.agents.entry(reader).and_modify(|reader| reader.mailbox.retract(id));
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! What all the methods share.
+//!
+//! # Invariants
+//!
+//! 1. Every decision is taken within one hold of the catalog's lock, so it sees one state.
+//! 2. The records' lock is taken before the catalog's, and no I/O is done under the catalog's.
+//! 3. Whether an agent or a job is visible follows from its lease, so a revocation hides it before
+//!    any clean-up has run.
+
+use std::path::PathBuf;
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+
+use tenure_kernel::{Context, Error};
+use tenure_process::runtime::AnyRuntime;
+use tokio::sync::{Semaphore, broadcast};
+
+use crate::catalog::{Agent, Catalog, closed};
+use crate::store::{Database, Records, Store};
+use crate::{AgentLimits, Event, Id, Upkeep, lock};
+
+const EVENT_BACKLOG: usize = 1024;
+
+#[derive(Default)]
+pub(crate) struct Settings {
+    pub(crate) runtime: Option<AnyRuntime>,
+    pub(crate) state: Option<PathBuf>,
+    pub(crate) workspace: String,
+    pub(crate) limits: AgentLimits,
+    pub(crate) compaction: Option<Box<dyn Upkeep>>,
+    pub(crate) refinement: Option<Box<dyn Upkeep>>,
+}
+
+pub(crate) struct Family {
+    pub(crate) settings: Settings,
+    pub(crate) store: Arc<Store>,
+    /// One for each run that may go on at once.
+    pub(crate) seats: Arc<Semaphore>,
+    pub(crate) dropped_reports: AtomicU64,
+    catalog: Mutex<Catalog>,
+    events: OnceLock<broadcast::Sender<Event>>,
+}
+
+impl Family {
+    pub(crate) fn new(settings: Settings) -> Self {
+        let seats = settings.limits.max_running.min(AgentLimits::MAX_AGENTS);
+        Self {
+            settings,
+            store: Arc::default(),
+            seats: Arc::new(Semaphore::new(seats)),
+            dropped_reports: AtomicU64::new(0),
+            catalog: Mutex::default(),
+            events: OnceLock::new(),
+        }
+    }
+
+    pub(crate) fn limits(&self) -> &AgentLimits {
+        &self.settings.limits
+    }
+
+    pub(crate) fn catalog(&self) -> MutexGuard<'_, Catalog> {
+        let mut catalog = lock(&self.catalog);
+        catalog.forget_departed_roots();
+        catalog
+    }
+
+    pub(crate) fn events(&self) -> &broadcast::Sender<Event> {
+        self.events.get_or_init(|| broadcast::Sender::new(EVENT_BACKLOG))
+    }
+
+    pub(crate) fn publish(&self, event: Event) {
+        if let Some(subscribers) = self.events.get() {
+            drop(subscribers.send(event));
+        }
+    }
+
+    /// Opens the records unless they are open, and takes in what killed hosts have left.
+    pub(crate) async fn open(self: &Arc<Self>, cx: &Context) -> Result<(), Error> {
+        if self.store.folders().is_some() || self.settings.state.is_none() {
+            return Ok(());
+        }
+        let (family, records) = (self.clone(), self.store.lock().await);
+        cx.blocking(move || family.open_now(records)).await?
+    }
+
+    fn open_now(&self, mut records: Records) -> Result<(), Error> {
+        let Settings { state, workspace, limits, .. } = &self.settings;
+        if let (Some(state), None) = (state, self.store.folders()) {
+            let (database, folders, leftovers) =
+                Database::open(state, workspace, limits.retention)?;
+            self.catalog().inherit(leftovers);
+            self.store.install(&mut records, database, folders);
+        }
+        Ok(())
+    }
+
+    /// Waits until `check` finds something in the agent, and fails if the agent closes first.
+    pub(crate) async fn until<T>(
+        &self,
+        id: &Id,
+        check: impl Fn(&Agent) -> Option<T>,
+    ) -> Result<T, Error> {
+        let mut changes = self.catalog().live(id)?.changes.subscribe();
+        loop {
+            let found = self.catalog().live(id).map(|agent| check(agent));
+            match found {
+                Ok(Some(found)) => return Ok(found),
+                Ok(None) => drop(changes.changed().await),
+                Err(error) => {
+                    return Err(changes.borrow().map_or(error, |cause| closed(id, cause)));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! `agent.delete`.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use tenure_kernel::Error;
+
+use super::observe::View;
+use super::{Call, Short};
+use crate::Id;
+use crate::catalog::{Agent, Catalog, Relationship, Standing};
+use crate::deletion::{Commit, Joined};
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Params {
+    /// A child's id or name.
+    target: Short,
+    /// Delete only this incarnation, and leave a newer holder of the name alone.
+    incarnation: Option<u64>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Deletion {
+    outcome: Outcome,
+    /// The child as it last was, or the newer one that was preserved.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    agent: Option<View>,
+    /// Whether all of a deleted child is gone. If not, the host keeps trying.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    closed: Option<bool>,
+}
+
+/// The fourth outcome, `unknown`, is an error.
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum Outcome {
+    Deleted,
+    Absent,
+    PreservedNewer,
+}
+
+const ABSENT: Deletion = Deletion { outcome: Outcome::Absent, agent: None, closed: None };
+
+pub(super) async fn delete(call: Call, params: Params) -> Result<Deletion, Error> {
+    let (Call { family, cx, me }, target) = (&call, params.target.0);
+    family.open(cx).await?;
+    let found = match find(&family.catalog(), &me.id, &target)? {
+        Some(agent) => match params.incarnation {
+            Some(wanted) if wanted != agent.incarnation => return Ok(spare(&call, agent, wanted)),
+            _ => {
+                let view = View::of(family, Some(Relationship::Child), agent);
+                let lease = agent.child().map(|child| child.lease.clone());
+                Some((Joined::to(agent), view, agent.id.clone(), lease, agent.folder.clone()))
+            }
+        },
+        None => None,
+    };
+    let Some((joined, view, id, lease, folder)) = found else {
+        return look_back(&call, target).await;
+    };
+
+    let (for_commit, caller, records) = (family.clone(), cx.clone(), family.store.lock().await);
+    let commit = move || for_commit.commit(records, joined, || caller.revoked().is_none());
+    let outcome = match cx.blocking_effect(commit).await? {
+        Some(Commit::Deleted) => Outcome::Deleted,
+        Some(Commit::Absent) => return Ok(ABSENT),
+        Some(Commit::Unknown(why)) => {
+            return Err(unknown(format!("{id} is stopped and in quarantine, since {why}")));
+        }
+        None => {
+            return Err(cx
+                .ensure_live()
+                .err()
+                .unwrap_or_else(|| unknown("it was withdrawn".into())));
+        }
+    };
+    let closed = match (lease, family.store.folders().cloned()) {
+        (Some(lease), _) => has_closed(&call, &id).await && lease.close().await.is_ok(),
+        // If this fails, the tombstone has the next host try again.
+        (None, folders) => {
+            cx.blocking(move || folders.is_none_or(|it| it.remove(&folder).is_ok())).await?
+        }
+    };
+    Ok(Deletion { outcome, agent: Some(view), closed: Some(closed) })
+}
+
+/// A quarantined child is a target for this method alone, so that a retry can settle it.
+fn find<'a>(catalog: &'a Catalog, me: &Id, target: &str) -> Result<Option<&'a Agent>, Error> {
+    let found = catalog.find(me, target, |(relationship, agent)| {
+        *relationship == Relationship::Child
+            && agent.standing != Standing::Starting
+            && agent.holds_its_name()
+    });
+    Ok(found?.map(|(_, agent)| agent))
+}
+
+/// The answer for an `incarnation` whose name `holder` has now.
+fn spare(call: &Call, holder: &Agent, incarnation: u64) -> Deletion {
+    if holder.incarnation < incarnation || !holder.is_visible() {
+        return ABSENT;
+    }
+    let agent = Some(View::of(&call.family, Some(Relationship::Child), holder));
+    Deletion { outcome: Outcome::PreservedNewer, agent, closed: None }
+}
+
+/// Asks the records about a target that is no child now. Without them, nothing is proven.
+async fn look_back(call: &Call, target: String) -> Result<Deletion, Error> {
+    let Call { family, cx, me } = call;
+    if family.store.folders().is_none() {
+        return Ok(ABSENT);
+    }
+    let (parent, mut records) = (me.id.clone(), family.store.lock().await);
+    let record = cx.blocking(move || records.run(|it| it.recall(&parent, &target))).await?;
+    let Some((name, incarnation)) = record.map_err(|why| unknown(why.to_string()))? else {
+        return Ok(ABSENT);
+    };
+    let catalog = family.catalog();
+    let holder = find(&catalog, &me.id, &name)?.filter(|holder| holder.name == name);
+    Ok(holder.map_or(ABSENT, |holder| spare(call, holder, incarnation)))
+}
+
+/// Waits for the reaper's first attempt.
+async fn has_closed(call: &Call, id: &Id) -> bool {
+    loop {
+        let mut changes = match call.family.catalog().get(id) {
+            Some(agent) if agent.child().is_some_and(|child| child.close_failed) => return false,
+            Some(agent) => agent.changes.subscribe(),
+            None => return true,
+        };
+        drop(changes.changed().await);
+    }
+}
+
+fn unknown(detail: String) -> Error {
+    let message = format!("the outcome of the delete is unknown: {detail}; delete it again");
+    Error::failed("unknown", message).with("outcome", "unknown")
+}

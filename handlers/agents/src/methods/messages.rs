@@ -1,0 +1,199 @@
+//! `agent.send` and `agent.inbox`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use tenure_kernel::{Error, ErrorKind};
+use tokio::sync::oneshot;
+use tokio::time::{Instant, timeout_at};
+
+use super::{Call, Short, check_text};
+use crate::catalog::{Catalog, Kind, Letter, Message, Party, Relationship, Role, Said, closed};
+use crate::{AgentLimits, Id, new_id};
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct SendParams {
+    /// An id, a name, `parent`, or `all`.
+    target: Short,
+    message: String,
+    /// Look for the target only among these.
+    relationship: Option<Relationship>,
+    /// Reply only once the message has been read.
+    #[serde(default)]
+    wait: bool,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(untagged)]
+pub(super) enum Sent {
+    One(Receipt),
+    All { receipts: Vec<Receipt> },
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Receipt {
+    id: String,
+    from: Party,
+    to: Party,
+    delivery: Delivery,
+    /// Why it failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum Delivery {
+    /// The receiver has read it, or was waiting for it.
+    Delivered,
+    Queued,
+    /// Only among the receipts for `all`; otherwise the request fails.
+    Failed,
+}
+
+/// One message to one receiver, and how it has gone so far.
+struct Posted {
+    receipt: Receipt,
+    read: Result<Option<oneshot::Receiver<Result<(), Error>>>, Error>,
+}
+
+pub(super) async fn send(call: Call, params: SendParams) -> Result<Sent, Error> {
+    let Call { family, cx, me } = &call;
+    let limits = family.limits();
+    check_text("message", &params.message, limits.max_message_chars)?;
+    family.open(cx).await?;
+    let (is_for_all, text) = (params.target.0 == "all", Arc::<str>::from(&*params.message));
+    // So that a request which names nobody says that no effect began.
+    receivers(&family.catalog(), &me.id, &params)?;
+    let posted = call.change(|catalog| {
+        let receivers = receivers(catalog, &me.id, &params)?;
+        let sender = catalog.live(&me.id)?;
+        sender.mailbox.pay_for_send(limits)?;
+        sender.child_mut().into_iter().for_each(|child| child.has_sent = true);
+        let post = |to| post(catalog, limits, &me.id, to, &text, params.wait);
+        receivers.into_iter().map(post).collect::<Result<Vec<_>, _>>()
+    });
+    let mut settled = join_all(posted.await?.into_iter().map(Posted::settle)).await;
+    match settled.pop_if(|_| !is_for_all) {
+        Some((receipt, outcome)) => outcome.map(|()| Sent::One(receipt)),
+        None => Ok(Sent::All { receipts: settled.into_iter().map(|(it, _)| it).collect() }),
+    }
+}
+
+fn receivers(
+    catalog: &Catalog,
+    me: &Id,
+    params: &SendParams,
+) -> Result<Vec<(Relationship, Id)>, Error> {
+    let SendParams { target: Short(target), relationship: only, .. } = params;
+    if target != "all" {
+        let (relationship, agent) = catalog.select(me, target, *only)?;
+        if let Role::Leftover { .. } = agent.role {
+            return Err(closed(&agent.id, "its host is gone"));
+        }
+        return Ok(vec![(relationship, agent.id.clone())]);
+    }
+    let all = catalog.relatives(catalog.caller(me)?).filter(|(relationship, agent)| {
+        only.is_none_or(|only| only == *relationship)
+            && !matches!(agent.role, Role::Leftover { .. })
+    });
+    Ok(all.map(|(relationship, agent)| (relationship, agent.id.clone())).collect())
+}
+
+fn post(
+    catalog: &mut Catalog,
+    limits: &AgentLimits,
+    me: &Id,
+    (relationship, to): (Relationship, Id),
+    text: &Arc<str>,
+    wait: bool,
+) -> Result<Posted, Error> {
+    let (id, from) = (new_id("msg")?, Party::of(catalog.caller(me)?));
+    // One that was revoked since it was selected has yet to be removed, which fails its messages.
+    let receiver = catalog.get_mut(&to).ok_or_else(|| closed(&to, "closed"))?;
+    let is_awaited = receiver.mailbox.arrivals.receiver_count() > 0;
+    let receipt = Receipt {
+        id: id.to_string(),
+        from: from.clone(),
+        to: Party::of(receiver),
+        delivery: if is_awaited { Delivery::Delivered } else { Delivery::Queued },
+        error: None,
+    };
+    if !receiver.mailbox.has_room(limits) {
+        let (name, most) = (&receiver.name, limits.max_backlog);
+        let message =
+            format!("{name:?} has a backlog of {most} unread messages; wait until it reads");
+        let error = Error::new(ErrorKind::Busy, message).with("limit", "max_backlog");
+        return Ok(Posted { receipt, read: Err(error) });
+    }
+
+    let mut message = Message::new(Kind::Message, &id, from, text.to_string());
+    message.relationship = Some(match relationship {
+        Relationship::Parent => Relationship::Child,
+        Relationship::Sibling => Relationship::Sibling,
+        Relationship::Child => Relationship::Parent,
+    });
+    let (on_read, read) = wait.then(oneshot::channel).unzip();
+    receiver.mailbox.put(Letter { message, receipt: on_read });
+    receiver.mailbox.remember(Said { other: me.clone(), was_sent: false, text: text.clone() });
+    catalog.live(me)?.mailbox.remember(Said { other: to, was_sent: true, text: text.clone() });
+    Ok(Posted { receipt, read: Ok(read) })
+}
+
+impl Posted {
+    async fn settle(self) -> (Receipt, Result<(), Error>) {
+        let Self { mut receipt, read } = self;
+        let outcome = match read {
+            Ok(Some(read)) => {
+                receipt.delivery = Delivery::Delivered;
+                read.await.unwrap_or_else(|_| Err(closed(&receipt.to.id, "closed")))
+            }
+            queued => queued.map(drop),
+        };
+        if let Err(error) = &outcome {
+            (receipt.delivery, receipt.error) = (Delivery::Failed, Some(error.to_string()));
+        }
+        (receipt, outcome)
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct InboxParams {
+    /// How long to wait if there is no message; default 0.
+    #[serde(alias = "timeout_ms")]
+    wait_ms: Option<u32>,
+    /// Take at most this many, oldest first.
+    #[schemars(range(min = 1))]
+    limit: Option<usize>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Inbox {
+    messages: Vec<Message>,
+}
+
+pub(super) async fn inbox(call: Call, params: InboxParams) -> Result<Inbox, Error> {
+    let Call { family, me, .. } = &call;
+    let deadline = Instant::now() + Duration::from_millis(params.wait_ms.unwrap_or(0).into());
+    let mut arrivals = family.catalog().live(&me.id)?.mailbox.arrivals.subscribe();
+    loop {
+        if family.catalog().live(&me.id)?.mailbox.unread() > 0 {
+            let most = params.limit.unwrap_or(usize::MAX);
+            let letters =
+                call.change(|catalog| Ok(catalog.live(&me.id)?.mailbox.take(most))).await?;
+            // Another request of the same agent may have come first.
+            if !letters.is_empty() {
+                return Ok(Inbox { messages: letters.into_iter().map(Letter::read).collect() });
+            }
+        }
+        if Instant::now() >= deadline {
+            return Ok(Inbox { messages: Vec::new() });
+        }
+        drop(timeout_at(deadline, arrivals.changed()).await);
+    }
+}

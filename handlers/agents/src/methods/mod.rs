@@ -1,0 +1,179 @@
+//! The methods, one module for each group.
+
+mod delete;
+pub(crate) mod goal;
+mod messages;
+mod observe;
+mod rename;
+mod report;
+mod runs;
+pub(crate) mod schedule;
+mod spawn;
+mod timing;
+pub(crate) mod upkeep;
+
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tenure_kernel::{Context, Definition, Error, Handler};
+
+use crate::caller::Caller;
+use crate::family::Family;
+
+pub(crate) fn all(family: &Arc<Family>) -> Vec<Handler> {
+    let define = |name: &str, description: &str| Handler::define(name).describe(description);
+    let f = family;
+    vec![
+        method(
+            f,
+            define("agent.spawn", "Start a subagent, with at most your own authority"),
+            spawn::spawn,
+        ),
+        method(
+            f,
+            define("agent.wait", "Wait for a child's run to end, and get its output").read_only(),
+            runs::wait,
+        ),
+        method(
+            f,
+            define("agent.cancel", "Stop a child's run and all that it started"),
+            runs::cancel,
+        ),
+        method(f, define("agent.retry", "Run a child's last input again"), runs::retry),
+        method(
+            f,
+            define("agent.list", "List your parent, your siblings and your children").read_only(),
+            observe::list,
+        ),
+        method(
+            f,
+            define("agent.observe", "See a relative's status, events and recent messages")
+                .read_only(),
+            observe::observe,
+        ),
+        method(f, define("agent.rename", "Rename a child, or yourself"), rename::rename),
+        method(
+            f,
+            define("agent.delete", "Delete a child, with its descendants and its folder")
+                .destructive(),
+            delete::delete,
+        ),
+        method(
+            f,
+            define("agent.send", "Send a message to your parent, a sibling or a child"),
+            messages::send,
+        ),
+        method(
+            f,
+            define("agent.inbox", "Take your unread messages, or wait for one"),
+            messages::inbox,
+        ),
+        method(
+            f,
+            define("agent.report", "Report progress: {seq, state?, phase?, counts?, outcome?}"),
+            report::report,
+        ),
+        method(
+            f,
+            define("agent.compact", "Ask for your conversation to be shortened"),
+            upkeep::compact,
+        ),
+        method(
+            f,
+            define("agent.refine", "Ask for your instructions to be revised"),
+            upkeep::refine,
+        ),
+        method(
+            f,
+            define("agent.upkeep", "See how compaction and refinement stand").read_only(),
+            upkeep::status,
+        ),
+        method(
+            f,
+            define("schedule.create", "Have a message put in your inbox at intervals, or by cron"),
+            schedule::create,
+        ),
+        method(f, define("schedule.list", "List your scheduled jobs").read_only(), schedule::list),
+        method(
+            f,
+            define("schedule.update", "Change, pause or resume a job of yours"),
+            schedule::update,
+        ),
+        method(f, define("schedule.cancel", "Cancel a job of yours"), schedule::cancel),
+        method(
+            f,
+            define("goal.create", "Set your objective, with a budget of tokens"),
+            goal::create,
+        ),
+        method(f, define("goal.get", "See your goal and what it has used").read_only(), goal::get),
+        method(f, define("goal.complete", "Mark your goal as reached"), goal::complete),
+    ]
+}
+
+/// One request, and whose it is.
+pub(crate) struct Call {
+    family: Arc<Family>,
+    cx: Context,
+    me: Caller,
+}
+
+fn method<P, R, Fut>(
+    family: &Arc<Family>,
+    definition: Definition,
+    body: fn(Call, P) -> Fut,
+) -> Handler
+where
+    P: DeserializeOwned + JsonSchema + Send + 'static,
+    R: Serialize + JsonSchema + 'static,
+    Fut: Future<Output = Result<R, Error>> + Send + 'static,
+{
+    let family = family.clone();
+    definition.build(move |cx: Context, params: P| {
+        let family = family.clone();
+        async move {
+            let me = Caller::of(&family, &cx)?;
+            body(Call { family, cx, me }, params).await
+        }
+    })
+}
+
+impl Call {
+    /// Changes the catalog, as an effect.
+    async fn change<T>(
+        &self,
+        change: impl FnOnce(&mut crate::catalog::Catalog) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        self.cx.effect(async { change(&mut self.family.catalog()) }).await?
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct NoParams {}
+
+/// A text that may go into an error or a lookup, and so is short.
+#[derive(Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+#[schemars(inline)]
+struct Short(String);
+
+impl TryFrom<String> for Short {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        if text.len() <= 256 { Ok(Self(text)) } else { Err("it can have at most 256 bytes") }
+    }
+}
+
+/// Refuses a text that is blank, or has over `most` characters.
+fn check_text(field: &str, text: &str, most: usize) -> Result<(), Error> {
+    if text.chars().nth(most).is_some() {
+        return Err(Error::invalid_params(field, format!("it can have at most {most} characters")));
+    }
+    if text.trim().is_empty() {
+        return Err(Error::invalid_params(field, "it is empty"));
+    }
+    Ok(())
+}

@@ -1,0 +1,133 @@
+//! A child's run: its guest, from the start to the record of how it ended.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use tenure_kernel::{Error, ErrorKind, Reason, Scope, ScopeSpec, Task};
+use tenure_process::runtime::{AnyRuntime, Ended, Runtime};
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
+
+use crate::caller::Identity;
+use crate::catalog::{Agent, Status, closed};
+use crate::family::Family;
+use crate::store::{Note, RecordState};
+use crate::{Event, EventKind, Id};
+
+/// How many events a run keeps, the newest.
+const MAX_EVENTS: usize = 256;
+
+pub(crate) struct Run {
+    pub(crate) id: Id,
+    pub(crate) attempt: u32,
+    /// Until the run has ended.
+    pub(crate) scope: Option<Scope>,
+    pub(crate) ended: Option<Ended>,
+    /// What did not end within the grace.
+    pub(crate) unfinished: Vec<String>,
+    pub(crate) events: VecDeque<EventKind>,
+    pub(crate) last_seq: Option<u32>,
+}
+
+impl Run {
+    pub(crate) fn new(id: Id, attempt: u32) -> Self {
+        let (unfinished, events) = Default::default();
+        Self { id, attempt, scope: None, ended: None, unfinished, events, last_seq: None }
+    }
+}
+
+/// The wait for a guest to have started.
+pub(crate) type Start = oneshot::Receiver<Result<(), Error>>;
+
+impl Family {
+    pub(crate) fn runtime(&self) -> Result<&AnyRuntime, Error> {
+        let message =
+            "this host cannot run subagents; set `command` in the config's [agents] section";
+        self.settings.runtime.as_ref().ok_or_else(|| Error::failed("not_configured", message))
+    }
+
+    pub(crate) fn take_seat(&self) -> Result<OwnedSemaphorePermit, Error> {
+        self.seats.clone().try_acquire_owned().map_err(|_| {
+            let most = self.limits().max_running;
+            let message =
+                format!("{most} agents are running, which is `max_running`; wait for one to end");
+            Error::new(ErrorKind::Busy, message).with("limit", "max_running")
+        })
+    }
+
+    /// Starts the next attempt of a child that is not running. Its lease owns all of it.
+    pub(crate) fn launch(
+        self: &Arc<Self>,
+        agent: &mut Agent,
+        seat: OwnedSemaphorePermit,
+    ) -> Result<Start, Error> {
+        let (id, depth, runtime) = (agent.id.clone(), agent.depth, self.runtime()?.clone());
+        let child = agent.child_mut().ok_or_else(|| closed(&id, "interrupted"))?;
+        let attempt = child.run.attempt.saturating_add(1);
+        let identity = Identity { agent: id.clone(), depth, attempt };
+        let scope = child.account.open(ScopeSpec::new().data(identity))?;
+
+        let (report_start, start) = oneshot::channel();
+        let (guests, assignment) = (scope.clone(), child.assignment.clone());
+        let guest = scope.spawn(async move {
+            let running = runtime.start(guests, assignment).await;
+            drop(report_start.send(running.as_ref().map(drop).map_err(Error::clone)));
+            running?.await
+        })?;
+        child.lease.spawn(self.clone().supervise(id, scope.clone(), guest, seat))?;
+
+        child.run = Run { scope: Some(scope), ..Run::new(child.run.id.clone(), attempt) };
+        agent.status = Status::Running;
+        self.record(agent, EventKind::Started);
+        Ok(start)
+    }
+
+    /// Sets the status only once all that the guest started is gone.
+    async fn supervise(
+        self: Arc<Self>,
+        id: Id,
+        scope: Scope,
+        guest: Task<Result<Ended, Error>>,
+        seat: OwnedSemaphorePermit,
+    ) {
+        let ended = guest.await.flatten();
+        let (status, event) = match (&ended, scope.revoked()) {
+            (Ok(ended), _) if ended.code == 0 => (Status::Completed, EventKind::Completed),
+            (Ok(_), _) | (_, None | Some(Reason::Budget)) => (Status::Failed, EventKind::Failed),
+            (Err(_), Some(_)) => (Status::Cancelled, EventKind::Cancelled),
+        };
+        let unfinished = scope.close().await.err().map(|left| left.items().to_vec());
+        drop(seat);
+        // Written first, so that a status which somebody has seen survives a crash.
+        self.store.note(&id, Note { status, state: RecordState::Open });
+        if let Err(error) = self.store.flush(&id).await {
+            tracing::warn!(agent = &*id, %error, "the end of a run is not recorded yet");
+        }
+
+        let mut catalog = self.catalog();
+        let Some(agent) = catalog.get_mut(&id) else { return };
+        agent.status = status;
+        if let Some(child) = agent.child_mut() {
+            child.run.scope = None;
+            child.run.ended = Some(ended.unwrap_or_else(|error| Ended::failure(error.message())));
+            child.run.unfinished = unfinished.unwrap_or_default();
+        }
+        self.record(agent, event);
+        agent.wake_waiters();
+    }
+
+    /// Adds to the run's history, and tells the subscribers.
+    pub(crate) fn record(&self, agent: &mut Agent, kind: EventKind) {
+        let id = agent.id.clone();
+        let Some(run) = agent.child_mut().map(|child| &mut child.run) else { return };
+        if run.events.len() == MAX_EVENTS {
+            run.events.pop_front();
+        }
+        run.events.push_back(kind);
+        self.publish(Event { agent: id, run: run.id.clone(), attempt: run.attempt, kind });
+    }
+}
+
+pub(crate) async fn started(start: Start) -> Result<(), Error> {
+    let message = "the agent was stopped as it started, or its runtime panicked";
+    start.await.unwrap_or_else(|_| Err(Error::failed("start", message)))
+}
