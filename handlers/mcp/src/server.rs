@@ -35,11 +35,7 @@ pub(crate) struct Shared {
 impl Server {
     /// The source of the methods `mcp.NAME.*`. This opens and starts nothing.
     pub fn new(name: &str, settings: Settings) -> Result<Self, SettingsError> {
-        if name.len() > MAX_NAME_BYTES || !tool::is_word(name) {
-            return Err(SettingsError(format!(
-                "a server's name is 1 to {MAX_NAME_BYTES} letters, digits, `_` and `-`"
-            )));
-        }
+        Self::check_name(name)?;
         Ok(Self(Arc::new(Shared {
             name: name.to_owned(),
             prefix: format!("mcp.{name}"),
@@ -48,6 +44,15 @@ impl Server {
             registrar: OnceLock::new(),
             catalog: Catalog::default(),
         })))
+    }
+
+    /// Checks that `name` is one that [`new`](Self::new) takes.
+    pub fn check_name(name: &str) -> Result<(), SettingsError> {
+        if name.len() <= MAX_NAME_BYTES && tool::is_word(name) {
+            return Ok(());
+        }
+        let rule = format!("a server's name is 1 to {MAX_NAME_BYTES} letters, digits, `_` and `-`");
+        Err(SettingsError(rule))
     }
 }
 

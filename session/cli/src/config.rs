@@ -212,9 +212,9 @@ impl<'de, const MIN: usize, const MAX: usize> Deserialize<'de> for Within<MIN, M
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, PartialEq, Eq, PartialOrd, Ord)]
 #[serde(try_from = "String")]
-struct VariableName(String);
+pub(crate) struct VariableName(pub(crate) String);
 
 impl TryFrom<String> for VariableName {
     type Error = String;
@@ -226,7 +226,7 @@ impl TryFrom<String> for VariableName {
 
 #[derive(Clone, Copy, Deserialize)]
 #[serde(try_from = "String")]
-struct PositiveDuration(Duration);
+pub(crate) struct PositiveDuration(pub(crate) Duration);
 
 impl TryFrom<String> for PositiveDuration {
     type Error = String;

@@ -144,6 +144,15 @@ impl<'a> Plan<'a> {
                 self.control.path().display(),
             )));
         }
+        for (server, file) in families::mcp::files(self) {
+            if self.exec.commands_may_write(root, &scope.authority(), &file)? {
+                return Err(Failure::usage(format!(
+                    "{}, which the MCP server `{server}` runs, lies where commands may write; \
+                     move it, or narrow the fs.write rules",
+                    file.display(),
+                )));
+            }
+        }
         for file in self.config.policy.iter().flat_map(|policy| policy.engine.files()) {
             if self.exec.commands_may_write(root, &scope.authority(), file)? {
                 return Err(Failure::usage(format!(

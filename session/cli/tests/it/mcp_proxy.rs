@@ -1,1 +1,161 @@
+//! The config file's `[mcp]` section.
 
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::support::{Finished, Project};
+
+/// Makes the calls that its arguments name, each a method and its params.
+const GUEST: &str = "
+import json, sys, tenure
+for method, params in zip(sys.argv[1::2], sys.argv[2::2]):
+    try:
+        print(json.dumps(tenure.call(method, json.loads(params))))
+    except Exception as error:
+        print(json.dumps({'kind': error.kind, 'message': str(error)}))";
+
+const SERVER: &str = include_str!("mcp_proxy/server.py");
+
+fn command(project: &Project, config: &str, flags: &[&str], calls: &[&str]) -> Command {
+    fs::write(project.beside("config.toml"), config).unwrap();
+    let run = ["run", "--config", "../config.toml"];
+    project.command(&[&run, flags, &["--", "python3", "-c", GUEST], calls].concat())
+}
+
+fn run(project: &Project, config: &str, flags: &[&str], calls: &[&str]) -> Finished {
+    Finished::of(&mut command(project, config, flags, calls))
+}
+
+fn text(result: &Value) -> &str {
+    result["content"][0]["text"].as_str().unwrap_or_else(|| panic!("{result}"))
+}
+
+fn mcp_server_git() -> PathBuf {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("tools/mcp-server-git");
+    assert!(folder.exists(), "{folder:?} is missing; run `cargo xtask test`, which installs it");
+    folder.join("bin/mcp-server-git")
+}
+
+#[test]
+fn g10_a_published_server_works_from_a_python_guest_under_grants_and_audit() {
+    let project = Project::new();
+    project.write("note", "hello").git(&["init"]);
+    project.git(&["add", "note"]);
+    project.git(&["commit", "-m", "Say hello"]);
+    project.write("draft", "");
+    let config = format!(
+        "[mcp.servers.git]\ncommand = [{:?}, \"--repository\", \".\"]\nstart_timeout = \"5m\"",
+        mcp_server_git()
+    );
+    let flags = ["--allow", "mcp.git.*", "--deny", "mcp.git.git_add", "--audit", "../audit"];
+    let calls = [
+        ["mcp.git.git_log", r#"{"repo_path": "."}"#],
+        ["mcp.git.git_add", r#"{"repo_path": ".", "files": ["draft"]}"#],
+        ["mcp.git.git_status", r#"{"repo_path": "."}"#],
+        ["mcp.git.git_status", "{}"],
+        ["mcp.git.git_show", r#"{"repo_path": ".", "revision": "nonesuch"}"#],
+        ["mcp.git.git_frob", "{}"],
+        ["host.capabilities", "{}"],
+    ];
+    let ran = run(&project, &config, &flags, calls.as_flattened());
+    let answers = ran.json_lines();
+    assert!(text(&answers[0]).contains("Say hello"), "{ran:?}");
+    assert!(text(&answers[2]).contains("Untracked files"), "{ran:?}");
+    let kinds = [1, 3, 4, 5].map(|index| &answers[index]["kind"]);
+    assert_eq!(kinds, ["denied", "invalid_params", "failed", "unknown_method"]);
+    let listed = answers[6]["capabilities"].as_array().unwrap();
+    let is_listed = |method| listed.iter().any(|it| it["name"] == method);
+    assert!(is_listed("mcp.git.git_diff") && !is_listed("mcp.git.git_add"));
+    assert_eq!(ran.stderr, "");
+
+    let audit = fs::read_to_string(project.beside("audit")).unwrap();
+    assert!(calls.iter().all(|[method, _]| audit.contains(method)), "{audit}");
+    assert!(!audit.contains("Say hello"));
+}
+
+#[test]
+fn g05_g14_a_server_gets_its_variables_gives_away_no_secret_and_ends_with_tenure() {
+    let project = Project::new();
+    let script = project.beside("server.py");
+    fs::write(&script, SERVER).unwrap();
+    let config = format!(
+        "\u{feff}[mcp.servers.s] \r\ncommand = [\"python3\", {script:?}]\r\nenv = [\"KEY\"]\r\n\
+         set = {{ MODE = \"größer\" }}\r\nstart_timeout = \"5m\"\r\n"
+    );
+    let calls = ["mcp.s.tell", r#"{"crash": true}"#, "mcp.s.tell", "{}"];
+    let mut command =
+        command(&project, &config, &["--allow", "mcp.*", "--audit", "../log"], &calls);
+    command.env("KEY", "very-secret").env("OTHER", "unnamed").env("TENURE_LOG", "trace");
+    let ran = Finished::of(&mut command);
+
+    let answers = ran.json_lines();
+    assert!(answers[0]["message"].as_str().unwrap().contains("lost [hidden]"), "{ran:?}");
+    let told: Value = text(&answers[1]).parse().unwrap();
+    assert_eq!([&told["KEY"], &told["MODE"], &told["cwd"]], ["[hidden]", "größer", "/"]);
+    assert!(told.get("OTHER").is_none());
+    assert!(!Path::new("/proc").join(told["pid"].to_string()).exists());
+    let audit = fs::read_to_string(project.beside("log")).unwrap();
+    assert!(ran.stderr.contains("lost [hidden]"), "{ran:?}");
+    assert!(![ran.stdout, ran.stderr, audit].concat().contains("very-secret"));
+}
+
+#[test]
+fn g10_whoever_may_write_the_root_cannot_change_what_a_server_runs() {
+    let project = Project::new();
+    project.write("server.py", SERVER);
+    let config = "[mcp.servers.s]\ncommand = [\"python3\", \"server.py\"]\nstart_timeout = \"5m\"\n\
+                  [mcp.servers.missing]\ncommand = [\"python3\", \"later.py\"]";
+    let calls = [
+        ["fs.write", r#"{"path": "server.py", "text": ""}"#],
+        ["fs.write", r#"{"path": "later.py", "text": ""}"#],
+        ["mcp.s.tell", "{}"],
+    ];
+    let flags = ["--allow", "mcp.s.tell", "--allow", "fs.write"];
+    let answers = run(&project, config, &flags, calls.as_flattened()).json_lines();
+    assert_eq!([&answers[0]["kind"], &answers[1]["kind"]], ["denied"; 2]);
+    assert!(text(&answers[2]).contains(project.root().to_str().unwrap()));
+
+    let refused = run(&project, config, &[&flags[..], &["--allow", "exec.run"]].concat(), &[]);
+    refused.assert_fails(2, "which the MCP server `missing` runs, lies where commands may write");
+}
+
+#[test]
+fn a_server_that_is_not_used_is_not_started_and_rules_must_name_one_that_is_configured() {
+    let project = Project::new();
+    let config = "[mcp.servers.s]\ncommand = [\"touch\", \"./started\"]\n\
+                  [mcp.servers.far]\nurl = \"http://127.0.0.1:1\"\ntoken_env = \"TENURE_TEST_UNSET\"";
+    let calls = ["host.capabilities", "{}", "mcp.s.any", "{}", "mcp.far.any", "{}"];
+    let answers = run(&project, config, &["--allow", "mcp.far.any"], &calls).json_lines();
+    assert_eq!(answers[1]["kind"], "denied");
+    assert!(answers[2]["message"].as_str().unwrap().contains("variable TENURE_TEST_UNSET"));
+    assert!(!project.root().join("started").exists());
+    run(&project, config, &["--allow", "mcp.other.*"], &[]).assert_fails(2, "mcp.far.*, mcp.s.*");
+}
+
+#[test]
+fn a_wrong_setting_is_reported_with_its_line() {
+    let project = Project::new();
+    for (keys, line, complaint) in [
+        ("", 2, "either a `command` or a `url`"),
+        ("command = [\"a\"]\nurl = \"https://example.com\"", 2, "either a `command` or a `url`"),
+        ("command = []", 3, "must start with a program"),
+        ("command = [\"a\"]\ntoken_env = \"A\"", 2, "go with `url`"),
+        ("command = [\"a\"]\nenv = [\"A=b\"]", 4, "name alone"),
+        ("command = [\"a\"]\ntimeout = \"0s\"", 4, "more than zero"),
+        ("command = [\"a\"]\nrevision = \"2020\"", 4, "2025-11-25"),
+        ("command = [\"a\"]\nargs = []", 4, "unknown field `args`"),
+        ("url = \"http://example.com\"", 3, "must be https"),
+        ("url = \"https://me:hunter2@example.com\"", 2, "no user or password"),
+        ("url = \"https://example.com\"\nenv = [\"A\"]", 2, "go with `command`"),
+        ("url = \"https://example.com\"\nheader_env = { \"a b\" = \"A\" }", 2, "name of a header"),
+        ("command = [\"a\"]\n[mcp.servers.\"a.b\"]\ncommand = [\"a\"]", 4, "a server's name is"),
+    ] {
+        let ran = run(&project, &format!("\n[mcp.servers.s]\n{keys}\n"), &[], &[]);
+        ran.assert_fails(2, complaint);
+        assert!(ran.stderr.contains(&format!("line {line},")), "{ran:?}");
+        assert!(!ran.stderr.contains("hunter2"), "{ran:?}");
+    }
+}
