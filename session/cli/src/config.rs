@@ -26,6 +26,7 @@ pub(crate) struct Config {
     limits: LimitsSection,
     pub(crate) policy: Option<PolicySection>,
     pub(crate) agents: families::agents::Section,
+    pub(crate) bridge: crate::bridge::Section,
     pub(crate) extensions: families::extensions::Section,
     pub(crate) llm: families::llm::Section,
     pub(crate) mcp: families::mcp::Section,
@@ -201,7 +202,7 @@ fn line_at(text: &[u8], offset: usize) -> usize {
 
 /// A number from `MIN` to `MAX`.
 #[derive(Clone, Copy)]
-struct Within<const MIN: usize, const MAX: usize>(usize);
+pub(crate) struct Within<const MIN: usize, const MAX: usize>(pub(crate) usize);
 
 impl<'de, const MIN: usize, const MAX: usize> Deserialize<'de> for Within<MIN, MAX> {
     fn deserialize<D: Deserializer<'de>>(value: D) -> Result<Self, D::Error> {

@@ -57,6 +57,9 @@ pub(crate) struct HostFlags {
     /// Run guests and commands with your own rights, so that rules bind only what they ask for
     #[arg(long, help_heading = "Sandbox")]
     pub(crate) no_sandbox: bool,
+    /// The variables that no guest or command gets, whatever else is said.
+    #[arg(skip)]
+    pub(crate) withheld: Vec<OsString>,
     #[arg(skip)]
     settings: OnceLock<Box<Config>>,
 }
@@ -94,6 +97,7 @@ impl HostFlags {
         };
         let exposed = self.expose.iter().map(resolve).collect::<Result<Vec<_>, _>>()?;
         let (variables, no_sandbox) = (self.env.clone(), self.no_sandbox);
+        let withheld = self.withheld.clone();
         let prompts_here = approver::settle(self)? == Choice::Terminal;
         Ok(move |mut guest: Guest| {
             if prompts_here {
@@ -103,6 +107,7 @@ impl HostFlags {
             }
             let guest = exposed.iter().fold(guest, Guest::expose);
             let guest = variables.iter().fold(guest, Guest::inherit_env);
+            let guest = withheld.iter().fold(guest, Guest::without_env);
             if no_sandbox { guest.without_sandbox() } else { guest }
         })
     }

@@ -32,6 +32,7 @@ impl<'a> Plan<'a> {
         let config = flags.config()?;
         let mut exec = config.exec_settings();
         exec.sandbox = !flags.no_sandbox;
+        exec.env.retain(|name| !flags.withheld.iter().any(|withheld| withheld == name.as_str()));
 
         let lists = [
             (Verdict::Allow, &flags.allow),
@@ -147,8 +148,8 @@ impl<'a> Plan<'a> {
         for (server, file) in families::mcp::files(self) {
             if self.exec.commands_may_write(root, &scope.authority(), &file)? {
                 return Err(Failure::usage(format!(
-                    "{}, which the MCP server `{server}` runs, lies where commands may write; \
-                     move it, or narrow the fs.write rules",
+                    "{}, which the MCP server `{server}` would run, lies where commands may \
+                     write; give it an absolute path elsewhere, or narrow the fs.write rules",
                     file.display(),
                 )));
             }

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod approver;
+mod bridge;
 mod commands;
 mod config;
 mod console;
@@ -11,6 +12,7 @@ mod failure;
 mod families;
 mod flags;
 mod host;
+mod judge;
 mod policy;
 mod signals;
 mod terminal;

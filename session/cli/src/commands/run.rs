@@ -3,26 +3,55 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
 use tenure::Guest;
+use tenure_http::{Event, Health, Supervision};
 
 use crate::flags::HostFlags;
 use crate::host::Plan;
 use crate::signals::status_after;
-use crate::{Failure, terminal};
+use crate::{Failure, bridge, terminal};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// The guest's program and its arguments
     #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
+    /// Serve models and tools on loopback, and point the OpenAI and Anthropic variables there
+    #[arg(long)]
+    bridge: bool,
+    /// Restart the guest if it fails or falls silent; [bridge.supervision] implies this
+    #[arg(long, requires = "bridge")]
+    supervise: bool,
     #[command(flatten)]
     flags: HostFlags,
 }
 
-pub(crate) async fn execute(Args { command, flags }: Args) -> Result<u8, Failure> {
-    let guest = flags.confine(Guest::new(command))?;
-    let host = Plan::new(&flags)?.start()?;
+pub(crate) async fn execute(mut args: Args) -> Result<u8, Failure> {
+    if args.bridge {
+        bridge::withhold_keys(&mut args.flags, None)?;
+    }
+    let (flags, supervision) = (&args.flags, args.supervision()?);
+    let confine = flags.confinement()?;
+    let guest = || confine(Guest::new(&args.command));
+    let plan = Plan::new(flags)?;
+    let bridge = args.bridge.then(|| bridge::of(&plan));
+    let host = plan.start()?;
     host.supervise(async |session| {
-        let status = guest.start(&session.door()?).await?.wait().await?;
+        let (door, mut is_given_up) = (session.door()?, false);
+        let status = match (bridge, supervision) {
+            (None, _) => guest().start(&door).await?.wait().await?,
+            (Some(bridge), None) => bridge.run(&door, guest()).await?,
+            (Some(bridge), Some(supervision)) => {
+                let report = |event| {
+                    is_given_up |= event == Event::GivenUp;
+                    tell(event);
+                };
+                bridge.supervise(&door, &supervision, guest, report).await?
+            }
+        };
+        if is_given_up {
+            // One that was stopped for a fault may well have exited politely.
+            return Ok(if status.success() { 125 } else { exit_status(status) });
+        }
         if !status.success() && !flags.no_sandbox && session.scope().is_ok() {
             terminal::say(
                 "the guest failed in its sandbox; if it needs to read more than its script, \
@@ -32,6 +61,30 @@ pub(crate) async fn execute(Args { command, flags }: Args) -> Result<u8, Failure
         Ok(exit_status(status))
     })
     .await
+}
+
+impl Args {
+    fn supervision(&self) -> Result<Option<Supervision>, Failure> {
+        let configured = self.flags.config()?.bridge.supervision().filter(|_| self.bridge);
+        if configured.as_ref().is_some_and(|it| it.health != Health::Requests)
+            && !self.flags.no_sandbox
+        {
+            return Err(Failure::usage(
+                "a sandboxed guest cannot listen, so `health_url` would never answer; remove it \
+                 and have the guest call GET /v1/health, or pass --no-sandbox",
+            ));
+        }
+        Ok(configured.or_else(|| self.supervise.then(Supervision::default)))
+    }
+}
+
+fn tell(event: Event) {
+    match event {
+        Event::Failed(fault) => terminal::say(format!("the guest {fault}")),
+        Event::Restarting(delay) => terminal::say(format!("restarting it in {delay:?}")),
+        Event::GivenUp => terminal::say("it has had all its restarts, and is given up"),
+        _ => {}
+    }
 }
 
 /// The status that a shell would give for `status`.

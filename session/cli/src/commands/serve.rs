@@ -1,13 +1,16 @@
+use std::ffi::OsString;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use rustix::event::{PollFd, PollFlags, poll};
-use tenure::{Door, Listener};
+use tenure::{Door, Listener, ScopeSpec};
+use tenure_http::{Jobs, Token};
 use tokio::io::{stdin, stdout};
 
 use crate::approver::Choice;
-use crate::flags::HostFlags;
+use crate::flags::{HostFlags, variable_name};
 use crate::host::Plan;
-use crate::{Failure, console};
+use crate::{Failure, bridge, console};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("door").required(true))]
@@ -18,6 +21,14 @@ pub(crate) struct Args {
     /// Listen on a Unix socket that only you can use
     #[arg(long, value_name = "PATH", group = "door")]
     socket: Option<PathBuf>,
+    /// Serve the bridge on this loopback address, such as 127.0.0.1:8080
+    #[arg(long, value_name = "ADDR", group = "door", requires = "token_env")]
+    #[arg(value_parser = bridge::loopback_address)]
+    http: Option<SocketAddr>,
+    /// The variable that holds the token for --http, of at least 32 characters
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["stdio", "socket"])]
+    #[arg(value_parser = variable_name)]
+    token_env: Option<OsString>,
     #[command(flatten)]
     flags: HostFlags,
 }
@@ -29,6 +40,11 @@ pub(crate) async fn execute(mut args: Args) -> Result<u8, Failure> {
         Choice::Auto if !console::is_available() => Choice::Operator,
         choice => choice,
     };
+    if let Some((address, name)) = args.http.zip(args.token_env) {
+        let token = bridge::token(&name)?;
+        bridge::withhold_keys(&mut args.flags, Some(&name))?;
+        return on_http(Plan::new(&args.flags)?, address, token).await;
+    }
     let plan = Plan::new(&args.flags)?;
     match args.socket {
         Some(path) => on_socket(plan, path).await,
@@ -71,6 +87,20 @@ async fn on_socket(mut plan: Plan<'_>, path: PathBuf) -> Result<u8, Failure> {
             let mut limits = session.door()?.limits().clone();
             limits.denials = denial_limit.unwrap_or_default();
             listener.serve(&Door::new(session.scope()?, limits)).await;
+            Ok(0)
+        })
+        .await
+}
+
+/// There is one token, and so one job, which lasts until it is revoked.
+async fn on_http(plan: Plan<'_>, address: SocketAddr, token: Token) -> Result<u8, Failure> {
+    let (routes, limits) = (bridge::of(&plan), plan.config.bridge.settings().listener);
+    plan.start()?
+        .supervise(async |session| {
+            let jobs = Jobs::new();
+            let job = jobs.start_with(token, &session.scope()?, ScopeSpec::new())?;
+            let ended = job.scope().cancellation_token().cancelled_owned();
+            bridge::listen(address, limits).await?.serve(jobs, routes, ended).await;
             Ok(0)
         })
         .await

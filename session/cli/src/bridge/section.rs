@@ -1,0 +1,90 @@
+//! The config file's `[bridge]` section.
+
+use std::num::{NonZeroU32, NonZeroUsize};
+
+use serde::Deserialize;
+use tenure_http::{Health, Settings, Supervision};
+
+use crate::config::{PositiveDuration, Within};
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Section {
+    body_bytes: Option<Within<1024, { 1 << 30 }>>,
+    held_bytes: Option<NonZeroUsize>,
+    header_timeout: Option<Wait>,
+    body_timeout: Option<Wait>,
+    connections: Option<NonZeroUsize>,
+    model_calls: Option<NonZeroUsize>,
+    supervision: Option<SupervisionSection>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct SupervisionSection {
+    start_deadline: Option<PositiveDuration>,
+    probe_interval: Option<PositiveDuration>,
+    missed_probes: Option<NonZeroU32>,
+    health_url: Option<HealthUrl>,
+    memory_mib: Option<NonZeroU32>,
+    max_restarts: Option<usize>,
+    restart_window: Option<PositiveDuration>,
+}
+
+impl Section {
+    pub(crate) fn settings(&self) -> Settings {
+        let mut settings = Settings::default();
+        let limits = &mut settings.listener;
+        set(&mut limits.max_body_bytes, self.body_bytes.map(|it| it.0));
+        set(&mut limits.max_held_bytes, self.held_bytes);
+        set(&mut limits.header_timeout, self.header_timeout.map(|it| it.0));
+        set(&mut limits.body_timeout, self.body_timeout.map(|it| it.0));
+        set(&mut limits.max_connections, self.connections);
+        set(&mut settings.max_model_calls, self.model_calls);
+        settings
+    }
+
+    /// The settings of `[bridge.supervision]`, if the file has it.
+    pub(crate) fn supervision(&self) -> Option<Supervision> {
+        let (keys, mut it) = (self.supervision.as_ref()?, Supervision::default());
+        set(&mut it.start_deadline, keys.start_deadline.map(|time| time.0));
+        set(&mut it.probe_interval, keys.probe_interval.map(|time| time.0));
+        set(&mut it.missed_probes, keys.missed_probes);
+        set(&mut it.health, keys.health_url.as_ref().map(|url| url.0.clone()));
+        set(&mut it.max_restarts, keys.max_restarts);
+        set(&mut it.restart_window, keys.restart_window.map(|time| time.0));
+        it.max_memory_bytes = keys.memory_mib.map(|mib| u64::from(mib.get()) << 20);
+        Some(it)
+    }
+}
+
+fn set<T>(setting: &mut T, value: Option<impl Into<T>>) {
+    if let Some(value) = value {
+        *setting = value.into();
+    }
+}
+
+/// How long a client may take.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "PositiveDuration")]
+struct Wait(std::time::Duration);
+
+impl TryFrom<PositiveDuration> for Wait {
+    type Error = &'static str;
+
+    fn try_from(PositiveDuration(time): PositiveDuration) -> Result<Self, Self::Error> {
+        (time.as_secs_f64() <= 3600.0).then_some(Self(time)).ok_or("it must be at most 1h")
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+struct HealthUrl(Health);
+
+impl TryFrom<String> for HealthUrl {
+    type Error = tenure::Error;
+
+    fn try_from(url: String) -> Result<Self, Self::Error> {
+        Health::url(&url).map(Self)
+    }
+}

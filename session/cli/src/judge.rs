@@ -1,0 +1,139 @@
+//! What the grants would say to an action, for `tenure check` and the bridge's policy check.
+//! Nothing runs, and no gate is asked.
+
+use tenure::{
+    Authority, Decision, Error, ErrorKind, Handler, Permission, Resource, Root, Rule, Scope,
+    Verdict,
+};
+
+/// The answer about one action.
+pub(crate) struct Finding {
+    pub(crate) verdict: Verdict,
+    pub(crate) basis: Basis,
+    /// Each part of a shell line, with its own decision.
+    pub(crate) parts: Vec<(Resource, Decision)>,
+    /// The words of a plain command.
+    pub(crate) argv: Option<Vec<String>>,
+}
+
+pub(crate) enum Basis {
+    Rule(Rule),
+    /// Why no rule decides.
+    Other(String),
+}
+
+impl Finding {
+    /// `wanted` is the rule that would allow the action.
+    fn new(Decision { verdict, rule, .. }: Decision, wanted: &str) -> Self {
+        let basis = match (rule, verdict) {
+            (Some(rule), _) => Basis::Rule(rule),
+            (None, Verdict::Deny) => {
+                Basis::Other(format!("no rule matches; the allow rule `{wanted}` would"))
+            }
+            (None, _) => Basis::Other("it needs no rule".to_owned()),
+        };
+        Self { verdict, basis, parts: Vec::new(), argv: None }
+    }
+
+    fn on((resource, decision): (Resource, Decision)) -> Self {
+        Self::new(decision, &resource.suggested_rule())
+    }
+
+    /// For what no rule can allow.
+    fn refused(refusal: Error) -> Self {
+        let basis = Basis::Other(refusal.to_string());
+        Self { verdict: Verdict::Deny, basis, parts: Vec::new(), argv: None }
+    }
+}
+
+/// Judges `method` on a path, a command or a line. With no `text`, only rules for any resource
+/// count. It reads the file system, so it blocks.
+pub(crate) fn judge(
+    scope: &Scope,
+    exec: &tenure_exec::Settings,
+    method: &str,
+    text: Option<&str>,
+) -> Result<Finding, Error> {
+    let root: &Root = scope.data().ok_or_else(|| Error::failed("no_root", "there is no root"))?;
+    let authority = scope.authority();
+    let Some(handler) = scope.handler(method) else {
+        return judge_permission(&authority, method, text);
+    };
+    match (handler.permission(), text) {
+        (permission, None) => {
+            let wanted = permission.map_or(handler.name(), |permission| permission.name());
+            Ok(Finding::new(authority.check(&handler, None), wanted))
+        }
+        (None, Some(_)) => Err(wrong(format!("{method} takes no resource"))),
+        (Some(permission), Some(path))
+            if [tenure_fs::READ, tenure_fs::WRITE].contains(&permission) =>
+        {
+            Ok(root.decide(&authority, &handler, path).map_or_else(Finding::refused, Finding::on))
+        }
+        (Some(_), Some(line)) if handler.name() == tenure_exec::SHELL.name() => {
+            Ok(exec.judge_line(root, &authority, line).map_or_else(Finding::refused, strictest))
+        }
+        (Some(permission), Some(text)) if permission == tenure_exec::RUN => {
+            Ok(judge_command(&authority, &handler, command(text)?, exec.sandbox))
+        }
+        (Some(permission), Some(text)) => {
+            let resource = permission.on(text);
+            let decision = authority.check(&handler, Some(&resource));
+            Ok(Finding::on((resource, decision)))
+        }
+    }
+}
+
+fn strictest(parts: Vec<(Resource, Decision)>) -> Finding {
+    match parts.iter().rev().max_by_key(|(_, decision)| decision.verdict) {
+        Some(part) => Finding { parts: parts.clone(), ..Finding::on(part.clone()) },
+        None => Finding::refused(wrong("the line has no parts".to_owned())),
+    }
+}
+
+fn judge_command(
+    authority: &Authority,
+    handler: &Handler,
+    argv: Vec<String>,
+    is_confined: bool,
+) -> Finding {
+    let resource = tenure_exec::command_resource(&argv);
+    let mut decision = authority.check(handler, Some(&resource));
+    // A command that is denied the network runs without it, but one that must ask for it waits.
+    let network = authority.check_resource(&tenure_exec::NETWORK.on(resource.as_str()));
+    if is_confined && decision.verdict == Verdict::Allow && network.verdict == Verdict::Ask {
+        decision = network;
+    }
+    Finding { argv: Some(argv), ..Finding::on((resource, decision)) }
+}
+
+/// For the names that rules can use, but that are no methods.
+fn judge_permission(
+    authority: &Authority,
+    name: &str,
+    text: Option<&str>,
+) -> Result<Finding, Error> {
+    let permission: Permission = [tenure_exec::ENV, tenure_exec::NETWORK, tenure_exec::UNJUDGED]
+        .into_iter()
+        .find(|it| it.name() == name)
+        .ok_or_else(|| {
+            Error::new(ErrorKind::UnknownMethod, format!("there is no method {name:?}"))
+        })?;
+    let resource = match text {
+        None => permission.into(),
+        Some(text) if permission == tenure_exec::NETWORK => {
+            permission.on(tenure_exec::command_resource(&command(text)?).as_str())
+        }
+        Some(text) => permission.on(text),
+    };
+    let decision = authority.check_resource(&resource);
+    Ok(Finding::on((resource, decision)))
+}
+
+fn command(line: &str) -> Result<Vec<String>, Error> {
+    tenure_exec::parse_command(line).map_err(|error| wrong(format!("not a command: {error}")))
+}
+
+fn wrong(message: String) -> Error {
+    Error::new(ErrorKind::InvalidParams, message).with("path", "resource")
+}
