@@ -1,11 +1,11 @@
 //! What the host says about a server.
 
 use std::ffi::OsString;
-use std::fmt;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
+use std::{env, fmt};
 
 use reqwest::Url;
 use reqwest::header::HeaderName;
@@ -117,12 +117,19 @@ impl Program {
         self
     }
 
-    /// Its program, and the arguments that are files or [look like scripts](Self::is_script).
-    /// Whoever can write one of them runs code outside the sandbox. This blocks.
+    /// Its program, each place on `PATH` where another would be found first, and the arguments
+    /// that are files or [look like scripts](Self::is_script). Whoever can write one of them runs
+    /// code outside the sandbox. This blocks.
     pub fn files(&self) -> impl Iterator<Item = PathBuf> {
         let is_code = |arg: &&OsString| Self::is_script(arg) || self.folder.join(arg).is_file();
         let named = self.args.iter().filter(is_code).map(PathBuf::from);
-        find_program(&self.program).into_iter().chain(named).map(|file| self.folder.join(file))
+        let found = find_program(&self.program).ok();
+        let is_looked_up = found.as_ref() != Some(&self.program);
+        let path = env::var_os("PATH").filter(|_| is_looked_up).unwrap_or_default();
+        let places = env::split_paths(&path).filter(|folder| folder.is_absolute());
+        let places = places.map(|folder| folder.join(&self.program));
+        let earlier: Vec<_> = places.take_while(|place| Some(place) != found.as_ref()).collect();
+        earlier.into_iter().chain(found).chain(named).map(|file| self.folder.join(file))
     }
 
     /// Whether `word` is spelled like the path of a script, such as `server.py`. An option, a URL

@@ -107,7 +107,7 @@ impl Shared {
                 Ok(())
             }
         })?;
-        // Not a task of the scope: revocation would drop it before it had ended the server in order.
+        // Not a task of the scope, which revocation would drop before the server had ended.
         let (server, span) = (self.clone(), tracing::info_span!(parent: None, "mcp", self.name));
         let life = async move {
             let scope = scope.close_on_drop();

@@ -35,8 +35,9 @@ impl Tool {
     pub(crate) fn read(name: &str, mut entry: Value) -> Result<Self, String> {
         let mut take = |key| entry.get_mut(key).map(Value::take).filter(|it| !it.is_null());
         let input = take("inputSchema").filter(Value::is_object);
-        let input = input.ok_or("its inputSchema is not an object")?;
-        let output = take("outputSchema");
+        let mut input = input.ok_or("its inputSchema is not an object")?;
+        let mut output = take("outputSchema");
+        output.iter_mut().chain([&mut input]).for_each(drop_look_arounds);
         let hint = |key: &str| entry["annotations"][key].as_bool();
         let read_only = hint("readOnlyHint").unwrap_or(false);
         // The protocol assumes the worst of a tool that does not say.
@@ -62,6 +63,32 @@ impl Tool {
         definition.build(move |cx: Context, params: Value| {
             call::run(server.clone(), Some(contract.clone()), cx, params)
         })
+    }
+}
+
+/// Leaves such patterns to the server. The kernel matches only in linear time and would refuse the
+/// schema, and libraries write them for things as common as an e-mail address.
+fn drop_look_arounds(schema: &mut Value) {
+    let Value::Object(keywords) = schema else { return };
+    let looks_around = |pattern: &str| {
+        let is_unescaped = |(at, _): (usize, &str)| !pattern[..at].ends_with('\\');
+        ["(?=", "(?!", "(?<=", "(?<!"].iter().any(|it| pattern.match_indices(it).any(is_unescaped))
+    };
+    if keywords.get("pattern").and_then(Value::as_str).is_some_and(looks_around) {
+        keywords.remove("pattern");
+    }
+    for (keyword, value) in keywords {
+        match (keyword.as_str(), value) {
+            ("const" | "default" | "enum" | "examples", _) => {}
+            (
+                "$defs" | "definitions" | "patternProperties" | "properties",
+                Value::Object(named),
+            ) => {
+                named.values_mut().for_each(drop_look_arounds);
+            }
+            (_, Value::Array(schemas)) => schemas.iter_mut().for_each(drop_look_arounds),
+            (_, schema) => drop_look_arounds(schema),
+        }
     }
 }
 

@@ -9,16 +9,18 @@ use reqwest::{Client, redirect, retry};
 use rmcp::transport::common::client_side_sse::ExponentialBackoff;
 use rmcp::transport::streamable_http_client::{
     StreamableHttpClientTransportConfig as Config, StreamableHttpError,
+    StreamableHttpResponseLimits,
 };
 use rmcp::transport::{DynamicTransportError, StreamableHttpClientTransport};
 
+use super::leash::Leashed;
 use super::{MAX_CALLS, Trouble};
 use crate::Remote;
 use crate::secret::Mask;
 
-/// What it takes to open a transport.
+/// What it takes to open a transport. Dropping it ends every request of those it has opened.
 pub(super) struct Dialer {
-    client: Client,
+    client: Leashed,
     config: Config,
 }
 
@@ -36,8 +38,9 @@ impl Dialer {
         config.reinit_on_expired_session = false;
         // With room for the listing and the subscription.
         config.max_concurrent_requests = MAX_CALLS + 2;
-        config.max_sse_event_size = max_message_bytes;
-        config.max_json_response_size = max_message_bytes;
+        let mut limits = StreamableHttpResponseLimits::default();
+        limits.max_sse_event_size = max_message_bytes;
+        limits.max_json_response_size = max_message_bytes;
 
         remote.url.query().into_iter().for_each(|query| mask.add(query));
         let mut header = |secret, prefix: &str| {
@@ -57,14 +60,22 @@ impl Dialer {
         // Loading the system's roots reads files.
         let remote = remote.clone();
         match tokio::task::spawn_blocking(move || client_for(&remote)).await {
-            Ok(Ok(client)) => Ok(Self { client, config }),
+            Ok(Ok(client)) => {
+                Ok(Self { client: Leashed { client, limits, leash: Default::default() }, config })
+            }
             Ok(Err(error)) => Err(format!("cannot be reached: {}", causes(&error))),
             Err(error) => Err(format!("cannot be reached: {error}")),
         }
     }
 
-    pub(super) fn transport(&self) -> StreamableHttpClientTransport<Client> {
+    pub(super) fn transport(&self) -> StreamableHttpClientTransport<Leashed> {
         StreamableHttpClientTransport::with_client(self.client.clone(), self.config.clone())
+    }
+}
+
+impl Drop for Dialer {
+    fn drop(&mut self) {
+        self.client.leash.cancel();
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod connection;
 mod http;
+mod leash;
 mod signals;
 mod stdio;
 mod tap;

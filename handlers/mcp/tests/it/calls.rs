@@ -161,8 +161,8 @@ async fn a_call_past_the_servers_timeout_fails_and_is_cancelled() {
 
 #[tokio::test]
 async fn g14_stray_lines_and_an_oversize_answer_cost_no_more_than_one_call() {
-    let noise = "Listening on stdio\n\n{\"level\": \"info\"}\n[1, 2\n{\"jsonrpc\": \"2.0\", \"id\": null, \
-                 \"error\": {\"code\": -32700, \"message\": \"?\"}}";
+    let error = json!({"jsonrpc": "2.0", "id": null, "error": {"code": -32700, "message": "?"}});
+    let noise = &format!("Listening on stdio\n\n{{\"level\": \"info\"}}\n[1, 2\n{error}");
     let puppet = Puppet::new(json!({"noise": noise}));
     let host = Host::with(puppet.program(), |it| it.max_message_bytes = 64 << 10);
     for noise in [noise.to_owned(), "x".repeat(1 << 20)] {

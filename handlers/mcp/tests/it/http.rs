@@ -1,5 +1,9 @@
 //! What can go wrong only over HTTP.
 
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpListener;
+use tokio::time::timeout;
+
 use crate::support::*;
 
 #[tokio::test]
@@ -54,5 +58,22 @@ async fn g06_a_server_that_dies_during_a_call_fails_it() {
         let host = Host::new(listening.at("/mcp"));
         assert_failed(host.act(json!({"exit": 1})).await, "server_failed", "broke off");
         host.close().await;
+    }
+}
+
+#[tokio::test]
+async fn g05_a_handshake_that_is_never_answered_ends_with_the_session() {
+    for answer in ["", "HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n\r\n"] {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let host = Host::new(Remote::new(&url).unwrap());
+        let (call, _) = host.start("act", json!({}));
+        let (mut socket, _) = listener.accept().await.unwrap();
+        socket.read_u8().await.unwrap();
+        socket.write_all(answer.as_bytes()).await.unwrap();
+        host.close().await;
+        assert_eq!(call.await.unwrap_err().reason(), Some(Reason::Shutdown));
+        let hang_up = timeout(PATIENCE, socket.read_to_end(&mut Vec::new())).await.map(drop);
+        assert_eq!(hang_up, Ok(()));
     }
 }

@@ -2,6 +2,7 @@
 
 use std::net::TcpListener;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tenure_kernel::{Action, Request, Ruling};
 use tokio::sync::Semaphore;
@@ -11,7 +12,8 @@ use crate::support::*;
 #[tokio::test]
 async fn g14_pages_are_followed_until_they_end_or_pass_a_bound() {
     let tools: Vec<_> = (0..9).map(|number| tool(&format!("t{number}"))).collect();
-    let cases: [(&str, fn(&mut Settings), usize, usize); 5] = [
+    type Change = fn(&mut Settings);
+    let cases: [(&str, Change, usize, usize); 5] = [
         ("none", |_| {}, 10, 4),
         ("circle", |_| {}, 10, 4),
         ("endless", |_| {}, 10, 1024),
@@ -112,7 +114,11 @@ async fn schemas_of_an_older_draft_are_read_as_that_draft() {
 
 #[tokio::test]
 async fn descriptions_and_hints_are_passed_on() {
-    let hinted = |name, hints| json!({"name": name, "description": "Does it", "inputSchema": {}, "annotations": hints});
+    let hinted = |name, hints| {
+        let mut tool = tool(name);
+        (tool["description"], tool["annotations"]) = (json!("Does it"), hints);
+        tool
+    };
     let tools = [
         hinted("adds", json!({"destructiveHint": false})),
         hinted("reads", json!({"readOnlyHint": true})),
@@ -175,4 +181,31 @@ async fn g07_a_call_that_waited_at_a_gate_is_not_sent_to_a_tool_that_has_changed
     assert_eq!(goes.await.unwrap_err().kind(), ErrorKind::UnknownMethod);
     stays.await.unwrap();
     assert_eq!(puppet.received("tools/call").len(), 2);
+}
+
+#[tokio::test]
+async fn a_pattern_that_looks_around_is_left_to_the_server_and_others_are_checked() {
+    let properties = json!({
+        "default": {"anyOf": [{"type": "string", "pattern": "^(?!\\.)[a-z.]+@[a-z.]+$"}]},
+        "pattern": {"pattern": "^\\(?=$"},
+    });
+    let mail = json!({"name": "mail", "inputSchema": {"properties": properties}});
+    let puppet = Puppet::new(json!({"tools": [mail]}));
+    let host = Host::new(puppet.program());
+    assert_eq!(host.call("mail", json!({"default": "?", "pattern": "(="})).await, Ok(text("mail")));
+    for params in [json!({"default": 1}), json!({"pattern": "?"})] {
+        assert_eq!(host.call("mail", params).await.unwrap_err().kind(), ErrorKind::InvalidParams);
+    }
+}
+
+#[tokio::test]
+async fn a_listing_finds_a_change_that_was_never_announced_once_the_list_is_old() {
+    let puppet = Puppet::new(json!({}));
+    let host = Host::new(puppet.program());
+    host.act(json!({"tools": [tool("new")], "quietly": true})).await.unwrap();
+    assert_eq!(host.tools(), ["act"]);
+    tokio::time::pause();
+    tokio::time::advance(Duration::from_secs(11)).await;
+    tokio::time::resume();
+    assert_eq!(host.list().await, ["act", "new"]);
 }

@@ -1,6 +1,7 @@
 //! The config file's `[mcp]` section.
 
 use std::fs;
+use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -119,14 +120,24 @@ fn g10_whoever_may_write_the_root_cannot_change_what_a_server_runs() {
     assert!(text(&answers[2]).contains(project.root().to_str().unwrap()));
 
     let refused = run(&project, config, &[&flags[..], &["--allow", "exec.run"]].concat(), &[]);
-    refused.assert_fails(2, "which the MCP server `missing` runs, lies where commands may write");
+    refused.assert_fails(2, "which the MCP server `missing` would run, lies where commands may");
+
+    // Nor put a program where it would be found first.
+    let planting = ["fs.write", r#"{"path": "bin/python3", "text": ""}"#];
+    let path = format!("{}/bin:{}", project.root().display(), std::env::var("PATH").unwrap());
+    let planted = Finished::of(command(&project, config, &flags, &planting).env("PATH", path));
+    assert_eq!(planted.json_lines()[0]["kind"], "denied");
 }
 
 #[test]
 fn a_server_that_is_not_used_is_not_started_and_rules_must_name_one_that_is_configured() {
     let project = Project::new();
-    let config = "[mcp.servers.s]\ncommand = [\"touch\", \"./started\"]\n\
-                  [mcp.servers.far]\nurl = \"http://127.0.0.1:1\"\ntoken_env = \"TENURE_TEST_UNSET\"";
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let config = &format!(
+        "[mcp.servers.s]\ncommand = [\"touch\", \"./started\"]\n\
+         [mcp.servers.far]\nurl = \"http://{}\"\ntoken_env = \"TENURE_TEST_UNSET\"",
+        listener.local_addr().unwrap()
+    );
     let calls = ["host.capabilities", "{}", "mcp.s.any", "{}", "mcp.far.any", "{}"];
     let answers = run(&project, config, &["--allow", "mcp.far.any"], &calls).json_lines();
     assert_eq!(answers[1]["kind"], "denied");
