@@ -57,18 +57,15 @@ impl Machine {
                 drop(tell(host, &Report::Beat));
                 last_beat = Some(Instant::now());
             }
-            // With no request in flight, all turns share one limit: a loop of timers ends too.
-            if self.call(ctx, "hasRequests", ())? {
-                self.renew_cpu();
-            }
+            self.begin_turn(ctx)?;
             self.fire_timer(ctx)?;
             self.finish_turn(ctx)?;
 
             let next_timer = self.timers.borrow().wait();
             match self.inbox.next(next_timer.map_or(beat, |wait| wait.min(beat))) {
                 Ok(Some(Arrival::Line(line))) => {
-                    self.renew_cpu();
                     self.call::<()>(ctx, "receive", (line,))?;
+                    self.begin_turn(ctx)?;
                     self.finish_turn(ctx)?;
                 }
                 Ok(Some(Arrival::Closed)) => return Ok(()),
@@ -76,6 +73,15 @@ impl Machine {
                 Err(Overflow) => return Err(Stop::OutOfMemory),
             }
         }
+    }
+
+    /// With no request in flight, all turns share one limit, so a loop that waits now and then
+    /// ends too.
+    fn begin_turn(&self, ctx: &Ctx<'_>) -> Result<(), Stop> {
+        if self.call(ctx, "hasRequests", ())? {
+            self.renew_cpu();
+        }
+        Ok(())
     }
 
     fn fire_timer(&self, ctx: &Ctx<'_>) -> Result<(), Stop> {

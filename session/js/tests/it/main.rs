@@ -1,1 +1,11 @@
-//! Extensions.
+//! Extensions, in real sandboxed processes.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, unreachable_pub)]
+
+mod api;
+mod authority;
+mod handler_check;
+mod life;
+mod manifests;
+mod results;
+mod support;

@@ -23,7 +23,7 @@
       const tag = tagOf(item);
       const isJson =
         tag === "Number" ? Number.isFinite(+item)
-        : tag === "Undefined" ? !Array.isArray(this)
+        : tag === "Undefined" ? key !== "" && !Array.isArray(this)
         : ["Object", "Array", "String", "Boolean", "Null"].includes(tag);
       if (isJson) return item;
       const what = tag === "Number" || tag === "Undefined" ? item : `a value of type ${tag}`;
@@ -36,7 +36,7 @@
       if (thrown === null) new ArrayBuffer(1 << 18);
       return thrown instanceof InternalError && thrown.message === "out of memory";
     } catch {
-      return true;
+      return thrown === null;
     }
   }
 
@@ -80,6 +80,8 @@
     }
     let hasReturned = false;
     try {
+      // The event loop starts a new turn in between.
+      await null;
       const result = await handler(params, contextOf(request, controller.signal, calls, wants_progress));
       hasReturned = true;
       if (!postWith("done", { request }, "result", toJson(result))) post("too_large", { request });
