@@ -146,7 +146,10 @@ impl Config {
 
     /// Whether anything here could make a request wait for approval.
     pub(crate) fn may_ask(&self) -> bool {
-        !self.grant.ask.is_empty() || !self.grant.own.ask.is_empty() || self.policy.is_some()
+        !self.grant.ask.is_empty()
+            || !self.grant.own.ask.is_empty()
+            || self.policy.is_some()
+            || self.extensions.may_ask()
     }
 
     pub(crate) fn approval_settings(&self) -> approval::Settings {

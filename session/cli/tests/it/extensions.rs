@@ -1,1 +1,171 @@
+//! Extensions that the config file names.
 
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use serde_json::json;
+
+use crate::operator::approval;
+use crate::support::{Finished, Project, Running};
+
+const TENURE: &str = env!("CARGO_BIN_EXE_tenure");
+
+fn in_crate(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+/// Writes the config file, which is `../tenure.toml` to `tenure`.
+fn configure(project: &Project, text: &str) {
+    fs::write(project.beside("tenure.toml"), text).unwrap();
+}
+
+fn with_word_count() -> Project {
+    let project = Project::new();
+    project.write("docs/a.md", "one two\nthree\n").write("secret.md", "hush");
+    let folder = in_crate("../js/examples/word-count");
+    let grant = "[grant]\nallow = ['ext.word-count.*', 'fs.read:docs/**']";
+    configure(&project, &format!("[extensions]\npaths = [{}]\n{grant}", json!(folder)));
+    project
+}
+
+/// A project whose root holds the extension `x`, with the tool `run`.
+fn with_tool(body: &str, settings: &str) -> Project {
+    let project = Project::new();
+    let manifest = json!({"id": "x", "entry": "main.js", "tools": [{"name": "run"}]});
+    project.write("x/extension.json", manifest.to_string());
+    project.write("x/main.js", format!("export async function run(params, context) {{ {body} }}"));
+    configure(
+        &project,
+        &format!("[grant]\nallow = ['ext.x.run']\n[extensions]\npaths = ['x']\n{settings}"),
+    );
+    project
+}
+
+/// A guest that prints the result of each call, or its error's kind and message.
+fn guest(project: &Project, flags: &[&str], calls: &str) -> Command {
+    let code = format!(
+        "import json, tenure
+def show(method, **params):
+    try: print(json.dumps(tenure.call(method, params)), flush=True)
+    except Exception as error: print(json.dumps(f'{{error.kind}}: {{error}}'), flush=True)
+{calls}"
+    );
+    project.command(
+        &[&["run", "--config", "../tenure.toml"], flags, &["--", "python3", "-c", &code]].concat(),
+    )
+}
+
+fn run(project: &Project, flags: &[&str], calls: &str) -> Finished {
+    Finished::of(&mut guest(project, flags, calls))
+}
+
+#[test]
+fn a_python_guest_calls_the_example() {
+    let calls = "for path in 'docs/a.md', 'secret.md': show('ext.word-count.count', path=path)";
+    let finished = run(&with_word_count(), &[], calls);
+    let [counted, refused] = &finished.json_lines()[..] else { panic!("{finished:?}") };
+    assert_eq!(*counted, json!({"lines": 2, "words": 3, "characters": 14}));
+    assert!(refused.as_str().unwrap().starts_with("denied"), "{refused}");
+    assert_eq!(finished.stderr, "");
+}
+
+#[test]
+fn an_mcp_client_calls_the_example() {
+    let python = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("tools/sdks/bin/python");
+    assert!(python.exists(), "{python:?} is missing; run `cargo xtask test`, which installs it");
+    let project = with_word_count();
+    let mut client = beside_tenure(&project, python);
+    client.arg(in_crate("tests/it/extensions/mcp_client.py"));
+    let report = Finished::of(client.args([TENURE, "mcp", "--config", "../tenure.toml"]));
+    let expected = json!({
+        "tools": ["ext_word-count_count", "ext_word-count_survey"],
+        "required": ["path"],
+        "counted": {"lines": 2, "words": 3, "characters": 14},
+        "refused": true,
+    });
+    assert_eq!(report.json_lines(), [expected]);
+}
+
+/// `program`, in the folder and with the variables that `tenure` gets in tests.
+fn beside_tenure(project: &Project, program: PathBuf) -> Command {
+    let (mut command, tenure) = (Command::new(program), project.command(&[]));
+    command.current_dir(project.root());
+    command.envs(tenure.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    command
+}
+
+#[test]
+fn the_manual_leads_from_an_empty_folder_to_a_working_tool() {
+    let manual = fs::read_to_string(in_crate("../../docs/extensions.md")).unwrap();
+    let pieces: Vec<_> = manual.split("\n## ").nth(1).unwrap().split("```").collect();
+    let block = |index: usize| pieces[2 * index + 1].split_once('\n').unwrap().1;
+    let project = Project::new();
+    for index in 0..3 {
+        // The text before each file ends with its name.
+        project.write(pieces[2 * index].rsplit('`').nth(1).unwrap(), block(index));
+    }
+    let path = env::var_os("PATH").unwrap();
+    let path =
+        Path::new(TENURE).parent().map(Path::to_owned).into_iter().chain(env::split_paths(&path));
+    let mut shell = beside_tenure(&project, "sh".into());
+    shell.args(["-ec", block(3)]).env("PATH", env::join_paths(path).unwrap());
+    assert_eq!(Finished::of(&mut shell).success(), block(4));
+}
+
+#[test]
+fn a_broken_or_disabled_extension_stops_no_start_and_its_calls_say_why() {
+    let project = with_tool("", "disabled = ['x', 'typo']");
+    let finished = run(&project, &[], "show('ext.x.run')");
+    assert!(finished.success().contains("`x` is disabled"), "{finished:?}");
+    assert!(finished.stderr.contains("\"typo\", but no extension has that id"), "{finished:?}");
+
+    let project = with_tool("", "");
+    project.write("x/extension.json", r#"{"id": "x", "entry": "main.js", "rules": ["fs.raed"]}"#);
+    let finished = run(&project, &[], "show('ext.x.run')");
+    assert!(finished.success().contains("`rules[0]`"), "{finished:?}");
+    assert_eq!(finished.stderr.matches("`rules[0]`").count(), 1, "{finished:?}");
+
+    run(&project, &["--allow", "ext.y.run"], "").assert_fails(2, "ext.y.run");
+}
+
+#[test]
+fn g14_the_config_file_sets_the_limits_and_a_bad_one_names_its_line() {
+    let body = r"console.log('\x1b[2J'); while (params.loop); return 1";
+    let project = with_tool(body, "turn = '100ms'");
+    let finished = run(&project, &[], "show('ext.x.run', loop=True); show('ext.x.run')");
+    let lines = finished.json_lines();
+    assert!(lines[0].to_string().contains("limit of 100ms") && lines[1] == 1, "{finished:?}");
+    assert!(finished.stderr.starts_with("tenure: ext.x prints: \\u001b[2J\n"), "{finished:?}");
+
+    for setting in
+        ["turn = '0s'", "memory_bytes = 1", "stack_bytes = 1", "in_flight = 0", "path = []"]
+    {
+        run(&with_tool("", setting), &[], "").assert_fails(2, "line 5");
+    }
+}
+
+#[test]
+fn g08_a_folder_in_the_root_is_beyond_guests_and_their_commands() {
+    let project = with_tool("", "");
+    let calls = "show('fs.write', path='x/main.js', text='')";
+    assert!(run(&project, &["--allow", "fs.write"], calls).success().starts_with("\"denied"));
+    for rule in ["fs.write", "fs.write:x/main.js"] {
+        let flags = ["--allow", rule, "--allow", "exec.run:true"];
+        let finished = run(&project, &flags, "show('exec.run', argv=['true'])");
+        finished.assert_fails(2, "give [extensions] paths a path outside");
+    }
+}
+
+#[test]
+fn a_further_permission_goes_to_the_operator() {
+    let body = "await context.requestPermission('fs.write:out');
+        return context.call('fs.write', {path: 'out', text: 'hi'})";
+    let project = with_tool(body, "");
+    let flags = ["--allow", "fs.write", "--approver", "operator"];
+    let mut host = Running::start(guest(&project, &flags, "show('ext.x.run')"));
+    assert!(host.error_line().contains("a request waits"));
+    let answered = project.tenure(&["approve", &approval(&project)]);
+    assert!(answered.success().contains("ext.permission:x fs.write:out"), "{answered:?}");
+    assert_eq!(host.line(), r#"{"bytes": 2}"#);
+}
