@@ -70,12 +70,33 @@ fn a_python_guest_calls_the_example() {
     assert_eq!(finished.stderr, "");
 }
 
+/// The interpreter of one of the test tools.
+fn python(tool: &str) -> PathBuf {
+    let tools = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("tools");
+    let python = tools.join(tool).join("bin/python");
+    assert!(python.exists(), "{python:?} is missing; run `cargo xtask test`, which installs it");
+    python
+}
+
+#[test]
+fn a_script_and_an_ipython_cell_call_the_example() {
+    let project = with_word_count();
+    let call = "call('ext.word-count.count', {'path': 'docs/a.md'})";
+    project.write("count.js", format!("console.log((await host.{call}).words)"));
+    assert_eq!(
+        project.tenure(&["eval", "--config", "../tenure.toml", "count.js"]).success(),
+        "3\n"
+    );
+
+    let cell = format!("import tenure; print(tenure.{call}['words'])");
+    let mut ipython = project.command(&["ipython", "--config", "../tenure.toml", "-c", &cell]);
+    assert_eq!(Finished::of(ipython.arg("--python").arg(python("ipykernel-7"))).success(), "3\n");
+}
+
 #[test]
 fn an_mcp_client_calls_the_example() {
-    let python = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("tools/sdks/bin/python");
-    assert!(python.exists(), "{python:?} is missing; run `cargo xtask test`, which installs it");
     let project = with_word_count();
-    let mut client = beside_tenure(&project, python);
+    let mut client = beside_tenure(&project, python("sdks"));
     client.arg(in_crate("tests/it/extensions/mcp_client.py"));
     let report = Finished::of(client.args([TENURE, "mcp", "--config", "../tenure.toml"]));
     let expected = json!({
