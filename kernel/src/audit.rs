@@ -27,7 +27,7 @@ where
 pub struct Record<'a> {
     /// The request.
     pub request: RequestId,
-    /// The request that made this one, as a nested call or in a scope that it
+    /// The request that made this one, as a nested call or beneath a scope that it
     /// [opened](crate::Context::open_scope).
     pub caller: Option<RequestId>,
     /// The principal of the request's scope.

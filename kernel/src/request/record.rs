@@ -24,11 +24,11 @@ impl ScopeRole {
         }
     }
 
-    /// The request that opened this scope to make calls in, if one did.
+    /// The request that opened this scope, or the nearest above it, to make calls in, if one did.
     fn opener(&self) -> Option<RequestId> {
         match &self.tie {
             Tie::Request(request) => Some(request.role.id),
-            Tie::Free | Tie::Lease(_) => None,
+            Tie::Free | Tie::Lease(_) => self.parent.as_ref()?.role.opener(),
         }
     }
 
