@@ -192,17 +192,30 @@ impl Guest {
             })
         })?;
 
+        // In a task, so that if this future is dropped the step above still learns how it went.
+        let launching = tokio::spawn(self.launch(scope.clone(), door.limits().clone(), started));
+        let child = launching.await.map_err(|error| GuestError::Lost(error.into()))??;
+        Ok(RunningGuest { scope, child })
+    }
+
+    /// Holds `started` until the process runs, or until all that was made for it is gone.
+    async fn launch(
+        self,
+        scope: Scope,
+        limits: crate::DoorLimits,
+        started: oneshot::Sender<tenure_process::Tree>,
+    ) -> Result<Child, GuestError> {
         let (ours, theirs) = connected_pair().map_err(SpawnError::from)?;
         let for_command = scope.clone();
         let command = tokio::task::spawn_blocking(move || self.command(&for_command));
         let command = command.await.map_err(|error| GuestError::Lost(error.into()))??;
         // Opened just before the start, which a revoked scope thereby refuses.
-        let connection = Door::new(scope.clone(), door.limits().clone()).connect()?;
+        let connection = Door::new(scope.clone(), limits).connect()?;
         let child = command.pass_fd(DOOR_FD, theirs).spawn().await?;
         drop(started.send(child.tree().clone()));
         scope.label(format!("guest process {}", child.id()));
         tokio::spawn(connection.serve_socket(ours));
-        Ok(RunningGuest { scope, child })
+        Ok(child)
     }
 
     /// Reads the file system, so it blocks.
