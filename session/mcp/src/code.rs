@@ -45,7 +45,8 @@ struct InsideScript;
 /// [`tenure_js::init`] must be called at the top of `main`.
 ///
 /// ```
-/// let session = tenure::Session::builder().handler(tenure_mcp::CodeRun::new().handler()).build();
+/// let code_run = tenure_mcp::CodeRun::new().max_running(2).handler();
+/// let builder = tenure::Session::builder().handler(code_run);
 /// ```
 #[must_use]
 pub struct CodeRun {

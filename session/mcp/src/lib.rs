@@ -25,6 +25,9 @@
 //! session.close().await?;
 //! # Ok(()) }
 //! ```
+//!
+//! The protocol library logs what clients send, under the `tracing` target `rmcp`. Filter that out
+//! to keep payloads from your log.
 
 #![forbid(unsafe_code)]
 

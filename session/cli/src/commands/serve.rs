@@ -68,7 +68,7 @@ async fn on_stdio(plan: Plan<'_>) -> Result<u8, Failure> {
 }
 
 /// Blocks until nobody can read standard output any more, which for a file is never.
-fn await_reader_gone() {
+pub(super) fn await_reader_gone() {
     // Errors and hang-ups are reported without being asked for.
     let mut output = [PollFd::from_borrowed_fd(rustix::stdio::stdout(), PollFlags::empty())];
     while poll(&mut output, None).is_err() {}

@@ -1,3 +1,13 @@
 //! The crate's behaviour, through its public API.
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, unreachable_pub)]
+
+mod asking;
+mod code;
+mod conformance;
+mod handler_check;
+mod http;
+mod support;
+mod tickets;
+mod tools;
+mod wire;

@@ -1,0 +1,243 @@
+//! Names, schemas, results and changes of the list.
+
+use std::collections::BTreeSet;
+use std::sync::OnceLock;
+
+use proptest::collection::btree_set;
+use serde_json::{Value, json};
+use tenure::{Context, Error, Grant, Handler, Provider, Registrar, Session, SetupError};
+use tenure_testkit::Seeded;
+
+use crate::support::*;
+
+fn naming(name: &str) -> Handler {
+    Handler::define(name).build(|cx: Context, _: Object| async move { Ok(cx.method().to_owned()) })
+}
+
+async fn serve(
+    handlers: impl IntoIterator<Item = Handler>,
+    revision: Revision,
+) -> (Session, Piped) {
+    let session = Session::builder().handlers(handlers).allow("t.*").build().unwrap();
+    let client = Piped::connect(session.scope().unwrap(), revision).await;
+    (session, client)
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_list_has_what_the_grant_could_allow_and_a_denial_says_what_to_do() {
+    let define =
+        |definition: tenure::Definition| definition.build(|_: Context, _: Object| async { Ok(()) });
+    let read = define(Handler::define("t.read").describe("Read it").read_only());
+    let wipe = define(Handler::define("t.wipe").destructive());
+    let session = Session::builder().handlers([read, wipe, echo("t.not_this")]);
+    let session = session.allow("t.read").ask("t.wipe").build().unwrap();
+    for revision in [Of2025, Of2026] {
+        let mut client = Piped::connect(session.scope().unwrap(), revision).await;
+        let denied = client.call("t_not_this", json!({})).await;
+        assert_eq!(failure(&denied)["kind"], "denied");
+        assert!(text(&denied).contains("t.not_this") && text(&denied).contains("ask the user"));
+        let unknown = client.ask("tools/call", call("t_nothing", json!({}))).await;
+        assert_eq!(unknown["error"]["code"], -32602);
+
+        let tools = client.tools().await;
+        assert_eq!(
+            Vec::from_iter(tools.keys()),
+            ["host.capabilities", "host.ping", "t.read", "t.wipe"]
+        );
+        let about =
+            |method: &str| json!([tools[method]["description"], tools[method]["annotations"]]);
+        let hints = |read, destroy| json!({"readOnlyHint": read, "destructiveHint": destroy});
+        assert_eq!(about("t.read"), json!(["Read it", hints(true, false)]));
+        assert_eq!(about("t.wipe"), json!(["Call the method t.wipe", hints(false, true)]));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_contested_name_goes_to_its_obvious_reading_or_to_nobody() {
+    let (_session, mut client) =
+        serve(["t.a.b", "t.a_b", "t.x_y.z", "t.x.y_z"].map(naming), Of2026).await;
+    let tools = client.tools().await;
+    assert_eq!(tools["t.a.b"]["name"], "t_a_b");
+    // A client may have stored this name, so it must never change.
+    assert_eq!(tools["t.a_b"]["name"], "t_a_b-8b5ad7711952de9f");
+    assert!(client.ask("tools/call", call("t_x_y_z", json!({}))).await["error"].is_object());
+}
+
+#[test]
+fn g07_every_name_is_valid_and_stays_with_its_method_whatever_comes_and_goes() {
+    let methods = || btree_set("t(\\.(a|a_a|a-|a{60})){1,3}", 1..8);
+    Seeded::cases(48).check((methods(), methods()), |(first, later)| {
+        let mut runtime = tokio::runtime::Builder::new_current_thread();
+        runtime.enable_all().build().unwrap().block_on(async {
+            let (session, mut client) = serve(first.iter().map(|it| naming(it)), Of2026).await;
+            let before = client.tools().await;
+            let gone = first.first().unwrap();
+            session.kernel().registration(gone).unwrap().remove().await.unwrap();
+            for method in later.difference(&first) {
+                session.kernel().register(naming(method)).unwrap();
+            }
+            let (after, mut names) = (client.tools().await, BTreeSet::new());
+            for method in first.union(&later).filter(|it| *it != gone) {
+                let name = after[method]["name"].as_str().unwrap();
+                let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
+                assert!(name.len() <= 64 && name.bytes().all(is_plain) && names.insert(name));
+                assert!(before.get(method).is_none_or(|tool| tool["name"] == name));
+                assert_ne!(before[gone]["name"], name);
+                assert_eq!(text(&client.call(name, json!({})).await), method);
+            }
+        });
+        Ok(())
+    });
+}
+
+#[tokio::test(start_paused = true)]
+async fn schemas_are_of_objects_and_true_of_what_passes() {
+    let tree = json!({"type": "array", "items": {"anyOf": [{"$ref": "#/$defs/leaf"}, {"$ref": "#"}]},
+        "$defs": {"leaf": {"type": "integer"}}});
+    let either = json!({"oneOf": [{"type": "string"}, {"type": "object"}]});
+    let cases = [
+        (json!({"type": "string"}), json!("hi"), Some(json!(1))),
+        (json!({"type": "null"}), json!(null), Some(json!(1))),
+        (json!({"enum": ["a", 1]}), json!(1), Some(json!(2))),
+        (tree, json!([1, [2, [3]]]), Some(json!([1, ["x"]]))),
+        (json!({"type": "object", "properties": {"any": true}}), json!({"any": [1]}), None),
+        (either, json!({"a": 1}), None),
+        (json!(true), json!({}), None),
+    ];
+    for (schema, value, misfit) in cases {
+        let identity =
+            Handler::define("t.same").params_schema(schema.clone()).result_schema(schema);
+        let identity = identity.build(|_: Context, value: Value| async { Ok(value) });
+        let (_session, mut client) = serve([identity], Of2025).await;
+        let tool = client.tools().await["t.same"].take();
+        let wrap =
+            |key: &str, it: &Value| if value.is_object() { it.clone() } else { json!({ key: it }) };
+        let result = client.call("t_same", wrap("value", &value)).await;
+        assert_eq!(result["structuredContent"], wrap("result", &value));
+        assert_eq!(text(&result), value.as_str().map_or(value.to_string(), Into::into));
+
+        assert!(misfit.is_none() || tool["outputSchema"].is_object());
+        for (side, key) in [("inputSchema", "value"), ("outputSchema", "result")] {
+            let Some(schema) = tool.get(side) else { continue };
+            assert_eq!(schema["type"], "object");
+            assert!(schema["properties"].as_object().unwrap().values().all(Value::is_object));
+            let validator = jsonschema::validator_for(schema).unwrap();
+            assert!(validator.is_valid(&wrap(key, &value)), "{schema}");
+            assert!(misfit.iter().all(|it| !validator.is_valid(&wrap(key, it))), "{schema}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn content_passes_as_content_in_results_and_in_a_tools_own_error() {
+    let image = json!([{"type": "image", "data": "AA==", "mimeType": "image/png"}]);
+    let inner = json!({"type": "object", "properties": {"n": {"$ref": "#/$defs/n"}},
+        "$defs": {"n": {"type": "integer"}}});
+    let mut envelope = json!({"type": "object", "required": ["content", "structuredContent"],
+        "properties": {"content": {"type": "array"}, "structuredContent": inner}});
+    envelope["properties"]["structuredContent"]["$id"] = "urn:test:part".into();
+    let typed = Handler::define("t.typed").result_schema(envelope);
+    let typed = typed.build(|_: Context, params: Object| async { Ok(params) });
+    let fail = Handler::define("t.fail").build(|_: Context, params: Object| async move {
+        Err::<(), _>(Error::failed("tool_error", "no").with("content", params["content"].clone()))
+    });
+    let (_session, mut client) = serve([typed, fail, echo("t.open")], Of2025).await;
+    assert_eq!(client.tools().await["t.typed"]["outputSchema"], inner);
+
+    let whole = json!({"content": image, "structuredContent": {"n": 1}, "isError": false});
+    let arguments = json!({"content": image, "structuredContent": {"n": 1}});
+    assert_eq!(client.call("t_typed", arguments).await, whole);
+    let only_content = json!({"content": image});
+    assert_eq!(
+        client.call("t_open", only_content.clone()).await,
+        json!({"content": image, "isError": false})
+    );
+    let failed = client.call("t_fail", only_content).await;
+    assert_eq!((&failed["content"], &failure(&failed)["code"]), (&image, &json!("tool_error")));
+    for data in [json!({"content": ["no block"]}), json!({"content": image, "role": "assistant"})] {
+        assert_eq!(client.call("t_open", data.clone()).await["structuredContent"], data);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn progress_always_grows_and_is_sent_only_when_asked_for() {
+    let report = Handler::define("t.report").build(|cx: Context, _: Object| async move {
+        let measured = json!({"progress": 5, "total": 10, "message": "half"});
+        for value in [measured.clone(), measured, json!({"stream": "stdout", "text": "hi"})] {
+            cx.progress(value).await?;
+        }
+        Ok(cx.wants_progress())
+    });
+    let (_session, mut client) = serve([report], Of2026).await;
+    assert_eq!(text(&client.call("t_report", json!({})).await), "false");
+    let asking = json!({"name": "t_report", "_meta": {"progressToken": "p"}});
+    client.send(1, "tools/call", asking).await.unwrap();
+    let mut last = 4.9;
+    for (message, total) in [("half", Some(10.0)), ("half", Some(10.0)), ("hi", None)] {
+        let params = client.next().await["params"].take();
+        assert_eq!((params["message"].as_str(), params["total"].as_f64()), (Some(message), total));
+        assert!(std::mem::replace(&mut last, params["progress"].as_f64().unwrap()) < last);
+    }
+    assert_eq!(text(&client.next().await["result"]), "true");
+}
+
+/// Has `t.far.get_one` once discovered, and a stand-in that says so for any other method.
+#[derive(Default)]
+struct Far(OnceLock<Registrar>);
+
+impl Provider for Far {
+    fn prefix(&self) -> &str {
+        "t.far"
+    }
+
+    fn attach(&self, registrar: Registrar) -> Result<(), SetupError> {
+        self.0.set(registrar).unwrap();
+        Ok(())
+    }
+
+    fn stand_in(&self, method: &str) -> Option<Handler> {
+        Some(naming(method))
+    }
+
+    async fn discover(&self) {
+        drop(self.0.get().unwrap().register(echo("t.far.get_one")));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_providers_tool_is_listed_and_can_be_called_before_any_listing() {
+    for lists_first in [true, false] {
+        let session = Session::builder().provider(Far::default()).allow("t.far.*").build().unwrap();
+        let mut client = Piped::connect(session.scope().unwrap(), Of2026).await;
+        if lists_first {
+            assert_eq!(client.tools().await["t.far.get_one"]["name"], "t_far_get_one");
+        }
+        assert_eq!(text(&client.call("t_far_get_one", json!({"a": 1})).await), r#"{"a":1}"#);
+        assert_eq!(text(&client.call("t_far_get_two", json!({})).await), "t.far.get_two");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_change_of_the_list_is_announced_and_no_other_change_is() {
+    for revision in [Of2025, Of2026] {
+        let (session, mut client) = serve([echo("t.old")], revision).await;
+        if revision == Of2026 {
+            let filter = json!({"notifications": {"toolsListChanged": true}});
+            client.send(1, "subscriptions/listen", filter).await.unwrap();
+            assert_eq!(client.next().await["method"], "notifications/subscriptions/acknowledged");
+        }
+        client.tools().await;
+        session.kernel().register(echo("denied.new")).unwrap();
+        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+        assert_eq!(client.tools().await.len(), 3);
+
+        let changes: [&dyn Fn(); 2] = [&|| drop(session.kernel().register(echo("t.new"))), &|| {
+            drop(session.scope().unwrap().set_grant(Grant::new()))
+        }];
+        for (change, tools) in changes.into_iter().zip([4, 2]) {
+            change();
+            assert_eq!(client.next().await["method"], "notifications/tools/list_changed");
+            assert_eq!(client.tools().await.len(), tools);
+        }
+    }
+}
