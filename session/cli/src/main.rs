@@ -22,7 +22,8 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 use commands::{
-    approve, audit, call, check, doctor, eval, ipython, mcp, ps, revoke, run, serve, task,
+    approve, audit, call, check, completions, doctor, eval, ipython, mcp, ps, revoke, run, serve,
+    task,
 };
 use failure::Failure;
 
@@ -65,6 +66,8 @@ enum Command {
     Task(task::Args),
     /// Say what this machine can enforce
     Doctor,
+    /// Print a script that completes these commands and flags in a shell
+    Completions(completions::Args),
 }
 
 fn main() -> ExitCode {
@@ -99,5 +102,6 @@ async fn execute(command: Command) -> Result<u8, Failure> {
         Command::Audit(args) => audit::execute(&args),
         Command::Task(args) => task::execute(args).await,
         Command::Doctor => doctor::execute().await,
+        Command::Completions(args) => completions::execute(&args),
     }
 }

@@ -6,6 +6,7 @@ mod agents;
 mod approvals;
 mod bridge;
 mod check;
+mod completions;
 mod config;
 mod endings;
 mod eval;
