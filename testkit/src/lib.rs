@@ -45,6 +45,7 @@
 
 // Failing a test is this crate's job, and a test fails by panicking.
 #![allow(clippy::panic)]
+#![forbid(unsafe_code)]
 
 mod check;
 pub mod door;

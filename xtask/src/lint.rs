@@ -23,6 +23,7 @@ pub(crate) fn run_all() -> Result {
     let failures: Vec<_> = checks
         .into_iter()
         .filter_map(|mut check| run(&mut check).err())
+        .chain(crate::structure::check().err())
         .map(|e| e.to_string())
         .collect();
     if failures.is_empty() { Ok(()) } else { Err(failures.join("\n").into()) }

@@ -1,11 +1,15 @@
 //! Tenure's development tasks: `cargo xtask --help`.
 
+#![forbid(unsafe_code)]
 #![allow(clippy::print_stdout, clippy::print_stderr, reason = "printing is this program's job")]
 
 mod bench;
+mod conformance;
 mod lifecycle;
 mod lint;
+mod release;
 mod shell;
+mod structure;
 mod tools;
 
 use std::ffi::OsString;
@@ -25,10 +29,24 @@ enum Task {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         args: Vec<OsString>,
     },
-    /// Run the formatters' checks, the linters and the type checker
+    /// Run the formatters' checks, the linters, the type checker and the rules of the layout
     Lint,
+    /// Check that each crate depends only on what the design lets it
+    Structure,
+    /// Check that no library's public API has broken since a commit
+    Semver {
+        /// The commit, tag or branch to compare with
+        #[arg(value_name = "REV")]
+        revision: String,
+    },
+    /// Check the dependencies' licences, and that none is there twice without a reason
+    Deny,
+    /// Package the last commit, and try each way of installing it
+    Package,
     /// Run every check of the guarantees, and print a row for each guarantee
     Lifecycle(lifecycle::Options),
+    /// Run the official MCP conformance suite against the MCP door
+    Conformance,
     /// Measure Tenure beside its alternatives
     #[command(disable_help_flag = true)]
     Bench {
@@ -42,7 +60,12 @@ fn main() -> ExitCode {
     let done = match Task::parse() {
         Task::Test { args } => test(&args).map(|()| ExitCode::SUCCESS),
         Task::Lint => lint::run_all().map(|()| ExitCode::SUCCESS),
+        Task::Structure => structure::check().map(|()| ExitCode::SUCCESS),
+        Task::Semver { revision } => release::check_semver(&revision).map(|()| ExitCode::SUCCESS),
+        Task::Deny => release::check_dependencies().map(|()| ExitCode::SUCCESS),
+        Task::Package => release::check_installs().map(|()| ExitCode::SUCCESS),
         Task::Lifecycle(options) => lifecycle::run(&options),
+        Task::Conformance => conformance::run_suite().map(|()| ExitCode::SUCCESS),
         Task::Bench { args } => bench::run_with(&args),
     };
     done.unwrap_or_else(|error| {

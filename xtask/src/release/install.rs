@@ -1,0 +1,132 @@
+//! Tenure as its users get it: from the last commit, and away from the checkout.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs, io, process};
+
+use crate::shell::{Result, cargo, command, run, target};
+use crate::structure::packages;
+use crate::tools::python_env;
+
+pub(crate) fn check_installs() -> Result {
+    let stage = Stage(env::temp_dir().join(format!("tenure-install-{}", process::id())));
+    fs::create_dir(&stage.0)?;
+    run(command("git", ["clone", "--quiet", "."]).arg(stage.clone_folder()))?;
+
+    let tenure = stage.install_from_packages()?;
+    stage.run_tour(&tenure)?;
+    stage.run_tour(&stage.install_from_git()?)?;
+    stage.embed_as_the_readme_says()?;
+    stage.call_through_the_wheel(&tenure)?;
+    println!("The packages, the Git install, the README's embedding and the wheel all work.");
+    println!("The packages and the wheel are in {}.", builds().join("package").display());
+    Ok(())
+}
+
+/// One build folder for every step, so that the dependencies are built once.
+fn builds() -> PathBuf {
+    target().join("install")
+}
+
+/// A folder outside the workspace, which is removed afterwards.
+struct Stage(PathBuf);
+
+impl Stage {
+    fn clone_folder(&self) -> PathBuf {
+        self.0.join("tenure")
+    }
+
+    fn cargo(&self, folder: &Path, args: &[&str]) -> Command {
+        let mut cargo = cargo(args);
+        cargo.current_dir(folder).env("CARGO_TARGET_DIR", builds());
+        cargo.env("CARGO_PROFILE_DEV_DEBUG", "false").env("CARGO_INCREMENTAL", "0");
+        cargo
+    }
+
+    /// Builds with nothing but what the packages hold, which is also what verifies them.
+    fn install_from_packages(&self) -> Result<PathBuf> {
+        let package = ["package", "--workspace", "--exclude", "xtask", "--locked", "--no-verify"];
+        run(&mut self.cargo(&self.clone_folder(), &package))?;
+        let root = self.0.join("from-packages");
+        let mut install = self.cargo(&self.0, &["install", "--debug", "--root"]);
+        install.arg(&root);
+        for package in packages()?.iter().filter(|package| package.name != "xtask") {
+            let name = format!("{}-{}", package.name, package.version);
+            let file = builds().join(format!("package/{name}.crate"));
+            // With the time of now, or Cargo would take what it built from an older package as fresh.
+            run(command("tar", ["-xmzf"]).arg(file).current_dir(&self.0))?;
+            match package.name.as_str() {
+                "tenure-cli" => install.args(["--path", &name]),
+                "tenure-testkit" => continue,
+                other => {
+                    install.arg("--config").arg(format!("patch.crates-io.{other}.path={name:?}"))
+                }
+            };
+        }
+        run(&mut install).map(|()| root.join("bin/tenure"))
+    }
+
+    fn install_from_git(&self) -> Result<PathBuf> {
+        let (url, root) =
+            (format!("file://{}", self.clone_folder().display()), self.0.join("from-git"));
+        let install = ["install", "--debug", "--locked", "--git", &url, "tenure-cli", "--root"];
+        run(self.cargo(&self.0, &install).arg(&root)).map(|()| root.join("bin/tenure"))
+    }
+
+    fn run_tour(&self, tenure: &Path) -> Result {
+        let tour = ["eval", "--allow", "fs.read:Cargo.toml", "--allow", "exec.run:sh"];
+        let mut tour = command(tenure, tour);
+        let package = self.0.join(concat!("tenure-cli-", env!("CARGO_PKG_VERSION")));
+        expect(tour.arg("examples/tour.js").current_dir(package), "0 of 3 processes are in /proc")
+    }
+
+    /// Makes a crate of the README's blocks of TOML and Rust, and of nothing else.
+    fn embed_as_the_readme_says(&self) -> Result {
+        let readme = fs::read_to_string(self.clone_folder().join("README.md"))?;
+        let blocks = |language| -> String {
+            readme.split("```").filter_map(|block| block.strip_prefix(language)).collect()
+        };
+        run(&mut self.cargo(&self.0, &["new", "--quiet", "--vcs", "none", "greeter"]))?;
+        let folder = self.0.join("greeter");
+        let manifest = fs::read_to_string(folder.join("Cargo.toml"))?;
+        fs::write(
+            folder.join("Cargo.toml"),
+            manifest.replace("[dependencies]", &blocks("toml\n")),
+        )?;
+        fs::write(folder.join("src/main.rs"), blocks("rust\n"))?;
+        expect(&mut self.cargo(&folder, &["run"]), "Hello, Ada")?;
+        expect(&mut self.cargo(&folder, &["test"]), "test result: ok. 1 passed")
+    }
+
+    fn call_through_the_wheel(&self, tenure: &Path) -> Result {
+        let python = python_env("wheel", &["pip"])?.join("python");
+        let (wheels, site) = (builds().join("package"), self.0.join("site"));
+        let mut build = command(&python, ["-m", "pip", "wheel", "--quiet", "--wheel-dir"]);
+        run(build.arg(&wheels).arg(self.clone_folder().join("session/host/python")))?;
+        let wheel = concat!("tenure_client-", env!("CARGO_PKG_VERSION"), "-py3-none-any.whl");
+        let mut install =
+            command(&python, ["-m", "pip", "install", "--quiet", "--no-index", "--target"]);
+        run(install.arg(&site).arg(wheels.join(wheel)))?;
+
+        // `-I` hides the copy of the client that every guest gets.
+        let code = "import sys; sys.path.append('site'); import tenure; \
+                    print(tenure.call('host.ping', {'from': 'the wheel'}))";
+        let mut guest = command(tenure, ["run", "--expose", "site", "--"]);
+        expect(guest.arg(python).args(["-I", "-c", code]).current_dir(&self.0), "the wheel")
+    }
+}
+
+impl Drop for Stage {
+    fn drop(&mut self) {
+        drop(fs::remove_dir_all(&self.0));
+    }
+}
+
+fn expect(command: &mut Command, text: &str) -> Result {
+    let output = command.stderr(io::stderr()).output()?;
+    let said = String::from_utf8_lossy(&output.stdout);
+    if output.status.success() && said.contains(text) {
+        return Ok(());
+    }
+    Err(format!("{command:?} should have succeeded and said {text:?}, but it said:\n{said}").into())
+}
