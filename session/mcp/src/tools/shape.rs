@@ -104,7 +104,15 @@ fn may_be(schema: &Value, kind: &str) -> bool {
 }
 
 /// `schema` for objects alone, in the form that strict clients accept.
-fn as_object(schema: Value) -> JsonObject {
+fn as_object(mut schema: Value) -> JsonObject {
+    // Formats such as `uint64` name Rust's types. Some clients print a warning for each.
+    let is_rusts = |name: &str| matches!(name.trim_end_matches(char::is_numeric), "int" | "uint");
+    walk(&mut schema, &mut |keywords| {
+        if keywords.get("format").and_then(Value::as_str).is_some_and(is_rusts) {
+            keywords.remove("format");
+        }
+        true
+    });
     let mut schema = spelled_out(schema);
     schema.insert("type".to_owned(), "object".into());
     let members = schema.entry("properties").or_insert_with(|| json!({}));
@@ -166,25 +174,35 @@ fn refers_by_uri(schema: &Value) -> bool {
 
 /// Visits each reference that is relative to the root of the document, and so breaks in a move.
 fn each_pointer(schema: &mut Value, visit: &mut impl FnMut(&mut String)) {
-    if schema["$id"].is_string() {
+    walk(schema, &mut |keywords| {
+        let has_own_root = keywords.get("$id").is_some_and(Value::is_string);
+        if let (false, Some(Value::String(to))) = (has_own_root, keywords.get_mut("$ref"))
+            && (to == "#" || to.starts_with("#/"))
+        {
+            visit(to);
+        }
+        !has_own_root
+    });
+}
+
+/// Visits `schema`, and those within each for which `visit` gives true.
+fn walk(schema: &mut Value, visit: &mut impl FnMut(&mut JsonObject) -> bool) {
+    let keywords = match schema {
+        Value::Array(schemas) => return schemas.iter_mut().for_each(|it| walk(it, visit)),
+        Value::Object(keywords) => keywords,
+        _ => return,
+    };
+    if !visit(keywords) {
         return;
     }
-    match schema {
-        Value::Array(schemas) => schemas.iter_mut().for_each(|it| each_pointer(it, visit)),
-        Value::Object(keywords) => {
-            for (keyword, value) in keywords {
-                match (&**keyword, value) {
-                    ("$ref", Value::String(to)) if to == "#" || to.starts_with("#/") => visit(to),
-                    ("const" | "default" | "enum" | "examples", _) => {}
-                    (
-                        "$defs" | "definitions" | "dependentSchemas" | "patternProperties"
-                        | "properties",
-                        Value::Object(named),
-                    ) => named.values_mut().for_each(|it| each_pointer(it, visit)),
-                    (_, value) => each_pointer(value, visit),
-                }
-            }
+    for (keyword, value) in keywords {
+        match (&**keyword, value) {
+            ("const" | "default" | "enum" | "examples", _) => {}
+            (
+                "$defs" | "definitions" | "dependentSchemas" | "patternProperties" | "properties",
+                Value::Object(named),
+            ) => named.values_mut().for_each(|it| walk(it, visit)),
+            (_, value) => walk(value, visit),
         }
-        _ => {}
     }
 }

@@ -241,3 +241,14 @@ async fn a_change_of_the_list_is_announced_and_no_other_change_is() {
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn rusts_integer_formats_are_left_out_of_schemas() {
+    let count = Handler::define("t.count")
+        .build(|_: Context, list: Vec<u64>| async move { Ok(list.len()) });
+    let (_session, mut client) = serve([count], Of2025).await;
+    let tool = client.tools().await["t.count"].take();
+    let count = json!({"type": "integer", "minimum": 0});
+    assert_eq!(tool["inputSchema"]["properties"]["value"]["items"], count);
+    assert_eq!(tool["outputSchema"]["properties"]["result"].get("format"), None);
+}
