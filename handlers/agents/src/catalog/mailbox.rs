@@ -127,6 +127,13 @@ impl Mailbox {
         self.unread.drain(..most.min(self.unread.len())).collect()
     }
 
+    /// Fails the senders that wait on an agent whose run has ended. Other messages stay, for a retry.
+    pub(crate) fn release_senders(&mut self, error: &Error) {
+        self.unread.retain_mut(|letter| {
+            letter.receipt.take().is_none_or(|receipt| receipt.send(Err(error.clone())).is_err())
+        });
+    }
+
     /// Drops what is unread from an agent or a job.
     pub(crate) fn retract(&mut self, source: &str) {
         self.unread.retain(|it| it.message.from.id != source && it.message.id != source);

@@ -11,7 +11,9 @@ use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
 
 use super::{Call, Short, check_text};
-use crate::catalog::{Catalog, Kind, Letter, Message, Party, Relationship, Role, Said, closed};
+use crate::catalog::{
+    Catalog, Kind, Letter, Message, Party, Relationship, Role, Said, Status, closed,
+};
 use crate::{AgentLimits, Id, new_id};
 
 #[derive(Deserialize, JsonSchema)]
@@ -123,6 +125,9 @@ fn post(
         delivery: if is_awaited { Delivery::Delivered } else { Delivery::Queued },
         error: None,
     };
+    if wait && receiver.status != Status::Running {
+        return Ok(Posted { receipt, read: Err(closed(&to, receiver.status.as_str())) });
+    }
     if !receiver.mailbox.has_room(limits) {
         let (name, most) = (&receiver.name, limits.max_backlog);
         let message =
