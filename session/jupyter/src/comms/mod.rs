@@ -5,6 +5,7 @@
 
 mod answered;
 mod envelope;
+mod rlm;
 
 use std::collections::HashMap;
 
@@ -48,6 +49,8 @@ struct Caller {
     comm: String,
     opening: String,
     is_wrapped: bool,
+    /// For a request type of the `rlm` package.
+    shape: Option<rlm::Shape>,
 }
 
 struct Waiting {
@@ -101,11 +104,19 @@ impl Comms {
             }
         };
         let is_wrapped = asked.as_ref().is_ok_and(|asked| asked.is_wrapped);
-        let caller = Caller { comm, opening: open.id.clone(), is_wrapped };
-        let asked = match asked {
+        let mut caller = Caller { comm, opening: open.id.clone(), is_wrapped, shape: None };
+        let mut asked = match asked {
             Ok(asked) => asked,
             Err(error) => return self.reply(caller, Err(error), out),
         };
+        match rlm::translate(&asked.method, &asked.params) {
+            Some(Ok(rlm::Translated { method, params, shape })) => {
+                (asked.method, asked.params, caller.shape) =
+                    (method.into(), params.into(), Some(shape));
+            }
+            Some(Err(error)) => return self.reply(caller, Err(error), out),
+            None => {}
+        }
 
         self.last_tag += 1;
         let tag = self.last_tag;
@@ -211,14 +222,18 @@ impl Comms {
     }
 
     fn reply(&mut self, caller: Caller, outcome: Outcome, out: &mut Outbox) {
-        let content = match outcome {
-            Ok(mut reply) => {
-                let content =
-                    envelope::success(&caller.comm, &reply.take_text(), caller.is_wrapped);
-                self.unsent.extend(Some(reply).filter(Reply::holds_room));
-                content
-            }
-            Err(error) => envelope::failure(&caller.comm, &error, self.limits.max_frame_bytes),
+        let limit = self.limits.max_frame_bytes;
+        let mut result = outcome.map(|mut reply| {
+            let text = reply.take_text();
+            self.unsent.extend(Some(reply).filter(Reply::holds_room));
+            text
+        });
+        if let Some(shape) = caller.shape {
+            result = shape.reply(result, limit);
+        }
+        let content = match result {
+            Ok(text) => envelope::success(&caller.comm, &text, caller.is_wrapped),
+            Err(error) => envelope::failure(&caller.comm, &error, limit),
         };
         out.answer(&caller.opening, "comm_msg", &content);
         self.answered.insert(caller.comm);
