@@ -1,5 +1,6 @@
 //! One module for each group of measures.
 
+mod agents;
 mod growth;
 mod in_process;
 mod ipython;
@@ -36,6 +37,7 @@ pub enum Group {
     Exec,
     Grep,
     Growth,
+    Agents,
     Ipython,
 }
 
@@ -50,6 +52,7 @@ impl Group {
             Self::Exec => programs::exec(),
             Self::Grep => programs::grep(inputs),
             Self::Growth => growth::all(),
+            Self::Agents => agents::growth(),
             Self::Ipython => ipython::round_trip(inputs),
         }
     }
