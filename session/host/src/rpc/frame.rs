@@ -90,15 +90,15 @@ impl Framer {
         }
     }
 
+    #[inline]
     pub(super) fn next(&mut self) -> Option<Frame<'_>> {
-        loop {
+        while self.start < self.end {
             let newline = memchr::memchr(b'\n', &self.buffer[self.searched..self.end]);
             let mut line = self.start..newline.map_or(self.end, |at| self.searched + at);
             self.searched = line.end + usize::from(newline.is_some());
             let is_whole = newline.is_some() || self.ended;
             let is_too_long = line.len().saturating_sub(SLACK) > self.limit;
-            if newline.is_none() && (line.is_empty() || !(is_whole || is_too_long || self.skipping))
-            {
+            if !(is_whole || is_too_long || self.skipping) {
                 return None;
             }
             self.start = self.searched;
@@ -117,6 +117,7 @@ impl Framer {
                 return Some(Frame::Line(&self.buffer[line]));
             }
         }
+        None
     }
 }
 

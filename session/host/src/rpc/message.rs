@@ -133,7 +133,7 @@ pub(super) fn parse(members: Members<'_>) -> Result<Message<'_>, Rejection<'_>> 
         return Err(reject(r#"a request needs a "method" that is a string"#));
     };
     let params = params.filter(|params| *params != "null").unwrap_or("{}");
-    if !params.starts_with(['{', '[']) {
+    if !matches!(params.as_bytes(), [b'{' | b'[', ..]) {
         return Err(reject(r#""params" must be an object or an array"#));
     }
     Ok(Message { id, method, params })
@@ -166,7 +166,7 @@ pub(super) fn leading_id(head: &[u8]) -> &str {
 
 #[inline]
 fn is_id(json: &str) -> bool {
-    json.len() <= MAX_ID_BYTES && !json.starts_with(['{', '[', 't', 'f'])
+    json.len() <= MAX_ID_BYTES && !matches!(json.as_bytes(), [b'{' | b'[' | b't' | b'f', ..])
 }
 
 /// The value of `json`, if it is a string.

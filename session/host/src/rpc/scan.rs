@@ -16,6 +16,7 @@ pub(super) struct Members<'a> {
 
 /// `None` unless `text` is a JSON object that has only a request's members, each at most once, and
 /// nests no deeper than `max_nesting`.
+#[inline]
 pub(super) fn members(text: &str, max_nesting: usize) -> Option<Members<'_>> {
     let (bytes, depth) = (text.as_bytes(), max_nesting.checked_sub(1)?);
     let mut members = Members::default();
@@ -127,11 +128,13 @@ fn character(bytes: &[u8], at: usize) -> Option<usize> {
 #[inline(always)]
 fn plain_text(bytes: &[u8], mut at: usize) -> usize {
     let each = |byte: u8| u64::from_le_bytes([byte; 8]);
-    // Sets the top bit of the first byte that is below `limit`, and of none before it.
-    let below = |word: u64, limit: u8| word.wrapping_sub(each(limit)) & !word & each(0x80);
     while let Some(chunk) = bytes.get(at..).and_then(<[u8]>::first_chunk) {
         let word = u64::from_le_bytes(*chunk);
-        let found = below(word ^ each(b'"'), 1) | below(word ^ each(b'\\'), 1) | below(word, b' ');
+        // With one bit flipped, a quote comes right after the control characters. A subtraction
+        // then sets the top bit of the first byte that is wanted, and of no ASCII one before it.
+        let quote_or_control = (word ^ each(2)).wrapping_sub(each(b'!'));
+        let backslash = (word ^ each(b'\\')).wrapping_sub(each(1));
+        let found = (quote_or_control | backslash) & !word & each(0x80);
         if found != 0 {
             return at + found.trailing_zeros() as usize / 8;
         }
@@ -141,6 +144,7 @@ fn plain_text(bytes: &[u8], mut at: usize) -> usize {
 }
 
 /// A number, after any minus sign.
+#[inline(always)]
 fn number(bytes: &[u8], mut at: usize) -> Option<usize> {
     let digits = |from: usize| {
         let count = bytes.get(from..)?.iter().take_while(|byte| byte.is_ascii_digit()).count();
