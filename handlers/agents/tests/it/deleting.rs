@@ -72,7 +72,7 @@ async fn g07_a_stale_delete_preserves_the_newer_holder_of_the_name() {
             (&json!("preserved_newer"), &json!(new.id))
         );
     }
-    assert_eq!(host.puppets.running(), [new.id.clone()]);
+    assert_eq!(host.puppets.running(), [&*new.id]);
     assert!(new.folder().exists());
 }
 

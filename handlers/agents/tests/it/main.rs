@@ -6,6 +6,7 @@ mod deleting;
 mod handler_check;
 mod messages;
 mod model;
+mod races;
 mod records;
 mod runs;
 mod schedules;

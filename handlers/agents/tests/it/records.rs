@@ -75,6 +75,11 @@ async fn g10_contradictory_records_and_those_over_the_limits_deny() {
         }
     }
     assert_eq!(on_sample(&many(64, chain, "i")).root.names().await, ["1", "busy", "done"]);
+
+    let nearly_full = on_sample(&many(9997, "'root-00000000000000bb'", "1"));
+    nearly_full.spawn(&nearly_full.root, "last").await;
+    let refusal = nearly_full.root.fails("agent.spawn", json!({"prompt": ""})).await;
+    assert_eq!(refusal.detail("limit").unwrap(), "max_agents");
 }
 
 #[tokio::test]

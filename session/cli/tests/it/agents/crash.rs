@@ -64,14 +64,14 @@ fn sleep_of(test: u8) -> String {
     format!("{}{test}.5", 1_000_000 + process::id())
 }
 
-fn await_no_sleepers(length: &str) {
-    let is_sleeper = |entry: fs::DirEntry| {
+fn await_sleepers(length: &str, count: usize) {
+    let is_sleeper = |entry: &fs::DirEntry| {
         fs::read(entry.path().join("cmdline"))
             .is_ok_and(|it| it == format!("sleep\0{length}\0").as_bytes())
     };
     let start = Instant::now();
-    while fs::read_dir("/proc").unwrap().flatten().any(is_sleeper) {
-        assert!(start.elapsed() < Duration::from_secs(120), "a child outlived its host");
+    while fs::read_dir("/proc").unwrap().flatten().filter(is_sleeper).count() != count {
+        assert!(start.elapsed() < Duration::from_secs(120), "there are not {count} children");
         thread::sleep(Duration::from_millis(5));
     }
 }
@@ -113,7 +113,7 @@ fn g05_g13_after_a_sigkill_at_any_point_the_next_host_finds_the_records_whole() 
         let jitter = (seeded.seed() ^ case as u64).wrapping_mul(0x9e37_79b9) % 100;
         thread::sleep(Duration::from_micros((100 + jitter) * 3_u64.pow(octave as u32)));
         host.kill();
-        await_no_sleepers(&sleep);
+        await_sleepers(&sleep, 0);
 
         let mut next = Host::start(&project);
         let children = next.children();
@@ -135,7 +135,7 @@ fn g05_g13_after_a_sigkill_at_any_point_the_next_host_finds_the_records_whole() 
         assert_eq!(roots.flat_map(|root| fs::read_dir(root.unwrap().path()).unwrap()).count(), 0);
         next.call(script[0].0, &script[0].1);
     }
-    await_no_sleepers(&sleep);
+    await_sleepers(&sleep, 0);
     report_cases(seeded.count() as usize);
 }
 
@@ -163,13 +163,15 @@ fn g13_of_two_hosts_on_one_folder_only_the_killed_one_has_its_agents_marked() {
     let only = |name: &str, status: &str| BTreeMap::from([(name.to_owned(), status.to_owned())]);
     assert!(Host::start(&project).children().is_empty());
     assert_eq!(doomed.children(), only("doomed", "running"));
+    await_sleepers(&sleep, 2);
 
     doomed.kill();
+    await_sleepers(&sleep, 1);
     assert_eq!(Host::start(&project).children(), only("doomed", "interrupted"));
     assert_eq!(living.children(), only("living", "running"));
 
     drop(living.0.0.stdin.take());
     assert_eq!(living.0.status(), Some(0));
     assert_eq!(Host::start(&project).children(), only("doomed", "interrupted"));
-    await_no_sleepers(&sleep);
+    await_sleepers(&sleep, 0);
 }
