@@ -6,5 +6,6 @@ mod conformance;
 mod jobs;
 mod listener;
 mod routes;
+mod sdks;
 mod supervision;
 mod support;
