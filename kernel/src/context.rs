@@ -209,6 +209,12 @@ impl Context {
         self.0.add_label(label.into());
     }
 
+    /// This request as a gate would see it, with the resources judged so far. It tells a door's own
+    /// handler [which](crate::Action::tag_at) of the guest's requests it is part of.
+    pub fn action(&self) -> crate::Action {
+        self.0.action(self.0.role.resources())
+    }
+
     /// The request's id, which also names its scope.
     pub fn id(&self) -> RequestId {
         self.0.role.id

@@ -219,6 +219,8 @@ impl RequestNode {
     /// Asks the approver about `resource`, whatever the grants would say to it.
     pub(crate) async fn confirm(self: &Arc<Self>, resource: Resource) -> Result<(), Error> {
         self.ensure_live()?;
+        // Nor can a rule that an approver has stored from an earlier answer.
+        let resource = resource.only_by_rules_that(|_| false);
         self.note_unjudged(&resource);
         let ruling = match &self.role.route.scope.role.approver {
             Some(approver) => approver.check(&self.action(vec![resource])).await,
@@ -235,7 +237,7 @@ impl RequestNode {
         }
     }
 
-    fn action(self: &Arc<Self>, resources: Vec<Resource>) -> Action {
+    pub(crate) fn action(self: &Arc<Self>, resources: Vec<Resource>) -> Action {
         Action {
             request: self.role.id,
             node: Arc::downgrade(self),
