@@ -5,8 +5,9 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
 use crate::request::{RequestNode, RequestRole};
+use crate::scope::ScopeNode;
 use crate::tree::Node;
-use crate::{Outlet, RequestId, Resource};
+use crate::{Outlet, Reason, RequestId, Resource};
 
 /// A check that runs after the grant and before the handler's body, such as a policy engine or an
 /// approval. It can only narrow what the grant allows.
@@ -55,6 +56,15 @@ impl Action {
         self.node
             .upgrade()
             .is_some_and(|request| request.and_above().all(|it| it.reason().is_none()))
+    }
+
+    /// For an approver that gives up waiting for a person, before it denies. It revokes the scopes
+    /// above the request that [do not go on unattended](crate::ScopeSpec::end_on_expired_approval).
+    pub fn expire(&self) {
+        let Some(request) = self.node.upgrade() else { return };
+        ScopeNode::lineage(&request.role.route.scope)
+            .filter(|scope| scope.role.ends_on_expired_approval)
+            .for_each(|scope| scope.revoke(Reason::Deadline));
     }
 
     /// The [tag](crate::Request::outlet) by which `outlet` knows this request, or one that owns it.

@@ -28,6 +28,7 @@ pub(crate) struct ScopeRole {
     grant_changes: AtomicU64,
     /// For a scope that ends with any change of a grant above it: how many there had been.
     pub(crate) grants_above: Option<u64>,
+    pub(crate) ends_on_expired_approval: bool,
     pub(crate) accounts: Vec<Account>,
     /// Some scope from here up has a budget.
     pub(crate) is_budgeted: bool,
@@ -95,6 +96,7 @@ impl ScopeRole {
             grant: Mutex::new(spec.grant),
             grant_changes: AtomicU64::new(0),
             grants_above: spec.ends_on_grant_change.then(|| grant_changes(parent)),
+            ends_on_expired_approval: spec.ends_on_expired_approval,
             is_budgeted: !spec.budgets.is_empty() || above.is_some_and(|above| above.is_budgeted),
             tokens_spent: Mutex::new(0),
             accounts: spec.budgets.iter().map(|&(meter, n)| Account::new(meter, n)).collect(),

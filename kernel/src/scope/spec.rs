@@ -20,6 +20,7 @@ pub struct ScopeSpec {
     pub(crate) max_in_flight: Option<usize>,
     pub(crate) denial_limit: Option<DenialLimit>,
     pub(crate) ends_on_grant_change: bool,
+    pub(crate) ends_on_expired_approval: bool,
 }
 
 impl ScopeSpec {
@@ -77,6 +78,13 @@ impl ScopeSpec {
     /// Revokes the scope when any grant above it is replaced, even by a wider one.
     pub fn end_on_grant_change(mut self) -> Self {
         self.ends_on_grant_change = true;
+        self
+    }
+
+    /// Revokes the scope, for its [deadline](crate::Reason::Deadline), when an approval that it or
+    /// a scope beneath it waits for [expires](crate::Action::expire).
+    pub fn end_on_expired_approval(mut self) -> Self {
+        self.ends_on_expired_approval = true;
         self
     }
 

@@ -109,3 +109,24 @@ fn g10_a_confirmation_takes_the_approvers_yes_whatever_the_rules_say() {
         }
     });
 }
+
+#[test]
+fn an_expired_approval_ends_only_the_scopes_above_it_that_asked_for_that() {
+    run(async {
+        let (_kernel, root) = boot(builder());
+        let absent = |action: Action| {
+            action.expire();
+            ready(Ruling::Deny("nobody came".into()))
+        };
+        let session = root.open(allowing_all().approver(absent)).unwrap();
+        let wary = || session.open(ScopeSpec::new().end_on_expired_approval()).unwrap();
+        let (worker, other) = (wary(), wary());
+        for scope in [&session, &worker.open(ScopeSpec::new()).unwrap()] {
+            assert_eq!(worker.revoked(), None);
+            let request = scope.park();
+            request.cx.confirm(NOTES.on("diary")).await.unwrap_err();
+        }
+        assert_eq!(worker.revoked(), Some(Reason::Deadline));
+        assert_eq!((session.revoked(), other.revoked()), (None, None));
+    });
+}

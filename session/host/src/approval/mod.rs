@@ -150,6 +150,7 @@ impl Gate for Approvals {
             }
             () = tokio::time::sleep(expiry) => {
                 prompt.close(Closed::Expired);
+                prompt.action().expire();
                 let expiry = humantime::format_duration(expiry);
                 return Ruling::Deny(format!("nobody approved it within {expiry}; ask again"));
             }
