@@ -32,6 +32,8 @@ pub(crate) struct Params {
 
 pub(crate) struct Job {
     pub(crate) argv: Vec<String>,
+    /// The command as a person would read it.
+    pub(crate) text: String,
     /// The commands that a shell will run, whose programs its sandbox must hold.
     pub(crate) inner_commands: Vec<Vec<String>>,
     pub(crate) env: BTreeMap<String, String>,
@@ -62,7 +64,8 @@ pub(crate) async fn resolve(
     let variables: Vec<_> = env.keys().map(|name| ENV.on(name)).collect();
     let timeout = params.timeout_ms.map(Duration::from_millis);
     let (inner_commands, stdin) = (Vec::new(), params.stdin);
-    let job = Job { argv, inner_commands, env, root, cwd, stdin, timeout, has_network };
+    let text = command.as_str().to_owned();
+    let job = Job { argv, text, inner_commands, env, root, cwd, stdin, timeout, has_network };
     let resources = [command].into_iter().chain(variables).chain(network);
     Ok(resources.fold(Resolved::new(job), Resolved::using))
 }

@@ -14,6 +14,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use crate::Settings;
 use crate::confine::{Confiner, make_folder, missing_folders};
 use crate::job::Job;
+use crate::log::Line;
 
 pub(crate) struct Launcher {
     pub(crate) settings: Settings,
@@ -71,7 +72,7 @@ impl Launcher {
             }
             command.current_dir_fd(cwd).prepare().map_err(explain)
         };
-        let launch = Launch(cx.blocking(prepare).await??);
+        let launch = Launch { command: cx.blocking(prepare).await??, text: job.text };
         Ok((launch, Duties { stdin: job.stdin, timeout: job.timeout, slot }))
     }
 
@@ -101,11 +102,15 @@ impl Launcher {
 }
 
 /// A command that is ready to start.
-pub(crate) struct Launch(PreparedCommand);
+pub(crate) struct Launch {
+    command: PreparedCommand,
+    text: String,
+}
 
 impl Launch {
-    pub(crate) async fn spawn(self) -> Result<Child, Error> {
-        self.0.spawn().await.map_err(explain)
+    pub(crate) async fn spawn(self, cx: &Context) -> Result<(Child, Line), Error> {
+        let child = self.command.spawn().await.map_err(explain)?;
+        Ok((child, Line::begin(cx, self.text)))
     }
 }
 

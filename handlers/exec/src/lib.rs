@@ -33,6 +33,7 @@ mod background;
 mod confine;
 mod job;
 mod launch;
+mod log;
 mod rules;
 mod run;
 mod settings;
@@ -47,6 +48,7 @@ use tenure_kernel::{Definition, Handler, Resolved, Resolving};
 use background::Table;
 pub use confine::Preview;
 use launch::Launcher;
+pub use log::{CommandLog, Seen, SeenCommand};
 pub use rules::{ENV, NETWORK, ParseError, RUN, SHELL, UNJUDGED, command_resource, parse_command};
 pub use settings::Settings;
 

@@ -30,13 +30,13 @@ pub(crate) struct Finished {
 pub(crate) async fn run(launcher: Arc<Launcher>, cx: Context, job: Job) -> Result<Finished, Error> {
     let (launch, Duties { stdin, timeout, slot }) = launcher.prepare(&cx, job, Stdio::Null).await?;
     let start = async {
-        let child = launch.spawn().await?;
+        let (child, line) = launch.spawn(&cx).await?;
         cx.label(format!("process {}", child.id()));
         // Revocation drops `child`, which begins the end. This makes the reply wait for it.
         let tree = child.tree().clone();
         cx.defer(format!("ending process {}", child.id()), async move {
             tree.terminate();
-            tree.gone().await;
+            line.end(&tree).await;
             drop(slot);
         })?;
         Ok::<_, Error>(child)

@@ -13,6 +13,7 @@ use tokio::net::unix::pipe;
 use tokio::sync::{Mutex, OwnedSemaphorePermit, watch};
 
 use crate::launch::{Duties, feed, lost, time_out};
+use crate::log::Line;
 use crate::text::{Room, TextStream};
 
 #[derive(Serialize, JsonSchema)]
@@ -45,6 +46,7 @@ struct State {
 pub(super) struct Process {
     lease: Scope,
     tree: Tree,
+    line: Line,
     stdin: Mutex<Option<pipe::Sender>>,
     state: watch::Sender<State>,
 }
@@ -53,6 +55,7 @@ impl Process {
     /// The process, and the future that owns its tree and collects its output.
     pub(super) fn new(
         mut child: Child,
+        line: Line,
         lease: Scope,
         Duties { stdin: text, timeout, slot }: Duties,
         limit: usize,
@@ -60,6 +63,7 @@ impl Process {
         let process = Arc::new(Self {
             lease,
             tree: child.tree().clone(),
+            line,
             stdin: Mutex::new(child.stdin.take_if(|_| text.is_none())),
             state: watch::Sender::new(State { slot: Some(slot), ..State::default() }),
         });
@@ -71,6 +75,7 @@ impl Process {
                 this.collect(0, child.stdout.take(), limit),
                 this.collect(1, child.stderr.take(), limit),
             );
+            this.line.end(&this.tree).await;
             let outcome = Some(child.wait().await.map_err(lost));
             this.stdin.lock().await.take();
             this.state.send_modify(|state| {
@@ -134,7 +139,7 @@ impl Process {
 
     pub(super) async fn end(&self) {
         self.tree.terminate();
-        self.tree.gone().await;
+        self.line.end(&self.tree).await;
         self.state.send_modify(|state| state.slot = None);
     }
 

@@ -83,10 +83,11 @@ pub(crate) async fn resolve(
         env.entry("PATH".to_owned()).or_insert_with(search_path);
         // With `-f`, what an expansion yields is not taken for a glob.
         let options = if is_judged && !is_whole { "-fc" } else { "-c" };
+        let text = line.clone();
         let argv = vec![PROGRAM.to_owned(), options.to_owned(), "--".to_owned(), line];
         let inner_commands = parts.commands.into_iter().map(|command| command.known).collect();
         let timeout = timeout_ms.map(Duration::from_millis);
-        let job = Job { argv, inner_commands, env, root, cwd, stdin, timeout, has_network };
+        let job = Job { argv, text, inner_commands, env, root, cwd, stdin, timeout, has_network };
         let resolved = resources.into_iter().fold(Resolved::new(job), Resolved::using);
         Ok(if is_whole { resolved.filtered() } else { resolved })
     };

@@ -7,6 +7,7 @@ mod background;
 mod confinement;
 mod ending;
 mod handler_check;
+mod log;
 mod recipes;
 mod rules;
 mod run;
