@@ -1,3 +1,55 @@
 //! Background work in Git worktrees, which lands only when a person says so.
+//!
+//! `task.start` gives a worker a worktree of its own and a narrow grant. What it changed is shown by
+//! `task.diff`, and reaches the user's files only through `task.apply`, which always asks the
+//! approver.
+//!
+//! ```no_run
+//! use serde_json::json;
+//! use tenure_kernel::{Error, Grant, Kernel, Scope, ScopeSpec};
+//! use tenure_process::runtime::{AnyRuntime, Assignment, Ended};
+//! use tenure_tasks::{Settings, Tasks};
+//!
+//! async fn worker(scope: Scope, assignment: Assignment) -> Result<Ended, Error> {
+//!     scope.call("fs.write", json!({"path": "docs/plan.md", "text": assignment.prompt})).await?;
+//!     Ok(Ended::success("wrote the plan"))
+//! }
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let mut settings = Settings::default();
+//! settings.worker = Some(AnyRuntime::new(worker));
+//! settings.state = Some("/var/lib/agent".into());
+//! let grant = Grant::new().allow("task.*")?.allow("fs.*")?;
+//! let kernel = Kernel::builder()
+//!     .handlers(Tasks::new(settings).handlers())
+//!     .handlers(tenure_fs::handlers())
+//!     .root(ScopeSpec::new().grant(grant).data(tenure_fs::Root::open(".")?))
+//!     .build()?;
+//!
+//! let scope = kernel.root()?;
+//! let task = scope.call("task.start", json!({"task": "Plan it", "paths": ["docs"]})).await?;
+//! scope.call("task.wait", json!({"id": task["id"]})).await?;
+//! let diff = scope.call("task.diff", json!({"id": task["id"]})).await?;
+//! assert_eq!(diff["files"][0]["path"], "docs/plan.md");
+//! # Ok(()) }
+//! ```
 
 #![forbid(unsafe_code)]
+
+mod apply;
+mod brief;
+mod changes;
+mod files;
+mod git;
+mod job;
+mod methods;
+mod settings;
+mod store;
+mod tasks;
+mod worker;
+mod worktree;
+
+pub use settings::{Operator, Settings};
+pub use store::Status;
+pub use tasks::{Notice, Tasks};

@@ -1,0 +1,226 @@
+//! Comparing every entry of a worktree with the commit.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::fs::Metadata;
+use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use ignore::gitignore::{Gitignore, GitignoreBuilder};
+use sha2::Digest;
+use tenure_kernel::Error;
+
+use super::{Change, Changes, LeftOut};
+use crate::files::{Entry, Found, MAX_FILE_BYTES, TOO_LARGE, Tree, git_mode, is_git};
+use crate::git::{Git, Scratch, Tracked};
+use crate::store::{Record, hex};
+
+const MAX_FILES: usize = 10_000;
+const MAX_TOTAL_BYTES: u64 = 128 << 20;
+const MAX_LISTED: usize = 1000;
+const MAX_DEPTH: usize = 128;
+const SUBMODULE: u32 = 0o160_000;
+
+struct Walk<'a> {
+    record: &'a Record,
+    tree: Tree,
+    tracked: &'a BTreeMap<Vec<u8>, Tracked>,
+    /// What the commit has that was not met yet.
+    unmet: BTreeMap<&'a [u8], &'a Tracked>,
+    ignores: BTreeMap<&'a Path, Gitignore>,
+    changed: BTreeMap<String, (Option<&'a Tracked>, Option<Entry>)>,
+    bytes: u64,
+    found: Changes,
+}
+
+pub(super) fn compare(git: &Git, scratch: &Scratch, record: &Record) -> Result<Changes, Error> {
+    let worktree = &record.summary.worktree;
+    let tree = Tree::open(worktree).map_err(|error| {
+        Error::failed("no_worktree", format!("cannot open {worktree:?}: {error}; clean the task"))
+    })?;
+    let tracked = &scratch.tracked(git)?;
+    let mut walk = Walk {
+        record,
+        tree,
+        tracked,
+        unmet: tracked.iter().map(|(path, it)| (&path[..], it)).collect(),
+        ignores: ignores(git, scratch, tracked)?,
+        changed: BTreeMap::new(),
+        bytes: 0,
+        found: Changes::default(),
+    };
+    // Each with whether it is ignored, and entered only for what the commit has in it.
+    let mut folders = vec![(PathBuf::new(), false)];
+    while let Some((folder, is_ignored)) = folders.pop() {
+        git.go_on()?;
+        if let Err(error) = walk.folder(&folder, is_ignored, &mut folders) {
+            walk.unmet.retain(|path, _| !as_path(path).starts_with(&folder));
+            walk.leave_out(&folder, error);
+        }
+    }
+    for (path, old) in std::mem::take(&mut walk.unmet) {
+        walk.note(as_path(path), Some(old), None);
+    }
+
+    let Walk { changed, mut found, .. } = walk;
+    let objects = changed.values().filter_map(|(old, _)| old.map(|it| &*it.object));
+    let mut blobs = scratch.blobs(git, &Vec::from_iter(objects))?.into_iter();
+    for (path, (old, new)) in changed {
+        let old = old.and_then(|it| Some(Entry { mode: it.mode, content: blobs.next()? }));
+        found.files.push(Change { path, old, new });
+    }
+    found.left_out.sort_by(|a, b| a.path.cmp(&b.path));
+    found.ignored.sort();
+    Ok(found)
+}
+
+impl<'a> Walk<'a> {
+    fn folder(
+        &mut self,
+        folder: &Path,
+        in_ignored: bool,
+        folders: &mut Vec<(PathBuf, bool)>,
+    ) -> io::Result<()> {
+        for entry in self.tree.path().join(folder).read_dir()? {
+            let entry = entry?;
+            let (name, metadata) = (entry.file_name(), entry.metadata()?);
+            let (path, is_folder) = (folder.join(&name), metadata.is_dir());
+            let bytes = path.as_os_str().as_bytes();
+            let tracked = self.tracked.get(bytes).filter(|it| !is_folder || it.mode == SUBMODULE);
+            let is_ignored = in_ignored || self.is_ignored(&path, is_folder);
+            if bytes == b".git" && metadata.is_file() {
+                continue;
+            }
+            if let Some(old) = tracked {
+                self.unmet.remove(bytes);
+                match self.is_unchanged(&path, &metadata, old) {
+                    Ok(true) => {}
+                    Ok(false) => self.read(&path, Some(old)),
+                    Err(error) => self.leave_out(&path, error),
+                }
+            } else if is_git(&name.to_string_lossy()) {
+                self.leave_out(&path, "it is named like Git's own folder");
+            } else if is_ignored && !self.is_named(&path) && !self.has_tracked_beneath(bytes) {
+                let is_empty = is_folder && entry.path().read_dir()?.next().is_none();
+                if !is_empty && self.found.ignored.len() < MAX_LISTED {
+                    self.found.ignored.push(path.to_string_lossy().into_owned());
+                }
+            } else if !is_folder {
+                self.read(&path, None);
+            } else if path.iter().count() > MAX_DEPTH {
+                self.leave_out(&path, "it is more than 128 folders deep");
+            } else {
+                let is_ignored = is_ignored && !self.record.delegated().any(|it| it == path);
+                folders.push((path, is_ignored));
+            }
+        }
+        Ok(())
+    }
+
+    fn is_ignored(&self, path: &Path, is_folder: bool) -> bool {
+        let verdicts = path.ancestors().skip(1).filter_map(|folder| {
+            Some(self.ignores.get(folder)?.matched(path.strip_prefix(folder).ok()?, is_folder))
+        });
+        verdicts.into_iter().find(|it| !it.is_none()).is_some_and(|it| it.is_ignore())
+    }
+
+    /// Whether the parent delegated this very path, or one beneath it, and so expects it back.
+    fn is_named(&self, path: &Path) -> bool {
+        self.record.delegated().any(|delegated| delegated.starts_with(path))
+    }
+
+    fn has_tracked_beneath(&self, folder: &[u8]) -> bool {
+        let start = [folder, b"/"].concat();
+        self.tracked.range(start.clone()..).next().is_some_and(|(it, _)| it.starts_with(&start))
+    }
+
+    fn is_unchanged(&self, path: &Path, metadata: &Metadata, old: &Tracked) -> io::Result<bool> {
+        let full = self.tree.path().join(path);
+        if old.mode == SUBMODULE {
+            return Ok(metadata.is_dir() && full.read_dir()?.next().is_none());
+        }
+        if git_mode(metadata.mode()) != git_mode(old.mode) || metadata.len() != old.size {
+            return Ok(false);
+        }
+        let name = if old.object.len() == 64 { name::<sha2::Sha256> } else { name::<sha1::Sha1> };
+        Ok(if metadata.is_symlink() {
+            name(old.size, &mut full.read_link()?.as_os_str().as_bytes())? == old.object
+        } else {
+            metadata.is_file() && name(old.size, &mut self.tree.open_file(path)?)? == old.object
+        })
+    }
+
+    fn read(&mut self, path: &Path, old: Option<&'a Tracked>) {
+        match self.tree.look(path) {
+            Ok(Found::Entry(new)) => {
+                self.note(path, old, Some(Entry { mode: new.git_mode(), ..new }))
+            }
+            Ok(Found::Unfit(why)) => self.leave_out(path, why),
+            Ok(_) => self.note(path, old, None),
+            Err(error) => self.leave_out(path, error),
+        }
+    }
+
+    fn note(&mut self, path: &Path, old: Option<&'a Tracked>, new: Option<Entry>) {
+        let old_size = old.map_or(0, |it| it.size);
+        let bytes = self.bytes + old_size + new.as_ref().map_or(0, |it| it.content.len() as u64);
+        let is_modules = path.file_name().is_some_and(|it| it.eq_ignore_ascii_case(".gitmodules"));
+        let why = match path.to_str() {
+            None => "its name is not UTF-8",
+            _ if old.is_some_and(|it| it.mode == SUBMODULE) => "it is a submodule",
+            _ if old_size > MAX_FILE_BYTES => TOO_LARGE,
+            _ if is_modules && new.as_ref().is_some_and(Entry::is_link) => "Git forbids this link",
+            _ if self.changed.len() >= MAX_FILES => "a patch holds at most 10,000 files",
+            _ if bytes > MAX_TOTAL_BYTES => "a patch holds at most 128 MiB of files",
+            Some(path) => {
+                self.bytes = bytes;
+                self.changed.insert(path.to_owned(), (old, new));
+                return;
+            }
+        };
+        self.leave_out(path, why);
+    }
+
+    fn leave_out(&mut self, path: &Path, why: impl ToString) {
+        if self.found.left_out.len() < MAX_LISTED {
+            let path = path.to_string_lossy().into_owned();
+            self.found.left_out.push(LeftOut { path, why: why.to_string() });
+        }
+    }
+}
+
+/// The commit's `.gitignore` files, by folder. The worker's versions have no say.
+fn ignores<'a>(
+    git: &Git,
+    scratch: &Scratch,
+    tracked: &'a BTreeMap<Vec<u8>, Tracked>,
+) -> Result<BTreeMap<&'a Path, Gitignore>, Error> {
+    let (folders, objects): (Vec<_>, Vec<_>) = (tracked.iter())
+        .filter(|(path, it)| as_path(path).ends_with(".gitignore") && it.mode != SUBMODULE)
+        .filter_map(|(path, it)| Some((as_path(path).parent()?, &*it.object)))
+        .unzip();
+    let parse = |(folder, text): (&'a Path, Vec<u8>)| {
+        let mut builder = GitignoreBuilder::new(".");
+        for line in String::from_utf8_lossy(&text).trim_start_matches('\u{feff}').lines() {
+            // A line that is no pattern ignores nothing.
+            drop(builder.add_line(None, line));
+        }
+        Some((folder, builder.build().ok()?))
+    };
+    Ok(folders.into_iter().zip(scratch.blobs(git, &objects)?).filter_map(parse).collect())
+}
+
+/// The name that Git gives to this content.
+fn name<D: Digest>(size: u64, content: &mut dyn Read) -> io::Result<String> {
+    let (mut digest, mut buffer) = (D::new_with_prefix(format!("blob {size}\0")), [0; 32 << 10]);
+    while let count @ 1.. = content.read(&mut buffer)? {
+        digest.update(&buffer[..count]);
+    }
+    Ok(hex(&digest.finalize()))
+}
+
+fn as_path(bytes: &[u8]) -> &Path {
+    OsStr::from_bytes(bytes).as_ref()
+}

@@ -1,0 +1,182 @@
+//! A task in the host that started it: from the queue to its recorded end.
+//!
+//! Three scopes nest. The *claim* is the lease, and marks the task as its parent's until that ends
+//! or cleans it. The job's own scope holds the supervisor, and records the end once all beneath it
+//! has gone. The worker's scope has the narrow grant.
+
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+
+use tenure_exec::{CommandLog, Seen};
+use tenure_kernel::{BoxError, CancellationToken, Error, Reason, Scope, ScopeId};
+use tenure_process::runtime::{AnyRuntime, Assignment, Ended, Runtime};
+use tokio::io::AsyncReadExt;
+use tokio::net::unix::pipe;
+use tokio::sync::OwnedSemaphorePermit;
+
+use crate::store::{Cause, Lock, Ran, Record, Report, Status, Store, Summary, now_ms};
+use crate::tasks::{Notice, Shared};
+
+pub(crate) const MAX_COMMANDS: usize = 256;
+const MAX_REPORT_BYTES: usize = 64 << 10;
+
+pub(crate) struct Job {
+    pub(crate) owner: ScopeId,
+    pub(crate) store: Store,
+    pub(crate) claim: Scope,
+    pub(crate) scope: Scope,
+    pub(crate) worker: Scope,
+    pub(crate) log: CommandLog,
+    /// Fires once `task.start` has succeeded.
+    pub(crate) admitted: CancellationToken,
+    /// Fires once the end is recorded.
+    pub(crate) ended: CancellationToken,
+    pub(crate) outcome: OnceLock<Outcome>,
+    pub(crate) slot: Mutex<Option<OwnedSemaphorePermit>>,
+    /// Held while the record is written, and taken by the last write.
+    pub(crate) record: Mutex<Option<(Record, Lock)>>,
+}
+
+pub(crate) enum Outcome {
+    Ran(Result<Ended, Error>),
+    Cancelled(Cause),
+}
+
+impl Job {
+    /// Revokes the worker before it returns. An earlier outcome stands.
+    pub(crate) fn cancel(&self, cause: Cause) {
+        self.conclude(Outcome::Cancelled(cause));
+    }
+
+    fn conclude(&self, outcome: Outcome) {
+        if self.scope.revoked().is_none() {
+            drop(self.outcome.set(outcome));
+            self.scope.revoke(Reason::Closed);
+        }
+    }
+
+    pub(crate) async fn supervise(
+        self: Arc<Self>,
+        shared: Arc<Shared>,
+        runtime: AnyRuntime,
+        assignment: Assignment,
+        mut stop: pipe::Receiver,
+    ) {
+        let worker_revoked = self.worker.cancellation_token();
+        let ran = tokio::select! {
+            ran = self.run(&shared, runtime, assignment) => Some(ran),
+            () = worker_revoked.cancelled() => None,
+            Ok(_) = stop.read_u8() => return self.cancel(Cause::Requested),
+        };
+        // A revocation from above reaches the job first, and then `conclude` does nothing.
+        self.conclude(match (self.worker.revoked(), ran) {
+            (None, Some(ran)) => Outcome::Ran(ran),
+            (Some(Reason::Deadline), _) => Outcome::Cancelled(Cause::ApprovalExpired),
+            (Some(Reason::GrantChanged), _) => Outcome::Cancelled(Cause::GrantChanged),
+            _ => Outcome::Cancelled(Cause::DenialLimit),
+        });
+    }
+
+    async fn run(
+        self: &Arc<Self>,
+        shared: &Shared,
+        runtime: AnyRuntime,
+        assignment: Assignment,
+    ) -> Result<Ended, Error> {
+        let was_queued = lock(&self.slot).is_none();
+        if was_queued {
+            let slot = shared.slots.clone().acquire_owned().await;
+            *lock(&self.slot) = slot.ok();
+        }
+        self.admitted.cancelled().await;
+        let mut known = Seen::default();
+        if was_queued {
+            self.note_running(known.clone()).await?;
+        }
+        let scope = self.worker.clone();
+        let mut running =
+            self.worker.spawn(async move { runtime.start(scope, assignment).await?.await })?;
+        loop {
+            tokio::select! {
+                biased;
+                ended = &mut running => return ended?,
+                () = self.log.changed(&known) => {}
+            }
+            known = self.log.seen();
+            self.note_running(known.clone()).await?;
+        }
+    }
+
+    async fn note_running(self: &Arc<Self>, seen: Seen) -> Result<(), Error> {
+        let this = self.clone();
+        let save = move || {
+            let Some((record, _)) = &mut *lock(&this.record) else { return Ok(()) };
+            record.summary.status = Status::Running;
+            record.summary.commands = commands(seen);
+            this.store.save(record)
+        };
+        Ok(tokio::task::spawn_blocking(save).await.map_err(std::io::Error::other)??)
+    }
+
+    /// Records the end. By now the worker and all that it started are gone.
+    pub(crate) async fn finish(self: Arc<Self>, shared: Arc<Shared>) -> Result<(), BoxError> {
+        let this = self.clone();
+        let save = move || {
+            let mut held = lock(&this.record);
+            let (mut record, _running) = held.take()?;
+            this.describe_end(&mut record.summary);
+            Some((this.store.save(&record), record.summary))
+        };
+        let saved = tokio::task::spawn_blocking(save).await;
+        lock(&self.slot).take();
+        self.ended.cancel();
+        let Some((saved, Summary { id, status, .. })) = saved? else { return Ok(()) };
+        if self.admitted.is_cancelled() {
+            shared.announce(&Notice { id, status, parent: self.owner });
+        }
+        Ok(saved?)
+    }
+
+    fn describe_end(&self, task: &mut Summary) {
+        let seen = self.log.seen();
+        let all_ended = seen.commands.iter().all(|it| it.code.or(it.signal).is_some());
+        task.commands_complete = all_ended && seen.omitted == 0;
+        (task.commands, task.ended_ms) = (commands(seen), Some(now_ms()));
+        (task.status, task.reason) = match self.outcome.get() {
+            Some(Outcome::Ran(Ok(ended))) => {
+                (task.code, task.report) = (Some(ended.code), Some(report(ended)));
+                (if ended.code == 0 { Status::Completed } else { Status::Failed }, None)
+            }
+            Some(Outcome::Ran(Err(error))) => {
+                task.error = Some(error.to_string());
+                (Status::Failed, None)
+            }
+            Some(Outcome::Cancelled(cause)) => (Status::Cancelled, Some(*cause)),
+            None if self.scope.revoked() == Some(Reason::GrantChanged) => {
+                (Status::Cancelled, Some(Cause::GrantChanged))
+            }
+            None => (Status::Cancelled, Some(Cause::SessionEnded)),
+        };
+    }
+}
+
+fn commands(seen: Seen) -> Vec<Ran> {
+    let commands = seen.commands.into_iter();
+    commands.map(|it| Ran { command: it.command, code: it.code, signal: it.signal }).collect()
+}
+
+fn report(ended: &Ended) -> Report {
+    let Ended { output, errors, .. } = ended;
+    let text = output[..output.floor_char_boundary(MAX_REPORT_BYTES)].to_owned();
+    let tail = errors.ceil_char_boundary(errors.len().saturating_sub(MAX_REPORT_BYTES));
+    let stderr = (ended.code != 0).then(|| errors[tail..].to_owned());
+    Report {
+        untrusted: true,
+        truncated: ended.truncated || text.len() < output.len(),
+        text,
+        stderr,
+    }
+}
+
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

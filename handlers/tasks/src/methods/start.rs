@@ -1,0 +1,205 @@
+//! `task.start`.
+
+use std::io;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use schemars::JsonSchema;
+use serde::Serialize;
+use tenure_exec::CommandLog;
+use tenure_fs::Root;
+use tenure_kernel::{CancellationToken, Context, Error, ErrorKind, Reason, ScopeSpec};
+use tokio::net::unix::pipe;
+
+use super::reach::{self, with_git};
+use crate::brief::Params;
+use crate::git::{Git, Repository, Scratch};
+use crate::job::{Job, MAX_COMMANDS, lock};
+use crate::store::{self, Holdings, Record, Stage, Status, Store, Summary, VERSION};
+use crate::tasks::Shared;
+use crate::{worker, worktree};
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Started {
+    id: String,
+    status: Status,
+    /// The commit that the worktree is at.
+    base: String,
+    /// There are uncommitted changes, which the worker does not see.
+    dirty: bool,
+    /// What the user should be told.
+    warning: Option<&'static str>,
+}
+
+/// The job, once the body has nothing left that can fail.
+type Launched = Arc<OnceLock<Arc<Job>>>;
+
+pub(super) async fn start(
+    shared: Arc<Shared>,
+    cx: Context,
+    params: Params,
+) -> Result<Started, Error> {
+    let settings = &shared.settings;
+    let (prompt, paths) = (params.prompt()?, params.paths(reach::root(&cx)?.path())?);
+    let model = params.model(&settings.models)?;
+    let runtime = settings.worker.clone().ok_or_else(|| {
+        let message = "no worker is configured; set `command` under [tasks] in the config file";
+        Error::failed("not_configured", message)
+    })?;
+    // Taken before the set-up, so that what would cancel the task cancels that too.
+    let turn = lock(&shared.table).turn;
+    let claim = cx.lease(ScopeSpec::new())?;
+    let scope = claim.open(ScopeSpec::new().end_on_grant_change())?;
+
+    let (repository, store) = reach::open(&shared, &cx).await?;
+    let planned = (shared.clone(), repository.clone(), store.clone());
+    let record = with_git(&cx, move |git, cx| {
+        plan(git, cx, &planned.0, (&planned.1, &planned.2), (params.task, paths, model))
+    })
+    .await?;
+    let launched = Launched::default();
+    let (own, for_set_up, pending, slots) =
+        (cx.clone(), store.clone(), launched.clone(), shared.slots.clone());
+    let set_up = move || {
+        let (store, mut record) = (for_set_up, record);
+        let holdings = store.create(&record)?;
+        own.defer("undo the set-up", admit_or_undo(&own, pending, &store, &record, claim.clone()))?;
+        let root = prepare(&Git::new(&own)?, &store, &repository, &mut record)?;
+        let slot = slots.try_acquire_owned().ok();
+        record.summary.status = if slot.is_some() { Status::Running } else { Status::Queued };
+        store.save(&record)?;
+        Ok::<_, Error>((claim, record, holdings, root, slot))
+    };
+    let (claim, record, Holdings { running, owned, stop }, root, slot) =
+        cx.blocking_effect(set_up).await??;
+
+    let task = record.summary.clone();
+    let (log, assignment) =
+        (CommandLog::new(MAX_COMMANDS), worker::assignment(prompt, &task, &root));
+    let stop = pipe::Receiver::from_file(stop)?;
+    let job = Arc::new(Job {
+        owner: cx.id().scope(),
+        store,
+        worker: scope.open(worker::scope(settings, &task, root)?.data(log.clone()))?,
+        claim,
+        scope,
+        log,
+        admitted: CancellationToken::new(),
+        ended: CancellationToken::new(),
+        outcome: OnceLock::new(),
+        slot: Mutex::new(slot),
+        record: Mutex::new(Some((record, running))),
+    });
+    job.claim.label(format!("task {}", task.id));
+    let ending = (job.clone(), shared.clone());
+    job.scope.defer("record the task's end", move || ending.0.clone().finish(ending.1.clone()))?;
+    list(&shared, &job, &task.id, turn, owned)?;
+    job.scope.spawn(job.clone().supervise(shared.clone(), runtime, assignment, stop))?;
+    drop(launched.set(job));
+    let warning = "the worker starts from HEAD, and does not see the uncommitted changes";
+    let Summary { id, status, base, dirty, .. } = task;
+    Ok(Started { id, status, base, dirty, warning: dirty.then_some(warning) })
+}
+
+fn plan(
+    git: &Git,
+    cx: &Context,
+    shared: &Shared,
+    (repository, store): (&Repository, &Store),
+    (task, paths, model): (String, Vec<String>, Option<String>),
+) -> Result<Record, Error> {
+    let (root, limit) = (reach::root(cx)?, shared.settings.max_tasks);
+    if store.ids()?.len() >= limit {
+        let message = format!("this repository has {limit} tasks, which is the limit; clean some");
+        return Err(Error::new(ErrorKind::Busy, message).with("limit", limit));
+    }
+    let chosen = shared.settings.worktrees.as_deref();
+    let id = store::random_id();
+    let summary = Summary {
+        worktree: worktree::home(chosen, reach::state(shared)?, repository, root)?.join(&id),
+        id,
+        status: Status::Queued,
+        reason: None,
+        task,
+        paths,
+        model,
+        base: repository.head(git)?,
+        dirty: false,
+        started_ms: store::now_ms(),
+        ended_ms: None,
+        code: None,
+        error: None,
+        report: None,
+        commands: Vec::new(),
+        commands_complete: false,
+        applied: None,
+    };
+    Ok(Record {
+        version: VERSION,
+        principal: cx.principal().to_owned(),
+        top: repository.top.clone(),
+        prefix: root.path().strip_prefix(&repository.top).map_err(io::Error::other)?.to_owned(),
+        protected: root.protected_paths().to_vec(),
+        stage: Stage::Making,
+        summary,
+    })
+}
+
+/// Makes the worktree, and gives the worker's root.
+fn prepare(
+    git: &Git,
+    store: &Store,
+    repository: &Repository,
+    record: &mut Record,
+) -> Result<Root, Error> {
+    worktree::make(git, store, repository, record)?;
+    let task = &mut record.summary;
+    let scratch = Scratch::new(&store.folder_of(&task.id), &store.common, &task.base)?;
+    // Where Git cannot tell, a needless warning does less harm than a missing one.
+    task.dirty = repository.is_dirty(git, &scratch).unwrap_or(true);
+    record.stage = Stage::Whole;
+    Ok(worker::root(record)?)
+}
+
+/// Once the request has ended: lets the worker start if it succeeded, and otherwise leaves nothing.
+fn admit_or_undo(
+    cx: &Context,
+    launched: Launched,
+    store: &Store,
+    record: &Record,
+    claim: tenure_kernel::Scope,
+) -> impl Future<Output = ()> + use<> {
+    let (cx, store, record) = (cx.clone(), store.clone(), record.clone());
+    async move {
+        if let (Some(job), Some(Reason::Settled)) = (launched.get(), cx.revoked()) {
+            return job.admitted.cancel();
+        }
+        drop(claim.close().await);
+        let undone = tokio::task::spawn_blocking(move || worktree::remove(&store, &record)).await;
+        if let Ok(Err(error)) = undone {
+            tracing::warn!(%error, "a task that did not start is left for `task clean`");
+        }
+    }
+}
+
+/// Puts the job in the table for as long as its claim lasts.
+fn list(
+    shared: &Arc<Shared>,
+    job: &Arc<Job>,
+    id: &str,
+    turn: u64,
+    owned: store::Lock,
+) -> Result<(), Error> {
+    let (listed_in, listed_as, mut owned) = (shared.clone(), id.to_owned(), Some(owned));
+    job.claim.defer("release the task", move || {
+        lock(&listed_in.table).jobs.remove(&listed_as);
+        owned.take();
+        std::future::ready(Ok(()))
+    })?;
+    let mut table = lock(&shared.table);
+    // A claim that is live under the lock has yet to run the step above.
+    if table.turn != turn || job.claim.revoked().is_some() {
+        return Err(Error::failed("cancelled", "the task was cancelled while it was set up"));
+    }
+    table.jobs.insert(id.to_owned(), job.clone());
+    Ok(())
+}

@@ -1,0 +1,104 @@
+//! `task.status`, `task.list`, `task.wait` and `task.cancel`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use tenure_kernel::{Context, Error};
+
+use super::Named;
+use super::reach::{self, Task};
+use crate::Operator;
+use crate::job::lock;
+use crate::store::{Status, Summary};
+use crate::tasks::Shared;
+
+const MAX_TITLE_CHARACTERS: usize = 80;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct WaitParams {
+    /// From `task.start`.
+    id: String,
+    /// Answer after this long, even if the task has not ended.
+    timeout_ms: Option<u64>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ListParams {}
+
+#[derive(Default, Serialize, JsonSchema)]
+pub(super) struct Listing {
+    /// Oldest first.
+    tasks: Vec<Row>,
+    /// What is wrong with each record that cannot be read.
+    unreadable: Vec<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Row {
+    id: String,
+    status: Status,
+    /// The start of the task's first line.
+    task: String,
+    started_ms: u64,
+}
+
+pub(super) async fn status(
+    shared: Arc<Shared>,
+    cx: Context,
+    task: Named,
+) -> Result<Summary, Error> {
+    Ok(Task::find(&shared, &cx, task.id).await?.record.summary)
+}
+
+pub(super) async fn cancel(
+    shared: Arc<Shared>,
+    cx: Context,
+    task: Named,
+) -> Result<Summary, Error> {
+    Ok(Task::find(&shared, &cx, task.id).await?.stop(&cx).await?.record.summary)
+}
+
+pub(super) async fn wait(
+    shared: Arc<Shared>,
+    cx: Context,
+    params: WaitParams,
+) -> Result<Summary, Error> {
+    let ended = Task::find(&shared, &cx, params.id.clone()).await?.ended(&cx);
+    let patience = params.timeout_ms.map_or(Duration::MAX, Duration::from_millis);
+    match tokio::time::timeout(patience, ended).await {
+        Ok(task) => Ok(task?.record.summary),
+        Err(_) => status(shared, cx, Named { id: params.id }).await,
+    }
+}
+
+pub(super) async fn list(
+    shared: Arc<Shared>,
+    cx: Context,
+    _: ListParams,
+) -> Result<Listing, Error> {
+    let store = reach::open(&shared, &cx).await?.1;
+    let (caller, is_operator) = (cx.id().scope(), cx.data::<Operator>().is_some());
+    cx.blocking(move || {
+        let is_own =
+            |id: &str| lock(&shared.table).jobs.get(id).is_some_and(|it| it.owner == caller);
+        let mut listing = Listing::default();
+        for id in store.ids()?.into_iter().filter(|id| is_operator || is_own(id)) {
+            match store.load(&id).map(|record| record.summary) {
+                Ok(Summary { status, task, started_ms, .. }) => {
+                    let line = task.trim().lines().next().unwrap_or_default();
+                    let task = line.chars().take(MAX_TITLE_CHARACTERS).collect();
+                    listing.tasks.push(Row { id, status, task, started_ms });
+                }
+                Err(error) if error.code() == Some("not_found") => {}
+                Err(error) => listing.unreadable.push(error.to_string()),
+            }
+        }
+        listing.tasks.sort_by_key(|row| row.started_ms);
+        Ok(listing)
+    })
+    .await?
+}

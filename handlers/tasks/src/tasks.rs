@@ -1,0 +1,101 @@
+//! The embedder's handle.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::{Arc, Mutex};
+
+use tenure_kernel::{Handler, ScopeId};
+use tokio::sync::Semaphore;
+
+use crate::job::{Job, lock};
+use crate::store::{Cause, Status};
+use crate::{Settings, methods};
+
+type Listener = Arc<dyn Fn(&Notice) + Send + Sync>;
+
+/// One host's tasks. Clones share them. Nothing is opened until a method is called.
+#[derive(Clone)]
+pub struct Tasks(Arc<Shared>);
+
+/// Says that a task has ended. `task.status` has the rest.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Notice {
+    /// The task.
+    pub id: String,
+    /// How it ended.
+    pub status: Status,
+    /// The scope that started it.
+    pub parent: ScopeId,
+}
+
+pub(crate) struct Shared {
+    pub(crate) settings: Settings,
+    pub(crate) slots: Arc<Semaphore>,
+    pub(crate) table: Mutex<Table>,
+    listeners: Mutex<Vec<Listener>>,
+}
+
+#[derive(Default)]
+pub(crate) struct Table {
+    /// The tasks whose parents are still open.
+    pub(crate) jobs: HashMap<String, Arc<Job>>,
+    /// How often the user has asked for something new.
+    pub(crate) turn: u64,
+}
+
+impl Tasks {
+    /// Tasks with these settings.
+    pub fn new(settings: Settings) -> Self {
+        let slots = Arc::new(Semaphore::new(settings.max_running.clamp(1, Semaphore::MAX_PERMITS)));
+        Self(Arc::new(Shared {
+            settings,
+            slots,
+            table: Mutex::default(),
+            listeners: Mutex::default(),
+        }))
+    }
+
+    /// `task.start`, `status`, `list`, `wait`, `diff`, `cancel`, `apply` and `clean`. A scope that
+    /// calls them needs a [`Root`](tenure_fs::Root) as data.
+    pub fn handlers(&self) -> Vec<Handler> {
+        methods::handlers(&self.0)
+    }
+
+    /// Calls `listener` whenever a task has ended and that is on record. It must not block.
+    pub fn on_end(&self, listener: impl Fn(&Notice) + Send + Sync + 'static) {
+        lock(&self.0.listeners).push(Arc::new(listener));
+    }
+
+    /// Says that the user has asked for something new. Every task that is being set up, is queued or
+    /// runs is cancelled before this returns; await the result to wait until their workers are gone.
+    pub fn supersede(&self) -> impl Future<Output = ()> + Send + use<> {
+        let jobs = {
+            let mut table = lock(&self.0.table);
+            table.turn += 1;
+            Vec::from_iter(table.jobs.values().cloned())
+        };
+        // Those in the queue first, or one could take the place that another leaves.
+        let (queued, running): (Vec<_>, Vec<_>) =
+            jobs.iter().partition(|it| lock(&it.slot).is_none());
+        queued.into_iter().chain(running).for_each(|job| job.cancel(Cause::Superseded));
+        async move {
+            for job in jobs {
+                job.ended.cancelled().await;
+            }
+        }
+    }
+}
+
+impl Shared {
+    pub(crate) fn announce(&self, notice: &Notice) {
+        let listeners = lock(&self.listeners).clone();
+        listeners.iter().for_each(|listener| listener(notice));
+    }
+}
+
+impl fmt::Debug for Tasks {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Tasks").field("settings", &self.0.settings).finish_non_exhaustive()
+    }
+}

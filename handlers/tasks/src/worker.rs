@@ -1,0 +1,54 @@
+//! What a worker is given. It must pass its parent's grants and gates as well.
+
+use std::io;
+
+use tenure_fs::{Root, WRITE};
+use tenure_kernel::{Error, Grant, Rule, ScopeSpec, Verdict};
+use tenure_process::runtime::Assignment;
+
+use crate::Settings;
+use crate::store::{Record, Summary};
+
+/// The parent's root, as the worktree has it. This blocks.
+pub(crate) fn root(record: &Record) -> io::Result<Root> {
+    let worktree = &record.summary.worktree;
+    let root = Root::open(worktree.join(&record.prefix))?.protect(worktree.join(".git"))?;
+    let twins = record.protected.iter().filter_map(|path| path.strip_prefix(&record.top).ok());
+    let twins = twins.map(|path| worktree.join(path));
+    twins.chain(record.protected.iter().cloned()).try_fold(root, Root::protect)
+}
+
+pub(crate) fn scope(settings: &Settings, task: &Summary, root: Root) -> Result<ScopeSpec, Error> {
+    let mut rules = vec!["fs.read".to_owned()];
+    // The suggested rule spells the path as a glob for itself, and the slash adds what is in it.
+    rules.extend(task.paths.iter().map(|path| WRITE.on(path).suggested_rule() + "/"));
+    if let Some(model) = &task.model {
+        rules.extend([format!("llm.chat:{model}"), format!("llm.messages:{model}")]);
+        rules.push("llm.models".to_owned());
+    }
+    if settings.commands {
+        rules.extend(["exec.*", "exec.env", "exec.unjudged"].map(str::to_owned));
+    }
+    let grant = rules.iter().map(|rule| Rule::new(Verdict::Allow, rule));
+    let grant =
+        grant.collect::<Result<Grant, _>>().map_err(|it| Error::invalid_params("paths", it))?;
+    Ok(ScopeSpec::new()
+        .principal(format!("task:{}", task.id))
+        .grant(grant)
+        .data(root)
+        .denial_limit(settings.denial_limit)
+        .end_on_expired_approval())
+}
+
+pub(crate) fn assignment(prompt: String, task: &Summary, root: &Root) -> Assignment {
+    let mut assignment = Assignment::new(prompt);
+    assignment.current_dir = Some(root.path().to_owned());
+    let variables = [
+        ("TENURE_TASK", Some(task.id.clone())),
+        ("TENURE_PATHS", serde_json::to_string(&task.paths).ok()),
+        ("TENURE_MODEL", task.model.clone()),
+    ];
+    let set = variables.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?)));
+    assignment.variables.extend(set);
+    assignment
+}

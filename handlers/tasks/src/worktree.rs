@@ -1,0 +1,155 @@
+//! Making a task's worktree, and removing one that is provably ours. All of this blocks.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Component, Path, PathBuf};
+use std::{env, fs, io};
+
+use tenure_fs::Root;
+use tenure_kernel::Error;
+
+use crate::files::{Found, Tree};
+use crate::git::{Git, Repository, Scratch};
+use crate::store::{Record, Stage, Store, make_private, unless_missing};
+
+/// The folder for worktrees, which need not exist yet.
+pub(crate) fn home(
+    chosen: Option<&Path>,
+    state: &Path,
+    repository: &Repository,
+    root: &Root,
+) -> Result<PathBuf, Error> {
+    let state = real(state)?;
+    let mut beside = state.clone().into_os_string();
+    beside.push("-worktrees");
+    let data = env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    let data = data.or_else(|| Some(env::home_dir()?.join(".local/share")));
+    let candidates = match chosen {
+        Some(folder) => [Some(folder.to_owned()), None],
+        None => [Some(beside.into()), data.map(|data| data.join("tenure-worktrees"))],
+    };
+    let taken = || [&state, &repository.top].into_iter().chain(root.protected_paths());
+    let mut candidates = candidates.into_iter().flatten().filter_map(|path| real(&path).ok());
+    candidates.find(|path| !taken().any(|taken| path.starts_with(taken))).ok_or_else(|| {
+        let message = "worktrees must lie outside the repository and the state folder; \
+                       name such a folder as `worktrees` under [tasks]";
+        Error::failed("not_configured", message)
+    })
+}
+
+/// `path` without links, as far as it exists.
+fn real(path: &Path) -> io::Result<PathBuf> {
+    let mut real = PathBuf::new();
+    for component in std::path::absolute(path)?.components() {
+        match component {
+            Component::ParentDir => drop(real.pop()),
+            name => real.push(name),
+        }
+        real = real.canonicalize().unwrap_or(real);
+    }
+    Ok(real)
+}
+
+/// Makes the worktree, with each file exactly as the commit has it.
+pub(crate) fn make(
+    git: &Git,
+    store: &Store,
+    repository: &Repository,
+    record: &Record,
+) -> Result<(), Error> {
+    let task = &record.summary;
+    make_private(&task.worktree)?;
+    repository.add_worktree(git, &task.worktree, &task.base)?;
+    let scratch = Scratch::new(&store.folder_of(&task.id), &store.common, &task.base)?;
+    let scratch = scratch.without_conversion()?;
+    let checkout = scratch.command_in(&task.worktree, &registration(store, record).join("index"));
+    git.read(checkout.args(["read-tree", "--reset", "-u", "HEAD"]), b"").map_err(|error| {
+        let remedy = "if this is a partial clone, fetch the files of HEAD first";
+        Error::failed("git", format!("{error}; {remedy}"))
+    })?;
+    // Git has no empty folders, and the root may be one that nothing was committed in.
+    let mut root = task.worktree.clone();
+    for name in &record.prefix {
+        root.push(name);
+        if fs::create_dir(&root).is_err() && !root.symlink_metadata()?.is_dir() {
+            return Err(Error::failed("no_commit", "the root is no folder in HEAD; commit it"));
+        }
+    }
+    Ok(())
+}
+
+/// The worktree's own folder in the repository.
+fn registration(store: &Store, record: &Record) -> PathBuf {
+    store.common.join("worktrees").join(&record.summary.id)
+}
+
+/// Where the file `name` in `folder` points, after `prefix`.
+fn pointer(folder: &Path, name: &str, prefix: &str) -> Option<PathBuf> {
+    let Found::Entry(entry) = Tree::open(folder).ok()?.look(name).ok()? else { return None };
+    let text = str::from_utf8(&entry.content).ok()?;
+    real(&folder.join(text.strip_prefix(prefix)?.trim_end_matches('\n'))).ok()
+}
+
+/// Whether there is anything in the worktree. It is an error if that is not provably ours.
+pub(crate) fn prove(store: &Store, record: &Record) -> Result<bool, Error> {
+    let (path, registration) = (&record.summary.worktree, registration(store, record));
+    let refuse = |why: &str| {
+        let message =
+            format!("{path:?} is left alone, since {why}; remove it yourself, then clean");
+        Err(Error::failed("not_ours", message))
+    };
+    let Some(metadata) = unless_missing(path.symlink_metadata())? else { return Ok(false) };
+    if !metadata.is_dir() || path.canonicalize()? != *path {
+        return refuse("it is no longer the folder that was made");
+    }
+    if path.read_dir()?.next().is_none() {
+        return Ok(false);
+    }
+    if pointer(path, ".git", "gitdir: ") != Some(real(&registration)?)
+        || pointer(&registration, "gitdir", "").is_some_and(|back| back != path.join(".git"))
+    {
+        return refuse("its `.git` does not show it to be this task's worktree");
+    }
+    if record.stage == Stage::Whole && registration.join("locked").exists() {
+        return refuse("it has been locked with `git worktree lock`");
+    }
+    Ok(true)
+}
+
+/// Removes the worktree, its registration and the record, in an order that can be taken up again.
+pub(crate) fn remove(store: &Store, record: &Record) -> Result<(), Error> {
+    let (path, registration) = (&record.summary.worktree, registration(store, record));
+    if prove(store, record)? {
+        store.save(&Record { stage: Stage::Removing, ..record.clone() })?;
+        for entry in path.read_dir()? {
+            let entry = entry?;
+            // The proof goes last.
+            if entry.file_name() != ".git" {
+                remove_all(&entry.path())?;
+            }
+        }
+        fs::remove_file(path.join(".git"))?;
+    }
+    unless_missing(fs::remove_dir(path))?;
+    // One that points elsewhere belongs to a worktree that the user has moved.
+    if pointer(&registration, "gitdir", "").is_none_or(|back| back == path.join(".git")) {
+        unless_missing(fs::remove_dir_all(&registration))?;
+        drop(fs::remove_dir(store.common.join("worktrees")));
+    }
+    Ok(store.remove(&record.summary.id)?)
+}
+
+fn remove_all(path: &Path) -> io::Result<()> {
+    if !path.symlink_metadata()?.is_dir() {
+        return fs::remove_file(path);
+    }
+    fs::remove_dir_all(path).or_else(|_| {
+        // Some tools leave folders that their owner may not write.
+        let mut folders = vec![path.to_owned()];
+        while let Some(folder) = folders.pop() {
+            fs::set_permissions(&folder, fs::Permissions::from_mode(0o700))?;
+            let is_folder = |it: &fs::DirEntry| it.file_type().is_ok_and(|kind| kind.is_dir());
+            folders.extend(folder.read_dir()?.flatten().filter(is_folder).map(|it| it.path()));
+        }
+        fs::remove_dir_all(path)
+    })
+}
