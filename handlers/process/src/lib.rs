@@ -43,6 +43,7 @@ mod plan;
 mod reaper;
 pub mod runtime;
 mod sandbox;
+pub mod secrets;
 mod temp;
 mod wire;
 

@@ -4,19 +4,17 @@
 //! and well-known key formats. A secret that is none of those is recorded as it is.
 
 use std::borrow::Cow;
+use std::fmt;
 use std::ops::Range;
 use std::sync::LazyLock;
-use std::{env, fmt};
 
 use regex::Regex;
+use tenure_process::secrets::{self, KEY_FORMATS, PRIVATE_KEY_HEADER};
 
 const MAX_CHARS: usize = 2000;
 
 /// How much of a text is searched. The rest is cut, whatever masking saves.
 const WINDOW_BYTES: usize = 64 << 10;
-
-/// A shorter value of a secret variable is more likely a setting, such as `true`.
-const MIN_SECRET_BYTES: usize = 8;
 
 const TELLING_WORDS: &str =
     "password|passwd|passphrase|secret|token|credential|api[_-]?key|access[_-]?key|private[_-]?key";
@@ -42,8 +40,8 @@ static PATTERNS: LazyLock<Result<Vec<Regex>, regex::Error>> = LazyLock::new(|| {
         r"https?://(?<secret>[^\s/:@]+)@".to_owned(),
         format!(r#"\s(?:-u|--user)[\s=]*["'{q}]?[^\s:']+:(?<secret>[^\s'"{q}]+)"#),
         format!(r"\b(?:mysql\w*|mariadb|sshpass|login)\s(?:.*?\s)?-p ?(?<secret>{quoted}|[^\s'-]\S*)"),
-        r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----(?<secret>.*?)(?:-----END|\z)".to_owned(),
-        r"\b(?<secret>(?:sk-|[sr]k_live_|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|hf_|npm_|pypi-|AIza)[\w-]{16,}|(?:AKIA|ASIA)[A-Z0-9]{16}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)".to_owned(),
+        format!(r"(?s){PRIVATE_KEY_HEADER}(?<secret>.*?)(?:-----END|\z)"),
+        format!(r"\b(?<secret>{KEY_FORMATS})"),
     ]
     .iter()
     // ASCII classes keep the automata small; only `[^…]` and `.` need to know UTF-8.
@@ -65,21 +63,7 @@ impl fmt::Debug for Mask {
 impl Mask {
     /// A mask that also knows the values of this process's secret variables.
     pub fn from_env() -> Self {
-        let variables = env::vars_os().filter_map(|(name, value)| {
-            Some((name.into_string().ok()?, value.into_string().ok()?))
-        });
-        Self::from_variables(variables)
-    }
-
-    fn from_variables(variables: impl Iterator<Item = (String, String)>) -> Self {
-        let is_telling = |name: &str| {
-            let name = name.to_ascii_uppercase();
-            let words = ["PASSWORD", "PASSWD", "SECRET", "TOKEN", "CREDENTIAL", "APIKEY", "_KEY"];
-            words.iter().any(|word| name.contains(word))
-        };
-        let secrets =
-            variables.filter(|(name, value)| value.len() >= MIN_SECRET_BYTES && is_telling(name));
-        Self { known: secrets.map(|(_, value)| value).collect() }
+        Self { known: secrets::from_env() }
     }
 
     /// `text` with each secret replaced by `***`, then cut visibly if it is still too long.
@@ -134,7 +118,7 @@ mod tests {
         let variables =
             [("DEPLOY_TOKEN", "plum-orchard-7"), ("USE_TOKEN", "true"), ("HOME", "/home/someone")];
         let variables = variables.map(|(name, value)| (name.to_owned(), value.to_owned()));
-        Mask::from_variables(variables.into_iter()).apply(text).into_owned()
+        Mask { known: secrets::among(variables.into_iter()) }.apply(text).into_owned()
     }
 
     #[test]
