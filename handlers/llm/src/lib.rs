@@ -1,3 +1,50 @@
 //! Model calls for guests that never hold a key.
+//!
+//! `llm.chat` takes an OpenAI request body and `llm.messages` an Anthropic one. The guest names an
+//! alias, which is the resource that rules judge. The host chooses the real model, adds the key,
+//! masks secrets and charges the [token](tenure_kernel::Meter::TOKENS) and [cost](COST) budgets.
+//!
+//! ```
+//! use serde_json::json;
+//! use tenure_kernel::{Grant, Kernel, ScopeSpec};
+//! use tenure_llm::{Api, Model, Settings};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let model = Model::new(Api::OpenAi, "https://api.openai.com/v1".parse()?, "gpt-4o-mini")
+//!     .key_env("OPENAI_API_KEY");
+//! let kernel = Kernel::builder()
+//!     .handlers(tenure_llm::handlers(Settings::new().model("default", model)))
+//!     .root(ScopeSpec::new().grant(Grant::new().allow("llm.*:default")?))
+//!     .build()?;
+//! let listing = kernel.root()?.call("llm.models", json!({})).await?;
+//! assert_eq!(listing["models"][0]["alias"], "default");
+//! # Ok(()) }
+//! ```
 
 #![forbid(unsafe_code)]
+
+mod bill;
+mod call;
+mod endpoint;
+mod fault;
+mod mask;
+mod methods;
+mod request;
+mod settings;
+mod stream;
+
+use tenure_kernel::{Meter, Permission};
+
+pub use endpoint::{BaseUrl, UrlError};
+pub use methods::handlers;
+pub use settings::{Api, Model, Prices, Settings};
+
+/// Covers `llm.chat`. Its resources are aliases.
+pub const CHAT: Permission = Permission::new("llm.chat").matched_exactly();
+
+/// Covers `llm.messages`. Its resources are aliases.
+pub const MESSAGES: Permission = Permission::new("llm.messages").matched_exactly();
+
+/// What model calls cost, in millionths of the currency that [`Prices`] are in.
+pub const COST: Meter = Meter::new("cost");

@@ -1,3 +1,12 @@
 //! The crate's behaviour, through its public API.
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, unreachable_pub)]
+
+mod budgets;
+mod calls;
+mod faults;
+mod handler_check;
+mod masking;
+mod streams;
+mod support;
+mod upstream;

@@ -1,0 +1,91 @@
+//! Finding and decoding the strings of a JSON text, without rewriting the rest.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+pub(crate) struct JsonString<'a> {
+    /// Without its quotes.
+    pub(crate) range: Range<usize>,
+    pub(crate) is_name: bool,
+    /// The name of the member whose value it is.
+    pub(crate) field: Option<&'a str>,
+}
+
+pub(crate) fn strings(json: &str) -> impl Iterator<Item = JsonString<'_>> {
+    let (bytes, mut done, mut name) = (json.as_bytes(), 0, None);
+    std::iter::from_fn(move || {
+        let start = done + memchr::memchr(b'"', &bytes[done..])? + 1;
+        let mut end = start;
+        loop {
+            end += memchr::memchr2(b'"', b'\\', bytes.get(end..)?)?;
+            if bytes[end] == b'"' {
+                break;
+            }
+            end += 2;
+        }
+        let field = name.filter(|_| json[done..start - 1].trim() == ":");
+        done = end + 1;
+        let is_name = json[done..].trim_start().starts_with(':');
+        name = is_name.then(|| &json[start..end]);
+        Some(JsonString { range: start..end, is_name, field })
+    })
+}
+
+/// Each escape in `text`, and the character that it stands for.
+fn escapes(text: &str) -> impl Iterator<Item = (Range<usize>, char)> {
+    let mut done = 0;
+    std::iter::from_fn(move || {
+        loop {
+            let start = done + text[done..].find('\\')?;
+            done = start + 1;
+            if let Some((length, character)) = escape(&text[start..]) {
+                done = start + length;
+                return Some((start..done, character));
+            }
+        }
+    })
+}
+
+fn escape(text: &str) -> Option<(usize, char)> {
+    let unit = |at: usize| u16::from_str_radix(text.get(at..at + 6)?.strip_prefix("\\u")?, 16).ok();
+    let character = match text.as_bytes().get(1)? {
+        b'u' => {
+            let decoded = char::decode_utf16([unit(0)?, unit(6).unwrap_or(0)]).next()?;
+            let character = decoded.unwrap_or(char::REPLACEMENT_CHARACTER);
+            return Some((6 * character.len_utf16(), character));
+        }
+        b'b' => '\u{8}',
+        b'f' => '\u{c}',
+        b'n' => '\n',
+        b'r' => '\r',
+        b't' => '\t',
+        byte @ (b'"' | b'\'' | b'/' | b'\\') => char::from(*byte),
+        _ => return None,
+    };
+    Some((2, character))
+}
+
+/// `text` with one level of escapes undone. It is borrowed if it has none.
+pub(crate) fn unescape(text: &str) -> Cow<'_, str> {
+    let (mut plain, mut done) = (String::new(), 0);
+    for (range, character) in escapes(text) {
+        plain += &text[done..range.start];
+        plain.push(character);
+        done = range.end;
+    }
+    if done == 0 { text.into() } else { (plain + &text[done..]).into() }
+}
+
+/// Turns ranges of `unescape(text)` into the ranges of `text` that they came from.
+pub(super) fn locate(text: &str, ranges: &mut [Range<usize>]) {
+    let mut offsets: Vec<&mut usize> =
+        ranges.iter_mut().flat_map(|range| [&mut range.start, &mut range.end]).collect();
+    offsets.sort_unstable();
+    let (mut escapes, mut shift) = (escapes(text).peekable(), 0);
+    for offset in offsets {
+        while let Some((range, it)) = escapes.next_if(|(range, _)| range.start < *offset + shift) {
+            shift += range.len() - it.len_utf8();
+        }
+        *offset += shift;
+    }
+}

@@ -1,0 +1,205 @@
+//! From the guest's body to the one that goes upstream.
+//!
+//! The guest's fields stay text throughout, so numbers keep their digits and a schema keeps the
+//! order of its properties, which models follow.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::num::NonZeroU64;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+use serde_json::{Map, Value, json};
+use tenure_kernel::Error;
+
+use crate::mask::{Mask, strings};
+use crate::{Api, Model, bill};
+
+/// Fields that choose the model, the account, the tariff or what the provider keeps.
+const HOSTS_OWN: [&str; 12] = [
+    "fallbacks",
+    "inference_geo",
+    "metadata",
+    "model",
+    "models",
+    "safety_identifier",
+    "service_tier",
+    "speed",
+    "store",
+    "user",
+    "user_profile_id",
+    "workspace_id",
+];
+
+const OUTPUT_LIMITS: [&str; 2] = ["max_completion_tokens", "max_tokens"];
+const OUTPUT_COUNTS: [&str; 2] = ["n", "best_of"];
+const STREAMING: [&str; 2] = ["stream", "stream_options"];
+
+/// What an image, a sound or a file is taken to count, whatever its size.
+const ATTACHMENT_TOKENS: u64 = 1600;
+
+#[derive(Clone, Deserialize)]
+#[serde(transparent)]
+pub(crate) struct Body(BTreeMap<String, Box<RawValue>>);
+
+impl JsonSchema for Body {
+    fn schema_name() -> Cow<'static, str> {
+        "ModelRequest".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({
+            "type": "object",
+            "description": "The provider's request body",
+            "properties": {
+                "model": {"description": "An alias from llm.models; anything else means `default`"},
+                "messages": {"type": "array", "items": {"description": "In the provider's format"}},
+                "max_tokens": {"type": ["integer", "null"], "description": "The output limit"},
+                "stream": {"type": ["boolean", "null"], "description": "Send events as progress"},
+            },
+            "required": ["messages"],
+        })
+    }
+}
+
+impl Body {
+    pub(crate) fn model(&self) -> Option<String> {
+        serde_json::from_str(self.0.get("model")?.get()).ok()
+    }
+
+    /// Removes a field. The error does not quote its value.
+    fn take<T: DeserializeOwned>(&mut self, name: &str, wanted: &str) -> Result<Option<T>, Error> {
+        let Some(value) = self.0.remove(name) else { return Ok(None) };
+        serde_json::from_str(value.get())
+            .map_err(|_| Error::invalid_params(name, format!("it must be {wanted}")))
+    }
+
+    fn take_number(&mut self, name: &str) -> Result<Option<u64>, Error> {
+        Ok(self.take::<NonZeroU64>(name, "a whole number above zero")?.map(u64::from))
+    }
+
+    /// Anthropic refuses a thinking budget that is not below the output limit.
+    fn fit_thinking(&mut self, limit: u64) {
+        let Some(field) = self.0.get_mut("thinking") else { return };
+        let mut thinking: Value = field.get().parse().unwrap_or_default();
+        if thinking["budget_tokens"].as_u64().is_some_and(|budget| budget >= limit) {
+            thinking["budget_tokens"] = limit.saturating_sub(1).into();
+            if let Ok(fitted) = serde_json::value::to_raw_value(&thinking) {
+                *field = fitted;
+            }
+        }
+    }
+}
+
+/// A masked request that lacks only its output limit.
+pub(crate) struct Draft {
+    /// The fields that pass through, as an object that is not empty.
+    guests: String,
+    hosts: Map<String, Value>,
+    limit_fields: Vec<&'static str>,
+    /// The guest's output limit, under the host's cap.
+    pub(crate) output_limit: Option<u64>,
+    /// How many outputs it asks for.
+    pub(crate) outputs: u64,
+    pub(crate) input_tokens: u64,
+    pub(crate) is_stream: bool,
+    pub(crate) wants_usage_event: bool,
+}
+
+impl Draft {
+    pub(crate) fn new(mut body: Body, model: &Model, mask: &Mask) -> Result<Self, Error> {
+        if !body.0.get("messages").is_some_and(|messages| messages.get().starts_with('[')) {
+            return Err(Error::invalid_params("messages", "it must be a list of messages"));
+        }
+        // Some servers ignore case, and would take `Model` or `MAX_TOKENS` over ours.
+        body.0.retain(|name, _| {
+            let folded = name.to_uppercase().to_lowercase();
+            let is_read = [OUTPUT_LIMITS, OUTPUT_COUNTS, STREAMING].concat().contains(&&*folded);
+            !HOSTS_OWN.contains(&&*folded) && (!is_read || folded == *name)
+        });
+        let mut hosts = Map::from_iter([("model".to_owned(), json!(model.name))]);
+        if !model.metadata.is_empty() {
+            hosts.insert("metadata".into(), json!(model.metadata));
+        }
+
+        let (mut asked, mut limit_fields) = (None, Vec::new());
+        for name in OUTPUT_LIMITS {
+            if let Some(limit) = body.take_number(name)? {
+                asked = Some(limit.min(asked.unwrap_or(limit)));
+                limit_fields.push(name);
+            }
+        }
+        if model.api == Api::Anthropic {
+            limit_fields = vec!["max_tokens"];
+        } else if limit_fields.is_empty() {
+            limit_fields.push(model.url.output_limit_field());
+        }
+        if asked.is_some_and(|asked| asked > model.max_output_tokens) {
+            body.fit_thinking(model.max_output_tokens);
+        }
+        let mut outputs = 1;
+        for name in OUTPUT_COUNTS {
+            if let Some(count) = body.take_number(name)? {
+                outputs = count.max(outputs);
+                hosts.insert(name.into(), count.into());
+            }
+        }
+
+        let is_stream = body.take("stream", "true or false")?.unwrap_or(false);
+        let mut options: Map<String, Value> =
+            body.take("stream_options", "an object")?.unwrap_or_default();
+        let wants_usage_event =
+            options.insert("include_usage".into(), true.into()) == Some(true.into());
+        if is_stream {
+            hosts.insert("stream".into(), true.into());
+        }
+        let unwritable = |error| Error::invalid_params("", error);
+        if is_stream && model.api == Api::OpenAi {
+            let options = serde_json::value::to_raw_value(&options).map_err(unwritable)?;
+            body.0.insert("stream_options".into(), options);
+        }
+
+        let guests = mask.json(serde_json::to_string(&body.0).map_err(unwritable)?);
+        Ok(Self {
+            input_tokens: estimate(&guests),
+            output_limit: asked.map(|asked| asked.min(model.max_output_tokens)),
+            guests,
+            hosts,
+            limit_fields,
+            outputs,
+            is_stream,
+            wants_usage_event,
+        })
+    }
+
+    pub(crate) fn text(&self, output_limit: u64) -> String {
+        let mut hosts = self.hosts.clone();
+        hosts.extend(self.limit_fields.iter().map(|name| ((*name).into(), output_limit.into())));
+        let mut text = Value::Object(hosts).to_string();
+        text.pop();
+        text + "," + &self.guests[1..]
+    }
+
+    pub(crate) fn guests_text(&self) -> &str {
+        &self.guests
+    }
+}
+
+fn estimate(json: &str) -> u64 {
+    let (mut bytes, mut attachments) = (json.len(), 0);
+    for string in strings(json) {
+        let text = &json[string.range];
+        let is_attachment = match string.field {
+            Some("url" | "file_data") => text.starts_with("data:") || text.starts_with("http"),
+            Some("data") => text.len() > 1024 && !text.contains(' '),
+            _ => false,
+        };
+        if is_attachment {
+            bytes -= text.len();
+            attachments += 1;
+        }
+    }
+    bill::tokens_in(bytes) + attachments * ATTACHMENT_TOKENS
+}

@@ -1,0 +1,160 @@
+use std::collections::BTreeMap;
+use std::env;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use secrecy::{ExposeSecret, SecretString};
+use serde::{Deserialize, Serialize};
+use tenure_kernel::{Error, Permission};
+
+use crate::{BaseUrl, CHAT, MESSAGES};
+
+/// The format that a provider speaks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Api {
+    /// Chat Completions, through `llm.chat`.
+    OpenAi,
+    /// Messages, through `llm.messages`.
+    Anthropic,
+}
+
+impl Api {
+    /// The permission, whose name is also the method's.
+    pub(crate) fn permission(self) -> Permission {
+        match self {
+            Self::OpenAi => CHAT,
+            Self::Anthropic => MESSAGES,
+        }
+    }
+}
+
+/// The models that guests may ask for, and the secrets to keep from them.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Settings {
+    pub(crate) models: BTreeMap<String, Model>,
+    pub(crate) secrets: Vec<SecretString>,
+}
+
+impl Settings {
+    /// No models: every call is answered with `not_configured`.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Offers `model` as `alias`. A request that names no alias gets `default`.
+    pub fn model(mut self, alias: impl Into<String>, model: Model) -> Self {
+        self.models.insert(alias.into(), model);
+        self
+    }
+
+    /// Masks `value` in every request, as the keys and the host's secret variables are.
+    pub fn secret(mut self, value: impl Into<String>) -> Self {
+        self.secrets.push(value.into().into());
+        self
+    }
+}
+
+/// One model at one provider.
+#[derive(Clone, Debug)]
+#[must_use]
+#[non_exhaustive]
+pub struct Model {
+    pub(crate) api: Api,
+    pub(crate) url: BaseUrl,
+    pub(crate) name: String,
+    key: Key,
+    /// Needed under a [cost](crate::COST) budget. Default: none.
+    pub prices: Option<Prices>,
+    /// The output limit of a request that states none. Default: 4,096.
+    pub default_output_tokens: u64,
+    /// A higher output limit is lowered to this. Default: 64,000.
+    pub max_output_tokens: u64,
+    /// How long a whole call may take. Default: 10 minutes.
+    pub timeout: Duration,
+    /// How long a streamed call may be silent. Default: 5 minutes.
+    pub idle_timeout: Duration,
+    /// The most that is read of one reply, streamed or not. Default: 64 MiB.
+    pub max_reply_bytes: usize,
+    /// Sent as `metadata`, in place of the guest's. Default: none.
+    pub metadata: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug)]
+enum Key {
+    None,
+    Value(SecretString),
+    Variable(String),
+}
+
+impl Model {
+    /// The model that the provider at `url` calls `name`. No key is sent unless one is added.
+    pub fn new(api: Api, url: BaseUrl, name: impl Into<String>) -> Self {
+        Self {
+            api,
+            url,
+            name: name.into(),
+            key: Key::None,
+            prices: None,
+            default_output_tokens: 4096,
+            max_output_tokens: 64_000,
+            timeout: Duration::from_secs(600),
+            idle_timeout: Duration::from_secs(300),
+            max_reply_bytes: 64 << 20,
+            metadata: BTreeMap::new(),
+        }
+    }
+
+    /// Sets the provider's key.
+    pub fn key(mut self, key: impl Into<String>) -> Self {
+        self.key = Key::Value(key.into().into());
+        self
+    }
+
+    /// Takes the key from this variable of the process, at the first call to any model.
+    pub fn key_env(mut self, variable: impl Into<String>) -> Self {
+        self.key = Key::Variable(variable.into());
+        self
+    }
+
+    pub(crate) fn read_key(&self) -> Result<Option<SecretString>, Error> {
+        let (key, source) = match &self.key {
+            Key::None => return Ok(None),
+            Key::Value(key) => (key.expose_secret().to_owned(), "the model's key".to_owned()),
+            Key::Variable(name) => {
+                (env::var(name).unwrap_or_default(), format!("the key's variable {name}"))
+            }
+        };
+        // A key that was read from a file often ends in a line break.
+        let problem = match key.trim() {
+            "" => "is unset or empty",
+            key if key.bytes().all(|byte| byte.is_ascii_graphic()) => return Ok(Some(key.into())),
+            _ => "has characters that no key has",
+        };
+        let message = format!("{source} {problem}; set it where the host starts");
+        Err(Error::failed("not_configured", message))
+    }
+}
+
+/// What a million tokens cost, in any one currency.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Prices {
+    /// Input tokens.
+    pub input: f64,
+    /// Output tokens, reasoning included.
+    pub output: f64,
+    /// Input that is read from the provider's cache.
+    pub cache_read: f64,
+    /// Input that is written to it.
+    pub cache_write: f64,
+}
+
+impl Prices {
+    /// Prices in which cached input costs the same as any other.
+    pub fn new(input: f64, output: f64) -> Self {
+        Self { input, output, cache_read: input, cache_write: input }
+    }
+}

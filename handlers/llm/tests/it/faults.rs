@@ -1,0 +1,122 @@
+//! Providers that fail.
+
+use std::time::Duration;
+
+use serde_json::json;
+use tenure_llm::{Api, Settings};
+
+use crate::support::{APIS, TOKENS, World, ask, events, kernel, model};
+use crate::upstream::{Answer, KEY, Upstream};
+
+#[tokio::test]
+async fn each_status_has_its_code_and_a_refusal_costs_nothing() {
+    for api in APIS {
+        let (world, elsewhere) = (World::new(api), Upstream::start());
+        let status = |status| Answer::Status(status, format!("about {KEY}"));
+        for (answer, code, status) in [
+            (Answer::RateLimited(7), "rate_limited", 429),
+            (status(400), "upstream_refused", 400),
+            (status(401), "upstream_error", 401),
+            (status(403), "upstream_error", 403),
+            (status(529), "upstream_error", 529),
+            (Answer::Redirect(elsewhere.url()), "upstream_error", 307),
+        ] {
+            world.upstream.then(answer);
+            let error = world.call(json!({})).await.unwrap_err();
+            assert_eq!((error.code(), error.detail("status")), (Some(code), Some(&json!(status))));
+            assert_eq!(error.detail("retry_after"), (status == 429).then_some(&json!(7)));
+            assert!(!format!("{error:?}").contains(KEY), "{error:?}");
+        }
+        assert_eq!((world.spent(), elsewhere.seen().len()), (0, 0));
+    }
+}
+
+#[tokio::test]
+async fn g14_a_refusal_is_useful_but_quotes_nothing_of_the_request() {
+    let world = World::new(Api::OpenAi);
+    let said = "messages.0: 'the merger closes on Friday' or 'Zoë!' is too long for role user\x1b";
+    world.upstream.then(Answer::Status(400, said.into()));
+    let messages =
+        json!([{"role": "user", "content": "Note:the merger closes on Friday.", "name": "Zoë!"}]);
+    let error = world.call(json!({"messages": messages})).await.unwrap_err();
+    assert_eq!(
+        error.message(),
+        "the provider refused the request with 400 (invalid_request_error): \
+         messages.0: '…' or '…' is too long for role user "
+    );
+}
+
+#[tokio::test]
+async fn garbage_and_cut_replies_are_broken() {
+    for api in APIS {
+        let world = World::new(api);
+        for stream in [false, true] {
+            for answer in [
+                Answer::Cut(3),
+                Answer::Raw("text/html", "<html>".into()),
+                Answer::Raw("application/json", "[1]".into()),
+                Answer::Raw("application/json", "{\"a\\".into()),
+                Answer::Raw("text/event-stream", "data: {oops\n\n".into()),
+                events(&[
+                    json!({"choices": [{"delta": {"content": "unfinished"}}], "type": "ping"}),
+                ]),
+            ] {
+                world.upstream.then(answer.clone());
+                let error = world.call(json!({"stream": stream})).await.unwrap_err();
+                assert_eq!(error.code(), Some("broken_reply"), "{answer:?}: {error}");
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn an_error_event_fails_the_call_and_is_not_passed_on() {
+    let world = World::new(Api::Anthropic);
+    for (kind, code) in
+        [("overloaded_error", "upstream_error"), ("rate_limit_error", "rate_limited")]
+    {
+        world.upstream.then(events(&[json!({"type": "error", "error": {"type": kind}})]));
+        let (outcome, progress) = world.stream(json!({})).await;
+        assert_eq!((outcome.unwrap_err().code(), progress.len()), (Some(code), 0));
+    }
+}
+
+#[tokio::test]
+async fn g14_replies_and_events_are_bounded() {
+    let world = World::with(Api::OpenAi, |model| model.max_reply_bytes = 100);
+    for stream in [false, true] {
+        let error = world.call(json!({"stream": stream})).await.unwrap_err();
+        assert_eq!(error.detail("limit"), Some(&json!(100)));
+    }
+    let world = World::new(Api::OpenAi);
+    world.upstream.then(Answer::Raw("text/event-stream", "x".repeat(5 << 20)));
+    assert!(world.stream(json!({})).await.0.unwrap_err().message().contains("over 4 MiB"));
+}
+
+#[tokio::test]
+async fn a_silent_provider_times_out() {
+    let brief = Duration::from_millis(200);
+    let world = World::with(Api::OpenAi, |model| model.timeout = brief);
+    world.upstream.then(Answer::Hang);
+    assert_eq!(world.call(json!({})).await.unwrap_err().code(), Some("upstream_timeout"));
+
+    let world = World::with(Api::OpenAi, |model| model.idle_timeout = brief);
+    world.upstream.then(Answer::Stall(2));
+    let error = world.stream(json!({})).await.0.unwrap_err();
+    assert!(error.code() == Some("upstream_timeout") && error.message().contains("idle_timeout"));
+}
+
+#[tokio::test]
+async fn a_provider_that_cannot_be_reached_costs_nothing() {
+    let deaf = tokio::net::TcpSocket::new_v4().unwrap();
+    deaf.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    for scheme in ["http", "https"] {
+        let model = model(Api::OpenAi, &format!("{scheme}://{}", deaf.local_addr().unwrap()));
+        let kernel = kernel(Settings::new().model("default", model), "llm.*");
+        let scope = kernel.root().unwrap();
+        let error = scope.call("llm.chat", ask(json!({}))).await.unwrap_err();
+        assert_eq!(error.code(), Some("upstream_error"), "{error}");
+        assert_eq!(scope.remaining(tenure_kernel::Meter::TOKENS), Some(TOKENS));
+    }
+    assert!(rustls::crypto::CryptoProvider::get_default().is_none());
+}
