@@ -34,12 +34,14 @@
 mod call;
 mod catalog;
 mod link;
+mod program;
 mod secret;
 mod server;
 mod settings;
 mod supervisor;
 mod tool;
 
+pub use program::Program;
 pub use secret::Secret;
 pub use server::Server;
-pub use settings::{Endpoint, Program, Remote, Revision, Settings, SettingsError};
+pub use settings::{Endpoint, Remote, Revision, Settings, SettingsError};

@@ -1,19 +1,16 @@
 //! What the host says about a server.
 
-use std::ffi::OsString;
+use std::fmt;
 use std::net::IpAddr;
-use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
-use std::{env, fmt};
 
 use reqwest::Url;
 use reqwest::header::HeaderName;
 use rmcp::model::ProtocolVersion;
-use tenure_process::find_program;
 use tenure_process::ladder::Rungs;
 
-use crate::Secret;
+use crate::{Program, Secret};
 
 /// Where a server is, and its bounds. Start from [`Settings::new`] and change what you need.
 #[derive(Clone, Debug)]
@@ -69,84 +66,6 @@ impl From<Program> for Endpoint {
 impl From<Remote> for Endpoint {
     fn from(remote: Remote) -> Self {
         Self::Http(remote)
-    }
-}
-
-/// A server that the host runs, outside the sandbox.
-///
-/// Of the host's variables it gets only `PATH`, `HOME`, `TMPDIR`, the locale and the user's name.
-#[derive(Clone)]
-#[must_use]
-pub struct Program {
-    pub(crate) program: PathBuf,
-    pub(crate) args: Vec<OsString>,
-    pub(crate) folder: PathBuf,
-    pub(crate) env: Vec<(String, String)>,
-    pub(crate) secrets: Vec<(String, Secret)>,
-}
-
-impl Program {
-    /// Runs `program`. A name without a slash is looked up on the host's `PATH`.
-    pub fn new(program: impl Into<PathBuf>) -> Self {
-        let (args, env, secrets) = Default::default();
-        Self { program: program.into(), args, folder: "/".into(), env, secrets }
-    }
-
-    /// Adds arguments.
-    pub fn args(mut self, args: impl IntoIterator<Item: Into<OsString>>) -> Self {
-        self.args.extend(args.into_iter().map(Into::into));
-        self
-    }
-
-    /// Sets its working folder. The default is `/`, because launchers such as `npx` and
-    /// `python -m` run what they find there.
-    pub fn current_dir(mut self, folder: impl Into<PathBuf>) -> Self {
-        self.folder = folder.into();
-        self
-    }
-
-    /// Sets a variable that anybody may know.
-    pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
-        self.env.push((name.into(), value.into()));
-        self
-    }
-
-    /// Sets a variable that holds a credential.
-    pub fn secret(mut self, name: impl Into<String>, value: Secret) -> Self {
-        self.secrets.push((name.into(), value));
-        self
-    }
-
-    /// Its program, each place on `PATH` where another would be found first, and the arguments
-    /// that are files or [look like scripts](Self::is_script). Whoever can write one of them runs
-    /// code outside the sandbox. This blocks.
-    pub fn files(&self) -> impl Iterator<Item = PathBuf> {
-        let is_code = |arg: &&OsString| Self::is_script(arg) || self.folder.join(arg).is_file();
-        let named = self.args.iter().filter(is_code).map(PathBuf::from);
-        let found = find_program(&self.program).ok();
-        let is_looked_up = found.as_ref() != Some(&self.program);
-        let path = env::var_os("PATH").filter(|_| is_looked_up).unwrap_or_default();
-        let places = env::split_paths(&path).filter(|folder| folder.is_absolute());
-        let places = places.map(|folder| folder.join(&self.program));
-        let earlier: Vec<_> = places.take_while(|place| Some(place) != found.as_ref()).collect();
-        earlier.into_iter().chain(found).chain(named).map(|file| self.folder.join(file))
-    }
-
-    /// Whether `word` is spelled like the path of a script, such as `server.py`. An option, a URL
-    /// or a package such as `@scope/server.js` is not.
-    pub fn is_script(word: impl AsRef<Path>) -> bool {
-        const ENDINGS: [&str; 8] = ["cjs", "jar", "js", "mjs", "py", "rb", "sh", "ts"];
-        let (path, text) = (word.as_ref(), word.as_ref().to_string_lossy());
-        path.extension().is_some_and(|ending| ENDINGS.iter().any(|known| ending == *known))
-            && !text.starts_with(['-', '@'])
-            && !text.contains("://")
-    }
-}
-
-/// Leaves out arguments and variables, which may hold secrets.
-impl fmt::Debug for Program {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Program").field(&self.program).finish()
     }
 }
 

@@ -37,7 +37,7 @@ impl Tool {
         let input = take("inputSchema").filter(Value::is_object);
         let mut input = input.ok_or("its inputSchema is not an object")?;
         let mut output = take("outputSchema");
-        output.iter_mut().chain([&mut input]).for_each(drop_look_arounds);
+        output.iter_mut().chain([&mut input]).for_each(|schema| _ = drop_look_arounds(schema));
         let hint = |key: &str| entry["annotations"][key].as_bool();
         let read_only = hint("readOnlyHint").unwrap_or(false);
         // The protocol assumes the worst of a tool that does not say.
@@ -67,29 +67,40 @@ impl Tool {
 }
 
 /// Leaves such patterns to the server. The kernel matches only in linear time and would refuse the
-/// schema, and libraries write them for things as common as an e-mail address.
-fn drop_look_arounds(schema: &mut Value) {
-    let Value::Object(keywords) = schema else { return };
+/// schema, and libraries write them for things as common as an e-mail address. Says whether
+/// there was one.
+fn drop_look_arounds(schema: &mut Value) -> bool {
+    let Value::Object(keywords) = schema else { return false };
     let looks_around = |pattern: &str| {
         let is_unescaped = |(at, _): (usize, &str)| !pattern[..at].ends_with('\\');
         ["(?=", "(?!", "(?<=", "(?<!"].iter().any(|it| pattern.match_indices(it).any(is_unescaped))
     };
-    if keywords.get("pattern").and_then(Value::as_str).is_some_and(looks_around) {
+    let is_dropped = keywords.get("pattern").and_then(Value::as_str).is_some_and(looks_around);
+    if is_dropped {
         keywords.remove("pattern");
     }
-    for (keyword, value) in keywords {
-        match (keyword.as_str(), value) {
-            ("const" | "default" | "enum" | "examples", _) => {}
+    let mut loosened = Vec::new();
+    for (keyword, value) in &mut *keywords {
+        let schemas: Vec<_> = match (keyword.as_str(), value) {
+            ("const" | "default" | "enum" | "examples", _) => continue,
             (
                 "$defs" | "definitions" | "patternProperties" | "properties",
                 Value::Object(named),
-            ) => {
-                named.values_mut().for_each(drop_look_arounds);
-            }
-            (_, Value::Array(schemas)) => schemas.iter_mut().for_each(drop_look_arounds),
-            (_, schema) => drop_look_arounds(schema),
+            ) => named.values_mut().collect(),
+            (_, Value::Array(schemas)) => schemas.iter_mut().collect(),
+            (_, schema) => vec![schema],
+        };
+        if schemas.into_iter().map(drop_look_arounds).filter(|&dropped| dropped).count() > 0 {
+            loosened.push(keyword.clone());
         }
     }
+    // Beneath these, a part that accepts more makes the whole refuse what it should accept.
+    for keyword in loosened.iter().filter(|it| matches!(it.as_str(), "if" | "not" | "oneOf")) {
+        if let Some(choices @ Value::Array(_)) = keywords.remove(keyword) {
+            keywords.entry("anyOf").or_insert(choices);
+        }
+    }
+    is_dropped || !loosened.is_empty()
 }
 
 fn result_schema(output: Option<Value>) -> Value {

@@ -106,6 +106,7 @@ impl Connection {
             seats: self.seats.clone(),
             epitaph: self.epitaph.clone(),
             patience: self.patience,
+            max_message_bytes: settings.max_message_bytes,
         }))
     }
 

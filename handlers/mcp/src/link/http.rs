@@ -1,6 +1,7 @@
 //! Streamable HTTP.
 
 use std::error::Error;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,11 +13,16 @@ use rmcp::transport::streamable_http_client::{
     StreamableHttpResponseLimits,
 };
 use rmcp::transport::{DynamicTransportError, StreamableHttpClientTransport};
+use rustls::{ClientConfig, RootCertStore};
+use rustls_platform_verifier::BuilderVerifierExt;
+use tenure_kernel::BoxError;
 
 use super::leash::Leashed;
 use super::{MAX_CALLS, Trouble};
 use crate::Remote;
 use crate::secret::Mask;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// What it takes to open a transport. Dropping it ends every request of those it has opened.
 pub(super) struct Dialer {
@@ -63,7 +69,7 @@ impl Dialer {
             Ok(Ok(client)) => {
                 Ok(Self { client: Leashed { client, limits, leash: Default::default() }, config })
             }
-            Ok(Err(error)) => Err(format!("cannot be reached: {}", causes(&error))),
+            Ok(Err(error)) => Err(format!("cannot be reached: {}", causes(&*error))),
             Err(error) => Err(format!("cannot be reached: {error}")),
         }
     }
@@ -79,22 +85,28 @@ impl Drop for Dialer {
     }
 }
 
-fn client_for(remote: &Remote) -> reqwest::Result<Client> {
-    // An error means that the embedder has chosen a provider already.
+fn client_for(remote: &Remote) -> Result<Client, BoxError> {
+    // Given here, so that the process-wide default stays the embedder's to choose.
     #[allow(deprecated, reason = "only for its lack of post-quantum key exchange")]
-    drop(rustls::crypto::ring::default_provider().install_default());
-    // A call on a connection that the server is just closing would be lost, so idle ones go early.
-    let mut builder = Client::builder()
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let tls =
+        ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
+    let tls = match remote.url.scheme() {
+        "https" => tls.with_platform_verifier()?,
+        _ => tls.with_root_certificates(RootCertStore::empty()),
+    };
+    let loopback = [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()];
+    let builder = Client::builder()
+        .tls_backend_preconfigured(tls.with_no_client_auth())
         .redirect(redirect::Policy::none())
         .retry(retry::never())
-        .pool_idle_timeout(Duration::from_secs(1));
-    if remote.is_loopback() {
-        builder = builder.no_proxy();
-    }
-    if remote.url.scheme() == "http" {
-        builder = builder.tls_certs_only([]);
-    }
-    builder.build()
+        // Credentials go there in the clear, so no resolver is asked where it is.
+        .resolve_to_addrs("localhost", &loopback.map(|address| SocketAddr::new(address, 0)))
+        .connect_timeout(CONNECT_TIMEOUT)
+        // A call on a connection that the server is just closing would be lost.
+        .pool_idle_timeout(Duration::from_secs(1))
+        .user_agent(concat!("tenure/", env!("CARGO_PKG_VERSION")));
+    Ok(if remote.is_loopback() { builder.no_proxy() } else { builder }.build()?)
 }
 
 /// What a failed send means, and whether the connection is of no more use.

@@ -3,6 +3,7 @@
 mod connection;
 mod http;
 mod leash;
+mod lines;
 mod signals;
 mod stdio;
 mod tap;
@@ -47,6 +48,7 @@ pub(crate) struct Link {
     seats: Arc<Semaphore>,
     epitaph: Epitaph,
     patience: Duration,
+    max_message_bytes: usize,
 }
 
 /// Why a request has no result. Each reads on from "the server".
@@ -178,12 +180,11 @@ impl Link {
                 self.mask.hide_in_json(&mut value);
                 Ok(value)
             }
-            Err(ServiceError::McpError(error)) => {
-                Err(Trouble::Refused { code: error.code.0, words: self.mask.quote(error.message) })
-            }
-            Err(ServiceError::ResponseTooLarge { max_line_length }) => {
-                Err(Trouble::TooLarge(max_line_length))
-            }
+            Err(ServiceError::McpError(error)) => Err(match error.code {
+                lines::TOO_LONG => Trouble::TooLarge(self.max_message_bytes),
+                lines::UNREADABLE => lost(&error.message),
+                code => Trouble::Refused { code: code.0, words: self.mask.quote(error.message) },
+            }),
             Err(ServiceError::TransportSend(error)) => match http::judge(error, &self.mask) {
                 (trouble, false) => Err(trouble),
                 (trouble, true) => {

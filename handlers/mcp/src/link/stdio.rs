@@ -4,22 +4,19 @@ use std::io;
 use std::os::fd::AsFd;
 use std::time::Duration;
 
-use rmcp::RoleClient;
-use rmcp::transport::async_rw::AsyncRwTransport;
 use tenure_process::{Child, Command, Stdio};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, timeout, timeout_at};
 
+use super::lines::Lines;
 use crate::Program;
 use crate::secret::{Mask, printable};
 
 const PLAIN_VARIABLES: [&str; 9] =
     ["HOME", "LANG", "LC_ALL", "LC_CTYPE", "LOGNAME", "PATH", "TMPDIR", "TZ", "USER"];
 const STDERR_BYTES: usize = 2048;
-
-pub(super) type Pipes = AsyncRwTransport<RoleClient, pipe::Receiver, pipe::Sender>;
 
 pub(super) struct Process {
     child: Child,
@@ -54,13 +51,13 @@ impl Process {
     }
 
     /// A transport over copies of the pipes, since a handshake that fails takes its own with it.
-    pub(super) fn transport(&self, max_line_bytes: usize) -> io::Result<Pipes> {
+    pub(super) fn transport(&self, max_line_bytes: usize) -> io::Result<Lines> {
         let (Some(stdout), Some(stdin)) = (&self.child.stdout, &self.child.stdin) else {
             return Err(io::ErrorKind::BrokenPipe.into());
         };
         let stdout = pipe::Receiver::from_owned_fd(stdout.as_fd().try_clone_to_owned()?)?;
         let stdin = pipe::Sender::from_owned_fd(stdin.as_fd().try_clone_to_owned()?)?;
-        Ok(Pipes::new(stdout, stdin).with_max_line_length(max_line_bytes.max(1)))
+        Ok(Lines::new(stdout, stdin, max_line_bytes))
     }
 
     /// Leaves the input to the transport alone, so that it ends when that is closed.

@@ -175,6 +175,35 @@ async fn g14_stray_lines_and_an_oversize_answer_cost_no_more_than_one_call() {
 }
 
 #[tokio::test]
+async fn g14_an_answer_that_cannot_be_read_fails_its_call_at_once_and_no_other() {
+    let puppet = Puppet::new(json!({}));
+    let host = Host::with(puppet.program(), |it| it.max_message_bytes = 64 << 10);
+    let bystander = host.hold("act").await;
+    let held = puppet.received("tools/call")[0]["id"].clone();
+    let answer = |it: &str| {
+        let decoys = format!(r#""id": {held}, "text": "}}\"]\\""#);
+        json!({"raw": format!(r#"{{"result": {{{decoys}, "x": {it}}}, "jsonrpc": "2.0", "id": ID}}"#)})
+    };
+    for (order, why) in [
+        (answer("NaN"), "expected value"),
+        (answer(r#""cut \ud83d""#), "hex escape"),
+        (answer("\"caf\u{e9}\""), "unicode"),
+        (answer(&["[".repeat(200), "]".repeat(200)].concat()), "recursion"),
+        (json!({"raw": r#"{"jsonrpc": "2.0", "id": ID, "error": "no"}"#}), "can be read"),
+    ] {
+        assert_failed(host.act(order).await, "server_failed", why);
+    }
+    let long = host.act(answer(&format!("\"{}\"", "x".repeat(1 << 17)))).await;
+    assert_eq!(long.unwrap_err().kind(), ErrorKind::TooLarge);
+    let marked = "\u{ef}\u{bb}\u{bf}{\"jsonrpc\": \"2.0\", \"id\": ID, \"result\": {}}\r";
+    assert_eq!(host.act(json!({"raw": marked})).await, Ok(json!({"content": []})));
+
+    let record = json!({"id": held, "error": "only a log record"}).to_string();
+    host.act(json!({"noise": record, "release": true})).await.unwrap();
+    assert_eq!(bystander.await.unwrap().into_value(), Ok(text("released")));
+}
+
+#[tokio::test]
 async fn g10_a_server_that_asks_for_anything_but_a_ping_is_refused() {
     let puppet = Puppet::new(json!({}));
     let host = Host::new(puppet.program());

@@ -7,6 +7,14 @@ use tokio::time::timeout;
 use crate::support::*;
 
 #[tokio::test]
+async fn localhost_is_reached_and_the_process_keeps_its_own_choice_of_cryptography() {
+    let mut puppet = Puppet::new(json!({}));
+    let listening = puppet.listen();
+    assert_eq!(Host::new(listening.by_name()).act(json!({})).await, Ok(text("act")));
+    assert!(rustls::crypto::CryptoProvider::get_default().is_none());
+}
+
+#[tokio::test]
 async fn a_redirect_is_not_followed() {
     let mut puppet = Puppet::new(json!({}));
     let listening = puppet.listen();

@@ -209,3 +209,41 @@ async fn a_listing_finds_a_change_that_was_never_announced_once_the_list_is_old(
     tokio::time::resume();
     assert_eq!(host.list().await, ["act", "new"]);
 }
+
+#[tokio::test]
+async fn leaving_a_pattern_to_the_server_refuses_nothing_that_the_schema_allows() {
+    let starts = |letter: &str| json!({"type": "string", "pattern": format!("^(?={letter})")});
+    let properties = json!({
+        "one": {"oneOf": [starts("a"), starts("b")]},
+        "not": {"not": {"allOf": [starts("b")]}},
+        "if": {"if": starts("b"), "then": {"minLength": 9}},
+    });
+    let picky = json!({"name": "picky", "inputSchema": {"properties": properties}});
+    let puppet = Puppet::new(json!({"tools": [picky]}));
+    let host = Host::new(puppet.program());
+    for name in ["one", "not", "if"] {
+        assert_eq!(host.call("picky", json!({name: "a"})).await, Ok(text("picky")), "{name}");
+    }
+    let error = host.call("picky", json!({"one": 1})).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::InvalidParams);
+}
+
+#[tokio::test]
+async fn a_subscription_that_ends_is_renewed_and_what_changed_in_between_is_found() {
+    let check = async |is_http: bool| {
+        let mut puppet = Puppet::new(json!({"revision": NEW}));
+        let listening = is_http.then(|| puppet.listen());
+        let endpoint = listening.as_ref().map(|it| Endpoint::from(it.at("/mcp")));
+        let host = Host::new(endpoint.unwrap_or_else(|| puppet.program().into()));
+        host.act(json!({"unsubscribe": true, "tools": [tool("missed")]})).await.unwrap();
+        host.act(json!({"until_subscribed": true})).await.unwrap();
+        assert_eq!(puppet.received("subscriptions/listen").len(), 2);
+        let found = async {
+            while host.tools() != ["act", "missed"] {
+                host.act(json!({})).await.unwrap();
+            }
+        };
+        tokio::time::timeout(PATIENCE, found).await.unwrap();
+    };
+    tokio::join!(check(false), check(true));
+}

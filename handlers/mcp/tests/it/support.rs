@@ -86,6 +86,10 @@ impl Listening {
         Self(child, port)
     }
 
+    pub fn by_name(&self) -> Remote {
+        Remote::new(&format!("http://localhost:{}/mcp", self.1)).unwrap()
+    }
+
     pub fn at(&self, path: &str) -> Remote {
         Remote::new(&format!("http://127.0.0.1:{}{path}", self.1)).unwrap()
     }

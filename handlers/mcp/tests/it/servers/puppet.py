@@ -44,6 +44,9 @@ def call(message, send, reply):
     order = params["arguments"]
     if "noise" in order:
         print(order["noise"], flush=True)
+    if "unsubscribe" in order:
+        listener, id = subscribers.pop()
+        listener({"method": "notifications/cancelled", "params": {"requestId": id}})
     if "spawn" in order:
         note({"child": subprocess.Popen(["setsid", "sleep", "300"]).pid})
     if "tools" in order:
@@ -65,6 +68,11 @@ def call(message, send, reply):
         waiting.pop("held")(text("released"))
     if "hold" in order:
         waiting["held"] = reply
+    elif "raw" in order:
+        line = order["raw"].replace("ID", json.dumps(message["id"]))
+        os.write(1, line.encode("latin-1") + b"\n")
+    elif "until_subscribed" in order and not subscribers:
+        waiting["subscribed"] = reply
     elif "ask" in order:
         waiting["asked"] = reply
         send({"id": "asked", **order["ask"]})
@@ -108,6 +116,8 @@ def handle(message, send):
         meta = {"io.modelcontextprotocol/subscriptionId": message["id"]}
         params = {"_meta": meta, "notifications": message["params"]["notifications"]}
         send({"method": "notifications/subscriptions/acknowledged", "params": params})
+        if "subscribed" in waiting:
+            waiting.pop("subscribed")(text("subscribed"))
     elif method == "tools/list":
         reply(list_tools(message.get("params", {})))
     elif method == "tools/call":
