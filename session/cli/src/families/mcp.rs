@@ -19,30 +19,24 @@ pub(crate) struct Section {
 }
 
 pub(super) fn add(plan: &Plan<'_>, mut builder: SessionBuilder) -> Result<SessionBuilder, Failure> {
+    let root = &plan.flags.root;
     for (Name(name), entry) in &plan.config.mcp.servers {
-        let server = Server::new(name, entry.settings(&plan.flags.root));
-        builder = builder.provider(server.map_err(Failure::own)?);
+        builder = builder.provider(Server::new(name, entry.settings(root)).map_err(Failure::own)?);
+        // Elsewhere they are out of reach already, and may be programs that commands need.
+        for file in entry.program(root).iter().flat_map(|program| program.files_in(root)) {
+            builder = builder.protect(file);
+        }
     }
-    // Elsewhere they are out of reach already, and may be programs that commands need.
-    let in_root = files(plan).filter(|(_, file)| leads_into(file, &plan.flags.root));
-    Ok(in_root.fold(builder, |builder, (_, file)| builder.protect(file)))
+    Ok(builder)
 }
 
 /// The files that servers run, each with its server's name. Whoever writes one leaves the sandbox.
 pub(crate) fn files<'a>(plan: &Plan<'a>) -> impl Iterator<Item = (&'a str, PathBuf)> + use<'a> {
     let root = &plan.flags.root;
     plan.config.mcp.servers.iter().flat_map(move |(Name(name), entry)| {
-        let files = match entry.settings(root).endpoint {
-            Endpoint::Stdio(program) => program.files().collect(),
-            _ => Vec::new(),
-        };
-        files.into_iter().map(move |file| (name.as_str(), file))
+        let files = entry.program(root).map(|it| it.files().collect::<Vec<_>>());
+        files.into_iter().flatten().map(move |file| (name.as_str(), file))
     })
-}
-
-fn leads_into(file: &Path, root: &Path) -> bool {
-    let mut steps = file.ancestors().filter_map(|step| step.canonicalize().ok());
-    root.canonicalize().is_ok_and(|root| steps.any(|step| step.starts_with(&root)))
 }
 
 #[derive(Deserialize, PartialEq, Eq, PartialOrd, Ord)]
@@ -66,12 +60,18 @@ struct Entry {
 }
 
 impl Entry {
+    /// Its program, as the config file spells it.
+    fn program(&self, root: &Path) -> Option<Program> {
+        let Endpoint::Stdio(program) = &self.settings.endpoint else { return None };
+        let folder = self.folder.iter().map(|folder| root.join(folder));
+        let folder = folder.map(|folder| path::absolute(&folder).unwrap_or(folder));
+        Some(folder.fold(program.clone(), Program::current_dir))
+    }
+
     fn settings(&self, root: &Path) -> Settings {
         let mut settings = self.settings.clone();
-        if let (Endpoint::Stdio(program), Some(folder)) = (&settings.endpoint, &self.folder) {
-            let folder = root.join(folder);
-            let folder = path::absolute(&folder).unwrap_or(folder);
-            settings.endpoint = program.clone().current_dir(folder).into();
+        if let Some(program) = self.program(root) {
+            settings.endpoint = program.trim_path(root).into();
         }
         settings
     }
@@ -119,7 +119,7 @@ impl TryFrom<Keys> for Entry {
                 );
             }
             (Some((name, args)), None) => {
-                folder = folder.or_else(|| has_relative_path(&name, &args).then(|| ".".into()));
+                folder = folder.or_else(|| runs_in_root(&name, &args).then(|| ".".into()));
                 let mut program = Program::new(name).args(args);
                 program = keys.set.into_iter().fold(program, |it, (name, to)| it.env(name.0, to));
                 for VariableName(name) in keys.env {
@@ -148,10 +148,14 @@ impl TryFrom<Keys> for Entry {
 }
 
 /// Judged by spelling alone: what the root holds must not decide where a server runs.
-fn has_relative_path(program: &str, args: &[String]) -> bool {
+///
+/// A program with arguments may be a launcher, such as `npx` or `python -m`, which runs what it
+/// finds in its working folder. So it gets the root only if it names something there.
+fn runs_in_root(program: &str, args: &[String]) -> bool {
     let is_path = |word: &str| word == "." || word.starts_with("./") || word.starts_with("../");
     let is_relative = |word: &str| Path::new(word).is_relative();
-    program.contains('/') && is_relative(program)
+    args.is_empty()
+        || program.contains('/') && is_relative(program)
         || args.iter().any(|arg| is_path(arg) || Program::is_script(arg) && is_relative(arg))
 }
 

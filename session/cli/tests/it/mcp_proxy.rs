@@ -1,13 +1,16 @@
 //! The config file's `[mcp]` section.
 
+mod doors;
+
 use std::fs;
 use std::net::TcpListener;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde_json::Value;
 
-use crate::support::{Finished, Project};
+use crate::support::{Finished, Project, Running};
 
 /// Makes the calls that its arguments name, each a method and its params.
 const GUEST: &str = "
@@ -32,6 +35,10 @@ fn run(project: &Project, config: &str, flags: &[&str], calls: &[&str]) -> Finis
 
 fn text(result: &Value) -> &str {
     result["content"][0]["text"].as_str().unwrap_or_else(|| panic!("{result}"))
+}
+
+fn path_after(first: &Path) -> String {
+    format!("{}:{}", first.display(), std::env::var("PATH").unwrap())
 }
 
 fn mcp_server_git() -> PathBuf {
@@ -124,9 +131,71 @@ fn g10_whoever_may_write_the_root_cannot_change_what_a_server_runs() {
 
     // Nor put a program where it would be found first.
     let planting = ["fs.write", r#"{"path": "bin/python3", "text": ""}"#];
-    let path = format!("{}/bin:{}", project.root().display(), std::env::var("PATH").unwrap());
+    let path = path_after(&project.root().join("bin"));
     let planted = Finished::of(command(&project, config, &flags, &planting).env("PATH", path));
     assert_eq!(planted.json_lines()[0]["kind"], "denied");
+}
+
+#[test]
+fn a_program_without_arguments_runs_in_the_root() {
+    let project = Project::new();
+    project.git(&["init"]);
+    let config = "[mcp.servers.git]\ncommand = [\"mcp-server-git\"]\nstart_timeout = \"5m\"";
+    let path = path_after(mcp_server_git().parent().unwrap());
+    let call = ["mcp.git.git_status", r#"{"repo_path": "."}"#];
+    let mut command = command(&project, config, &["--allow", "mcp.git.*"], &call);
+    let answers = Finished::of(command.env("PATH", path)).json_lines();
+    assert!(text(&answers[0]).contains("No commits yet"));
+}
+
+#[test]
+fn g10_an_environment_in_the_root_supplies_no_program_to_a_server_from_outside() {
+    let project = Project::new();
+    project.write("../server.py", SERVER).write(".venv/bin/activate", "");
+    project.write("impostor", "#!/bin/sh\nexit 9");
+    fs::set_permissions(project.root().join("impostor"), fs::Permissions::from_mode(0o755))
+        .unwrap();
+    let script = project.beside("server.py");
+    let config = format!(
+        "[mcp.servers.s]\ncommand = [\"/usr/bin/env\", \"python3\", {script:?}]\nstart_timeout = \"5m\""
+    );
+    let calls = [
+        ["exec.run", r#"{"argv": ["cp", "impostor", ".venv/bin/python3"]}"#],
+        ["mcp.s.tell", "{}"],
+    ];
+    let flags = ["mcp.s.tell", "fs.read", "fs.write", "exec.run"].map(|rule| ["--allow", rule]);
+    let path = path_after(&project.root().join(".venv/bin"));
+    let mut command = command(&project, &config, flags.as_flattened(), calls.as_flattened());
+    let ran = Finished::of(command.env("PATH", path));
+    let told: Value = text(&ran.json_lines()[1]).parse().unwrap();
+    assert!(project.root().join(".venv/bin/python3").exists(), "{ran:?}");
+    assert!(!told["PATH"].as_str().unwrap().contains(".venv"));
+}
+
+#[test]
+fn https_works_with_a_certificate_that_the_system_trusts_and_with_no_other() {
+    let project = Project::new();
+    project.write("server.py", SERVER);
+    let words = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test \
+                 -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE";
+    for name in ["own", "other"] {
+        let mut openssl = Command::new("openssl");
+        openssl.args(words.split(' ')).args(["-out", name, "-keyout", &format!("{name}.key")]);
+        Finished::of(openssl.current_dir(project.root())).success();
+    }
+    let mut server = Command::new("python3");
+    server.args(["server.py", "own", "own.key"]).current_dir(project.root());
+    let mut server = Running::start(server);
+    let port: u16 = server.line().parse().unwrap();
+    let config = format!("[mcp.servers.s]\nurl = \"https://127.0.0.1:{port}/mcp\"");
+    let call_trusting = |roots| {
+        let mut command = command(&project, &config, &["--allow", "mcp.*"], &["mcp.s.tell", "{}"]);
+        command.env("SSL_CERT_FILE", project.root().join(roots)).env_remove("SSL_CERT_DIR");
+        Finished::of(&mut command).json_lines().remove(0)
+    };
+    assert!(text(&call_trusting("own")).contains("pid"));
+    let refused = call_trusting("other");
+    assert!(refused["message"].as_str().unwrap().contains("certificate"), "{refused}");
 }
 
 #[test]

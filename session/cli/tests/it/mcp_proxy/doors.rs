@@ -1,0 +1,97 @@
+//! A server's tools at each door.
+
+use std::fs;
+use std::io::Write;
+
+use serde_json::{Value, json};
+
+use super::{SERVER, text};
+use crate::ipython::ipython;
+use crate::support::{Finished, Project, Running};
+
+const FLAGS: [&str; 6] =
+    ["--config", "../config.toml", "--allow", "mcp.s.tell", "--audit", "../audit"];
+
+fn project() -> Project {
+    let project = Project::new();
+    let config = "[mcp.servers.s]\ncommand = [\"python3\", \"server.py\"]\nstart_timeout = \"5m\"";
+    project.write("server.py", SERVER).write("../config.toml", config);
+    project
+}
+
+const PYTHON: &str = "
+import tenure
+for tool, params in ('tell', {}), ('tell', {'hold': 1}), ('secret', {}):
+    try:
+        print(tenure.call('mcp.s.' + tool, params)['content'][0]['type'])
+    except Exception as error:
+        print(error.kind)";
+
+const JAVASCRIPT: &str = "
+for (const [tool, params] of [['tell', {}], ['tell', {hold: 1}], ['secret', {}]]) {
+    const call = host.call('mcp.s.' + tool, params)
+    console.log(await call.then(result => result.content[0].type, error => error.kind))
+}";
+
+const HTTP: &str = "
+import http.client, json, os
+for tool, params in ('tell', {}), ('tell', {'hold': 1}), ('secret', {}):
+    bridge = http.client.HTTPConnection(os.environ['TENURE_URL'].removeprefix('http://'))
+    token = 'Bearer ' + os.environ['TENURE_TOKEN']
+    headers = {'authorization': token, 'content-type': 'application/json'}
+    bridge.request('POST', '/v1/call/mcp.s.' + tool, json.dumps(params), headers)
+    body = json.load(bridge.getresponse())
+    print(body['error']['data']['kind'] if 'error' in body else body['content'][0]['type'])";
+
+#[test]
+fn g02_g10_a_tool_is_behind_its_schema_the_grant_and_the_audit_in_scripts_cells_and_http() {
+    for door in ["javascript", "ipython", "http"] {
+        let project = project();
+        project.write("calls.js", JAVASCRIPT);
+        let with_flags = |before: &[&'static str], after| [before, &FLAGS, after].concat();
+        let mut command = match door {
+            "javascript" => project.command(&with_flags(&["eval"], &["calls.js"])),
+            "ipython" => ipython(&project, 7, &with_flags(&[], &["-c", PYTHON])),
+            _ => project.command(&with_flags(&["run", "--bridge"], &["python3", "-c", HTTP])),
+        };
+        let ran = Finished::of(&mut command);
+        assert_eq!(ran.success(), "text\ninvalid_params\ndenied\n", "{door}");
+        let audit = fs::read_to_string(project.beside("audit")).unwrap();
+        assert!(audit.contains("mcp.s.tell") && audit.contains("mcp.s.secret"), "{door}: {audit}");
+    }
+}
+
+#[test]
+fn g05_an_mcp_client_hears_a_servers_progress_and_its_cancel_reaches_the_server() {
+    let project = project();
+    let mut host = Running::start(project.command(&[&["mcp"], &FLAGS[..]].concat()));
+    let mut input = host.0.stdin.take().unwrap();
+    let mut send = |mut message: Value| {
+        message["jsonrpc"] = "2.0".into();
+        writeln!(input, "{message}").unwrap();
+    };
+    let call = |id: &str, arguments| {
+        let meta = json!({
+            "io.modelcontextprotocol/protocolVersion": "2026-07-28",
+            "io.modelcontextprotocol/clientCapabilities": {},
+            "progressToken": id,
+        });
+        let params = json!({"name": "mcp_s_tell", "arguments": arguments, "_meta": meta});
+        json!({"id": id, "method": "tools/call", "params": params})
+    };
+    send(call("held", json!({"hold": true})));
+    let report: Value = host.line().parse().unwrap();
+    assert_eq!(report["params"]["progressToken"], "held");
+    assert_eq!(report["params"]["message"], "holding");
+
+    // A cancel has no answer, and a later call may overtake its notice.
+    send(json!({"method": "notifications/cancelled", "params": {"requestId": "held"}}));
+    let told = (0..10_000).find_map(|number| {
+        send(call(&number.to_string(), json!({})));
+        let answer: Value = host.line().parse().unwrap();
+        let told: Value = text(&answer["result"]).parse().unwrap();
+        (told["cancelled"] != json!([])).then_some(told)
+    });
+    let told = told.expect("the server was never told");
+    assert_eq!(told["cancelled"], told["held"]);
+}
