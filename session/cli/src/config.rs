@@ -85,6 +85,7 @@ struct BudgetSection {
     calls: Option<u64>,
     tokens: Option<u64>,
     concurrent: Option<u64>,
+    cost: Option<families::llm::Money>,
 }
 
 #[derive(Default, Deserialize)]
@@ -167,10 +168,11 @@ impl Config {
     }
 
     pub(crate) fn budgets(&self) -> impl Iterator<Item = (Meter, u64)> {
-        let BudgetSection { calls, tokens, concurrent } = self.budget;
+        let BudgetSection { calls, tokens, concurrent, cost } = self.budget;
+        let cost = cost.map(|cost| (tenure_llm::COST, cost.millionths()));
         let limits =
             [(Meter::CALLS, calls), (Meter::TOKENS, tokens), (Meter::CONCURRENT, concurrent)];
-        limits.into_iter().filter_map(|(meter, limit)| Some((meter, limit?)))
+        limits.into_iter().filter_map(|(meter, limit)| Some((meter, limit?))).chain(cost)
     }
 
     pub(crate) fn exec_settings(&self) -> tenure_exec::Settings {

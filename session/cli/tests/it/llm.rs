@@ -1,1 +1,104 @@
+//! The `[llm]` section, and model calls from a guest.
 
+use std::fs;
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::support::{Finished, Project};
+use crate::upstream::{GREETING, KEY, Upstream};
+
+const GUEST: &str = r#"
+const content = "plum-orchard-7 and quince-garden-8";
+for (let i = 0; i < 2; i++) {
+  try {
+    const reply = await host.call("llm.chat", {max_tokens: 10, messages: [{role: "user", content}]});
+    console.log(JSON.stringify(reply.choices[0].message.content));
+  } catch (error) {
+    console.log(JSON.stringify(error.message));
+  }
+}"#;
+
+fn section(url: &str) -> String {
+    format!(
+        "[llm.models.default]\napi = 'openai'\nurl = '{url}'\nmodel = 'real'\nkey_env = 'PROVIDER'\n"
+    )
+}
+
+fn with_config(project: &Project, config: &str, args: &[&str]) -> Command {
+    fs::write(project.beside("tenure.toml"), config).unwrap();
+    let mut command = project.command(args);
+    command.arg("--config").arg(project.beside("tenure.toml")).env_remove("PROVIDER");
+    command
+}
+
+fn guest(project: &Project, config: &str) -> Command {
+    project.write("guest.js", GUEST);
+    with_config(project, config, &["eval", "--allow", "llm.*:default", "guest.js"])
+}
+
+fn says(line: &Value, text: &str) -> bool {
+    line.as_str().unwrap().contains(text)
+}
+
+#[test]
+fn a_guest_gets_the_configured_model_and_the_hosts_variables_are_masked() {
+    let (project, upstream) = (Project::new(), Upstream::start());
+    let config = format!(
+        "\u{feff}[llm]\r\nmask_env = ['PLAIN']\r\n{}metadata = {{ team = 'a' }}\n",
+        section(&upstream.url())
+    );
+    let mut command = guest(&project, &config);
+    command.env("PROVIDER", format!("{KEY}\n"));
+    command.env("DEPLOY_TOKEN", "plum-orchard-7").env("PLAIN", "quince-garden-8");
+    let proxy = Upstream::start();
+    command.env("http_proxy", proxy.url()).env("HTTP_PROXY", proxy.url());
+    command.env_remove("no_proxy").env_remove("NO_PROXY");
+    assert_eq!(Finished::of(&mut command).json_lines(), [GREETING, GREETING]);
+    assert_eq!(
+        upstream.seen()[0].body,
+        json!({"model": "real", "max_tokens": 10, "metadata": {"team": "a"},
+            "messages": [{"role": "user", "content": "*** and ***"}]})
+    );
+    assert!(proxy.seen().is_empty());
+}
+
+#[test]
+fn g08_a_cost_budget_is_in_the_currency_of_the_prices() {
+    let (project, upstream) = (Project::new(), Upstream::start());
+    let config = format!(
+        "[budget]\ncost = 0.015\n{}prices = {{ input = 0, output = 1000 }}\n",
+        section(&upstream.url())
+    );
+    let lines = Finished::of(guest(&project, &config).env("PROVIDER", KEY)).json_lines();
+    assert_eq!(lines[0], GREETING);
+    assert!(says(&lines[1], "has 8000 of 15000 left, and this needs 10000"), "{lines:?}");
+}
+
+#[test]
+fn a_missing_key_or_section_fails_only_the_calls_that_need_it() {
+    let (project, upstream) = (Project::new(), Upstream::start());
+    let lines = Finished::of(&mut guest(&project, &section(&upstream.url()))).json_lines();
+    assert!(says(&lines[0], "variable PROVIDER is unset"), "{lines:?}");
+    assert!(upstream.seen().is_empty());
+    let lines = Finished::of(&mut guest(&project, "")).json_lines();
+    assert!(says(&lines[0], "[llm.models.default]"), "{lines:?}");
+}
+
+#[test]
+fn a_wrong_setting_is_named_by_its_line() {
+    let (project, good) = (Project::new(), section("https://provider.test/v1"));
+    for (config, line, complaint) in [
+        (section("http://provider.test/v1"), 3, "must be https"),
+        (section("https://me:pw@provider.test"), 3, "no credentials"),
+        (good.replace("openai", "other"), 2, "`anthropic`"),
+        (good.replace("real", ""), 4, "must not be empty"),
+        (format!("{good}max_output_tokens = 0"), 6, "nonzero"),
+        (format!("{good}prices = {{ input = -1, output = 1 }}"), 6, "must be from 0"),
+        ("[budget]\ncost = nan".to_owned(), 2, "must be from 0"),
+    ] {
+        let finished = Finished::of(&mut with_config(&project, &config, &["check", "llm.chat"]));
+        finished.assert_fails(2, complaint);
+        finished.assert_fails(2, &format!("line {line}"));
+    }
+}

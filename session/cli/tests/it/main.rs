@@ -23,3 +23,5 @@ mod serve;
 mod shell;
 mod support;
 mod tasks;
+#[path = "../../../../handlers/llm/tests/it/upstream.rs"]
+mod upstream;
