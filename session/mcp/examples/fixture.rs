@@ -27,7 +27,10 @@ async fn main() -> Result<(), BoxError> {
         .handlers(content_tools())
         .handlers(other_tools())
         .handlers(asking_tools())
+        .handlers(sampling_tools())
+        .handler(tenure_mcp::sampling_handler())
         .allow("test.*")
+        .allow("client.sample")
         .allow("json_schema_2020_12_tool")
         .build()?;
     let session = Arc::new(session);
@@ -68,7 +71,7 @@ fn content_tools() -> [Handler; 6] {
     .map(|(name, content)| answering(Handler::define(name), content))
 }
 
-fn other_tools() -> [Handler; 5] {
+fn other_tools() -> [Handler; 6] {
     let done = || json!([{"type": "text", "text": "Done"}]);
     let contact = json!({
         "$schema": "https://json-schema.org/draft/2020-12/schema",
@@ -89,11 +92,18 @@ fn other_tools() -> [Handler; 5] {
         }
         Ok("Done")
     };
+    let log = |cx: Context, _: Arguments| async move {
+        for stage in ["started", "working", "done"] {
+            cx.progress(json!({"level": "info", "data": stage})).await?;
+        }
+        Ok("Done")
+    };
     [
         answering(Handler::define("json_schema_2020_12_tool").params_schema(contact), done()),
         answering(Handler::define("test.custom_header").params_schema(routed), done()),
         Handler::define("test.tool_with_progress").build(count),
-        Handler::define("test.logging_tool").build(count),
+        Handler::define("test.logging_tool").build(log),
+        Handler::define("test.tool_with_logging").build(log),
         Handler::define("test.error_handling").build(|_: Context, _: Arguments| async {
             Err::<(), _>(Error::failed("broken", "this tool always fails"))
         }),
@@ -118,6 +128,22 @@ fn asking_tools() -> [Handler; 6] {
             Ok("Confirmed")
         })
     })
+}
+
+/// Each gives what the client's model says to the argument `prompt`.
+fn sampling_tools() -> [Handler; 4] {
+    let sample = |cx: Context, arguments: Arguments| async move {
+        let prompt = arguments.get("prompt").and_then(Value::as_str).unwrap_or("Hello");
+        let messages = [json!({"role": "user", "content": prompt})];
+        cx.call("client.sample", json!({"messages": messages, "max_tokens": 100})).await
+    };
+    [
+        "test.sampling",
+        "test.missing_capability",
+        "test.input_required_result_sampling",
+        "test.input_required_result_capabilities",
+    ]
+    .map(|name| Handler::define(name).build(sample))
 }
 
 fn list_changer(session: &Arc<Session>) -> Handler {

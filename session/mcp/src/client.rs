@@ -7,7 +7,7 @@ use std::time::Duration;
 use tenure::{Error, ErrorKind, Outlet, Scope, ScopeSpec};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::call::{Desk, Tickets};
+use crate::call::{Desk, Threshold, Tickets};
 use crate::tools::{Catalog, Names};
 use crate::{Settings, lock};
 
@@ -36,6 +36,7 @@ pub(crate) struct Client {
     pub(crate) shared: Arc<Shared>,
     pub(crate) desk: Arc<Desk>,
     pub(crate) tickets: Tickets,
+    pub(crate) log_threshold: Mutex<Threshold>,
     catalog: Mutex<Arc<Catalog>>,
     seats: Arc<Semaphore>,
     held_bytes: Arc<AtomicUsize>,
@@ -46,8 +47,9 @@ impl Client {
         let Settings { limits, elicit, approvals, .. } = &shared.settings;
         // A result is sent twice, and as text its quotes and backslashes are escaped again.
         let max_result = limits.max_frame_bytes.saturating_sub(ENVELOPE_BYTES) / 3;
-        let desk = Arc::new(Desk::new(Outlet::new(max_result, limits.max_held_bytes / 3).0));
-        let mut spec = ScopeSpec::new().denial_limit(limits.denials);
+        let (outlet, _) = Outlet::new(max_result, limits.max_held_bytes / 3);
+        let desk = Arc::new(Desk::new(outlet, max_result));
+        let mut spec = ScopeSpec::new().denial_limit(limits.denials).data(desk.clone());
         if *elicit {
             spec = spec.approver(desk.clone().approver(above.approver()));
         }
@@ -56,6 +58,7 @@ impl Client {
         Ok(Arc::new(Self {
             desk,
             tickets: Tickets::new(approvals),
+            log_threshold: Mutex::default(),
             catalog: Mutex::default(),
             seats: Arc::new(Semaphore::new(seats)),
             held_bytes: Arc::default(),

@@ -45,6 +45,7 @@ mod wire;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+pub use call::sampling_handler;
 pub use code::CodeRun;
 pub use http::Endpoint;
 pub use settings::Settings;

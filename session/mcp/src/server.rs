@@ -66,7 +66,9 @@ async fn attend<T>(
 impl ServerHandler for Server {
     fn get_info(&self) -> ServerConfig {
         let capabilities = ServerCapabilities::builder().enable_tools().enable_tool_list_changed();
-        ServerConfig::new(capabilities.build())
+        let mut capabilities = capabilities.build();
+        capabilities.logging = Some(Default::default());
+        ServerConfig::new(capabilities)
             .with_server_info(Implementation::new("tenure", env!("CARGO_PKG_VERSION")))
             .with_instructions(INSTRUCTIONS)
     }
@@ -103,6 +105,16 @@ impl ServerHandler for Server {
     ) -> Result<CallToolResponse, ErrorData> {
         let flight = self.flight(&context)?;
         attend(&flight, &context, call::run(&flight, &context, params)).await
+    }
+
+    #[expect(deprecated, reason = "only revisions before 2026-07-28 have it")]
+    async fn set_level(
+        &self,
+        params: rmcp::model::SetLevelRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<(), ErrorData> {
+        *lock(&self.flight(&context)?.client.log_threshold) = call::Threshold(Some(params.level));
+        Ok(())
     }
 
     fn accepted_subscription_filter(&self, _: &SubscriptionFilter) -> Option<SubscriptionFilter> {

@@ -6,6 +6,8 @@ pub(super) const REQUIRED: &[&str] = &[
     "dns-rebinding-protection",
     "http-custom-header-server-validation",
     "http-header-validation",
+    "input-required-result-basic-sampling",
+    "input-required-result-capability-check",
     "input-required-result-missing-input-response",
     "input-required-result-multi-round",
     "input-required-result-request-state",
@@ -14,6 +16,7 @@ pub(super) const REQUIRED: &[&str] = &[
     "input-required-result-unsupported-methods",
     "input-required-result-validate-input",
     "json-schema-2020-12",
+    "logging-set-level",
     "ping",
     "server-initialize",
     "server-session-lifecycle",
@@ -26,13 +29,14 @@ pub(super) const REQUIRED: &[&str] = &[
     "tools-call-error",
     "tools-call-image",
     "tools-call-mixed-content",
+    "tools-call-sampling",
     "tools-call-simple-text",
+    "tools-call-with-logging",
     "tools-call-with-progress",
     "tools-list",
 ];
 
 const ONLY_TOOLS: &str = "Tenure serves tools, and no prompts, resources or completions";
-const NO_SAMPLING: &str = "no handler can use the client's model; llm.* uses the host's";
 
 /// Checks within required scenarios that do not pass, by reason.
 pub(super) const EXCUSED: &[(&str, &[&str])] = &[
@@ -43,10 +47,6 @@ pub(super) const EXCUSED: &[(&str, &[&str])] = &[
             "sep-2549-resources-list-caching-hints",
             "sep-2549-resources-templates-list-caching-hints",
         ],
-    ),
-    (
-        NO_SAMPLING,
-        &["sep-2575-missing-capability-http-400", "sep-2575-server-rejects-undeclared-capability"],
     ),
     (
         "a broken stream revokes its request, so nothing invites a client to resume",
@@ -79,21 +79,11 @@ pub(super) const OUT_OF_SCOPE: &[(&str, &[&str])] = &[
         ],
     ),
     (
-        NO_SAMPLING,
+        "the root comes from the scope, so the client is never asked for its roots",
         &[
-            "input-required-result-basic-sampling",
-            "input-required-result-capability-check",
+            "input-required-result-basic-list-roots",
             "input-required-result-multiple-input-requests",
-            "tools-call-sampling",
         ],
-    ),
-    (
-        "handlers report progress, and send no log messages",
-        &["logging-set-level", "tools-call-with-logging"],
-    ),
-    (
-        "the root comes from the scope, never from the client",
-        &["input-required-result-basic-list-roots"],
     ),
     (
         "the only elicitation is an approval, with no fields, a fixed key and a ticket",

@@ -1,5 +1,10 @@
 //! `tenure mcp`, with the official Python SDK as its client.
 
+#[expect(dead_code, reason = "only the tests of tenure-mcp use them all")]
+#[path = "../../../mcp/tests/it/support.rs"]
+mod clients;
+mod code;
+
 use std::fs;
 use std::io::Write;
 use std::path::Path;
@@ -107,5 +112,27 @@ fn http_wants_a_loopback_address_and_a_token() {
         project
             .tenure(&["mcp", "--http", address, "--token-env", "UNSET"])
             .assert_fails(2, complaint);
+    }
+}
+
+#[test]
+fn a_config_that_names_code_run_suits_every_command() {
+    let project = Project::new();
+    let checked = |flags: &[&str]| project.tenure(&[&["check", "code.run"], flags].concat());
+    assert!(checked(&[]).stdout.starts_with("allow"));
+    assert!(checked(&["--deny", "code.run"]).stdout.starts_with("deny"));
+
+    let script = "const {capabilities} = await host.call('host.capabilities', {})
+        console.log(capabilities.some(it => it.name == 'code.run'))
+        await host.call('code.run', {code: ''}).catch(error => console.log(error.message))";
+    project.write("a.js", script);
+    for (rules, expected) in [
+        ("", "false\n"),
+        ("[grant]\ndeny = ['code.run']", "false\n"),
+        ("[grant]\nallow = ['code.run']", "true\nfailed: only `tenure mcp`"),
+    ] {
+        project.write("tenure.toml", rules);
+        let finished = project.tenure(&["eval", "--config", "tenure.toml", "a.js"]);
+        assert!(finished.stdout.starts_with(expected), "{finished:?}");
     }
 }

@@ -1,56 +1,43 @@
-//! Approvals as elicitations.
+//! Putting a call's questions to its client: approvals as elicitations, and prompts as sampling.
 //!
 //! Until revision 2026-07-28 we send the client a request, and ours waits. From then on the question
 //! is the reply: our request is revoked, and the client sends it again with the answer. That is
-//! sound only if nothing has happened yet, so a question that follows an effect is the operator's.
+//! sound only if nothing has happened yet, so a question that follows an effect is not put.
 
-use std::fmt::Write;
-
-use rmcp::RoleServer;
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, ClientResult, ElicitRequest, ElicitRequestParams,
-    ElicitResult, ElicitationAction, ElicitationSchema, ErrorData, InputRequest,
-    InputRequiredResult, ServerRequest,
+    CallToolRequestParams, CallToolResponse, ClientCapabilities, ErrorData, GetExtensions,
+    InputRequest, InputRequiredResult, ServerRequest,
 };
 use rmcp::service::{PeerRequestOptions, RequestContext};
-use serde::Deserialize;
-use tenure::approval::visible;
-use tenure::{Action, CancellationToken, Error, Reason, Revoker, Ruling};
+use rmcp::{RoleServer, ServiceError};
+use serde_json::json;
+use tenure::{CancellationToken, Error, Reason, Revoker};
 use tokio::time::{Instant, sleep};
 
-use super::desk::{Answer, Question, Questions};
+use super::desk::Questions;
 use super::failure;
+use super::question::{Answer, Asked, Question, Unanswered, elicitation};
+use super::sampling::NO_SAMPLING;
 use super::tickets::Ticket;
 use crate::connection::PartOf;
 use crate::flight::Flight;
 
-/// The key of our one input request, and so of its response.
-const KEY: &str = "approval";
+/// How many answers a ticket may carry, and how many bytes of them.
+const MAX_ANSWERS: usize = 32;
+const MAX_ANSWER_BYTES: usize = 256 << 10;
 
-/// How many questions one call may have answered across requests. More are the operator's.
-const MAX_ROUNDS: usize = 32;
-
-const CANNOT_PAUSE: &str = "it needs approval, which this client can give only before the call has \
-    begun an effect, and no operator is attached; call that method as a tool of its own";
-
-#[derive(Clone, Copy, PartialEq)]
-enum Manner {
-    Never,
-    WithinTheRequest,
-    AcrossRequests,
-}
-
-/// The approvals of one call.
+/// The questions of one call.
 pub(super) struct Asking<'a> {
     flight: &'a Flight,
     context: &'a RequestContext<RoleServer>,
-    manner: Manner,
+    capabilities: ClientCapabilities,
+    spans_requests: bool,
     digest: u64,
     /// What the client has said in earlier requests, and whether this run has used it.
-    answers: Vec<(Action, Ruling, bool)>,
+    answers: Vec<(Asked, Answer, bool)>,
     since: Option<Instant>,
     /// The question for which the request was revoked.
-    postponed: Option<Question>,
+    postponed: Option<(Asked, Question)>,
 }
 
 impl<'a> Asking<'a> {
@@ -61,30 +48,30 @@ impl<'a> Asking<'a> {
         method: &str,
         params: &CallToolRequestParams,
     ) -> Result<Self, Error> {
-        let capability = context.client_capabilities().and_then(|it| it.elicitation);
-        let manner = match context.protocol_version() {
-            // One that names no mode has forms.
-            _ if !capability.is_some_and(|it| it.form.is_some() || it.url.is_none()) => {
-                Manner::Never
-            }
-            Some(version) if !version.has_initialize() => Manner::AcrossRequests,
-            _ => Manner::WithinTheRequest,
-        };
         let tickets = &flight.client.tickets;
         let digest =
             tickets.digest((method, params.arguments.as_ref().filter(|it| !it.is_empty())));
         let (mut answers, mut since) = (Vec::new(), None);
         if let Some(id) = &params.request_state {
-            let ticket = tickets.redeem(id, digest)?;
-            let response = params.input_responses.as_ref().and_then(|it| it.get(KEY));
+            let Ticket { question, answers: earlier, since: first, .. } =
+                tickets.redeem(id, digest)?;
+            let response = params.input_responses.as_ref().and_then(|it| it.get(key(&question)));
             // Without an answer, the question comes up again.
-            let ruling = response.and_then(|it| ElicitResult::deserialize(it).ok()).map(ruling);
-            answers = ticket.answers;
-            answers.extend(ruling.map(|ruling| (ticket.question, ruling)));
-            since = Some(ticket.since);
+            let answer = response.and_then(|it| question.read(it));
+            let all = earlier.into_iter().chain(answer.map(|answer| (question, answer)));
+            answers = all.map(|(asked, answer)| (asked, answer, false)).collect();
+            since = Some(first);
         }
-        let answers = answers.into_iter().map(|(action, ruling)| (action, ruling, false)).collect();
-        Ok(Self { flight, context, manner, digest, answers, since, postponed: None })
+        Ok(Self {
+            capabilities: context.client_capabilities().unwrap_or_default(),
+            spans_requests: context.protocol_version().is_some_and(|it| !it.has_initialize()),
+            postponed: None,
+            flight,
+            context,
+            digest,
+            answers,
+            since,
+        })
     }
 
     /// Deals with the request's questions, one at a time, until it has `ended`.
@@ -100,18 +87,19 @@ impl<'a> Asking<'a> {
             if question.answer.is_closed() || !question.action.is_wanted() {
                 continue;
             }
-            let answer = match (self.recall(&question.action), self.manner) {
-                (Some(ruling), _) => Answer::Given(ruling),
-                (None, Manner::Never) => Answer::Referred(Ruling::Ask),
-                (None, Manner::WithinTheRequest) => self.elicit(&mut question).await,
-                _ if self.answers.len() >= MAX_ROUNDS => Answer::Referred(Ruling::Ask),
-                _ if question.action.follows_an_effect() => {
-                    Answer::Referred(Ruling::Deny(CANNOT_PAUSE.to_owned()))
-                }
-                (None, Manner::AcrossRequests) => {
+            let digest = |prompt| self.flight.client.tickets.digest(json!(prompt));
+            let prompt = question.prompt.as_ref().map(digest);
+            let asked = Asked { action: question.action.clone(), prompt };
+            let answer = match self.recall(&asked) {
+                Some(answer) => Ok(answer),
+                None if !self.can_put(&question) => Err(Unanswered::Incapable),
+                None if !self.spans_requests => self.put(&asked, &mut question).await,
+                None if question.action.follows_an_effect() => Err(Unanswered::AfterAnEffect),
+                None if self.is_full() => Err(Unanswered::TooMany),
+                None => {
                     // A denial would let a script go on, and would count against the client.
                     request.revoke(Reason::Cancelled);
-                    self.postponed = Some(question);
+                    self.postponed = Some((asked, question));
                     return;
                 }
             };
@@ -119,90 +107,94 @@ impl<'a> Asking<'a> {
         }
     }
 
-    /// The answer that was given to just this action. Each serves once.
-    fn recall(&mut self, action: &Action) -> Option<Ruling> {
-        let (_, ruling, is_used) = self.answers.iter_mut().find(|(asked, _, is_used)| {
-            !is_used
-                && (&asked.principal, &asked.method) == (&action.principal, &action.method)
-                && (&asked.resources, &asked.params) == (&action.resources, &action.params)
-        })?;
-        *is_used = true;
-        Some(ruling.clone())
+    fn can_put(&self, question: &Question) -> bool {
+        let ClientCapabilities { elicitation, sampling, .. } = &self.capabilities;
+        match question.prompt {
+            Some(_) => sampling.is_some(),
+            // One that names no mode has forms.
+            None => elicitation.as_ref().is_some_and(|it| it.form.is_some() || it.url.is_none()),
+        }
     }
 
-    async fn elicit(&self, question: &mut Question) -> Answer {
-        let unasked = Answer::Referred(Ruling::Ask);
-        let mut request = elicitation(&question.action);
-        request.extensions.insert(PartOf(self.context.id.clone()));
-        let (request, options) =
-            (ServerRequest::ElicitRequest(request), PeerRequestOptions::no_options());
-        let Ok(mut sent) = self.context.peer.send_cancellable_request(request, options).await
-        else {
-            return unasked;
+    fn is_full(&self) -> bool {
+        let bytes: usize = self.answers.iter().map(|(_, answer, _)| answer.bytes()).sum();
+        self.answers.len() >= MAX_ANSWERS || bytes > MAX_ANSWER_BYTES
+    }
+
+    /// The answer that was given to just this question. Each serves once.
+    fn recall(&mut self, question: &Asked) -> Option<Answer> {
+        let mut unused = self.answers.iter_mut().filter(|(_, _, is_used)| !is_used);
+        let (_, answer, is_used) = unused.find(|(asked, ..)| asked.is_the_same_as(question))?;
+        *is_used = true;
+        Some(answer.clone())
+    }
+
+    /// Asks by a request of our own, and waits.
+    async fn put(&self, asked: &Asked, question: &mut Question) -> Result<Answer, Unanswered> {
+        let mut request = match question.prompt.take() {
+            Some(prompt) => ServerRequest::CreateMessageRequest(prompt),
+            None => ServerRequest::ElicitRequest(elicitation(&question.action)),
         };
+        request.extensions_mut().insert(PartOf(self.context.id.clone()));
+        let sending =
+            self.context.peer.send_cancellable_request(request, PeerRequestOptions::no_options());
+        let mut sent = sending.await.map_err(|_| Unanswered::NoClient)?;
         let expiry = self.flight.client.shared.settings.approvals.expiry;
-        let answer = tokio::select! {
+        let why = tokio::select! {
             biased;
-            () = question.answer.closed() => unasked,
-            response = &mut sent.rx => {
-                return match response {
-                    Ok(Ok(ClientResult::ElicitResult(result))) => Answer::Given(ruling(result)),
-                    _ => unasked,
-                };
-            }
-            () = self.flight.input_ended.cancelled() => unasked,
+            () = question.answer.closed() => Unanswered::NoClient,
+            response = &mut sent.rx => return match response {
+                Ok(Ok(result)) => asked
+                    .read(&json!(result))
+                    .ok_or_else(|| Unanswered::Refused("its reply is malformed".to_owned())),
+                Ok(Err(ServiceError::McpError(error))) => {
+                    Err(Unanswered::Refused(error.message.into_owned()))
+                }
+                _ => Err(Unanswered::NoClient),
+            },
+            () = self.flight.input_ended.cancelled() => Unanswered::NoClient,
             () = sleep(expiry) => {
-                Answer::Given(Ruling::Deny(format!("nobody approved it within {expiry:?}; ask again")))
+                if asked.prompt.is_none() {
+                    question.action.expire();
+                }
+                Unanswered::Expired(expiry)
             }
         };
         // This takes the question off the person's screen.
         drop(sent.cancel(None).await);
-        answer
+        Err(why)
     }
 
     /// The reply to a request that ended in `error`.
     pub(super) fn conclude(self, error: &Error) -> Result<CallToolResponse, ErrorData> {
         let client = &self.flight.client;
         // The outcome has the last word: an effect may have begun just before the revocation.
-        let can_rerun = error.reason() == Some(Reason::Cancelled)
-            && error.effect_started() == Some(false)
-            && error.unfinished().is_empty();
-        let Some(Question { action, .. }) = self.postponed.filter(|_| can_rerun) else {
+        let is_untouched = error.effect_started() == Some(false) && error.unfinished().is_empty();
+        if is_untouched && self.spans_requests && error.code() == Some(NO_SAMPLING) {
+            let mut required = ClientCapabilities::default();
+            required.sampling = Some(Default::default());
+            return Err(ErrorData::missing_required_client_capability(required));
+        }
+        let can_rerun = is_untouched && error.reason() == Some(Reason::Cancelled);
+        let Some((asked, question)) = self.postponed.filter(|_| can_rerun) else {
             return Ok(failure::tool_error(error, &client.shared.settings.limits).into());
         };
-        let requests = [(KEY.to_owned(), InputRequest::Elicitation(elicitation(&action)))];
+        let request = match question.prompt {
+            Some(prompt) => InputRequest::CreateMessage(prompt),
+            None => InputRequest::Elicitation(elicitation(&question.action)),
+        };
+        let requests = [(key(&asked).to_owned(), request)];
         let id = client.tickets.issue(Ticket {
             call: self.digest,
-            question: action,
-            answers: self.answers.into_iter().map(|(action, ruling, _)| (action, ruling)).collect(),
+            question: asked,
+            answers: self.answers.into_iter().map(|(asked, answer, _)| (asked, answer)).collect(),
             since: self.since.unwrap_or_else(Instant::now),
         });
         Ok(InputRequiredResult::new(Some(requests.into()), Some(id)).into())
     }
 }
 
-/// A form with no fields: accepting it is the yes.
-fn elicitation(action: &Action) -> ElicitRequest {
-    let Action { principal, method, resources, params, .. } = action;
-    let mut message = format!("Allow {} to call {method}, this once?", visible(principal));
-    for resource in resources {
-        _ = write!(message, "\naction: {}", visible(&resource.to_string()));
-    }
-    if !params.is_empty() {
-        _ = write!(message, "\nparams: {}", visible(params));
-    }
-    let requested_schema = ElicitationSchema::new(Default::default());
-    ElicitRequest::new(ElicitRequestParams::FormElicitationParams {
-        meta: None,
-        message,
-        requested_schema,
-    })
-}
-
-fn ruling(result: ElicitResult) -> Ruling {
-    match result.action {
-        ElicitationAction::Accept => Ruling::Allow,
-        ElicitationAction::Decline => Ruling::Deny("the user said no".to_owned()),
-        _ => Ruling::Deny("the user dismissed the question".to_owned()),
-    }
+/// The key of our one input request, and so of its response.
+fn key(question: &Asked) -> &'static str {
+    if question.prompt.is_some() { "sample" } else { "approval" }
 }

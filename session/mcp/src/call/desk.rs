@@ -1,48 +1,53 @@
-//! The approver of a client's scope, which hands each question to the call that it came from.
+//! Where the questions of a client's scope arrive, to be handed to the call that each came from.
+
+#![expect(deprecated, reason = "revision 2026-07-28 deprecates sampling, but has it")]
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
+use rmcp::model::CreateMessageRequest;
 use tenure::{Action, Gate, Outlet, Ruling};
 use tokio::sync::{mpsc, oneshot};
 
+use super::question::{Answer, Question, Unanswered};
 use crate::lock;
+
+const CANNOT_PAUSE: &str = "it needs approval, which this client can give only before the call has \
+    begun an effect, and no operator is attached; call that method as a tool of its own";
+
+const TOO_MANY: &str = "it needs approval, this call has asked the client as often as it may, and \
+    no operator is attached; split the work into several calls";
 
 pub(crate) struct Desk {
     /// Each call reports to a fork of this, under a tag from [`open`](Self::open).
     pub(super) outlet: Outlet,
+    pub(super) max_prompt_bytes: usize,
     last_tag: AtomicU64,
     calls: Mutex<HashMap<u64, mpsc::Sender<Question>>>,
 }
 
-pub(super) struct Question {
-    pub(super) action: Action,
-    /// Closed once the request that asks is revoked.
-    pub(super) answer: oneshot::Sender<Answer>,
-}
-
-pub(super) enum Answer {
-    Given(Ruling),
-    /// The client cannot be asked, so the operator is. If there is none, this is the ruling.
-    Referred(Ruling),
-}
-
 impl Desk {
-    pub(crate) fn new(outlet: Outlet) -> Self {
-        Self { outlet, last_tag: AtomicU64::new(0), calls: Mutex::default() }
+    pub(crate) fn new(outlet: Outlet, max_prompt_bytes: usize) -> Self {
+        Self { outlet, max_prompt_bytes, last_tag: AtomicU64::new(0), calls: Mutex::default() }
     }
 
-    /// `operator` gets what no call takes, such as the questions of a lease.
+    /// `operator` gets what the client cannot be asked, such as the questions of a lease.
     pub(crate) fn approver(self: Arc<Self>, operator: Option<impl Gate>) -> impl Gate {
         let operator = Arc::new(operator);
         move |action: Action| {
             let (desk, operator) = (self.clone(), operator.clone());
             async move {
-                let unattended = match desk.put(&action).await {
-                    Some(Answer::Given(ruling)) => return ruling,
-                    Some(Answer::Referred(ruling)) => ruling,
-                    None => Ruling::Ask,
+                let unattended = match desk.put(action.clone(), None).await {
+                    Ok(Answer::Ruled(ruling)) => return ruling,
+                    Err(Unanswered::Expired(wait)) => {
+                        return Ruling::Deny(format!(
+                            "nobody approved it within {wait:?}; ask again"
+                        ));
+                    }
+                    Err(Unanswered::AfterAnEffect) => Ruling::Deny(CANNOT_PAUSE.to_owned()),
+                    Err(Unanswered::TooMany) => Ruling::Deny(TOO_MANY.to_owned()),
+                    _ => Ruling::Ask,
                 };
                 let Some(operator) = operator.as_ref().as_ref().filter(|_| action.is_wanted())
                 else {
@@ -56,12 +61,19 @@ impl Desk {
         }
     }
 
-    async fn put(&self, action: &Action) -> Option<Answer> {
-        let tag = action.tag_at(&self.outlet)?;
-        let call = lock(&self.calls).get(&tag)?.clone();
-        let (answer, answered) = oneshot::channel();
-        call.send(Question { action: action.clone(), answer }).await.ok()?;
-        answered.await.ok()
+    pub(super) async fn put(
+        &self,
+        action: Action,
+        prompt: Option<CreateMessageRequest>,
+    ) -> Result<Answer, Unanswered> {
+        let asking = async {
+            let tag = action.tag_at(&self.outlet)?;
+            let call = lock(&self.calls).get(&tag)?.clone();
+            let (answer, answered) = oneshot::channel();
+            call.send(Question { action, prompt, answer }).await.ok()?;
+            answered.await.ok()
+        };
+        asking.await.unwrap_or(Err(Unanswered::NoClient))
     }
 
     pub(super) fn open(&self) -> Questions<'_> {

@@ -3,7 +3,10 @@
 mod asking;
 mod desk;
 mod failure;
+mod logging;
 mod progress;
+mod question;
+mod sampling;
 mod tickets;
 
 use rmcp::RoleServer;
@@ -17,6 +20,8 @@ use crate::tools::Target;
 use crate::wire::protocol_error;
 use asking::Asking;
 pub(crate) use desk::Desk;
+pub(crate) use logging::Threshold;
+pub use sampling::sampling_handler;
 pub(crate) use tickets::Tickets;
 
 /// `None` if the flight was cancelled. Even then it returns only once the request has wound down.
@@ -33,8 +38,8 @@ pub(crate) async fn run(
     };
 
     let (outlet, values) = client.desk.outlet.fork();
-    // Without a token the receiver is dropped, which tells the handler that nobody listens.
-    let wanted = context.meta.get_progress_token().map(|token| (token, values));
+    // Otherwise the receiver is dropped, which tells the handler that nobody listens.
+    let values = progress::is_wanted(client, context).then_some(values);
     let mut questions = client.desk.open();
     let arguments = target.input.params(params.arguments.take().unwrap_or_default());
     let call = flight
@@ -47,7 +52,7 @@ pub(crate) async fn run(
             ended.cancel();
             outcome
         },
-        flight.unless_cancelled(progress::relay(context, wanted, &ended)),
+        flight.unless_cancelled(progress::relay(client, context, values, &ended)),
         asking.answer_all(&mut questions, &revoker, &ended),
     );
     if flight.is_cancelled() {

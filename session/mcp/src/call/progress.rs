@@ -2,7 +2,8 @@
 
 use rmcp::RoleServer;
 use rmcp::model::{
-    JsonObject, ProgressNotification, ProgressNotificationParam, ProgressToken, ServerNotification,
+    GetExtensions, JsonObject, ProgressNotification, ProgressNotificationParam, ProgressToken,
+    ServerNotification,
 };
 use rmcp::service::RequestContext;
 use serde::Deserialize;
@@ -10,6 +11,8 @@ use serde_json::Value;
 use tenure::{CancellationToken, Progress};
 use tokio::sync::mpsc;
 
+use super::logging::{Entry, Threshold};
+use crate::client::Client;
 use crate::connection::PartOf;
 
 /// The member of a notification's `_meta` that has a value which is not in MCP's own form.
@@ -25,12 +28,13 @@ struct Measured {
 
 /// Sends each value, in order, until the request has `ended` and none is left.
 pub(super) async fn relay(
+    client: &Client,
     context: &RequestContext<RoleServer>,
-    wanted: Option<(ProgressToken, mpsc::Receiver<Progress>)>,
+    values: Option<mpsc::Receiver<Progress>>,
     ended: &CancellationToken,
 ) {
-    let Some((token, mut values)) = wanted else { return };
-    let mut last = None;
+    let Some(mut values) = values else { return };
+    let (token, mut last) = (context.meta.get_progress_token(), None);
     loop {
         // Unlike `recv`, `try_recv` never holds a value back for the sake of other tasks.
         let next = tokio::select! {
@@ -38,15 +42,25 @@ pub(super) async fn relay(
             () = ended.cancelled() => values.try_recv().ok(),
         };
         let Some(Progress { value, .. }) = next else { return };
-        let params = describe(token.clone(), value, last);
-        last = Some(params.progress);
-        let mut notice = ProgressNotification::new(params);
-        notice.extensions.insert(PartOf(context.id.clone()));
-        let notice = ServerNotification::ProgressNotification(notice);
+        let notice = match Entry::read(&value) {
+            Some(entry) => entry.notice(Threshold::of(client, context)),
+            None => token.clone().map(|token| {
+                let params = describe(token, value, last);
+                last = Some(params.progress);
+                ServerNotification::ProgressNotification(ProgressNotification::new(params))
+            }),
+        };
+        let Some(mut notice) = notice else { continue };
+        notice.extensions_mut().insert(PartOf(context.id.clone()));
         if context.peer.send_notification(notice).await.is_err() {
             return;
         }
     }
+}
+
+/// Whether the client wants any of a call's values.
+pub(super) fn is_wanted(client: &Client, context: &RequestContext<RoleServer>) -> bool {
+    context.meta.get_progress_token().is_some() || Threshold::of(client, context).0.is_some()
 }
 
 /// MCP wants `progress` to be more than the `last`, each time.

@@ -1,7 +1,7 @@
 //! What one request leaves for the next, when a question spans two.
 //!
 //! A ticket is no authority: the request that redeems it passes every grant and gate anew, and the
-//! ticket only answers the approver's question about the very action that the person was shown.
+//! ticket only answers the very question that the client was shown.
 
 use std::collections::VecDeque;
 use std::hash::{BuildHasher, Hash, RandomState};
@@ -9,9 +9,10 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use rmcp::transport::common::server_side_http::session_id as random_id;
-use tenure::{Action, Error, Ruling, approval};
+use tenure::{Error, approval};
 use tokio::time::Instant;
 
+use super::question::{Answer, Asked};
 use crate::lock;
 
 pub(crate) struct Tickets {
@@ -26,9 +27,9 @@ pub(crate) struct Tickets {
 pub(super) struct Ticket {
     /// The digest of the method and all the arguments.
     pub(super) call: u64,
-    pub(super) question: Action,
+    pub(super) question: Asked,
     /// The answers to earlier questions of the same call.
-    pub(super) answers: Vec<(Action, Ruling)>,
+    pub(super) answers: Vec<(Asked, Answer)>,
     /// When the first of all these was asked.
     pub(super) since: Instant,
 }

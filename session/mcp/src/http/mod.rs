@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
-use rmcp::model::JsonRpcMessage;
+use rmcp::model::{ClientJsonRpcMessage, ClientRequest, JsonRpcMessage, RequestId};
 use rmcp::transport::streamable_http_server::{StreamableHttpServerConfig, StreamableHttpService};
 use serde_json::{Value, json};
 use tenure::{Error, ErrorKind, Scope, ScopeId};
@@ -85,27 +85,40 @@ impl Endpoint {
 
 impl Routes for Endpoint {
     async fn respond(&self, job: Scope, request: Request<Bytes>) -> Response<Body> {
-        let refuse = |status, error: Error| {
-            reply(status, &JsonRpcMessage::error(protocol_error(&error), None))
+        let refuse = |status, error: Error, id| {
+            reply(status, &JsonRpcMessage::error(protocol_error(&error), id))
         };
         if request.uri().path().trim_end_matches('/') != Self::PATH {
             let error = Error::new(ErrorKind::InvalidRequest, "MCP is served at /mcp");
-            return refuse(StatusCode::NOT_FOUND, error);
+            return refuse(StatusCode::NOT_FOUND, error, None);
         }
         let request = request.map(|body| body.slice_ref(wire::trim(&body)));
-        if request.method() == Method::POST
-            && let Err(malformed) = wire::decode(request.body(), &self.shared.settings.limits)
-        {
-            let status = match malformed.error.kind() {
-                ErrorKind::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
-                _ => StatusCode::BAD_REQUEST,
+        let limits = &self.shared.settings.limits;
+        let posted =
+            (request.method() == Method::POST).then(|| wire::decode(request.body(), limits));
+        let opening = match posted.transpose() {
+            Ok(message) => message.and_then(id_of_initialize),
+            Err(malformed) => {
+                let status = match malformed.error.kind() {
+                    ErrorKind::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+                    _ => StatusCode::BAD_REQUEST,
+                };
+                return reply(status, &malformed.reply());
+            }
+        };
+        let response = match self.service(&job) {
+            Ok(service) => service.handle(request.map(Body::full)).await,
+            Err(error) => return refuse(StatusCode::SERVICE_UNAVAILABLE, error, opening),
+        };
+        // That is how rmcp reports a session that could not be had.
+        if opening.is_some() && response.status() == StatusCode::INTERNAL_SERVER_ERROR {
+            let (status, error) = match job.revoked() {
+                Some(_) => (StatusCode::SERVICE_UNAVAILABLE, sessions::ended()),
+                None => (StatusCode::TOO_MANY_REQUESTS, sessions::too_many(limits.max_connections)),
             };
-            return reply(status, &malformed.reply());
+            return refuse(status, error, opening);
         }
-        match self.service(&job) {
-            Ok(service) => service.handle(request.map(Body::full)).await.map(Body::new),
-            Err(error) => refuse(StatusCode::SERVICE_UNAVAILABLE, error),
-        }
+        response.map(Body::new)
     }
 
     fn refusal(&self, _: &Parts, refusal: &Refusal) -> Value {
@@ -119,6 +132,11 @@ impl fmt::Debug for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Endpoint").field("settings", &self.shared.settings).finish_non_exhaustive()
     }
+}
+
+fn id_of_initialize(message: ClientJsonRpcMessage) -> Option<RequestId> {
+    let JsonRpcMessage::Request(request) = message else { return None };
+    matches!(request.request, ClientRequest::InitializeRequest(_)).then_some(request.id)
 }
 
 fn reply(status: StatusCode, message: &rmcp::model::ServerJsonRpcMessage) -> Response<Body> {

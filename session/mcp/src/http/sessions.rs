@@ -38,6 +38,14 @@ struct Session {
     streams: watch::Sender<()>,
 }
 
+pub(super) fn ended() -> Error {
+    Error::new(ErrorKind::Closed, "the session has ended")
+}
+
+pub(super) fn too_many(limit: usize) -> Error {
+    Error::new(ErrorKind::Busy, format!("{limit} sessions are open already; end one with DELETE"))
+}
+
 impl Sessions {
     pub(super) fn new(job: Arc<Client>) -> Self {
         Self { job, open: Arc::default() }
@@ -47,7 +55,7 @@ impl Sessions {
         let session = lock(&self.open).get(id).cloned();
         session
             .filter(|session| session.connection.client.scope.revoked().is_none())
-            .ok_or_else(|| Error::new(ErrorKind::Closed, "the session has ended"))
+            .ok_or_else(ended)
     }
 }
 
@@ -92,8 +100,7 @@ impl SessionManager for Sessions {
         let mut open = lock(&self.open);
         let limit = self.job.shared.settings.limits.max_connections;
         if open.len() >= limit {
-            let message = format!("{limit} sessions are open already; end one with DELETE");
-            return Err(Error::new(ErrorKind::Busy, message));
+            return Err(too_many(limit));
         }
         let (connection, link) = Connection::new(Client::open(&self.job.scope, &self.job.shared)?);
         let session = Arc::new(Session { connection, streams: watch::Sender::default() });
@@ -117,7 +124,7 @@ impl SessionManager for Sessions {
         message: ClientJsonRpcMessage,
     ) -> Result<ServerJsonRpcMessage, Error> {
         let reply = self.find(id)?.receive(message).next().await;
-        reply.ok_or_else(|| Error::new(ErrorKind::Closed, "the session has ended"))
+        reply.ok_or_else(ended)
     }
 
     async fn has_session(&self, id: &SessionId) -> Result<bool, Error> {

@@ -65,3 +65,18 @@ fn hashed(method: &str, attempt: u64) -> String {
     });
     format!("{:.47}-{:016x}", plain(method), hash.wrapping_add(attempt))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn g14_past_the_limit_a_new_method_gets_no_name_and_the_others_keep_theirs() {
+        let methods = Vec::from_iter((0..=MAX_NAMES).map(|number| format!("many.m{number}")));
+        let mut names = Names::default();
+        names.assign(&methods);
+        names.assign(&["late.one".to_owned()]);
+        assert_eq!(methods.iter().filter_map(|method| names.name(method)).count(), MAX_NAMES);
+        assert_eq!((names.name("late.one"), names.method("many_m0")), (None, Some("many.m0")));
+    }
+}

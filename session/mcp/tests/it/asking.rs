@@ -150,3 +150,16 @@ async fn g10_a_lease_asks_the_operator_since_no_request_of_the_client_owns_it() 
     assert!(denial.message().contains("says the operator"), "{denial}");
     client.call("host_ping", json!({})).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn g10_an_expiry_ends_a_scope_that_may_not_go_on_unattended() {
+    let session = session(&Deeds::default(), None);
+    let spec = tenure::ScopeSpec::new().end_on_expired_approval();
+    let scope = session.scope().unwrap().open(spec).unwrap();
+    let door = Door::new(scope.clone(), Settings::default());
+    let mut client = Piped::with(&door, Of2025, json!({"elicitation": {}})).await;
+    client.send(1, "tools/call", call("test_save", json!({}))).await.unwrap();
+    question(&mut client).await;
+    within(scope.cancellation_token().cancelled()).await;
+    assert_eq!(scope.revoked(), Some(tenure::Reason::Deadline));
+}

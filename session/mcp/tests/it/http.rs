@@ -62,7 +62,7 @@ async fn g09_a_ticket_belongs_to_its_job() {
     let stranger = site.connect(&other, Of2026, json!({"elicitation": {}})).await;
     let asked =
         client.ask(1, "tools/call", call("test_save", json!({}))).await.next().await.unwrap();
-    let again = crate::tickets::answering(&asked["result"], "test_save", json!({}), "accept");
+    let again = answering(&asked["result"], "test_save", json!({}), "accept");
     for (client, done) in [(stranger, 0), (client, 1)] {
         client.ask(2, "tools/call", again.clone()).await.next().await.unwrap();
         assert_eq!(deeds.all().len(), done);
@@ -92,7 +92,10 @@ async fn g14_bodies_and_sessions_are_bounded() {
     let first = client.clone();
     client.session = None;
     let opening = initialize(Of2025.name(), &json!({}));
-    assert_eq!(client.post(&opening).await.status, 500);
+    let mut answer = client.post(&opening).await;
+    let refusal = answer.next().await.unwrap();
+    assert_eq!((answer.status, &refusal["id"]), (429, &opening["id"]));
+    assert_eq!(refusal["error"]["data"]["kind"], "busy");
     first.exchange("DELETE /mcp", "").await;
     assert_eq!(client.post(&opening).await.status, 200);
 }

@@ -3,10 +3,11 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, unreachable_pub)]
 
 mod asking;
-mod code;
 mod conformance;
 mod handler_check;
 mod http;
+mod logging;
+mod sampling;
 mod support;
 mod tickets;
 mod tools;

@@ -1,13 +1,15 @@
 //! Clients that speak the protocol byte by byte, and hide nothing.
+//!
+//! The tests of `code_run` use these too. They are in tenure-cli, whose program is an engine.
 
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use serde_json::{Map, Value, json};
-use tenure::{Context, Guest, Handler, Scope};
+use tenure::{Context, Handler, Scope};
 use tenure_http::{Job, Jobs, Limits, Listener};
-use tenure_mcp::{CodeRun, Door, Endpoint, Settings};
+use tenure_mcp::{Door, Endpoint, Settings};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, DuplexStream, Lines};
 use tokio::net::TcpStream;
 use tokio::sync::mpsc;
@@ -105,10 +107,15 @@ impl Deeds {
     }
 }
 
-pub fn code_run() -> CodeRun {
-    tenure_js::init();
-    let engine = env!("CARGO_BIN_EXE_tenure-mcp-test-engine");
-    CodeRun::new().confine(move |_| Guest::new([engine, "--tenure-js-engine"]).expose(engine))
+/// The call that answers the question in `asked`.
+#[track_caller]
+pub fn answering(asked: &Value, name: &str, arguments: Value, action: &str) -> Value {
+    assert_eq!(asked["resultType"], "input_required", "{asked}");
+    let (key, _) = asked["inputRequests"].as_object().unwrap().iter().next().unwrap();
+    let mut call = call(name, arguments);
+    call["requestState"] = asked["requestState"].clone();
+    call["inputResponses"] = json!({ key: {"action": action} });
+    call
 }
 
 /// A client on a pair of pipes.

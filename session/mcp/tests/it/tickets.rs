@@ -10,17 +10,6 @@ use tenure_mcp::{Door, Settings};
 use crate::asking::{eliciting, session};
 use crate::support::*;
 
-/// The call that answers the question in `asked`.
-#[track_caller]
-pub fn answering(asked: &Value, name: &str, arguments: Value, action: &str) -> Value {
-    assert_eq!(asked["resultType"], "input_required", "{asked}");
-    let (key, _) = asked["inputRequests"].as_object().unwrap().iter().next().unwrap();
-    let mut call = call(name, arguments);
-    call["requestState"] = asked["requestState"].clone();
-    call["inputResponses"] = json!({ key: {"action": action} });
-    call
-}
-
 async fn assert_refused(client: &mut Piped, call: Value, why: &str) {
     let reply = client.ask("tools/call", call).await;
     assert!(reply["error"]["message"].as_str().is_some_and(|it| it.contains(why)), "{reply}");
@@ -150,4 +139,27 @@ async fn g14_past_the_limit_the_oldest_ticket_goes() {
     assert_refused(&mut client, answering(&old, "test_save", json!({}), "accept"), "unknown").await;
     client.ask("tools/call", answering(&new, "test_save", json!({}), "accept")).await;
     assert_eq!(deeds.all(), ["test.save"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn g14_after_32_answers_a_question_goes_to_the_operator() {
+    for operator in [None, Some(Ruling::Allow)] {
+        let nagging = Handler::define("own.nag").needs_no_rule();
+        let nagging = nagging.build(|cx: Context, _: Object| async move {
+            for step in 0..33 {
+                cx.confirm(Permission::new("own.nag").on(format!("step {step}"))).await?;
+            }
+            Ok(())
+        });
+        let session = session(&Deeds::default(), operator.clone());
+        session.kernel().register(nagging).unwrap();
+        let mut client = eliciting(&session, Of2026).await;
+        let mut result = client.call("own_nag", json!({})).await;
+        for _ in 0..32 {
+            let again = answering(&result, "own_nag", json!({}), "accept");
+            result = client.ask("tools/call", again).await["result"].take();
+        }
+        assert_eq!(result["isError"], operator.is_none(), "{result}");
+        assert_eq!(text(&result).contains("as often as it may"), operator.is_none());
+    }
 }

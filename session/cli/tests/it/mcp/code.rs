@@ -1,11 +1,20 @@
-//! `code_run`.
+//! tenure-mcp's `code_run`, with `tenure` as its engine.
+
+use std::time::Duration;
 
 use serde_json::{Value, json};
-use tenure::{Context, Handler, Reason, ScopeSpec, Session, SessionBuilder};
-use tenure_mcp::{Door, Settings};
+use tenure::{Context, Guest, Handler, Reason, Request, ScopeSpec, Session, SessionBuilder};
+use tenure_mcp::{CodeRun, Door, Settings};
+use tenure_testkit::{Trial, check_handler};
 use tokio::sync::mpsc;
 
-use crate::support::*;
+use super::clients::*;
+
+fn code_run() -> CodeRun {
+    tenure_js::init();
+    let engine = env!("CARGO_BIN_EXE_tenure");
+    CodeRun::new().confine(move |_| Guest::new([engine, "--tenure-js-engine"]).expose(engine))
+}
 
 fn builder() -> SessionBuilder {
     Session::builder().handler(code_run().max_output_bytes(1001).handler())
@@ -87,8 +96,44 @@ async fn a_script_is_rerun_for_its_first_question_and_never_after_an_effect() {
         await host.call('test.two', {}).catch(error => console.log(error.message))";
     let asked = run(&mut client, code).await;
     assert!(deeds.all().is_empty());
-    let again = crate::tickets::answering(&asked, "code_run", json!({"code": code}), "accept");
+    let again = answering(&asked, "code_run", json!({"code": code}), "accept");
     let reply = client.ask("tools/call", again).await;
     assert!(text(&reply["result"]).contains("as a tool of its own"), "{reply}");
     assert_eq!(deeds.all(), ["test.one"]);
+}
+
+#[tokio::test]
+async fn g14_a_script_past_the_limit_waits_for_a_turn() {
+    let (wait, mut arrivals) = wait();
+    let session = Session::builder().handlers([wait, code_run().max_running(1).handler()]);
+    let session = session.allow("test.*").build().unwrap();
+    let scope = session.scope().unwrap();
+    let script = || json!({"code": "await host.call('test.wait', {})"});
+    let first = scope.dispatch(Request::value("code.run", script()));
+    let revoker = first.revoker();
+    tokio::spawn(first);
+    let running = arrivals.recv().await.unwrap();
+
+    // With a turn, even this script would be over long before its time is up.
+    let empty = Request::value("code.run", json!({"code": ""}));
+    let starved = scope.dispatch(empty.timeout(Duration::from_millis(500))).await;
+    assert_eq!(starved.unwrap_err().reason(), Some(Reason::Deadline));
+    assert_eq!(running.revoked(), None);
+    revoker.revoke(Reason::Cancelled);
+    scope.call("code.run", json!({"code": ""})).await.unwrap();
+}
+
+#[test]
+fn g03_g05_g06_code_run_passes_the_handler_check() {
+    let coverage = check_handler(|| {
+        let deeds = Deeds::default();
+        let code =
+            "await host.call('test.save', {}); console.log(await host.call('test.save', {}))";
+        Trial::new(code_run().handler(), json!({"code": code}))
+            .beside([deeds.handler("test.save")])
+            .allow("test.save")
+            .real_time()
+            .watch(move || deeds.all())
+    });
+    assert!(coverage.after_gate > 0 && coverage.after_effect > 0, "{coverage:?}");
 }
