@@ -21,8 +21,8 @@ pub(crate) struct Plan<'a> {
     pub(crate) exec: tenure_exec::Settings,
     /// The limit of the whole session.
     pub(crate) denial_limit: Option<DenialLimit>,
-    /// What one command serves beyond the families.
-    pub(crate) handlers: Vec<tenure::Handler>,
+    /// Only `tenure mcp` runs scripts, but every command takes rules for them.
+    pub(crate) code_run: tenure::Handler,
     /// Each rule, and where it was given.
     rules: Vec<(Rule, String)>,
     /// Tenure's own files, and the flag that moves each.
@@ -57,7 +57,8 @@ impl<'a> Plan<'a> {
         let extensions = config.extensions.folders().map(|path| (path, "[extensions] paths"));
         let own_files = own_files.chain(extensions).collect();
         let (control, denial_limit) = (Folder::locate(), config.denial_limit());
-        Ok(Self { flags, config, control, exec, denial_limit, handlers: Vec::new(), rules, own_files })
+        let code_run = crate::commands::mcp::code_run_elsewhere();
+        Ok(Self { flags, config, control, exec, denial_limit, code_run, rules, own_files })
     }
 
     /// Counts `path`, which `flag` names, among Tenure's own files.
@@ -88,7 +89,7 @@ impl<'a> Plan<'a> {
         let builder = Session::builder()
             .handlers(tenure_fs::handlers())
             .handlers(tenure_exec::handlers_with(self.exec.clone()))
-            .handlers(self.handlers.clone())
+            .handler(self.code_run.clone())
             .root(&self.flags.root)
             .protect(self.control.path())
             .grant(&self.rules.iter().map(|(rule, _)| rule.clone()).collect::<Grant>())

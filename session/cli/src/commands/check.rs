@@ -16,7 +16,8 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn execute(Args { method, resource, flags }: &Args) -> Result<u8, Failure> {
-    let plan = Plan::new(flags)?;
+    let mut plan = Plan::new(flags)?;
+    plan.code_run = tenure_mcp::CodeRun::new().handler();
     let session = plan.dry_run()?;
     let scope = session.scope()?;
     let Finding { verdict, basis, parts, argv } =

@@ -1,7 +1,8 @@
 use std::ffi::OsString;
 use std::net::SocketAddr;
 
-use tenure::ScopeSpec;
+use serde_json::Value;
+use tenure::{Context, Error, Handler, ScopeSpec};
 use tenure_http::{Jobs, Token};
 use tenure_mcp::{CodeRun, Door, Endpoint, Settings};
 use tokio::io::{stdin, stdout};
@@ -45,11 +46,20 @@ pub(crate) async fn execute(Args { http, token_env, mut flags }: Args) -> Result
     settings.limits = plan.config.limits().1;
     settings.limits.drain = flags.drain;
     let code_run = CodeRun::new().door_limits(settings.limits.clone());
-    plan.handlers.push(code_run.confine(flags.confinement()?).handler());
+    plan.code_run = code_run.confine(flags.confinement()?).handler();
     match http.zip(token) {
         Some((address, token)) => on_http(plan, settings, address, token).await,
         None => on_stdio(plan, settings).await,
     }
+}
+
+/// `code.run` for the other commands, so that one config file suits them all. It needs a rule, and
+/// so is listed only if one names it.
+pub(crate) fn code_run_elsewhere() -> Handler {
+    const ADVICE: &str = "only `tenure mcp` runs scripts for its caller; make the calls directly";
+    Handler::define("code.run")
+        .describe(ADVICE)
+        .build(|_: Context, _: Value| async { Err::<(), _>(Error::failed("unavailable", ADVICE)) })
 }
 
 async fn on_stdio(plan: Plan<'_>, settings: Settings) -> Result<u8, Failure> {
