@@ -53,5 +53,5 @@ pub(crate) fn show_warnings() {
     // rmcp logs what peers send, which may hold payloads and credentials.
     let targets = Targets::new().with_default(level).with_target("rmcp", LevelFilter::OFF);
     // It would report a failed write to standard error on standard error, and panic.
-    log.log_internal_errors(false).without_time().finish().with(targets).init();
+    log.log_internal_errors(false).with_ansi(false).without_time().finish().with(targets).init();
 }

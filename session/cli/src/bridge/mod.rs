@@ -43,10 +43,8 @@ pub(crate) fn withhold_keys(
     flags: &mut HostFlags,
     token_env: Option<&OsStr>,
 ) -> Result<(), Failure> {
-    let named = USUAL_KEYS
-        .into_iter() /*KEYS*/
-        .map(OsStr::new)
-        .chain(token_env);
+    let configured = flags.config()?.llm.key_variables();
+    let named = configured.chain(USUAL_KEYS).map(OsStr::new).chain(token_env);
     let mut names: Vec<OsString> = named.map(Into::into).collect();
     let keys = names.iter().filter_map(|name| Some(env::var(name).ok()?.trim().to_owned()));
     let keys: Vec<_> = keys.filter(|key| key.len() >= MIN_KEY_BYTES).collect();
