@@ -11,7 +11,7 @@ pub struct Settings {
     /// Whether a client that has elicitation approves its own requests, in place of the scope's
     /// approver. Turn it off unless the client puts such questions to a person. Default: true.
     pub elicit: bool,
-    /// `expiry` is how long a question, or a ticket, waits for its answer, and `max_waiting` how
+    /// `expiry` is how long an approval, a prompt or a ticket waits for its answer, and `max_waiting` how
     /// many tickets one client may hold.
     pub approvals: approval::Settings,
     /// How long an HTTP session lasts with no stream open. Default: 30 minutes.
