@@ -2,9 +2,11 @@
 //! Nothing runs, and no gate is asked.
 
 use tenure::{
-    Authority, Decision, Error, ErrorKind, Handler, Permission, Resource, Root, Rule, Scope,
-    Verdict,
+    Authority, Context, Decision, Error, ErrorKind, Handler, Permission, Resource, Root, Rule,
+    Scope, Verdict,
 };
+
+use crate::host::Plan;
 
 /// The answer about one action.
 pub(crate) struct Finding {
@@ -46,42 +48,70 @@ impl Finding {
     }
 }
 
-/// Judges `method` on a path, a command or a line. With no `text`, only rules for any resource
-/// count. It reads the file system, so it blocks.
-pub(crate) fn judge(
-    scope: &Scope,
-    exec: &tenure_exec::Settings,
-    method: &str,
-    text: Option<&str>,
-) -> Result<Finding, Error> {
-    let root: &Root = scope.data().ok_or_else(|| Error::failed("no_root", "there is no root"))?;
-    let authority = scope.authority();
-    let Some(handler) = scope.handler(method) else {
-        return judge_permission(&authority, method, text);
-    };
-    match (handler.permission(), text) {
-        (permission, None) => {
-            let wanted = permission.map_or(handler.name(), |permission| permission.name());
-            Ok(Finding::new(authority.check(&handler, None), wanted))
-        }
-        (None, Some(_)) => Err(wrong(format!("{method} takes no resource"))),
-        (Some(permission), Some(path))
-            if [tenure_fs::READ, tenure_fs::WRITE].contains(&permission) =>
-        {
-            Ok(root.decide(&authority, &handler, path).map_or_else(Finding::refused, Finding::on))
-        }
-        (Some(_), Some(line)) if handler.name() == tenure_exec::SHELL.name() => {
-            Ok(exec.judge_line(root, &authority, line).map_or_else(Finding::refused, strictest))
-        }
-        (Some(permission), Some(text)) if permission == tenure_exec::RUN => {
-            Ok(judge_command(&authority, &handler, command(text)?, exec.sandbox))
-        }
-        (Some(permission), Some(text)) => {
-            let resource = permission.on(text);
-            let decision = authority.check(&handler, Some(&resource));
-            Ok(Finding::on((resource, decision)))
+/// What the handlers know, beside the grants, that bears on how they judge.
+pub(crate) struct Judge {
+    exec: tenure_exec::Settings,
+    aliases: Vec<String>,
+}
+
+impl Judge {
+    pub(crate) fn of(plan: &Plan<'_>) -> Self {
+        Self {
+            exec: plan.exec.clone(),
+            aliases: plan.config.llm.aliases().map(Into::into).collect(),
         }
     }
+
+    /// Judges `method` on a path, a command, a line or a model. With no `text`, only rules for any
+    /// resource count. It reads the file system, so it blocks.
+    pub(crate) fn judge(
+        &self,
+        scope: &Scope,
+        method: &str,
+        text: Option<&str>,
+    ) -> Result<Finding, Error> {
+        let root: &Root =
+            scope.data().ok_or_else(|| Error::failed("no_root", "there is no root"))?;
+        let authority = scope.authority();
+        let Some(handler) = scope.handler(method).or_else(|| stand_in(scope, method)) else {
+            return judge_permission(&authority, method, text);
+        };
+        match (handler.permission(), text) {
+            (permission, None) => {
+                let wanted = permission.map_or(handler.name(), |permission| permission.name());
+                Ok(Finding::new(authority.check(&handler, None), wanted))
+            }
+            (None, Some(_)) => Err(wrong(format!("{method} takes no resource"))),
+            (Some(permission), Some(path))
+                if [tenure_fs::READ, tenure_fs::WRITE].contains(&permission) =>
+            {
+                Ok(root
+                    .decide(&authority, &handler, path)
+                    .map_or_else(Finding::refused, Finding::on))
+            }
+            (Some(_), Some(line)) if handler.name() == tenure_exec::SHELL.name() => Ok(self
+                .exec
+                .judge_line(root, &authority, line)
+                .map_or_else(Finding::refused, strictest)),
+            (Some(permission), Some(text)) if permission == tenure_exec::RUN => {
+                Ok(judge_command(&authority, &handler, command(text)?, self.exec.sandbox))
+            }
+            (Some(permission), Some(text)) => {
+                let is_no_alias =
+                    method.starts_with("llm.") && !self.aliases.iter().any(|it| it == text);
+                let resource = permission.on(if is_no_alias { "default" } else { text });
+                let decision = authority.check(&handler, Some(&resource));
+                Ok(Finding::on((resource, decision)))
+            }
+        }
+    }
+}
+
+/// For a method that a provider may have. Asking the provider would start its server.
+fn stand_in(scope: &Scope, method: &str) -> Option<Handler> {
+    let covers = |name: &String| name.strip_suffix('*').is_some_and(|it| method.starts_with(it));
+    let handler = || Handler::define(method).build(|_: Context, (): ()| async { Ok(()) });
+    scope.method_names().iter().any(covers).then(handler)
 }
 
 fn strictest(parts: Vec<(Resource, Decision)>) -> Finding {

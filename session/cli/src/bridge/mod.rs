@@ -11,7 +11,7 @@ use tenure_http::{Answer, Bridge};
 use crate::Failure;
 use crate::flags::HostFlags;
 use crate::host::Plan;
-use crate::judge::{Basis, Finding, judge};
+use crate::judge::{Basis, Finding, Judge};
 pub(crate) use section::Section;
 pub(crate) use sidecar::{listen, loopback_address, token};
 
@@ -24,9 +24,9 @@ const MIN_KEY_BYTES: usize = 16;
 pub(crate) fn of(plan: &Plan<'_>) -> Bridge {
     let (mut settings, (_, door)) = (plan.config.bridge.settings(), plan.config.limits());
     (settings.max_reply_bytes, settings.max_nesting) = (door.max_frame_bytes, door.max_nesting);
-    let exec = plan.exec.clone();
+    let judge = Judge::of(plan);
     Bridge::new(settings).checker(move |job, method, resource| {
-        let Finding { verdict, basis, .. } = judge(job, &exec, method, resource)?;
+        let Finding { verdict, basis, .. } = judge.judge(job, method, resource)?;
         Ok(match basis {
             Basis::Other(reason) => Answer::new(verdict, None, reason),
             Basis::Rule(rule) => {

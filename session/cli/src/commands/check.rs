@@ -2,7 +2,7 @@ use tenure::{Root, Verdict};
 
 use crate::flags::HostFlags;
 use crate::host::Plan;
-use crate::judge::{Basis, Finding, judge};
+use crate::judge::{Basis, Finding, Judge};
 use crate::{Failure, terminal};
 
 #[derive(clap::Args)]
@@ -21,7 +21,7 @@ pub(crate) fn execute(Args { method, resource, flags }: &Args) -> Result<u8, Fai
     let session = plan.dry_run()?;
     let scope = session.scope()?;
     let Finding { verdict, basis, parts, argv } =
-        judge(&scope, &plan.exec, method, resource.as_deref()).map_err(Failure::usage)?;
+        Judge::of(&plan).judge(&scope, method, resource.as_deref()).map_err(Failure::usage)?;
 
     terminal::print(match basis {
         Basis::Rule(rule) => format!("{verdict} {rule}"),

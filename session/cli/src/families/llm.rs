@@ -55,6 +55,10 @@ pub(super) fn add(plan: &Plan<'_>, builder: SessionBuilder) -> Result<SessionBui
 }
 
 impl Section {
+    pub(crate) fn aliases(&self) -> impl Iterator<Item = &str> {
+        self.models.keys().map(|alias| alias.0.as_str())
+    }
+
     /// The variables that hold the providers' keys.
     pub(crate) fn key_variables(&self) -> impl Iterator<Item = &str> {
         self.models.values().filter_map(|model| Some(model.key_env.as_ref()?.0.as_str()))

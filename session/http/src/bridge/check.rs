@@ -67,9 +67,6 @@ impl Checker {
         let Question { method, resource, .. } = serde_json::from_str(body).map_err(|_| {
             Error::invalid_params("", "give `method`, and perhaps `resource`, each as a string")
         })?;
-        if job.handler(&method).is_none() {
-            job.discover().await;
-        }
         let turn = self.turns.clone().acquire_owned().await;
         let (check, job) = (self.check.clone(), job.clone());
         let checking = tokio::task::spawn_blocking(move || {

@@ -184,3 +184,24 @@ fn the_config_file_sets_the_limits_and_a_wrong_one_names_its_line() {
         run.assert_fails(2, "line 2");
     }
 }
+
+#[test]
+fn a_policy_check_knows_aliases_and_starts_no_server() {
+    let project = Project::new();
+    let model = "api = 'openai'\nurl = 'http://127.0.0.1:1/v1'\nmodel = 'never-called'";
+    let server = format!("command = ['/usr/bin/touch', {:?}]", project.beside("started"));
+    let config = format!("[llm.models.dear]\n{model}\n[mcp.servers.git]\n{server}");
+    project.write("../tenure.toml", config);
+    let rules = ["--allow", "llm.*:default", "--allow", "mcp.git.status"];
+    let sidecar = Sidecar::start(&project, &[&["--config", "../tenure.toml"], &rules[..]].concat());
+    for (method, resource, verdict) in [
+        ("llm.chat", Some("no-alias"), "allow"),
+        ("llm.chat", Some("dear"), "deny"),
+        ("mcp.git.status", None, "allow"),
+        ("mcp.git.reset", None, "deny"),
+    ] {
+        let question = json!({"method": method, "resource": resource});
+        assert_eq!(sidecar.post("/v1/policy/check", &question).1["verdict"], verdict, "{question}");
+    }
+    assert!(!project.beside("started").exists());
+}
