@@ -133,7 +133,7 @@ impl Tree {
         if entry.is_link() {
             fs::symlinkat(&entry.content[..], &folder, temp)?;
         } else {
-            let mode = Mode::from_raw_mode(entry.mode);
+            let mode = Mode::from_raw_mode(if is_new { entry.mode | 0o022 } else { entry.mode });
             let flags = FILE | OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL;
             let mut file = File::from(fs::openat(&folder, temp, flags, mode)?);
             file.write_all(&entry.content)?;

@@ -90,7 +90,12 @@ impl Journal {
 
     /// Rolls back unless the record says that it was applied, which it returns, and then goes.
     fn settle(&self, store: &Store) -> Result<bool, Error> {
-        let is_applied = store.load(&self.id)?.summary.applied.is_some();
+        let record = store.load(&self.id).map_err(|error| {
+            let journal = store.journal();
+            let message = format!("{journal:?} cannot be settled without its task: {error}");
+            Error::failed("partly_applied", message)
+        })?;
+        let is_applied = record.summary.applied.is_some();
         if !is_applied {
             self.roll_back().map_err(|error| {
                 let message = format!(

@@ -28,7 +28,10 @@ pub(crate) fn plan(
     record: &Record,
     changes: &Changes,
 ) -> Result<Plan, Error> {
-    let tree = Tree::open(&record.top)?;
+    let tree = Tree::open(&record.top).map_err(|error| {
+        let message = format!("cannot open {:?}, where the task was started: {error}", record.top);
+        Error::failed("no_destination", message)
+    })?;
     let removed = changes.files.iter().filter(|it| it.new.is_none());
     let removed = BTreeSet::from_iter(removed.map(|it| Path::new(&it.path)));
     let (mut steps, mut conflicts, mut seen) = (Vec::new(), Vec::new(), Fingerprint::default());

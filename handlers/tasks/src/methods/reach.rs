@@ -10,7 +10,7 @@ use crate::git::{Git, Repository};
 use crate::job::{Job, lock};
 use crate::store::{Cause, POLL, Record, Store, not_found};
 use crate::tasks::Shared;
-use crate::{Operator, apply};
+use crate::{Operator, apply, worker};
 
 /// A task that the caller may reach.
 #[derive(Clone)]
@@ -120,8 +120,9 @@ impl Task {
         method: &str,
     ) -> Result<impl Fn(&str) -> Result<Option<Decision>, Error>, Error> {
         let protected = self.record.protected.iter().chain(root(cx)?.protected_paths());
-        let root =
-            protected.into_iter().try_fold(Root::open(self.record.root())?, Root::protect)?;
+        // The working tree that it came from may be gone, and its patch still be wanted.
+        let root = Root::open(self.record.root()).or_else(|_| worker::root(&self.record))?;
+        let root = protected.into_iter().try_fold(root, Root::protect)?;
         let handler = tenure_fs::handlers().into_iter().find(|it| it.name() == method);
         let authority = cx.authority();
         Ok(move |path: &str| {

@@ -1,3 +1,11 @@
-//! The crate's behaviour, through its public API.
+//! Real repositories, through a real kernel.
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, unreachable_pub)]
+
+mod applying;
+mod cleaning;
+mod handler_check;
+mod patches;
+mod records;
+mod support;
+mod workers;
