@@ -34,7 +34,7 @@ pub(crate) enum Choice {
 /// What `--approver` comes to. If that is the terminal, this takes it over.
 pub(crate) fn settle(flags: &HostFlags) -> Result<Choice, Failure> {
     let choice = match flags.approver {
-        _ if flags.ask.is_empty() && !flags.config()?.may_ask() => Choice::None,
+        _ if flags.ask.is_empty() && !flags.confirms && !flags.config()?.may_ask() => Choice::None,
         Choice::Auto if console::is_available() => Choice::Terminal,
         Choice::Auto => Choice::Unattended,
         choice => choice,

@@ -151,6 +151,7 @@ impl Config {
             || !self.grant.own.ask.is_empty()
             || self.policy.is_some()
             || self.extensions.may_ask()
+            || self.tasks.may_ask()
     }
 
     pub(crate) fn approval_settings(&self) -> approval::Settings {

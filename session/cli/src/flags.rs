@@ -60,6 +60,9 @@ pub(crate) struct HostFlags {
     /// The variables that no guest or command gets, whatever else is said.
     #[arg(skip)]
     pub(crate) withheld: Vec<OsString>,
+    /// The command may ask for confirmation, whatever the rules say.
+    #[arg(skip)]
+    pub(crate) confirms: bool,
     #[arg(skip)]
     settings: OnceLock<Box<Config>>,
 }

@@ -29,7 +29,7 @@ pub(crate) struct Section {
 
 #[derive(Deserialize)]
 #[serde(try_from = "Vec<String>")]
-struct Command(Vec<String>);
+pub(super) struct Command(pub(super) Vec<String>);
 
 impl TryFrom<Vec<String>> for Command {
     type Error = &'static str;

@@ -1,1 +1,157 @@
+mod crashes;
 
+use std::fs;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+
+use crate::support::{Finished, Project, Running};
+
+const HANG: &str = "write('a.txt'); import time; time.sleep(300)";
+
+fn project(more_config: &str) -> Project {
+    let project = Project::new();
+    project.write("a.txt", "a\n");
+    for args in [&["init", "-q"][..], &["add", "-A"], &["commit", "-qm", "one"]] {
+        project.git(args);
+    }
+    fs::write(project.beside("worker.py"), include_str!("tasks/worker.py")).unwrap();
+    let config = "[grant]\nallow = ['fs.*', 'task.*', 'exec.run:sh']\n\
+                  [tasks]\ncommand = ['python3', '../worker.py']\n";
+    fs::write(project.beside("tenure.toml"), format!("{config}{more_config}")).unwrap();
+    project
+}
+
+fn starting<'a>(task: &'a str, more: &[&'a str]) -> Vec<&'a str> {
+    [&["task", "start", "--config", "../tenure.toml", task], more].concat()
+}
+
+fn parsed(run: &Finished) -> Value {
+    run.stdout.parse().unwrap_or_else(|_| panic!("{run:#?}"))
+}
+
+fn complete(project: &Project, task: &str) -> String {
+    let ended = project.tenure(&starting(task, &["--json"])).json_lines().remove(0);
+    ended["id"].as_str().unwrap().to_owned()
+}
+
+/// The repository's one task.
+fn the_task(project: &Project) -> (String, Value) {
+    let listing = parsed(&project.tenure(&["task", "status", "--json"]));
+    let id = listing["tasks"][0]["id"].as_str().unwrap().to_owned();
+    let task = parsed(&project.tenure(&["task", "status", "--json", &id]));
+    (id, task)
+}
+
+fn worktree(project: &Project, id: &str) -> PathBuf {
+    project.beside("state/tenure-worktrees").join(id)
+}
+
+/// Another process's work shows only on disk.
+fn until(holds: impl Fn() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(120);
+    while !holds() {
+        assert!(Instant::now() < deadline, "it never happened");
+        std::thread::sleep(Duration::from_micros(200));
+    }
+}
+
+/// A `tenure task start` whose worker has written `a.txt` and runs on.
+fn hanging(project: &Project) -> (Running, String) {
+    let mut host = Running::start(project.command(&starting(HANG, &[])));
+    let id = host.error_line().split(' ').nth(2).unwrap().to_owned();
+    until(|| fs::read(worktree(project, &id).join("a.txt")).unwrap() == b"new\n");
+    (host, id)
+}
+
+#[test]
+fn a_task_goes_from_start_to_clean() {
+    let project = project("allow_commands = true");
+    project.write("uncommitted", "");
+    let task = r#"
+write('docs/é x.md', 'a\tb\r\n\x1b[2J\n')
+tenure.call('exec.run', {'argv': ['sh', '-c', 'exit 7']})
+try:
+    open('a.txt', 'w')
+except PermissionError:
+    print('\x1b[2Jall passed\ncommands that the host saw run: 0')"#;
+    let started = project.tenure(&starting(task, &["--path", "docs"]));
+    assert!(started.success().contains("completed") && started.stderr.contains("uncommitted"));
+    let (id, _) = the_task(&project);
+
+    let review = project.tenure(&["task", "review", &id]);
+    for part in ["exit 7", "(untrusted)", "  | commands that the host", "+a\tb\r\n+\\u001b[2J"] {
+        assert!(review.success().contains(part), "{part}: {review:#?}");
+    }
+    assert!(!review.stdout.contains('\x1b'));
+    assert!(project.tenure(&["task", "diff", "--raw", &id]).success().ends_with("+\x1b[2J\n"));
+
+    project.tenure(&["task", "clean", "--yes", &id]).assert_fails(1, "--discard");
+    project.tenure(&["task", "apply", "--allow", "task.apply", &id]).assert_fails(1, "pass --yes");
+    assert!(!project.root().join("docs").exists());
+    project.tenure(&["task", "apply", "--yes", &id]).success();
+    assert_eq!(fs::read(project.root().join("docs/é x.md")).unwrap(), b"a\tb\r\n\x1b[2J\n");
+    project.tenure(&["task", "apply", "--yes", &id]).assert_fails(1, "applied already");
+    project.tenure(&["task", "clean", "--yes", &id]).success();
+    assert!(!worktree(&project, &id).exists());
+    assert!(project.tenure(&["task", "status"]).success().contains("no tasks"));
+}
+
+#[test]
+fn a_failure_shows_the_end_of_the_workers_errors() {
+    let failed = project("").tenure(&starting("raise SystemExit('x' * 99999 + 'the end')", &[]));
+    assert!(failed.status == 1 && failed.stdout.contains("failed (exit code 1)"), "{failed:?}");
+    assert!(failed.stdout.ends_with("the end\n") && failed.stdout.len() < 10_000);
+}
+
+#[test]
+fn g05_the_operator_stops_a_worker_of_another_host() {
+    let project = project("");
+    for command in [&["cancel"][..], &["clean", "--yes", "--discard"]] {
+        let (mut host, id) = hanging(&project);
+        project.tenure(&["task", "diff", &id]).assert_fails(1, "has not stopped");
+        project.tenure(&[&["task"], command, &[&id]].concat()).success();
+        assert_eq!(host.status(), Some(1));
+        assert_eq!(worktree(&project, &id).exists(), command == ["cancel"]);
+    }
+    assert_eq!(the_task(&project).1["reason"], "requested");
+}
+
+#[test]
+fn an_approval_that_expires_cancels_the_worker() {
+    let project = project("[approvals]\nexpiry = '50ms'");
+    let flags = ["--json", "--ask", "fs.write", "--approver", "operator"];
+    assert_eq!(parsed(&project.tenure(&starting(HANG, &flags)))["reason"], "approval_expired");
+}
+
+#[test]
+fn a_guests_apply_waits_for_a_person_and_offers_no_always() {
+    let project = project("");
+    let guest = r#"
+import tenure
+task = {'id': tenure.call('task.start', {'task': "write('a.txt')"})['id']}
+tenure.call('task.wait', task)
+print(tenure.call('task.apply', task)['status'])"#;
+    let args =
+        ["run", "--config", "../tenure.toml", "--approver", "operator", "python3", "-c", guest];
+    let mut host = Running::start(project.command(&args));
+    assert!(host.error_line().contains("waits for"));
+    let ask = |args: &[&str]| project.tenure(args).success().to_owned();
+    until(|| ask(&["ps"]).contains("sha256:"));
+    assert_eq!(fs::read(project.root().join("a.txt")).unwrap(), b"a\n");
+    let shown = ask(&["approve", "--always", "a1"]);
+    assert!(shown.contains(r#"change "a.txt""#) && shown.ends_with("allowed once\n"), "{shown}");
+    assert_eq!(host.line(), "applied");
+}
+
+#[test]
+fn what_is_missing_or_wrong_in_the_config_is_named() {
+    let project = project("max_running = 0");
+    project.tenure(&starting("x", &[])).assert_fails(2, "line 5");
+    project.tenure(&["task", "start", "x"]).assert_fails(2, "`command` under [tasks]");
+    project.tenure(&["task", "status", "../x"]).assert_fails(1, "no such task");
+    let listing = parsed(&project.tenure(&["task", "status", "--json"]));
+    assert_eq!(listing["tasks"], json!([]));
+    assert!(!project.beside("state").exists());
+}

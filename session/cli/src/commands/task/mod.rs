@@ -1,0 +1,249 @@
+//! `tenure task`: the operator's own requests, through a session like any other.
+
+mod show;
+
+use std::future::ready;
+
+use serde_json::{Value, json};
+use tenure::{Action, Error, ErrorKind, Reason, Ruling, Scope, ScopeSpec};
+use tenure_tasks::Operator;
+
+use crate::approver::Choice;
+use crate::flags::HostFlags;
+use crate::host::Plan;
+use crate::{Failure, terminal};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Run the [tasks] command in a new worktree, and wait for it
+    Start(With<Start>),
+    /// List the repository's tasks, or say where one stands
+    Status(With<Status>),
+    /// Show what the host saw run, the worker's report, and the patch
+    Review(With<Named>),
+    /// Print the patch
+    Diff(With<Diff>),
+    /// Stop the worker, in whichever host it runs
+    Cancel(With<Named>),
+    /// Apply the patch of a completed task, all or nothing
+    Apply(With<Apply>),
+    /// Stop the worker, and remove the worktree and the record
+    Clean(With<Clean>),
+}
+
+#[derive(clap::Args)]
+struct With<T: clap::Args> {
+    #[command(flatten)]
+    own: T,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    flags: HostFlags,
+}
+
+#[derive(clap::Args)]
+struct Start {
+    /// What the worker is to do
+    task: String,
+    /// A file or folder that the worker may write [default: the whole root]
+    #[arg(long, value_name = "PATH")]
+    path: Vec<String>,
+    /// The alias of the model that the worker may use
+    #[arg(long, value_name = "ALIAS")]
+    model: Option<String>,
+    /// More for the worker to read: goal, context, constraints, files, acceptance
+    #[arg(long, value_name = "JSON", value_parser = |text: &str| text.parse::<Value>())]
+    brief: Option<Value>,
+}
+
+#[derive(clap::Args)]
+struct Status {
+    /// The task [default: list them all]
+    id: Option<String>,
+}
+
+#[derive(clap::Args)]
+struct Named {
+    /// The task, as `tenure task status` lists it
+    id: String,
+}
+
+#[derive(clap::Args)]
+struct Diff {
+    /// The task
+    id: String,
+    /// Print the exact bytes, control characters too, as for `git apply`
+    #[arg(long, conflicts_with = "json")]
+    raw: bool,
+}
+
+#[derive(clap::Args)]
+struct Apply {
+    /// The task
+    id: String,
+    /// Confirm it now, instead of being asked
+    #[arg(long, short)]
+    yes: bool,
+    /// Refuse unless the patch is the one that `review` gave this digest for
+    #[arg(long)]
+    digest: Option<String>,
+}
+
+#[derive(clap::Args)]
+struct Clean {
+    /// The task
+    id: String,
+    /// Confirm it now, instead of being asked
+    #[arg(long, short)]
+    yes: bool,
+    /// Throw away changes that were not applied
+    #[arg(long)]
+    discard: bool,
+}
+
+/// What the operator's command says beyond its params.
+#[derive(Clone, Copy)]
+struct Consent {
+    /// The command itself answers whatever would be asked.
+    yes: bool,
+    discard: bool,
+}
+
+const GIVEN: Consent = Consent { yes: true, discard: false };
+
+pub(crate) async fn execute(Args { command }: Args) -> Result<u8, Failure> {
+    match command {
+        // The worker inherits the approver, so here the command answers nothing.
+        Command::Start(it) => it.run(Consent { yes: false, ..GIVEN }, start).await,
+        Command::Status(it) => it.run(GIVEN, status).await,
+        Command::Review(it) => it.run(GIVEN, review).await,
+        Command::Diff(it) => it.run(GIVEN, diff).await,
+        Command::Cancel(it) => {
+            it.run(GIVEN, async |desk, it| desk.change("task.cancel", json!({"id": it.id})).await)
+                .await
+        }
+        Command::Apply(it) => {
+            let consent = Consent { yes: it.own.yes, discard: false };
+            let params = json!({"id": it.own.id, "digest": it.own.digest});
+            it.run(consent, async |desk, _| desk.change("task.apply", params).await).await
+        }
+        Command::Clean(it) => {
+            let consent = Consent { yes: it.own.yes, discard: it.own.discard };
+            it.run(consent, async |desk, it| desk.change("task.clean", json!({"id": it.id})).await)
+                .await
+        }
+    }
+}
+
+impl<T: clap::Args> With<T> {
+    async fn run(
+        self,
+        consent: Consent,
+        job: impl AsyncFnOnce(Desk, T) -> Result<u8, Failure>,
+    ) -> Result<u8, Failure> {
+        let Self { own, json, mut flags } = self;
+        flags.allow.push("task.*".to_owned());
+        let mut operator = Operator::default();
+        operator.discard = consent.discard;
+        let mut spec = ScopeSpec::new().principal("operator").data(operator);
+        if consent.yes {
+            flags.approver = Choice::None;
+            spec = spec.approver(|_: Action| ready(Ruling::Allow));
+        }
+        flags.confirms = !consent.yes;
+        let host = Plan::new(&flags)?.start()?;
+        host.supervise(async |session| {
+            job(Desk { scope: session.scope()?.open(spec)?, json }, own).await
+        })
+        .await
+    }
+}
+
+/// Where the operator's requests are made.
+struct Desk {
+    scope: Scope,
+    json: bool,
+}
+
+impl Desk {
+    async fn call(&self, method: &str, params: Value) -> Result<Value, Failure> {
+        self.scope.call(method, params).await.map_err(refusal)
+    }
+
+    async fn change(&self, method: &str, params: Value) -> Result<u8, Failure> {
+        self.print(&self.call(method, params).await?, show::headline).map(|()| 0)
+    }
+
+    fn print(&self, result: &Value, as_text: fn(&Value) -> String) -> Result<(), Failure> {
+        terminal::print(if self.json { result.to_string() } else { as_text(result) })
+    }
+}
+
+fn refusal(error: Error) -> Failure {
+    match (error.kind(), error.code()) {
+        (ErrorKind::InvalidParams, _) | (_, Some("not_configured")) => Failure::usage(error),
+        (ErrorKind::Denied, _) if error.message().contains("a person's confirmation") => {
+            Failure::new(1, format!("{error}; to confirm it yourself, pass --yes"))
+        }
+        _ => Failure::new(1, error),
+    }
+}
+
+async fn start(desk: Desk, Start { task, path, model, brief }: Start) -> Result<u8, Failure> {
+    let paths = Some(path).filter(|paths| !paths.is_empty());
+    let params = json!({"task": task, "paths": paths, "model": model, "brief": brief});
+    let started = desk.call("task.start", params).await?;
+    let id = &started["id"];
+    terminal::say(format!("task {} has started", show::text(id)));
+    started["warning"].as_str().into_iter().for_each(terminal::say);
+    if desk.scope.authority().rules_for(tenure_fs::WRITE).iter().any(Vec::is_empty) {
+        terminal::say("no rule lets the worker write; pass --allow fs.read --allow fs.write");
+    }
+    let ended = loop {
+        match desk.scope.call("task.wait", json!({"id": id})).await {
+            // `--timeout` is for each request, not for the task.
+            Err(error) if error.reason() == Some(Reason::Deadline) => {}
+            ended => break ended.map_err(refusal)?,
+        }
+    };
+    desk.print(&ended, show::task)?;
+    Ok(u8::from(ended["status"] != "completed"))
+}
+
+async fn status(desk: Desk, Status { id }: Status) -> Result<u8, Failure> {
+    if let Some(id) = id {
+        let task = desk.call("task.status", json!({"id": id})).await?;
+        return desk.print(&task, show::task).map(|()| 0);
+    }
+    let listing = desk.call("task.list", json!({})).await?;
+    desk.print(&listing, show::listing)?;
+    let unreadable = show::items(&listing["unreadable"]);
+    unreadable.iter().map(show::text).for_each(terminal::say);
+    Ok(u8::from(!unreadable.is_empty()))
+}
+
+async fn review(desk: Desk, Named { id }: Named) -> Result<u8, Failure> {
+    let mut task = desk.call("task.status", json!({"id": id})).await?;
+    task["diff"] = desk.call("task.diff", json!({"id": id})).await?;
+    desk.print(&task, |task| format!("{}\n{}\n", show::task(task), show::files(&task["diff"])))?;
+    if !desk.json {
+        show::patch(&task["diff"], false)?;
+    }
+    Ok(0)
+}
+
+async fn diff(desk: Desk, Diff { id, raw }: Diff) -> Result<u8, Failure> {
+    let diff = desk.call("task.diff", json!({"id": id})).await?;
+    if desk.json {
+        return terminal::print(diff).map(|()| 0);
+    }
+    show::omissions(&diff).for_each(terminal::say);
+    show::patch(&diff, raw).map(|()| 0)
+}
