@@ -21,6 +21,7 @@ mod run;
 mod sandbox;
 mod serve;
 mod shell;
+mod snapshots;
 mod support;
 mod tasks;
 #[path = "../../../../handlers/llm/tests/it/upstream.rs"]
