@@ -74,9 +74,12 @@ pub fn handlers_with(settings: Settings) -> Vec<Handler> {
         .describe("Start a command that keeps running until it is stopped or this scope closes");
     let read = Handler::define("exec.read")
         .describe("Take a started command's new output, and say whether it still runs");
-    let write = Handler::define("exec.write").describe("Send text to a started command's input");
+    let write = Handler::define("exec.write")
+        .describe("Send text to a started command's input")
+        .destructive();
     let stop = Handler::define("exec.stop")
-        .describe("End a started command and all its processes, and return its last output");
+        .describe("End a started command and all its processes, and return its last output")
+        .destructive();
     let shell =
         shell::definition().resolve(move |probe, params| shell::resolve(probe, params, confined));
     let for_shell = launcher.clone();
