@@ -151,6 +151,7 @@ impl Registration {
     pub fn retire(&self) {
         self.free_name();
         self.top.role.core.advance_epoch();
+        self.top.forget_routes();
     }
 
     fn free_name(&self) {

@@ -9,7 +9,7 @@ use super::ScopeNode;
 use crate::grant::Subject;
 use crate::registry::Entry;
 use crate::request::RequestNode;
-use crate::tree::Node;
+use crate::tree::{Kind, Node};
 use crate::{Authority, Decision, Handler, Verdict};
 
 pub(crate) struct Route {
@@ -79,6 +79,13 @@ impl Routes {
 }
 
 impl ScopeNode {
+    /// Lets go of the outdated routes from here down, and so of the handlers that they hold.
+    pub(crate) fn forget_routes(self: &Arc<Self>) {
+        for scope in Node::subtree(self.clone()).iter().filter(|it| it.role.kind() == Kind::Scope) {
+            let _routes = scope.table().routes().take();
+        }
+    }
+
     pub(crate) fn learn_route(self: &Arc<Self>, method: &str) -> Option<Arc<Route>> {
         let epoch = self.role.core.epoch();
         let registry = &self.role.core.registry;

@@ -114,3 +114,19 @@ fn g12_a_step_keeps_what_it_holds_until_it_has_succeeded() {
         assert_eq!(log.take(), ["ran", "released"]);
     });
 }
+
+#[test]
+fn g05_a_retired_handler_is_released_though_scopes_have_called_it() {
+    run(async {
+        let log = Log::default();
+        let (kernel, root) = entangled(&log).await;
+        let request = root.park();
+        let beneath = request.cx.open_scope(ScopeSpec::new()).unwrap();
+        beneath.call("test.held", json!(null)).await.unwrap();
+
+        kernel.registration("test.held").unwrap().retire();
+        assert_eq!(log.take(), ["released"]);
+        beneath.ping().await.unwrap();
+        request.succeed().await.unwrap();
+    });
+}
