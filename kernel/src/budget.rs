@@ -59,13 +59,24 @@ pub(crate) fn accounts(
     })
 }
 
+/// What has been spent or reserved. It is wider than an amount: were it to saturate, giving back a
+/// huge reservation would erase what had been spent before.
+#[derive(Default)]
+pub(crate) struct Tally(Mutex<u128>);
+
+impl Tally {
+    pub(crate) fn total(&self) -> u64 {
+        u64::try_from(*self.0.lock()).unwrap_or(u64::MAX)
+    }
+}
+
 /// Tokens are counted in every scope from `scope` up, whether or not it has a budget.
 #[inline]
 fn tally(scope: &Arc<ScopeNode>, meter: Meter, returned: u64, taken: u64) {
     if meter == Meter::TOKENS {
         for scope in ScopeNode::lineage(scope) {
-            let mut spent = scope.role.tokens_spent.lock();
-            *spent = spent.saturating_sub(returned).saturating_add(taken);
+            let mut spent = scope.role.tokens_spent.0.lock();
+            *spent = spent.saturating_sub(returned.into()).saturating_add(taken.into());
         }
     }
 }

@@ -138,14 +138,19 @@ impl Context {
         self.0.role.authority().into_owned()
     }
 
+    /// As [`Kernel::validate`](crate::Kernel::validate), for a rule that the caller has written.
+    pub fn validate(&self, rule: &crate::Rule) -> Result<(), crate::RuleError> {
+        self.0.role.route.scope.role.core.registry.validate(rule)
+    }
+
     /// The handlers that this request's scope could be allowed to call, by name.
     pub fn capabilities(&self) -> Vec<Handler> {
         self.0.role.route.scope.capabilities()
     }
 
-    /// As [`Scope::discover`], for this request's scope.
+    /// As [`Scope::discover`], for this request's scope, and only while the context is live.
     pub async fn discover(&self) {
-        provider::discover(&self.0.role.route.scope).await;
+        provider::discover(&self.0.role.route.scope, &*self.0).await;
     }
 
     /// What the tightest budget from this request's scope up has left; `None` if there is none.
@@ -155,7 +160,7 @@ impl Context {
 
     /// As [`Scope::tokens_spent`], for this request's scope.
     pub fn tokens_spent(&self) -> u64 {
-        *self.0.role.route.scope.role.tokens_spent.lock()
+        self.0.role.route.scope.role.tokens_spent.total()
     }
 
     /// Sets `amount` aside in every budget for `meter` from this request's scope up.

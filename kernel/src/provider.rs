@@ -2,15 +2,16 @@
 
 use std::fmt;
 use std::panic::AssertUnwindSafe;
+use std::pin::pin;
 use std::sync::{Arc, Weak};
 
 use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, join_all};
+use futures_util::future::{BoxFuture, join_all, select};
 
 use crate::grant::is_method_name;
 use crate::lifecycle::Lifecycle;
 use crate::scope::ScopeNode;
-use crate::tree::catch_panic;
+use crate::tree::{Node, catch_panic};
 use crate::{Error, Handler, Reason, Registration, Rule, Scope, SetupError};
 
 /// The source of the methods beneath one prefix. Rules may name any method there, known or not.
@@ -25,6 +26,10 @@ pub trait Provider: Send + Sync + 'static {
 
     /// A handler named `method`, for one request to a method that is not registered. It lets a
     /// provider start on first use: its body runs only once grants and gates have passed it.
+    ///
+    /// It is the stand-in that is judged, so give it the real handler's permission. It is made
+    /// before that, for anybody who asks, so making it must be cheap and start nothing. No
+    /// [`Registration`] reaches its request, and a method that was removed gets one too.
     fn stand_in(&self, method: &str) -> Option<Handler> {
         let _ = method;
         None
@@ -153,11 +158,15 @@ fn is_beneath(name: &str, prefix: &str) -> bool {
     name.strip_prefix(prefix).is_some_and(|rest| rest.starts_with('.'))
 }
 
-/// Asks the providers that `scope` could be allowed to call, all at once.
-pub(crate) async fn discover(scope: &Arc<ScopeNode>) {
+/// Asks the providers that `scope` could be allowed to call, all at once, while `asker` is live.
+pub(crate) async fn discover(scope: &Arc<ScopeNode>, asker: &Node) {
     let authority = scope.authority();
     let mut providers = scope.role.core.registry.providers();
-    providers.retain(|it| scope.reason().is_none() && authority.could_allow_under(&it.wildcard()));
-    join_all(providers.iter().map(|it| AssertUnwindSafe(it.provider.discover()).catch_unwind()))
-        .await;
+    providers.retain(|it| authority.could_allow_under(&it.wildcard()));
+    if providers.is_empty() {
+        return;
+    }
+    let asked = providers.iter().map(|it| AssertUnwindSafe(it.provider.discover()).catch_unwind());
+    // The token comes first, so that no provider is polled for an asker that is revoked already.
+    select(pin!(asker.token().cancelled_owned()), join_all(asked)).await;
 }

@@ -163,9 +163,10 @@ impl Scope {
     }
 
     /// Has the [providers](crate::Provider) that this scope could be allowed to call register what
-    /// they offer, so that [`capabilities`](Self::capabilities) is complete.
+    /// they offer, so that [`capabilities`](Self::capabilities) is complete. Revocation
+    /// ends it.
     pub async fn discover(&self) {
-        provider::discover(&self.0).await;
+        provider::discover(&self.0, &*self.0).await;
     }
 
     /// The name of every method, allowed here or not, and `PREFIX.*` for every provider, in order.
@@ -179,7 +180,7 @@ impl Scope {
         *self.0.role.core.revision.borrow()
     }
 
-    /// Waits until the [`revision`](Self::revision) is past `seen`.
+    /// Waits until the [`revision`](Self::revision) is past `seen`. A close does not end the wait.
     pub async fn revised(&self, seen: u64) {
         drop(self.0.role.core.revision.subscribe().wait_for(|now| *now > seen).await);
     }
@@ -200,7 +201,7 @@ impl Scope {
 
     /// The [tokens](Meter::TOKENS) spent or reserved here and beneath, with or without a budget.
     pub fn tokens_spent(&self) -> u64 {
-        *self.0.role.tokens_spent.lock()
+        self.0.role.tokens_spent.total()
     }
 }
 

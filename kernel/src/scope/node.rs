@@ -3,7 +3,7 @@ use std::iter;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::budget::Account;
+use crate::budget::{Account, Tally};
 use crate::denials::Denials;
 use crate::gate::AnyGate;
 use crate::grant::Layer;
@@ -32,7 +32,7 @@ pub(crate) struct ScopeRole {
     pub(crate) accounts: Vec<Account>,
     /// Some scope from here up has a budget.
     pub(crate) is_budgeted: bool,
-    pub(crate) tokens_spent: Mutex<u64>,
+    pub(crate) tokens_spent: Tally,
     data: Vec<Arc<dyn Any + Send + Sync>>,
     pub(crate) gates: Vec<AnyGate>,
     pub(crate) approver: Option<AnyGate>,
@@ -98,7 +98,7 @@ impl ScopeRole {
             grants_above: spec.ends_on_grant_change.then(|| grant_changes(parent)),
             ends_on_expired_approval: spec.ends_on_expired_approval,
             is_budgeted: !spec.budgets.is_empty() || above.is_some_and(|above| above.is_budgeted),
-            tokens_spent: Mutex::new(0),
+            tokens_spent: Tally::default(),
             accounts: spec.budgets.iter().map(|&(meter, n)| Account::new(meter, n)).collect(),
             data: above.iter().flat_map(|above| above.data.clone()).chain(spec.data).collect(),
             gates: above.iter().flat_map(|above| above.gates.clone()).chain(spec.gates).collect(),

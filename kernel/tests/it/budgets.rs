@@ -112,3 +112,28 @@ fn g08_a_place_among_concurrent_requests_is_shared_down_the_tree_and_given_back(
         assert_eq!(root.remaining(Meter::CONCURRENT), Some(1));
     });
 }
+
+#[test]
+fn a_context_knows_what_the_tightest_budget_above_it_has_left() {
+    run(async {
+        let (_kernel, root) = boot(builder());
+        let parent = root.open(ScopeSpec::new().budget(Meter::TOKENS, 50)).unwrap();
+        let request = parent.open(ScopeSpec::new().budget(Meter::TOKENS, 80)).unwrap().park();
+        request.cx.reserve(Meter::TOKENS, 20).unwrap().settle(8);
+        let left = [Meter::TOKENS, Meter::CALLS].map(|meter| request.cx.remaining(meter));
+        assert_eq!(left, [Some(42), None]);
+    });
+}
+
+#[test]
+fn g08_no_reservation_is_so_large_that_settling_it_erases_what_was_spent() {
+    run(async {
+        let (_kernel, root) = boot(builder());
+        let request = root.open(ScopeSpec::new()).unwrap().park();
+        request.cx.reserve(Meter::TOKENS, 100).unwrap().settle(100);
+        let huge = [(); 2].map(|()| request.cx.reserve(Meter::TOKENS, u64::MAX).unwrap());
+        assert_eq!(root.tokens_spent(), u64::MAX);
+        huge.into_iter().for_each(|reservation| reservation.settle(5));
+        assert_eq!((request.cx.tokens_spent(), root.tokens_spent()), (110, 110));
+    });
+}

@@ -144,3 +144,58 @@ fn g11_a_registrar_follows_restarts_and_is_dead_with_its_kernel() {
         assert_eq!(Arc::strong_count(&shop.registrar), 1);
     });
 }
+
+#[test]
+fn g03_g05_a_listing_lasts_only_as_long_as_the_request_or_the_scope_that_it_is_for() {
+    run(async {
+        let (kernel, root) = kernel_with(&[shop("a")], &["allow a.*", "allow test.*"]);
+        let (scope, request) = (root.open(ScopeSpec::new()).unwrap(), root.park());
+        let revoke = async {
+            idle().await;
+            scope.revoke(Reason::Closed);
+            request.call.cancel();
+        };
+        let listings = async { tokio::join!(scope.discover(), request.cx.discover(), revoke) };
+        assert_eq!(timed(listings).await.1, 0);
+        assert_eq!(timed(request.cx.discover()).await, ((), 0));
+        assert!(kernel.registration("a.known").is_none());
+
+        assert_eq!(timed(root.park().cx.discover()).await, ((), 1));
+        assert!(kernel.registration("a.known").is_some());
+    });
+}
+
+#[test]
+fn g10_a_registrar_checks_rules_as_its_kernel_does() {
+    run(async {
+        let shop = shop("a");
+        let (kernel, _) = kernel_with(std::slice::from_ref(&shop), &[]);
+        let registrar = shop.registrar.get().unwrap();
+        let validate = |rule| registrar.validate(&Rule::new(Verdict::Allow, rule).unwrap());
+        assert_eq!((validate("a.new"), validate("notes.write:diary")), (Ok(()), Ok(())));
+        assert!(validate("test.typo").unwrap_err().to_string().contains("no known method"));
+        drop(kernel);
+        assert_eq!(validate("a.new"), Err(SetupError::ShutDown));
+    });
+}
+
+#[test]
+fn a_provider_need_not_stand_in_or_discover() {
+    struct Empty;
+    impl Provider for Empty {
+        fn prefix(&self) -> &str {
+            "empty"
+        }
+
+        fn attach(&self, _: Registrar) -> Result<(), SetupError> {
+            Ok(())
+        }
+    }
+    run(async {
+        let (_kernel, root) = boot(builder().provider(Empty).root(granting(&["allow empty.*"])));
+        root.discover().await;
+        assert_eq!(root.method_names(), ["empty.*", "notes.save", "test.echo", "test.run"]);
+        let refusal = root.call("empty.x", json!(1)).await.unwrap_err();
+        assert_eq!(refusal.kind(), ErrorKind::UnknownMethod);
+    });
+}
