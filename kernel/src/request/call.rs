@@ -132,6 +132,7 @@ impl Call {
     /// Revokes the request as cancelled. Its outcome follows once all that it started has ended.
     #[inline]
     pub fn cancel(&self) {
+        // A task that has finished has itself revoked all beneath its request.
         if let State::Running { request, task } = &self.0
             && !task.is_finished()
         {

@@ -58,11 +58,13 @@ impl Parked {
         if let Poll::Ready(ended) = polled {
             return Poll::Ready(settle(request, ended));
         }
+        // The revoker may be only part of the way down, and the outcome must not overtake it.
+        let reason = revoked.unwrap_or(Reason::Closed);
+        request.revoke(reason);
         // Revoked inside an effect, which may outlast the grace: it finishes in a task of its own.
         let rest = LastEffect { body: self.body.take(), request: request.clone() };
         tokio::spawn(rest.in_current_span());
-        let result = Err(Error::revoked(revoked.unwrap_or(Reason::Closed)));
-        Poll::Ready(Settled { request, result, quiet: false })
+        Poll::Ready(Settled { request, result: Err(Error::revoked(reason)), quiet: false })
     }
 }
 
