@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::{World, model, model_with, request, spawn};
-use crate::{BoxError, ErrorKind, Reason, Record, Scope, ScopeSpec};
+use crate::{BoxError, ErrorKind, Grant, Reason, Record, Scope, ScopeSpec};
 
 /// Races a request against a close. `records` counts those of an auditor.
 fn race(world: &World, knows_route: bool, records: Option<&'static AtomicUsize>) {
@@ -103,5 +103,38 @@ fn g07_two_requests_that_race_for_a_spare_node_each_get_an_id_and_free_their_pla
         let [first, second] = calls.map(|call| world.outcome(call).unwrap().take_text());
         assert_ne!(first, second);
         assert!(scope.inspect().children.is_empty());
+    });
+}
+
+#[test]
+fn g07_a_revocation_that_races_the_handing_on_of_a_node_never_reaches_the_next_request() {
+    model(|world| {
+        let scope = scope_with_a_spare(world);
+        let caller = scope.clone();
+        let call = spawn(move || caller.dispatch(request("test.traceless")));
+        let found = scope.inspect().children;
+        let revoke = || found.iter().for_each(|branch| drop(branch.revoke(Reason::Budget)));
+        revoke();
+        let first = world.outcome(call.join().unwrap());
+        assert!(first.err().is_none_or(|error| error.reason() == Some(Reason::Budget)));
+
+        revoke();
+        world.outcome(scope.dispatch(request("test.traceless"))).unwrap();
+        assert!(scope.inspect().children.is_empty());
+    });
+}
+
+#[test]
+fn g08_a_spare_node_that_is_handed_on_as_the_grant_narrows_takes_no_later_request() {
+    model(|world| {
+        let scope = scope_with_a_spare(world);
+        let caller = scope.clone();
+        let call = spawn(move || caller.dispatch(request("test.traceless")));
+        let closing = scope.set_grant(Grant::new());
+        drop(world.outcome(call.join().unwrap()));
+        assert_eq!(world.finish(closing), Ok(()));
+
+        let refusal = world.outcome(scope.dispatch(request("test.traceless"))).unwrap_err();
+        assert_eq!(refusal.kind(), ErrorKind::Denied);
     });
 }

@@ -59,7 +59,8 @@ impl Outlet {
     }
 
     /// An outlet that shares this one's room, with a receiver of its own, so that progress which
-    /// one reader is slow to take holds up no other.
+    /// one reader is slow to take holds up no other. The two count as one outlet to
+    /// [`Action::tag_at`](crate::Action::tag_at), so keep their tags distinct.
     pub fn fork(&self) -> (Self, mpsc::Receiver<Progress>) {
         let (progress, receiver) = mpsc::channel(PROGRESS_BACKLOG);
         let (room, backlog) = (self.0.room.clone(), self.0.backlog.clone());

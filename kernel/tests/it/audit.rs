@@ -223,3 +223,21 @@ fn what_a_resolve_step_refuses_is_recorded_as_denied_and_what_it_fails_at_is_not
         assert_eq!(log.take(), expected);
     });
 }
+
+#[test]
+fn a_request_beneath_a_scope_that_another_opened_is_recorded_as_made_for_that_one() {
+    run(async {
+        let (_kernel, root, log) = audited(allowing_all());
+        let outer = root.park();
+        let deeper = outer.cx.open_scope(ScopeSpec::new()).unwrap().open(ScopeSpec::new()).unwrap();
+        deeper.ping().await.unwrap();
+        deeper.call("no.such", json!(1)).await.unwrap_err();
+        outer.cx.lease(ScopeSpec::new()).unwrap().ping().await.unwrap();
+        let expected = [
+            "3.1 host test.echo for 1.1 allow by test.* => ok 0s",
+            "3.2 host no.such for 1.1 => unknown_method 0s",
+            "4.1 host test.echo allow by test.* => ok 0s",
+        ];
+        assert_eq!(log.take(), expected);
+    });
+}

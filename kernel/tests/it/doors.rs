@@ -59,3 +59,38 @@ fn an_approver_learns_whose_request_asks_and_can_pass_the_question_up() {
         assert_eq!(log.take(), ["(Some(7), None) false", "(Some(7), None) true"]);
     });
 }
+
+#[test]
+fn a_scope_finds_the_handler_that_has_a_name_now_whatever_its_grant() {
+    run(async {
+        let (kernel, root) = boot(builder());
+        let scope = root.open(granting(&[])).unwrap();
+        assert_eq!(scope.handler("test.echo").unwrap().name(), "test.echo");
+        kernel.registration("test.echo").unwrap().retire();
+        assert!(scope.handler("test.echo").is_none());
+    });
+}
+
+#[test]
+fn g09_a_context_shows_its_own_request_as_an_action_for_as_long_as_it_lives() {
+    run(async {
+        let (_kernel, root) = boot(builder());
+        let job = root.open(ScopeSpec::new().principal("job")).unwrap();
+        let (outlet, _) = Outlet::new(1024, 1024);
+        let outer =
+            Parked::by(|it| job.dispatch(Request::value("test.run", it).outlet(&outlet, 7)));
+        let nested = outer.cx.park_on(&["diary"]);
+        let leased = outer.cx.lease(ScopeSpec::new()).unwrap().park();
+
+        let action = nested.cx.action();
+        assert_eq!((&*action.principal, &*action.method), ("job", "notes.save"));
+        assert_eq!(
+            (action.request, &action.resources[..]),
+            (nested.cx.id(), &[NOTES.on("diary")][..])
+        );
+        assert_eq!((action.tag_at(&outlet), leased.cx.action().tag_at(&outlet)), (Some(7), None));
+        assert!(action.is_wanted());
+        outer.cancel().await;
+        assert!(!action.is_wanted());
+    });
+}

@@ -160,3 +160,23 @@ fn g14_large_results_that_reserved_no_room_are_refused_while_too_many_are_unread
         send(70_000).await.unwrap();
     });
 }
+
+#[test]
+fn g14_a_fork_has_progress_of_its_own_and_shares_the_room_and_the_backlog() {
+    run(async {
+        let (_kernel, root) = boot(builder());
+        let (outlet, progress) = Outlet::new(1 << 20, 1024);
+        let (fork, mut forked) = outlet.fork();
+        let (first, second) = (park(&root, &outlet, 1), park(&root, &fork, 2));
+        second.cx.progress(json!("half")).await.unwrap();
+        assert_eq!((forked.try_recv().unwrap().tag, progress.len()), (2, 0));
+        assert_eq!(second.cx.max_result_bytes(), Some(1 << 20));
+
+        first.cx.reserve_reply(1024).await.unwrap();
+        assert!(second.cx.reserve_reply(1).now_or_never().is_none());
+
+        let large = || Ok(json!("x".repeat(100 << 10)));
+        let _unread = park(&root, &outlet, 3).end_with(large()).await.unwrap();
+        assert_eq!(second.end_with(large()).await.unwrap_err().kind(), ErrorKind::Busy);
+    });
+}

@@ -116,3 +116,63 @@ fn g08_a_spare_node_never_takes_a_request_down_another_route() {
         warm_up(&scope).await;
     });
 }
+
+#[test]
+fn g05_g08_a_known_route_spares_no_request_its_caller_its_charge_or_its_record() {
+    run(async {
+        let (_kernel, root) = boot(builder());
+        warm_up(&root).await;
+        let outer = root.park();
+        outer.cx.ping().await.unwrap();
+        outer.cx.ping().await.unwrap();
+        let nested = outer.cx.park();
+        assert_eq!(root.inspect().children[0].children.len(), 1);
+        assert!(outer.cancel().await.unfinished().is_empty());
+        assert_revoked(&nested.error().await, Reason::Cancelled);
+
+        let budgeted = root.open(ScopeSpec::new().budget(Meter::CALLS, 3)).unwrap();
+        warm_up(&budgeted).await;
+        let refusal = budgeted.start(|_| pending()).await.unwrap_err();
+        assert_eq!(refusal.kind(), ErrorKind::OverBudget);
+
+        let log = Log::default();
+        let (_kernel, audited) = boot(builder().auditor(crate::audit::auditor(&log)));
+        warm_up(&audited).await;
+        assert_eq!(log.take().len(), 3);
+    });
+}
+
+#[test]
+fn g03_g08_a_spare_node_lets_no_request_past_a_close_a_new_grant_or_a_removal() {
+    run(async {
+        let (kernel, root) = boot(builder());
+        let [closed, narrowed, other] = [(); 3].map(|()| root.open(ScopeSpec::new()).unwrap());
+        let refusal = async |scope: &Scope| scope.start(|_| pending()).await.unwrap_err().kind();
+        warm_up(&closed).await;
+        closed.revoke(Reason::Closed);
+        assert_eq!(refusal(&closed).await, ErrorKind::Closed);
+        warm_up(&narrowed).await;
+        drop(narrowed.set_grant(grant(&[])));
+        assert_eq!(refusal(&narrowed).await, ErrorKind::Denied);
+        warm_up(&other).await;
+        drop(kernel.registration("test.run").unwrap().remove());
+        assert_eq!(refusal(&other).await, ErrorKind::UnknownMethod);
+    });
+}
+
+#[test]
+fn g14_a_request_that_never_waits_keeps_its_room_for_as_long_as_its_reply_exists() {
+    run(async {
+        let (_kernel, root) = boot(builder());
+        let (outlet, _) = Outlet::new(1000, 1000);
+        warm_up(&root).await;
+        let reserve = script(|cx| async move { cx.reserve_reply(10).await.map(|()| json!(1)) });
+        let large = json!("x".repeat(100 << 10));
+        let (roomy, _) = Outlet::new(1 << 20, 1 << 20);
+        for (method, params, outlet) in [("test.run", reserve, outlet), ("test.echo", large, roomy)]
+        {
+            let reply = root.dispatch(Request::value(method, params).outlet(&outlet, 0)).await;
+            assert!(reply.unwrap().holds_room(), "{method}");
+        }
+    });
+}

@@ -205,3 +205,22 @@ fn g02_a_result_that_breaks_its_schema_is_never_seen() {
         "the handler's result is not JSON: key must be a string",
     );
 }
+
+#[test]
+fn g02_a_handler_checks_params_and_results_outside_a_request_as_it_does_inside() {
+    let handler = Handler::define("test.given")
+        .params_schema(json!({"type": "object", "properties": {"n": {"minimum": 2}}}))
+        .result_schema(json!({"properties": {"n": {"maximum": 5}}}))
+        .build(|_: Context, value: Value| async { Ok(value) });
+    let (low, fine, high) = (json!({"n": 1}), json!({"n": 3}), json!({"n": 9}));
+    assert_eq!(handler.check_params(high.clone()), Ok(high.clone()));
+    assert_eq!(handler.check_result(low.clone()), Ok(low.clone()));
+    assert_eq!(call(&handler, &fine), Ok(fine));
+
+    for (checked, params) in
+        [(handler.check_params(low.clone()), low), (handler.check_result(high.clone()), high)]
+    {
+        let inside = call(&handler, &params).unwrap_err();
+        assert_error(&checked.unwrap_err(), inside.kind(), inside.message());
+    }
+}

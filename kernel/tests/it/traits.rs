@@ -6,7 +6,7 @@ fn handles_can_cross_threads_and_show_no_payload() {
     shared::<(Kernel, KernelBuilder, Scope, ScopeSpec, CloseOnDrop, Context, Probe, Handler)>();
     shared::<(Call, Revoker, Reply, Error, Closing, Unfinished, Task<()>, Registration)>();
     shared::<(Grant, Rule, Authority, Resource, Reservation, Outlet, Action, SetupError)>();
-    shared::<(Definition, Resolving<(), ()>, Request<'static>)>();
+    shared::<(Definition, Resolving<(), ()>, Request<'static>, Registrar)>();
 
     fn sendable(_: impl Send) {}
     run(async {
@@ -15,6 +15,7 @@ fn handles_can_cross_threads_and_show_no_payload() {
         sendable((cx.effect(async {}), cx.work(async {}), cx.blocking(|| ()), cx.cancelled()));
         sendable((cx.blocking_effect(|| ()), cx.call("a", json!(1)), cx.authorize(NOTES.into())));
         sendable((cx.progress(json!(1)), cx.reserve_reply(1), root.call("a", json!(1))));
+        sendable((cx.confirm(NOTES.into()), cx.discover(), root.discover(), root.revised(0)));
         sendable((kernel.start(), kernel.restart(), kernel.shutdown()));
 
         let shown = format!("{cx:?} {:?}", Request::text("test.echo", "hunter2"));
