@@ -186,6 +186,23 @@ mod tests {
     }
 
     #[test]
+    fn g10_plain_text_ends_at_the_first_special_byte_whatever_its_neighbour_is() {
+        let is_special = |byte: &u8| matches!(byte, b'"' | b'\\' | ..b' ');
+        for (at, pair) in (0..7).flat_map(|at| (0..=u16::MAX).map(move |pair| (at, pair))) {
+            let mut word = [b'a'; 8];
+            word[at..at + 2].copy_from_slice(&pair.to_le_bytes());
+            let expected = word.iter().position(is_special).unwrap_or(8);
+            assert_eq!(plain_text(&word, 0), expected, "{word:?}");
+        }
+    }
+
+    #[test]
+    fn g10_the_usual_start_counts_as_a_member() {
+        assert_eq!(members(r#"{"jsonrpc":"2.0","jsonrpc":"2.0"}"#, 8), None);
+        assert_eq!(members(r#"{"jsonrpc":"2.0",}"#, 8), None);
+    }
+
+    #[test]
     fn g10_it_takes_every_request_and_nothing_that_serde_json_would_not() {
         let stray = prop::sample::select(
             "{}[]\",:\\/u0-+.eEtx \t\u{0}\u{1f}\u{7f}é".chars().collect::<Vec<_>>(),
@@ -195,11 +212,16 @@ mod tests {
             0..3,
         );
         Seeded::cases(10_000).check(
-            (json(), json(), any::<bool>(), 0..6_usize, edits),
-            |(id, params, spaced, limit, edits)| {
+            (json(), json(), 0..3, 0..6_usize, edits),
+            |(id, params, layout, limit, edits)| {
                 let request =
                     json!({"jsonrpc": "2.0", "id": id, "method": "a.b", "params": params});
-                let text = if spaced { format!(" {request:#} ") } else { request.to_string() };
+                let text = match layout {
+                    0 => format!(" {request:#} "),
+                    1 => request.to_string(),
+                    // A map sorts its keys, so only this one has the usual start.
+                    _ => format!(r#"{{"jsonrpc":"2.0","id":{id},"params":{params}}}"#),
+                };
                 prop_assert_eq!(
                     members(&text, limit).is_some(),
                     !nests_deeper(text.as_bytes(), limit)
