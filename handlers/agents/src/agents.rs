@@ -5,10 +5,9 @@ use std::sync::atomic::Ordering;
 
 use tenure_kernel::Handler;
 use tenure_process::runtime::{AnyRuntime, Runtime};
-use tokio::sync::broadcast;
 
 use crate::family::{Family, Settings};
-use crate::{AgentLimits, Event, Upkeep, methods};
+use crate::{Limits, Subscription, Upkeep, methods};
 
 /// One host's agents. This is a handle: clones share them.
 #[derive(Clone)]
@@ -25,10 +24,9 @@ impl Agents {
         methods::all(&self.0)
     }
 
-    /// The events of every run from now on. A subscriber that falls 1,024 behind loses the oldest,
-    /// and is told how many; it never holds up a run.
-    pub fn subscribe(&self) -> broadcast::Receiver<Event> {
-        self.0.events().subscribe()
+    /// The events of every run from now on.
+    pub fn subscribe(&self) -> Subscription {
+        Subscription::new(self.0.events().subscribe())
     }
 
     /// How many calls of `agent.report` were invalid, or had no run.
@@ -61,15 +59,15 @@ impl AgentsBuilder {
         self
     }
 
-    /// Names what the host works on, such as its root folder. It is shown the agents that a killed
-    /// host left only if that host had the same workspace.
-    pub fn workspace(mut self, name: impl Into<String>) -> Self {
-        self.0.workspace = name.into();
+    /// The folder that the host works on. It is shown the agents that a killed host left only if
+    /// that host had the same one, by whatever path.
+    pub fn workspace(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.0.workspace = folder.into();
         self
     }
 
     /// Replaces the limits.
-    pub fn limits(mut self, limits: AgentLimits) -> Self {
+    pub fn limits(mut self, limits: Limits) -> Self {
         self.0.limits = limits;
         self
     }

@@ -1,13 +1,12 @@
 //! Who is asking. The scope alone decides.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
-use tenure_kernel::{Context, Error, Scope, ScopeSpec};
+use tenure_kernel::{Context, Error, Reason, Scope, ScopeSpec};
 
-use crate::Id;
 use crate::catalog::{RootKey, Tether};
 use crate::family::Family;
+use crate::{Id, lock};
 
 /// The data of a run's scope.
 pub(crate) struct Identity {
@@ -39,13 +38,23 @@ impl Caller {
         let depth = cx.data::<Identity>().map_or(0, |above| above.depth);
         let tether = family.catalog().root(RootKey::of(cx), cx.principal(), depth)?;
         let caller = Self { id: tether.id.clone(), tether: Some(tether.clone()) };
-        // An empty lease keeps the root's id and inbox for as long as its scope lasts.
-        if !tether.is_anchored.swap(true, Ordering::AcqRel) {
-            let release = move || tether.is_anchored.store(false, Ordering::Release);
-            let anchor = caller.lease(cx, ScopeSpec::new(), release.clone());
-            anchor.inspect_err(|_| release())?.label("its place among agents");
+        if !is_live(&lock(&tether.anchor)) {
+            caller.anchor(cx, tether)?;
         }
         Ok(caller)
+    }
+
+    /// An empty lease keeps a root's id and inbox for as long as its scope lasts. A request that
+    /// fails takes its lease with it, so each offers one until one of them has succeeded.
+    fn anchor(&self, cx: &Context, tether: Arc<Tether>) -> Result<(), Error> {
+        let lease = self.lease(cx, ScopeSpec::new(), || {})?;
+        lease.label("its place among agents");
+        cx.defer("keep one place among agents", async move {
+            let mut anchor = lock(&tether.anchor);
+            let spare = if is_live(&anchor) { Some(lease) } else { anchor.replace(lease) };
+            drop(anchor);
+            spare.iter().for_each(|spare| spare.revoke(Reason::Closed));
+        })
     }
 
     /// A lease that keeps the caller in the catalog, and calls `ended` once it is revoked.
@@ -63,4 +72,8 @@ impl Caller {
         })?;
         Ok(lease)
     }
+}
+
+fn is_live(anchor: &Option<Scope>) -> bool {
+    anchor.as_ref().is_some_and(|lease| lease.revoked().is_none())
 }

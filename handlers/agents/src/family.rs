@@ -10,6 +10,7 @@
 use std::path::PathBuf;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::time::{Duration, Instant};
 
 use tenure_kernel::{Context, Error};
 use tenure_process::runtime::AnyRuntime;
@@ -17,16 +18,17 @@ use tokio::sync::{Semaphore, broadcast};
 
 use crate::catalog::{Agent, Catalog, closed};
 use crate::store::{Database, Records, Store};
-use crate::{AgentLimits, Event, Id, Upkeep, lock};
+use crate::{Event, Id, Limits, Upkeep, lock};
 
 const EVENT_BACKLOG: usize = 1024;
+const TIDY_PERIOD: Duration = Duration::from_secs(60 * 60);
 
 #[derive(Default)]
 pub(crate) struct Settings {
     pub(crate) runtime: Option<AnyRuntime>,
     pub(crate) state: Option<PathBuf>,
-    pub(crate) workspace: String,
-    pub(crate) limits: AgentLimits,
+    pub(crate) workspace: PathBuf,
+    pub(crate) limits: Limits,
     pub(crate) compaction: Option<Box<dyn Upkeep>>,
     pub(crate) refinement: Option<Box<dyn Upkeep>>,
 }
@@ -38,23 +40,25 @@ pub(crate) struct Family {
     pub(crate) seats: Arc<Semaphore>,
     pub(crate) dropped_reports: AtomicU64,
     catalog: Mutex<Catalog>,
+    tidied_at: Mutex<Option<Instant>>,
     events: OnceLock<broadcast::Sender<Event>>,
 }
 
 impl Family {
     pub(crate) fn new(settings: Settings) -> Self {
-        let seats = settings.limits.max_running.min(AgentLimits::MAX_AGENTS);
+        let seats = settings.limits.max_running.min(Limits::MAX_AGENTS);
         Self {
             settings,
             store: Arc::default(),
             seats: Arc::new(Semaphore::new(seats)),
             dropped_reports: AtomicU64::new(0),
             catalog: Mutex::default(),
+            tidied_at: Mutex::default(),
             events: OnceLock::new(),
         }
     }
 
-    pub(crate) fn limits(&self) -> &AgentLimits {
+    pub(crate) fn limits(&self) -> &Limits {
         &self.settings.limits
     }
 
@@ -86,10 +90,31 @@ impl Family {
     fn open_now(&self, mut records: Records) -> Result<(), Error> {
         let Settings { state, workspace, limits, .. } = &self.settings;
         if let (Some(state), None) = (state, self.store.folders()) {
+            let workspace = workspace.canonicalize().unwrap_or_else(|_| workspace.clone());
             let (database, folders, leftovers) =
-                Database::open(state, workspace, limits.retention)?;
+                Database::open(state, &workspace.to_string_lossy(), limits.retention)?;
             self.catalog().inherit(leftovers);
             self.store.install(&mut records, database, folders);
+        }
+        Ok(())
+    }
+
+    /// Now and then, removes this host's own agents that ended longer ago than the retention.
+    /// Spawns call it, since only they make the records grow.
+    pub(crate) async fn tidy(&self, cx: &Context) -> Result<(), Error> {
+        let Some(folders) = self.store.folders().cloned() else { return Ok(()) };
+        let (retention, now) = (self.limits().retention, Instant::now());
+        {
+            let mut tidied_at = lock(&self.tidied_at);
+            if now - *tidied_at.get_or_insert(now) < retention.min(TIDY_PERIOD) {
+                return Ok(());
+            }
+            *tidied_at = Some(now);
+        }
+        let mut records = self.store.lock().await;
+        let sweep = move || records.run(|it| it.sweep_own(&folders, retention));
+        if let Err(error) = cx.blocking(sweep).await? {
+            tracing::warn!(%error, "old agents are still on record");
         }
         Ok(())
     }

@@ -38,13 +38,15 @@ mod limits;
 mod methods;
 mod run;
 mod store;
+mod subscription;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use agents::{Agents, AgentsBuilder};
 pub use event::{Counts, Event, EventKind, Outcome, Phase, Report, State};
-pub use limits::AgentLimits;
+pub use limits::Limits;
 pub use methods::upkeep::{Upkeep, UpkeepStatus};
+pub use subscription::Subscription;
 pub use tenure_process::runtime::{Assignment, Ended, Running, Runtime};
 
 /// No section under a lock of this crate can panic half-way.

@@ -1,9 +1,9 @@
 use std::time::Duration;
 
-/// The bounds of a family of agents. Start from [`AgentLimits::default`] and change what you need.
+/// The bounds of a family of agents. Start from [`Limits::default`] and change what you need.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct AgentLimits {
+pub struct Limits {
     /// Generations of subagents: with 1 a child cannot spawn. Default: 1; at most
     /// [`MAX_DEPTH`](Self::MAX_DEPTH).
     pub max_depth: usize,
@@ -21,20 +21,20 @@ pub struct AgentLimits {
     pub message_rate: u32,
     /// The scheduled jobs of one agent. Default: 32.
     pub max_jobs: usize,
-    /// The shortest interval of a job. Default: 10 seconds.
+    /// The shortest time between two turns of a job. Default: 10 seconds.
     pub min_interval: Duration,
     /// How long the record and folder of an agent outlast it, unless it is deleted. Default: 7 days.
     pub retention: Duration,
 }
 
-impl AgentLimits {
+impl Limits {
     /// The most subagents in a catalog, whatever the other limits say.
     pub const MAX_AGENTS: usize = 10_000;
     /// The greatest depth of a catalog, whatever the other limits say.
     pub const MAX_DEPTH: usize = 64;
 }
 
-impl Default for AgentLimits {
+impl Default for Limits {
     fn default() -> Self {
         Self {
             max_depth: 1,

@@ -11,7 +11,7 @@ use tokio::sync::{oneshot, watch};
 use tokio::time::Instant;
 
 use super::{Agent, Relationship, closed};
-use crate::{AgentLimits, Id, timestamp};
+use crate::{Id, Limits, timestamp};
 
 /// How many messages `agent.observe` can look back on.
 const REMEMBERED: usize = 50;
@@ -103,7 +103,7 @@ impl Mailbox {
         self.unread.len()
     }
 
-    pub(crate) fn has_room(&self, limits: &AgentLimits) -> bool {
+    pub(crate) fn has_room(&self, limits: &Limits) -> bool {
         self.unread.len() < limits.max_backlog
     }
 
@@ -117,10 +117,21 @@ impl Mailbox {
     }
 
     /// The host's notices have room of their own, so that a full inbox does not hide a loss.
-    pub(super) fn notify(&mut self, message: Message, limits: &AgentLimits) {
+    pub(super) fn notify(&mut self, message: Message, limits: &Limits) {
         if self.unread.len() < limits.max_backlog.saturating_mul(2) {
             self.put(Letter { message, receipt: None });
         }
+    }
+
+    /// How many of the unread are sure to fit in a reply of `bytes`; a reply that did not would
+    /// lose them all. It is at least one, so that no message blocks the inbox.
+    pub(crate) fn fitting(&self, bytes: usize) -> usize {
+        // JSON can take six bytes for one, and 1 KiB covers all of a message but its text.
+        let sizes = self.unread.iter().map(|letter| 6 * letter.message.message.len() + 1024);
+        sizes
+            .scan(bytes, |room, size| room.checked_sub(size).inspect(|left| *room = *left))
+            .count()
+            .max(1)
     }
 
     pub(crate) fn take(&mut self, most: usize) -> Vec<Letter> {
@@ -147,7 +158,7 @@ impl Mailbox {
     }
 
     /// Counts one send against the rate, or refuses it.
-    pub(crate) fn pay_for_send(&mut self, limits: &AgentLimits) -> Result<(), Error> {
+    pub(crate) fn pay_for_send(&mut self, limits: &Limits) -> Result<(), Error> {
         let (now, cost) = (Instant::now(), Duration::from_secs(1) / limits.message_rate.max(1));
         let paid_at = self.paid_at.map_or(now, |at| at.max(now)) + cost;
         let early = (paid_at - now).saturating_sub(cost * limits.message_burst);

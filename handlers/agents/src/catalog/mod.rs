@@ -5,14 +5,13 @@ mod mailbox;
 mod reach;
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, Weak};
 use std::{mem, ptr};
 
-use tenure_kernel::{Context, Error, ErrorKind, ScopeId};
+use tenure_kernel::{Context, Error, ErrorKind, Scope, ScopeId};
 
 use crate::store::{Folder, Leftover};
-use crate::{AgentLimits, Id, lock, new_id};
+use crate::{Id, Limits, is_id, lock, new_id};
 pub(crate) use agent::{Agent, Child, Role, Standing, Status, closed};
 pub(crate) use mailbox::{Kind, Letter, Mailbox, Message, Party, Said};
 pub(crate) use reach::Relationship;
@@ -49,7 +48,8 @@ impl RootKey {
 /// Keeps a root in the catalog. Its requests and its leases each hold it.
 pub(crate) struct Tether {
     pub(crate) id: Id,
-    pub(crate) is_anchored: AtomicBool,
+    /// The lease that holds it between requests.
+    pub(crate) anchor: Mutex<Option<Scope>>,
     key: RootKey,
     departed: Departed,
 }
@@ -99,7 +99,7 @@ impl Catalog {
         let root = Agent::new(id.clone(), principal.into(), depth, Folder::top(&id), Role::Root);
         self.agents.insert(id.clone(), root);
         let departed = self.departed.clone();
-        let tether = Arc::new(Tether { id, is_anchored: false.into(), key, departed });
+        let tether = Arc::new(Tether { id, anchor: Mutex::default(), key, departed });
         self.roots.insert(key, Arc::downgrade(&tether));
         Ok(tether)
     }
@@ -124,8 +124,8 @@ impl Catalog {
     }
 
     /// Refuses a child that `parent` may not have.
-    pub(crate) fn check_room(&self, parent: &Agent, limits: &AgentLimits) -> Result<(), Error> {
-        let max_depth = limits.max_depth.min(AgentLimits::MAX_DEPTH);
+    pub(crate) fn check_room(&self, parent: &Agent, limits: &Limits) -> Result<(), Error> {
+        let max_depth = limits.max_depth.min(Limits::MAX_DEPTH);
         if parent.depth >= max_depth {
             let message = format!(
                 "this agent is at depth {}, and `max_depth` is {max_depth}; do the work here, or \
@@ -137,8 +137,8 @@ impl Catalog {
         let (limit, message) = if parent.children.count >= limits.max_children {
             let most = limits.max_children;
             ("max_children", format!("this agent has {most} children, which is `max_children`"))
-        } else if self.subagents >= AgentLimits::MAX_AGENTS {
-            let most = AgentLimits::MAX_AGENTS;
+        } else if self.subagents >= Limits::MAX_AGENTS {
+            let most = Limits::MAX_AGENTS;
             ("max_agents", format!("the catalog has {most} agents, which is its limit"))
         } else {
             return Ok(());
@@ -154,6 +154,9 @@ impl Catalog {
             Some("a name has no control characters, and no space at either end".into())
         } else if matches!(name, "parent" | "all") {
             Some(format!("`{name}` has its own meaning as a target; choose another name"))
+        } else if is_id(name) && matches!(name.split_once('-'), Some(("agent" | "root", _))) {
+            // It would make the id of another ambiguous, or stand in for a stale one.
+            Some("a name cannot have the form of an agent's id; choose another".into())
         } else {
             None
         };
@@ -179,7 +182,7 @@ impl Catalog {
     }
 
     /// Takes a subagent out, and fails its waiters and its unread messages.
-    pub(crate) fn remove(&mut self, id: &Id, limits: &AgentLimits) -> Option<Agent> {
+    pub(crate) fn remove(&mut self, id: &Id, limits: &Limits) -> Option<Agent> {
         self.announce_close(id, limits);
         let agent = self.agents.remove(id)?;
         self.subagents -= 1;
@@ -196,7 +199,7 @@ impl Catalog {
         Some(agent)
     }
 
-    pub(crate) fn announce_close(&mut self, id: &Id, limits: &AgentLimits) {
+    pub(crate) fn announce_close(&mut self, id: &Id, limits: &Limits) {
         let Some(agent) = self.agents.get_mut(id) else { return };
         agent.wake_waiters();
         let cause = agent.closed().unwrap_or("closed");

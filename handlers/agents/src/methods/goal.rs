@@ -110,6 +110,7 @@ pub(super) async fn create(call: Call, params: Params) -> Result<Standing, Error
             owner.goal.take_if(|goal| goal.id == ended);
         }
     })?;
+    lease.label(id.to_string());
     call.change(|catalog| {
         let agent = catalog.live(&me.id)?;
         if Standing::of(cx, agent).goal.is_some_and(|goal| goal.status != GoalStatus::Complete) {

@@ -14,7 +14,7 @@ use super::{Call, Short, check_text};
 use crate::catalog::{
     Catalog, Kind, Letter, Message, Party, Relationship, Role, Said, Status, closed,
 };
-use crate::{AgentLimits, Id, new_id};
+use crate::{Id, Limits, new_id};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -31,6 +31,7 @@ pub(super) struct SendParams {
 
 #[derive(Serialize, JsonSchema)]
 #[serde(untagged)]
+#[schemars(extend("type" = "object"))]
 pub(super) enum Sent {
     One(Receipt),
     All { receipts: Vec<Receipt> },
@@ -108,7 +109,7 @@ fn receivers(
 
 fn post(
     catalog: &mut Catalog,
-    limits: &AgentLimits,
+    limits: &Limits,
     me: &Id,
     (relationship, to): (Relationship, Id),
     text: &Arc<str>,
@@ -183,14 +184,17 @@ pub(super) struct Inbox {
 }
 
 pub(super) async fn inbox(call: Call, params: InboxParams) -> Result<Inbox, Error> {
-    let Call { family, me, .. } = &call;
+    let Call { family, cx, me } = &call;
     let deadline = Instant::now() + Duration::from_millis(params.wait_ms.unwrap_or(0).into());
     let mut arrivals = family.catalog().live(&me.id)?.mailbox.arrivals.subscribe();
     loop {
         if family.catalog().live(&me.id)?.mailbox.unread() > 0 {
-            let most = params.limit.unwrap_or(usize::MAX);
-            let letters =
-                call.change(|catalog| Ok(catalog.live(&me.id)?.mailbox.take(most))).await?;
+            let letters = call.change(|catalog| {
+                let mailbox = &mut catalog.live(&me.id)?.mailbox;
+                let fitting = cx.max_result_bytes().map_or(usize::MAX, |it| mailbox.fitting(it));
+                Ok(mailbox.take(fitting.min(params.limit.unwrap_or(usize::MAX))))
+            });
+            let letters = letters.await?;
             // Another request of the same agent may have come first.
             if !letters.is_empty() {
                 return Ok(Inbox { messages: letters.into_iter().map(Letter::read).collect() });

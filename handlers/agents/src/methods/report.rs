@@ -1,8 +1,9 @@
 //! `agent.report`. A bad report is no error, so that a guest's stream of them goes on.
 
+use std::borrow::Cow;
 use std::sync::atomic::Ordering;
 
-use schemars::JsonSchema;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tenure_kernel::Error;
@@ -20,7 +21,29 @@ pub(super) struct Reported {
     reason: Option<&'static str>,
 }
 
-pub(super) async fn report(call: Call, params: Value) -> Result<Reported, Error> {
+/// Any value, since a bad one must be counted. The schema only tells the caller what to send.
+#[derive(Deserialize)]
+pub(super) struct Params(Value);
+
+impl JsonSchema for Params {
+    fn schema_name() -> Cow<'static, str> {
+        "Report".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"properties": {
+            "seq": {"description": "Required: a whole number, greater than in your last report."},
+            "state": {"description": "running, waiting, blocked or done"},
+            "phase": {
+                "description": "planning, reading, working, editing, testing, reviewing or finishing"
+            },
+            "counts": {"description": "{done, failed, total}, each from 0 to 1000000"},
+            "outcome": {"description": "success, partial or failure"},
+        }})
+    }
+}
+
+pub(super) async fn report(call: Call, Params(params): Params) -> Result<Reported, Error> {
     // Reading it into `Report` is what drops every other member.
     let report = Report::deserialize(&params).ok().filter(|_| params.is_object());
     let report = report.filter(|report| report.counts.is_none_or(Counts::are_in_range));

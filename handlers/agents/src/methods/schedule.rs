@@ -10,7 +10,7 @@ use tenure_kernel::{Error, ErrorKind, Reason, Scope, ScopeSpec};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
-use super::timing::{Interval, Timing};
+use super::timing::{Interval, LONGEST_INTERVAL, Timing};
 use super::{Call, Short, check_text};
 use crate::catalog::{Agent, Kind, Letter, Message, Party};
 use crate::family::Family;
@@ -122,7 +122,9 @@ fn deliver(family: &Family, owner: &Id, id: &Id, due: Option<Due>) -> Result<(),
     let is_wanted = owner.mailbox.has_room(family.limits()) && !owner.mailbox.has_unread(id);
     let (from, job) = (Party::of(owner), find(owner, id)?);
     let Some(Due(at, _)) = due.filter(|_| due == *job.due.borrow()) else { return Ok(()) };
-    job.arm(at);
+    // Cron's fields can name turns that are closer together than any interval may be.
+    let least = family.limits().min_interval.min(LONGEST_INTERVAL);
+    job.arm(at + least.saturating_sub(Duration::from_nanos(1)));
     if is_wanted {
         (job.run_count, job.last_run_at) = (job.run_count + 1, Some(SystemTime::now()));
         let message = Message::new(Kind::Schedule, id, from, job.message.clone());

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use tenure_kernel::{Context, Error, ErrorKind, Grant, Meter, ScopeSpec};
+use tenure_kernel::{Context, Error, ErrorKind, Grant, Meter, Rule, ScopeSpec, Verdict};
 use tenure_process::runtime::Assignment;
 
 use super::observe::View;
@@ -64,16 +64,18 @@ impl Params {
             .filter_map(|(field, variable, text)| Some((field, variable, &*text.as_ref()?.0)))
     }
 
-    fn grant(&self) -> Result<Option<Grant>, Error> {
+    fn grant(&self, cx: &Context) -> Result<Option<Grant>, Error> {
         let Some(rules) = &self.allow else { return Ok(None) };
         if rules.len() > MAX_RULES || rules.iter().any(|rule| rule.len() > MAX_RULE_BYTES) {
             let problem = format!("give at most {MAX_RULES} rules of {MAX_RULE_BYTES} bytes each");
             return Err(Error::invalid_params("allow", problem));
         }
-        let add = |grant: Grant, (index, rule): (usize, &String)| {
-            grant
-                .allow(rule)
-                .map_err(|error| Error::invalid_params(&format!("allow[{index}]"), error))
+        let add = |grant: Grant, (index, text): (usize, &String)| {
+            let rule = Rule::new(Verdict::Allow, text);
+            match rule.and_then(|rule| cx.validate(&rule).map(|()| rule)) {
+                Ok(rule) => Ok(grant.with(rule)),
+                Err(error) => Err(Error::invalid_params(&format!("allow[{index}]"), error)),
+            }
         };
         rules.iter().enumerate().try_fold(Grant::new(), add).map(Some)
     }
@@ -92,9 +94,10 @@ impl Params {
 pub(super) async fn spawn(call: Call, params: Params) -> Result<View, Error> {
     let Call { family, cx, .. } = &call;
     params.check_texts()?;
-    let grant = params.grant()?;
+    let grant = params.grant(cx)?;
     family.runtime()?;
     family.open(cx).await?;
+    family.tidy(cx).await?;
 
     let (record, seat) = reserve(&call, params, grant)?;
     let id = record.id.clone();
@@ -121,7 +124,7 @@ fn reserve(
     let mut catalog = family.catalog();
     let parent = catalog.caller(&me.id)?;
     catalog.check_room(parent, family.limits())?;
-    catalog.check_name(parent, &name)?;
+    params.name.iter().try_for_each(|name| catalog.check_name(parent, name))?;
     budgets
         .iter()
         .try_for_each(|&(meter, wanted)| check_budget(cx, &catalog, parent, meter, wanted))?;

@@ -12,9 +12,9 @@ use serde::Deserialize;
 use tenure_kernel::Error;
 
 use super::Short;
-use crate::AgentLimits;
+use crate::Limits;
 
-const LONGEST_INTERVAL: Duration = Duration::from_secs(366 * 24 * 60 * 60);
+pub(super) const LONGEST_INTERVAL: Duration = Duration::from_secs(366 * 24 * 60 * 60);
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "a number of seconds, or a text such as `5m`")]
@@ -34,7 +34,7 @@ impl Timing {
     pub(super) fn parse(
         interval: Option<Interval>,
         cron: Option<Short>,
-        limits: &AgentLimits,
+        limits: &Limits,
     ) -> Result<Option<Self>, Error> {
         match (interval, cron) {
             (Some(_), Some(_)) => {

@@ -5,6 +5,7 @@ mod database;
 mod folders;
 mod recover;
 mod schema;
+mod sweep;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock};

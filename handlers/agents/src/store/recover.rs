@@ -12,10 +12,11 @@ use rusqlite::{Connection, OpenFlags, TransactionBehavior, params};
 use rustix::fs::OFlags;
 use tenure_kernel::{BoxError, Error};
 
-use super::database::{SUBTREE, supersede};
+use super::database::supersede;
+use super::sweep::folder_of;
 use super::{Database, Folder, Folders, schema};
 use crate::catalog::Status;
-use crate::{AgentLimits, Id, is_id, new_id};
+use crate::{Id, Limits, is_id, new_id};
 
 /// How long to wait for another host's transaction. It fits in the default grace.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(3);
@@ -75,9 +76,12 @@ fn open(home: &Path, workspace: &str, retention: Duration) -> Result<Opened, Box
     let life = enrol(&mut connection, &home.join("hosts"), &host)?;
     drop(opening);
 
-    sweep(&connection, &folders, retention)?;
-    let leftovers = leftovers(&connection, workspace)?;
-    let database = Database { connection, host, workspace: workspace.to_owned(), _life: life };
+    let mut database = Database { connection, host, workspace: workspace.to_owned(), _life: life };
+    database.sweep_dead_hosts(&folders, retention)?;
+    // In one transaction, so that another host's changes cannot look like a contradiction.
+    let snapshot = database.begin()?;
+    let leftovers = leftovers(&snapshot, workspace)?;
+    snapshot.commit()?;
     Ok((database, folders, leftovers))
 }
 
@@ -157,56 +161,10 @@ fn enrol(connection: &mut Connection, locks: &Path, host: &Id) -> Result<File, B
     Ok(life)
 }
 
-/// Finishes dead hosts' deletions, and removes their agents that are past the retention. A record
-/// goes only after its folder, so a sweep that is cut short is taken up by the next.
-fn sweep(connection: &Connection, folders: &Folders, retention: Duration) -> Result<(), BoxError> {
-    let retention = i64::try_from(retention.as_secs()).unwrap_or(i64::MAX);
-    let sql = "SELECT id FROM agents WHERE host NOT IN (SELECT id FROM hosts)
-        AND (state = 'deleted' OR level = 1 AND unixepoch() - updated >= ?) ORDER BY level";
-    let due: Vec<String> = connection
-        .prepare(sql)?
-        .query_map([retention], |row| row.get(0))?
-        .collect::<Result<_, _>>()?;
-    for id in due {
-        let removed = folder_of(connection, &id)?.map_or(Ok(()), |folder| {
-            folders.remove(&folder).inspect(|()| folders.remove_top_if_empty(&folder))
-        });
-        match removed {
-            Ok(()) => {
-                let sql = format!("DELETE FROM agents WHERE id IN ({SUBTREE})");
-                connection.prepare_cached(&sql)?.execute([id])?;
-            }
-            Err(error) => tracing::warn!(%error, "the folder of an old agent is still there"),
-        }
-    }
-    Ok(())
-}
-
-/// A folder's place follows from its agent's ancestors. `None` if those make no sense.
-fn folder_of(connection: &Connection, id: &str) -> rusqlite::Result<Option<Folder>> {
-    let sql = "WITH RECURSIVE up (id, parent, level) AS (
-        SELECT id, parent, level FROM agents WHERE id = ?1 UNION ALL
-        SELECT agents.id, agents.parent, agents.level FROM agents JOIN up
-            ON agents.id = up.parent AND agents.level = up.level - 1
-    ) SELECT id, parent, level FROM up ORDER BY level";
-    let line: Vec<(Id, Id, i64)> = (connection.prepare_cached(sql)?)
-        .query_map([id], |row| Ok((row.get(0)?, row.get(1)?, row.get(2)?)))?
-        .collect::<Result<_, _>>()?;
-    let Some((_, root, 1)) = line.first().filter(|(_, root, _)| is_root(root)) else {
-        return Ok(None);
-    };
-    let descend = |above: Folder, (id, ..): &(Id, Id, i64)| is_id(id).then(|| above.child(id));
-    Ok(line.iter().try_fold(Folder::top(root), descend))
-}
-
-fn is_root(id: &str) -> bool {
-    is_id(id) && id.starts_with("root-")
-}
-
 /// Reads all that killed hosts left in this workspace, and believes it only if it forms trees.
 fn leftovers(connection: &Connection, workspace: &str) -> Result<Vec<Leftover>, BoxError> {
     type Row = (Id, Id, i64, String, i64, String, String);
-    let most = AgentLimits::MAX_AGENTS;
+    let most = Limits::MAX_AGENTS;
     let sql = "SELECT id, parent, level, name, incarnation, principal, status FROM agents
         WHERE state = 'left' AND workspace = ? ORDER BY incarnation LIMIT ?";
     let rows: Vec<Row> = (connection.prepare(sql)?)
@@ -217,7 +175,7 @@ fn leftovers(connection: &Connection, workspace: &str) -> Result<Vec<Leftover>, 
     }
     let mut newest = HashMap::new();
     for (id, parent, level, name, incarnation, principal, status) in rows {
-        let folder = folder_of(connection, &id)?.filter(|_| level <= AgentLimits::MAX_DEPTH as i64);
+        let folder = folder_of(connection, &id)?.filter(|_| level <= Limits::MAX_DEPTH as i64);
         let status = Status::parse(&status).filter(|status| *status != Status::Running);
         let (Some(folder), Some(status), true) = (folder, status, is_id(&parent)) else {
             let problem = format!("number {incarnation} contradicts the others, or lies too deep");

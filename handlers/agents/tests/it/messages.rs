@@ -152,3 +152,37 @@ async fn the_end_of_a_run_releases_waiting_senders_and_keeps_other_messages_for_
     host.root.ok("agent.retry", target("a")).await;
     assert_eq!(texts(&host.puppets.scope(&child.id).inbox().await, "message"), ["later"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_root_keeps_its_id_and_one_lease_though_its_first_request_fails_late() {
+    let host = Host::new();
+    let id = async || host.root.ok("agent.list", json!({})).await["current"]["id"].take();
+    let first = host.root.dispatch(Request::value("agent.inbox", json!({"wait_ms": 60_000})));
+    settle().await;
+    let before = id().await;
+    first.cancel();
+    first.await.unwrap_err();
+    assert_eq!(id().await, before);
+
+    let session = host.session();
+    let wait = || session.ok("agent.inbox", json!({"wait_ms": 10}));
+    tokio::join!(wait(), wait(), wait());
+    settle().await;
+    assert_eq!(session.inspect().children.len(), 1);
+}
+
+#[tokio::test]
+async fn an_inbox_that_is_too_full_for_one_reply_loses_nothing() {
+    let host = Host::new();
+    let child = host.spawn(&host.root, "w").await;
+    for _ in 0..20 {
+        child.scope.ok("agent.send", to("parent", &"\u{1}".repeat(2000))).await;
+    }
+    let (outlet, _progress) = tenure_kernel::Outlet::new(64 << 10, 1 << 20);
+    let mut read = 0;
+    for _ in 0..20 {
+        let call = host.root.dispatch(Request::text("agent.inbox", "{}").outlet(&outlet, 1));
+        read += texts(&call.await.unwrap().into_value().unwrap()["messages"], "id").len();
+    }
+    assert_eq!(read, 20);
+}

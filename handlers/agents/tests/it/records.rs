@@ -1,7 +1,8 @@
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use rusqlite::Connection;
@@ -149,7 +150,9 @@ async fn hosts_that_start_together_on_one_folder_leave_each_others_agents_alone(
 #[tokio::test]
 async fn g13_the_records_are_private_and_hold_no_prompt_output_message_or_rule() {
     let host = Host::new();
-    let params = json!({"prompt": "echo sesame", "name": "w", "allow": ["agent.sesame"]});
+    let sesame = Handler::define("test.sesame").build(|_: Context, _: Value| async { Ok(()) });
+    host.kernel.register(sesame).unwrap();
+    let params = json!({"prompt": "echo sesame", "name": "w", "allow": ["test.sesame"]});
     host.spawn_with(&host.root, params).await;
     host.root.ok("agent.send", json!({"target": "w", "message": "sesame"})).await;
     assert_eq!(host.root.ok("agent.wait", target("w")).await["output"], "sesame");
@@ -162,5 +165,42 @@ async fn g13_the_records_are_private_and_hold_no_prompt_output_message_or_rule()
         assert_eq!(fs::metadata(path).unwrap().permissions().mode() & 0o77, 0, "{path:?}");
         let content = fs::read(path).unwrap_or_default();
         assert!(!content.windows(6).any(|it| it == b"sesame"), "{path:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_killed_hosts_agents_are_found_by_any_path_to_its_workspace() {
+    let state = on_sample("").state;
+    let (real, link) =
+        (state.path().canonicalize().unwrap().join("app"), state.path().join("link"));
+    fs::create_dir(&real).unwrap();
+    symlink(&real, &link).unwrap();
+    let sql = "UPDATE agents SET workspace = ? WHERE name = 'elsewhere'";
+    records(state.path()).execute(sql, [real.to_str()]).unwrap();
+    for path in [link, real.join("../app")] {
+        assert_eq!(
+            Host::on(state.clone(), |it| it.workspace(path)).root.names().await,
+            ["elsewhere"]
+        );
+    }
+}
+
+#[tokio::test]
+async fn g14_a_host_that_lives_on_removes_its_own_agents_after_the_retention() {
+    for (retention, is_kept) in [(Duration::ZERO, false), (Duration::MAX, true)] {
+        let host = Host::limited(|it| it.retention = retention);
+        let (session, live) = (host.session(), host.spawn(&host.root, "live").await);
+        let closed = host.spawn(&session, "closed").await;
+        host.spawn(&session, "deleted").await;
+        session.ok("agent.delete", target("deleted")).await;
+        session.close().await.unwrap();
+
+        host.spawn(&host.root, "next").await;
+        let names = host.column("SELECT name FROM agents ORDER BY incarnation");
+        let expected: &[&str] =
+            if is_kept { &["live", "closed", "deleted", "next"] } else { &["live", "next"] };
+        assert_eq!(names, expected);
+        assert_eq!(closed.folder().parent().unwrap().exists(), is_kept);
+        assert!(live.folder().exists());
     }
 }

@@ -1,5 +1,6 @@
 use std::iter;
 
+use futures_util::FutureExt;
 use tenure_agents::{Assignment, Ended, EventKind, Upkeep, UpkeepStatus};
 
 use crate::support::*;
@@ -39,7 +40,7 @@ async fn g05_a_cancel_stops_the_run_and_a_retry_starts_it_afresh_under_the_same_
     assert_eq!(texts(&events(&host, "w").await, "type"), ["started", "progress", "failed"]);
     assert_eq!(host.root.ok("agent.cancel", target("w")).await["status"], "failed");
 
-    let heard: Vec<_> = iter::from_fn(|| heard.try_recv().ok()).collect();
+    let heard: Vec<_> = iter::from_fn(|| heard.next().now_or_never()?).collect();
     assert_eq!(heard.iter().map(|it| it.attempt).collect::<Vec<_>>(), [1, 1, 1, 2, 2, 2]);
     assert!(heard.iter().all(|it| *it.agent == *child.id && child.view["run_id"] == *it.run));
     assert_eq!(heard[2].kind, EventKind::Cancelled);
@@ -119,4 +120,19 @@ async fn upkeep_goes_to_the_embedders_hook_or_says_why_nothing_was_scheduled() {
     assert!(reply["scheduled"] == false && reply["reason"].as_str().unwrap().contains("no hook"));
     let status = host.root.ok("agent.upkeep", json!({})).await;
     assert!(status["compaction"]["pending"] == true && status["refinement"]["pending"] == false);
+}
+
+#[tokio::test]
+async fn g14_a_run_keeps_its_newest_events_and_a_slow_subscriber_is_told_what_it_missed() {
+    let host = Host::new();
+    let mut heard = host.agents.subscribe();
+    let child = host.spawn(&host.root, "w").await;
+    for seq in 1..=1100 {
+        child.scope.ok("agent.report", json!({"seq": seq})).await;
+    }
+    let kept = events(&host, "w").await;
+    assert!(kept[0]["seq"] == 845 && kept[255]["seq"] == 1100 && kept[256].is_null());
+    let oldest = heard.next().await.unwrap().kind;
+    assert!(matches!(oldest, EventKind::Progress(report) if report.seq == 77), "{oldest:?}");
+    assert_eq!(heard.missed(), 77);
 }

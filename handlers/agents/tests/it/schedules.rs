@@ -134,3 +134,12 @@ async fn a_goal_counts_the_tokens_of_its_owner_and_those_beneath_it() {
     settle().await;
     assert_eq!(me.ok("goal.get", json!({})).await["goal"]["objective"], "next");
 }
+
+#[tokio::test(start_paused = true)]
+async fn g14_cron_does_not_get_round_the_least_interval() {
+    let host = Host::limited(|it| it.min_interval = Duration::from_secs(3600));
+    let job = host.root.ok("schedule.create", json!({"message": "m", "cron": "* * * * *"})).await;
+    host.root.ok("agent.inbox", json!({"wait_ms": 61_000})).await;
+    let due = |job: &Value| humantime::parse_rfc3339(job["next_run_at"].as_str().unwrap()).unwrap();
+    assert_eq!(due(&jobs(&host.root).await[0]), due(&job) + Duration::from_secs(3600));
+}

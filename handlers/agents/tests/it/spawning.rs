@@ -116,6 +116,8 @@ async fn bad_params_name_their_field_and_start_nothing() {
         (named("parent"), "name"),
         (named(&"n".repeat(65)), "name"),
         (json!({"prompt": "", "allow": ["test.write", "not a rule"]}), "allow[1]"),
+        (json!({"prompt": "", "allow": ["test.wirte"]}), "allow[0]"),
+        (json!({"prompt": "", "allow": ["agent.send:parent"]}), "allow[0]"),
         (json!({"prompt": "", "budget": {"dollars": 1}}), "budget"),
     ] {
         let error = host.root.fails("agent.spawn", params).await;
@@ -191,7 +193,7 @@ async fn g03_g05_a_looping_child_ends_with_its_cancelled_parent() {
             }
         }
     };
-    let mut limits = AgentLimits::default();
+    let mut limits = Limits::default();
     limits.max_depth = 2;
     let host =
         Host::on(tempfile::tempdir().unwrap().into(), |it| it.runtime(runtime).limits(limits));
@@ -258,4 +260,18 @@ async fn without_a_runtime_a_spawn_says_what_to_configure_and_touches_no_disk() 
     let error = kernel.root().unwrap().fails("agent.spawn", named("w")).await;
     assert!(error.message().contains("[agents]"), "{error}");
     assert_eq!(fs::read_dir(state.path()).unwrap().count(), 0);
+}
+
+#[tokio::test]
+async fn g07_no_name_can_stand_in_for_an_id() {
+    let host = Host::new();
+    let (a, b) = (host.spawn(&host.root, "a").await, host.spawn(&host.root, "b").await);
+    let root = host.root.ok("agent.list", json!({})).await["current"]["id"].take();
+    for id in [&*a.id, root.as_str().unwrap()] {
+        for (method, params) in [("agent.rename", json!({"name": id})), ("agent.spawn", named(id))]
+        {
+            assert_eq!(b.scope.fails(method, params).await.detail("path").unwrap(), "name");
+        }
+    }
+    assert_eq!(host.root.ok("agent.cancel", target(&a.id)).await["status"], "cancelled");
 }

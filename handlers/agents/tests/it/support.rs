@@ -6,7 +6,7 @@ use std::time::Duration;
 use rusqlite::Connection;
 pub use serde_json::{Value, json};
 use tempfile::TempDir;
-pub use tenure_agents::{AgentLimits, Agents, AgentsBuilder};
+pub use tenure_agents::{Agents, AgentsBuilder, Limits};
 use tenure_agents::{Assignment, Ended, Running, Runtime};
 pub use tenure_kernel::{
     Context, Error, ErrorKind, Grant, Handler, Kernel, Meter, Reason, Request, Scope, ScopeSpec,
@@ -108,8 +108,8 @@ impl Host {
         Self::limited(|_| {})
     }
 
-    pub fn limited(change: impl FnOnce(&mut AgentLimits)) -> Self {
-        let mut limits = AgentLimits::default();
+    pub fn limited(change: impl FnOnce(&mut Limits)) -> Self {
+        let mut limits = Limits::default();
         limits.max_depth = 3;
         change(&mut limits);
         Self::on(Arc::new(tempfile::tempdir().unwrap()), |it| it.limits(limits))

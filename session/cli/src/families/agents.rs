@@ -1,11 +1,10 @@
 //! The config file's `[agents]` section.
 
 use std::num::{NonZeroU32, NonZeroUsize};
-use std::path::{self, PathBuf};
 
 use serde::Deserialize;
 use tenure::{Program, SessionBuilder};
-use tenure_agents::{AgentLimits, Agents};
+use tenure_agents::{Agents, Limits};
 
 use crate::Failure;
 use crate::config::{PositiveDuration, Within};
@@ -15,9 +14,9 @@ use crate::host::Plan;
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Section {
     command: Option<Command>,
-    max_depth: Option<Within<0, { AgentLimits::MAX_DEPTH }>>,
-    max_children: Option<Within<1, { AgentLimits::MAX_AGENTS }>>,
-    max_running: Option<Within<1, { AgentLimits::MAX_AGENTS }>>,
+    max_depth: Option<Within<0, { Limits::MAX_DEPTH }>>,
+    max_children: Option<Within<1, { Limits::MAX_AGENTS }>>,
+    max_running: Option<Within<1, { Limits::MAX_AGENTS }>>,
     max_message_chars: Option<Within<1, { 1 << 20 }>>,
     max_backlog: Option<NonZeroUsize>,
     message_burst: Option<NonZeroU32>,
@@ -43,8 +42,8 @@ impl TryFrom<Vec<String>> for Command {
 }
 
 impl Section {
-    fn limits(&self) -> AgentLimits {
-        let mut it = AgentLimits::default();
+    fn limits(&self) -> Limits {
+        let mut it = Limits::default();
         it.max_depth = self.max_depth.map_or(it.max_depth, |most| most.0);
         it.max_children = self.max_children.map_or(it.max_children, |most| most.0);
         it.max_running = self.max_running.map_or(it.max_running, |most| most.0);
@@ -61,8 +60,7 @@ impl Section {
 
 pub(super) fn add(plan: &Plan<'_>, builder: SessionBuilder) -> Result<SessionBuilder, Failure> {
     let (section, flags) = (&plan.config.agents, plan.flags);
-    let root: PathBuf = path::absolute(&flags.root).unwrap_or_default().components().collect();
-    let mut agents = Agents::builder().workspace(root.to_string_lossy()).limits(section.limits());
+    let mut agents = Agents::builder().workspace(&flags.root).limits(section.limits());
     if let Some(state) = flags.state_folder() {
         agents = agents.state(state);
     }

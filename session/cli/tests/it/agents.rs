@@ -1,11 +1,13 @@
 //! Subagents as real programs, with parents in Python and in IPython.
 
 mod crash;
+mod doors;
 
 use std::fs;
 
 use crate::ipython::ipython;
 use crate::support::{Finished, Project};
+use crate::upstream::{INPUT_TOKENS, OUTPUT_TOKENS, Upstream};
 
 /// A project whose subagents run their prompt as Python.
 fn project(more: &str) -> Project {
@@ -159,4 +161,43 @@ fn a_bad_section_names_its_line_and_a_missing_one_says_what_to_set() {
         fs::write(project.beside("tenure.toml"), config).unwrap();
         run(&project, &[], spawn).assert_fails(status, complaint);
     }
+}
+
+#[test]
+fn g14_a_dropped_report_is_logged_without_its_payload() {
+    let parent = r#"
+import tenure
+prompt = "print(tenure.call('agent.report', {'seq': 1, 'state': 'sesame', 'sesame': 1})['accepted'])"
+tenure.call("agent.spawn", {"prompt": prompt, "name": "w"})
+print(tenure.call("agent.wait", {"target": "w"})["output"], end="")
+tenure.call("agent.report", {"seq": 1, "text": "sesame"})
+"#;
+    let run = run(&project(""), &[], parent);
+    assert_eq!((run.success(), run.stderr.matches("report was dropped").count()), ("False\n", 2));
+    assert!(!run.stderr.contains("sesame"), "{run:?}");
+}
+
+#[test]
+fn a_childs_model_calls_count_towards_its_parents_goal() {
+    let upstream = Upstream::start();
+    let url = upstream.url();
+    let project = project(&format!(
+        "[llm.models.default]\napi = 'openai'\nurl = '{url}'\nmodel = 'm'\nkey_env = 'MODEL_KEY'\n"
+    ));
+    let parent = r#"
+import tenure
+tenure.call("goal.create", {"objective": "chat", "token_budget": 1})
+chat = "tenure.call('llm.chat', {'max_tokens': 10, 'messages': [{'role': 'user', 'content': 'hi'}]})"
+tenure.call("agent.spawn", {"prompt": chat, "name": "w", "allow": ["llm.chat:default"]})
+assert tenure.call("agent.wait", {"target": "w"})["errors"] == ""
+goal, [child] = tenure.call("goal.get", {})["goal"], tenure.call("agent.list", {})["agents"]
+print(goal["status"], goal["tokens_used"], child["tokens_used"])
+"#;
+    let rest = ["--allow", "goal.*", "--allow", "llm.chat", "--", "python3", "-c", parent];
+    let mut command = project.command(&[&["run"], FLAGS, &rest].concat());
+    let spent = INPUT_TOKENS + OUTPUT_TOKENS;
+    assert_eq!(
+        Finished::of(command.env("MODEL_KEY", crate::upstream::KEY)).success(),
+        format!("budget_limited {spent} {spent}\n")
+    );
 }

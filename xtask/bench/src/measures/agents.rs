@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use serde_json::json;
 use tenure::{Grant, Kernel, Request, Scope, ScopeSpec};
-use tenure_agents::{AgentLimits, Agents, Assignment};
+use tenure_agents::{Agents, Assignment, Limits};
 
 use crate::Result;
 use crate::report::{Measure, Target};
@@ -30,7 +30,7 @@ pub(super) fn growth() -> Result<Vec<Measure>> {
 }
 
 async fn micros_each(count: usize) -> Result<[f64; 2]> {
-    let (state, mut limits) = (tempfile::tempdir()?, AgentLimits::default());
+    let (state, mut limits) = (tempfile::tempdir()?, Limits::default());
     (limits.max_children, limits.max_running) = (count, count);
     let runtime = |_: Scope, _: Assignment| pending();
     let agents = Agents::builder().state(state.path()).limits(limits).runtime(runtime).build();

@@ -1,0 +1,60 @@
+//! Who the parent is at the MCP door and on the bridge.
+
+use std::io::Write;
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use super::{FLAGS, project, run};
+use crate::support::Running;
+
+#[test]
+fn g09_every_request_with_a_jobs_token_is_the_same_parent() {
+    let parent = r#"
+import json, os, urllib.request
+
+def post(method, **params):
+    url = f"{os.environ['TENURE_URL']}/v1/call/{method}"
+    headers = {"Authorization": f"Bearer {os.environ['TENURE_TOKEN']}", "Content-Type": "application/json"}
+    return json.load(urllib.request.urlopen(urllib.request.Request(url, json.dumps(params).encode(), headers)))
+
+post("agent.spawn", name="w", prompt="print(tenure.call('agent.inbox', {'wait_ms': 300000})['messages'][0]['message'])")
+post("agent.send", target="w", message="hello")
+print(post("agent.wait", target="w")["output"].strip(), post("agent.delete", target="w")["outcome"])
+"#;
+    assert_eq!(run(&project(""), &["--bridge"], parent).success(), "hello deleted\n");
+}
+
+fn call(host: &mut Running, tool: &str, arguments: Value) -> Value {
+    let meta = json!({
+        "io.modelcontextprotocol/protocolVersion": "2026-07-28",
+        "io.modelcontextprotocol/clientCapabilities": {},
+    });
+    let params = json!({"name": tool, "arguments": arguments, "_meta": meta});
+    let request = json!({"jsonrpc": "2.0", "id": tool, "method": "tools/call", "params": params});
+    writeln!(host.0.stdin.as_mut().unwrap(), "{request}").unwrap();
+    let mut reply: Value = host.line().parse().unwrap();
+    assert_eq!(reply["result"]["isError"], false, "{reply}");
+    reply["result"]["structuredContent"].take()
+}
+
+#[test]
+fn g05_an_mcp_clients_children_end_with_it_and_a_scripts_with_the_script() {
+    let prompt = "tenure.call('agent.send', {'target': 'parent', 'message': f'/proc/{os.getpid()}'})\n\
+        tenure.call('agent.inbox', {'wait_ms': 300000})";
+    let (spawn, wait) = (json!({"prompt": prompt, "name": "w"}), json!({"wait_ms": 300_000}));
+    let exists = |path: &Value| Path::new(path.as_str().unwrap().trim()).exists();
+    let project = project("");
+    let mut host = Running::start(project.command(&[&["mcp"], FLAGS].concat()));
+    call(&mut host, "agent_spawn", spawn.clone());
+    let clients = call(&mut host, "agent_inbox", wait.clone())["messages"][0]["message"].take();
+
+    let code = format!(
+        "await host.call('agent.spawn', {spawn});
+        console.log((await host.call('agent.inbox', {wait})).messages[0].message)"
+    );
+    let scripts = call(&mut host, "code_run", json!({"code": code}))["stdout"].take();
+    assert!(exists(&clients) && !exists(&scripts), "{clients} {scripts}");
+    drop(host.0.stdin.take());
+    assert_eq!((host.status(), exists(&clients)), (Some(0), false));
+}
