@@ -289,3 +289,17 @@ fn g08_no_grant_beneath_and_no_order_of_rules_makes_an_answer_more_lenient() {
         Ok(())
     });
 }
+
+#[test]
+fn a_denial_calls_a_resource_sensitive_only_if_it_is() {
+    run(async {
+        let (_kernel, root) = boot(builder().root(granting(&["allow test.*"])));
+        let request = root.park();
+        let secret = NOTES.on("diary").only_by_rules_that(|rule| rule == "diary");
+        for (resource, is_sensitive) in [(NOTES.on("diary"), false), (secret, true)] {
+            let denial = request.cx.authorize(resource).await.unwrap_err();
+            assert_eq!(denial.message().contains("it is sensitive"), is_sensitive, "{denial}");
+            assert_eq!(denial.detail("rule"), Some(&json!("notes.write:diary")));
+        }
+    });
+}

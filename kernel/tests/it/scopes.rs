@@ -142,3 +142,27 @@ fn g03_a_scope_can_end_with_any_change_of_a_grant_above_it_and_with_no_other() {
         assert_eq!((scope.revoked(), parent.revoked()), (Some(Reason::GrantChanged), None));
     });
 }
+
+#[test]
+fn g08_a_resource_that_is_being_judged_as_the_grant_narrows_does_not_get_through() {
+    static SCOPE: std::sync::Mutex<Option<Scope>> = std::sync::Mutex::new(None);
+    /// Says yes, but only once the grant that holds its rule has been replaced.
+    struct Overtaken;
+    impl Matcher for Overtaken {
+        fn compile(&self, _: &str) -> Result<Pattern, String> {
+            Ok(Box::new(|_| {
+                let scope = SCOPE.lock().unwrap().take();
+                drop(scope.map(|scope| scope.set_grant(grant(&["allow test.run"]))));
+                true
+            }))
+        }
+    }
+    run(async {
+        let (_kernel, root) = boot(builder());
+        let scope = root.open(granting(&["allow test.run", "allow test.slow:x"])).unwrap();
+        let request = scope.park();
+        *SCOPE.lock().unwrap() = Some(scope);
+        let resource = Permission::new("test.slow").matched_by(&Overtaken).on("x");
+        assert_revoked(&request.cx.authorize(resource).await.unwrap_err(), Reason::GrantChanged);
+    });
+}
