@@ -87,7 +87,9 @@ impl Params {
         let plain = |(index, path): (usize, &String)| {
             let within = Path::new(path).strip_prefix(root).ok().and_then(Path::to_str);
             let within = within.unwrap_or(path);
-            let names = Vec::from_iter(within.split('/').filter(|it| !matches!(*it, "" | ".")));
+            let mut names = Vec::from_iter(within.split('/').filter(|it| !matches!(*it, "" | ".")));
+            // As rules spell a folder.
+            names.pop_if(|name| *name == "**");
             let problem = if path.is_empty() || path.len() > MAX_PATH_BYTES || path.contains('\0') {
                 "it must have 1 to 1,024 bytes and no NUL; the root is `.`"
             } else if within.starts_with('/') || names.contains(&"..") {

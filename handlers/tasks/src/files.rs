@@ -4,9 +4,10 @@ use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, RawMode};
 use rustix::io::Errno;
 
 /// The largest file that a patch may change.
@@ -112,9 +113,9 @@ impl Tree {
             }
             FileType::RegularFile => {
                 let file = File::from(fs::openat(folder, name, FILE, Mode::empty())?);
-                let mut content = Vec::new();
+                let (mode, mut content) = (file.metadata()?.mode(), Vec::new());
                 file.take(MAX_FILE_BYTES + 1).read_to_end(&mut content)?;
-                Found::Entry(Entry { mode: stat.st_mode, content })
+                Found::Entry(Entry { mode, content })
             }
             _ => Found::Unfit("it is neither a file, a folder nor a link"),
         })
@@ -133,7 +134,9 @@ impl Tree {
         if entry.is_link() {
             fs::symlinkat(&entry.content[..], &folder, temp)?;
         } else {
-            let mode = Mode::from_raw_mode(if is_new { entry.mode | 0o022 } else { entry.mode });
+            let mode = if is_new { entry.mode | 0o022 } else { entry.mode };
+            // A `mode_t` has 16 bits on some systems.
+            let mode = Mode::from_raw_mode(mode as RawMode);
             let flags = FILE | OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL;
             let mut file = File::from(fs::openat(&folder, temp, flags, mode)?);
             file.write_all(&entry.content)?;

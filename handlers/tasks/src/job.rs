@@ -1,8 +1,9 @@
 //! A task in the host that started it: from the queue to its recorded end.
 //!
 //! Three scopes nest. The *claim* is the lease, and marks the task as its parent's until that ends
-//! or cleans it. The job's own scope holds the supervisor, and records the end once all beneath it
-//! has gone. The worker's scope has the narrow grant.
+//! or cleans it. The job's own scope holds the supervisor and the denial limit, and records the end
+//! once all beneath it has gone. The worker's scope has the narrow grant. Which of them was revoked
+//! first says why a task was cancelled.
 
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
@@ -70,9 +71,8 @@ impl Job {
         // A revocation from above reaches the job first, and then `conclude` does nothing.
         self.conclude(match (self.worker.revoked(), ran) {
             (None, Some(ran)) => Outcome::Ran(ran),
-            (Some(Reason::Deadline), _) => Outcome::Cancelled(Cause::ApprovalExpired),
             (Some(Reason::GrantChanged), _) => Outcome::Cancelled(Cause::GrantChanged),
-            _ => Outcome::Cancelled(Cause::DenialLimit),
+            _ => Outcome::Cancelled(Cause::Requested),
         });
     }
 
@@ -151,11 +151,17 @@ impl Job {
                 (Status::Failed, None)
             }
             Some(Outcome::Cancelled(cause)) => (Status::Cancelled, Some(*cause)),
-            None if self.scope.revoked() == Some(Reason::GrantChanged) => {
-                (Status::Cancelled, Some(Cause::GrantChanged))
-            }
-            None => (Status::Cancelled, Some(Cause::SessionEnded)),
+            None => (Status::Cancelled, Some(self.cause_of_revocation())),
         };
+    }
+
+    fn cause_of_revocation(&self) -> Cause {
+        match (self.scope.revoked(), self.claim.revoked()) {
+            (Some(Reason::GrantChanged), _) => Cause::GrantChanged,
+            (Some(Reason::Deadline), _) => Cause::ApprovalExpired,
+            (Some(Reason::Closed), None) => Cause::DenialLimit,
+            _ => Cause::SessionEnded,
+        }
     }
 }
 

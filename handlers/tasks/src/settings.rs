@@ -17,7 +17,7 @@ pub struct Settings {
     /// The aliases of the models that a task may name.
     pub models: Vec<String>,
     /// Whether workers may run the commands that their parent may. Default: false.
-    pub commands: bool,
+    pub allow_commands: bool,
     /// How many workers run at once; the rest queue. Default: 2.
     pub max_running: usize,
     /// How many tasks a repository may have before some must be cleaned. Default: 64.
@@ -35,7 +35,7 @@ impl Default for Settings {
             state: None,
             worktrees: None,
             models: Vec::new(),
-            commands: false,
+            allow_commands: false,
             max_running: 2,
             max_tasks: 64,
             denial_limit,

@@ -26,18 +26,13 @@ pub(crate) fn scope(settings: &Settings, task: &Summary, root: Root) -> Result<S
         rules.extend([format!("llm.chat:{model}"), format!("llm.messages:{model}")]);
         rules.push("llm.models".to_owned());
     }
-    if settings.commands {
+    if settings.allow_commands {
         rules.extend(["exec.*", "exec.env", "exec.unjudged"].map(str::to_owned));
     }
     let grant = rules.iter().map(|rule| Rule::new(Verdict::Allow, rule));
     let grant =
         grant.collect::<Result<Grant, _>>().map_err(|it| Error::invalid_params("paths", it))?;
-    Ok(ScopeSpec::new()
-        .principal(format!("task:{}", task.id))
-        .grant(grant)
-        .data(root)
-        .denial_limit(settings.denial_limit)
-        .end_on_expired_approval())
+    Ok(ScopeSpec::new().principal(format!("task:{}", task.id)).grant(grant).data(root))
 }
 
 pub(crate) fn assignment(prompt: String, task: &Summary, root: &Root) -> Assignment {

@@ -58,7 +58,9 @@ pub(crate) fn make(
 ) -> Result<(), Error> {
     let task = &record.summary;
     make_private(&task.worktree)?;
+    let roll = store.lock_roll(|| git.go_on())?;
     repository.add_worktree(git, &task.worktree, &task.base)?;
+    drop(roll);
     let scratch = Scratch::new(&store.folder_of(&task.id), &store.common, &task.base)?;
     let scratch = scratch.without_conversion()?;
     let checkout = scratch.command_in(&task.worktree, &registration(store, record).join("index"));
@@ -132,6 +134,7 @@ pub(crate) fn remove(store: &Store, record: &Record) -> Result<(), Error> {
     unless_missing(fs::remove_dir(path))?;
     // One that points elsewhere belongs to a worktree that the user has moved.
     if pointer(&registration, "gitdir", "").is_none_or(|back| back == path.join(".git")) {
+        let _roll = store.lock_roll(|| Ok(()))?;
         unless_missing(fs::remove_dir_all(&registration))?;
         drop(fs::remove_dir(store.common.join("worktrees")));
     }

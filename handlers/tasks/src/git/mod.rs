@@ -50,7 +50,7 @@ impl Git {
         let command = command.stdin(Stdio::Piped).stdout(Stdio::Piped).stderr(Stdio::Piped);
         self.runtime.as_ref().ok_or_else(revoked)?.block_on(async {
             let mut child = command.spawn().await.map_err(|error| {
-                Error::failed("no_git", format!("tasks need Git 2.31 or later: {error}"))
+                Error::failed("no_git", format!("tasks need Git 2.32 or later: {error}"))
             })?;
             let stdin = child.stdin.take();
             let feed = async {
@@ -91,7 +91,7 @@ impl Output {
     }
 }
 
-/// `git` in `folder`, with no hook, no monitor and no way to fetch. The home folder is passed on
+/// `git` in `folder`, with no hook file, no monitor and no way to fetch. The home folder is passed on
 /// for the user's `safe.directory` and ignore list.
 fn command(folder: &Path) -> Command {
     Command::new("git")

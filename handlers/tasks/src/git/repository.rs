@@ -1,7 +1,9 @@
 //! The user's repository. Under its own config Git only answers questions and registers worktrees;
 //! whatever touches a file's content goes through a [`Scratch`].
 
+use std::ffi::OsStr;
 use std::fs;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
@@ -11,6 +13,8 @@ use super::{Git, Scratch, command};
 
 /// The settings that decide whether a file counts as changed. None of them names a program.
 const PLAIN_SETTINGS: &str = r"^core\.(autocrlf|eol|excludesfile|filemode|ignorecase|symlinks)$";
+/// What `git worktree add` may fire.
+const HOOK_EVENTS: [&str; 3] = ["reference-transaction", "post-index-change", "post-checkout"];
 
 #[derive(Clone)]
 pub(crate) struct Repository {
@@ -36,7 +40,7 @@ impl Repository {
         }
         let lines = Vec::from_iter(str::from_utf8(&output.stdout).unwrap_or_default().lines());
         let [top, common, own] = lines[..] else {
-            return Err(unfit("its path must be one line of UTF-8, and Git 2.31 or later"));
+            return Err(unfit("its path must be one line of UTF-8, and Git 2.32 or later"));
         };
         let top = fs::canonicalize(top)?;
         if !root.starts_with(&top) {
@@ -55,10 +59,28 @@ impl Repository {
         Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
     }
 
-    /// Registers an empty worktree.
+    /// Registers an empty worktree. No other command here would fire a hook.
     pub(crate) fn add_worktree(&self, git: &Git, path: &Path, commit: &str) -> Result<(), Error> {
         let add = command(&self.top).args(["worktree", "add", "--detach", "--no-checkout"]);
-        git.read(add.arg(path).arg(commit), b"").map(drop)
+        let mut add = add.arg(path).arg(commit);
+        // Not by `-c`, since a hook's name may hold a `=`.
+        let switches = self.hook_switches(git)?;
+        for (index, key) in switches.iter().enumerate() {
+            add = add.env(format!("GIT_CONFIG_KEY_{index}"), OsStr::from_bytes(key));
+            add = add.env(format!("GIT_CONFIG_VALUE_{index}"), "false");
+        }
+        git.read(add.env("GIT_CONFIG_COUNT", switches.len().to_string()), b"").map(drop)
+    }
+
+    /// The keys that turn off the hooks that config defines, which `core.hooksPath` does not reach.
+    /// Git 2.54 goes by each hook's name; later ones also go by its event.
+    fn hook_switches(&self, git: &Git) -> Result<Vec<Vec<u8>>, Error> {
+        let ask = command(&self.top).args(["config", "-z", "--name-only", "--list"]);
+        let keys = git.read(ask, b"")?;
+        let keys = keys.split(|byte| *byte == 0);
+        let names = keys.filter_map(|key| key.strip_prefix(b"hook.")?.strip_suffix(b".event"));
+        let switch = |name: &[u8]| [b"hook.", name, b".enabled"].concat();
+        Ok(names.map(switch).chain(HOOK_EVENTS.map(str::as_bytes).map(switch)).collect())
     }
 
     /// Whether the working tree or its index differs from the commit of `scratch`.

@@ -67,13 +67,17 @@ fn check(git: &Git, Task { store, record, .. }: &Task, discard: bool) -> Result<
     let is_applied = record.summary.applied == Some(changes.digest());
     let Changes { files, left_out, ignored } = changes;
     let files = files.into_iter().map(|it| it.path).filter(|_| !is_applied);
-    let paths = Vec::from_iter(files.chain(left_out.into_iter().map(|it| it.path)).chain(ignored));
+    let mut paths = Vec::from_iter(files);
+    let can_apply = record.summary.status == Status::Completed && left_out.is_empty();
+    let keep = if can_apply && !paths.is_empty() { "apply them" } else { "copy what you need" };
+    paths.extend(left_out.into_iter().map(|it| it.path).chain(ignored));
     if paths.is_empty() {
         return Ok(());
     }
     let message = format!(
-        "the worktree has changes that were not applied: {}; apply them, or have the operator run \
+        "{:?} has changes that were not applied: {}; {keep}, or have the operator give them up with \
          `tenure task clean --discard {}`",
+        record.summary.worktree,
         some_of(paths.iter().map(|path| format!("{path:?}"))),
         record.summary.id,
     );

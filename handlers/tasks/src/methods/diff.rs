@@ -49,8 +49,8 @@ pub(super) async fn diff(shared: Arc<Shared>, cx: Context, task: Named) -> Resul
                 || decision.is_some_and(|it| it.verdict != Verdict::Allow && it.rule.is_some())
         };
         let (files, mut bytes) = render(git, &scratch, &changes, is_hidden)?;
-        // Escapes, and a copy in Base64, make the reply larger than the patch.
-        let room = cx.max_result_bytes().map_or(MAX_PATCH_BYTES, |it| MAX_PATCH_BYTES.min(it / 4));
+        // In the reply a byte may take six as an escape, and more than one again in Base64.
+        let room = cx.max_result_bytes().map_or(MAX_PATCH_BYTES, |it| MAX_PATCH_BYTES.min(it / 8));
         let truncated = bytes.len() > room;
         if truncated {
             let last_line = bytes[..room].iter().rposition(|byte| *byte == b'\n');

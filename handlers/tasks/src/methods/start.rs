@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use tenure_exec::CommandLog;
 use tenure_fs::Root;
-use tenure_kernel::{CancellationToken, Context, Error, ErrorKind, Reason, ScopeSpec};
+use tenure_kernel::{CancellationToken, Context, Error, Reason, ScopeSpec};
 use tokio::net::unix::pipe;
 
 use super::reach::{self, with_git};
@@ -48,7 +48,8 @@ pub(super) async fn start(
     // Taken before the set-up, so that what would cancel the task cancels that too.
     let turn = lock(&shared.table).turn;
     let claim = cx.lease(ScopeSpec::new())?;
-    let scope = claim.open(ScopeSpec::new().end_on_grant_change())?;
+    let watched = ScopeSpec::new().end_on_grant_change().end_on_expired_approval();
+    let scope = claim.open(watched.denial_limit(settings.denial_limit))?;
 
     let (repository, store) = reach::open(&shared, &cx).await?;
     let planned = (shared.clone(), repository.clone(), store.clone());
@@ -59,11 +60,12 @@ pub(super) async fn start(
     let launched = Launched::default();
     let (own, for_set_up, pending, slots) =
         (cx.clone(), store.clone(), launched.clone(), shared.slots.clone());
+    let max_tasks = settings.max_tasks;
     let set_up = move || {
-        let (store, mut record) = (for_set_up, record);
-        let holdings = store.create(&record)?;
+        let (store, mut record, git) = (for_set_up, record, Git::new(&own)?);
+        let holdings = store.create(&git, &record, max_tasks)?;
         own.defer("undo the set-up", admit_or_undo(&own, pending, &store, &record, claim.clone()))?;
-        let root = prepare(&Git::new(&own)?, &store, &repository, &mut record)?;
+        let root = prepare(&git, &store, &repository, &mut record)?;
         let slot = slots.try_acquire_owned().ok();
         record.summary.status = if slot.is_some() { Status::Running } else { Status::Queued };
         store.save(&record)?;
@@ -107,11 +109,8 @@ fn plan(
     (repository, store): (&Repository, &Store),
     (task, paths, model): (String, Vec<String>, Option<String>),
 ) -> Result<Record, Error> {
-    let (root, limit) = (reach::root(cx)?, shared.settings.max_tasks);
-    if store.ids()?.len() >= limit {
-        let message = format!("this repository has {limit} tasks, which is the limit; clean some");
-        return Err(Error::new(ErrorKind::Busy, message).with("limit", limit));
-    }
+    let root = reach::root(cx)?;
+    store.ensure_room(shared.settings.max_tasks)?;
     let chosen = shared.settings.worktrees.as_deref();
     let id = store::random_id();
     let summary = Summary {

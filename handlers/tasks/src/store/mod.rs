@@ -19,7 +19,7 @@ use rustix::fs::{CWD, Mode, OFlags};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use tenure_kernel::Error;
+use tenure_kernel::{Error, ErrorKind};
 
 use crate::git::Git;
 pub use record::Status;
@@ -74,9 +74,17 @@ impl Store {
         Ok(names.filter(|id| is_id(id) && self.record_path(id).exists()).collect())
     }
 
-    pub(crate) fn create(&self, record: &Record) -> io::Result<Holdings> {
+    /// Adds a record, unless the repository has `limit` already.
+    pub(crate) fn create(
+        &self,
+        git: &Git,
+        record: &Record,
+        limit: usize,
+    ) -> Result<Holdings, Error> {
         let folder = self.folder_of(&record.summary.id);
         make_private(&self.folder)?;
+        let _roll = self.lock_roll(|| git.go_on())?;
+        self.ensure_room(limit)?;
         DirBuilder::new().mode(0o700).create(&folder)?;
         let fill = || {
             let hold = |name| {
@@ -88,7 +96,15 @@ impl Store {
             let stop = OpenOptions::new().read(true).write(true).open(folder.join("stop"))?;
             self.save(record).map(|()| Holdings { running, owned, stop })
         };
-        fill().inspect_err(|_| drop(fs::remove_dir_all(&folder)))
+        Ok(fill().inspect_err(|_| drop(fs::remove_dir_all(&folder)))?)
+    }
+
+    pub(crate) fn ensure_room(&self, limit: usize) -> Result<(), Error> {
+        if self.ids()?.len() < limit {
+            return Ok(());
+        }
+        let message = format!("this repository has {limit} tasks, which is the limit; clean some");
+        Err(Error::new(ErrorKind::Busy, message).with("limit", limit))
     }
 
     pub(crate) fn save(&self, record: &Record) -> io::Result<()> {
@@ -132,11 +148,21 @@ impl Store {
 
     /// Waits for the right to change the user's files, or a record whose task has ended.
     pub(crate) fn lock(&self, git: &Git) -> Result<Lock, Error> {
-        let file = private_file().open(self.folder.join("lock"))?;
+        self.wait_for("lock", || git.go_on())
+    }
+
+    /// Waits for the right to add a task, or to register or unregister a worktree. Git takes no lock
+    /// for that, and fails on a registration that is half made or half removed.
+    pub(crate) fn lock_roll(&self, go_on: impl Fn() -> Result<(), Error>) -> Result<Lock, Error> {
+        self.wait_for("roll.lock", go_on)
+    }
+
+    fn wait_for(&self, lock: &str, go_on: impl Fn() -> Result<(), Error>) -> Result<Lock, Error> {
+        let file = private_file().open(self.folder.join(lock))?;
         loop {
             match file.try_lock() {
                 Ok(()) => return Ok(Lock(file)),
-                Err(TryLockError::WouldBlock) => git.go_on()?,
+                Err(TryLockError::WouldBlock) => go_on()?,
                 Err(TryLockError::Error(error)) => return Err(error.into()),
             }
             std::thread::sleep(POLL);

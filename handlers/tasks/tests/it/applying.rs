@@ -69,6 +69,22 @@ async fn g10_no_rule_or_param_replaces_a_person_and_a_no_counts_as_a_denial() {
 }
 
 #[tokio::test]
+async fn a_write_that_fails_midway_puts_everything_back() {
+    let host = Host::new("echo g >gone; chmod 600 a.txt; mkdir z; echo x >z/x");
+    let script = "rm gone; mkdir -p b/c; for f in a.txt b/c/d z/x; do echo w >$f; done";
+    let task = host.worked(script).await;
+    // It has the name that the last file is written under. Permissions would not stop root.
+    sh(&host.repo, &format!("mkdir z/.tenure-{}", task["id"].as_str().unwrap()));
+    let before = snapshot(&host.repo);
+    let error = host.call("task.apply", &task).await.unwrap_err();
+    assert!(error.message().contains("z/x") && error.message().contains("put back"), "{error}");
+    assert_eq!(snapshot(&host.repo), before);
+    sh(&host.repo, "rmdir z/.tenure-*");
+    host.call("task.apply", &task).await.unwrap();
+    assert_eq!(sh(&host.repo, "cat a.txt b/c/d z/x; test ! -e gone"), "w\nw\nw\n");
+}
+
+#[tokio::test]
 async fn of_two_applies_at_once_one_works() {
     let host = Host::new("");
     let task = host.worked("echo b >>a.txt").await;

@@ -26,7 +26,8 @@ fn trial(method: &str, repo: &std::path::Path) -> Trial {
         // A task that did start is kept, so this looks for halves of one.
         let left = move || {
             let stores = top.join("state/tasks").read_dir().into_iter().flatten().flatten();
-            let kept: usize = stores.map(|store| count(store.path())).sum();
+            let entries = stores.flat_map(|store| store.path().read_dir().unwrap().flatten());
+            let kept = entries.filter(|entry| entry.file_name() != "roll.lock").count();
             let made = [count(registered.clone()), count(top.join("state-worktrees"))];
             (made != [kept; 2]).then_some((kept, made))
         };

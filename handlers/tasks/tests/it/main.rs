@@ -5,6 +5,7 @@
 mod applying;
 mod cleaning;
 mod handler_check;
+mod limits;
 mod patches;
 mod records;
 mod support;

@@ -102,6 +102,9 @@ async fn no_program_of_the_repositorys_runs_in_any_step() {
         for key in filter.one.clean filter.one.smudge filter.two.process diff.one.textconv diff.one.command \
             diff.external merge.one.driver core.fsmonitor core.alternateRefsCommand; do
             git config -f .git/more $key $spy; done
+        for event in reference-transaction post-checkout post-index-change; do
+            git config -f .git/more --add 'hook.a=b.c.event' $event; done
+        git config -f .git/more 'hook.a=b.c.command' $spy
         git -C lib config core.fsmonitor $spy; git config submodule.recurse true
         git config submodule.lib.update "!$spy"; sed -i s/9/nine/ b.txt; touch -d 2001-01-01 a.txt c.md lib/x"#,
     );

@@ -1,11 +1,12 @@
-use std::future::ready;
+use std::future::{pending, ready};
 use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
 use tenure_fs::Root;
 use tenure_kernel::{
-    Action, Context, Handler, Permission, Probe, Reason, Resolved, Ruling, ScopeSpec,
+    Action, Context, Error, Handler, Permission, Probe, Reason, Resolved, Ruling, Scope, ScopeSpec,
 };
+use tenure_process::runtime::{AnyRuntime, Assignment, Ended};
 use tenure_tasks::{Status, Tasks};
 use tenure_testkit::Harness;
 
@@ -23,6 +24,8 @@ async fn g08_a_worker_writes_only_the_delegated_paths_and_cannot_delegate_or_run
     assert_eq!(task["report"]["untrusted"], true);
     assert_eq!(sh(&host.repo, "git status --porcelain"), "");
     assert_eq!(host.run(json!([write("x")]), json!([])).await["report"]["text"], "denied");
+    let task = host.run(json!(["src/x", "x"].map(write)), json!(["src/**"])).await;
+    assert_eq!(task["report"]["text"], "ok denied");
 }
 
 #[tokio::test]
@@ -63,7 +66,7 @@ async fn a_worker_may_use_only_its_own_model() {
 
 #[tokio::test]
 async fn the_hosts_list_of_commands_says_when_it_is_incomplete() {
-    let host = Host::with("", |it| it.commands = true);
+    let host = Host::with("", |it| it.allow_commands = true);
     let exit = json!(["exec.run", {"argv": ["sh", "-c", "exit 3"]}]);
     let edit = json!(["exec.shell", {"command": "echo b >>a.txt"}]);
     let task = host.run(json!([exit, edit]), json!(["a.txt"])).await;
@@ -170,6 +173,16 @@ async fn g05_each_cause_cancels_the_worker_and_is_recorded() {
 }
 
 #[tokio::test]
+async fn a_worker_whose_own_scope_is_revoked_was_not_denied_too_often() {
+    let revoked = |scope: Scope, _: Assignment| {
+        scope.revoke(Reason::Closed);
+        pending::<Result<Ended, Error>>()
+    };
+    let host = Host::with("", |it| it.worker = Some(AnyRuntime::new(revoked)));
+    assert_eq!(host.run(json!([]), Value::Null).await["reason"], "requested");
+}
+
+#[tokio::test]
 async fn g09_a_task_is_its_parents_alone_while_that_is_open() {
     let host = Host::new("");
     let task = host.start(json!(["hang"]), Value::Null).await;
@@ -207,7 +220,7 @@ fn g05_a_start_that_is_cancelled_or_superseded_at_any_step_leaves_nothing() {
             }
             let Err(error) = flight.finish() else { break };
             undone += usize::from(error.effect_started() == Some(true));
-            let left = "find . -path '*worktrees/*' -o -path './state/tasks/*/*'";
+            let left = "find . -path '*worktrees/*' -o -path './state/tasks/*/*' ! -name roll.lock";
             assert_eq!(sh(&host.top, left), "", "after {steps} steps");
         }
         assert!(undone > 0);

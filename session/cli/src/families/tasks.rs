@@ -44,7 +44,7 @@ pub(super) fn add(plan: &Plan<'_>, builder: SessionBuilder) -> Result<SessionBui
         Err(_) => path.clone(),
     });
     it.models = plan.config.llm.aliases().map(str::to_owned).collect();
-    it.commands = section.allow_commands;
+    it.allow_commands = section.allow_commands;
     it.max_running = section.max_running.map_or(it.max_running, |most| most.0);
     it.max_tasks = section.max_tasks.map_or(it.max_tasks, |most| most.0);
     let denials = &mut it.denial_limit;

@@ -1,3 +1,4 @@
+mod confirming;
 mod crashes;
 
 use std::fs;
@@ -7,6 +8,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use crate::support::{Finished, Project, Running};
+use crate::upstream::{GREETING, KEY, Upstream};
 
 const HANG: &str = "write('a.txt'); import time; time.sleep(300)";
 
@@ -143,6 +145,63 @@ print(tenure.call('task.apply', task)['status'])"#;
     let shown = ask(&["approve", "--always", "a1"]);
     assert!(shown.contains(r#"change "a.txt""#) && shown.ends_with("allowed once\n"), "{shown}");
     assert_eq!(host.line(), "applied");
+}
+
+#[test]
+fn g08_a_worker_reaches_its_own_model_and_no_other() {
+    let upstream = Upstream::start();
+    let model = |alias| {
+        let url = upstream.url();
+        format!(
+            "[llm.models.{alias}]\napi = 'openai'\nurl = '{url}'\nmodel = 'real-{alias}'\nkey_env = 'PROVIDER'\n"
+        )
+    };
+    let project = project(&(model("default") + &model("small")));
+    let task = r#"
+for model in os.environ['TENURE_MODEL'], 'default', 'unknown':
+    body = {'model': model, 'max_tokens': 9, 'messages': [{'role': 'user', 'content': 'hi'}]}
+    try:
+        print(tenure.call('llm.chat', body)['choices'][0]['message']['content'])
+    except Exception as error:
+        print(error.kind)
+print('PROVIDER' in os.environ)"#;
+    let args = starting(task, &["--json", "--allow", "llm.*", "--model", "small"]);
+    let ended = parsed(&Finished::of(project.command(&args).env("PROVIDER", KEY)));
+    assert_eq!(ended["report"]["text"], format!("{GREETING}\ndenied\ndenied\nFalse\n"), "{ended}");
+    assert_eq!(Vec::from_iter(upstream.seen().iter().map(|it| &it.body["model"])), ["real-small"]);
+}
+
+#[test]
+fn with_the_state_in_the_repository_worktrees_go_to_the_data_folder() {
+    let project = project("");
+    let args = starting("pass", &["--json", "--state", ".state", "--deny", "exec.run"]);
+    let ended = Finished::of(project.command(&args).env("XDG_DATA_HOME", project.beside("data")));
+    let id = parsed(&ended)["id"].as_str().unwrap().to_owned();
+    assert!(project.beside("data/tenure-worktrees").join(id).join("a.txt").exists());
+}
+
+#[test]
+fn a_start_says_which_rules_the_worker_lacks() {
+    let project = project("");
+    let config = "[grant]\ndeny = ['fs.*:.env']\n[tasks]\ncommand = ['true']";
+    fs::write(project.beside("tenure.toml"), config).unwrap();
+    let said = project.tenure(&starting("x", &[])).stderr;
+    assert!(said.contains("--allow fs.read") && said.contains("--allow fs.write"), "{said}");
+    assert!(!project.tenure(&starting("x", &["--allow", "fs.*"])).stderr.contains("--allow"));
+}
+
+#[test]
+fn a_patch_that_is_cut_short_is_no_success_and_fits_the_reply() {
+    let project = project("");
+    let guest = r#"
+import tenure
+task = {'id': tenure.call('task.start', {'task': r"[write(n, ('\1' * 999 + '\n') * 1000) for n in 'vwxyz']"})['id']}
+tenure.call('task.wait', task)
+print(task['id'], tenure.call('task.diff', task)['truncated'])"#;
+    let run = project.tenure(&["run", "--config", "../tenure.toml", "python3", "-c", guest]);
+    let id = run.success().strip_suffix(" True\n").unwrap();
+    let diff = project.tenure(&["task", "diff", "--raw", id]);
+    assert!(diff.status == 1 && diff.stderr.contains("cut short"), "{}", diff.stderr);
 }
 
 #[test]

@@ -5,7 +5,7 @@ mod show;
 use std::future::ready;
 
 use serde_json::{Value, json};
-use tenure::{Action, Error, ErrorKind, Reason, Ruling, Scope, ScopeSpec};
+use tenure::{Action, Error, ErrorKind, Reason, Ruling, Scope, ScopeSpec, Verdict};
 use tenure_tasks::Operator;
 
 use crate::approver::Choice;
@@ -203,8 +203,12 @@ async fn start(desk: Desk, Start { task, path, model, brief }: Start) -> Result<
     let id = &started["id"];
     terminal::say(format!("task {} has started", show::text(id)));
     started["warning"].as_str().into_iter().for_each(terminal::say);
-    if desk.scope.authority().rules_for(tenure_fs::WRITE).iter().any(Vec::is_empty) {
-        terminal::say("no rule lets the worker write; pass --allow fs.read --allow fs.write");
+    for (permission, verb) in [(tenure_fs::READ, "read"), (tenure_fs::WRITE, "write")] {
+        let authority = desk.scope.authority();
+        let grants = authority.rules_for(permission);
+        if grants.iter().any(|rules| rules.iter().all(|it| it.verdict() == Verdict::Deny)) {
+            terminal::say(format!("no rule lets the worker {verb}; pass --allow fs.{verb}"));
+        }
     }
     let ended = loop {
         match desk.scope.call("task.wait", json!({"id": id})).await {
@@ -245,5 +249,6 @@ async fn diff(desk: Desk, Diff { id, raw }: Diff) -> Result<u8, Failure> {
         return terminal::print(diff).map(|()| 0);
     }
     show::omissions(&diff).for_each(terminal::say);
-    show::patch(&diff, raw).map(|()| 0)
+    // A script must not take part of a patch for all of it.
+    show::patch(&diff, raw).map(|()| u8::from(diff["truncated"] == true))
 }
