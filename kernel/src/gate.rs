@@ -7,7 +7,7 @@ use futures_util::future::BoxFuture;
 use crate::request::{RequestNode, RequestRole};
 use crate::scope::ScopeNode;
 use crate::tree::Node;
-use crate::{Outlet, Reason, RequestId, Resource};
+use crate::{Error, Outlet, Reason, RequestId, Resource, Scope};
 
 /// A check that runs after the grant and before the handler's body, such as a policy engine or an
 /// approval. It can only narrow what the grant allows.
@@ -42,7 +42,8 @@ pub struct Action {
     /// The real resources, as the handler resolved them.
     pub resources: Vec<Resource>,
     /// The params as JSON text, for a person to read: past 8 KiB they are cut, and say so. They
-    /// are a guest's own words, and may hold secrets. Empty in a scope with no approver.
+    /// are a guest's own words, and may hold secrets. Empty in a scope with no approver, and for a
+    /// request that the grants allowed outright, with nothing to resolve and no gate to pass.
     pub params: Arc<str>,
     pub(crate) node: Weak<RequestNode>,
 }
@@ -60,8 +61,9 @@ impl Action {
 
     /// For an approver that gives up waiting for a person, before it denies. It revokes the scopes
     /// above the request that [do not go on unattended](crate::ScopeSpec::end_on_expired_approval).
+    /// Once the action is no longer [wanted](Self::is_wanted), it does nothing.
     pub fn expire(&self) {
-        let Some(request) = self.node.upgrade() else { return };
+        let Some(request) = self.node.upgrade().filter(|_| self.is_wanted()) else { return };
         ScopeNode::lineage(&request.role.route.scope)
             .filter(|scope| scope.role.ends_on_expired_approval)
             .for_each(|scope| scope.revoke(Reason::Deadline));
@@ -82,6 +84,47 @@ impl Action {
             let mut owners = request.and_above().filter_map(Node::role_as::<RequestRole>);
             owners.any(RequestRole::effect_started)
         })
+    }
+}
+
+impl Scope {
+    /// What this scope's gates would say to `method` using `resources`: the strictest ruling.
+    ///
+    /// Neither the grants nor the approver are asked, and nothing runs or is recorded. The gates
+    /// see an action that has no params and [is not wanted](Action::is_wanted). They have as long
+    /// as a request has, and are dropped if the scope is revoked.
+    pub async fn consult_gates(
+        &self,
+        method: &str,
+        resources: Vec<Resource>,
+    ) -> Result<Ruling, Error> {
+        let scope = &self.0.role;
+        let number = Node::table(&*self.0).routes().next_number();
+        let action = Action {
+            request: RequestId { scope: scope.id, number },
+            principal: scope.principal.clone(),
+            method: method.into(),
+            resources,
+            params: Arc::default(),
+            node: Weak::new(),
+        };
+        let asking = async {
+            let mut strictest = Ruling::Allow;
+            for gate in &scope.gates {
+                match gate.check(&action).await {
+                    Ruling::Allow => {}
+                    Ruling::Ask => strictest = Ruling::Ask,
+                    denial @ Ruling::Deny(_) => return denial,
+                }
+            }
+            strictest
+        };
+        let revoked = self.cancellation_token();
+        let ruling = revoked.run_until_cancelled(tokio::time::timeout(scope.timeout, asking)).await;
+        match (self.revoked(), ruling) {
+            (None, Some(Ok(ruling))) => Ok(ruling),
+            (reason, _) => Err(Error::revoked(reason.unwrap_or(Reason::Deadline))),
+        }
     }
 }
 

@@ -194,3 +194,33 @@ fn a_body_can_have_one_more_resource_judged_by_grants_and_gates() {
         request.succeed().await.unwrap();
     });
 }
+
+#[test]
+fn g10_gates_can_be_consulted_with_no_request_until_the_scope_is_revoked() {
+    run(async {
+        let (log, (waiting, mut prompts)) = (Log::default(), prompter());
+        let spec = allowing_all().gate(gate(&log, "root", Ruling::Ask));
+        let (_kernel, root) =
+            boot(builder().root(spec.approver(gate(&log, "asked", Ruling::Allow))));
+        let scope = root.open(ScopeSpec::new().principal("job").gate(waiting)).unwrap();
+        let consult = || scope.consult_gates("notes.save", vec![NOTES.on("a")]);
+
+        let no = || Ruling::Deny("no".to_owned());
+        for (given, strictest) in [(Ruling::Allow, Ruling::Ask), (no(), no())] {
+            let (ruling, ()) = tokio::join!(consult(), async {
+                let (action, answer) = prompts.recv().await.unwrap();
+                assert_eq!((&*action.principal, &*action.method), ("job", "notes.save"));
+                assert!(action.resources == [NOTES.on("a")] && !action.is_wanted());
+                answer.send(given).unwrap();
+            });
+            assert_eq!(ruling, Ok(strictest));
+            assert_eq!(log.take(), ["root"]);
+        }
+        let (ruling, _unanswered) = tokio::join!(consult(), async {
+            let prompt = prompts.recv().await;
+            scope.revoke(Reason::Closed);
+            prompt
+        });
+        assert_eq!(ruling.unwrap_err().reason(), Some(Reason::Closed));
+    });
+}
