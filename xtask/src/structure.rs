@@ -32,7 +32,6 @@ const TESTKIT: &str = "tenure-testkit";
 
 /// Each heavy library and its homes, so that an embedder builds only what it uses.
 const HEAVY: &[(&str, &[&str])] = &[
-    ("axum", &["tenure-http"]),
     ("clap", &[COMMAND, "xtask"]),
     ("hyper", &["tenure-http"]),
     ("jsonschema", &["tenure-kernel"]),
