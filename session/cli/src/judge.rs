@@ -1,50 +1,45 @@
 //! What the grants would say to an action, for `tenure check` and the bridge's policy check.
-//! Nothing runs, and no gate is asked.
+//! Nothing runs. The gates are the bridge's to ask.
 
 use tenure::{
-    Authority, Context, Decision, Error, ErrorKind, Handler, Permission, Resource, Root, Rule,
-    Scope, Verdict,
+    Authority, Context, Decision, Error, ErrorKind, Handler, Permission, Resource, Root, Scope,
+    Verdict,
 };
 
 use crate::host::Plan;
 
 /// The answer about one action.
+#[derive(Default)]
 pub(crate) struct Finding {
-    pub(crate) verdict: Verdict,
-    pub(crate) basis: Basis,
+    /// `None` for what no rule could allow.
+    pub(crate) decision: Option<Decision>,
+    /// Why no rule decides, if none does.
+    pub(crate) reason: Option<String>,
+    /// What the real call would show to the gates.
+    pub(crate) resources: Vec<Resource>,
     /// Each part of a shell line, with its own decision.
     pub(crate) parts: Vec<(Resource, Decision)>,
     /// The words of a plain command.
     pub(crate) argv: Option<Vec<String>>,
 }
 
-pub(crate) enum Basis {
-    Rule(Rule),
-    /// Why no rule decides.
-    Other(String),
-}
-
 impl Finding {
     /// `wanted` is the rule that would allow the action.
-    fn new(Decision { verdict, rule, .. }: Decision, wanted: &str) -> Self {
-        let basis = match (rule, verdict) {
-            (Some(rule), _) => Basis::Rule(rule),
-            (None, Verdict::Deny) => {
-                Basis::Other(format!("no rule matches; the allow rule `{wanted}` would"))
-            }
-            (None, _) => Basis::Other("it needs no rule".to_owned()),
-        };
-        Self { verdict, basis, parts: Vec::new(), argv: None }
+    fn new(decision: Decision, wanted: &str) -> Self {
+        let reason = decision.rule.is_none().then(|| match decision.verdict {
+            Verdict::Deny => format!("no rule matches; the allow rule `{wanted}` would"),
+            _ => "it needs no rule".to_owned(),
+        });
+        Self { decision: Some(decision), reason, ..Self::default() }
     }
 
     fn on((resource, decision): (Resource, Decision)) -> Self {
-        Self::new(decision, &resource.suggested_rule())
+        let finding = Self::new(decision, &resource.suggested_rule());
+        Self { resources: vec![resource], ..finding }
     }
 
-    /// For what no rule can allow.
     fn refused(refusal: Error) -> Self {
-        let basis = Basis::Other(refusal.to_string());
-        Self { verdict: Verdict::Deny, basis, parts: Vec::new(), argv: None }
+        Self { reason: Some(refusal.to_string()), ..Self::default() }
     }
 }
 
@@ -116,7 +111,11 @@ fn stand_in(scope: &Scope, method: &str) -> Option<Handler> {
 
 fn strictest(parts: Vec<(Resource, Decision)>) -> Finding {
     match parts.iter().rev().max_by_key(|(_, decision)| decision.verdict) {
-        Some(part) => Finding { parts: parts.clone(), ..Finding::on(part.clone()) },
+        Some(part) => Finding {
+            resources: parts.iter().map(|(resource, _)| resource.clone()).collect(),
+            parts: parts.clone(),
+            ..Finding::on(part.clone())
+        },
         None => Finding::refused(wrong("the line has no parts".to_owned())),
     }
 }
@@ -130,11 +129,15 @@ fn judge_command(
     let resource = tenure_exec::command_resource(&argv);
     let mut decision = authority.check(handler, Some(&resource));
     // A command that is denied the network runs without it, but one that must ask for it waits.
-    let network = authority.check_resource(&tenure_exec::NETWORK.on(resource.as_str()));
-    if is_confined && decision.verdict == Verdict::Allow && network.verdict == Verdict::Ask {
-        decision = network;
+    let network = tenure_exec::NETWORK.on(resource.as_str());
+    let on_network = authority.check_resource(&network);
+    let has_network = is_confined && on_network.verdict != Verdict::Deny;
+    if has_network && on_network.verdict > decision.verdict {
+        decision = on_network;
     }
-    Finding { argv: Some(argv), ..Finding::on((resource, decision)) }
+    let mut finding = Finding { argv: Some(argv), ..Finding::on((resource, decision)) };
+    finding.resources.extend(has_network.then_some(network));
+    finding
 }
 
 /// For the names that rules can use, but that are no methods.

@@ -1,5 +1,6 @@
 use std::fmt;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
@@ -36,13 +37,48 @@ impl Body {
         Self::new(StreamBody::new(pieces.map(|piece| Ok::<_, BoxError>(Frame::data(piece)))))
     }
 
-    /// Keeps `guard` for as long as the body.
-    pub(crate) fn holding(self, guard: impl Send + 'static) -> Self {
-        // Unlike `map_frame`, this keeps the length.
-        Self::new(self.0.map_err(move |error| {
-            let _held = &guard;
-            error
-        }))
+    /// Keeps `guard` until the body is gone, and its last piece has been written.
+    pub(crate) fn holding(self, guard: impl Send + Sync + 'static) -> Self {
+        Self::new(Holding { body: self, guard: Arc::new(guard) })
+    }
+}
+
+/// `bytes`, which keep `guard` for as long as any part of them is unsent.
+pub(crate) fn holding(bytes: impl Into<Bytes>, guard: impl Send + 'static) -> Bytes {
+    struct Unsent<G>(Bytes, G);
+
+    impl<G> AsRef<[u8]> for Unsent<G> {
+        fn as_ref(&self) -> &[u8] {
+            &self.0
+        }
+    }
+    Bytes::from_owner(Unsent(bytes.into(), guard))
+}
+
+/// Unlike `map_frame`, this keeps the length.
+struct Holding<G> {
+    body: Body,
+    guard: Arc<G>,
+}
+
+impl<G: Send + Sync + 'static> http_body::Body for Holding<G> {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        let frame = Pin::new(&mut self.body).poll_frame(cx);
+        frame.map_ok(|frame| frame.map_data(|piece| holding(piece, self.guard.clone())))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
     }
 }
 

@@ -11,7 +11,7 @@ use tenure_http::{Answer, Bridge};
 use crate::Failure;
 use crate::flags::HostFlags;
 use crate::host::Plan;
-use crate::judge::{Basis, Finding, Judge};
+use crate::judge::{Finding, Judge};
 pub(crate) use section::Section;
 pub(crate) use sidecar::{listen, loopback_address, token};
 
@@ -26,13 +26,10 @@ pub(crate) fn of(plan: &Plan<'_>) -> Bridge {
     (settings.max_reply_bytes, settings.max_nesting) = (door.max_frame_bytes, door.max_nesting);
     let judge = Judge::of(plan);
     Bridge::new(settings).checker(move |job, method, resource| {
-        let Finding { verdict, basis, .. } = judge.judge(job, method, resource)?;
-        Ok(match basis {
-            Basis::Other(reason) => Answer::new(verdict, None, reason),
-            Basis::Rule(rule) => {
-                let reason = format!("the {verdict} rule `{rule}` matches");
-                Answer::new(verdict, Some(rule), reason)
-            }
+        let Finding { decision, reason, resources, .. } = judge.judge(job, method, resource)?;
+        Ok(match decision {
+            Some(it) => reason.into_iter().fold(Answer::new(it, resources), Answer::because),
+            None => Answer::refused(reason.unwrap_or_default()),
         })
     })
 }

@@ -16,7 +16,7 @@ pub(crate) struct Section {
     body_timeout: Option<Wait>,
     connections: Option<NonZeroUsize>,
     model_calls: Option<NonZeroUsize>,
-    supervision: Option<SupervisionSection>,
+    supervision: Option<Supervised>,
 }
 
 #[derive(Default, Deserialize)]
@@ -25,7 +25,7 @@ struct SupervisionSection {
     start_deadline: Option<PositiveDuration>,
     probe_interval: Option<PositiveDuration>,
     missed_probes: Option<NonZeroU32>,
-    health_url: Option<HealthUrl>,
+    health: Option<HealthKind>,
     memory_mib: Option<NonZeroU32>,
     max_restarts: Option<usize>,
     restart_window: Option<PositiveDuration>,
@@ -46,15 +46,31 @@ impl Section {
 
     /// The settings of `[bridge.supervision]`, if the file has it.
     pub(crate) fn supervision(&self) -> Option<Supervision> {
-        let (keys, mut it) = (self.supervision.as_ref()?, Supervision::default());
+        self.supervision.as_ref().map(|it| it.0.clone())
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "SupervisionSection")]
+struct Supervised(Supervision);
+
+impl TryFrom<SupervisionSection> for Supervised {
+    type Error = &'static str;
+
+    fn try_from(keys: SupervisionSection) -> Result<Self, Self::Error> {
+        let mut it = Supervision::default();
         set(&mut it.start_deadline, keys.start_deadline.map(|time| time.0));
         set(&mut it.probe_interval, keys.probe_interval.map(|time| time.0));
         set(&mut it.missed_probes, keys.missed_probes);
-        set(&mut it.health, keys.health_url.as_ref().map(|url| url.0.clone()));
+        set(&mut it.health, keys.health.map(|kind| kind.0));
         set(&mut it.max_restarts, keys.max_restarts);
         set(&mut it.restart_window, keys.restart_window.map(|time| time.0));
         it.max_memory_bytes = keys.memory_mib.map(|mib| u64::from(mib.get()) << 20);
-        Some(it)
+        if keys.start_deadline.is_some() && it.health == Health::Process {
+            return Err("`start_deadline` needs a sign of life to wait for; set `health` to \
+                        \"requests\" or to a URL");
+        }
+        Ok(Self(it))
     }
 }
 
@@ -79,12 +95,17 @@ impl TryFrom<PositiveDuration> for Wait {
 
 #[derive(Deserialize)]
 #[serde(try_from = "String")]
-struct HealthUrl(Health);
+struct HealthKind(Health);
 
-impl TryFrom<String> for HealthUrl {
-    type Error = tenure::Error;
+impl TryFrom<String> for HealthKind {
+    type Error = String;
 
-    fn try_from(url: String) -> Result<Self, Self::Error> {
-        Health::url(&url).map(Self)
+    fn try_from(text: String) -> Result<Self, String> {
+        let wrong = |error| format!(r#"write "process" or "requests", or {error}"#);
+        Ok(Self(match text.as_str() {
+            "process" => Health::Process,
+            "requests" => Health::Requests,
+            url => Health::url(url).map_err(wrong)?,
+        }))
     }
 }

@@ -2,7 +2,7 @@ use tenure::{Root, Verdict};
 
 use crate::flags::HostFlags;
 use crate::host::Plan;
-use crate::judge::{Basis, Finding, Judge};
+use crate::judge::{Finding, Judge};
 use crate::{Failure, terminal};
 
 #[derive(clap::Args)]
@@ -20,12 +20,13 @@ pub(crate) fn execute(Args { method, resource, flags }: &Args) -> Result<u8, Fai
     plan.code_run = tenure_mcp::CodeRun::new().handler();
     let session = plan.dry_run()?;
     let scope = session.scope()?;
-    let Finding { verdict, basis, parts, argv } =
+    let Finding { decision, reason, parts, argv, .. } =
         Judge::of(&plan).judge(&scope, method, resource.as_deref()).map_err(Failure::usage)?;
 
-    terminal::print(match basis {
-        Basis::Rule(rule) => format!("{verdict} {rule}"),
-        Basis::Other(reason) => format!("{verdict} ({reason})"),
+    let (verdict, rule) = decision.map_or((Verdict::Deny, None), |it| (it.verdict, it.rule));
+    terminal::print(match rule {
+        Some(rule) => format!("{verdict} {rule}"),
+        None => format!("{verdict} ({})", reason.unwrap_or_default()),
     })?;
     for (resource, decision) in &parts {
         let part = resource.to_string().replace('\n', "\\n");

@@ -18,7 +18,7 @@ pub(crate) struct Args {
     /// Serve models and tools on loopback, and point the OpenAI and Anthropic variables there
     #[arg(long)]
     bridge: bool,
-    /// Restart the guest if it fails or falls silent; [bridge.supervision] implies this
+    /// Restart the guest if it fails; [bridge.supervision] implies this
     #[arg(long, requires = "bridge")]
     supervise: bool,
     #[command(flatten)]
@@ -66,12 +66,12 @@ pub(crate) async fn execute(mut args: Args) -> Result<u8, Failure> {
 impl Args {
     fn supervision(&self) -> Result<Option<Supervision>, Failure> {
         let configured = self.flags.config()?.bridge.supervision().filter(|_| self.bridge);
-        if configured.as_ref().is_some_and(|it| it.health != Health::Requests)
+        if configured.as_ref().is_some_and(|it| matches!(it.health, Health::Url { .. }))
             && !self.flags.no_sandbox
         {
             return Err(Failure::usage(
-                "a sandboxed guest cannot listen, so `health_url` would never answer; remove it \
-                 and have the guest call GET /v1/health, or pass --no-sandbox",
+                "a sandboxed guest cannot listen, so the `health` URL would never answer; write \
+                 \"requests\" and have the guest call GET /v1/health, or pass --no-sandbox",
             ));
         }
         Ok(configured.or_else(|| self.supervise.then(Supervision::default)))

@@ -6,7 +6,7 @@ use http::Response;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::json;
-use tenure::{Error, ErrorKind, Rule, Scope, Verdict};
+use tenure::{Decision, Error, ErrorKind, Resource, Root, Rule, Ruling, Scope, Verdict};
 use tokio::sync::Semaphore;
 
 use super::exchange::json_response;
@@ -18,19 +18,78 @@ const MAX_QUESTION_BYTES: usize = 1 << 20;
 /// A check goes on after its client has left, so connections do not bound them.
 const MAX_AT_ONCE: usize = 4;
 
-/// What a [checker](crate::Bridge::checker) says of an action.
+/// What the grants say to an action, as a [checker](crate::Bridge::checker) found it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Answer {
     verdict: Verdict,
     rule: Option<Rule>,
     reason: String,
+    resources: Vec<Resource>,
 }
 
 impl Answer {
-    /// A verdict, the rule that gave it if one did, and why, for a person or a model to read.
-    pub fn new(verdict: Verdict, rule: Option<Rule>, reason: impl Into<String>) -> Self {
-        Self { verdict, rule, reason: reason.into() }
+    /// The `decision` on an action that would use `resources`, which the gates are then asked about.
+    pub fn new(decision: Decision, resources: impl IntoIterator<Item = Resource>) -> Self {
+        let Decision { verdict, rule, .. } = decision;
+        let reason = match (&rule, verdict) {
+            (Some(rule), _) => format!("the {verdict} rule `{rule}` matches"),
+            (None, Verdict::Deny) => "no rule allows it".to_owned(),
+            (None, _) => "it needs no rule".to_owned(),
+        };
+        Self { verdict, rule, reason, resources: resources.into_iter().collect() }
     }
+
+    /// A no that no rule would change, as for a path outside the root.
+    pub fn refused(reason: impl Into<String>) -> Self {
+        Self { verdict: Verdict::Deny, rule: None, reason: reason.into(), resources: Vec::new() }
+    }
+
+    /// Gives another reason, for a person or a model to read.
+    #[must_use]
+    pub fn because(mut self, reason: impl Into<String>) -> Self {
+        self.reason = reason.into();
+        self
+    }
+
+    /// Gates can only narrow what the grants allow.
+    async fn past_gates(mut self, job: &Scope, method: &str) -> Result<Self, Error> {
+        if self.verdict == Verdict::Deny {
+            return Ok(self);
+        }
+        Ok(match job.consult_gates(method, std::mem::take(&mut self.resources)).await? {
+            Ruling::Deny(reason) => Self::refused(reason),
+            Ruling::Ask if self.verdict == Verdict::Allow => {
+                Self { verdict: Verdict::Ask, rule: None, ..self }
+                    .because("a gate wants approval for it")
+            }
+            Ruling::Allow | Ruling::Ask => self,
+        })
+    }
+}
+
+/// The default checker. It resolves paths, and takes other resources as rules spell them.
+fn by_the_rules(job: &Scope, method: &str, text: Option<&str>) -> Result<Answer, Error> {
+    let unknown = || Error::new(ErrorKind::UnknownMethod, "there is no such method");
+    let (handler, authority) = (job.handler(method).ok_or_else(unknown)?, job.authority());
+    let Some(text) = text else { return Ok(Answer::new(authority.check(&handler, None), [])) };
+    let takes_none = || Error::invalid_params("resource", "this method takes none");
+    let permission = handler.permission().ok_or_else(takes_none)?;
+    Ok(match (permission.name(), job.data::<Root>()) {
+        ("fs.read" | "fs.write", None) => Answer::refused("the job has no root folder"),
+        ("fs.read" | "fs.write", Some(root)) => match root.decide(&authority, &handler, text) {
+            Ok((resource, decision)) => Answer::new(decision, [resource]),
+            Err(refusal) => Answer::refused(refusal.message()),
+        },
+        // By its leading words alone, `echo a && rm b` would pass for an `echo`.
+        (name, _) if name.starts_with("exec.") => {
+            let message = "commands cannot be checked here; the host must set `Bridge::checker`";
+            return Err(Error::failed("not_configured", message));
+        }
+        _ => {
+            let resource = permission.on(text);
+            Answer::new(authority.check(&handler, Some(&resource)), [resource])
+        }
+    })
 }
 
 type Check = dyn Fn(&Scope, &str, Option<&str>) -> Result<Answer, Error> + Send + Sync;
@@ -55,6 +114,12 @@ struct Question {
     _root: Option<IgnoredAny>,
 }
 
+impl Default for Checker {
+    fn default() -> Self {
+        Self::new(Arc::new(by_the_rules))
+    }
+}
+
 impl Checker {
     pub(super) fn new(check: Arc<Check>) -> Self {
         Self { check, turns: Arc::new(Semaphore::new(MAX_AT_ONCE)) }
@@ -68,13 +133,11 @@ impl Checker {
             Error::invalid_params("", "give `method`, and perhaps `resource`, each as a string")
         })?;
         let turn = self.turns.clone().acquire_owned().await;
-        let (check, job) = (self.check.clone(), job.clone());
-        let checking = tokio::task::spawn_blocking(move || {
-            let _turn = turn;
-            check(&job, &method, resource.as_deref())
-        });
+        let (check, scope, name) = (self.check.clone(), job.clone(), method.clone());
+        let checking = move || (check(&scope, &name, resource.as_deref()), turn);
         let broken = |_| Error::new(ErrorKind::Internal, "the check broke off");
-        let Answer { verdict, rule, reason } = checking.await.map_err(broken)??;
+        let (answer, _turn) = tokio::task::spawn_blocking(checking).await.map_err(broken)?;
+        let Answer { verdict, rule, reason, .. } = answer?.past_gates(job, &method).await?;
         let rule = rule.map(|rule| rule.to_string());
         let answer = json!({"verdict": verdict.as_str(), "rule": rule, "reason": reason});
         Ok(json_response(answer.to_string()))

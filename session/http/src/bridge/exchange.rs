@@ -7,13 +7,13 @@ use futures_util::stream;
 use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Response};
 use serde_json::Value;
-use tenure::{Call, Error, ErrorKind, Outcome, Outlet, Progress, Reply, Request, Scope};
+use tenure::{Call, Error, ErrorKind, Outcome, Outlet, Progress, Request, Scope};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use super::dialect::Dialect;
 use super::problem::Problem;
 use super::{CHAT, MESSAGES, Settings};
-use crate::Body;
+use crate::body::{Body, holding};
 use crate::traffic::Traffic;
 
 /// A job's unsent results may add up to this many of the largest.
@@ -78,6 +78,7 @@ impl Exchange {
     ) -> Result<Response<Body>, Problem> {
         match self.next().await {
             Step::End(outcome) => {
+                // The reply keeps its room in the outlet until its text has been sent.
                 let mut reply = outcome?;
                 Ok(json_response(holding(reply.take_text(), reply)))
             }
@@ -122,18 +123,6 @@ fn model_call(traffic: &Traffic, limit: usize) -> Result<OwnedSemaphorePermit, E
             format!("{limit} model calls are in flight, which is the limit; wait for one to end");
         Error::new(ErrorKind::Busy, message).with("limit", limit)
     })
-}
-
-/// `text`, which keeps the room that `reply` has in its outlet until it has been sent.
-fn holding(text: String, reply: Reply) -> Bytes {
-    struct Unsent(String, #[expect(dead_code, reason = "it is kept for its drop")] Reply);
-
-    impl AsRef<[u8]> for Unsent {
-        fn as_ref(&self) -> &[u8] {
-            self.0.as_bytes()
-        }
-    }
-    Bytes::from_owner(Unsent(text, reply))
 }
 
 pub(super) fn json_response(text: impl Into<Bytes>) -> Response<Body> {

@@ -21,7 +21,7 @@ impl Bridge {
     pub async fn run(self, door: &Door, guest: Guest) -> Result<ExitStatus, GuestError> {
         let (launcher, listening) = self.listen(door).await?;
         let run = async move {
-            let tenant = launcher.start(launcher.new_job()?, guest).await?;
+            let tenant = launcher.start(launcher.new_job(ScopeSpec::new())?, guest).await?;
             tenant.exit().await;
             tenant.end().await
         };
@@ -53,8 +53,8 @@ pub(crate) struct Launcher {
 }
 
 impl Launcher {
-    pub(crate) fn new_job(&self) -> Result<Job, Error> {
-        self.jobs.start(self.door.scope(), ScopeSpec::new())
+    pub(crate) fn new_job(&self, spec: ScopeSpec) -> Result<Job, Error> {
+        self.jobs.start(self.door.scope(), spec)
     }
 
     pub(crate) async fn start(&self, job: Job, guest: Guest) -> Result<Tenant, GuestError> {
@@ -68,9 +68,10 @@ impl Launcher {
             .into_iter()
             .fold(guest, |guest, name| guest.env(name, token));
         // A proxy that the guest has inherited must not be sent the token.
-        let theirs = ["no_proxy", "NO_PROXY"].into_iter().find_map(|name| env::var(name).ok());
+        let list = |name| env::var(name).ok().filter(|list| !list.is_empty());
+        let theirs = list("no_proxy").or_else(|| list("NO_PROXY"));
         let direct = match theirs.as_deref() {
-            None | Some("") => self.address.ip().to_string(),
+            None => self.address.ip().to_string(),
             Some("*") => "*".to_owned(),
             Some(theirs) => format!("{theirs},{}", self.address.ip()),
         };

@@ -61,13 +61,13 @@ impl Default for Settings {
 /// | `POST /v1/messages` | calls `llm.messages` |
 /// | `GET /v1/models` | lists what `llm.models` gives |
 /// | `POST /v1/call/METHOD` | calls any method |
-/// | `POST /v1/policy/check` | asks the [checker](Self::checker) |
+/// | `POST /v1/policy/check` | asks the [checker](Self::checker), then the job's gates |
 /// | `GET /v1/health` | shows that the job is live, and that its guest is |
 #[derive(Clone, Default)]
 #[must_use]
 pub struct Bridge {
     settings: Settings,
-    checker: Option<Checker>,
+    checker: Checker,
 }
 
 enum Route<'a> {
@@ -94,17 +94,19 @@ impl<'a> Route<'a> {
 impl Bridge {
     /// A bridge with these bounds.
     pub fn new(settings: Settings) -> Self {
-        Self { settings, checker: None }
+        Self { settings, checker: Checker::default() }
     }
 
-    /// Has `check` answer `POST /v1/policy/check`, given the job's scope, a method and perhaps a
-    /// resource. It may block. Only the host knows how its handlers find their resources, so
-    /// without this the route is not served.
+    /// Has `check` say what the grants make of a `POST /v1/policy/check`, given the job's scope, a
+    /// method and perhaps a resource. It may block.
+    ///
+    /// The default resolves the paths of `fs.*`, and takes any other resource as a rule would spell
+    /// it. It cannot parse the commands of `exec.*`, and answers those with `not_configured`.
     pub fn checker(
         mut self,
         check: impl Fn(&Scope, &str, Option<&str>) -> Result<Answer, Error> + Send + Sync + 'static,
     ) -> Self {
-        self.checker = Some(Checker::new(Arc::new(check)));
+        self.checker = Checker::new(Arc::new(check));
         self
     }
 
@@ -137,7 +139,7 @@ impl Bridge {
                 let listing = job.call("llm.models", json!({})).await?;
                 Ok(json_response(dialect.models(&listing).to_string()))
             }
-            Route::Check => self.checker.as_ref().ok_or_else(no_route)?.answer(job, params).await,
+            Route::Check => self.checker.answer(job, params).await,
             Route::Health => Ok(json_response(r#"{"status":"ok"}"#)),
         }
     }
@@ -180,7 +182,7 @@ impl Routes for Bridge {
 
 fn no_route() -> Problem {
     let message = "there is no such route; use POST /v1/chat/completions, POST /v1/messages, \
-                   GET /v1/models or POST /v1/call/METHOD";
+                   GET /v1/models, POST /v1/call/METHOD or POST /v1/policy/check";
     Problem::own(StatusCode::NOT_FOUND, "no_route", message)
 }
 

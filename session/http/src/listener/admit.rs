@@ -1,9 +1,7 @@
-//! The checks before routing.
-
-use std::net::IpAddr;
+//! A request's token, content type and body, which are checked before routing.
 
 use bytes::Bytes;
-use http::header::{AUTHORIZATION, CONTENT_ENCODING, CONTENT_TYPE, HOST, ORIGIN};
+use http::header::{AUTHORIZATION, CONTENT_ENCODING, CONTENT_TYPE};
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, Method, StatusCode};
 use http_body::Body as _;
@@ -12,54 +10,11 @@ use hyper::body::Incoming;
 use tenure::Scope;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
+use super::source::only;
 use super::{Limits, Refusal};
 use crate::Jobs;
 
 const API_KEY: HeaderName = HeaderName::from_static("x-api-key");
-const FETCH_SITE: HeaderName = HeaderName::from_static("sec-fetch-site");
-
-/// Turns away what came from another machine, or from a browser on a page's behalf.
-pub(super) fn check_source(peer: IpAddr, head: &Parts) -> Result<(), Refusal> {
-    let forbidden = |code, message| Err(Refusal::new(StatusCode::FORBIDDEN, code, message));
-    if !peer.to_canonical().is_loopback() {
-        return forbidden("forbidden_peer", "only programs on this machine are served");
-    }
-    // A page that has rebound its own name to this address still sends that name.
-    let host = only(&head.headers, &HOST).filter(|host| is_loopback(host));
-    let target_is_local = head.uri.authority().is_none_or(|it| is_loopback(it.as_str()));
-    let (Some(host), true) = (host, target_is_local) else {
-        let message = "the Host header must name localhost or a loopback address";
-        return forbidden("forbidden_host", message);
-    };
-    // No page is served here, so none has our own origin; some clients send it for form's sake.
-    let is_own = |origin: &str| origin.strip_prefix("http://") == Some(host);
-    let is_foreign =
-        head.headers.contains_key(ORIGIN) && !only(&head.headers, &ORIGIN).is_some_and(is_own);
-    if is_foreign || head.headers.contains_key(FETCH_SITE) {
-        return forbidden("forbidden_origin", "requests from web pages are not served");
-    }
-    Ok(())
-}
-
-/// Whether `authority` is `localhost` or a loopback address, with or without a port.
-fn is_loopback(authority: &str) -> bool {
-    let host = match authority.rsplit_once(':') {
-        Some((host, port)) if port.parse::<u16>().is_ok() => host,
-        _ => authority,
-    };
-    let address = match host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
-        Some(inner) => inner.parse().map(IpAddr::V6),
-        None => host.parse().map(IpAddr::V4),
-    };
-    host.eq_ignore_ascii_case("localhost")
-        || address.is_ok_and(|it| it.to_canonical().is_loopback())
-}
-
-/// The header's value, if it has exactly one.
-fn only<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Option<&'a str> {
-    let mut values = headers.get_all(name).iter();
-    values.next().filter(|_| values.next().is_none())?.to_str().ok()
-}
 
 /// Finds the job, and takes its token out of the headers. Either header will do, since some
 /// clients fill the other from a setting of their own.

@@ -17,16 +17,18 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tenure::{CancellationToken, Scope};
-use tokio::io::{AsyncWriteExt, Interest};
+use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use super::{Refusal, Routes, Server, admit};
+use super::{Refusal, Routes, Server, admit, source};
 use crate::Body;
 use crate::traffic::{Traffic, Visit};
 
 const MAX_HEADER_BYTES: usize = 64 << 10;
+/// hyper adds the time-out to the clock, and panics if that overflows.
+const MAX_HEADER_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
 /// How long a client has to take a last reply.
 const LINGER: Duration = Duration::from_secs(1);
 
@@ -47,7 +49,7 @@ pub(super) async fn serve<R: Routes>(
     let service = service_fn(|request| answer(&server, peer.ip(), &answering, request));
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
-        .header_read_timeout(server.limits.header_timeout)
+        .header_read_timeout(server.limits.header_timeout.min(MAX_HEADER_TIMEOUT))
         .max_header_size(MAX_HEADER_BYTES)
         .serve_connection(TokioIo::new(stream), service);
     let talk = async {
@@ -68,9 +70,7 @@ pub(super) async fn serve<R: Routes>(
     tokio::select! {
         biased;
         () = talk => {}
-        // hyper stops looking for the end of input once it holds any byte past the request. This
-        // interest is woken by a hang-up, and not by data.
-        _ = twin.ready(Interest::PRIORITY) => return,
+        () = hang_up(&twin) => return,
         () = overdue(job.clone()) => return,
     }
     // Closing with input unread would reset the connection, and lose a refusal that is on its way.
@@ -79,6 +79,18 @@ pub(super) async fn serve<R: Routes>(
         tokio::io::copy(&mut twin, &mut tokio::io::sink()).await
     };
     stopping.run_until_cancelled(timeout(LINGER, drain)).await;
+}
+
+/// hyper stops looking for the end of input once it holds any byte past the request.
+#[cfg(target_os = "linux")]
+async fn hang_up(stream: &TcpStream) {
+    // This interest is woken by a hang-up, and not by data.
+    drop(stream.ready(tokio::io::Interest::PRIORITY).await);
+}
+
+#[cfg(not(target_os = "linux"))]
+async fn hang_up(_: &TcpStream) {
+    std::future::pending().await
 }
 
 /// Two handles to one socket.
@@ -131,7 +143,7 @@ async fn answer<R: Routes>(
 ) -> Result<Response<Body>, Infallible> {
     let (mut head, body) = request.into_parts();
     let admitted = async {
-        admit::check_source(peer, &head)?;
+        source::check(peer, &head)?;
         let job = admit::authenticate(&server.jobs, &mut head.headers)?;
         admit::check_content_type(&head, &body)?;
         let turn = Turn::begin(answering, &job);

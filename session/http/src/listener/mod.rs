@@ -3,6 +3,7 @@
 mod admit;
 mod connection;
 mod refusal;
+mod source;
 
 use std::io;
 use std::net::SocketAddr;
@@ -32,7 +33,7 @@ pub struct Limits {
     /// The bytes of all bodies not yet answered, past which more are `busy`. It counts as at least
     /// `max_body_bytes`. Default: 256 MiB.
     pub max_held_bytes: usize,
-    /// How long a client has to send its headers, and may sit idle. Default: 10 seconds.
+    /// How long a client has to send its headers, and may sit idle; at most a day. Default: 10 seconds.
     pub header_timeout: Duration,
     /// How long a client has to send its body. Default: 60 seconds.
     pub body_timeout: Duration,
@@ -119,7 +120,7 @@ impl Listener {
         let mut connections = JoinSet::new();
         let mut stop = std::pin::pin!(stop);
         loop {
-            let has_room = connections.len() < server.limits.max_connections;
+            let has_room = connections.len() < server.limits.max_connections.max(1);
             tokio::select! {
                 () = &mut stop => break,
                 Some(_) = connections.join_next() => {}

@@ -2,16 +2,19 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use http::Uri;
-use tenure::Error;
+use tenure::{Action, Branch, Error, Owner, Ruling, Scope, ScopeSpec};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
+use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
-use super::Supervision;
+use super::{Supervision, stat};
 
 /// How often a guest that is starting is asked whether it is up.
 const STARTING_POLL: Duration = Duration::from_millis(100);
@@ -20,8 +23,11 @@ const STARTING_POLL: Duration = Duration::from_millis(100);
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Health {
-    /// It has made a request to the bridge since the last probe, or has one open. An idle guest
-    /// calls `GET /v1/health`.
+    /// Its first process runs, and no signal has stopped it. This asks nothing of the guest, so one
+    /// that sits idle is left alone, but so is one that hangs.
+    Process,
+    /// It, or a subagent of it, makes a request before the next probe or has one open, at the
+    /// bridge or on its own connection. An idle guest calls `GET /v1/health` or `host.ping`.
     Requests,
     /// Its own server answers a `GET` with a status of 2xx. A sandboxed guest cannot listen, so
     /// this is for one that is not. Make it with [`Health::url`].
@@ -49,29 +55,36 @@ impl Health {
     }
 }
 
-pub(super) struct Prober<'a> {
-    supervision: &'a Supervision,
-    open_requests: watch::Receiver<usize>,
+/// Has the job that `spec` describes tell of each request made beneath it, by any door.
+pub(super) fn noting_requests(spec: ScopeSpec, requested: Arc<Notify>) -> ScopeSpec {
+    spec.gate(move |_: Action| {
+        requested.notify_one();
+        std::future::ready(Ruling::Allow)
+    })
 }
 
-impl<'a> Prober<'a> {
-    pub(super) fn new(supervision: &'a Supervision, open_requests: watch::Receiver<usize>) -> Self {
-        Self { supervision, open_requests }
-    }
+pub(super) struct Prober<'a> {
+    pub(super) supervision: &'a Supervision,
+    pub(super) pid: u32,
+    pub(super) job: Scope,
+    /// Those at the bridge, of which some are never dispatched.
+    pub(super) open_requests: watch::Receiver<usize>,
+    pub(super) requested: Arc<Notify>,
+}
 
+impl Prober<'_> {
     /// Whether the first sign comes before the deadline.
     pub(super) async fn becomes_ready(&mut self) -> bool {
-        let Supervision { health, start_deadline, probe_interval, .. } = self.supervision;
+        let start_deadline = self.supervision.start_deadline;
         let first_sign = async {
-            if *health == Health::Requests {
-                return self.open_requests.changed().await.is_ok();
+            if self.supervision.health == Health::Requests {
+                return self.next_request().await;
             }
-            while timeout(*probe_interval, self.probe()).await != Ok(true) {
+            while !self.probe().await {
                 sleep(STARTING_POLL).await;
             }
-            true
         };
-        timeout(*start_deadline, first_sign).await == Ok(true)
+        timeout(start_deadline, first_sign).await.is_ok()
     }
 
     /// Returns once too many probes in a row have been missed. Each has until the next is due.
@@ -79,21 +92,43 @@ impl<'a> Prober<'a> {
         let Supervision { probe_interval, missed_probes, .. } = *self.supervision;
         let mut missed = 0;
         while missed < missed_probes.max(1) {
-            let probe = timeout(probe_interval, self.probe());
-            let (answer, ()) = tokio::join!(probe, sleep(probe_interval));
-            missed = if answer == Ok(true) { 0 } else { missed + 1 };
+            let (has_passed, ()) = tokio::join!(self.probe(), sleep(probe_interval));
+            missed = if has_passed { 0 } else { missed + 1 };
+        }
+    }
+
+    async fn next_request(&mut self) {
+        tokio::select! {
+            Ok(()) = self.open_requests.changed() => {}
+            () = self.requested.notified() => {}
         }
     }
 
     async fn probe(&mut self) -> bool {
+        let patience = self.supervision.probe_interval;
         match &self.supervision.health {
-            Health::Requests => {
-                let is_open = *self.open_requests.borrow_and_update() > 0;
-                is_open || self.open_requests.changed().await.is_ok()
+            // No time limit: a delay here is the host's, and not the guest's.
+            Health::Process => {
+                let pid = self.pid;
+                spawn_blocking(move || !stat::is_stopped(pid)).await.unwrap_or(true)
             }
-            Health::Url { address, path } => get(*address, path).await.unwrap_or(false),
+            Health::Requests => {
+                // What came before counted for the last probe.
+                self.requested.notified().now_or_never();
+                let is_open = *self.open_requests.borrow_and_update() > 0;
+                is_open
+                    || has_request(&self.job.inspect())
+                    || timeout(patience, self.next_request()).await.is_ok()
+            }
+            Health::Url { address, path } => {
+                matches!(timeout(patience, get(*address, path)).await, Ok(Ok(true)))
+            }
         }
     }
+}
+
+fn has_request(branch: &Branch) -> bool {
+    matches!(branch.owner, Owner::Request { .. }) || branch.children.iter().any(has_request)
 }
 
 /// Whether the status is 2xx.

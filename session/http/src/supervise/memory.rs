@@ -11,6 +11,8 @@ use tenure::Error;
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
+use super::stat::parent;
+
 const INTERVAL: Duration = Duration::from_millis(500);
 
 pub(super) fn ensure_measurable() -> Result<(), Error> {
@@ -53,13 +55,6 @@ fn descendants(ancestor: u32) -> Vec<u32> {
         unvisited.extend(theirs);
     }
     found
-}
-
-fn parent(pid: u32) -> Option<u32> {
-    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    // A process chooses its own name, which may hold anything.
-    let after_name = stat.rsplit(|byte| *byte == b')').next()?;
-    str::from_utf8(after_name).ok()?.split_ascii_whitespace().nth(1)?.parse().ok()
 }
 
 fn resident(pid: u32) -> Option<u64> {

@@ -2,13 +2,16 @@
 
 mod health;
 mod memory;
+mod stat;
 
 use std::fmt;
 use std::process::ExitStatus;
+use std::sync::Arc;
 use std::time::Duration;
 
-use tenure::{Door, Guest, GuestError};
+use tenure::{Door, Guest, GuestError, ScopeSpec};
 use tenure_process::ladder::{Ladder, Rungs, Standing};
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
 use crate::Bridge;
@@ -20,7 +23,7 @@ use health::Prober;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Supervision {
-    /// What counts as a sign of life. Default: [`Health::Requests`].
+    /// What counts as a sign of life. Default: [`Health::Process`].
     pub health: Health,
     /// How long it has to give the first. Default: 90 seconds.
     pub start_deadline: Duration,
@@ -40,7 +43,7 @@ pub struct Supervision {
 impl Default for Supervision {
     fn default() -> Self {
         Self {
-            health: Health::Requests,
+            health: Health::Process,
             start_deadline: Duration::from_secs(90),
             probe_interval: Duration::from_secs(15),
             missed_probes: 3,
@@ -140,9 +143,14 @@ async fn watch(
     restarts: &mut Restarts,
     report: &mut impl FnMut(Event),
 ) -> Result<(ExitStatus, Option<Fault>), GuestError> {
-    let job = launcher.new_job()?;
-    let mut prober = Prober::new(supervision, job.open_requests.clone());
+    let requested = Arc::new(Notify::new());
+    let job = launcher.new_job(match supervision.health {
+        Health::Requests => health::noting_requests(ScopeSpec::new(), requested.clone()),
+        _ => ScopeSpec::new(),
+    })?;
+    let (scope, open_requests) = (job.scope().clone(), job.open_requests.clone());
     let tenant = launcher.start(job, guest).await?;
+    let mut prober = Prober { supervision, pid: tenant.pid, job: scope, open_requests, requested };
     report(Event::Started(tenant.pid));
     let unhealthy = async {
         if !prober.becomes_ready().await {

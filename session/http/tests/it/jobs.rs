@@ -122,3 +122,15 @@ async fn g14_a_client_that_does_not_read_loses_its_connection_with_its_job() {
     lab.job.end().await.unwrap();
     assert_eq!(lab.ping(lab.start_job(ScopeSpec::new()).token().expose()).await, 200);
 }
+
+#[tokio::test]
+async fn g14_a_whole_reply_that_is_not_read_does_not_outlast_its_job() {
+    let lab =
+        Lab::with(|it| (it.listener.max_connections, it.max_reply_bytes) = (1, 64 << 20)).await;
+    let request = lab.text_of("/v1/call/lab.act", json!({"result_bytes": 48 << 20}));
+    let mut unread = lab.write(&request).await;
+    within(unread.read_u8()).await.unwrap();
+
+    lab.job.end().await.unwrap();
+    assert_eq!(lab.ping(lab.start_job(ScopeSpec::new()).token().expose()).await, 200);
+}

@@ -177,3 +177,15 @@ async fn g11_a_listener_that_stops_sends_its_last_replies_and_waits_for_no_idle_
     within(serving).await.unwrap();
     assert!(read_all(busy).await.contains(r#""reason":"shutdown""#));
 }
+
+#[tokio::test]
+async fn limits_at_the_ends_of_their_types_still_serve() {
+    let lab = Lab::with(|it| {
+        let limits = &mut it.listener;
+        (limits.header_timeout, limits.body_timeout) = (Duration::MAX, Duration::MAX);
+        (limits.max_body_bytes, limits.max_held_bytes) = (usize::MAX, usize::MAX);
+        (limits.max_connections, it.max_model_calls) = (0, usize::MAX);
+    })
+    .await;
+    assert_eq!(lab.post("/v1/messages", "{}").await.status, 200);
+}

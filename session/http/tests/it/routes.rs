@@ -1,11 +1,10 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use tenure::{Grant, Meter, ScopeSpec, Verdict};
+use tenure::{Grant, Meter, ScopeSpec};
 use tenure_http::http::{Method, Request};
-use tenure_http::{Answer, Bridge, Limits};
 
-use crate::support::{Lab, post, serve, within};
+use crate::support::{Lab, post, within};
 
 const CHAT: &str = "/v1/chat/completions";
 const MESSAGES: &str = "/v1/messages";
@@ -113,7 +112,8 @@ async fn g14_a_bad_request_is_explained_and_not_echoed() {
         (MESSAGES, json!("private").to_string(), 400, "invalid params"),
         ("/v1/call/private", "{}".into(), 404, "host.capabilities"),
         ("/v1/private", "{}".into(), 404, "no such route"),
-        ("/v1/policy/check", "{}".into(), 404, "no such route"),
+        ("/v1/policy/check", r#"{"private": 1}"#.into(), 400, "give `method`"),
+        ("/v1/policy/check", r#"{"method": "private"}"#.into(), 404, "no such method"),
         ("/v1/models", "{}".into(), 405, "only GET"),
     ] {
         let reply = lab.post(path, body).await;
@@ -150,22 +150,5 @@ async fn each_api_lists_the_aliases_that_speak_it() {
         let reply = lab.send(request.header(header, "1").body("".into()).unwrap()).await;
         let listed = reply.json()["data"].as_array().unwrap().clone();
         assert_eq!(listed.iter().map(|model| &model["id"]).collect::<Vec<_>>(), [alias]);
-    }
-}
-
-#[tokio::test]
-async fn g09_a_check_is_made_for_the_token_s_job_whatever_it_claims() {
-    let mut lab = Lab::new().await;
-    let bridge = Bridge::default().checker(|job, method, resource| {
-        Ok(Answer::new(Verdict::Ask, None, format!("{} {method} {resource:?}", job.principal())))
-    });
-    lab.address = serve(&lab.jobs, bridge, Limits::default()).await;
-    lab.job = lab.start_job(ScopeSpec::new().principal("worker"));
-
-    let claims = json!({"method": "a.b", "resource": "c", "principal": "host", "root": "/"});
-    let expected = json!({"verdict": "ask", "rule": null, "reason": "worker a.b Some(\"c\")"});
-    assert_eq!(lab.post("/v1/policy/check", claims).await.json(), expected);
-    for wrong in [json!({}), json!({"method": "a.b", "resuorce": "c"})] {
-        assert_eq!(lab.post("/v1/policy/check", wrong).await.status, 400);
     }
 }

@@ -6,7 +6,8 @@ use std::path::Path;
 use std::process::ExitStatus;
 use std::time::Duration;
 
-use tenure::{Guest, GuestError, Reason, Session, Stdio};
+use serde_json::Value;
+use tenure::{Context, Guest, GuestError, Handler, Reason, Session, Stdio};
 use tenure_http::{Bridge, Event, Fault, Health, Supervision};
 use tokio::time::{Instant, pause, resume};
 
@@ -27,6 +28,7 @@ fn python(code: &str) -> Guest {
 
 fn settings(adjust: impl FnOnce(&mut Supervision)) -> Supervision {
     let mut supervision = Supervision::default();
+    supervision.health = Health::Requests;
     adjust(&mut supervision);
     supervision
 }
@@ -36,7 +38,12 @@ async fn supervise(
     guest: impl FnMut() -> Guest,
     mut hear: impl FnMut(Event, &Session),
 ) -> (ExitStatus, Vec<Event>) {
-    let (session, mut events) = (Session::builder().build().unwrap(), Vec::new());
+    let think = Handler::define("lab.think").build(async |_: Context, _: Value| {
+        tokio::time::sleep(Duration::from_millis(300)).await;
+        Ok(())
+    });
+    let session = Session::builder().handler(think).allow("lab.*").build().unwrap();
+    let mut events = Vec::new();
     let report = |event| {
         hear(event, &session);
         events.push(event);
@@ -135,6 +142,59 @@ os._exit(0)"#;
     });
     let (status, events) = supervise(supervision, || python(code), |_, _| {}).await;
     assert!(status.success() && events == [Event::Ready], "{events:?}");
+}
+
+#[tokio::test]
+async fn requests_on_a_guest_s_own_connection_are_signs_of_life() {
+    let supervision = settings(|it| {
+        (it.probe_interval, it.missed_probes) = (Duration::from_millis(20), 10);
+        it.max_restarts = 0;
+    });
+    let guest = || python("import tenure; tenure.call('lab.think', {}); os._exit(0)");
+    let (status, events) = supervise(supervision, guest, |_, _| {}).await;
+    assert!(status.success() && events == [Event::Ready], "{events:?}");
+
+    let hear = |event, _: &Session| match event {
+        Event::Ready => pause(),
+        Event::Failed(_) => resume(),
+        _ => {}
+    };
+    let guest = || python("import tenure; tenure.call('host.ping', {}); time.sleep(300)");
+    let (_, events) = supervise(settings(|it| it.max_restarts = 0), guest, hear).await;
+    assert_eq!(events, [Event::Ready, Event::Failed(Fault::Unresponsive), Event::GivenUp]);
+}
+
+#[tokio::test]
+async fn by_default_an_idle_guest_is_left_alone() {
+    let (reader, writer) = std::io::pipe().unwrap();
+    let (mut reader, mut writer) = (Some(reader), Some(writer));
+    let guest = || Guest::new(["cat"]).stdin(Stdio::Fd(reader.take().unwrap().into()));
+    let hear = |event, _: &Session| {
+        if is_start(event) {
+            pause();
+            let input = writer.take();
+            tokio::spawn(async move {
+                tokio::time::sleep(Duration::from_secs(600)).await;
+                resume();
+                drop(input);
+            });
+        }
+    };
+    let (status, events) = supervise(Supervision::default(), guest, hear).await;
+    assert!(status.success() && events == [Event::Ready], "{events:?}");
+}
+
+#[tokio::test]
+async fn g14_by_default_a_guest_that_is_stopped_misses_its_probes() {
+    let mut supervision = Supervision::default();
+    (supervision.probe_interval, supervision.max_restarts) = (Duration::from_millis(50), 0);
+    let (reader, writer) = std::io::pipe().unwrap();
+    let mut writer = Some(writer);
+    let guest = Guest::new(["sh", "-c", "read line; kill -STOP $$"]);
+    let mut guest = Some(guest.stdin(Stdio::Fd(reader.into())));
+    let hear = |event, _: &Session| drop(writer.take_if(|_| event == Event::Ready));
+    let (_, events) = supervise(supervision, || guest.take().unwrap(), hear).await;
+    assert_eq!(events, [Event::Ready, Event::Failed(Fault::Unresponsive), Event::GivenUp]);
 }
 
 #[tokio::test]

@@ -51,6 +51,67 @@ print(tenure.call("exec.run", {"argv": ["env"]})["stdout"])"#;
 }
 
 #[test]
+fn g13_no_subagent_or_worker_inherits_a_real_key_or_the_token() {
+    let project = Project::new();
+    project.write("a.txt", "a");
+    for args in [&["init", "-q"][..], &["add", "-A"], &["commit", "-qm", "one"]] {
+        project.git(args);
+    }
+    let config = r#"
+        [grant]
+        allow = ["agent.*", "task.*", "fs.*"]
+        [agents]
+        command = ["env"]
+        [tasks]
+        command = ["python3", "-c", """
+import os, tenure
+tenure.call('fs.write', {'path': 'a.txt', 'text': ' '.join(map('='.join, os.environ.items()))})"""]
+        [llm.models.default]
+        api = "openai"
+        url = "http://127.0.0.1:1/v1"
+        model = "never-called"
+        key_env = "MODEL_KEY"
+    "#;
+    project.write("../tenure.toml", config);
+    let code = r#"
+from tenure import call
+print(call("agent.wait", {"target": call("agent.spawn", {"prompt": "hi"})["id"]})["output"])
+task = {"id": call("task.start", {"task": "hi"})["id"]}
+call("task.wait", task)
+print(call("task.diff", task)["patch"])"#;
+    for flags in [&["--env", "MODEL_KEY", "--env", "HARMLESS"][..], &["--no-sandbox"]] {
+        let run = ["run", "--bridge", "--config", "../tenure.toml"];
+        let mut command = project.command(&[&run[..], flags, &["python3", "-c", code]].concat());
+        let finished = Finished::of(command.env("MODEL_KEY", "real").env("HARMLESS", "kept"));
+        let seen = finished.success();
+        assert_eq!(seen.matches("HARMLESS=kept").count(), 2);
+        assert!(!seen.contains("MODEL_KEY") && !seen.contains("TENURE_TOKEN"));
+    }
+}
+
+#[test]
+fn g13_a_proxy_that_the_guest_inherits_is_not_sent_the_token() {
+    let proxy = TcpListener::bind("127.0.0.1:0").unwrap();
+    proxy.set_nonblocking(true).unwrap();
+    let code = r#"
+import os, urllib.request as http
+headers = {"x-api-key": os.environ["TENURE_TOKEN"]}
+http.urlopen(http.Request(os.environ["TENURE_URL"] + "/v1/health", None, headers), timeout=30)
+print(os.environ["no_proxy"], os.environ["NO_PROXY"])"#;
+    for (lower, upper, expected) in
+        [("", "", "127.0.0.1"), ("", "inner.example", "inner.example,127.0.0.1"), ("*", "", "*")]
+    {
+        let project = Project::new();
+        let mut command =
+            project.command(&["run", "--bridge", "--no-sandbox", "python3", "-c", code]);
+        command.env("http_proxy", format!("http://{}", proxy.local_addr().unwrap()));
+        let run = Finished::of(command.env("no_proxy", lower).env("NO_PROXY", upper));
+        assert_eq!(run.success(), format!("{expected} {expected}\n"));
+    }
+    assert!(proxy.accept().is_err());
+}
+
+#[test]
 fn a_guest_reaches_the_bridge_s_port_and_no_other() {
     let other = TcpListener::bind("127.0.0.1:0").unwrap();
     let code = r#"
@@ -84,7 +145,9 @@ fn the_config_file_sets_how_a_guest_is_supervised() {
         project.write("../tenure.toml", format!("[bridge.supervision]\nmax_restarts = 0\n{keys}"));
         project.tenure(&[&["run", "--bridge", "--config", "../tenure.toml"], guest].concat())
     };
-    run("start_deadline = '50ms'", &["sleep", "300"]).assert_fails(143, "start deadline");
+    run("health = 'requests'\nstart_deadline = '50ms'", &["sleep", "300"])
+        .assert_fails(143, "start deadline");
+    run("start_deadline = '50ms'", &["true"]).assert_fails(2, "set `health`");
     let hog = "import time; held = b'x' * (80 << 20); time.sleep(300)";
     run("memory_mib = 50", &["python3", "-c", hog]).assert_fails(137, "over its cap");
     let polite = r#"
@@ -93,7 +156,9 @@ signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
 headers = {"x-api-key": os.environ["TENURE_TOKEN"]}
 http.urlopen(http.Request(os.environ["TENURE_URL"] + "/v1/health", None, headers))
 time.sleep(300)"#;
-    run("probe_interval = '20ms'", &["python3", "-c", polite]).assert_fails(125, "health probes");
-    run("health_url = 'http://127.0.0.1:1/'", &["true"]).assert_fails(2, "cannot listen");
+    let keys = "health = 'requests'\nprobe_interval = '20ms'";
+    run("probe_interval = '5ms'", &["sleep", "0.2"]).success();
+    run(keys, &["python3", "-c", polite]).assert_fails(125, "health probes");
+    run("health = 'http://127.0.0.1:1/'", &["true"]).assert_fails(2, "cannot listen");
     project.tenure(&["run", "--supervise", "true"]).assert_fails(2, "--bridge");
 }

@@ -47,7 +47,7 @@ fn raised(class: &str, code: &str) -> Value {
 
 fn exercise(api: &str) {
     let upstream = Upstream::start();
-    let supervision = "[bridge.supervision]\nstart_deadline = '1h'\nprobe_interval = '1h'";
+    let supervision = "[bridge.supervision]";
     let mut agent = Agent::start(api, &upstream, supervision);
     let token = agent.perform("key").as_str().unwrap().to_owned();
     assert_ne!(token, KEY);

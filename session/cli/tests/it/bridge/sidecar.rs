@@ -177,7 +177,7 @@ fn the_config_file_sets_the_limits_and_a_wrong_one_names_its_line() {
         "[bridge]\nheader_timeout = '2h'",
         "[bridge]\nbody = 1",
         "[bridge.supervision]\nprobe_interval = '0s'",
-        "[bridge.supervision]\nhealth_url = 'http://page.example:80/'",
+        "[bridge.supervision]\nhealth = 'http://page.example:80/'",
     ] {
         project.write("../wrong.toml", wrong);
         let run = project.tenure(&["run", "--config", "../wrong.toml", "--bridge", "true"]);
@@ -204,4 +204,36 @@ fn a_policy_check_knows_aliases_and_starts_no_server() {
         assert_eq!(sidecar.post("/v1/policy/check", &question).1["verdict"], verdict, "{question}");
     }
     assert!(!project.beside("started").exists());
+}
+
+#[test]
+fn g08_g10_a_policy_check_asks_the_policy_engine_about_what_the_real_call_would_show_it() {
+    let engine = r#"
+import json, sys
+for request in map(json.loads, sys.stdin):
+    result = {"protocolVersion": 1}
+    if request["method"] == "policy/check":
+        verdicts = {"key": "deny", "echo no": "deny", "doubted": "ask"}
+        result = {"verdict": verdicts.get(request["params"]["resource"], "allow"), "reason": "mine"}
+    if "id" in request:
+        print(json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": result}), flush=True)"#;
+    let project = Project::new();
+    project.write("../engine.py", engine);
+    let command = format!("['/usr/bin/env', 'python3', {:?}]", project.beside("engine.py"));
+    let waits = "timeout = '1m'\nhandshake_timeout = '1m'";
+    project.write("../tenure.toml", format!("[policy]\ncommand = {command}\n{waits}"));
+    let flags = ["--config", "../tenure.toml", "--allow", "fs.read", "--allow", "exec.run:echo"];
+    let sidecar = Sidecar::start(&project, &flags);
+    for (method, resource, verdict, reason) in [
+        ("fs.read", "note", "allow", "fs.read"),
+        ("fs.read", "./key", "deny", "mine"),
+        ("fs.read", "doubted", "ask", "approval"),
+        ("exec.run", "echo  'no'", "deny", "mine"),
+        ("exec.shell", "echo yes; echo no; echo yes", "deny", "mine"),
+    ] {
+        let question = json!({"method": method, "resource": resource});
+        let (_, answer) = sidecar.post("/v1/policy/check", &question);
+        assert_eq!(answer["verdict"], verdict, "{resource}: {answer}");
+        assert!(answer["reason"].as_str().unwrap().contains(reason), "{answer}");
+    }
 }
