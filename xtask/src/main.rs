@@ -9,6 +9,7 @@ mod lifecycle;
 mod lint;
 mod release;
 mod shell;
+mod soak;
 mod structure;
 mod tools;
 
@@ -47,6 +48,13 @@ enum Task {
     Lifecycle(lifecycle::Options),
     /// Run the official MCP conformance suite against the MCP door
     Conformance,
+    /// Send a million requests through every door, with faults, and check that nothing is left
+    #[command(disable_help_flag = true)]
+    Soak {
+        /// The soak's own flags: --seed, --requests, --help
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        args: Vec<OsString>,
+    },
     /// Measure Tenure beside its alternatives
     #[command(disable_help_flag = true)]
     Bench {
@@ -66,6 +74,7 @@ fn main() -> ExitCode {
         Task::Package => release::check_installs().map(|()| ExitCode::SUCCESS),
         Task::Lifecycle(options) => lifecycle::run(&options),
         Task::Conformance => conformance::run_suite().map(|()| ExitCode::SUCCESS),
+        Task::Soak { args } => soak::run_with(&args),
         Task::Bench { args } => bench::run_with(&args),
     };
     done.unwrap_or_else(|error| {

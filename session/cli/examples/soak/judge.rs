@@ -1,0 +1,170 @@
+//! Holds a visit's plan, its client's replies and its audit records against each other.
+
+use std::collections::BTreeMap;
+
+use crate::doors::Door;
+use crate::fault::Fault;
+use crate::host::POLICED;
+use crate::ledger::{self, Tally};
+use crate::plan::Step;
+use crate::visit::{Reply, Story, TURNED_AWAY};
+
+impl Story {
+    /// Whether a fault kept the client from getting through its plan.
+    pub(crate) fn is_cut_short(&self) -> bool {
+        self.fault.is_some_and(|it| it != Fault::Deadline) || self.weathered(Fault::RestartKernel)
+    }
+
+    fn weathered(&self, fault: Fault) -> bool {
+        self.weather.contains(&fault)
+    }
+
+    /// Whether a fault accounts for `step` having ended otherwise than it should.
+    fn excuses(&self, step: &Step, outcome: &str) -> bool {
+        let is_of = |family: &str| step.method.starts_with(family);
+        let lost_its_process = self.weathered(Fault::KillChild)
+            && (is_of("exec.") || ["agent.wait", "task.wait"].contains(&step.method));
+        let lost_its_engine =
+            self.principal.ends_with(POLICED) && self.weathered(Fault::KillEngine);
+        match outcome {
+            "revoked" if step.cancel_ms.is_some() || self.fault == Some(Fault::Deadline) => true,
+            "revoked" | "closed" | TURNED_AWAY => self.is_cut_short(),
+            "denied" => lost_its_engine,
+            "failed" if is_of("mcp.") => self.weathered(Fault::KillServer),
+            "failed" if is_of("ext.") => self.weathered(Fault::KillExtension),
+            // A script fails if its own request does.
+            "failed" if is_of("code.") => lost_its_engine,
+            "ok" => lost_its_process,
+            _ => false,
+        }
+    }
+}
+
+/// What is wrong with a visit whose requests the kernel recorded as `audited`.
+pub(crate) fn breaches(story: &Story, audited: &Tally) -> Vec<String> {
+    let mut breaches = Vec::new();
+    let mut replies: Vec<Option<&Reply>> = vec![None; story.plan.len()];
+    let mut heard = Tally::new();
+    for reply in &story.replies {
+        let Reply { step: index, outcome, surprise } = reply;
+        let Some(step) = story.plan.get(*index) else {
+            breaches.push(format!("a reply to step {index}, which was never sent"));
+            continue;
+        };
+        if replies[*index].replace(reply).is_some() {
+            breaches.push(format!("a second reply to {}", step.method));
+        }
+        if let Some(text) = surprise.as_ref().filter(|_| !story.excuses(step, outcome)) {
+            breaches.push(format!("a wrong reply to {} {}: {text}", step.method, step.params));
+        }
+        if outcome != TURNED_AWAY {
+            ledger::count(&mut heard, step.method, outcome);
+        }
+    }
+
+    let mut sent = BTreeMap::<&str, usize>::new();
+    for (index, step) in story.plan.iter().enumerate() {
+        // A client that is cut short may have heard more than it could tell.
+        let is_sent = !step.follows || replies[index - 1].is_some_and(|it| it.outcome == "ok");
+        *sent.entry(step.method).or_default() += usize::from(is_sent || story.is_cut_short());
+        let is_owed = is_sent && (step.cancel_ms.is_none() || story.door.answers_cancels());
+        if is_owed && replies[index].is_none() && !story.is_cut_short() {
+            breaches.push(format!("no reply to {}", step.method));
+        }
+    }
+
+    // This door answers all that it has dispatched, for as long as its client listens.
+    let hears_all = story.door == Door::JsonRpc && story.fault != Some(Fault::Disconnect);
+    if hears_all && heard != *audited || !is_within(&heard, audited) {
+        breaches.push(format!("the client heard {heard:?}, but the records say {audited:?}"));
+    }
+    for (method, outcomes) in audited {
+        let (ended, sent) = (outcomes.values().sum::<usize>(), sent.get(&**method).unwrap_or(&0));
+        if ended > *sent {
+            breaches.push(format!("{ended} outcomes for {sent} requests to {method}"));
+        }
+        if outcomes.contains_key("internal") {
+            breaches.push(format!("an internal error in {method}"));
+        }
+    }
+    if let Some(trouble) = story.trouble.as_ref().filter(|_| !story.is_cut_short()) {
+        breaches.insert(0, format!("the client stopped: {trouble}"));
+    }
+
+    let Story { principal, fault, weather, .. } = story;
+    breaches.iter().map(|it| format!("{principal} ({fault:?}, in {weather:?}): {it}")).collect()
+}
+
+fn is_within(part: &Tally, whole: &Tally) -> bool {
+    part.iter().all(|(method, outcomes)| {
+        let has = |outcome| whole.get(method).and_then(|it| it.get(outcome));
+        outcomes.iter().all(|(outcome, count)| Some(count) <= has(outcome))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The breaches of a visit of two calls, once `change` has been made to it and its records.
+    fn judge(change: impl FnOnce(&mut Story, &mut Vec<&str>)) -> String {
+        let reply = |step| Reply { step, outcome: "ok".to_owned(), surprise: None };
+        let mut story = Story {
+            door: Door::Bridge,
+            principal: "client".to_owned(),
+            plan: vec![Step::new("mcp.a.b", "{}"); 2],
+            replies: vec![reply(1), reply(0)],
+            fault: None,
+            weather: [].into(),
+            guests: 0,
+            trouble: None,
+        };
+        let (mut records, mut audited) = (vec!["ok", "ok"], Tally::new());
+        change(&mut story, &mut records);
+        records.iter().for_each(|outcome| ledger::count(&mut audited, "mcp.a.b", outcome));
+        breaches(&story, &audited).join("\n")
+    }
+
+    #[test]
+    fn each_request_has_one_reply() {
+        assert_eq!(judge(|_, _| ()), "");
+        assert!(judge(|story, _| story.replies.truncate(1)).contains("no reply"));
+        assert!(judge(|story, _| story.replies[0].step = 0).contains("a second reply"));
+        assert!(judge(|story, _| story.replies[0].step = 2).contains("never sent"));
+    }
+
+    #[test]
+    fn each_reply_has_one_record_that_agrees() {
+        assert!(judge(|_, records| records.truncate(1)).contains("the records say"));
+        assert!(judge(|_, records| records[0] = "revoked").contains("the records say"));
+        assert!(judge(|_, records| records.push("ok")).contains("3 outcomes for 2"));
+    }
+
+    #[test]
+    fn a_revocation_excuses_silence_except_at_the_json_rpc_door() {
+        let revoked_at = |door| {
+            judge(|story, _| {
+                (story.door, story.fault) = (door, Some(Fault::Revoke));
+                story.replies.truncate(1);
+            })
+        };
+        assert_eq!(revoked_at(Door::Bridge), "");
+        assert!(revoked_at(Door::JsonRpc).contains("the records say"));
+    }
+
+    #[test]
+    fn only_the_right_fault_excuses_a_wrong_reply() {
+        let ended = |outcome: &'static str, fault| {
+            judge(|story, records| {
+                story.weather.insert(fault);
+                let surprise = Some("text".to_owned());
+                story.replies[0] = Reply { step: 1, outcome: outcome.to_owned(), surprise };
+                records[0] = outcome;
+            })
+        };
+        assert_eq!(ended("failed", Fault::KillServer), "");
+        assert!(ended("failed", Fault::KillExtension).contains("a wrong reply"));
+        assert!(ended("ok", Fault::KillServer).contains("a wrong reply"));
+        assert!(ended("denied", Fault::KillEngine).contains("a wrong reply"));
+    }
+}

@@ -1,0 +1,150 @@
+//! The kernel's side: what the audit records say of each request.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::mem;
+use std::sync::{Mutex, PoisonError};
+
+use tenure::{Reason, Record};
+
+use crate::fault::{self, Fault};
+
+/// The methods that have run a process tree if they succeed.
+const START_TREES: [&str; 5] = ["exec.run", "exec.shell", "exec.start", "agent.spawn", "code.run"];
+
+/// How many requests ended, by method and outcome.
+pub(crate) type Tally = BTreeMap<String, BTreeMap<String, usize>>;
+
+#[derive(Default)]
+pub(crate) struct Ledger(Mutex<Page>);
+
+/// The records of one round.
+#[derive(Default)]
+pub(crate) struct Page {
+    /// The requests that clients made themselves, by principal.
+    pub(crate) tallies: HashMap<String, Tally>,
+    /// All requests, with nested calls, those of subagents, and the soak's own.
+    pub(crate) requests: usize,
+    pub(crate) trees: usize,
+    pub(crate) faults: fault::Counts,
+    pub(crate) breaches: Vec<String>,
+    scopes: BTreeMap<u64, Numbers>,
+}
+
+/// A scope numbers its requests from 1, so a lost outcome is a gap and a second one a repeat.
+#[derive(Default)]
+struct Numbers {
+    /// All up to this one have ended.
+    unbroken: u64,
+    ended_beyond: BTreeSet<u64>,
+    /// Those that have announced an effect, and have not ended.
+    announced: BTreeSet<u64>,
+}
+
+impl Numbers {
+    fn has_ended(&self, number: u64) -> bool {
+        number <= self.unbroken || self.ended_beyond.contains(&number)
+    }
+
+    fn announce(&mut self, number: u64) -> Result<(), &'static str> {
+        let is_first = !self.has_ended(number) && self.announced.insert(number);
+        is_first.then_some(()).ok_or("announced an effect twice, or after its outcome")
+    }
+
+    fn end(&mut self, number: u64) -> Result<(), &'static str> {
+        if self.has_ended(number) {
+            return Err("has a second outcome");
+        }
+        self.ended_beyond.insert(number);
+        while self.ended_beyond.remove(&(self.unbroken + 1)) {
+            self.unbroken += 1;
+        }
+        self.announced.remove(&number);
+        Ok(())
+    }
+
+    fn first_without_outcome(&self) -> Option<u64> {
+        let gap = (!self.ended_beyond.is_empty()).then_some(self.unbroken + 1);
+        gap.or(self.announced.first().copied())
+    }
+}
+
+impl Ledger {
+    pub(crate) fn enter(&self, record: &Record<'_>) {
+        let Record { request, method, principal, .. } = record;
+        let mut page = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Err(problem) = page.enter(record) {
+            page.breaches.push(format!("request {request}, {method} by {principal}, {problem}"));
+        }
+    }
+
+    /// Call it at rest, when each scope that has had a request is closed for good.
+    pub(crate) fn close_round(&self) -> Page {
+        let mut page = mem::take(&mut *self.0.lock().unwrap_or_else(PoisonError::into_inner));
+        for (scope, numbers) in &page.scopes {
+            let lost = numbers.first_without_outcome();
+            page.breaches.extend(lost.map(|it| format!("request {scope}.{it} has no outcome")));
+        }
+        page
+    }
+}
+
+impl Page {
+    fn enter(&mut self, record: &Record<'_>) -> Result<(), String> {
+        let id = record.request.to_string();
+        let parts = id.split_once('.').and_then(|(a, b)| a.parse().ok().zip(b.parse().ok()));
+        let (scope, number) = parts.ok_or("has an id of an unknown form")?;
+        let numbers = self.scopes.entry(scope).or_default();
+        let Some(ending) = &record.ending else { return Ok(numbers.announce(number)?) };
+        numbers.end(number)?;
+
+        self.requests += 1;
+        self.trees += usize::from(ending.error.is_none() && START_TREES.contains(&record.method));
+        let fault = match (ending.reason, ending.code) {
+            (Some(Reason::Cancelled), _) => Some(Fault::Cancel),
+            (Some(Reason::Deadline), _) => Some(Fault::Deadline),
+            (_, Some("broken_reply")) => Some(Fault::BrokenUpstream),
+            _ => None,
+        };
+        if record.caller.is_none() {
+            fault.into_iter().for_each(|fault| *self.faults.entry(fault).or_default() += 1);
+            let tally = self.tallies.entry(record.principal.to_owned()).or_default();
+            count(tally, record.method, ending.error.map_or("ok", |kind| kind.as_str()));
+        }
+        match ending.unfinished {
+            [] => Ok(()),
+            left => Err(format!("left {left:?} unfinished")),
+        }
+    }
+}
+
+pub(crate) fn count(tally: &mut Tally, method: &str, outcome: &str) {
+    match tally.get_mut(method).and_then(|outcomes| outcomes.get_mut(outcome)) {
+        Some(count) => *count += 1,
+        None => drop(tally.entry(method.to_owned()).or_default().insert(outcome.to_owned(), 1)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Numbers;
+
+    #[test]
+    fn outcomes_may_come_in_any_order_but_none_may_be_missing() {
+        let mut numbers = Numbers::default();
+        [3, 1].into_iter().try_for_each(|number| numbers.end(number)).unwrap();
+        assert_eq!(numbers.first_without_outcome(), Some(2));
+        numbers.end(2).unwrap();
+        assert_eq!(numbers.first_without_outcome(), None);
+        numbers.announce(4).unwrap();
+        assert_eq!(numbers.first_without_outcome(), Some(4));
+    }
+
+    #[test]
+    fn nothing_may_follow_an_outcome() {
+        let mut numbers = Numbers::default();
+        for number in [1, 5] {
+            numbers.end(number).unwrap();
+            assert!(numbers.end(number).is_err() && numbers.announce(number).is_err());
+        }
+    }
+}

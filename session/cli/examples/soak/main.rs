@@ -1,0 +1,126 @@
+//! The soak: mixed traffic through every door of one session, with faults at random moments.
+//! Run it with `cargo xtask soak`; docs/testing.md gives the method.
+//!
+//! The run is a number of *rounds*. In each, every door gets a series of *visits*: one client, in a
+//! scope of its own, that works through a seeded plan. Between rounds the host rests, and is judged.
+
+#![forbid(unsafe_code)]
+#![allow(clippy::print_stdout, clippy::print_stderr, reason = "printing is this program's job")]
+
+mod census;
+mod doors;
+mod fault;
+mod host;
+mod judge;
+mod ledger;
+mod memory;
+mod plan;
+mod report;
+mod rest;
+mod round;
+mod upstream;
+mod visit;
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+use std::rc::Rc;
+use std::{env, fs};
+
+use clap::Parser;
+use fastrand::Rng;
+
+use census::Census;
+use host::Host;
+use report::Report;
+
+type Result<T = ()> = std::result::Result<T, tenure::BoxError>;
+
+const ROUNDS: usize = 12;
+/// The rounds in which caches and tables may still grow.
+const WARM_UP: usize = 4;
+
+/// Sends mixed traffic through every door, with cancels, disconnects, restarts and kills, and checks
+/// that each request has one outcome and that nothing is left.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask soak")]
+struct Flags {
+    /// Picks the requests and the faults
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    seed: u64,
+    /// The least number of requests to answer; a thousandth as many process trees must run
+    #[arg(long, value_name = "N", default_value_t = 1_000_000)]
+    #[arg(value_parser = clap::value_parser!(u32).range(50_000..))]
+    requests: u32,
+    /// An interpreter that has ipykernel
+    #[arg(long, hide = true)]
+    python: PathBuf,
+    /// Be the host, with all files in this folder
+    #[arg(long, hide = true)]
+    folder: Option<PathBuf>,
+}
+
+fn main() -> ExitCode {
+    tenure::init();
+    tenure_js::init();
+    let flags = Flags::parse();
+    let passed = match &flags.folder {
+        None => start_host(),
+        Some(folder) => run_host(&flags, folder),
+    };
+    match passed.inspect_err(|error| eprintln!("soak: {error}")) {
+        Ok(true) => ExitCode::SUCCESS,
+        _ => ExitCode::FAILURE,
+    }
+}
+
+/// Runs this program again with a temporary folder of its own, in which every file is the host's.
+fn start_host() -> Result<bool> {
+    let folder = tempfile::Builder::new().prefix("soak").tempdir()?;
+    let temp = folder.path().join("temp");
+    fs::create_dir(&temp)?;
+    let mut host = Command::new(env::current_exe()?);
+    host.args(env::args_os().skip(1)).arg("--folder").arg(folder.path()).env("TMPDIR", temp);
+    match host.status()? {
+        status if status.code().is_some() => Ok(status.success()),
+        status => Err(format!("the host died ({status})").into()),
+    }
+}
+
+/// The host has the runtime's workers. Clients stay on this thread, and so out of its count of tasks.
+fn run_host(flags: &Flags, folder: &Path) -> Result<bool> {
+    census::adopt_orphans()?;
+    report::count_panics();
+    let runtime = tokio::runtime::Runtime::new()?;
+    let mut report = Report::new(flags.seed, flags.requests as usize);
+    let soaked = tokio::task::LocalSet::new().block_on(&runtime, soak(flags, folder, &mut report));
+    report.breaches.extend(soaked.err().map(|error| error.to_string()));
+    runtime.shutdown_background();
+    Ok(report.conclude())
+}
+
+async fn soak(flags: &Flags, folder: &Path, report: &mut Report) -> Result {
+    host::furnish(folder)?;
+    let before = Census::take(folder)?;
+    let host = Rc::new(Host::start(folder, &flags.python).await?);
+    let (mut rng, mut first_rest) = (Rng::with_seed(flags.seed), None);
+    for number in 1..=ROUNDS {
+        // A restart would free what leaks into the root scope, so the second half has none.
+        let may_restart = number <= ROUNDS / 2;
+        let requests = (flags.requests as usize).div_ceil(ROUNDS);
+        let visits = round::run(&host, requests, number, may_restart, &mut rng).await?;
+        let census = rest::await_quiet(&host, first_rest.as_ref()).await;
+        report.add_round(visits, host.ledger.close_round(), host.faults.take_counts());
+        let (census, memory) = (census?, memory::Sample::take()?);
+        eprintln!("soak: round {number} of {ROUNDS}: {census}; {memory}");
+        report.memory.extend((number > WARM_UP).then_some(memory));
+        first_rest.get_or_insert(census);
+        if !report.breaches.is_empty() {
+            return Ok(());
+        }
+    }
+    let (ledger, host) = (host.ledger.clone(), Rc::into_inner(host).ok_or("a client lives on")?);
+    host.close().await?;
+    report.add_round(Vec::new(), ledger.close_round(), Default::default());
+    report.ends = Some((before.to_string(), rest::await_nothing(folder, &before).await?));
+    Ok(())
+}
