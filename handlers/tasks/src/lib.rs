@@ -4,7 +4,7 @@
 //! `task.diff`, and reaches the user's files only through `task.apply`, which always asks the
 //! approver.
 //!
-//! ```no_run
+//! ```
 //! use serde_json::json;
 //! use tenure_kernel::{Error, Grant, Kernel, Scope, ScopeSpec};
 //! use tenure_process::runtime::{AnyRuntime, Assignment, Ended};
@@ -17,14 +17,21 @@
 //!
 //! # #[tokio::main(flavor = "current_thread")]
 //! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let folder = tempfile::tempdir()?;
+//! # let (repository, state) = (folder.path().join("repository"), folder.path().join("state"));
+//! # let script = "git init -q repository; cd repository
+//! #     git -c user.name=Test -c user.email=test@example.com commit -q --allow-empty -m one";
+//! # let mut shell = std::process::Command::new("sh");
+//! # shell.args(["-ec", script]).current_dir(&folder).env("GIT_CONFIG_GLOBAL", "/dev/null");
+//! # assert!(shell.status()?.success());
 //! let mut settings = Settings::default();
 //! settings.worker = Some(AnyRuntime::new(worker));
-//! settings.state = Some("/var/lib/agent".into());
+//! settings.state = Some(state);
 //! let grant = Grant::new().allow("task.*")?.allow("fs.*")?;
 //! let kernel = Kernel::builder()
 //!     .handlers(Tasks::new(settings).handlers())
 //!     .handlers(tenure_fs::handlers())
-//!     .root(ScopeSpec::new().grant(grant).data(tenure_fs::Root::open(".")?))
+//!     .root(ScopeSpec::new().grant(grant).data(tenure_fs::Root::open(&repository)?))
 //!     .build()?;
 //!
 //! let scope = kernel.root()?;
