@@ -119,6 +119,13 @@ async fn g14_nesting_and_batches_are_limited() {
 }
 
 #[tokio::test]
+async fn g14_nesting_cannot_be_hidden_in_a_string_under_a_name_that_serde_json_reserves() {
+    let hide = |inner: Value| json!({"$serde_json::private::RawValue": json!([inner]).to_string()});
+    let line = request(1, "host.ping", json!({"a": hide(hide(json!(0)))})).to_string();
+    assert_eq!(failure(&replies_to(&session(), line).await[0]), (json!(1), "invalid_params"));
+}
+
+#[tokio::test]
 async fn ids_come_back_as_they_were_written() {
     let session = session();
     for id in ["123456789012345678901234567890", "-0", "1.50", r#""\u00e9""#, "null"] {
