@@ -36,7 +36,7 @@ pub(super) fn check(peer: IpAddr, head: &Parts) -> Result<(), Refusal> {
 /// Whether `authority` is `localhost` or a loopback address, with or without a port.
 fn is_loopback(authority: &str) -> bool {
     let host = match authority.rsplit_once(':') {
-        Some((host, port)) if port.parse::<u16>().is_ok() => host,
+        Some((host, port)) if port.parse::<u16>().is_ok() && !port.starts_with('+') => host,
         _ => authority,
     };
     let address = match host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {

@@ -28,6 +28,7 @@ async fn g10_what_a_page_could_send_is_turned_away_before_routing() {
         ("host", Some("127.0.0.1.page.example"), 403, host),
         ("host", Some("page.example@localhost"), 403, host),
         ("host", Some("0.0.0.0"), 403, host),
+        ("host", Some("localhost:+80"), 403, host),
         ("host", None, 403, host),
         ("origin", Some("https://page.example"), 403, origin),
         ("origin", Some("http://localhost:3000"), 403, origin),
