@@ -81,6 +81,9 @@ impl LeastGrant {
         self.notes.extend(permission.starts_with("exec.").then_some(COMMANDS));
         let mut known = language.known_part(resource);
         let rule = |known: &str| match language.pattern_for(known) {
+            Some(folder) if language == Language::Paths && known != resource => {
+                format!("{name}:{folder}{}", if covers_beneath(&folder) { "" } else { "/" })
+            }
             Some(pattern) => format!("{name}:{pattern}"),
             None => name.to_owned(),
         };
@@ -115,13 +118,14 @@ impl LeastGrant {
     fn is_redundant(&self, rule: &str) -> bool {
         let Some((name, pattern)) = rule.split_once(':') else { return false };
         let has = |pattern: &str| self.rules.contains(&format!("{name}:{pattern}"));
-        let has_start = |gap| pattern.match_indices(gap).any(|(end, _)| has(&pattern[..end]));
+        let starts = |gap| pattern.match_indices(gap).map(|(end, _)| &pattern[..end]);
         match Language::of(name) {
-            Language::Words => self.rules.contains(name) || has_start(' '),
+            Language::Words => self.rules.contains(name) || starts(' ').any(has),
             // Only a rule that names `.git` opens it for writing.
             _ if pattern.to_ascii_lowercase().contains(".git") => false,
             _ if name.starts_with("fs.") => {
-                self.rules.contains(name) || pattern != "**" && has("**") || has_start('/')
+                let has_folder = starts('/').any(|start| covers_beneath(start) && has(start));
+                self.rules.contains(name) || pattern != "**" && has("**") || has_folder
             }
             _ => self.rules.contains(name),
         }
@@ -130,6 +134,12 @@ impl LeastGrant {
     pub(super) fn notes(&self) -> &BTreeSet<&'static str> {
         &self.notes
     }
+}
+
+/// Whether `glob` ends in a plain name. One with a wildcard or an escape matches only itself.
+fn covers_beneath(glob: &str) -> bool {
+    let last = glob.rsplit('/').next().unwrap_or(glob);
+    last == "**" || !last.contains(['*', '?', '[', ']', '{', '}', '\\'])
 }
 
 /// A JSON string is a TOML string too.
@@ -147,7 +157,7 @@ impl fmt::Display for LeastGrant {
 }
 
 /// How rules match a permission's resources.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 enum Language {
     Paths,
     Words,

@@ -154,6 +154,19 @@ fn g14_a_log_with_endless_names_gives_a_bounded_report_and_a_usable_grant() {
 }
 
 #[test]
+fn the_least_grant_covers_what_lies_beneath_a_folder_whose_name_needs_escapes() {
+    let project = logged();
+    let log = fs::read_to_string(project.beside("log")).unwrap();
+    let read = log.lines().find(|line| line.contains("src/main.rs")).unwrap();
+    let paths = ["app/[id]", "app/[id]/page.tsx", "keys/{a}/***", "old ", "old /b"];
+    project.write("../log", paths.map(|path| read.replace("src/main.rs", path) + "\n").concat());
+    project.write("../least.toml", project.tenure(&["audit", "--grant", "../log"]).success());
+    for path in ["app/[id]/page.tsx", "keys/{a}/masked", "old /b"] {
+        project.tenure(&["check", "--config", "../least.toml", "fs.read", path]).success();
+    }
+}
+
+#[test]
 fn a_denied_line_is_listed_with_all_its_parts() {
     let project = Project::new();
     let mut server = Server::start(&project, &["--audit", "../log", "--allow", "exec.run:echo"]);
