@@ -5,6 +5,7 @@
 
 mod bench;
 mod conformance;
+mod fuzz;
 mod lifecycle;
 mod lint;
 mod release;
@@ -55,6 +56,8 @@ enum Task {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         args: Vec<OsString>,
     },
+    /// Fuzz the parsers, one target at a time
+    Fuzz(fuzz::Options),
     /// Measure Tenure beside its alternatives
     #[command(disable_help_flag = true)]
     Bench {
@@ -75,6 +78,7 @@ fn main() -> ExitCode {
         Task::Lifecycle(options) => lifecycle::run(&options),
         Task::Conformance => conformance::run_suite().map(|()| ExitCode::SUCCESS),
         Task::Soak { args } => soak::run_with(&args),
+        Task::Fuzz(options) => fuzz::run_targets(&options).map(|()| ExitCode::SUCCESS),
         Task::Bench { args } => bench::run_with(&args),
     };
     done.unwrap_or_else(|error| {

@@ -1,0 +1,83 @@
+//! The reader of audit logs, and the least grant that is drawn from one.
+
+#![no_main]
+#![allow(dead_code, reason = "the included files have more than is fuzzed")]
+
+#[path = "../../../../session/cli/src/commands/audit/grant.rs"]
+mod grant;
+#[path = "../../../../session/cli/src/commands/audit/log.rs"]
+mod log;
+#[path = "../../../../session/cli/src/commands/audit/summary.rs"]
+mod summary;
+
+use serde_json::json;
+use tenure::{Resource, Rule, Verdict};
+use tenure_exec::command_resource;
+use tenure_fuzz::{SEPARATOR, with_file};
+
+use grant::LeastGrant;
+use log::Log;
+
+#[derive(Debug)]
+struct Failure;
+
+impl Failure {
+    fn usage(_: String) -> Self {
+        Self
+    }
+}
+
+/// Stands in for the module that prints.
+mod terminal {
+    pub use tenure::approval::visible;
+}
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    let [mode, bytes @ ..] = input else { return };
+    let fields = str::from_utf8(bytes).unwrap_or_default().split(SEPARATOR);
+    let is_resolved = |path: &&str| path.split('/').all(|name| !matches!(name, "" | "." | ".."));
+    let command = |words: &str| command_resource(&Vec::from_iter(words.split(' ')));
+    match mode % 3 {
+        0 => check_any_log(bytes),
+        1 => check_grant(fields.filter(is_resolved).map(|it| tenure_fs::READ.on(it)).collect()),
+        _ => check_grant(fields.map(command).collect()),
+    }
+});
+
+fn open(file: &[u8]) -> Log {
+    with_file(file, Log::open).unwrap()
+}
+
+fn check_any_log(file: &[u8]) {
+    let (mut log, mut count) = (open(file), 0);
+    let (mut summary, mut grant) = (summary::Summary::default(), LeastGrant::default());
+    while let Ok(Some(request)) = log.next_request() {
+        summary.add(&request);
+        grant.add(&request);
+        count += 1;
+    }
+    assert!(count + log.skipped_lines() <= file.split(|byte| *byte == b'\n').count() as u64);
+    assert!(!summary.to_string().contains(|it: char| it.is_control() && it != '\n'));
+}
+
+fn check_grant(resources: Vec<Resource>) {
+    let record = |resource: &Resource| {
+        let name = resource.permission().name();
+        let record = json!({
+            "v": 1, "time": "2026-01-01T00:00:00Z", "event": "end", "host": 1, "request": "1.1",
+            "principal": "guest", "method": name, "permission": name,
+            "resource": resource.as_str(), "decision": "allow", "outcome": "ok",
+        });
+        format!("{record}\n")
+    };
+    let mut log = open(String::from_iter(resources.iter().map(record)).as_bytes());
+    let mut grant = LeastGrant::default();
+    while let Some(request) = log.next_request().unwrap() {
+        grant.add(&request);
+    }
+    let rules = grant.rules().into_iter().map(|rule| Rule::new(Verdict::Allow, rule).unwrap());
+    let rules = Vec::from_iter(rules);
+    for resource in resources {
+        assert!(rules.iter().any(|rule| rule.covers(&resource)), "{rules:?} misses {resource}");
+    }
+}
