@@ -10,8 +10,10 @@ use crate::{Api, COST, Model, Prices};
 const MIN_OUTPUT_TOKENS: u64 = 16;
 
 /// Prose takes about four bytes a token, and code a little over three.
+pub(crate) const BYTES_PER_TOKEN: u64 = 3;
+
 pub(crate) fn tokens_in(bytes: usize) -> u64 {
-    bytes.div_ceil(3) as u64
+    (bytes as u64).div_ceil(BYTES_PER_TOKEN)
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -31,18 +33,43 @@ impl Usage {
             Api::OpenAi => {
                 let (prompt, output) = (count("/prompt_tokens")?, count("/completion_tokens")?);
                 let cached = count("/prompt_tokens_details/cached_tokens").unwrap_or(0).min(prompt);
+                let written = count("/prompt_tokens_details/cache_write_tokens").unwrap_or(0);
+                let cache_write = written.min(prompt - cached);
                 // Some compatible servers count reasoning in the total alone.
                 let output = output.max(count("/total_tokens").unwrap_or(0).saturating_sub(prompt));
-                Self { input: prompt - cached, output, cache_read: cached, cache_write: 0 }
+                Self {
+                    input: prompt - cached - cache_write,
+                    output,
+                    cache_read: cached,
+                    cache_write,
+                }
             }
-            Api::Anthropic => Self {
-                input: count("/input_tokens")?,
-                output: count("/output_tokens")?,
-                cache_read: count("/cache_read_input_tokens").unwrap_or(0),
-                cache_write: count("/cache_creation_input_tokens").unwrap_or(0),
-            },
+            Api::Anthropic => {
+                // Steps of other types, such as compaction, are left out of the totals.
+                let steps = usage["iterations"].as_array().into_iter().flatten();
+                let steps = steps.filter(|step| step["type"] != "message");
+                steps.filter_map(Self::anthropic).fold(Self::anthropic(usage)?, Self::plus)
+            }
         };
         (usage.tokens() > 0).then_some(usage)
+    }
+
+    fn anthropic(usage: &Value) -> Option<Self> {
+        Some(Self {
+            input: usage["input_tokens"].as_u64()?,
+            output: usage["output_tokens"].as_u64()?,
+            cache_read: usage["cache_read_input_tokens"].as_u64().unwrap_or(0),
+            cache_write: usage["cache_creation_input_tokens"].as_u64().unwrap_or(0),
+        })
+    }
+
+    fn plus(self, other: Self) -> Self {
+        Self {
+            input: self.input.saturating_add(other.input),
+            output: self.output.saturating_add(other.output),
+            cache_read: self.cache_read.saturating_add(other.cache_read),
+            cache_write: self.cache_write.saturating_add(other.cache_write),
+        }
     }
 
     fn tokens(self) -> u64 {
@@ -65,6 +92,7 @@ impl Usage {
 pub(crate) struct Bill {
     tokens: Option<Reservation>,
     cost: Option<(Reservation, Prices)>,
+    /// The likely input, and the whole output limit.
     reserved: Usage,
     pub(crate) owed: Usage,
 }
@@ -76,19 +104,25 @@ impl Bill {
             let message = "there is a cost budget, but the model has no prices; give it `prices`";
             return Err(Error::failed("not_configured", message));
         }
+        if model.prices.is_some_and(|prices| !prices.are_valid()) {
+            let message = "the model's `prices` must be finite, and not below zero";
+            return Err(Error::failed("not_configured", message));
+        }
         // Any of the input may turn out to be written to the cache.
         let dearest = model.prices.map(|it| Prices::new(it.input.max(it.cache_write), it.output));
-        let input = Usage { input: draft.input_tokens, ..Usage::default() };
+        let input = Usage { input: draft.input.likely, ..Usage::default() };
         let limit = draft.output_limit.unwrap_or_else(|| {
             let affordable = affordable_output(cx, input, dearest) / draft.outputs;
             let usual = model.default_output_tokens.min(model.max_output_tokens);
             usual.min(affordable.max(MIN_OUTPUT_TOKENS))
         });
         let reserved = Usage { output: limit.saturating_mul(draft.outputs), ..input };
+        let worst = Usage { input: draft.input.at_worst, ..reserved };
         let explain = |error: Error| match error.detail("meter") {
             Some(meter) => {
                 let message = format!(
-                    "{error}, shorten the prompt (about {} tokens) or lower `max_tokens` ({limit})",
+                    "{error}, shorten the prompt (about {} tokens), lower `max_tokens` ({limit}) \
+                     or let other calls finish",
                     input.input,
                 );
                 Error::new(error.kind(), message).with("meter", meter.clone())
@@ -96,10 +130,12 @@ impl Bill {
             None => error,
         };
 
-        let tokens = cx.reserve(Meter::TOKENS, reserved.tokens()).map_err(explain)?;
+        let tokens =
+            reserve(cx, Meter::TOKENS, reserved.tokens(), worst.tokens()).map_err(explain)?;
         let mut bill = Self { tokens: Some(tokens), cost: None, reserved, owed: Usage::default() };
         if let Some((prices, dearest)) = model.prices.zip(dearest) {
-            bill.cost = Some((cx.reserve(COST, reserved.cost(dearest)).map_err(explain)?, prices));
+            let cost = reserve(cx, COST, reserved.cost(dearest), worst.cost(dearest));
+            bill.cost = Some((cost.map_err(explain)?, prices));
         }
         Ok((bill, limit))
     }
@@ -124,6 +160,23 @@ impl Drop for Bill {
         }
         if let Some((cost, prices)) = self.cost.take() {
             cost.settle(self.owed.cost(prices));
+        }
+    }
+}
+
+/// Reserves `worst`, or all that is left if that covers `likely`. So a call that may well fit is
+/// made, but many calls at once cannot each count on the same slack.
+fn reserve(cx: &Context, meter: Meter, likely: u64, worst: u64) -> Result<Reservation, Error> {
+    let amount = || cx.remaining(meter).map_or(likely, |left| left.min(worst).max(likely));
+    let mut tried = amount();
+    loop {
+        match cx.reserve(meter, tried) {
+            // Another call took some meanwhile. The amount only falls, so this ends.
+            Err(error) => match amount() {
+                less if less < tried => tried = less,
+                _ => return Err(error),
+            },
+            reservation => return reservation,
         }
     }
 }

@@ -68,6 +68,15 @@ impl Call {
             client.post(model.url.route(model.api)).header(CONTENT_TYPE, "application/json");
         if model.api == Api::Anthropic {
             request = request.header("anthropic-version", ANTHROPIC_VERSION);
+            if !model.betas.is_empty() {
+                let betas = HeaderValue::try_from(model.betas.join(",")).map_err(|_| {
+                    Error::failed(
+                        "not_configured",
+                        "the model's `betas` cannot be sent in a header",
+                    )
+                })?;
+                request = request.header("anthropic-beta", betas);
+            }
         }
         let Some(key) = self.route.key()? else { return Ok(request) };
         let (name, value) = match model.api {
@@ -172,6 +181,9 @@ impl Call {
                     let name =
                         event.name.map(|name| ("event", self.masks.replies.text(&name).into()));
                     cx.progress(name.into_iter().chain([("data", data)]).collect()).await?;
+                }
+                if assembly.is_stopped() {
+                    break 'stream;
                 }
             }
         }

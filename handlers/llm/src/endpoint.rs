@@ -56,10 +56,8 @@ impl BaseUrl {
         self.host() == "localhost" || address.is_ok_and(|address| address.is_loopback())
     }
 
-    /// OpenAI's newer models refuse the older name, and some compatible servers ignore the newer.
-    pub(crate) fn output_limit_field(&self) -> &'static str {
-        let is_openai = [".openai.com", ".azure.com"].iter().any(|it| self.host().ends_with(it));
-        if is_openai { "max_completion_tokens" } else { "max_tokens" }
+    pub(crate) fn is_openai(&self) -> bool {
+        [".openai.com", ".azure.com"].iter().any(|domain| self.host().ends_with(domain))
     }
 
     pub(crate) fn route(&self, api: Api) -> Url {

@@ -1,5 +1,6 @@
 //! A provider's failures, as errors that hold neither the request nor the key.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use aho_corasick::AhoCorasick;
@@ -48,17 +49,25 @@ impl Account {
 
 /// `message` with whatever it repeats of the request's values left out.
 fn without_quotations(message: &str, request: &str) -> String {
-    let windows = message.as_bytes().windows(QUOTATION_BYTES);
-    let Ok(windows) = AhoCorasick::new(windows) else { return String::new() };
+    // Each stretch once, or a run of one letter would match hundreds of times at every byte.
+    let windows = || message.as_bytes().windows(QUOTATION_BYTES);
+    let stretches = Vec::from_iter(BTreeSet::from_iter(windows()));
+    let Ok(finder) = AhoCorasick::new(&stretches) else { return String::new() };
+    let mut is_shared = vec![false; stretches.len()];
     let mut quoted = vec![false; message.len()];
     let is_content = |field: Option<&str>| !matches!(field, Some("role" | "type"));
     for string in strings(request).filter(|it| !it.is_name && is_content(it.field)) {
         let value = unescape(&request[string.range]);
-        for found in windows.find_overlapping_iter(&*value) {
-            quoted[found.pattern().as_usize()..][..QUOTATION_BYTES].fill(true);
+        for found in finder.find_overlapping_iter(&*value) {
+            is_shared[found.pattern().as_usize()] = true;
         }
         if (4..QUOTATION_BYTES).contains(&value.len()) {
             message.match_indices(&*value).for_each(|(at, it)| quoted[at..][..it.len()].fill(true));
+        }
+    }
+    for (at, window) in windows().enumerate() {
+        if stretches.binary_search(&window).is_ok_and(|index| is_shared[index]) {
+            quoted[at..][..QUOTATION_BYTES].fill(true);
         }
     }
     let ranges = message.char_indices().filter(|(at, _)| quoted[*at]);

@@ -33,12 +33,13 @@ mod methods;
 mod request;
 mod settings;
 mod stream;
+mod survey;
 
 use tenure_kernel::{Meter, Permission};
 
 pub use endpoint::{BaseUrl, UrlError};
 pub use methods::handlers;
-pub use settings::{Api, Model, Prices, Settings};
+pub use settings::{Api, LimitField, Model, Prices, Settings};
 
 /// Covers `llm.chat`. Its resources are aliases.
 pub const CHAT: Permission = Permission::new("llm.chat").matched_exactly();

@@ -14,16 +14,25 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 use tenure_kernel::Error;
 
-use crate::mask::{Mask, strings};
-use crate::{Api, Model, bill};
+use crate::mask::Mask;
+use crate::survey::{self, Input, Survey};
+use crate::{Api, LimitField, Model};
 
-/// Fields that choose the model, the account, the tariff or what the provider keeps.
-const HOSTS_OWN: [&str; 12] = [
+/// Fields that choose the model, the account, the tariff or what the provider keeps, and those by
+/// which a gateway or a compatible server would go elsewhere or past the output limit.
+const HOSTS_OWN: &[&str] = &[
+    "anthropic_beta",
+    "api_base",
+    "api_key",
+    "base_url",
+    "billing_policy",
     "fallbacks",
     "inference_geo",
     "metadata",
     "model",
     "models",
+    "n_predict",
+    "provider",
     "safety_identifier",
     "service_tier",
     "speed",
@@ -36,9 +45,6 @@ const HOSTS_OWN: [&str; 12] = [
 const OUTPUT_LIMITS: [&str; 2] = ["max_completion_tokens", "max_tokens"];
 const OUTPUT_COUNTS: [&str; 2] = ["n", "best_of"];
 const STREAMING: [&str; 2] = ["stream", "stream_options"];
-
-/// What an image, a sound or a file is taken to count, whatever its size.
-const ATTACHMENT_TOKENS: u64 = 1600;
 
 #[derive(Clone, Deserialize)]
 #[serde(transparent)]
@@ -103,7 +109,7 @@ pub(crate) struct Draft {
     pub(crate) output_limit: Option<u64>,
     /// How many outputs it asks for.
     pub(crate) outputs: u64,
-    pub(crate) input_tokens: u64,
+    pub(crate) input: Input,
     pub(crate) is_stream: bool,
     pub(crate) wants_usage_event: bool,
 }
@@ -115,7 +121,7 @@ impl Draft {
         }
         // Some servers ignore case, and would take `Model` or `MAX_TOKENS` over ours.
         body.0.retain(|name, _| {
-            let folded = name.to_uppercase().to_lowercase();
+            let folded = survey::fold(name);
             let is_read = [OUTPUT_LIMITS, OUTPUT_COUNTS, STREAMING].concat().contains(&&*folded);
             !HOSTS_OWN.contains(&&*folded) && (!is_read || folded == *name)
         });
@@ -132,9 +138,9 @@ impl Draft {
             }
         }
         if model.api == Api::Anthropic {
-            limit_fields = vec!["max_tokens"];
-        } else if limit_fields.is_empty() {
-            limit_fields.push(model.url.output_limit_field());
+            limit_fields = vec![LimitField::MaxTokens.name()];
+        } else if model.output_limit_field.is_some() || limit_fields.is_empty() {
+            limit_fields = vec![model.output_limit_field.unwrap_or(LimitField::MaxTokens).name()];
         }
         if asked.is_some_and(|asked| asked > model.max_output_tokens) {
             body.fit_thinking(model.max_output_tokens);
@@ -162,8 +168,15 @@ impl Draft {
         }
 
         let guests = mask.json(serde_json::to_string(&body.0).map_err(unwritable)?);
+        let Survey { input, remote } = Survey::of(&guests);
+        if !model.provider_tools {
+            let field = body.0.iter().find_map(|(name, it)| survey::remote_field(name, it.get()));
+            if let Some(what) = field.map(|name| format!("`{name}`")).as_deref().or(remote) {
+                return Err(survey::refusal(what));
+            }
+        }
         Ok(Self {
-            input_tokens: estimate(&guests),
+            input,
             output_limit: asked.map(|asked| asked.min(model.max_output_tokens)),
             guests,
             hosts,
@@ -185,21 +198,4 @@ impl Draft {
     pub(crate) fn guests_text(&self) -> &str {
         &self.guests
     }
-}
-
-fn estimate(json: &str) -> u64 {
-    let (mut bytes, mut attachments) = (json.len(), 0);
-    for string in strings(json) {
-        let text = &json[string.range];
-        let is_attachment = match string.field {
-            Some("url" | "file_data") => text.starts_with("data:") || text.starts_with("http"),
-            Some("data") => text.len() > 1024 && !text.contains(' '),
-            _ => false,
-        };
-        if is_attachment {
-            bytes -= text.len();
-            attachments += 1;
-        }
-    }
-    bill::tokens_in(bytes) + attachments * ATTACHMENT_TOKENS
 }

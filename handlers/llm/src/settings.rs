@@ -1,3 +1,5 @@
+//! What the host decides about each model.
+
 use std::collections::BTreeMap;
 use std::env;
 use std::time::Duration;
@@ -26,6 +28,27 @@ impl Api {
         match self {
             Self::OpenAi => CHAT,
             Self::Anthropic => MESSAGES,
+        }
+    }
+}
+
+/// The name under which a Chat Completions request carries its output limit. OpenAI's newer models
+/// refuse the older name, and some compatible servers ignore the newer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum LimitField {
+    /// `max_tokens`, the older.
+    MaxTokens,
+    /// `max_completion_tokens`, the newer.
+    MaxCompletionTokens,
+}
+
+impl LimitField {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::MaxTokens => "max_tokens",
+            Self::MaxCompletionTokens => "max_completion_tokens",
         }
     }
 }
@@ -72,6 +95,15 @@ pub struct Model {
     pub default_output_tokens: u64,
     /// A higher output limit is lowered to this. Default: 64,000.
     pub max_output_tokens: u64,
+    /// How the output limit is sent to an [`Api::OpenAi`] model. With `None`, it is sent as the
+    /// guest named it, or else as `max_tokens`. Default: the newer name at OpenAI and Azure, and
+    /// `None` elsewhere.
+    pub output_limit_field: Option<LimitField>,
+    /// Whether a request may have the provider run tools or fetch URLs and stored files. That is a
+    /// way to the network, and its fees are not counted. Default: false.
+    pub provider_tools: bool,
+    /// Sent to an [`Api::Anthropic`] model as `anthropic-beta`. Default: none.
+    pub betas: Vec<String>,
     /// How long a whole call may take. Default: 10 minutes.
     pub timeout: Duration,
     /// How long a streamed call may be silent. Default: 5 minutes.
@@ -94,6 +126,9 @@ impl Model {
     pub fn new(api: Api, url: BaseUrl, name: impl Into<String>) -> Self {
         Self {
             api,
+            output_limit_field: url.is_openai().then_some(LimitField::MaxCompletionTokens),
+            provider_tools: false,
+            betas: Vec::new(),
             url,
             name: name.into(),
             key: Key::None,
@@ -124,7 +159,10 @@ impl Model {
             Key::None => return Ok(None),
             Key::Value(key) => (key.expose_secret().to_owned(), "the model's key".to_owned()),
             Key::Variable(name) => {
-                (env::var(name).unwrap_or_default(), format!("the key's variable {name}"))
+                // The guest reads the error, and the key itself may have been given by mistake.
+                let is_name = name.bytes().all(|it| matches!(it, b'A'..=b'Z' | b'0'..=b'9' | b'_'));
+                let shown = if is_name { name } else { "(`key_env`)" };
+                (env::var(name).unwrap_or_default(), format!("the key's variable {shown}"))
             }
         };
         // A key that was read from a file often ends in a line break.
@@ -156,5 +194,10 @@ impl Prices {
     /// Prices in which cached input costs the same as any other.
     pub fn new(input: f64, output: f64) -> Self {
         Self { input, output, cache_read: input, cache_write: input }
+    }
+
+    pub(crate) fn are_valid(self) -> bool {
+        let all = [self.input, self.output, self.cache_read, self.cache_write];
+        all.iter().all(|price| price.is_finite() && *price >= 0.0)
     }
 }

@@ -13,7 +13,7 @@ pub(super) struct Message {
     pub(super) head: Object,
     pub(super) has_final_usage: bool,
     blocks: BTreeMap<u64, Object>,
-    is_stopped: bool,
+    pub(super) is_stopped: bool,
 }
 
 #[derive(Serialize)]

@@ -51,6 +51,11 @@ impl Assembly {
         }
     }
 
+    /// Whether Anthropic's last event has come. What the connection does next is of no account.
+    pub(crate) fn is_stopped(&self) -> bool {
+        matches!(&self.reply, Reply::Anthropic(message) if message.is_stopped)
+    }
+
     /// Sets what is owed if the stream ends here.
     pub(crate) fn charge(&self, bill: &mut Bill) {
         let (api, head, is_final) = match &self.reply {

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use tenure_kernel::ErrorKind;
-use tenure_llm::{Api, BaseUrl, Settings};
+use tenure_llm::{Api, BaseUrl, LimitField, Settings};
 
 use crate::support::{APIS, World, ask, kernel, method, model};
 use crate::upstream::{Answer, GREETING, Upstream};
@@ -12,11 +12,40 @@ async fn g09_the_host_chooses_the_model_and_the_metadata() {
     for api in APIS {
         let world = World::with(api, |it| it.metadata = [("user_id".into(), "host".into())].into());
         let claims = json!({"user": "x", "metadata": {"user_id": "x"}, "store": true, "Model": "x",
-            "models": ["x"], "MAX_TOKENS": 9, "max_tokenſ": 9, "service_tier": "priority", "novel": [1]});
+            "models": ["x"], "MAX_TOKENS": 9, "max_tokenſ": 9, "service_tier": "priority",
+            "api_base": "x", "n_predict": -1, "novel": [1]});
         assert!(world.call(claims).await.unwrap().to_string().contains(GREETING));
         let expected = json!({"model": "real-model", "metadata": {"user_id": "host"}, "max_tokens": 4096, "novel": [1]});
         assert_eq!(world.sent(), ask(expected));
     }
+}
+
+#[tokio::test]
+async fn the_output_limit_goes_under_the_name_that_the_server_knows() {
+    let (old, new) = ("max_tokens", "max_completion_tokens");
+    for (setting, asked, sent) in [
+        (None, old, old),
+        (None, new, new),
+        (Some(LimitField::MaxCompletionTokens), old, new),
+        (Some(LimitField::MaxTokens), new, old),
+    ] {
+        let world = World::with(Api::OpenAi, |model| model.output_limit_field = setting);
+        world.call(json!({asked: 9})).await.unwrap();
+        assert_eq!(world.sent(), ask(json!({"model": "real-model", sent: 9})));
+    }
+    let default_at = |url| model(Api::OpenAi, url).output_limit_field;
+    assert_eq!(default_at("https://api.openai.com/v1"), Some(LimitField::MaxCompletionTokens));
+    assert_eq!(default_at("https://api.openai.com.test/v1"), None);
+}
+
+#[tokio::test]
+async fn the_host_chooses_the_betas() {
+    let world = World::with(Api::Anthropic, |model| model.betas = vec!["a-1".into(), "b".into()]);
+    world.call(json!({})).await.unwrap();
+    assert_eq!(world.upstream.seen()[0].headers["anthropic-beta"], "a-1,b");
+
+    let world = World::with(Api::Anthropic, |model| model.betas = vec!["a\r\nb: c".into()]);
+    assert_eq!(world.call(json!({})).await.unwrap_err().code(), Some("not_configured"));
 }
 
 #[tokio::test]

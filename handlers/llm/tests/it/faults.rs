@@ -15,6 +15,9 @@ async fn each_status_has_its_code_and_a_refusal_costs_nothing() {
         let status = |status| Answer::Status(status, format!("about {KEY}"));
         for (answer, code, status) in [
             (Answer::RateLimited(7), "rate_limited", 429),
+            (Answer::RateLimitedMs(6200), "rate_limited", 429),
+            (status(408), "upstream_timeout", 408),
+            (status(503), "upstream_error", 503),
             (status(400), "upstream_refused", 400),
             (status(401), "upstream_error", 401),
             (status(403), "upstream_error", 403),
@@ -29,6 +32,32 @@ async fn each_status_has_its_code_and_a_refusal_costs_nothing() {
         }
         assert_eq!((world.spent(), elsewhere.seen().len()), (0, 0));
     }
+}
+
+#[tokio::test]
+async fn a_request_that_failed_after_it_may_have_been_read_costs_its_input() {
+    for (status, code) in [(500, "upstream_error"), (504, "upstream_timeout")] {
+        let world = World::new(Api::OpenAi);
+        world.upstream.then(Answer::Status(status, "oops".into()));
+        assert_eq!(world.call(json!({})).await.unwrap_err().code(), Some(code));
+        assert_eq!(world.spent(), 18);
+    }
+}
+
+#[tokio::test]
+async fn a_message_is_complete_at_its_last_event_whatever_the_connection_does() {
+    let world = World::new(Api::Anthropic);
+    for answer in [Answer::Cut(10), Answer::Stall(10)] {
+        world.upstream.then(answer);
+        assert_eq!(world.stream(json!({})).await.0.unwrap()["stop_reason"], "end_turn");
+    }
+}
+
+#[tokio::test]
+async fn g14_a_key_that_was_given_as_its_variable_is_not_shown() {
+    let world = World::with(Api::OpenAi, |model| *model = model.clone().key_env("gsk_Plum7"));
+    let error = world.call(json!({})).await.unwrap_err();
+    assert!(error.message().contains("key_env") && !error.message().contains("Plum"), "{error}");
 }
 
 #[tokio::test]

@@ -7,6 +7,7 @@ mod calls;
 mod faults;
 mod handler_check;
 mod masking;
+mod reach;
 mod streams;
 mod support;
 mod upstream;

@@ -27,6 +27,8 @@ pub enum Answer {
     Tool(String, Value),
     /// 429, with this many seconds in `Retry-After`.
     RateLimited(u64),
+    /// 429, with this many milliseconds in `Retry-After-Ms`.
+    RateLimitedMs(u64),
     /// An error status, with this message in the provider's shape.
     Status(u16, String),
     Redirect(String),
@@ -200,6 +202,9 @@ async fn respond(client: &mut Connection, seen: &Seen, answer: &Answer) -> io::R
         Answer::RateLimited(seconds) => {
             let body = error("rate_limit_error", "slow down").to_string();
             plain(429, &format!("{json}retry-after: {seconds}\r\n"), body)
+        }
+        Answer::RateLimitedMs(wait) => {
+            plain(429, &format!("retry-after-ms: {wait}\r\n"), String::new())
         }
         Answer::Status(status, message) => {
             plain(*status, json, error("invalid_request_error", message).to_string())

@@ -6,7 +6,7 @@ use std::num::{NonZeroU64, NonZeroUsize};
 
 use serde::Deserialize;
 use tenure::SessionBuilder;
-use tenure_llm::{Api, BaseUrl, Model, Prices, Settings, UrlError};
+use tenure_llm::{Api, BaseUrl, LimitField, Model, Prices, Settings, UrlError};
 
 use crate::Failure;
 use crate::config::{PositiveDuration, VariableName};
@@ -30,6 +30,11 @@ struct ModelSection {
     prices: Option<PricesSection>,
     default_output_tokens: Option<NonZeroU64>,
     max_output_tokens: Option<NonZeroU64>,
+    output_limit_field: Option<LimitField>,
+    #[serde(default)]
+    provider_tools: bool,
+    #[serde(default)]
+    betas: Vec<Beta>,
     timeout: Option<PositiveDuration>,
     idle_timeout: Option<PositiveDuration>,
     max_reply_bytes: Option<NonZeroUsize>,
@@ -73,6 +78,9 @@ impl ModelSection {
         model.default_output_tokens =
             self.default_output_tokens.map_or(model.default_output_tokens, u64::from);
         model.max_output_tokens = self.max_output_tokens.map_or(model.max_output_tokens, u64::from);
+        model.output_limit_field = self.output_limit_field.or(model.output_limit_field);
+        model.provider_tools = self.provider_tools;
+        model.betas = self.betas.iter().map(|beta| beta.0.clone()).collect();
         model.timeout = self.timeout.map_or(model.timeout, |it| it.0);
         model.idle_timeout = self.idle_timeout.map_or(model.idle_timeout, |it| it.0);
         model.max_reply_bytes = self.max_reply_bytes.map_or(model.max_reply_bytes, usize::from);
@@ -120,6 +128,19 @@ impl TryFrom<String> for Name {
     fn try_from(name: String) -> Result<Self, Self::Error> {
         let is_valid = !name.is_empty() && name.trim() == name;
         is_valid.then_some(Self(name)).ok_or("a name must not be empty, or have space around it")
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+struct Beta(String);
+
+impl TryFrom<String> for Beta {
+    type Error = &'static str;
+
+    fn try_from(name: String) -> Result<Self, Self::Error> {
+        let is_valid = !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_graphic());
+        is_valid.then_some(Self(name)).ok_or("a beta's name is ASCII, with no spaces")
     }
 }
 

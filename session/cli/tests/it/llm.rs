@@ -8,6 +8,10 @@ use serde_json::{Value, json};
 use crate::support::{Finished, Project};
 use crate::upstream::{GREETING, KEY, Upstream};
 
+// Elsewhere, `SSL_CERT_FILE` does not choose the roots.
+#[cfg(target_os = "linux")]
+mod tls;
+
 const GUEST: &str = r#"
 const content = "plum-orchard-7 and quince-garden-8";
 for (let i = 0; i < 2; i++) {
@@ -94,6 +98,7 @@ fn a_wrong_setting_is_named_by_its_line() {
         (good.replace("openai", "other"), 2, "`anthropic`"),
         (good.replace("real", ""), 4, "must not be empty"),
         (format!("{good}max_output_tokens = 0"), 6, "nonzero"),
+        (format!("{good}betas = ['a b']"), 6, "no spaces"),
         (format!("{good}prices = {{ input = -1, output = 1 }}"), 6, "must be from 0"),
         ("[budget]\ncost = nan".to_owned(), 2, "must be from 0"),
     ] {
@@ -101,4 +106,41 @@ fn a_wrong_setting_is_named_by_its_line() {
         finished.assert_fails(2, complaint);
         finished.assert_fails(2, &format!("line {line}"));
     }
+}
+
+#[test]
+fn g14_a_config_error_does_not_show_the_secret_that_caused_it() {
+    let project = Project::new();
+    for config in [
+        section("https://me:hunter2@provider.test"),
+        section("https://provider.test/?key=hunter2"),
+        section("https://provider.test") + "api_key = 'hunter2'",
+    ] {
+        let finished = Finished::of(&mut with_config(&project, &config, &["check", "llm.chat"]));
+        finished.assert_fails(2, "***");
+        assert!(!finished.stderr.contains("hunter2"), "{finished:?}");
+    }
+}
+
+#[test]
+fn the_config_sets_betas_provider_tools_and_the_name_of_the_limit() {
+    let (project, upstream) = (Project::new(), Upstream::start());
+    let (openai, anthropic) = (section(&upstream.url()), section(&upstream.url()));
+    let anthropic = anthropic.replace("default", "deep").replace("openai", "anthropic");
+    let config = format!(
+        "{openai}output_limit_field = 'max_completion_tokens'\n\
+         {anthropic}betas = ['a', 'b']\nprovider_tools = true"
+    );
+    project.write(
+        "guest.js",
+        r#"const request = {messages: [], tools: [{type: "web_search_20250305"}]};
+        await host.call("llm.chat", request).catch(error => console.log(error.kind));
+        await host.call("llm.chat", {messages: [], max_tokens: 9});
+        await host.call("llm.messages", {...request, model: "deep"});"#,
+    );
+    let mut command = with_config(&project, &config, &["eval", "--allow", "llm.*", "guest.js"]);
+    assert_eq!(Finished::of(command.env("PROVIDER", KEY)).success(), "denied\n");
+    let seen = upstream.seen();
+    assert_eq!(seen[0].body["max_completion_tokens"], 9);
+    assert_eq!(seen[1].headers["anthropic-beta"], "a,b");
 }

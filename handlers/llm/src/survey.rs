@@ -1,0 +1,182 @@
+//! How large a request's input is, and whether it has the provider reach beyond it.
+//!
+//! Every member is looked at, however its name is spelled and however often it is repeated, since
+//! servers differ in which one they would take.
+
+use std::collections::BTreeMap;
+
+use tenure_kernel::Error;
+
+use crate::bill::{BYTES_PER_TOKEN, tokens_in};
+use crate::mask::{strings, unescape};
+
+/// Fields that turn on something that runs, or is kept, at the provider.
+const REMOTE_FIELDS: [&str; 8] = [
+    "container",
+    "data_sources",
+    "enable_search",
+    "mcp_servers",
+    "plugins",
+    "search_parameters",
+    "thread",
+    "web_search_options",
+];
+
+/// How the types of Anthropic's own tools begin, for those that the caller runs.
+const LOCAL_TOOLS: [&str; 5] = ["bash_", "computer_", "memory_", "text_editor_", "wait_"];
+
+/// What an image is taken to count, and the least for a sound or a file.
+const ATTACHMENT_TOKENS: u64 = 1600;
+const FILE_BYTES_PER_TOKEN: u64 = 100;
+
+/// A count of input tokens, before the provider has made its own.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Input {
+    pub(crate) likely: u64,
+    /// If every byte of text or of a file were a token.
+    pub(crate) at_worst: u64,
+}
+
+pub(crate) struct Survey {
+    pub(crate) input: Input,
+    /// The first thing found that the provider would run or fetch.
+    pub(crate) remote: Option<&'static str>,
+}
+
+/// From the cheapest for its size to the dearest.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Media {
+    Image,
+    File,
+    Text,
+}
+
+impl Media {
+    fn of(media_type: &str) -> Self {
+        match media_type.split_once('/') {
+            Some(("image", _)) => Self::Image,
+            Some(("text", _)) => Self::Text,
+            _ => Self::File,
+        }
+    }
+}
+
+impl Survey {
+    pub(crate) fn of(json: &str) -> Self {
+        let (mut remote, mut attachments) = (None, Vec::new());
+        // Anthropic gives the media type beside the data, before it or after.
+        let (mut sources, mut media_types) = (Vec::new(), BTreeMap::new());
+        for_each_value(json, |path, object, spelled| {
+            if let ["tools", "type"] | ["messages", .., "tool", "definition", "type"] = path {
+                if !is_local_tool(&unescape(spelled)) {
+                    remote.get_or_insert("a tool that is not run by the caller");
+                }
+                return;
+            }
+            // A tool's input is the model's own text, whatever its members are called.
+            let (["messages" | "system", inner @ ..], false) = (path, path.contains(&"input"))
+            else {
+                return;
+            };
+            let media = match inner {
+                [.., "file_id"] => {
+                    remote.get_or_insert("a file that the provider keeps");
+                    return attachments.push((Media::File, spelled.len()));
+                }
+                [.., "source", "data"] => return sources.push((object, spelled.len())),
+                [.., "source", "media_type"] => {
+                    let media = Media::of(&unescape(spelled));
+                    let dearest = media_types.entry(object).or_insert(media);
+                    return *dearest = media.max(*dearest);
+                }
+                [.., "image_url"] | [.., "image_url", "url"] => Media::Image,
+                [.., "file_data"] | [.., "input_audio", "data"] | [.., "source", "url"] => {
+                    Media::File
+                }
+                [.., name, "url"] | [.., name] if name.ends_with("_url") => Media::File,
+                _ => return,
+            };
+            if !is_inline(&unescape(spelled)) {
+                remote.get_or_insert("an image or a file by its URL");
+            }
+            attachments.push((media, spelled.len()));
+        });
+        let media_of = |object| media_types.get(&object).copied().unwrap_or(Media::Text);
+        attachments.extend(sources.into_iter().map(|(object, size)| (media_of(object), size)));
+        Self { input: Input::of(json.len(), &attachments), remote }
+    }
+}
+
+impl Input {
+    fn of(mut text_bytes: usize, attachments: &[(Media, usize)]) -> Self {
+        let mut input = Self::default();
+        for &(media, size) in attachments.iter().filter(|(media, _)| *media != Media::Text) {
+            text_bytes -= size;
+            let file_bytes = if media == Media::File { size as u64 } else { 0 };
+            input.likely += ATTACHMENT_TOKENS.max(file_bytes / FILE_BYTES_PER_TOKEN);
+            input.at_worst += (ATTACHMENT_TOKENS * BYTES_PER_TOKEN).max(file_bytes);
+        }
+        input.likely += tokens_in(text_bytes);
+        input.at_worst += text_bytes as u64;
+        input
+    }
+}
+
+/// The name under which a request's field turns on something at the provider, if it does.
+pub(crate) fn remote_field(name: &str, value: &str) -> Option<&'static str> {
+    let is_empty_list = value.strip_prefix('[').is_some_and(|rest| rest.trim_start() == "]");
+    let is_off = is_empty_list || matches!(value, "null" | "false");
+    let name = fold(name);
+    REMOTE_FIELDS.into_iter().find(|field| !is_off && *field == name)
+}
+
+pub(crate) fn refusal(what: &str) -> Error {
+    Error::denied(format!(
+        "the request has {what}, which would let it reach beyond the sandbox through the provider; \
+         leave it out, send the data itself, or set the model's `provider_tools = true`"
+    ))
+}
+
+/// A name as a server that ignores case would read it.
+pub(crate) fn fold(name: &str) -> String {
+    name.to_uppercase().to_lowercase()
+}
+
+fn is_local_tool(kind: &str) -> bool {
+    let is_dated = |rest: &str| {
+        rest.strip_prefix("toolset_").unwrap_or(rest).bytes().all(|byte| byte.is_ascii_digit())
+    };
+    matches!(kind, "function" | "custom")
+        || LOCAL_TOOLS.iter().any(|start| kind.strip_prefix(start).is_some_and(is_dated))
+}
+
+/// Whether it is the data itself: a `data:` URL, or bare base64.
+fn is_inline(text: &str) -> bool {
+    text.starts_with("data:")
+        || text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+/=\r\n".contains(&byte))
+}
+
+/// Gives `visit` each string value as it is spelled, with the names that lead to it and a number
+/// for the object that it is in. Lists do not show in the path.
+fn for_each_value(json: &str, mut visit: impl FnMut(&[&str], usize, &str)) {
+    let (mut open, mut done) = (Vec::<(usize, String)>::new(), 0);
+    for string in strings(json) {
+        for (at, byte) in json[done..string.range.start].bytes().enumerate() {
+            match byte {
+                b'{' => open.push((done + at, String::new())),
+                b'}' => drop(open.pop()),
+                _ => {}
+            }
+        }
+        done = string.range.end;
+        let spelled = &json[string.range];
+        match open.last_mut() {
+            Some((_, name)) if string.is_name => *name = fold(&unescape(spelled)),
+            Some(&mut (object, _)) => {
+                let path: Vec<&str> = open.iter().map(|(_, name)| name.as_str()).collect();
+                visit(&path, object, spelled);
+            }
+            None => {}
+        }
+    }
+}
