@@ -116,7 +116,12 @@ impl Config {
         })?;
         // The parser's own report quotes the line, which a carriage return would garble.
         let text = text.replace("\r\n", "\n");
-        let config = toml::from_str(&text).map_err(|error| wrong(&error.to_string().trim_end()))?;
+        let config = toml::from_str(&text).map_err(|error| {
+            // The line that it quotes may be wrong for having a key or a password in it.
+            let (mask, report) = (tenure::Mask::from_env(), error.to_string());
+            let lines: Vec<_> = report.trim_end().lines().map(|line| mask.apply(line)).collect();
+            wrong(&lines.join("\n"))
+        })?;
         Ok(Self { path: path.to_owned(), text, ..config })
     }
 
