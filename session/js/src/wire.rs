@@ -25,9 +25,12 @@ pub(crate) struct Setup<'a> {
     /// `cpu` bounds one turn, and `time` nothing.
     pub(crate) limits: ScriptLimits,
     pub(crate) max_frame_bytes: usize,
-    /// How often to send [`Report::Beat`].
+    /// How often to send [`Report::Beat`] while busy, when a [`PING`] may be far down the queue.
     pub(crate) beat: Duration,
 }
+
+/// The line that asks for a [`Report::Beat`].
+pub(crate) const PING: &str = "ping";
 
 #[derive(Serialize)]
 #[serde(tag = "type", rename_all = "snake_case")]

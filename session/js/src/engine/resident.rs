@@ -12,17 +12,21 @@ use rquickjs::{Ctx, Module};
 use super::inbox::{Arrival, Overflow};
 use super::machine::{Machine, Stop, drain_jobs, stop};
 use super::modules::Modules;
-use crate::wire::{Report, Setup};
+use crate::wire::{PING, Report, Setup};
+
+/// With no request in flight, the limit of one turn lasts for this many times as long by the clock.
+const IDLE_PERIOD_IN_TURNS: u32 = 100;
 
 impl Machine {
     /// Loads the extension and serves its requests. Gives the exit status.
     pub(super) fn reside(&self, setup: Setup<'_>, host: &UnixStream) -> io::Result<i32> {
-        let Setup { entry, sources, beat, .. } = setup;
+        let Setup { entry, sources, beat, limits, .. } = setup;
+        let idle_period = limits.cpu.saturating_mul(IDLE_PERIOD_IN_TURNS);
         let modules = Modules(Rc::new(sources.into_owned()));
         self.context.runtime().set_loader(modules.clone(), modules.clone());
         let ended = self.context.with(|ctx| {
             self.load(&ctx, &modules, &entry)?;
-            self.serve(&ctx, host, beat)
+            self.serve(&ctx, host, beat, idle_period)
         });
         let Err(stop) = ended else { return Ok(0) };
         tell(host, &Report::Fault(self.explain(stop)?))?;
@@ -49,7 +53,14 @@ impl Machine {
     }
 
     /// Takes timers and messages in turn, and tells the host every `beat` that it still does.
-    fn serve(&self, ctx: &Ctx<'_>, host: &UnixStream, beat: Duration) -> Result<(), Stop> {
+    fn serve(
+        &self,
+        ctx: &Ctx<'_>,
+        host: &UnixStream,
+        beat: Duration,
+        idle_period: Duration,
+    ) -> Result<(), Stop> {
+        let mut renewed = Instant::now();
         let mut last_beat: Option<Instant> = None;
         loop {
             if last_beat.is_none_or(|last| last.elapsed() >= beat) {
@@ -57,12 +68,18 @@ impl Machine {
                 drop(tell(host, &Report::Beat));
                 last_beat = Some(Instant::now());
             }
+            // Or housekeeping, and even these beats, would add up to the limit in the end.
+            if renewed.elapsed() >= idle_period {
+                self.renew_cpu();
+                renewed = Instant::now();
+            }
             self.begin_turn(ctx)?;
             self.fire_timer(ctx)?;
             self.finish_turn(ctx)?;
 
             let next_timer = self.timers.borrow().wait();
-            match self.inbox.next(next_timer.map_or(beat, |wait| wait.min(beat))) {
+            match self.inbox.next(next_timer.unwrap_or(Duration::MAX)) {
+                Ok(Some(Arrival::Line(line))) if line == PING => last_beat = None,
                 Ok(Some(Arrival::Line(line))) => {
                     self.call::<()>(ctx, "receive", (line,))?;
                     self.begin_turn(ctx)?;

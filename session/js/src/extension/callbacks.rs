@@ -96,13 +96,20 @@ impl<'a> Callbacks<'a> {
         if !DoorLimits::default().allows_nesting_of(params.as_bytes()) {
             return self.refuse(call, Error::invalid_params("", "they are nested too deep"));
         }
+        let room = match self.ticket.room_for(params.len()) {
+            Ok(room) => room,
+            Err(error) => return self.refuse(call, error),
+        };
         let outlet = &self.outlets[usize::from(wants_progress)];
         match self.scope.dispatch(Request::text(method, params).outlet(outlet, call)).try_outcome()
         {
             Ok(outcome) => self.answer(call, Answered::Call(outcome)),
             Err(running) => {
                 self.revokers.insert(call, running.revoker());
-                self.waiting.push(running.map(move |it| (call, Answered::Call(it))).boxed());
+                self.waiting.push(Box::pin(async move {
+                    let _room = room;
+                    (call, Answered::Call(running.await))
+                }));
             }
         }
     }

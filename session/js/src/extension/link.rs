@@ -7,13 +7,17 @@ use std::sync::{Arc, Mutex};
 
 use serde_json::Value;
 use tenure::{Context, Error, ErrorKind, Reason, Scope};
-use tokio::sync::{Notify, mpsc};
+use tokio::sync::{Notify, Semaphore, SemaphorePermit, mpsc};
 
 use super::{Limits, lock};
-use crate::wire::{Answer, Order, Report};
+use crate::limits::size;
+use crate::wire::{Answer, Order, PING, Report};
 
 /// How many reports may wait for one request before the process is read no further.
 const BACKLOG: usize = 4;
+
+/// A call to the host holds one share of the memory limit, or as many as its params fill.
+const CALL_SHARES: u32 = 4096;
 
 pub(super) struct Link {
     root: Scope,
@@ -22,6 +26,7 @@ pub(super) struct Link {
     unsent_bytes: AtomicUsize,
     /// A line was dropped, since too much was unsent.
     overflow: Notify,
+    call_shares: Semaphore,
     table: Mutex<Table>,
 }
 
@@ -58,6 +63,7 @@ impl Link {
             lines: sender,
             unsent_bytes: AtomicUsize::new(0),
             overflow: Notify::new(),
+            call_shares: Semaphore::new(CALL_SHARES as usize),
             table: Mutex::default(),
         });
         (Arc::clone(&link), Outbox { link, lines })
@@ -114,8 +120,17 @@ impl Link {
         self.overflow.notified().await;
     }
 
+    pub(super) fn ping(&self) {
+        self.send_line(PING.into());
+    }
+
     fn send(&self, order: &Order<'_>) {
-        let Ok(mut line) = serde_json::to_vec(order) else { return };
+        if let Ok(line) = serde_json::to_vec(order) {
+            self.send_line(line);
+        }
+    }
+
+    fn send_line(&self, mut line: Vec<u8>) {
         line.push(b'\n');
         if self.unsent_bytes.fetch_add(line.len(), Ordering::Relaxed) > self.limits.memory_bytes {
             self.overflow.notify_one();
@@ -141,6 +156,19 @@ impl Drop for Outbox {
 }
 
 impl Ticket {
+    /// Room in the host for a call of this size. The process's own limit does not count that.
+    pub(super) fn room_for(&self, bytes: usize) -> Result<SemaphorePermit<'_>, Error> {
+        let limit = self.link.limits.memory_bytes;
+        let shares = bytes.div_ceil(limit / CALL_SHARES as usize).clamp(1, CALL_SHARES as usize);
+        self.link.call_shares.try_acquire_many(shares as u32).map_err(|_| {
+            let message = format!(
+                "the extension's calls in flight may number {CALL_SHARES} and hold {}; await some",
+                size(limit)
+            );
+            Error::new(ErrorKind::Busy, message)
+        })
+    }
+
     pub(super) fn reply(&self, call: u64, outcome: Result<&Value, &Error>) {
         let outcome = outcome.map_or_else(Answer::Error, Answer::Result);
         self.link.send(&Order::Reply { request: self.request, call, outcome });

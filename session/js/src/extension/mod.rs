@@ -38,6 +38,7 @@ mod package;
 mod process;
 mod provider;
 mod request;
+mod schema;
 mod service;
 mod settings;
 mod slot;

@@ -32,7 +32,15 @@ impl Package {
             .and_then(|folder| Ok((read(&folder, MANIFEST, MAX_MANIFEST_BYTES)?, folder)));
         let (text, folder) = match opened {
             Ok(opened) => opened,
-            Err(error) => return (None, Err(format!("cannot read {MANIFEST}: {error}"))),
+            Err(error) => {
+                let advice = match error.kind() {
+                    io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => {
+                        "; name the folder that holds it, by its full path or from the current folder"
+                    }
+                    _ => "",
+                };
+                return (None, Err(format!("cannot read {MANIFEST}: {error}{advice}")));
+            }
         };
         let (id, manifest) = Manifest::parse(&text);
         let manifest = manifest.map_err(|problem| format!("{MANIFEST}: {}", cut(&problem)));

@@ -3,12 +3,13 @@
 use std::borrow::Cow;
 use std::future::pending;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use tenure::{Door, DoorLimits, Error, Reason, RunningGuest, Scope};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 use tokio::net::unix::{ReadHalf, WriteHalf};
-use tokio::time::{Instant, timeout};
+use tokio::time::{sleep, timeout};
 
 use super::cut;
 use super::link::{Link, Outbox};
@@ -17,6 +18,9 @@ use crate::job::{CONTROL_FD, Fault};
 use crate::limits::size;
 use crate::script::connected_pair;
 use crate::wire::{Report, Setup};
+
+/// The watchdog's time is counted in this many ticks.
+const TICKS: u32 = 8;
 
 /// Why a process was given up.
 enum Failure {
@@ -34,8 +38,10 @@ pub(super) async fn supervise(service: Arc<Service>, scope: Scope, mut outbox: O
     let (guest, failure) = match start(&service, &scope).await {
         Ok((guest, mut socket)) => {
             let ((input, output), link) = (socket.split(), Arc::clone(&outbox.link));
+            let silent_ticks = AtomicU32::new(0);
             let failure = tokio::select! {
-                failure = read(&service, &link, input, &mut has_loaded) => failure,
+                failure = read(&service, &link, input, &mut has_loaded, &silent_ticks) => failure,
+                () = watch(&service, &link, &silent_ticks) => Failure::Silent,
                 failure = write(&service, &mut outbox, output) => failure,
                 () = link.overflowed() => Failure::Overflow,
             };
@@ -76,7 +82,7 @@ async fn write(service: &Service, outbox: &mut Outbox, mut output: WriteHalf<'_>
         sources: Cow::Borrowed(&package.sources),
         limits: limits.of_engine(),
         max_frame_bytes: limits.max_frame_bytes,
-        beat: limits.watchdog / 8,
+        beat: limits.watchdog / TICKS,
     };
     let mut next = match serde_json::to_vec(&setup) {
         Ok(line) => Some([&line[..], b"\n"].concat()),
@@ -91,29 +97,41 @@ async fn write(service: &Service, outbox: &mut Outbox, mut output: WriteHalf<'_>
     pending().await
 }
 
+/// Returns once the process has been silent for too long. A host that was itself stopped, as by
+/// Ctrl-Z, counts all that time as one tick, and so does not blame the extension for it.
+async fn watch(service: &Service, link: &Link, silent_ticks: &AtomicU32) {
+    loop {
+        sleep(service.settings.limits.watchdog / TICKS).await;
+        if silent_ticks.fetch_add(1, Ordering::Relaxed) == TICKS {
+            return;
+        }
+        link.ping();
+    }
+}
+
 /// Only a beat holds off the watchdog, since a loop can send anything else.
 async fn read(
     service: &Service,
     link: &Link,
     input: ReadHalf<'_>,
     has_loaded: &mut bool,
+    silent_ticks: &AtomicU32,
 ) -> Failure {
-    let limits = service.settings.limits;
-    let (mut input, mut last_beat) = (BufReader::new(input), Instant::now());
+    let mut input = BufReader::new(input);
     loop {
-        let patience = limits.watchdog.saturating_sub(last_beat.elapsed());
         let mut line = Vec::new();
-        let mut frame = (&mut input).take(limits.max_frame_bytes as u64);
-        let report = match timeout(patience, frame.read_until(b'\n', &mut line)).await {
-            Err(_) => return Failure::Silent,
-            Ok(Ok(0) | Err(_)) => return Failure::Gone,
-            Ok(Ok(_)) => serde_json::from_slice(&line).ok().filter(|_| line.ends_with(b"\n")),
+        let mut frame = (&mut input).take(service.settings.limits.max_frame_bytes as u64);
+        let report = match frame.read_until(b'\n', &mut line).await {
+            Ok(0) | Err(_) => return Failure::Gone,
+            // The process died as it wrote.
+            Ok(_) if !line.ends_with(b"\n") && frame.limit() > 0 => return Failure::Gone,
+            Ok(_) => serde_json::from_slice(&line).ok().filter(|_| line.ends_with(b"\n")),
         };
         match report {
             None => return Failure::BadLine,
             Some(Report::Fault(fault)) => return Failure::Fault(fault),
             Some(Report::Beat) => {
-                last_beat = Instant::now();
+                silent_ticks.store(0, Ordering::Relaxed);
                 if !std::mem::replace(has_loaded, true) {
                     service.started();
                 }

@@ -34,14 +34,14 @@ pub struct Settings {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Limits {
-    /// How long it may compute without waiting; and in all, while it has no request in flight.
-    /// Default: 5 seconds.
+    /// How long it may compute without waiting. While it has no request in flight, this must last
+    /// it for a hundred times as long. Default: 5 seconds.
     pub turn: Duration,
     /// How long its event loop may stand still, or its start take, by the host's clock. This ends
     /// what the engine cannot interrupt. Default: 15 seconds.
     pub watchdog: Duration,
-    /// The size of its heap, and also of the messages that it has not yet taken. At least 4 MiB.
-    /// Default: 256 MiB.
+    /// The size of its heap, of the messages that it has not yet taken, and of its calls in flight,
+    /// each. At least 4 MiB. Default: 256 MiB.
     pub memory_bytes: usize,
     /// The size of its call stack, from 256 KiB to 16 MiB. Default: 8 MiB.
     pub stack_bytes: usize,
@@ -93,6 +93,8 @@ impl Settings {
             "the frame limit must be at least 64 KiB"
         } else if self.limits.turn.is_zero() || self.limits.watchdog.is_zero() {
             "the limit of a turn and the watchdog's must be more than zero"
+        } else if self.limits.max_requests == 0 {
+            "the limit of requests in flight must be at least 1"
         } else if self.engine.is_none() && !INITIALIZED.load(Ordering::Relaxed) {
             // The child would run the embedder's `main` instead.
             "call tenure_js::init() at the top of main before loading extensions"

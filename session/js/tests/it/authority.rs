@@ -59,6 +59,22 @@ async fn g04_g07_a_context_that_is_kept_is_dead_even_while_another_request_runs(
 }
 
 #[tokio::test]
+async fn g04_g08_a_context_keeps_its_own_callers_grant_and_life_whichever_request_uses_it() {
+    let lab = Bench::new().runner("x", &["fs.read", "test.wait"]).open();
+    let grant = ["ext.x.run", "test.wait", "fs.read:docs/b.txt"];
+    let grant = grant.into_iter().try_fold(Grant::new(), Grant::allow).unwrap();
+    let narrow = lab.session.scope().unwrap().open(ScopeSpec::new().grant(grant)).unwrap();
+    let code = json!({"code": "globalThis.lent = context; await context.call('test.wait')"});
+    let lender = narrow.dispatch(tenure::Request::value("ext.x.run", code));
+    let _waiter = lab.waiter().await;
+
+    let code = format!("context = lent; {}", reading(&["docs/b.txt", "secret.txt"]));
+    assert_eq!(lab.run("x", &code).await.unwrap(), json!(["four", "denied"]));
+    lender.cancel();
+    assert_eq!(lab.run("x", &code).await.unwrap(), json!(["revoked", "revoked"]));
+}
+
+#[tokio::test]
 async fn g05_a_call_that_was_not_awaited_ends_with_its_request() {
     let lab = Bench::new().runner("x", &["test.wait"]).open();
     let code = "context.call('test.wait'); await context.call('host.ping'); return 1";
@@ -156,18 +172,17 @@ async fn g10_a_further_permission_is_denied_by_a_no_and_by_the_lack_of_an_approv
 }
 
 #[tokio::test]
-async fn an_answer_of_always_spares_the_prompt_for_that_extension_alone() {
+async fn g13_a_further_permission_is_never_remembered_even_after_an_answer_of_always() {
     let approvals = Approvals::new(Default::default());
     let mut attendant = approvals.attend();
-    let bench = Bench::new().runner("x", &[]).runner("y", &[]);
+    let bench = Bench::new().runner("x", &[]);
     let lab = bench.open_with(|it| grant(it).approver(approvals.clone()));
     let first = lab.start("x", ASKING);
     within(attendant.next()).await.answer(Answer::Always).await.unwrap();
-    within(first).await.unwrap();
-    drop(attendant);
-    let seen = lab.run("x", ASKING).await.unwrap();
+    let seen = within(first).await.unwrap();
     assert_eq!(seen, json!(["denied", "yes", "written", "denied", "denied"]));
-    assert_eq!(lab.run("y", ASKING).await.unwrap(), json!(vec!["denied"; 5]));
+    drop(attendant);
+    assert_eq!(lab.run("x", ASKING).await.unwrap(), json!(vec!["denied"; 5]));
 }
 
 #[tokio::test]

@@ -141,29 +141,88 @@ async fn g14_the_limit_is_for_each_turn_while_it_serves_and_for_all_turns_while_
     lab.logged("ext.x was ended: it computed for longer").await;
 }
 
-/// Sends `signal` to the process of `x` while it serves a request.
-async fn after_signal(lab: &Lab, signal: Signal, complaint: &str) {
+fn signal(process: i32, signal: Signal) {
+    kill_process(Pid::from_raw(process).unwrap(), signal).unwrap();
+}
+
+/// Moves the host's clock on at a stroke, and lets the timers that are then due run.
+async fn skip(time: Duration) {
+    tokio::time::pause();
+    tokio::time::advance(time).await;
+    tokio::time::resume();
+    tokio::time::sleep(Duration::from_millis(1)).await;
+}
+
+#[tokio::test]
+async fn g14_the_watchdog_ends_what_the_engine_cannot_interrupt_and_spares_one_that_waits() {
+    let lab = Bench::new().runner("x", &["test.wait"]).open();
+    let tick = lab.bench.settings.limits.watchdog / 8;
     let call = lab.start("x", WAITING);
     let (_waiter, process) = (lab.waiter().await, lab.processes()[0]);
-    kill_process(Pid::from_raw(process).unwrap(), signal).unwrap();
-    assert_failed(within(call).await.map(|_| json!(null)), "crashed", complaint);
+    for _ in 0..20 {
+        skip(tick).await;
+        lab.run("x", "").await.unwrap();
+    }
+
+    signal(process, Signal::STOP);
+    let mut ticks = 0;
+    while lab.log().is_empty() && ticks < 12 {
+        skip(tick).await;
+        ticks += 1;
+    }
+    assert!((8..12).contains(&ticks), "{ticks}");
+    assert_failed(within(call).await.map(|_| json!(null)), "crashed", "did not respond for 120s");
     assert!(!is_alive(process));
     assert_eq!(lab.run("x", "return served").await.unwrap(), 1);
 }
 
 #[tokio::test]
-async fn g14_the_watchdog_ends_what_the_engine_cannot_interrupt_and_spares_one_that_waits() {
-    let mut bench = Bench::new().runner("x", &["test.wait"]);
-    bench.settings.limits.watchdog = Duration::from_secs(4);
+async fn the_watchdog_does_not_count_the_time_that_the_host_stood_still() {
+    let lab = Bench::new().runner("x", &[]).open();
+    lab.run("x", "").await.unwrap();
+    skip(Duration::from_secs(3600)).await;
+    assert_eq!(lab.run("x", "return served").await.unwrap(), 2);
+}
+
+#[tokio::test]
+async fn g14_one_that_takes_no_messages_is_ended_before_they_fill_the_host() {
+    let mut bench = Bench::new().runner("x", &[]);
+    bench.settings.limits.memory_bytes = 4 << 20;
     let lab = bench.open();
-    after_signal(&lab, Signal::STOP, "did not respond for 4s").await;
-    lab.run("x", "await new Promise((it) => setTimeout(it, 4500))").await.unwrap();
+    lab.run("x", "").await.unwrap();
+    let process = lab.processes()[0];
+    signal(process, Signal::STOP);
+    let calls = [(); 8].map(|()| lab.start("x", &" ".repeat(1 << 20)));
+    for outcome in within(join_all(calls)).await {
+        assert_failed(outcome.map(|_| json!(null)), "crashed", "over 4 MiB of messages");
+    }
+    assert!(!is_alive(process));
+    assert_eq!(lab.run("x", "return served").await.unwrap(), 1);
+}
+
+#[tokio::test]
+async fn g14_calls_in_flight_hold_no_more_of_the_host_than_the_memory_limit() {
+    let mut bench = Bench::new().runner("x", &["test.wait"]);
+    bench.settings.limits.memory_bytes = 8 << 20;
+    let lab = bench.open();
+    let code = "const text = 'x'.repeat(1e6);
+        const calls = Array.from({length: 9}, (_, i) => context.call('test.wait', {text}).catch((it) => [i, it.kind]));
+        return Promise.race(calls)";
+    // The second time shows that the room is given back.
+    for _ in 0..2 {
+        assert_eq!(lab.run("x", code).await.unwrap(), json!([8, "busy"]));
+    }
 }
 
 #[tokio::test]
 async fn a_process_that_is_killed_from_outside_is_restarted() {
     let lab = Bench::new().runner("x", &["test.wait"]).open();
-    after_signal(&lab, Signal::KILL, "its process died").await;
+    let call = lab.start("x", WAITING);
+    let (_waiter, process) = (lab.waiter().await, lab.processes()[0]);
+    signal(process, Signal::KILL);
+    assert_failed(within(call).await.map(|_| json!(null)), "crashed", "its process died");
+    assert!(!is_alive(process));
+    assert_eq!(lab.run("x", "return served").await.unwrap(), 1);
 }
 
 #[tokio::test]

@@ -8,4 +8,5 @@ mod handler_check;
 mod life;
 mod manifests;
 mod results;
+mod schemas;
 mod support;

@@ -49,21 +49,6 @@ async fn g02_params_and_results_are_held_to_the_declared_schemas() {
 }
 
 #[tokio::test]
-async fn g14_a_schema_that_refers_to_itself_for_ever_does_not_bring_the_host_down() {
-    let ring = json!({"$ref": "#/$defs/a", "$defs": {"a": {"anyOf": [{"$ref": "#"}]}}});
-    for schema in [json!({"$ref": "#"}), json!({"allOf": [{"$ref": "#"}]}), ring] {
-        let mut manifest = manifest("x", &[]);
-        manifest["tools"][0]["params"] = schema;
-        let lab = Bench::new().with("x", manifest, RUNNER).open();
-        assert_eq!(lab.run("x", "return 1").await.unwrap(), 1);
-        assert_eq!(
-            lab.call("ext.x.run", json!(1)).await.unwrap_err().kind(),
-            ErrorKind::InvalidParams
-        );
-    }
-}
-
-#[tokio::test]
 async fn g06_a_throw_or_a_result_that_is_not_json_is_an_ordinary_error() {
     let lab = Bench::new().runner("x", &[]).open();
     let cases = [
