@@ -130,3 +130,53 @@ fn an_expired_approval_ends_only_the_scopes_above_it_that_asked_for_that() {
         assert_eq!((session.revoked(), other.revoked()), (None, None));
     });
 }
+
+#[test]
+fn g07_an_approval_that_expires_after_its_request_has_ended_ends_nothing() {
+    run(async {
+        let (_kernel, root) = boot(builder());
+        let worker = root.open(ScopeSpec::new().end_on_expired_approval()).unwrap();
+        let (settled, cancelled) = (worker.park(), worker.park());
+        // The contexts keep the requests in memory, where the actions can find them.
+        let kept = [settled.cx.clone(), cancelled.cx.clone()];
+        let actions = kept.each_ref().map(Context::action);
+        settled.succeed().await.unwrap();
+        cancelled.call.cancel();
+
+        actions.iter().for_each(Action::expire);
+        assert_eq!(worker.revoked(), None);
+    });
+}
+
+#[test]
+fn a_confirmation_is_audited_with_its_resource_and_its_answer() {
+    run(async {
+        for (ruling, verdict) in [(Ruling::Allow, "ask"), (Ruling::Deny("no".into()), "deny")] {
+            let log = Log::default();
+            let spec = allowing_all().approver(move |_: Action| ready(ruling.clone()));
+            let (_kernel, root) = boot(builder().root(spec).auditor(crate::audit::auditor(&log)));
+            let request = root.park();
+            assert_eq!(request.cx.confirm(NOTES.on("diary")).await.is_ok(), verdict == "ask");
+            request.succeed().await.unwrap();
+            let record = format!("1.1 host test.run on notes.write:diary {verdict} => ok 0s");
+            assert_eq!(log.take(), [record]);
+        }
+    });
+}
+
+#[test]
+fn g10_no_rule_matches_a_resource_that_is_put_to_the_approver_for_confirmation() {
+    run(async {
+        let (_kernel, root) = boot(builder());
+        let stored = root.authority();
+        let verdict = move |resource: &Resource| stored.check_resource(resource).verdict;
+        assert_eq!(verdict(&NOTES.on("diary")), Verdict::Allow);
+        let by_rules = move |action: Action| match verdict(&action.resources[0]) {
+            Verdict::Allow => ready(Ruling::Allow),
+            _ => ready(Ruling::Ask),
+        };
+        let request = root.open(ScopeSpec::new().approver(by_rules)).unwrap().park();
+        let refusal = request.cx.confirm(NOTES.on("diary")).await.unwrap_err();
+        assert_eq!(refusal.kind(), ErrorKind::Denied);
+    });
+}
