@@ -179,7 +179,7 @@ async fn g13_a_further_permission_is_never_remembered_even_after_an_answer_of_al
     let lab = bench.open_with(|it| grant(it).approver(approvals.clone()));
     let first = lab.start("x", ASKING);
     within(attendant.next()).await.answer(Answer::Always).await.unwrap();
-    let seen = within(first).await.unwrap();
+    let seen = within(first).await.unwrap().into_value().unwrap();
     assert_eq!(seen, json!(["denied", "yes", "written", "denied", "denied"]));
     drop(attendant);
     assert_eq!(lab.run("x", ASKING).await.unwrap(), json!(vec!["denied"; 5]));

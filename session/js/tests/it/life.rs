@@ -7,7 +7,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 use tenure::{ErrorKind, Reason};
 
-use crate::support::{Bench, Lab, RUNNER, assert_failed, is_alive, manifest, within};
+use crate::support::{Bench, RUNNER, assert_failed, is_alive, manifest, within};
 
 const WAITING: &str = "await context.call('test.wait')";
 
