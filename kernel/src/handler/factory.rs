@@ -75,7 +75,8 @@ impl Definition {
     }
 
     /// Uses this JSON Schema for the params instead of their type's. It is enforced in full, and
-    /// a `$ref` to anywhere outside it is an error at registration.
+    /// a `$ref` to anywhere outside it is an error at registration. So is a schema whose check
+    /// could hang or overflow the stack, such as one that recurses by two branches into one place.
     ///
     /// Prefer this to a hand-written `JsonSchema` impl: the structure that a type's schema
     /// describes (types, fields and variants) is left to its `Deserialize` impl to enforce.

@@ -3,6 +3,7 @@
 mod factory;
 mod json;
 mod schema;
+mod survey;
 mod writer;
 
 use std::fmt;

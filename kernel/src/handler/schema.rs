@@ -14,6 +14,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use super::json::{Json, from_value, to_value};
+use super::survey::ensure_cheap;
 use crate::Error;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -54,7 +55,9 @@ fn prepare_any(
         // No `$ref` is fetched, and no pattern takes more than linear time.
         let options = jsonschema::options().offline().with_pattern_options(PatternOptions::regex());
         let what = if side == Side::Params { "params" } else { "result" };
-        options.build(&schema).map(Arc::new).map_err(|error| format!("its {what} schema: {error}"))
+        let cheap = if is_given { ensure_cheap(&schema) } else { Ok(()) };
+        let built = cheap.and_then(|()| options.build(&schema).map_err(|error| error.to_string()));
+        built.map(Arc::new).map_err(|problem| format!("its {what} schema: {problem}"))
     });
     let wants_object = schema["type"] == "object";
     (schema, validator.transpose().map(|validator| Checker { validator, wants_object }))

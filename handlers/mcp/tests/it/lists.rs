@@ -66,6 +66,11 @@ async fn g10_a_bad_schema_disables_only_its_tool_and_nothing_is_fetched() {
         ),
         (with("dialect", json!({"$schema": url})), "params schema"),
         (with("dangling", json!({"$ref": "#/$defs/none"})), "params schema"),
+        (with("circular", json!({"$ref": "#"})), "in a ring"),
+        (
+            with("doubling", json!({"items": {"$ref": "#"}, "contains": {"$ref": "#"}})),
+            "one branch",
+        ),
         (with("typo", json!({"type": "objekt"})), "params schema"),
         (with("prose", json!("any object")), "not an object"),
         (with("huge", json!({"description": "x".repeat(1 << 18)})), "over 262144 bytes"),
@@ -73,13 +78,17 @@ async fn g10_a_bad_schema_disables_only_its_tool_and_nothing_is_fetched() {
         (json!({"name": "out", "inputSchema": {}, "outputSchema": {"$ref": url}}), "result schema"),
     ];
     let mut tools: Vec<_> = bad.iter().map(|(tool, _)| tool.clone()).collect();
-    tools.extend([json!(7), json!({"inputSchema": {}}), with("circular", json!({"$ref": "#"}))]);
+    tools.extend([
+        json!(7),
+        json!({"inputSchema": {}}),
+        with("tree", json!({"items": {"$ref": "#"}})),
+    ]);
     let puppet = Puppet::new(json!({}));
     let host = Host::new(puppet.program());
     host.act(json!({"tools": tools})).await.unwrap();
 
-    assert_eq!(host.list().await, ["act", "circular"]);
-    assert_eq!(host.call("circular", json!({})).await, Ok(text("circular")));
+    assert_eq!(host.list().await, ["act", "tree"]);
+    assert_eq!(host.call("tree", json!({})).await, Ok(text("tree")));
     for (tool, why) in &bad {
         let outcome = host.call(tool["name"].as_str().unwrap(), json!({})).await;
         assert_eq!(assert_failed(outcome, "tool_disabled", why).effect_started(), Some(false));

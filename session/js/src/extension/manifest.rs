@@ -6,7 +6,6 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use tenure::{Grant, Rule, Verdict};
 
-use super::schema::Survey;
 use crate::wire::module_path;
 
 const VERSION: u64 = 1;
@@ -124,7 +123,7 @@ impl Manifest {
         for it in self.tools.iter_mut().chain(&mut self.commands) {
             it.params.entry("type").or_insert_with(|| "object".into());
         }
-        let (mut methods, mut survey) = (HashSet::new(), Survey::default());
+        let mut methods = HashSet::new();
         for (field, it) in self.contributions() {
             ensure_name(&format!("{field}.name"), &it.name)?;
             if !methods.insert(&it.name) {
@@ -132,10 +131,6 @@ impl Manifest {
             }
             if it.params.get("type").is_some_and(|it| it != "object") {
                 return Err(format!("`{field}.params.type`: it must be \"object\""));
-            }
-            for (side, schema) in [("params", &it.params), ("result", &it.result)] {
-                let cheap = survey.ensure_cheap(&schema.clone().into());
-                cheap.map_err(|problem| format!("`{field}.{side}`: {problem}"))?;
             }
         }
         let mut views = HashSet::new();

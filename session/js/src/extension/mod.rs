@@ -38,7 +38,6 @@ mod package;
 mod process;
 mod provider;
 mod request;
-mod schema;
 mod service;
 mod settings;
 mod slot;

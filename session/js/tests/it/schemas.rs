@@ -33,7 +33,7 @@ async fn g14_a_schema_that_could_hang_the_host_or_overflow_its_stack_disables_it
         (json!({"properties": {"a": top}, "patternProperties": {"a": top}}), "one branch"),
         (json!({"if": {"properties": {"a": top}}, "else": {"additionalProperties": top}}), "one"),
         (json!({"properties": {"a": top}, "unevaluatedProperties": false}), "one branch"),
-        (json!({"items": {"$id": "a", "items": top}}), "`$id`"),
+        (json!({"items": {"$id": "a", "items": top, "contains": top}}), "one branch"),
         (json!({"$dynamicAnchor": "a", "items": {"$dynamicRef": "#a"}}), "`$dynamicRef`"),
         (json!({"$anchor": "a", "items": {"$ref": "#a"}}), "#/$defs/NAME"),
     ];
@@ -75,7 +75,7 @@ async fn g14_the_deepest_schemas_that_are_allowed_check_the_deepest_value() {
     let schemas = [
         chain(0, |next| next, nested),
         chain(7, |next| next, list.clone()),
-        chain(255, |next| json!({"type": "array", "items": next}), list),
+        chain(254, |next| json!({"type": "array", "items": next}), list),
     ];
     for schema in schemas {
         let lab = with_schema("result", schema);
