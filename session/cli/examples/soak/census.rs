@@ -42,6 +42,8 @@ impl Census {
         let mut files = BTreeSet::new();
         list(folder, Path::new(""), &mut files);
         files.retain(|file| !FIXTURES.iter().any(|pattern| fits(file, pattern)));
+        // The latest host's lock stays until another host opens the records.
+        files.extract_if(.., |file| fits(file, "state/agents/hosts/*")).next();
         let open = fs::read_dir("/proc/self/fd")?.flatten();
         let descriptors = open.filter_map(|entry| fs::read_link(entry.path()).ok()).collect();
         let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();

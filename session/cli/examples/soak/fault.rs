@@ -21,6 +21,7 @@ pub(crate) enum Fault {
     // These strike one visit.
     Disconnect,
     Revoke,
+    WithdrawGrant,
     KillGuest,
     Interrupt,
     RestartIPython,
@@ -29,16 +30,18 @@ pub(crate) enum Fault {
     KillEngine,
     KillServer,
     KillExtension,
+    ReloadExtension,
     KillChild,
 }
 
 impl Fault {
-    pub(crate) const ALL: [(Self, &str); 13] = [
+    pub(crate) const ALL: [(Self, &str); 15] = [
         (Self::Cancel, "request cancelled in flight"),
         (Self::Deadline, "request past its deadline"),
         (Self::BrokenUpstream, "model's reply broken off"),
         (Self::Disconnect, "client disconnected"),
         (Self::Revoke, "client's scope revoked"),
+        (Self::WithdrawGrant, "client's grant withdrawn"),
         (Self::KillGuest, "guest killed"),
         (Self::Interrupt, "cell interrupted"),
         (Self::RestartIPython, "IPython restarted"),
@@ -46,6 +49,7 @@ impl Fault {
         (Self::KillEngine, "policy engine killed"),
         (Self::KillServer, "MCP server killed"),
         (Self::KillExtension, "extension killed"),
+        (Self::ReloadExtension, "extension reloaded"),
         (Self::KillChild, "command, subagent or worker killed"),
     ];
     pub(crate) const HELPERS: [Self; 3] = [Self::KillEngine, Self::KillServer, Self::KillExtension];
@@ -85,6 +89,9 @@ pub(crate) async fn strike(host: &Host, fault: Fault, rng: &mut Rng) -> Result {
         host.faults.current.set(Some(fault));
         let restarted = host.session.kernel().restart().await;
         restarted.map_err(|error| format!("the kernel did not restart: {error}"))?;
+    } else if fault == Fault::ReloadExtension {
+        host.faults.current.set(Some(fault));
+        host.extensions.reload("helper").await?;
     } else if rng.choice(targets(host, fault)?).is_some_and(census::kill_descendant) {
         host.faults.current.set(Some(fault));
         revive(host, fault).await?;

@@ -43,6 +43,7 @@ const ALLOWED: [&str; 10] = [
 pub(crate) struct Host {
     pub(crate) session: Session,
     pub(crate) engine: Engine,
+    pub(crate) extensions: Extensions,
     pub(crate) ledger: Arc<Ledger>,
     pub(crate) faults: Faults,
     pub(crate) jobs: Jobs,
@@ -107,14 +108,27 @@ impl Host {
                 if record.principal.ends_with(POLICED) { observer.record(record) } else { Ok(()) }
             });
         let builder = ALLOWED.into_iter().fold(builder, |builder, rule| builder.allow(rule));
-        let session = extensions(folder)?.install(builder).build()?;
+        let extensions = extensions(folder)?;
+        let session = extensions.install(builder).build()?;
 
         let mut bridge = tenure_http::Settings::default();
         bridge.max_model_calls = 256;
         let bridge = listen(&jobs, Bridge::new(bridge), &stop).await?;
         let mcp_http = listen(&jobs, tenure_mcp::Endpoint::new(Default::default()), &stop).await?;
         let (folder, python, faults) = (folder.into(), python.into(), Faults::default());
-        Ok(Self { session, engine, ledger, faults, jobs, bridge, mcp_http, folder, python, stop })
+        Ok(Self {
+            session,
+            engine,
+            extensions,
+            ledger,
+            faults,
+            jobs,
+            bridge,
+            mcp_http,
+            folder,
+            python,
+            stop,
+        })
     }
 
     pub(crate) async fn close(self) -> Result {

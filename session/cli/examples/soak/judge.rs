@@ -12,7 +12,8 @@ use crate::visit::{Reply, Story, TURNED_AWAY};
 impl Story {
     /// Whether a fault kept the client from getting through its plan.
     pub(crate) fn is_cut_short(&self) -> bool {
-        self.fault.is_some_and(|it| it != Fault::Deadline) || self.weathered(Fault::RestartKernel)
+        let is_mild = |fault| matches!(fault, Fault::Deadline | Fault::WithdrawGrant);
+        !self.fault.is_none_or(is_mild) || self.weathered(Fault::RestartKernel)
     }
 
     fn weathered(&self, fault: Fault) -> bool {
@@ -28,6 +29,12 @@ impl Story {
             self.principal.ends_with(POLICED) && self.weathered(Fault::KillEngine);
         match outcome {
             "revoked" if step.cancel_ms.is_some() || self.fault == Some(Fault::Deadline) => true,
+            "revoked" | "unknown_method"
+                if is_of("ext.") && self.weathered(Fault::ReloadExtension) =>
+            {
+                true
+            }
+            "revoked" | "denied" if self.fault == Some(Fault::WithdrawGrant) => true,
             "revoked" | "closed" | TURNED_AWAY => self.is_cut_short(),
             "denied" => lost_its_engine,
             "failed" if is_of("mcp.") => self.weathered(Fault::KillServer),

@@ -104,10 +104,8 @@ async fn soak(flags: &Flags, folder: &Path, report: &mut Report) -> Result {
     let host = Rc::new(Host::start(folder, &flags.python).await?);
     let (mut rng, mut first_rest) = (Rng::with_seed(flags.seed), None);
     for number in 1..=ROUNDS {
-        // A restart would free what leaks into the root scope, so the second half has none.
-        let may_restart = number <= ROUNDS / 2;
         let requests = (flags.requests as usize).div_ceil(ROUNDS);
-        let visits = round::run(&host, requests, number, may_restart, &mut rng).await?;
+        let visits = round::run(&host, requests, number, &mut rng).await?;
         let census = rest::await_quiet(&host, first_rest.as_ref()).await;
         report.add_round(visits, host.ledger.close_round(), host.faults.take_counts());
         let (census, memory) = (census?, memory::Sample::take()?);

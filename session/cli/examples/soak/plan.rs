@@ -105,7 +105,8 @@ fn errand(rng: &mut Rng, marker: &str) -> Vec<Step> {
         190..200 => write("asked/file"),
         200..230 => write("data").fails("denied"),
 
-        230..260 => step("exec.run", sh(format!("{TREE} echo {marker}"))).echoes(marker),
+        230..258 => step("exec.run", sh(format!("{TREE} echo {marker}"))).echoes(marker),
+        258..260 => step("exec.run", sh(format!("trap '' TERM; {TREE} sleep 600"))).hangs(rng),
         260..275 => step("exec.run", json!({"argv": ["echo", marker]})).echoes(marker),
         275..285 => {
             step("exec.shell", json!({"command": format!("echo {marker} | cat")})).echoes(marker)

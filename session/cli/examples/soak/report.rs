@@ -87,7 +87,7 @@ impl Report {
             row.visits += 1;
             row.cut_short += usize::from(story.is_cut_short());
             row.audited += audited.values().flat_map(BTreeMap::values).sum::<usize>();
-            row.replies += story.replies.len();
+            row.replies += story.answered();
             row.successes += story.replies.iter().filter(|it| it.outcome == "ok").count();
             for (method, outcomes) in &audited {
                 let family = FAMILIES.iter().position(|it| method.split('.').next() == Some(it));

@@ -13,10 +13,10 @@ use crate::doors::Door;
 use crate::fault::{self, Fault};
 use crate::host::Host;
 use crate::visit::{self, Itinerary, Story};
-use crate::{Result, plan};
+use crate::{ROUNDS, Result, plan};
 
 /// The flood has this many requests for each mixed one at a door.
-const FLOOD_RATIO: usize = 300;
+const FLOOD_RATIO: usize = 250;
 
 /// A series of visits to one door, which goes on until its clients have heard `replies`.
 #[derive(Clone, Copy)]
@@ -30,7 +30,6 @@ pub(crate) async fn run(
     host: &Rc<Host>,
     requests: usize,
     number: usize,
-    may_restart: bool,
     rng: &mut Rng,
 ) -> Result<Vec<Story>> {
     let replies = requests.div_ceil(FLOOD_RATIO);
@@ -46,7 +45,7 @@ pub(crate) async fn run(
         is_over.set(true);
         stories
     };
-    let both = try_join(traffic, weather(host, replies, may_restart, &is_over, rng.fork()));
+    let both = try_join(traffic, weather(host, replies, number, &is_over, rng.fork()));
     let ((mixed, ()), flood) = try_join(both, gather(flood)).await?;
     Ok(mixed.into_iter().chain(flood).collect())
 }
@@ -73,7 +72,7 @@ impl Lane {
             let is_policed = !is_flood && rng.u8(..3) == 0;
             let itinerary = Itinerary { door, name, plan, is_flood, fault, is_policed };
             let story = visit::run(&host, itinerary, &mut rng).await?;
-            heard += story.replies.len();
+            heard += story.answered();
             let is_stuck = story.trouble.is_some() && !story.is_cut_short();
             stories.push(story);
             if is_stuck {
@@ -88,14 +87,19 @@ impl Lane {
 async fn weather(
     host: &Host,
     gap: usize,
-    may_restart: bool,
+    round: usize,
     is_over: &Cell<bool>,
     mut rng: Rng,
 ) -> Result {
-    let mut restart = may_restart.then_some(Fault::RestartKernel);
+    // A fresh start would free what has leaked into the root scope or into a helper's link. So the
+    // second half of the run has no restart, and its last quarter spares the helpers.
+    let mut restart = (round <= ROUNDS / 2).then_some(Fault::RestartKernel);
+    let mut deck = vec![Fault::KillChild; 2];
+    if round <= ROUNDS * 3 / 4 {
+        deck.extend(Fault::HELPERS.into_iter().chain([Fault::ReloadExtension]));
+    }
     loop {
-        let mut deck = [&Fault::HELPERS[..], &[Fault::KillChild; 2]].concat();
-        deck.extend(restart.take());
+        let mut deck: Vec<_> = deck.iter().copied().chain(restart.take()).collect();
         rng.shuffle(&mut deck);
         for fault in deck {
             let due = host.faults.clock.get() + rng.usize(1..=gap);

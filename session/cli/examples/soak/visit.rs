@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use fastrand::Rng;
-use tenure::{Branch, Owner, Reason, Scope, ScopeSpec};
+use tenure::{Branch, Grant, Owner, Reason, Scope, ScopeSpec};
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
@@ -44,6 +44,13 @@ pub(crate) struct Story {
     pub(crate) guests: usize,
     /// Why the client stopped early, if it did.
     pub(crate) trouble: Option<String>,
+}
+
+impl Story {
+    /// How many replies came from the kernel.
+    pub(crate) fn answered(&self) -> usize {
+        self.replies.iter().filter(|reply| reply.outcome != TURNED_AWAY).count()
+    }
 }
 
 /// A visit under way.
@@ -85,6 +92,7 @@ impl Visit<'_> {
         self.struck.set(self.doom.map(|(fault, _)| fault));
         match self.struck.get() {
             Some(Fault::Revoke) => self.scope.revoke(Reason::Closed),
+            Some(Fault::WithdrawGrant) => drop(self.scope.set_grant(Grant::new())),
             Some(Fault::KillGuest) => {
                 // The guest's scope is above all that it started, so it comes first.
                 let guest = fault::processes(&self.scope.inspect(), &|_| true).first().copied();

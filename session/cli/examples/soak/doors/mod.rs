@@ -54,9 +54,11 @@ impl Door {
     pub(crate) fn faults(self) -> &'static [Fault] {
         use Fault::*;
         match self {
-            Self::JavaScript => &[KillGuest, Revoke, Deadline],
-            Self::IPython => &[KillGuest, Interrupt, RestartIPython, Revoke, Deadline],
-            _ => &[Disconnect, Revoke, Deadline],
+            Self::JavaScript => &[KillGuest, Revoke, WithdrawGrant, Deadline],
+            Self::IPython => {
+                &[KillGuest, Interrupt, RestartIPython, Revoke, WithdrawGrant, Deadline]
+            }
+            _ => &[Disconnect, Revoke, WithdrawGrant, Deadline],
         }
     }
 
