@@ -29,11 +29,7 @@ impl Story {
             self.principal.ends_with(POLICED) && self.weathered(Fault::KillEngine);
         match outcome {
             "revoked" if step.cancel_ms.is_some() || self.fault == Some(Fault::Deadline) => true,
-            "revoked" | "unknown_method"
-                if is_of("ext.") && self.weathered(Fault::ReloadExtension) =>
-            {
-                true
-            }
+            "revoked" | "busy" if is_of("ext.") && self.weathered(Fault::ReloadExtension) => true,
             "revoked" | "denied" if self.fault == Some(Fault::WithdrawGrant) => true,
             "revoked" | "closed" | TURNED_AWAY => self.is_cut_short(),
             "denied" => lost_its_engine,
