@@ -13,13 +13,19 @@ pub enum SpawnError {
         program: OsString,
     },
     /// The program exists, but its interpreter or loader does not.
-    #[error("{program:?} needs an interpreter that was not found; check its `#!` line")]
+    #[error(
+        "{program:?} needs an interpreter that was not found; check its `#!` line, which must not \
+         end in CR LF"
+    )]
     NoInterpreter {
         /// The program as it was named.
         program: OsString,
     },
     /// The program exists, but the system would not run it.
-    #[error("{program:?} cannot be run: {cause}; check its mode and its `#!` line")]
+    #[error(
+        "{program:?} cannot be run: {cause}; check its mode and its `#!` line, which must not \
+         follow a byte-order mark"
+    )]
     NotExecutable {
         /// The program as it was named.
         program: OsString,

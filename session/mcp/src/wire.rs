@@ -45,6 +45,9 @@ pub(crate) fn decode(bytes: &[u8], limits: &DoorLimits) -> Result<ClientJsonRpcM
     }
     let unreadable =
         |message| Malformed::new(find_id(bytes, bytes), ErrorKind::ParseError, message);
+    if matches!(bytes, [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..]) {
+        return Err(unreadable("the input is UTF-16; send UTF-8".to_owned()));
+    }
     if !limits.allows_nesting_of(bytes) {
         let limit = limits.max_nesting;
         return Err(unreadable(format!("the message nests more than {limit} deep; flatten it")));

@@ -29,6 +29,8 @@ struct Incoming {
 }
 
 pub(crate) fn execute(Args { socket, method, params }: &Args) -> Result<u8, Failure> {
+    // `"$(cat FILE)"` brings the file's byte-order mark along.
+    let params = params.trim_start_matches('\u{feff}');
     let params: &RawValue = serde_json::from_str(params).map_err(|error| {
         Failure::usage(format!(
             r#"the params are not JSON ({error}); write them like '{{"path": "a.txt"}}'"#

@@ -16,6 +16,7 @@ mod llm;
 mod mcp;
 mod mcp_proxy;
 mod operator;
+mod ordinary_files;
 mod policy;
 mod run;
 mod sandbox;

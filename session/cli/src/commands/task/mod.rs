@@ -59,8 +59,12 @@ struct Start {
     #[arg(long, value_name = "ALIAS")]
     model: Option<String>,
     /// More for the worker to read: goal, context, constraints, files, acceptance
-    #[arg(long, value_name = "JSON", value_parser = |text: &str| text.parse::<Value>())]
+    #[arg(long, value_name = "JSON", value_parser = parse_brief)]
     brief: Option<Value>,
+}
+
+fn parse_brief(text: &str) -> serde_json::Result<Value> {
+    text.trim_start_matches('\u{feff}').parse()
 }
 
 #[derive(clap::Args)]
