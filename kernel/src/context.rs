@@ -138,8 +138,8 @@ impl Context {
         self.0.role.authority().into_owned()
     }
 
-    /// As [`Kernel::validate`](crate::Kernel::validate), for a rule that the caller has written.
-    pub fn validate(&self, rule: &crate::Rule) -> Result<(), crate::RuleError> {
+    /// As [the kernel's](crate::Kernel::validate_rule), for a rule that the caller has written.
+    pub fn validate_rule(&self, rule: &crate::Rule) -> Result<(), crate::RuleError> {
         self.0.role.route.scope.role.core.registry.validate(rule)
     }
 
@@ -149,8 +149,9 @@ impl Context {
     }
 
     /// As [`Scope::discover`], for this request's scope, and only while the context is live.
-    pub async fn discover(&self) {
+    pub async fn discover(&self) -> Result<(), Error> {
         provider::discover(&self.0.role.route.scope, &*self.0).await;
+        self.ensure_live()
     }
 
     /// What the tightest budget from this request's scope up has left; `None` if there is none.

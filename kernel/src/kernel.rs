@@ -79,7 +79,7 @@ impl Kernel {
     }
 
     /// Checks that `rule` names a registered method, and that its resource part is valid there.
-    pub fn validate(&self, rule: &Rule) -> Result<(), RuleError> {
+    pub fn validate_rule(&self, rule: &Rule) -> Result<(), RuleError> {
         self.0.top.role.core.registry.validate(rule)
     }
 

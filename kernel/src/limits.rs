@@ -15,7 +15,7 @@ pub struct Limits {
     pub max_call_depth: usize,
     /// Scopes open directly beneath one scope or request. Default: 16,384.
     pub max_child_scopes: usize,
-    /// How deep scopes may nest beneath the root. Default: 256.
+    /// How deep scopes may nest beneath the root. Default: 512.
     pub max_scope_depth: usize,
 }
 
@@ -27,7 +27,7 @@ impl Default for Limits {
             max_in_flight: 1024,
             max_call_depth: 16,
             max_child_scopes: 16_384,
-            max_scope_depth: 256,
+            max_scope_depth: 512,
         }
     }
 }

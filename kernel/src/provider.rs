@@ -59,8 +59,8 @@ impl Registrar {
         self.kernel.upgrade().ok_or(SetupError::ShutDown)?.register(&handler)
     }
 
-    /// As [`Kernel::validate`](crate::Kernel::validate), for rules that the provider brings.
-    pub fn validate(&self, rule: &Rule) -> Result<(), SetupError> {
+    /// As [the kernel's](crate::Kernel::validate_rule), for rules that the provider brings.
+    pub fn validate_rule(&self, rule: &Rule) -> Result<(), SetupError> {
         let kernel = self.kernel.upgrade().ok_or(SetupError::ShutDown)?;
         Ok(kernel.top.role.core.registry.validate(rule)?)
     }

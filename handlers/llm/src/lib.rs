@@ -14,7 +14,7 @@
 //! let model = Model::new(Api::OpenAi, "https://api.openai.com/v1".parse()?, "gpt-4o-mini")
 //!     .key_env("OPENAI_API_KEY");
 //! let kernel = Kernel::builder()
-//!     .handlers(tenure_llm::handlers(Settings::new().model("default", model)))
+//!     .handlers(tenure_llm::handlers_with(Settings::new().model("default", model)))
 //!     .root(ScopeSpec::new().grant(Grant::new().allow("llm.*:default")?))
 //!     .build()?;
 //! let listing = kernel.root()?.call("llm.models", json!({})).await?;
@@ -38,7 +38,7 @@ mod survey;
 use tenure_kernel::{Meter, Permission};
 
 pub use endpoint::{BaseUrl, UrlError};
-pub use methods::handlers;
+pub use methods::handlers_with;
 pub use settings::{Api, LimitField, Model, Prices, Settings};
 
 /// Covers `llm.chat`. Its resources are aliases.

@@ -19,7 +19,7 @@ const DEFAULT: &str = "default";
 const MIN_KEY_BYTES: usize = 8;
 
 /// `llm.chat`, `llm.messages` and `llm.models`. Nothing is read or opened before the first call.
-pub fn handlers(settings: Settings) -> Vec<Handler> {
+pub fn handlers_with(settings: Settings) -> Vec<Handler> {
     let routes = settings.models.into_iter().map(|(alias, model)| {
         (alias, Arc::new(Route { model, key: OnceLock::new(), client: OnceLock::new() }))
     });

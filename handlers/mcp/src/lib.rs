@@ -6,10 +6,10 @@
 //!
 //! ```
 //! use tenure_kernel::{Grant, Kernel, ScopeSpec};
-//! use tenure_mcp_proxy::{Program, Remote, Secret, Server, Settings};
+//! use tenure_mcp_proxy::{Local, Remote, Secret, Server, Settings};
 //!
 //! # fn main() -> Result<(), Box<dyn std::error::Error>> {
-//! let git = Program::new("mcp-server-git").args(["--repository", "/srv/app"]);
+//! let git = Local::new("mcp-server-git").args(["--repository", "/srv/app"]);
 //! let docs = Remote::new("https://example.com/mcp")?.bearer(Secret::from_env("DOCS_TOKEN"));
 //! let kernel = Kernel::builder()
 //!     .provider(Server::new("git", Settings::new(git))?)
@@ -34,14 +34,15 @@
 mod call;
 mod catalog;
 mod link;
-mod program;
+mod local;
 mod secret;
 mod server;
 mod settings;
 mod supervisor;
 mod tool;
 
-pub use program::Program;
+pub use local::Local;
 pub use secret::Secret;
 pub use server::Server;
-pub use settings::{Endpoint, Remote, Revision, Settings, SettingsError};
+pub use settings::{Remote, Revision, Settings, SettingsError, Transport};
+pub use tenure_process::ladder::Rungs;

@@ -10,14 +10,14 @@ use reqwest::header::HeaderName;
 use rmcp::model::ProtocolVersion;
 use tenure_process::ladder::Rungs;
 
-use crate::{Program, Secret};
+use crate::{Local, Secret};
 
 /// Where a server is, and its bounds. Start from [`Settings::new`] and change what you need.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Settings {
     /// How it is reached.
-    pub endpoint: Endpoint,
+    pub transport: Transport,
     /// The revision of the protocol to ask for. Default: whichever the server speaks.
     pub revision: Option<Revision>,
     /// How long it has to start and list its tools, and to list them again. Default: 30 seconds.
@@ -33,10 +33,10 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// The defaults, for a [`Program`] or a [`Remote`].
-    pub fn new(endpoint: impl Into<Endpoint>) -> Self {
+    /// The defaults, for a [`Local`] or a [`Remote`].
+    pub fn new(transport: impl Into<Transport>) -> Self {
         Self {
-            endpoint: endpoint.into(),
+            transport: transport.into(),
             revision: None,
             start_timeout: Duration::from_secs(30),
             timeout: None,
@@ -50,20 +50,20 @@ impl Settings {
 /// How a server is reached.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub enum Endpoint {
+pub enum Transport {
     /// On the standard streams of a program that the host starts.
-    Stdio(Program),
+    Stdio(Local),
     /// Over streamable HTTP.
     Http(Remote),
 }
 
-impl From<Program> for Endpoint {
-    fn from(program: Program) -> Self {
+impl From<Local> for Transport {
+    fn from(program: Local) -> Self {
         Self::Stdio(program)
     }
 }
 
-impl From<Remote> for Endpoint {
+impl From<Remote> for Transport {
     fn from(remote: Remote) -> Self {
         Self::Http(remote)
     }

@@ -25,7 +25,7 @@
 //! # shell.args(["-ec", script]).current_dir(&folder).env("GIT_CONFIG_GLOBAL", "/dev/null");
 //! # assert!(shell.status()?.success());
 //! let mut settings = Settings::default();
-//! settings.worker = Some(AnyRuntime::new(worker));
+//! settings.runtime = Some(AnyRuntime::new(worker));
 //! settings.state = Some(state);
 //! let grant = Grant::new().allow("task.*")?.allow("fs.*")?;
 //! let kernel = Kernel::builder()
@@ -60,3 +60,4 @@ mod worktree;
 pub use settings::{Operator, Settings};
 pub use store::Status;
 pub use tasks::{Notice, Tasks};
+pub use tenure_process::runtime::{AnyRuntime, Assignment, Ended, Running, Runtime};

@@ -8,7 +8,7 @@ use tenure_process::runtime::AnyRuntime;
 #[non_exhaustive]
 pub struct Settings {
     /// What runs a worker. Without one no task starts, but earlier ones can be reviewed.
-    pub worker: Option<AnyRuntime>,
+    pub runtime: Option<AnyRuntime>,
     /// The folder for records, which is made on first use. Keep it out of every guest's reach.
     pub state: Option<PathBuf>,
     /// The folder for worktrees, outside the state folder and the repository. Default: the state
@@ -31,7 +31,7 @@ impl Default for Settings {
         let mut denial_limit = DenialLimit::default();
         (denial_limit.repeated, denial_limit.total) = (Some(3), Some(20));
         Self {
-            worker: None,
+            runtime: None,
             state: None,
             worktrees: None,
             models: Vec::new(),

@@ -164,9 +164,10 @@ impl Scope {
 
     /// Has the [providers](crate::Provider) that this scope could be allowed to call register what
     /// they offer, so that [`capabilities`](Self::capabilities) is complete. Revocation
-    /// ends it.
-    pub async fn discover(&self) {
+    /// ends it with an error.
+    pub async fn discover(&self) -> Result<(), Error> {
         provider::discover(&self.0, &*self.0).await;
+        self.ensure_open()
     }
 
     /// The name of every method, allowed here or not, and `PREFIX.*` for every provider, in order.
@@ -180,9 +181,13 @@ impl Scope {
         *self.0.role.core.revision.borrow()
     }
 
-    /// Waits until the [`revision`](Self::revision) is past `seen`. A close does not end the wait.
-    pub async fn revised(&self, seen: u64) {
-        drop(self.0.role.core.revision.subscribe().wait_for(|now| *now > seen).await);
+    /// Waits until the [`revision`](Self::revision) is past `seen`. Revocation ends the wait with
+    /// an error.
+    pub async fn revised(&self, seen: u64) -> Result<(), Error> {
+        let mut revision = self.0.role.core.revision.subscribe();
+        let revised = async { drop(revision.wait_for(|now| *now > seen).await) };
+        self.cancellation_token().run_until_cancelled(revised).await;
+        self.ensure_open()
     }
 
     /// Who answers here when a request asks, for an approver beneath to fall back on.
@@ -202,6 +207,10 @@ impl Scope {
     /// The [tokens](Meter::TOKENS) spent or reserved here and beneath, with or without a budget.
     pub fn tokens_spent(&self) -> u64 {
         self.0.role.tokens_spent.total()
+    }
+
+    fn ensure_open(&self) -> Result<(), Error> {
+        self.revoked().map_or(Ok(()), |reason| Err(Error::revoked(reason)))
     }
 }
 

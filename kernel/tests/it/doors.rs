@@ -20,9 +20,14 @@ fn the_revision_grows_with_each_change_of_handlers_or_grants() {
             let mut revised = Box::pin(scope.revised(scope.revision()));
             assert!((&mut revised).now_or_never().is_none());
             change();
-            revised.await;
+            revised.await.unwrap();
             assert_eq!(scope.method_names().contains(&"late.echo".to_owned()), is_named);
         }
+
+        let mut revised = Box::pin(scope.revised(scope.revision()));
+        assert!((&mut revised).now_or_never().is_none());
+        scope.revoke(Reason::Closed);
+        assert_eq!(revised.await.unwrap_err().reason(), Some(Reason::Closed));
     });
 }
 

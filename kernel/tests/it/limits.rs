@@ -5,7 +5,7 @@ fn g14_the_default_limits_are_the_documented_ones() {
     let limits = Limits::default();
     assert_eq!((limits.timeout, limits.grace), (secs(600), GRACE));
     assert_eq!((limits.max_in_flight, limits.max_call_depth), (1024, 16));
-    assert_eq!((limits.max_child_scopes, limits.max_scope_depth), (16_384, 256));
+    assert_eq!((limits.max_child_scopes, limits.max_scope_depth), (16_384, 512));
 }
 
 #[test]
@@ -125,11 +125,11 @@ fn g14_calls_nest_only_so_deep() {
 #[test]
 fn g14_scopes_nest_only_so_deep() {
     let (_kernel, mut scope) = boot(builder());
-    for _ in 0..256 {
+    for _ in 0..512 {
         scope = scope.open(ScopeSpec::new()).unwrap();
     }
     let refusal = scope.open(ScopeSpec::new()).unwrap_err();
-    assert_error(&refusal, ErrorKind::Busy, "scopes nest 256 deep here, which is the limit");
+    assert_error(&refusal, ErrorKind::Busy, "scopes nest 512 deep here, which is the limit");
 }
 
 #[test]

@@ -81,13 +81,14 @@ fn g08_a_listing_asks_at_once_the_providers_that_the_scope_could_call_and_no_oth
             ["allow a.*", "allow ab.*", "allow b.known", "allow c.x", "deny c.*", "allow d.y"];
         let scope = root.open(granting(&[&own[..], &["allow broken.*"]].concat())).unwrap();
 
-        assert_eq!(timed(scope.discover()).await, ((), 1));
+        assert_eq!(timed(scope.discover()).await, (Ok(()), 1));
         let is_known =
             |shop: &Shop| kernel.registration(&format!("{}.known", shop.prefix)).is_some();
         assert_eq!(shops.each_ref().map(is_known), [true, false, true, false, false, false, false]);
 
         root.revoke(Reason::Closed);
-        assert_eq!(timed(root.discover()).await, ((), 0));
+        let (listing, seconds) = timed(root.discover()).await;
+        assert_eq!((listing.unwrap_err().reason(), seconds), (Some(Reason::Closed), 0));
     });
 }
 
@@ -95,7 +96,7 @@ fn g08_a_listing_asks_at_once_the_providers_that_the_scope_could_call_and_no_oth
 fn g10_rules_may_name_any_method_of_a_provider_but_no_resource() {
     run(async {
         let (kernel, _) = kernel_with(&[shop("mcp.git")], &[]);
-        let validate = |rule| kernel.validate(&Rule::new(Verdict::Deny, rule).unwrap());
+        let validate = |rule| kernel.validate_rule(&Rule::new(Verdict::Deny, rule).unwrap());
         for rule in ["mcp.*", "mcp.git.*", "mcp.git.log"] {
             validate(rule).unwrap();
         }
@@ -156,11 +157,13 @@ fn g03_g05_a_listing_lasts_only_as_long_as_the_request_or_the_scope_that_it_is_f
             request.call.cancel();
         };
         let listings = async { tokio::join!(scope.discover(), request.cx.discover(), revoke) };
-        assert_eq!(timed(listings).await.1, 0);
-        assert_eq!(timed(request.cx.discover()).await, ((), 0));
+        let ((of_scope, of_request, ()), seconds) = timed(listings).await;
+        let reasons = [of_scope, of_request].map(|listing| listing.unwrap_err().reason());
+        assert_eq!((reasons, seconds), ([Some(Reason::Closed), Some(Reason::Cancelled)], 0));
+        assert!(matches!(timed(request.cx.discover()).await, (Err(_), 0)));
         assert!(kernel.registration("a.known").is_none());
 
-        assert_eq!(timed(root.park().cx.discover()).await, ((), 1));
+        assert_eq!(timed(root.park().cx.discover()).await, (Ok(()), 1));
         assert!(kernel.registration("a.known").is_some());
     });
 }
@@ -171,7 +174,7 @@ fn g10_a_registrar_checks_rules_as_its_kernel_does() {
         let shop = shop("a");
         let (kernel, _) = kernel_with(std::slice::from_ref(&shop), &[]);
         let registrar = shop.registrar.get().unwrap();
-        let validate = |rule| registrar.validate(&Rule::new(Verdict::Allow, rule).unwrap());
+        let validate = |rule| registrar.validate_rule(&Rule::new(Verdict::Allow, rule).unwrap());
         assert_eq!((validate("a.new"), validate("notes.write:diary")), (Ok(()), Ok(())));
         assert!(validate("test.typo").unwrap_err().to_string().contains("no known method"));
         drop(kernel);
@@ -193,7 +196,7 @@ fn a_provider_need_not_stand_in_or_discover() {
     }
     run(async {
         let (_kernel, root) = boot(builder().provider(Empty).root(granting(&["allow empty.*"])));
-        root.discover().await;
+        root.discover().await.unwrap();
         assert_eq!(root.method_names(), ["empty.*", "notes.save", "test.echo", "test.run"]);
         let refusal = root.call("empty.x", json!(1)).await.unwrap_err();
         assert_eq!(refusal.kind(), ErrorKind::UnknownMethod);

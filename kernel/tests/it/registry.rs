@@ -71,7 +71,7 @@ fn g10_a_rule_that_could_never_match_is_reported() {
         .also_uses(SHELF)
         .build(|_: Context, (): ()| async { Ok(()) });
     let (kernel, _root) = boot(builder().handler(shelve));
-    let validate = |text| kernel.validate(&Rule::new(Verdict::Allow, text).unwrap());
+    let validate = |text| kernel.validate_rule(&Rule::new(Verdict::Allow, text).unwrap());
     for text in [
         "test.echo",
         "test.*",
@@ -101,7 +101,7 @@ fn g10_a_rule_that_could_never_match_is_reported() {
 #[test]
 fn g14_an_unknown_rule_lists_at_most_20_methods() {
     let (kernel, _root) = boot(builder().handlers((0..30).map(|n| echo(&format!("many.m{n}")))));
-    let error = kernel.validate(&Rule::new(Verdict::Deny, "many.x").unwrap()).unwrap_err();
+    let error = kernel.validate_rule(&Rule::new(Verdict::Deny, "many.x").unwrap()).unwrap_err();
     assert_eq!(error.to_string().matches("many.m").count(), 20);
 }
 

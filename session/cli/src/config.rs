@@ -91,12 +91,12 @@ struct BudgetSection {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct LimitsSection {
-    frame_bytes: Option<Within<1024, { 1 << 30 }>>,
-    nesting: Option<Within<2, 128>>,
-    batch: Option<NonZeroUsize>,
-    in_flight: Option<NonZeroUsize>,
-    held_bytes: Option<NonZeroUsize>,
-    connections: Option<NonZeroUsize>,
+    max_frame_bytes: Option<Within<1024, { 1 << 30 }>>,
+    max_nesting: Option<Within<2, 128>>,
+    max_batch: Option<NonZeroUsize>,
+    max_in_flight: Option<NonZeroUsize>,
+    max_held_bytes: Option<NonZeroUsize>,
+    max_connections: Option<NonZeroUsize>,
 }
 
 impl Config {
@@ -193,12 +193,12 @@ impl Config {
 
     pub(crate) fn limits(&self) -> (Limits, DoorLimits) {
         let (mut kernel, mut door) = (Limits::default(), DoorLimits::default());
-        set(&mut kernel.max_in_flight, self.limits.in_flight);
-        set(&mut door.max_frame_bytes, self.limits.frame_bytes.map(|bytes| bytes.0));
-        set(&mut door.max_nesting, self.limits.nesting.map(|depth| depth.0));
-        set(&mut door.max_batch, self.limits.batch);
-        set(&mut door.max_held_bytes, self.limits.held_bytes);
-        set(&mut door.max_connections, self.limits.connections);
+        set(&mut kernel.max_in_flight, self.limits.max_in_flight);
+        set(&mut door.max_frame_bytes, self.limits.max_frame_bytes.map(|bytes| bytes.0));
+        set(&mut door.max_nesting, self.limits.max_nesting.map(|depth| depth.0));
+        set(&mut door.max_batch, self.limits.max_batch);
+        set(&mut door.max_held_bytes, self.limits.max_held_bytes);
+        set(&mut door.max_connections, self.limits.max_connections);
         (kernel, door)
     }
 }

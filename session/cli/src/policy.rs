@@ -30,7 +30,7 @@ struct Keys {
     #[serde(default, deserialize_with = "timeout")]
     timeout: Option<Duration>,
     #[serde(default, deserialize_with = "timeout")]
-    handshake_timeout: Option<Duration>,
+    start_timeout: Option<Duration>,
     max_in_flight: Option<NonZeroUsize>,
     max_queued: Option<NonZeroUsize>,
 }
@@ -42,7 +42,7 @@ impl TryFrom<Keys> for PolicySection {
         let mut settings = keys.command;
         settings.sha256 = keys.sha256;
         settings.timeout = keys.timeout.unwrap_or(settings.timeout);
-        settings.handshake_timeout = keys.handshake_timeout.unwrap_or(settings.handshake_timeout);
+        settings.start_timeout = keys.start_timeout.unwrap_or(settings.start_timeout);
         settings.max_in_flight = keys.max_in_flight.map_or(settings.max_in_flight, Into::into);
         settings.max_queued = keys.max_queued.map_or(settings.max_queued, Into::into);
         Ok(Self { engine: Engine::new(settings)? })

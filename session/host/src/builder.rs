@@ -37,6 +37,7 @@ pub enum BuildError {
     Setup(#[from] SetupError),
     /// A file or folder cannot be used.
     #[error("cannot use {path:?} as {purpose}: {cause}")]
+    #[non_exhaustive]
     Path {
         /// The path as it was given.
         path: PathBuf,
@@ -228,7 +229,7 @@ impl SessionBuilder {
         grant
             .rules()
             .iter()
-            .try_for_each(|rule| kernel.validate(rule))
+            .try_for_each(|rule| kernel.validate_rule(rule))
             .map_err(SetupError::from)?;
         Ok(Session { kernel, door_limits: self.door_limits, engines: self.engines })
     }

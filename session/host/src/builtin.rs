@@ -41,7 +41,7 @@ pub(crate) fn handlers() -> [Handler; 2] {
         .needs_no_rule()
         .read_only()
         .build(|cx: Context, _: NoParams| async move {
-            cx.discover().await;
+            cx.discover().await?;
             Ok(Capabilities { capabilities: cx.capabilities().iter().map(describe).collect() })
         });
     [ping, capabilities]

@@ -29,7 +29,7 @@ const LINGER: Duration = Duration::from_millis(200);
 pub struct Program {
     argv: Vec<OsString>,
     door_limits: DoorLimits,
-    prepare: Arc<dyn Fn(Guest) -> Guest + Send + Sync>,
+    adjust: Arc<dyn Fn(Guest) -> Guest + Send + Sync>,
 }
 
 impl Program {
@@ -37,7 +37,7 @@ impl Program {
     /// folder, wherever the guest starts.
     pub fn new(argv: impl IntoIterator<Item: AsRef<OsStr>>) -> Self {
         let argv = argv.into_iter().map(|arg| arg.as_ref().to_owned()).collect();
-        Self { argv, door_limits: DoorLimits::default(), prepare: Arc::new(|guest| guest) }
+        Self { argv, door_limits: DoorLimits::default(), adjust: Arc::new(|guest| guest) }
     }
 
     /// Sets the limits of each guest's connection.
@@ -46,9 +46,9 @@ impl Program {
         self
     }
 
-    /// Has `prepare` adjust each guest, as to expose a folder. Its streams are set afterwards.
-    pub fn prepare(mut self, prepare: impl Fn(Guest) -> Guest + Send + Sync + 'static) -> Self {
-        self.prepare = Arc::new(prepare);
+    /// Has `adjust` adjust each guest, as to expose a folder. Its streams are set afterwards.
+    pub fn guest(mut self, adjust: impl Fn(Guest) -> Guest + Send + Sync + 'static) -> Self {
+        self.adjust = Arc::new(adjust);
         self
     }
 }
@@ -61,7 +61,7 @@ impl Runtime for Program {
             let anchored = tokio::task::spawn_blocking(|| anchor(argv)).await;
             argv = anchored.map_err(|error| failure(GuestError::Lost(error.into())))?;
         }
-        let guest = (self.prepare)(Guest::new(argv));
+        let guest = (self.adjust)(Guest::new(argv));
         let guest = variables.into_iter().fold(guest, |it, (name, value)| it.env(name, value));
         let guest = current_dir.into_iter().fold(guest, Guest::current_dir);
         let guest = folder.into_iter().fold(guest, Guest::writable).env("TENURE_PROMPT", prompt);

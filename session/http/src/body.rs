@@ -33,7 +33,7 @@ impl Body {
     }
 
     /// A body whose pieces are each sent as they come, as for server-sent events.
-    pub fn stream(pieces: impl Stream<Item = Bytes> + Send + 'static) -> Self {
+    pub(crate) fn stream(pieces: impl Stream<Item = Bytes> + Send + 'static) -> Self {
         Self::new(StreamBody::new(pieces.map(|piece| Ok::<_, BoxError>(Frame::data(piece)))))
     }
 

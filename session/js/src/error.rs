@@ -15,21 +15,26 @@ use crate::limits::size;
 pub enum ScriptError {
     /// It did not compile, threw, or left a rejection unhandled.
     #[error("{message}{}", below(trace))]
+    #[non_exhaustive]
     Uncaught { message: String, trace: String },
     /// It awaits a promise, and no call or timer is left that could settle it.
     #[error("the script awaits a promise that can never settle: no call or timer is pending")]
     NeverSettles,
     /// It passed [`ScriptLimits::cpu`](crate::ScriptLimits::cpu).
     #[error("the script computed for longer than its limit of {limit:?}{}", below(trace))]
+    #[non_exhaustive]
     CpuLimit { limit: Duration, trace: String },
     /// It passed [`ScriptLimits::time`](crate::ScriptLimits::time).
     #[error("the script was still running at its time limit of {limit:?}")]
+    #[non_exhaustive]
     TimeLimit { limit: Duration },
-    /// It passed [`ScriptLimits::memory_bytes`](crate::ScriptLimits::memory_bytes).
+    /// It passed [`ScriptLimits::max_memory_bytes`](crate::ScriptLimits::max_memory_bytes).
     #[error("the script needs more memory than its limit of {}{}", size(*limit), below(trace))]
+    #[non_exhaustive]
     MemoryLimit { limit: usize, trace: String },
-    /// It passed [`ScriptLimits::stack_bytes`](crate::ScriptLimits::stack_bytes).
+    /// It passed [`ScriptLimits::max_stack_bytes`](crate::ScriptLimits::max_stack_bytes).
     #[error("the script recursed past its stack limit of {}{}", size(*limit), below(trace))]
+    #[non_exhaustive]
     StackLimit { limit: usize, trace: String },
     /// Its scope was revoked.
     #[error("the script was ended: {0}")]

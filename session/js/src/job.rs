@@ -38,9 +38,11 @@ impl Fault {
             Self::NeverSettles => ScriptError::NeverSettles,
             Self::Cpu { trace } => ScriptError::CpuLimit { limit: limits.cpu, trace },
             Self::Memory { trace } => {
-                ScriptError::MemoryLimit { limit: limits.memory_bytes, trace }
+                ScriptError::MemoryLimit { limit: limits.max_memory_bytes, trace }
             }
-            Self::Stack { trace } => ScriptError::StackLimit { limit: limits.stack_bytes, trace },
+            Self::Stack { trace } => {
+                ScriptError::StackLimit { limit: limits.max_stack_bytes, trace }
+            }
         }
     }
 }

@@ -13,9 +13,9 @@ pub struct ScriptLimits {
     pub time: Duration,
     /// The size of its heap, and also of the replies that it has not yet taken. At least
     /// [`MIN_MEMORY_BYTES`](Self::MIN_MEMORY_BYTES). Default: 256 MiB.
-    pub memory_bytes: usize,
+    pub max_memory_bytes: usize,
     /// The size of its call stack, within [`STACK_BYTES`](Self::STACK_BYTES). Default: 8 MiB.
-    pub stack_bytes: usize,
+    pub max_stack_bytes: usize,
 }
 
 impl ScriptLimits {
@@ -26,9 +26,9 @@ impl ScriptLimits {
 
     /// Fails with [`ScriptError::Invalid`](crate::ScriptError::Invalid) if a size is out of range.
     pub fn check(&self) -> Result<(), crate::ScriptError> {
-        let problem = if self.memory_bytes < Self::MIN_MEMORY_BYTES {
+        let problem = if self.max_memory_bytes < Self::MIN_MEMORY_BYTES {
             format!("the memory limit must be at least {}", size(Self::MIN_MEMORY_BYTES))
-        } else if !Self::STACK_BYTES.contains(&self.stack_bytes) {
+        } else if !Self::STACK_BYTES.contains(&self.max_stack_bytes) {
             let (least, most) = Self::STACK_BYTES.into_inner();
             format!("the stack limit must be from {} to {}", size(least), size(most))
         } else {
@@ -43,8 +43,8 @@ impl Default for ScriptLimits {
         Self {
             cpu: Duration::from_secs(10),
             time: Duration::from_secs(3600),
-            memory_bytes: 256 << 20,
-            stack_bytes: 8 << 20,
+            max_memory_bytes: 256 << 20,
+            max_stack_bytes: 8 << 20,
         }
     }
 }

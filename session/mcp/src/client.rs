@@ -49,7 +49,7 @@ impl Client {
         let max_result = limits.max_frame_bytes.saturating_sub(ENVELOPE_BYTES) / 3;
         let (outlet, _) = Outlet::new(max_result, limits.max_held_bytes / 3);
         let desk = Arc::new(Desk::new(outlet, max_result));
-        let mut spec = ScopeSpec::new().denial_limit(limits.denials).data(desk.clone());
+        let mut spec = ScopeSpec::new().denial_limit(limits.denial_limit).data(desk.clone());
         if *elicit {
             spec = spec.approver(desk.clone().approver(above.approver()));
         }
@@ -81,14 +81,14 @@ impl Client {
         lock(&self.shared.names).method(name).map(str::to_owned)
     }
 
-    /// Waits until the tools differ from `known`, and gives them.
-    pub(crate) async fn changed_from(&self, known: &Catalog) -> Arc<Catalog> {
+    /// Waits until the tools differ from `known`, and gives them; `None` once the scope is closed.
+    pub(crate) async fn changed_from(&self, known: &Catalog) -> Option<Arc<Catalog>> {
         loop {
             let now = self.catalog();
             if !now.lists_the_same_as(known) {
-                return now;
+                return Some(now);
             }
-            self.scope.revised(now.revision.unwrap_or_default()).await;
+            self.scope.revised(now.revision.unwrap_or_default()).await.ok()?;
             tokio::time::sleep(SETTLING).await;
         }
     }

@@ -54,7 +54,7 @@ pub struct CodeRun {
     door_limits: DoorLimits,
     max_output_bytes: usize,
     turns: Semaphore,
-    confine: Box<dyn Fn(Guest) -> Guest + Send + Sync>,
+    adjust: Box<dyn Fn(Guest) -> Guest + Send + Sync>,
 }
 
 impl Default for CodeRun {
@@ -64,7 +64,7 @@ impl Default for CodeRun {
             door_limits: DoorLimits::default(),
             max_output_bytes: 256 << 10,
             turns: Semaphore::new(8),
-            confine: Box::new(|engine| engine),
+            adjust: Box::new(|engine| engine),
         }
     }
 }
@@ -100,8 +100,8 @@ impl CodeRun {
     }
 
     /// Changes how each engine is confined. Its standard streams are set afterwards.
-    pub fn confine(mut self, confine: impl Fn(Guest) -> Guest + Send + Sync + 'static) -> Self {
-        self.confine = Box::new(confine);
+    pub fn guest(mut self, adjust: impl Fn(Guest) -> Guest + Send + Sync + 'static) -> Self {
+        self.adjust = Box::new(adjust);
         self
     }
 
@@ -126,7 +126,7 @@ impl CodeRun {
         let _turn = self.turns.acquire().await;
         let scope = cx.open_scope(ScopeSpec::new().data(InsideScript))?;
         let door = Door::new(scope, self.door_limits.clone());
-        let engine = (self.confine)(tenure_js::engine());
+        let engine = (self.adjust)(tenure_js::engine());
         let engine = engine.stdin(Stdio::Null).stdout(Stdio::Piped).stderr(Stdio::Piped);
         let script = Script::new("code.js", code).limits(self.limits);
         let mut running = script.start(engine, &door).await.map_err(|error| failure(&error, ""))?;

@@ -157,8 +157,8 @@ impl Connection {
         let (client, mut general) = (self.client.clone(), self.board.general.subscribe());
         let mut known = client.catalog();
         drop(self.client.scope.spawn(async move {
-            loop {
-                known = client.changed_from(&known).await;
+            while let Some(now) = client.changed_from(&known).await {
+                known = now;
                 let notice = ServerNotification::ToolListChangedNotification(Default::default());
                 let mut unsent = Outgoing::new(JsonRpcMessage::notification(notice));
                 loop {

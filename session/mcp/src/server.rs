@@ -84,8 +84,7 @@ impl ServerHandler for Server {
         let flight = self.flight(&context)?;
         let listing = async {
             let client = &flight.client;
-            let closed = client.scope.cancellation_token();
-            if closed.run_until_cancelled(client.scope.discover()).await.is_none() {
+            if client.scope.discover().await.is_err() {
                 let error = Error::new(ErrorKind::Closed, "admission is closed; connect again");
                 return Err(protocol_error(&error));
             }
@@ -127,8 +126,8 @@ impl ServerHandler for Server {
         let mut known = lock(&self.subscribing).pop_front().unwrap_or_default();
         let flight = self.flight(context)?;
         let announce = async {
-            loop {
-                known = flight.client.changed_from(&known).await;
+            while let Some(now) = flight.client.changed_from(&known).await {
+                known = now;
                 // It fails for a subscriber that did not ask for this.
                 drop(subscription.sink().notify_tool_list_changed().await);
             }

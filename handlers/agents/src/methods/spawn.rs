@@ -72,7 +72,7 @@ impl Params {
         }
         let add = |grant: Grant, (index, text): (usize, &String)| {
             let rule = Rule::new(Verdict::Allow, text);
-            match rule.and_then(|rule| cx.validate(&rule).map(|()| rule)) {
+            match rule.and_then(|rule| cx.validate_rule(&rule).map(|()| rule)) {
                 Ok(rule) => Ok(grant.with(rule)),
                 Err(error) => Err(Error::invalid_params(&format!("allow[{index}]"), error)),
             }

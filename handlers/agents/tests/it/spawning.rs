@@ -275,3 +275,18 @@ async fn g07_no_name_can_stand_in_for_an_id() {
     }
     assert_eq!(host.root.ok("agent.cancel", target(&a.id)).await["status"], "cancelled");
 }
+
+#[tokio::test]
+async fn agents_nest_to_the_greatest_depth_within_the_kernels_default_limits() {
+    let depth = tenure_agents::Limits::MAX_DEPTH;
+    let host = Host::limited(|it| (it.max_depth, it.max_running) = (depth, depth + 1));
+    let (mut scope, mut line) = (host.root.clone(), Vec::new());
+    for _ in 0..depth {
+        let child = host.spawn(&scope, "w").await;
+        // A real guest calls from its connection's scope.
+        scope = child.scope.open(ScopeSpec::new()).unwrap();
+        line.push(child);
+    }
+    let refusal = scope.fails("agent.spawn", named("more")).await;
+    assert_eq!(refusal.detail("limit").unwrap(), "max_depth");
+}

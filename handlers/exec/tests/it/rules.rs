@@ -53,11 +53,12 @@ async fn a_rule_that_would_mislead_is_refused_with_the_remedy() {
         ("exec.run:git 'log", "not closed"),
         ("exec.run:git #1", "quote it"),
     ] {
-        let error = host.kernel.validate(&Rule::new(Verdict::Allow, rule).unwrap()).unwrap_err();
+        let error =
+            host.kernel.validate_rule(&Rule::new(Verdict::Allow, rule).unwrap()).unwrap_err();
         assert!(error.to_string().contains(words), "{error}");
     }
     for rule in ["exec.env:CI", "exec.network", "exec.network:cargo fetch", "exec.start:npm"] {
-        host.kernel.validate(&Rule::new(Verdict::Allow, rule).unwrap()).unwrap();
+        host.kernel.validate_rule(&Rule::new(Verdict::Allow, rule).unwrap()).unwrap();
     }
 }
 

@@ -83,7 +83,7 @@ fn a_rule_that_could_never_match_is_an_error_that_says_why() {
         ("fs.read:!secret", "negate"),
         ("fs.read:src/[a", "unclosed"),
     ] {
-        let error = kernel.validate(&grant(&[rule]).rules()[0]).unwrap_err();
+        let error = kernel.validate_rule(&grant(&[rule]).rules()[0]).unwrap_err();
         assert!(error.to_string().contains(why), "{error}");
     }
 }

@@ -12,7 +12,7 @@ fn g03_g05_g06_every_llm_handler_passes_the_handler_check() {
     let (upstream, mut runs) = (Upstream::start(), 0);
     for (index, api) in [Api::OpenAi, Api::Anthropic, Api::OpenAi].into_iter().enumerate() {
         let settings = Settings::new().model("default", model(api, &upstream.url()));
-        let handler = tenure_llm::handlers(settings).remove(index);
+        let handler = tenure_llm::handlers_with(settings).remove(index);
         let calls = handler.name() != "llm.models";
         let requests = [ask(json!({})), ask(json!({"stream": true}))];
         for params in if calls { requests.to_vec() } else { vec![json!({})] } {

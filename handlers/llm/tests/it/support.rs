@@ -30,7 +30,7 @@ pub fn events(events: &[Value]) -> Answer {
 pub fn kernel(settings: Settings, rule: &str) -> Kernel {
     let root = ScopeSpec::new().grant(Grant::new().allow(rule).unwrap());
     let root = root.budget(Meter::TOKENS, TOKENS);
-    Kernel::builder().handlers(tenure_llm::handlers(settings)).root(root).build().unwrap()
+    Kernel::builder().handlers(tenure_llm::handlers_with(settings)).root(root).build().unwrap()
 }
 
 /// A kernel whose `default` model is at an upstream of its own.

@@ -13,7 +13,6 @@ use rmcp::service::{
     ClientInitializeError as Refusal, ClientLifecycleMode as Mode, NotificationContext,
     RequestContext, RunningService, serve_client_with_lifecycle,
 };
-use rmcp::transport::Transport;
 use rmcp::{ErrorData, RoleClient, Service};
 use tenure_kernel::Scope;
 use tokio::sync::Semaphore;
@@ -25,7 +24,7 @@ use super::stdio::Process;
 use super::tap::{Tap, Wire};
 use super::{Link, MAX_CALLS};
 use crate::secret::Mask;
-use crate::{Endpoint, Settings};
+use crate::{Settings, Transport};
 
 /// All that one run of a server holds.
 pub(crate) struct Connection {
@@ -53,13 +52,13 @@ impl Connection {
     ) -> Result<Self, String> {
         let patience = (scope.limits().grace / 5).min(Duration::from_secs(1));
         let mut mask = Mask::default();
-        let carrier = match &settings.endpoint {
-            Endpoint::Stdio(program) => {
+        let carrier = match &settings.transport {
+            Transport::Stdio(program) => {
                 let process = Process::spawn(program, patience, &mut mask).await?;
                 scope.label(format!("process {}", process.id()));
                 Carrier::Stdio(process)
             }
-            Endpoint::Http(remote) => Carrier::Http(Box::new(
+            Transport::Http(remote) => Carrier::Http(Box::new(
                 Dialer::new(remote, settings.max_message_bytes, &mut mask).await?,
             )),
         };
@@ -128,7 +127,7 @@ impl Connection {
 
     async fn shake<T>(&self, client: Client, transport: T, wire: Wire, mode: Mode) -> Greeted
     where
-        T: Transport<RoleClient> + 'static,
+        T: rmcp::transport::Transport<RoleClient> + 'static,
     {
         let tap =
             Tap::new(transport, wire, self.fuse.clone(), self.changes.clone(), self.mask.clone());

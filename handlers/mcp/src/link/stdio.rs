@@ -11,7 +11,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::lines::Lines;
-use crate::Program;
+use crate::Local;
 use crate::secret::{Mask, printable};
 
 const PLAIN_VARIABLES: [&str; 9] =
@@ -26,7 +26,7 @@ pub(super) struct Process {
 impl Process {
     /// `grace` is the time between TERM and KILL.
     pub(super) async fn spawn(
-        program: &Program,
+        program: &Local,
         grace: Duration,
         mask: &mut Mask,
     ) -> Result<Self, String> {

@@ -113,7 +113,7 @@ async fn g05_a_cancelled_call_sends_one_notice_with_the_id_that_was_sent() {
     for (revision, is_http) in [(OLD, false), (NEW, false), (OLD, true)] {
         let mut puppet = Puppet::new(json!({"revision": revision}));
         let listening = is_http.then(|| puppet.listen());
-        let endpoint = listening.as_ref().map(|it| Endpoint::from(it.at("/mcp")));
+        let endpoint = listening.as_ref().map(|it| Transport::from(it.at("/mcp")));
         let host = Host::new(endpoint.unwrap_or_else(|| puppet.program().into()));
         let call = host.hold("act").await;
         call.cancel();
@@ -224,7 +224,7 @@ async fn g10_a_server_that_asks_for_anything_but_a_ping_is_refused() {
 
 #[test]
 fn a_server_has_a_plain_name_and_one_kernel() {
-    let new = |name: &str| Server::new(name, Settings::new(Program::new("true")));
+    let new = |name: &str| Server::new(name, Settings::new(Local::new("true")));
     for name in ["", "a.b", "a b", "é", &"a".repeat(65)] {
         assert!(new(name).unwrap_err().to_string().contains("1 to 64 letters"), "{name}");
     }

@@ -19,7 +19,7 @@ async fn g10_nothing_starts_for_a_call_that_is_denied_or_a_scope_that_could_make
     for scope in [&barred, &gated] {
         assert_eq!(scope.call("mcp.s.act", json!({})).await.unwrap_err().kind(), ErrorKind::Denied);
     }
-    barred.discover().await;
+    barred.discover().await.unwrap();
     assert_eq!(host.root().inspect().children.len(), 2, "the server has a scope");
     assert!(puppet.log().is_empty());
 
@@ -80,9 +80,9 @@ async fn g10_a_server_that_keeps_failing_is_given_up_for_a_while() {
 
 #[tokio::test]
 async fn g14_a_program_that_is_missing_or_silent_is_reported() {
-    let host = Host::new(Program::new("no-such-mcp-server"));
+    let host = Host::new(Local::new("no-such-mcp-server"));
     assert_failed(host.act(json!({})).await, "server_failed", "was not found");
-    let silent = Program::new("sleep").args(["300"]);
+    let silent = Local::new("sleep").args(["300"]);
     let host = Host::with(silent, |it| it.start_timeout = Duration::from_millis(50));
     assert_failed(host.act(json!({})).await, "server_failed", "start timeout of 50ms");
     host.close().await;
@@ -157,7 +157,7 @@ async fn g05_g11_a_shutdown_during_the_start_leaves_nothing() {
     let folder = tempfile::tempdir().unwrap();
     let fifo = folder.path().join("fifo");
     assert!(Command::new("mkfifo").arg(&fifo).status().unwrap().success());
-    let program = Program::new("sh").args(["-c", "echo $$ >fifo; exec sleep 300"]);
+    let program = Local::new("sh").args(["-c", "echo $$ >fifo; exec sleep 300"]);
     let host = Host::new(program.current_dir(folder.path()));
     let (call, _) = host.start("act", json!({}));
     let id = tokio::task::spawn_blocking(|| std::fs::read_to_string(fifo)).await.unwrap().unwrap();

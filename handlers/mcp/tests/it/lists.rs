@@ -242,7 +242,7 @@ async fn a_subscription_that_ends_is_renewed_and_what_changed_in_between_is_foun
     let check = async |is_http: bool| {
         let mut puppet = Puppet::new(json!({"revision": NEW}));
         let listening = is_http.then(|| puppet.listen());
-        let endpoint = listening.as_ref().map(|it| Endpoint::from(it.at("/mcp")));
+        let endpoint = listening.as_ref().map(|it| Transport::from(it.at("/mcp")));
         let host = Host::new(endpoint.unwrap_or_else(|| puppet.program().into()));
         host.act(json!({"unsubscribe": true, "tools": [tool("missed")]})).await.unwrap();
         host.act(json!({"until_subscribed": true})).await.unwrap();

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use crate::support::*;
 
-async fn check(endpoint: impl Into<Endpoint>, pinned: Option<&str>, revision: &str) {
+async fn check(endpoint: impl Into<Transport>, pinned: Option<&str>, revision: &str) {
     let host = Host::with(endpoint, |it| it.revision = pinned.map(|date| date.parse().unwrap()));
     let spoken = host.call("revision", json!({})).await.unwrap();
     assert_eq!(spoken["structuredContent"]["result"], revision);
@@ -31,7 +31,7 @@ async fn check(endpoint: impl Into<Endpoint>, pinned: Option<&str>, revision: &s
 #[tokio::test]
 async fn a_server_on_stdio_is_listed_called_and_cancelled() {
     for (pinned, revision) in [(None, OLD), (Some(NEW), NEW)] {
-        let program = Program::new(sdk_python()).args([server_file("sdk.py"), "stdio".into()]);
+        let program = Local::new(sdk_python()).args([server_file("sdk.py"), "stdio".into()]);
         check(program, pinned, revision).await;
     }
 }

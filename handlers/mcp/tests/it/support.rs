@@ -8,7 +8,7 @@ pub use serde_json::{Value, json};
 use tempfile::TempDir;
 use tenure_kernel::{Call, Kernel, Limits, Outlet, Progress, Request};
 pub use tenure_kernel::{Error, ErrorKind, Grant, Reason, Scope, ScopeSpec};
-pub use tenure_mcp_proxy::{Endpoint, Program, Remote, Secret, Server, Settings};
+pub use tenure_mcp_proxy::{Local, Remote, Secret, Server, Settings, Transport};
 use tokio::sync::mpsc;
 
 /// Only a test that has failed waits this long.
@@ -35,8 +35,8 @@ impl Puppet {
         [server_file("puppet.py"), self.folder.path().join("log"), self.script.to_string().into()]
     }
 
-    pub fn program(&self) -> Program {
-        Program::new(sdk_python()).args(["-I", "-S"]).args(self.args())
+    pub fn program(&self) -> Local {
+        Local::new(sdk_python()).args(["-I", "-S"]).args(self.args())
     }
 
     pub fn listen(&mut self) -> Listening {
@@ -108,12 +108,12 @@ pub struct Host {
 }
 
 impl Host {
-    pub fn new(endpoint: impl Into<Endpoint>) -> Self {
-        Self::with(endpoint, |_| {})
+    pub fn new(transport: impl Into<Transport>) -> Self {
+        Self::with(transport, |_| {})
     }
 
-    pub fn with(endpoint: impl Into<Endpoint>, change: impl FnOnce(&mut Settings)) -> Self {
-        let mut settings = Settings::new(endpoint);
+    pub fn with(transport: impl Into<Transport>, change: impl FnOnce(&mut Settings)) -> Self {
+        let mut settings = Settings::new(transport);
         settings.start_timeout = PATIENCE;
         settings.rungs.first_delay = Duration::from_millis(1);
         change(&mut settings);
@@ -156,7 +156,7 @@ impl Host {
     }
 
     pub async fn list(&self) -> Vec<String> {
-        self.root().discover().await;
+        self.root().discover().await.unwrap();
         self.tools()
     }
 

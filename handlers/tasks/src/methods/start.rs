@@ -41,7 +41,7 @@ pub(super) async fn start(
     let settings = &shared.settings;
     let (prompt, paths) = (params.prompt()?, params.paths(reach::root(&cx)?.path())?);
     let model = params.model(&settings.models)?;
-    let runtime = settings.worker.clone().ok_or_else(|| {
+    let runtime = settings.runtime.clone().ok_or_else(|| {
         let message = "no worker is configured; set `command` under [tasks] in the config file";
         Error::failed("not_configured", message)
     })?;

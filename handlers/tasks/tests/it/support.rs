@@ -50,7 +50,7 @@ pub fn write(path: &str) -> Value {
 
 pub fn settings(top: &Path) -> Settings {
     let mut settings = Settings::default();
-    (settings.worker, settings.state) = (Some(AnyRuntime::new(worker)), Some(top.join("state")));
+    (settings.runtime, settings.state) = (Some(AnyRuntime::new(worker)), Some(top.join("state")));
     settings
 }
 

@@ -178,7 +178,7 @@ async fn a_worker_whose_own_scope_is_revoked_was_not_denied_too_often() {
         scope.revoke(Reason::Closed);
         pending::<Result<Ended, Error>>()
     };
-    let host = Host::with("", |it| it.worker = Some(AnyRuntime::new(revoked)));
+    let host = Host::with("", |it| it.runtime = Some(AnyRuntime::new(revoked)));
     assert_eq!(host.run(json!([]), Value::Null).await["reason"], "requested");
 }
 

@@ -8,9 +8,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::json;
-use tenure::policy::{self, Engine, Rungs};
+use tenure::policy::{self, Engine};
 use tenure::runtime::AnyRuntime;
-use tenure::{Action, Auditor, CancellationToken, Program, Record, Ruling, Session};
+use tenure::{Action, Auditor, CancellationToken, Program, Record, Ruling, Rungs, Session};
 use tenure_agents::Agents;
 use tenure_http::{Bridge, Jobs, Listener, Routes};
 use tenure_js::extension::{self, Extensions};
@@ -97,7 +97,7 @@ impl Host {
             .handlers(tenure_exec::handlers())
             .handlers(agents(folder, tenure_agents::Limits::default()).handlers())
             .handlers(tasks(folder).handlers())
-            .handlers(tenure_llm::handlers(models(upstream::start(stop.clone()).await?)?))
+            .handlers(tenure_llm::handlers_with(models(upstream::start(stop.clone()).await?)?))
             .handler(tenure_mcp::CodeRun::new().handler())
             .provider(server(folder, python)?)
             .ask("fs.write:asked/**")
@@ -174,7 +174,7 @@ fn agents(folder: &Path, limits: tenure_agents::Limits) -> Agents {
 
 fn tasks(folder: &Path) -> Tasks {
     let mut settings = tenure_tasks::Settings::default();
-    settings.worker = Some(AnyRuntime::new(shell()));
+    settings.runtime = Some(AnyRuntime::new(shell()));
     settings.state = Some(folder.join("state"));
     settings.worktrees = Some(folder.join("worktrees"));
     (settings.max_running, settings.max_tasks) = (32, 256);
@@ -190,13 +190,13 @@ fn models(upstream: SocketAddr) -> Result<tenure_llm::Settings> {
 fn engine(folder: &Path, python: &Path) -> Result<Engine> {
     let mut settings = policy::Settings::new(python);
     settings.args = vec!["-IS".into(), folder.join("helper.py").into()];
-    (settings.timeout, settings.handshake_timeout) = (PATIENCE, PATIENCE);
-    (settings.max_queued, settings.restarts) = (1024, eager());
+    (settings.timeout, settings.start_timeout) = (PATIENCE, PATIENCE);
+    (settings.max_queued, settings.rungs) = (1024, eager());
     Ok(Engine::new(settings)?)
 }
 
 fn server(folder: &Path, python: &Path) -> Result<tenure_mcp_proxy::Server> {
-    let program = tenure_mcp_proxy::Program::new(python).args(["-IS", "helper.py"]);
+    let program = tenure_mcp_proxy::Local::new(python).args(["-IS", "helper.py"]);
     let mut settings = tenure_mcp_proxy::Settings::new(program.current_dir(folder));
     settings.rungs = eager();
     Ok(tenure_mcp_proxy::Server::new("helper", settings)?)

@@ -1,6 +1,6 @@
 //! The config file's `[bridge]` section.
 
-use std::num::{NonZeroU32, NonZeroUsize};
+use std::num::{NonZeroU32, NonZeroU64, NonZeroUsize};
 
 use serde::Deserialize;
 use tenure_http::{Health, Settings, Supervision};
@@ -10,23 +10,23 @@ use crate::config::{PositiveDuration, Within};
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Section {
-    body_bytes: Option<Within<1024, { 1 << 30 }>>,
-    held_bytes: Option<NonZeroUsize>,
+    max_body_bytes: Option<Within<1024, { 1 << 30 }>>,
+    max_held_bytes: Option<NonZeroUsize>,
     header_timeout: Option<Wait>,
     body_timeout: Option<Wait>,
-    connections: Option<NonZeroUsize>,
-    model_calls: Option<NonZeroUsize>,
+    max_connections: Option<NonZeroUsize>,
+    max_model_calls: Option<NonZeroUsize>,
     supervision: Option<Supervised>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct SupervisionSection {
-    start_deadline: Option<PositiveDuration>,
+    start_timeout: Option<PositiveDuration>,
     probe_interval: Option<PositiveDuration>,
     missed_probes: Option<NonZeroU32>,
     health: Option<HealthKind>,
-    memory_mib: Option<NonZeroU32>,
+    max_memory_bytes: Option<NonZeroU64>,
     max_restarts: Option<usize>,
     restart_window: Option<PositiveDuration>,
 }
@@ -35,12 +35,12 @@ impl Section {
     pub(crate) fn settings(&self) -> Settings {
         let mut settings = Settings::default();
         let limits = &mut settings.listener;
-        set(&mut limits.max_body_bytes, self.body_bytes.map(|it| it.0));
-        set(&mut limits.max_held_bytes, self.held_bytes);
+        set(&mut limits.max_body_bytes, self.max_body_bytes.map(|it| it.0));
+        set(&mut limits.max_held_bytes, self.max_held_bytes);
         set(&mut limits.header_timeout, self.header_timeout.map(|it| it.0));
         set(&mut limits.body_timeout, self.body_timeout.map(|it| it.0));
-        set(&mut limits.max_connections, self.connections);
-        set(&mut settings.max_model_calls, self.model_calls);
+        set(&mut limits.max_connections, self.max_connections);
+        set(&mut settings.max_model_calls, self.max_model_calls);
         settings
     }
 
@@ -59,15 +59,15 @@ impl TryFrom<SupervisionSection> for Supervised {
 
     fn try_from(keys: SupervisionSection) -> Result<Self, Self::Error> {
         let mut it = Supervision::default();
-        set(&mut it.start_deadline, keys.start_deadline.map(|time| time.0));
+        set(&mut it.start_timeout, keys.start_timeout.map(|time| time.0));
         set(&mut it.probe_interval, keys.probe_interval.map(|time| time.0));
         set(&mut it.missed_probes, keys.missed_probes);
         set(&mut it.health, keys.health.map(|kind| kind.0));
         set(&mut it.max_restarts, keys.max_restarts);
         set(&mut it.restart_window, keys.restart_window.map(|time| time.0));
-        it.max_memory_bytes = keys.memory_mib.map(|mib| u64::from(mib.get()) << 20);
-        if keys.start_deadline.is_some() && it.health == Health::Process {
-            return Err("`start_deadline` needs a sign of life to wait for; set `health` to \
+        it.max_memory_bytes = keys.max_memory_bytes.map(u64::from);
+        if keys.start_timeout.is_some() && it.health == Health::Process {
+            return Err("`start_timeout` needs a sign of life to wait for; set `health` to \
                         \"requests\" or to a URL");
         }
         Ok(Self(it))

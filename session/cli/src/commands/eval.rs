@@ -33,8 +33,8 @@ pub(crate) async fn execute(args: Args) -> Result<u8, Failure> {
     let mut limits = ScriptLimits::default();
     limits.cpu = args.max_cpu.unwrap_or(limits.cpu);
     limits.time = args.max_time.unwrap_or(limits.time);
-    limits.memory_bytes = args.max_memory.unwrap_or(limits.memory_bytes);
-    limits.stack_bytes = args.max_stack.unwrap_or(limits.stack_bytes);
+    limits.max_memory_bytes = args.max_memory.unwrap_or(limits.max_memory_bytes);
+    limits.max_stack_bytes = args.max_stack.unwrap_or(limits.max_stack_bytes);
     limits.check()?;
 
     let Args { file, flags, .. } = args;

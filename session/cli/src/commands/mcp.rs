@@ -7,7 +7,7 @@ use tenure_http::{Jobs, Token};
 use tenure_mcp::{CodeRun, Door, Endpoint, Settings};
 use tokio::io::{stdin, stdout};
 
-use super::serve::await_reader_gone;
+use super::serve::serve_stdio;
 use crate::approver::Choice;
 use crate::flags::{HostFlags, variable_name};
 use crate::host::Plan;
@@ -46,7 +46,7 @@ pub(crate) async fn execute(Args { http, token_env, mut flags }: Args) -> Result
     settings.limits = plan.config.limits().1;
     settings.limits.drain = flags.drain;
     let code_run = CodeRun::new().door_limits(settings.limits.clone());
-    plan.code_run = code_run.confine(flags.confinement()?).handler();
+    plan.code_run = code_run.guest(flags.confinement()?).handler();
     match http.zip(token) {
         Some((address, token)) => on_http(plan, settings, address, token).await,
         None => on_stdio(plan, settings).await,
@@ -66,13 +66,7 @@ async fn on_stdio(plan: Plan<'_>, settings: Settings) -> Result<u8, Failure> {
     plan.start()?
         .supervise(async |session| {
             let door = Door::new(session.scope()?, settings);
-            let served = tokio::select! {
-                served = door.serve(stdin(), stdout()) => served,
-                _ = tokio::task::spawn_blocking(await_reader_gone) => Ok(()),
-            };
-            served
-                .map(|()| 0)
-                .map_err(|error| Failure::own(format!("the connection failed: {error}")))
+            serve_stdio(door.serve(stdin(), stdout())).await
         })
         .await
 }

@@ -56,19 +56,24 @@ async fn on_stdio(plan: Plan<'_>) -> Result<u8, Failure> {
     plan.start()?
         .supervise(async |session| {
             let door = session.door()?;
-            let served = tokio::select! {
-                served = door.serve(stdin(), stdout()) => served,
-                _ = tokio::task::spawn_blocking(await_reader_gone) => Ok(()),
-            };
-            served
-                .map(|()| 0)
-                .map_err(|error| Failure::own(format!("the connection failed: {error}")))
+            serve_stdio(door.serve(stdin(), stdout())).await
         })
         .await
 }
 
+/// Runs a connection on the standard streams, and ends it at once if the reader goes away.
+pub(super) async fn serve_stdio(
+    connection: impl Future<Output = std::io::Result<()>>,
+) -> Result<u8, Failure> {
+    let served = tokio::select! {
+        served = connection => served,
+        _ = tokio::task::spawn_blocking(await_reader_gone) => Ok(()),
+    };
+    served.map(|()| 0).map_err(|error| Failure::own(format!("the connection failed: {error}")))
+}
+
 /// Blocks until nobody can read standard output any more, which for a file is never.
-pub(super) fn await_reader_gone() {
+fn await_reader_gone() {
     // Errors and hang-ups are reported without being asked for.
     let mut output = [PollFd::from_borrowed_fd(rustix::stdio::stdout(), PollFlags::empty())];
     while poll(&mut output, None).is_err() {}
@@ -85,7 +90,7 @@ async fn on_socket(mut plan: Plan<'_>, path: PathBuf) -> Result<u8, Failure> {
             let listener = Listener::bind(&path).await.map_err(unusable)?;
             crate::terminal::say(format!("listening on {}", path.display()));
             let mut limits = session.door()?.limits().clone();
-            limits.denials = denial_limit.unwrap_or_default();
+            limits.denial_limit = denial_limit.unwrap_or_default();
             listener.serve(&Door::new(session.scope()?, limits)).await;
             Ok(0)
         })

@@ -66,7 +66,7 @@ pub(super) fn add(plan: &Plan<'_>, builder: SessionBuilder) -> Result<SessionBui
     }
     if let Some(Command(argv)) = &section.command {
         let program = Program::new(argv).door_limits(plan.config.limits().1);
-        agents = agents.runtime(program.prepare(flags.confinement()?));
+        agents = agents.runtime(program.guest(flags.confinement()?));
     }
     Ok(builder.handlers(agents.build().handlers()))
 }

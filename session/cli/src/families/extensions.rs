@@ -23,10 +23,10 @@ pub(crate) struct Section {
     disabled: Vec<String>,
     turn: Option<PositiveDuration>,
     watchdog: Option<PositiveDuration>,
-    memory_bytes: Option<Within<{ ScriptLimits::MIN_MEMORY_BYTES }, { isize::MAX as usize }>>,
-    stack_bytes: Option<StackBytes>,
-    frame_bytes: Option<Within<{ 64 << 10 }, { 1 << 30 }>>,
-    in_flight: Option<NonZeroUsize>,
+    max_memory_bytes: Option<Within<{ ScriptLimits::MIN_MEMORY_BYTES }, { isize::MAX as usize }>>,
+    max_stack_bytes: Option<StackBytes>,
+    max_frame_bytes: Option<Within<{ 64 << 10 }, { 1 << 30 }>>,
+    max_in_flight: Option<NonZeroUsize>,
     /// Shared by the dry run and the real one, so that each folder is read, and faulted, once.
     #[serde(skip)]
     loaded: OnceLock<Extensions>,
@@ -50,10 +50,10 @@ impl Section {
         limits.turn = self.turn.map_or(limits.turn, |it| it.0);
         let after_a_turn = limits.watchdog.max(limits.turn.saturating_mul(3));
         limits.watchdog = self.watchdog.map_or(after_a_turn, |it| it.0);
-        limits.memory_bytes = self.memory_bytes.map_or(limits.memory_bytes, |it| it.0);
-        limits.stack_bytes = self.stack_bytes.map_or(limits.stack_bytes, |it| it.0);
-        limits.max_frame_bytes = self.frame_bytes.map_or(limits.max_frame_bytes, |it| it.0);
-        limits.max_requests = self.in_flight.map_or(limits.max_requests, usize::from);
+        limits.max_memory_bytes = self.max_memory_bytes.map_or(limits.max_memory_bytes, |it| it.0);
+        limits.max_stack_bytes = self.max_stack_bytes.map_or(limits.max_stack_bytes, |it| it.0);
+        limits.max_frame_bytes = self.max_frame_bytes.map_or(limits.max_frame_bytes, |it| it.0);
+        limits.max_in_flight = self.max_in_flight.map_or(limits.max_in_flight, usize::from);
         limits
     }
 

@@ -56,7 +56,7 @@ pub(super) fn add(plan: &Plan<'_>, builder: SessionBuilder) -> Result<SessionBui
     let secrets = mask_env.iter().filter_map(|name| env::var(&name.0).ok());
     let settings = secrets.fold(Settings::new(), Settings::secret);
     let settings = models.iter().fold(settings, |all, (alias, it)| all.model(&alias.0, it.model()));
-    Ok(builder.handlers(tenure_llm::handlers(settings)))
+    Ok(builder.handlers(tenure_llm::handlers_with(settings)))
 }
 
 impl Section {

@@ -6,7 +6,7 @@ use std::path::{self, Path, PathBuf};
 
 use serde::{Deserialize, Deserializer, de};
 use tenure::SessionBuilder;
-use tenure_mcp_proxy::{Endpoint, Program, Remote, Revision, Secret, Server, Settings};
+use tenure_mcp_proxy::{Local, Remote, Revision, Secret, Server, Settings, Transport};
 
 use crate::Failure;
 use crate::config::{PositiveDuration, VariableName};
@@ -61,17 +61,17 @@ struct Entry {
 
 impl Entry {
     /// Its program, as the config file spells it.
-    fn program(&self, root: &Path) -> Option<Program> {
-        let Endpoint::Stdio(program) = &self.settings.endpoint else { return None };
+    fn program(&self, root: &Path) -> Option<Local> {
+        let Transport::Stdio(program) = &self.settings.transport else { return None };
         let folder = self.folder.iter().map(|folder| root.join(folder));
         let folder = folder.map(|folder| path::absolute(&folder).unwrap_or(folder));
-        Some(folder.fold(program.clone(), Program::current_dir))
+        Some(folder.fold(program.clone(), Local::current_dir))
     }
 
     fn settings(&self, root: &Path) -> Settings {
         let mut settings = self.settings.clone();
         if let Some(program) = self.program(root) {
-            settings.endpoint = program.trim_path(root).into();
+            settings.transport = program.trim_path(root).into();
         }
         settings
     }
@@ -120,7 +120,7 @@ impl TryFrom<Keys> for Entry {
             }
             (Some((name, args)), None) => {
                 folder = folder.or_else(|| runs_in_root(&name, &args).then(|| ".".into()));
-                let mut program = Program::new(name).args(args);
+                let mut program = Local::new(name).args(args);
                 program = keys.set.into_iter().fold(program, |it, (name, to)| it.env(name.0, to));
                 for VariableName(name) in keys.env {
                     program = program.secret(&name, Secret::from_env(&name));
@@ -156,7 +156,7 @@ fn runs_in_root(program: &str, args: &[String]) -> bool {
     let is_relative = |word: &str| Path::new(word).is_relative();
     args.is_empty()
         || program.contains('/') && is_relative(program)
-        || args.iter().any(|arg| is_path(arg) || Program::is_script(arg) && is_relative(arg))
+        || args.iter().any(|arg| is_path(arg) || Local::is_script(arg) && is_relative(arg))
 }
 
 fn command<'de, D: Deserializer<'de>>(value: D) -> Result<Option<(String, Vec<String>)>, D::Error> {

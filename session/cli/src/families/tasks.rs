@@ -36,7 +36,7 @@ pub(super) fn add(plan: &Plan<'_>, builder: SessionBuilder) -> Result<SessionBui
     let (section, mut it) = (&plan.config.tasks, Settings::default());
     if let Some(Command(argv)) = &section.command {
         let program = Program::new(argv).door_limits(plan.config.limits().1);
-        it.worker = Some(AnyRuntime::new(program.prepare(plan.flags.confinement()?)));
+        it.runtime = Some(AnyRuntime::new(program.guest(plan.flags.confinement()?)));
     }
     it.state = plan.flags.state_folder();
     it.worktrees = section.worktrees.as_ref().map(|path| match path.strip_prefix("~") {

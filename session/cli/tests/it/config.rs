@@ -40,7 +40,7 @@ fn a_mistake_in_the_config_file_names_its_line() {
         (b"[grant]\nallow = [\n'fs.read',\n'fs.raed']", "line 4: bad rule"),
         (b"[grant]\nask = ['fs.read:']", "line 2: bad rule"),
         (b"[grant]\ndeny = ['fs.read:[']", "line 2: bad rule"),
-        (b"[limits]\nnesting = 129", "from 2 to 128"),
+        (b"[limits]\nmax_nesting = 129", "from 2 to 128"),
         (b"[budget]\ncalls = -1", "line 2"),
         (b"[exec]\nenv = ['A=b']", "line 2"),
         (b"# one\n# caf\xE9", "line 2 is not UTF-8"),
@@ -64,8 +64,10 @@ for params in [{"a": "x" * 2000}, {"a": {"b": {}}}, {}, {}]:
         print(error.kind)
 "#;
     let project = Project::new();
-    project
-        .write("../tenure.toml", "[limits]\nframe_bytes = 1024\nnesting = 3\n[budget]\ncalls = 1");
+    project.write(
+        "../tenure.toml",
+        "[limits]\nmax_frame_bytes = 1024\nmax_nesting = 3\n[budget]\ncalls = 1",
+    );
     let run = project.tenure(&["run", "--config", "../tenure.toml", "--", "python3", "-c", guest]);
     assert_eq!(run.success(), "too_large\nparse_error\n{}\nover_budget\n");
 }

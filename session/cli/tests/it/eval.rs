@@ -72,7 +72,7 @@ const text = "x".repeat(20_000);
 const calls = Array.from({length: 200}, () => host.call("host.ping", {text}));
 console.log((await Promise.allSettled(calls)).length);
 "#;
-    project.write("main.js", source).write("small.toml", "[limits]\nheld_bytes = 100_000");
+    project.write("main.js", source).write("small.toml", "[limits]\nmax_held_bytes = 100_000");
     assert_eq!(project.tenure(&["eval", "--config", "small.toml", "main.js"]).success(), "200\n");
 }
 

@@ -159,9 +159,13 @@ fn g14_the_config_file_sets_the_limits_and_a_bad_one_names_its_line() {
     assert!(lines[0].to_string().contains("limit of 100ms") && lines[1] == 1, "{finished:?}");
     assert!(finished.stderr.starts_with("tenure: ext.x prints: \\u001b[2J\n"), "{finished:?}");
 
-    for setting in
-        ["turn = '0s'", "memory_bytes = 1", "stack_bytes = 1", "in_flight = 0", "path = []"]
-    {
+    for setting in [
+        "turn = '0s'",
+        "max_memory_bytes = 1",
+        "max_stack_bytes = 1",
+        "max_in_flight = 0",
+        "path = []",
+    ] {
         run(&with_tool("", setting), &[], "").assert_fails(2, "line 5");
     }
 }

@@ -34,7 +34,7 @@ fn run(project: &Project, section: &str, flags: &[&str], paths: &[&str]) -> Fini
 
 fn section_for(engine: &Path) -> String {
     fs::write(engine, ENGINE).unwrap();
-    format!("command = [\"/bin/sh\", {engine:?}]\ntimeout = \"1m\"\nhandshake_timeout = \"1m\"")
+    format!("command = [\"/bin/sh\", {engine:?}]\ntimeout = \"1m\"\nstart_timeout = \"1m\"")
 }
 
 #[test]

@@ -64,7 +64,7 @@ impl Desk {
     pub(super) fn new(settings: &Settings) -> Self {
         Self {
             settings: settings.clone(),
-            ladder: Ladder::new(settings.restarts.clone()),
+            ladder: Ladder::new(settings.rungs.clone()),
             last_id: HANDSHAKE_ID,
             queue: VecDeque::new(),
             in_flight: BTreeMap::new(),

@@ -161,7 +161,7 @@ impl<'a> Run<'a> {
 }
 
 pub(super) fn slow_handshake(settings: &Settings) -> Failure {
-    let timeout = format_duration(settings.handshake_timeout);
+    let timeout = format_duration(settings.start_timeout);
     Failure::new(format!("timed out: it did not answer the handshake within {timeout}"))
 }
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
-use super::Rungs;
+use crate::Rungs;
 
 /// Which engine to run, and how patient to be with it. Start from [`Settings::new`].
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,7 +20,7 @@ pub struct Settings {
     /// The time for one check, including its wait in the queue. Default: 2 s.
     pub timeout: Duration,
     /// The time to start and answer `initialize`. Default: 5 s.
-    pub handshake_timeout: Duration,
+    pub start_timeout: Duration,
     /// The longest line, in either direction. Default: 1 MiB.
     pub max_frame_bytes: usize,
     /// How many checks the engine may have at once. Default: 64.
@@ -28,7 +28,7 @@ pub struct Settings {
     /// How many more may wait; the next is denied. Default: 64.
     pub max_queued: usize,
     /// When it is started again after a failure.
-    pub restarts: Rungs,
+    pub rungs: Rungs,
 }
 
 impl Settings {
@@ -42,11 +42,11 @@ impl Settings {
             args: Vec::new(),
             sha256: None,
             timeout: Duration::from_secs(2),
-            handshake_timeout: Duration::from_secs(5),
+            start_timeout: Duration::from_secs(5),
             max_frame_bytes: 1 << 20,
             max_in_flight: 64,
             max_queued: 64,
-            restarts: Rungs::default(),
+            rungs: Rungs::default(),
         }
     }
 
@@ -54,7 +54,7 @@ impl Settings {
         let is_sane = |time: Duration| !time.is_zero() && time <= Self::MAX_TIMEOUT;
         let problem = if !self.program.is_absolute() {
             format!("the policy engine {:?} must be named by its absolute path", self.program)
-        } else if !is_sane(self.timeout) || !is_sane(self.handshake_timeout) {
+        } else if !is_sane(self.timeout) || !is_sane(self.start_timeout) {
             "the policy engine's time-outs must be more than 0 and at most 1h".to_owned()
         } else if self.max_frame_bytes < 1024 || self.max_in_flight == 0 || self.max_queued == 0 {
             "the policy engine needs room for 1,024 bytes a line, and for one check".to_owned()

@@ -47,7 +47,7 @@ async fn until_needed(shared: &Shared) {
 
 /// Returns once the process is gone, so there are never two.
 async fn run_once(shared: &Shared) {
-    let deadline = Instant::now() + shared.settings.handshake_timeout;
+    let deadline = Instant::now() + shared.settings.start_timeout;
     let started = timeout_at(deadline, program::start(&shared.settings)).await;
     let child = started.unwrap_or_else(|_| Err(slow_handshake(&shared.settings)));
     let mut run = match child.and_then(|child| Run::new(shared, child)) {

@@ -38,7 +38,7 @@ pub struct DoorLimits {
     /// The most connections that one [`Listener`] serves at once; others wait. Default: 1,024.
     pub max_connections: usize,
     /// How many denials close one connection. Default: no limit.
-    pub denials: DenialLimit,
+    pub denial_limit: DenialLimit,
 }
 
 impl DoorLimits {
@@ -57,7 +57,7 @@ impl Default for DoorLimits {
             max_held_bytes: 64 << 20,
             drain: Duration::from_secs(2),
             max_connections: 1024,
-            denials: DenialLimit::default(),
+            denial_limit: DenialLimit::default(),
         }
     }
 }

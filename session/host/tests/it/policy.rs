@@ -168,7 +168,7 @@ async fn the_example_engine_works_and_a_guest_cannot_rewrite_it() {
     fs::write(&script, include_str!("../../examples/policy_engine.py")).unwrap();
     let mut settings = Settings::new(&*PYTHON);
     settings.args.push(script.into());
-    (settings.timeout, settings.handshake_timeout) = (MINUTE, MINUTE);
+    (settings.timeout, settings.start_timeout) = (MINUTE, MINUTE);
     let engine = Engine::new(settings).unwrap();
     let mut events = engine.events();
     let builder = Session::builder().handlers(tenure_fs::handlers()).root(root.path());

@@ -75,7 +75,7 @@ pub(super) struct Prober<'a> {
 impl Prober<'_> {
     /// Whether the first sign comes before the deadline.
     pub(super) async fn becomes_ready(&mut self) -> bool {
-        let start_deadline = self.supervision.start_deadline;
+        let start_timeout = self.supervision.start_timeout;
         let first_sign = async {
             if self.supervision.health == Health::Requests {
                 return self.next_request().await;
@@ -84,7 +84,7 @@ impl Prober<'_> {
                 sleep(STARTING_POLL).await;
             }
         };
-        timeout(start_deadline, first_sign).await.is_ok()
+        timeout(start_timeout, first_sign).await.is_ok()
     }
 
     /// Returns once too many probes in a row have been missed. Each has until the next is due.

@@ -26,7 +26,7 @@ pub struct Supervision {
     /// What counts as a sign of life. Default: [`Health::Process`].
     pub health: Health,
     /// How long it has to give the first. Default: 90 seconds.
-    pub start_deadline: Duration,
+    pub start_timeout: Duration,
     /// The time from one probe to the next. Default: 15 seconds.
     pub probe_interval: Duration,
     /// This many missed probes in a row are a fault. Default: 3.
@@ -44,7 +44,7 @@ impl Default for Supervision {
     fn default() -> Self {
         Self {
             health: Health::Process,
-            start_deadline: Duration::from_secs(90),
+            start_timeout: Duration::from_secs(90),
             probe_interval: Duration::from_secs(15),
             missed_probes: 3,
             max_memory_bytes: None,

@@ -97,7 +97,7 @@ async fn g14_a_silent_guest_gets_ninety_seconds_and_three_restarts_on_the_ladder
 async fn a_restart_counts_for_ten_minutes() {
     for (deadline, is_given_up) in [(590, true), (601, false)] {
         let supervision = settings(|it| {
-            (it.start_deadline, it.max_restarts) = (Duration::from_secs(deadline), 1);
+            (it.start_timeout, it.max_restarts) = (Duration::from_secs(deadline), 1);
         });
         let mut guests = [sleeper(), sleeper(), Guest::new(["true"])].into_iter();
         let (mut seconds, mut starts) = (Vec::new(), 0);

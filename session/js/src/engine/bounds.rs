@@ -21,7 +21,7 @@ pub(super) fn impose_cpu(limits: &ScriptLimits) -> io::Result<()> {
 
 pub(super) fn impose_memory(limits: &ScriptLimits) -> io::Result<()> {
     // The heap, the replies that wait, and as much again for the allocator's waste.
-    let bytes = (limits.memory_bytes as u64).saturating_mul(4).saturating_add(OVERHEAD_BYTES);
+    let bytes = (limits.max_memory_bytes as u64).saturating_mul(4).saturating_add(OVERHEAD_BYTES);
     lower(Resource::Data, bytes, bytes)?;
     lower(Resource::Core, 0, 0)
 }

@@ -53,7 +53,7 @@ impl Machine {
         prelude: Prelude,
     ) -> io::Result<ManuallyDrop<Self>> {
         let door = input.get_ref().try_clone()?;
-        let inbox = Inbox::open(input, limits.memory_bytes)?;
+        let inbox = Inbox::open(input, limits.max_memory_bytes)?;
         Self::assemble(door, inbox, limits, prelude)
             .map(ManuallyDrop::new)
             .map_err(io::Error::other)
@@ -66,8 +66,8 @@ impl Machine {
         prelude: Prelude,
     ) -> rquickjs::Result<Self> {
         let runtime = Runtime::new()?;
-        runtime.set_memory_limit(limits.memory_bytes);
-        runtime.set_max_stack_size(limits.stack_bytes);
+        runtime.set_memory_limit(limits.max_memory_bytes);
+        runtime.set_max_stack_size(limits.max_stack_bytes);
         let (context, timers) = (Context::full(&runtime)?, Rc::default());
         let inner = context.with(|ctx| {
             natives::install(&ctx, door, &timers, prelude)
@@ -154,8 +154,8 @@ impl Machine {
         let (runtime, limits) = (self.context.runtime(), &self.limits);
         let is_late = self.is_late();
         let used = usize::try_from(runtime.memory_usage().malloc_size).unwrap_or(0);
-        let is_full = used > limits.memory_bytes / 16 * 15;
-        runtime.set_memory_limit(limits.memory_bytes.saturating_add(MEMORY_TO_EXPLAIN));
+        let is_full = used > limits.max_memory_bytes / 16 * 15;
+        runtime.set_memory_limit(limits.max_memory_bytes.saturating_add(MEMORY_TO_EXPLAIN));
         // A getter that never returns is left to the system's limit.
         runtime.set_interrupt_handler(None);
 

@@ -73,6 +73,6 @@ fn within<T: Send + 'static>(
     engine: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> io::Result<T> {
     bounds::impose_memory(&limits)?;
-    let thread = thread::Builder::new().stack_size(limits.stack_bytes + SPARE_STACK);
+    let thread = thread::Builder::new().stack_size(limits.max_stack_bytes + SPARE_STACK);
     thread.spawn(engine)?.join().map_err(|_| io::Error::other("it panicked"))?
 }

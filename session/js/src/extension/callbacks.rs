@@ -145,7 +145,7 @@ impl<'a> Callbacks<'a> {
             return Err(invalid(&format_args!("it is over {MAX_RULE_BYTES} bytes")));
         }
         let rule = Rule::new(Verdict::Allow, rule).map_err(|error| invalid(&error))?;
-        self.service.registrar.validate(&rule).map_err(|error| invalid(&error))?;
+        self.service.registrar.validate_rule(&rule).map_err(|error| invalid(&error))?;
         Ok(rule)
     }
 

@@ -78,7 +78,7 @@ impl Link {
     ) -> Result<(Ticket, Reports), Error> {
         let (sender, reports) = mpsc::channel(BACKLOG);
         let mut table = lock(&self.table);
-        let limit = self.limits.max_requests;
+        let limit = self.limits.max_in_flight;
         if table.requests.len() >= limit {
             let message = format!("the extension has {limit} requests in flight; call again later");
             return Err(Error::new(ErrorKind::Busy, message));
@@ -132,7 +132,8 @@ impl Link {
 
     fn send_line(&self, mut line: Vec<u8>) {
         line.push(b'\n');
-        if self.unsent_bytes.fetch_add(line.len(), Ordering::Relaxed) > self.limits.memory_bytes {
+        if self.unsent_bytes.fetch_add(line.len(), Ordering::Relaxed) > self.limits.max_memory_bytes
+        {
             self.overflow.notify_one();
         } else {
             drop(self.lines.send(line));
@@ -158,7 +159,7 @@ impl Drop for Outbox {
 impl Ticket {
     /// Room in the host for a call of this size. The process's own limit does not count that.
     pub(super) fn room_for(&self, bytes: usize) -> Result<SemaphorePermit<'_>, Error> {
-        let limit = self.link.limits.memory_bytes;
+        let limit = self.link.limits.max_memory_bytes;
         let shares = bytes.div_ceil(limit / CALL_SHARES as usize).clamp(1, CALL_SHARES as usize);
         self.link.call_shares.try_acquire_many(shares as u32).map_err(|_| {
             let message = format!(

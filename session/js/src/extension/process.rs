@@ -145,7 +145,7 @@ async fn read(
 impl Failure {
     fn explain(self, service: &Service) -> String {
         let limits = service.settings.limits;
-        let (memory, stack) = (size(limits.memory_bytes), size(limits.stack_bytes));
+        let (memory, stack) = (size(limits.max_memory_bytes), size(limits.max_stack_bytes));
         let (what, trace) = match self {
             Self::NoStart(error) => return error,
             Self::Silent => return format!("it did not respond for {:?}", limits.watchdog),

@@ -42,14 +42,14 @@ pub struct Limits {
     pub watchdog: Duration,
     /// The size of its heap, of the messages that it has not yet taken, and of its calls in flight,
     /// each. At least 4 MiB. Default: 256 MiB.
-    pub memory_bytes: usize,
+    pub max_memory_bytes: usize,
     /// The size of its call stack, from 256 KiB to 16 MiB. Default: 8 MiB.
-    pub stack_bytes: usize,
+    pub max_stack_bytes: usize,
     /// The size of a result, and of a call to the host or its reply. At least 64 KiB.
     /// Default: 16 MiB.
     pub max_frame_bytes: usize,
     /// How many requests it may have in flight; one more is `busy`. Default: 256.
-    pub max_requests: usize,
+    pub max_in_flight: usize,
 }
 
 impl Default for Settings {
@@ -67,22 +67,22 @@ impl Default for Settings {
 
 impl Default for Limits {
     fn default() -> Self {
-        let ScriptLimits { memory_bytes, stack_bytes, .. } = ScriptLimits::default();
+        let ScriptLimits { max_memory_bytes, max_stack_bytes, .. } = ScriptLimits::default();
         Self {
             turn: Duration::from_secs(5),
             watchdog: Duration::from_secs(15),
-            memory_bytes,
-            stack_bytes,
+            max_memory_bytes,
+            max_stack_bytes,
             max_frame_bytes: 16 << 20,
-            max_requests: 256,
+            max_in_flight: 256,
         }
     }
 }
 
 impl Limits {
     pub(super) fn of_engine(&self) -> ScriptLimits {
-        let Self { turn: cpu, watchdog: time, memory_bytes, stack_bytes, .. } = *self;
-        ScriptLimits { cpu, time, memory_bytes, stack_bytes }
+        let Self { turn: cpu, watchdog: time, max_memory_bytes, max_stack_bytes, .. } = *self;
+        ScriptLimits { cpu, time, max_memory_bytes, max_stack_bytes }
     }
 }
 
@@ -93,7 +93,7 @@ impl Settings {
             "the frame limit must be at least 64 KiB"
         } else if self.limits.turn.is_zero() || self.limits.watchdog.is_zero() {
             "the limit of a turn and the watchdog's must be more than zero"
-        } else if self.limits.max_requests == 0 {
+        } else if self.limits.max_in_flight == 0 {
             "the limit of requests in flight must be at least 1"
         } else if self.engine.is_none() && !INITIALIZED.load(Ordering::Relaxed) {
             // The child would run the embedder's `main` instead.

@@ -177,7 +177,10 @@ impl Slot {
 fn register(offer: &mut Offer) -> Result<(), (String, SetupError)> {
     let Offer { service, registrations } = offer;
     for (index, rule) in service.grant.rules().iter().enumerate() {
-        service.registrar.validate(rule).map_err(|error| (format!("rules[{index}]"), error))?;
+        service
+            .registrar
+            .validate_rule(rule)
+            .map_err(|error| (format!("rules[{index}]"), error))?;
     }
     for (field, contribution) in service.package.manifest.contributions() {
         let registered = service.registrar.register(request::handler(service, contribution));

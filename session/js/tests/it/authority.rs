@@ -226,7 +226,7 @@ async fn g08_through_another_extension_every_manifest_on_the_way_binds() {
 #[tokio::test]
 async fn g14_calls_to_itself_end_at_the_limits_of_depth_and_of_requests() {
     let mut bench = Bench::new().runner("x", &["ext.x.run"]);
-    bench.settings.limits.max_requests = 20;
+    bench.settings.limits.max_in_flight = 20;
     let lab = bench.open();
     let deep = lab.run("x", "return context.call('ext.x.run', {code})").await.unwrap_err();
     assert!(deep.kind() == ErrorKind::Busy && deep.message().contains("16 deep"), "{deep}");

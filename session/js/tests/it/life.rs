@@ -114,7 +114,7 @@ async fn g14_one_that_leaks_is_killed_and_restarted_while_others_go_on() {
     ];
     for code in leaks {
         let mut bench = Bench::new();
-        bench.settings.limits.memory_bytes = 8 << 20;
+        bench.settings.limits.max_memory_bytes = 8 << 20;
         is_killed_and_restarted(bench, code, "more memory than its limit of 8 MiB").await;
     }
 }
@@ -187,7 +187,7 @@ async fn the_watchdog_does_not_count_the_time_that_the_host_stood_still() {
 #[tokio::test]
 async fn g14_one_that_takes_no_messages_is_ended_before_they_fill_the_host() {
     let mut bench = Bench::new().runner("x", &[]);
-    bench.settings.limits.memory_bytes = 4 << 20;
+    bench.settings.limits.max_memory_bytes = 4 << 20;
     let lab = bench.open();
     lab.run("x", "").await.unwrap();
     let process = lab.processes()[0];
@@ -203,7 +203,7 @@ async fn g14_one_that_takes_no_messages_is_ended_before_they_fill_the_host() {
 #[tokio::test]
 async fn g14_calls_in_flight_hold_no_more_of_the_host_than_the_memory_limit() {
     let mut bench = Bench::new().runner("x", &["test.wait"]);
-    bench.settings.limits.memory_bytes = 8 << 20;
+    bench.settings.limits.max_memory_bytes = 8 << 20;
     let lab = bench.open();
     let code = "const text = 'x'.repeat(1e6);
         const calls = Array.from({length: 9}, (_, i) => context.call('test.wait', {text}).catch((it) => [i, it.kind]));

@@ -77,8 +77,8 @@ async fn find(client: &Client, name: &str) -> Target {
     if let Some(target) = known() {
         return target;
     }
-    client.scope.cancellation_token().run_until_cancelled(client.scope.discover()).await;
-    // A name that stands for nothing goes to the kernel too, which refuses and audits it.
+    // A closed scope, and a name that stands for nothing, go on to the kernel, which refuses them.
+    drop(client.scope.discover().await);
     known().unwrap_or_else(|| {
         Target::unlisted(client.catalog().provided(name).unwrap_or_else(|| name.to_owned()))
     })

@@ -1,6 +1,7 @@
 //! What one would write by hand.
 
 use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use dashmap::DashMap;
@@ -18,20 +19,20 @@ type Method = Box<dyn Fn(CancellationToken, Value) -> BoxFuture<'static, Value> 
 
 /// A map lookup, a child token, a table of requests in flight, and a boxed future polled inline.
 /// It has no grants, schemas or deadlines.
-pub(crate) struct HandRolled {
-    methods: HashMap<String, Method>,
+pub(crate) struct HandRolled<S = RandomState> {
+    methods: HashMap<String, Method, S>,
     session: CancellationToken,
-    in_flight: DashMap<u64, CancellationToken>,
+    in_flight: DashMap<u64, CancellationToken, S>,
     next_id: AtomicU64,
 }
 
-impl HandRolled {
+impl<S: BuildHasher + Clone + Default> HandRolled<S> {
     pub(crate) fn new() -> Self {
         let echo: Method = Box::new(|_, params| Box::pin(async { params }));
         Self {
-            methods: HashMap::from([("bench.tree".to_owned(), echo)]),
+            methods: HashMap::from_iter([("bench.tree".to_owned(), echo)]),
             session: CancellationToken::new().child_token(),
-            in_flight: DashMap::new(),
+            in_flight: DashMap::default(),
             next_id: AtomicU64::new(0),
         }
     }

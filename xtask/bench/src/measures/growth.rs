@@ -66,7 +66,7 @@ fn with_more() -> Result<Measure> {
 fn on_two_threads() -> Result<Measure> {
     let (_session, parent) = Setup { depth: 1, ..Setup::default() }.start()?;
     let scopes = [parent.open(ScopeSpec::new())?, parent.open(ScopeSpec::new())?];
-    let hand_rolled = HandRolled::new();
+    let hand_rolled: HandRolled = HandRolled::new();
     let in_own_scope =
         |thread: usize| one_thread()?.block_on(echoes_in(&scopes[thread], "bench.tree"));
     let in_one_scope = |_| in_own_scope(0);

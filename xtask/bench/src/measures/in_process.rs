@@ -32,13 +32,15 @@ pub(super) fn dispatch() -> Result<Vec<Measure>> {
     let runtime = one_thread()?;
     let _inside = runtime.enter();
     let (_session, scope) = Setup::default().start()?;
-    let hand_rolled = HandRolled::new();
+    let hand_rolled: HandRolled = HandRolled::new();
+    let with_our_hasher = HandRolled::<foldhash::fast::RandomState>::new();
     let tarpc = contestants::tarpc::in_process();
     let rmcp = runtime.block_on(contestants::rmcp::in_process())?;
     let tool = CallToolRequestParams::new("bench.echo")
         .with_arguments(serde_json::from_value(echo_value())?);
 
     let by_hand = async |params| hand_rolled.call("bench.tree", params).await;
+    let by_hand_tuned = async |params| with_our_hasher.call("bench.tree", params).await;
     let by_hand_revoking = async |params| hand_rolled.call_and_revoke("bench.tree", params).await;
     let by_tarpc = async || Ok(tarpc.echo(tarpc::context::current(), echo()).await.map(drop)?);
     let by_rmcp = async || match rmcp.call_tool(tool.clone()).await?.is_error {
@@ -50,6 +52,7 @@ pub(super) fn dispatch() -> Result<Vec<Measure>> {
         vec![
             entry("tenure", || runtime.block_on(echoes_in(&scope, "bench.tree"))),
             entry("hand-rolled", || runtime.block_on(echoes(by_hand))),
+            entry("hand-rolled, with foldhash", || runtime.block_on(echoes(by_hand_tuned))),
             entry("hand-rolled, revoking as well", || runtime.block_on(echoes(by_hand_revoking))),
             entry("tarpc", || runtime.block_on(nanos_each(by_tarpc))),
             entry("rmcp", || runtime.block_on(nanos_each(by_rmcp))),

@@ -145,11 +145,11 @@ fn the_config_file_sets_how_a_guest_is_supervised() {
         project.write("../tenure.toml", format!("[bridge.supervision]\nmax_restarts = 0\n{keys}"));
         project.tenure(&[&["run", "--bridge", "--config", "../tenure.toml"], guest].concat())
     };
-    run("health = 'requests'\nstart_deadline = '50ms'", &["sleep", "300"])
+    run("health = 'requests'\nstart_timeout = '50ms'", &["sleep", "300"])
         .assert_fails(143, "start deadline");
-    run("start_deadline = '50ms'", &["true"]).assert_fails(2, "set `health`");
+    run("start_timeout = '50ms'", &["true"]).assert_fails(2, "set `health`");
     let hog = "import time; held = b'x' * (80 << 20); time.sleep(300)";
-    run("memory_mib = 50", &["python3", "-c", hog]).assert_fails(137, "over its cap");
+    run("max_memory_bytes = 50_000_000", &["python3", "-c", hog]).assert_fails(137, "over its cap");
     let polite = r#"
 import os, signal, time, urllib.request as http
 signal.signal(signal.SIGTERM, lambda *_: os._exit(0))

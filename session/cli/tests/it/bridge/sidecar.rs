@@ -167,13 +167,13 @@ fn a_sidecar_needs_a_loopback_address_and_a_long_token() {
 #[test]
 fn the_config_file_sets_the_limits_and_a_wrong_one_names_its_line() {
     let project = Project::new();
-    project.write("../größe.toml", "\u{feff}[bridge]  \r\nbody_bytes = 2000\r\n");
+    project.write("../größe.toml", "\u{feff}[bridge]  \r\nmax_body_bytes = 2000\r\n");
     let sidecar = Sidecar::start(&project, &["--config", "../größe.toml"]);
     let ping = |size| sidecar.post("/v1/call/host.ping", &json!({"a": "a".repeat(size)})).0;
     assert_eq!((ping(1900), ping(2000)), (200, 413));
 
     for wrong in [
-        "[bridge]\nmodel_calls = 0",
+        "[bridge]\nmax_model_calls = 0",
         "[bridge]\nheader_timeout = '2h'",
         "[bridge]\nbody = 1",
         "[bridge.supervision]\nprobe_interval = '0s'",
@@ -220,7 +220,7 @@ for request in map(json.loads, sys.stdin):
     let project = Project::new();
     project.write("../engine.py", engine);
     let command = format!("['/usr/bin/env', 'python3', {:?}]", project.beside("engine.py"));
-    let waits = "timeout = '1m'\nhandshake_timeout = '1m'";
+    let waits = "timeout = '1m'\nstart_timeout = '1m'";
     project.write("../tenure.toml", format!("[policy]\ncommand = {command}\n{waits}"));
     let flags = ["--config", "../tenure.toml", "--allow", "fs.read", "--allow", "exec.run:echo"];
     let sidecar = Sidecar::start(&project, &flags);

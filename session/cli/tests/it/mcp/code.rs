@@ -13,7 +13,7 @@ use super::clients::*;
 fn code_run() -> CodeRun {
     tenure_js::init();
     let engine = env!("CARGO_BIN_EXE_tenure");
-    CodeRun::new().confine(move |_| Guest::new([engine, "--tenure-js-engine"]).expose(engine))
+    CodeRun::new().guest(move |_| Guest::new([engine, "--tenure-js-engine"]).expose(engine))
 }
 
 fn builder() -> SessionBuilder {

@@ -46,9 +46,9 @@ impl Stage {
         let mut settings = Settings::new(&*PYTHON);
         settings.args = ["-IS", "-c", PUPPET].map(Into::into).into();
         settings.args.push(folder.path().into());
-        (settings.timeout, settings.handshake_timeout) = (MINUTE, MINUTE);
-        settings.restarts.max_delay = Duration::from_millis(1);
-        settings.restarts.max_restarts = u32::MAX;
+        (settings.timeout, settings.start_timeout) = (MINUTE, MINUTE);
+        settings.rungs.max_delay = Duration::from_millis(1);
+        settings.rungs.max_restarts = u32::MAX;
         change(&mut settings);
         let engine = Engine::new(settings).unwrap();
 

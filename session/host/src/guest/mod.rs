@@ -1,25 +1,27 @@
 //! Guests: untrusted programs, each with a connection to the door and little else.
 
+mod readable;
+
 use std::ffi::{OsStr, OsString};
 use std::io::IsTerminal;
 use std::os::fd::{OwnedFd, RawFd};
-use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream as StdUnixStream;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitStatus;
 use std::{env, fmt, fs, io};
 
 use futures_util::FutureExt;
-use tenure_fs::{READ, Root};
-use tenure_kernel::{CloseOnDrop, Decision, Error, Scope, ScopeSpec, Unfinished, Verdict};
+use tenure_fs::Root;
+use tenure_kernel::{CloseOnDrop, Error, Scope, ScopeSpec, Unfinished};
 use tenure_process::{Child, Command, Network, Sandbox, SpawnError, Stdio, TempDir};
 use tokio::net::UnixStream;
 use tokio::sync::oneshot;
 
 use crate::Door;
+use readable::{is_denied, private_paths, script};
 
 /// The source of the Python client, which every guest can `import tenure` without an install.
-pub const PYTHON_CLIENT: &str = include_str!("../python/tenure.py");
+pub const PYTHON_CLIENT: &str = include_str!("../../python/tenure.py");
 
 /// The guest's descriptor for its connection. Shells can name only those below ten.
 const DOOR_FD: i32 = 3;
@@ -272,43 +274,6 @@ impl Guest {
             .stdout(stdout)
             .stderr(stderr))
     }
-}
-
-/// The file that a guest may read because its arguments name it, unless it is the host's `own`.
-fn script<'a>(args: &'a [OsString], own: &[PathBuf]) -> Option<&'a Path> {
-    // Or a link called `-u`, left by an earlier guest, would open its target to `python3 -u`.
-    let operands = args.iter().filter(|arg| !arg.as_encoded_bytes().starts_with(b"-"));
-    let script = operands.map(Path::new).find(|path| path.is_file())?;
-    let identity = |path: &Path| path.metadata().ok().map(|meta| (meta.dev(), meta.ino()));
-    let real = script.canonicalize().ok()?;
-    let is_own = own.iter().any(|own| real.starts_with(own) || identity(own) == identity(&real));
-    (!is_own).then_some(script)
-}
-
-/// Whether a deny rule for reading matches `path`, by its own name or where its link leads.
-fn is_denied(root: &Root, scope: &Scope, path: &Path) -> bool {
-    let authority = scope.authority();
-    let by_rule = |it: Decision| it.verdict == Verdict::Deny && it.rule.is_some();
-    let by_name = || {
-        let folder = Path::new(".").join(path).parent()?.canonicalize().ok()?;
-        let name = folder.strip_prefix(root.path()).ok()?.join(path.file_name()?);
-        Some(authority.check_resource(&READ.on(&*name.to_string_lossy())))
-    };
-    let by_target = || {
-        let read = tenure_fs::handlers().into_iter().find(|it| it.name() == READ.name())?;
-        let real = path.canonicalize().ok()?;
-        Some(root.decide(&authority, &read, &real.to_string_lossy()).ok()?.1)
-    };
-    by_name().is_some_and(by_rule) || by_target().is_some_and(by_rule)
-}
-
-/// What must not be readable just because it lies among the system's files, as in `/usr/local/etc`.
-fn private_paths(root: &Root) -> impl Iterator<Item = &Path> {
-    // The home folder is hidden as a whole, but for the installations in it.
-    let home = env::home_dir().and_then(|home| home.canonicalize().ok());
-    let own = root.protected_paths().iter().map(PathBuf::as_path);
-    own.filter(move |own| home.as_ref().is_none_or(|home| !own.starts_with(home)))
-        .chain([root.path()])
 }
 
 /// Without one, a guest stays out of the host's process group: if that is a daemon's, Linux would

@@ -13,7 +13,7 @@ use crate::Secret;
 /// Of the host's variables it gets only `PATH`, `HOME`, `TMPDIR`, the locale and the user's name.
 #[derive(Clone)]
 #[must_use]
-pub struct Program {
+pub struct Local {
     pub(crate) program: PathBuf,
     pub(crate) args: Vec<OsString>,
     pub(crate) folder: PathBuf,
@@ -21,7 +21,7 @@ pub struct Program {
     pub(crate) secrets: Vec<(String, Secret)>,
 }
 
-impl Program {
+impl Local {
     /// Runs `program`. A name without a slash is looked up on the host's `PATH`.
     pub fn new(program: impl Into<PathBuf>) -> Self {
         let (args, env, secrets) = Default::default();
@@ -101,9 +101,9 @@ impl Program {
 }
 
 /// Leaves out arguments and variables, which may hold secrets.
-impl fmt::Debug for Program {
+impl fmt::Debug for Local {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Program").field(&self.program).finish()
+        f.debug_tuple("Local").field(&self.program).finish()
     }
 }
 
