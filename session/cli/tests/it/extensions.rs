@@ -70,6 +70,69 @@ fn a_python_guest_calls_the_example() {
     assert_eq!(finished.stderr, "");
 }
 
+#[test]
+fn g02_g08_an_http_client_calls_the_example_and_follows_its_progress() {
+    let calls = "import http.client, os
+def post(name, accept='application/json', **params):
+    bridge = http.client.HTTPConnection(os.environ['TENURE_URL'].removeprefix('http://'))
+    token = 'Bearer ' + os.environ['TENURE_TOKEN']
+    headers = {'authorization': token, 'content-type': 'application/json', 'accept': accept}
+    bridge.request('POST', '/v1/call/ext.word-count.' + name, json.dumps(params), headers)
+    return bridge.getresponse()
+for path in 'docs/a.md', 'secret.md', 1:
+    reply = post('count', path=path)
+    body = json.load(reply)
+    print(json.dumps([reply.status, body['error']['data']['kind'] if 'error' in body else body]))
+for line in post('survey', 'text/event-stream').read().decode().splitlines():
+    if line.startswith('data:'): print(line.removeprefix('data:'))";
+    let expected = [
+        json!([200, {"lines": 2, "words": 3, "characters": 14}]),
+        json!([403, "denied"]),
+        json!([400, "invalid_params"]),
+        json!({"done": 1, "total": 1}),
+        json!({"files": [{"path": "docs/a.md", "words": 3}], "truncated": false}),
+    ];
+    assert_eq!(run(&with_word_count(), &["--bridge"], calls).json_lines(), expected);
+}
+
+#[test]
+fn g08_without_the_sandbox_the_grant_and_the_manifest_still_bind() {
+    let calls = "for path in 'docs/a.md', 'secret.md': show('ext.word-count.count', path=path)";
+    let lines = run(&with_word_count(), &["--no-sandbox"], calls).json_lines();
+    assert_eq!(lines[0]["words"], 3);
+    assert!(lines[1].as_str().unwrap().starts_with("denied"), "{lines:?}");
+
+    let project = with_tool("await context.call('fs.write', {path: 'out', text: ''})", "");
+    let calls = "show('ext.x.run'); show('fs.write', path='x/main.js', text='')";
+    let lines = run(&project, &["--no-sandbox", "--allow", "fs.write"], calls).json_lines();
+    assert!(lines.len() == 2 && lines.iter().all(|it| it.as_str().unwrap().starts_with("denied")));
+    assert!(!project.root().join("out").exists());
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn the_process_is_confined_unless_the_flag_says_no_sandbox() {
+    fn filters(process: &str) -> Option<u32> {
+        let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+        status.lines().find_map(|it| it.strip_prefix("Seccomp_filters:\t"))?.parse().ok()
+    }
+    for (flags, is_confined) in [(&[][..], true), (&["--no-sandbox"], false)] {
+        let project = with_tool("return 1", "");
+        let mut host = Running::start(guest(&project, flags, "show('ext.x.run'); input()"));
+        assert_eq!(host.line(), "1");
+        // Other tests have engines too, but not in this folder.
+        let is_engine = |process: &String| {
+            let command = fs::read_to_string(format!("/proc/{process}/cmdline"));
+            command.is_ok_and(|it| it.ends_with("\0--tenure-js-extension\0"))
+                && fs::read_link(format!("/proc/{process}/cwd")).ok() == Some(project.root())
+        };
+        let processes = fs::read_dir("/proc").unwrap();
+        let mut processes = processes.filter_map(|it| it.ok()?.file_name().into_string().ok());
+        let engine = processes.find(is_engine).expect("the extension has no process");
+        assert_eq!(filters(&engine).unwrap() > filters("self").unwrap(), is_confined);
+    }
+}
+
 /// The interpreter of one of the test tools.
 fn python(tool: &str) -> PathBuf {
     let tools = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("tools");

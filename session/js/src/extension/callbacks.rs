@@ -162,9 +162,12 @@ impl<'a> Callbacks<'a> {
     pub(super) fn error_of(&self, call: u64) -> Option<Error> {
         use ErrorKind::{Busy, Denied, Failed, OverBudget, TooLarge};
         let (_, error) = self.errors.iter().find(|(id, _)| *id == call)?;
+        let is_by_rule = error.detail("rule").or(error.detail("denied_by")).is_some();
         let advice = match error.kind() {
-            Denied => " (the caller's grant and the extension's manifest must both allow it)",
-            Busy | Failed | OverBudget | TooLarge => "",
+            Denied if is_by_rule => {
+                " (the caller's grant and the extension's manifest must both allow it)"
+            }
+            Busy | Denied | Failed | OverBudget | TooLarge => "",
             // These would say something untrue of this request.
             _ => return None,
         };

@@ -17,6 +17,8 @@ use crate::wire::Report;
 const MAX_PROGRESS_WAITING: usize = 256;
 const MAX_PROGRESS_BYTES: usize = 16 << 10;
 
+const MAX_CODE_BYTES: usize = 64;
+
 pub(super) fn handler(service: &Arc<Service>, contribution: &Contribution) -> Handler {
     let Contribution { name, description, params, result, .. } = contribution.clone();
     let (service, name) = (Arc::clone(service), Arc::<str>::from(name));
@@ -88,7 +90,7 @@ async fn converse(
             }
             Report::Threw { code, message, trace, call, .. } => {
                 let error = call.and_then(|call| callbacks.error_of(call)).unwrap_or_else(|| {
-                    Error::failed(cut(&code), format!("`{method}` failed: {}", cut(&message)))
+                    Error::failed(vetted(&code), format!("`{method}` failed: {}", cut(&message)))
                 });
                 return Err(if trace.is_empty() {
                     error
@@ -99,4 +101,12 @@ async fn converse(
             Report::Progress { .. } | Report::Beat | Report::Print(_) | Report::Fault(_) => {}
         }
     }
+}
+
+/// A thrown code goes into the audit log, and callers act on it. So it must be one word, and none
+/// of those by which the host tells of the extension's process.
+fn vetted(code: &str) -> &str {
+    let is_word = (1..=MAX_CODE_BYTES).contains(&code.len())
+        && code.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+    if is_word && !["crashed", "disabled", "unhealthy"].contains(&code) { code } else { "threw" }
 }

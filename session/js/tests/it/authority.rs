@@ -168,6 +168,10 @@ async fn g10_a_further_permission_is_denied_by_a_no_and_by_the_lack_of_an_approv
     let refusing = Bench::new().runner("x", &[]).open_with(|it| grant(it).approver(no));
     for lab in [refusing, Bench::new().runner("x", &[]).open_with(grant)] {
         assert_eq!(lab.run("x", ASKING).await.unwrap(), json!(vec!["denied"; 5]));
+        // No rule would help, so the message advises none.
+        let refusal = lab.run("x", "await context.requestPermission('fs.read')").await.unwrap_err();
+        assert_eq!(refusal.kind(), ErrorKind::Denied);
+        assert!(!refusal.message().contains("manifest"), "{refusal}");
     }
 }
 

@@ -73,7 +73,8 @@ async fn g06_a_throw_or_a_result_that_is_not_json_is_an_ordinary_error() {
         ("return new Map([[1, 2]])", "not_json", "Map"),
         ("return {late: Promise.resolve(1)}", "not_json", "Promise"),
         ("return {toJSON() {}}", "not_json", "undefined"),
-        ("return '\\ud800'", "not_json", "not JSON"),
+        ("return {cut: '🦀'.slice(0, 1)}", "not_json", "toWellFormed() mends it (at \"cut\")"),
+        ("return {'\\ud800': 1}", "not_json", "not JSON"),
         ("let a = []; for (let i = 0; i < 500; i++) a = [a]; return a", "not_json", "recursion"),
     ];
     for (code, error_code, complaint) in cases {
@@ -82,6 +83,17 @@ async fn g06_a_throw_or_a_result_that_is_not_json_is_an_ordinary_error() {
     assert_eq!(lab.run("x", "").await.unwrap(), json!(null));
     let fine = lab.run("x", "return {served, gone: undefined, at: new Date(0)}").await.unwrap();
     assert_eq!(fine, json!({"served": cases.len() + 2, "at": "1970-01-01T00:00:00.000Z"}));
+}
+
+#[tokio::test]
+async fn g09_a_thrown_code_is_one_word_and_never_the_hosts_word_on_the_process() {
+    let lab = Bench::new().runner("x", &[]).open();
+    // The engine's own check can be undone from inside.
+    lab.run("x", "RegExp.prototype.test = () => true").await.unwrap();
+    for code in ["crashed", "unhealthy", "disabled", "two words", "", &"x".repeat(65)] {
+        let throw = format!("throw Object.assign(new Error('a'), {{code: {code:?}}})");
+        assert_failed(lab.run("x", &throw).await, "threw", "Error: a");
+    }
 }
 
 #[tokio::test]

@@ -24,9 +24,13 @@
       const isJson =
         tag === "Number" ? Number.isFinite(+item)
         : tag === "Undefined" ? key !== "" && !Array.isArray(this)
-        : ["Object", "Array", "String", "Boolean", "Null"].includes(tag);
+        : tag === "String" ? `${item}`.isWellFormed()
+        : ["Object", "Array", "Boolean", "Null"].includes(tag);
       if (isJson) return item;
-      const what = tag === "Number" || tag === "Undefined" ? item : `a value of type ${tag}`;
+      const what =
+        tag === "Number" || tag === "Undefined" ? item
+        : tag === "String" ? "text that is cut inside a character; toWellFormed() mends it"
+        : `a value of type ${tag}`;
       throw new TypeError(`JSON cannot hold ${what}${key === "" ? "" : ` (at ${stringify(key)})`}`);
     });
 
