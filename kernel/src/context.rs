@@ -17,6 +17,25 @@ use crate::{
 ///
 /// It dies when the request settles, is cancelled, or loses its scope; so does every clone. From
 /// then on each method that would start something returns a `revoked` error.
+///
+/// ```
+/// use serde_json::json;
+/// use tenure_kernel::{Context, Handler, Kernel, Reason};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), tenure_kernel::BoxError> {
+/// let (keep, kept) = std::sync::mpsc::channel();
+/// let save = Handler::define("notes.save").needs_no_rule().build(move |cx: Context, _: String| {
+///     keep.send(cx.clone()).unwrap();
+///     async move { cx.effect(async { "saved" }).await }
+/// });
+/// let kernel = Kernel::builder().handler(save).build()?;
+/// assert_eq!(kernel.root()?.call("notes.save", json!("a note")).await?, "saved");
+///
+/// let late = kept.recv()?.effect(async { "too late" }).await;
+/// assert_eq!(late.unwrap_err().reason(), Some(Reason::Settled));
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct Context(pub(crate) Arc<RequestNode>);
 

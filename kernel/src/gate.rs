@@ -14,6 +14,29 @@ use crate::{Error, Outlet, Reason, RequestId, Resource, Scope};
 ///
 /// Its future belongs to the request: revocation drops it, so a late answer runs nothing. A gate
 /// that panics denies. Any `Fn(Action) -> impl Future<Output = Ruling>` is a gate.
+///
+/// ```
+/// use serde_json::json;
+/// use tenure_kernel::{Action, Context, Grant, Handler, Kernel, Ruling, ScopeSpec};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), tenure_kernel::BoxError> {
+/// let no_interns = |action: Action| async move {
+///     match &*action.principal {
+///         "intern" => Ruling::Deny("ask a colleague".to_owned()),
+///         _ => Ruling::Allow,
+///     }
+/// };
+/// let ship = Handler::define("app.ship").build(|_: Context, tag: String| async { Ok(tag) });
+/// let spec = ScopeSpec::new().grant(Grant::new().allow("app.ship")?).gate(no_interns);
+/// let kernel = Kernel::builder().handler(ship).root(spec).build()?;
+/// assert_eq!(kernel.root()?.call("app.ship", json!("v1")).await?, "v1");
+///
+/// let intern = kernel.root()?.open(ScopeSpec::new().principal("intern"))?;
+/// let refusal = intern.call("app.ship", json!("v2")).await.unwrap_err();
+/// assert!(refusal.message().contains("ask a colleague"));
+/// # Ok(()) }
+/// ```
 pub trait Gate: Send + Sync + 'static {
     /// Rules on one action.
     fn check(&self, action: Action) -> impl Future<Output = Ruling> + Send;

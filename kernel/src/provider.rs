@@ -17,6 +17,33 @@ use crate::{Error, Handler, Reason, Registration, Rule, Scope, SetupError};
 /// The source of the methods beneath one prefix. Rules may name any method there, known or not.
 ///
 /// Its handlers come from the factory and take the one path through the kernel, like all others.
+///
+/// ```
+/// use serde_json::json;
+/// use tenure_kernel::{
+///     Context, Grant, Handler, Kernel, Provider, Registrar, ScopeSpec, SetupError,
+/// };
+///
+/// struct Plugin;
+///
+/// impl Provider for Plugin {
+///     fn prefix(&self) -> &str {
+///         "plugin"
+///     }
+///
+///     fn attach(&self, registrar: Registrar) -> Result<(), SetupError> {
+///         let echo = |_: Context, text: String| async { Ok(text) };
+///         registrar.register(Handler::define("plugin.echo").build(echo)).map(drop)
+///     }
+/// }
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), tenure_kernel::BoxError> {
+/// let grant = Grant::new().allow("plugin.echo")?.allow("plugin.not_there_yet")?;
+/// let kernel = Kernel::builder().provider(Plugin).root(ScopeSpec::new().grant(grant)).build()?;
+/// assert_eq!(kernel.root()?.call("plugin.echo", json!("hi")).await?, "hi");
+/// # Ok(()) }
+/// ```
 pub trait Provider: Send + Sync + 'static {
     /// Such as `mcp.git`, for the methods `mcp.git.*`.
     fn prefix(&self) -> &str;

@@ -24,6 +24,19 @@ const LINGER: Duration = Duration::from_millis(200);
 ///
 /// The prompt is in `TENURE_PROMPT`. The first MiB of the standard output is the answer, and the
 /// last 8 KiB of the standard error are kept.
+///
+/// ```
+/// use tenure::runtime::{Assignment, Runtime};
+/// use tenure::{Program, Session};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), tenure::BoxError> {
+/// let session = Session::builder().build()?;
+/// let parrot = Program::new(["sh", "-c", "echo $TENURE_PROMPT"]);
+/// let running = parrot.start(session.scope()?, Assignment::new("Fix the build")).await?;
+/// assert_eq!(running.await?.output, "Fix the build\n");
+/// # Ok(session.close().await?) }
+/// ```
 #[derive(Clone)]
 #[must_use]
 pub struct Program {
