@@ -51,6 +51,7 @@ use launch::Launcher;
 pub use log::{CommandLog, Seen, SeenCommand};
 pub use rules::{ENV, NETWORK, ParseError, RUN, SHELL, UNJUDGED, command_resource, parse_command};
 pub use settings::Settings;
+pub use tenure_process::{Access, PathRule};
 
 /// `exec.run`, `exec.shell`, `exec.start`, `exec.read`, `exec.write` and `exec.stop`, with the
 /// default settings.

@@ -8,6 +8,7 @@ use std::path::PathBuf;
 pub enum SpawnError {
     /// There is no such program.
     #[error("{program:?} was not found; install it, or check its name and the host's PATH")]
+    #[non_exhaustive]
     NotFound {
         /// The program as it was named.
         program: OsString,
@@ -17,6 +18,7 @@ pub enum SpawnError {
         "{program:?} needs an interpreter that was not found; check its `#!` line, which must not \
          end in CR LF"
     )]
+    #[non_exhaustive]
     NoInterpreter {
         /// The program as it was named.
         program: OsString,
@@ -26,6 +28,7 @@ pub enum SpawnError {
         "{program:?} cannot be run: {cause}; check its mode and its `#!` line, which must not \
          follow a byte-order mark"
     )]
+    #[non_exhaustive]
     NotExecutable {
         /// The program as it was named.
         program: OsString,
@@ -34,6 +37,7 @@ pub enum SpawnError {
     },
     /// The working folder cannot be entered.
     #[error("cannot enter the working folder {path:?}: {cause}")]
+    #[non_exhaustive]
     WorkingDir {
         /// The folder, or `.` if it was given as a descriptor.
         path: PathBuf,

@@ -109,7 +109,7 @@ impl HostFlags {
                 guest = guest.stdin(input.map_or(Stdio::Null, Stdio::Fd));
             }
             let guest = exposed.iter().fold(guest, Guest::expose);
-            let guest = variables.iter().fold(guest, Guest::inherit_env);
+            let guest = guest.inherit_env(&variables);
             let guest = withheld.iter().fold(guest, Guest::without_env);
             if no_sandbox { guest.without_sandbox() } else { guest }
         })

@@ -86,7 +86,7 @@ impl Job {
     }
 
     /// Revokes the job before it returns; await the result to wait for all that it started.
-    pub fn end(&self) -> Closing {
+    pub fn close(&self) -> Closing {
         self.entry.scope.close()
     }
 }

@@ -33,7 +33,7 @@ impl Tenant {
 
     /// Kills the token before it returns, without waiting for processes that linger.
     pub(crate) fn end(self) -> impl Future<Output = Result<ExitStatus, GuestError>> {
-        let closing = self.job.end();
+        let closing = self.job.close();
         async move {
             let (status, closed) = tokio::join!(self.guest.wait(), closing);
             closed?;

@@ -37,7 +37,7 @@ pub enum IPythonError {
     },
     /// The host stopped the guest.
     #[error("the IPython guest was stopped ({0})")]
-    Stopped(Reason),
+    Revoked(Reason),
     /// The cell never reached the guest, so none of it ran.
     #[error("the cell was not run: {0}")]
     Unsent(String),
@@ -46,7 +46,7 @@ pub enum IPythonError {
 impl IPythonError {
     /// The task that serves the guest was dropped, which only a runtime that stops does.
     pub(crate) fn abandoned() -> Self {
-        Self::Stopped(Reason::Shutdown)
+        Self::Revoked(Reason::Shutdown)
     }
 }
 

@@ -93,7 +93,7 @@ impl IPython {
             state.life = Some(Life::begin(self.settings.clone(), previous));
         }
         let started = state.life.as_ref().filter(|_| !state.is_shut_down).map(Life::started);
-        async { started.ok_or(IPythonError::Stopped(Reason::Shutdown))?.await }
+        async { started.ok_or(IPythonError::Revoked(Reason::Shutdown))?.await }
     }
 }
 

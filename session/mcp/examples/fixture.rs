@@ -42,7 +42,7 @@ async fn main() -> Result<(), BoxError> {
     println!("http://{}{} {}", listener.address(), Endpoint::PATH, job.token().expose());
     let input_ended = async {
         drop(tokio::io::copy(&mut tokio::io::stdin(), &mut tokio::io::sink()).await);
-        drop(job.end());
+        drop(job.close());
     };
     listener.serve(jobs, Endpoint::new(Settings::default()), input_ended).await;
     Ok(session.close().await?)

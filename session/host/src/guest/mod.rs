@@ -36,6 +36,26 @@ const PLAIN_VARIABLES: &[&str] =
 /// temporary folder. It is sandboxed: it can read the system's files, its interpreter, its script
 /// and what is [exposed](Self::expose). Its script is the first argument that names a regular file
 /// and is no option, unless that file is [protected](Root::protect) or a rule denies reading it.
+///
+/// ```
+/// use tenure::{Guest, ScopeSpec, Session, Stdio};
+/// use tokio::io::AsyncReadExt;
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), tenure::BoxError> {
+/// let session = Session::builder().build()?;
+/// let guest = Guest::new(["sh", "-c", "echo $TOPIC"])
+///     .scope(ScopeSpec::new().principal("reviewer"))
+///     .env("TOPIC", "tests")
+///     .stdout(Stdio::Piped);
+/// let mut running = guest.start(&session.door()?).await?;
+///
+/// let mut output = String::new();
+/// running.process().stdout.take().unwrap().read_to_string(&mut output).await?;
+/// assert!(running.wait().await?.success());
+/// assert_eq!(output, "tests\n");
+/// # Ok(session.close().await?) }
+/// ```
 #[must_use = "a guest does nothing until it is started"]
 pub struct Guest {
     argv: Vec<OsString>,
@@ -126,10 +146,10 @@ impl Guest {
         self
     }
 
-    /// Passes on one of the host's variables, if the host has it.
-    pub fn inherit_env(mut self, name: impl Into<OsString>) -> Self {
-        let name = name.into();
-        self.variables.extend(env::var_os(&name).map(|value| (name, value)));
+    /// Passes on those of these variables that the host has.
+    pub fn inherit_env(mut self, names: impl IntoIterator<Item: AsRef<OsStr>>) -> Self {
+        let set = |name: &OsStr| Some((name.to_owned(), env::var_os(name)?));
+        self.variables.extend(names.into_iter().filter_map(|name| set(name.as_ref())));
         self
     }
 
@@ -173,7 +193,7 @@ impl Guest {
     }
 
     /// Makes `folder` the guest's private temporary folder, so that it can be filled beforehand.
-    pub fn folder(mut self, folder: TempDir) -> Self {
+    pub fn temp_dir(mut self, folder: TempDir) -> Self {
         self.folder = Some(folder);
         self
     }

@@ -66,7 +66,7 @@ async fn g05_a_check_that_waits_for_a_gate_ends_with_its_job() {
     let check = lab.send(post(job.token().expose(), CHECK, json!({"method": "lab.act"})));
     let (reply, ()) = tokio::join!(check, async {
         questions.recv().await;
-        job.end().await.unwrap();
+        job.close().await.unwrap();
     });
     assert_eq!(reply.status, 401);
 }

@@ -48,7 +48,7 @@ async fn g03_g05_ending_a_job_revokes_its_requests_and_its_token() {
     let waiting = tokio::spawn(send(lab.address, request));
     let cx = lab.parked().await;
 
-    let ending = lab.job.end();
+    let ending = lab.job.close();
     assert_eq!(cx.revoked(), Some(Reason::Closed));
     ending.await.unwrap();
     let reply = Reply::of(waiting.await.unwrap().unwrap()).await;
@@ -70,7 +70,7 @@ async fn g03_a_kept_connection_is_authenticated_anew_for_each_request() {
     while !first.ends_with(b"{}") {
         first.push(within(stream.read_u8()).await.unwrap());
     }
-    lab.job.end().await.unwrap();
+    lab.job.close().await.unwrap();
     stream.write_all(request.as_bytes()).await.unwrap();
     assert!(read_all(stream).await.starts_with("HTTP/1.1 401"));
 }
@@ -87,7 +87,7 @@ async fn g07_a_replaced_job_is_revoked_and_its_handle_spares_its_successor() {
     let _new = start();
     assert_eq!(cx.revoked(), Some(Reason::Closed));
     assert_eq!(lab.ping(CHOSEN).await, 200);
-    old.end().await.unwrap();
+    old.close().await.unwrap();
     drop(old);
     assert_eq!(lab.ping(CHOSEN).await, 200);
 }
@@ -119,7 +119,7 @@ async fn g14_a_client_that_does_not_read_loses_its_connection_with_its_job() {
     tokio::time::sleep(std::time::Duration::from_secs(1)).await;
     tokio::time::resume();
 
-    lab.job.end().await.unwrap();
+    lab.job.close().await.unwrap();
     assert_eq!(lab.ping(lab.start_job(ScopeSpec::new()).token().expose()).await, 200);
 }
 
@@ -131,6 +131,6 @@ async fn g14_a_whole_reply_that_is_not_read_does_not_outlast_its_job() {
     let mut unread = lab.write(&request).await;
     within(unread.read_u8()).await.unwrap();
 
-    lab.job.end().await.unwrap();
+    lab.job.close().await.unwrap();
     assert_eq!(lab.ping(lab.start_job(ScopeSpec::new()).token().expose()).await, 200);
 }

@@ -70,7 +70,7 @@ pub struct Extension {
     /// Its folder.
     pub folder: PathBuf,
     /// Whether its methods are on offer.
-    pub is_enabled: bool,
+    pub enabled: bool,
     /// Its manifest, or what is wrong with it.
     pub manifest: Result<Arc<Manifest>, String>,
 }

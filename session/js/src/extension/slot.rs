@@ -83,7 +83,7 @@ impl Slot {
         Extension {
             id: self.id.clone(),
             folder: self.folder.clone(),
-            is_enabled: !is_disabled && package.is_ok(),
+            enabled: !is_disabled && package.is_ok(),
             manifest: package.clone().map(|package| Arc::clone(&package.manifest)),
         }
     }

@@ -281,7 +281,7 @@ async fn g03_g05_disabling_revokes_its_requests_at_once_and_ends_its_process() {
     let disabling = lab.extensions.disable("x");
     assert_eq!(waiter.cx.revoked(), Some(Reason::Removed));
     within(disabling).await.unwrap();
-    assert!(!is_alive(process) && !lab.extensions.list()[0].is_enabled);
+    assert!(!is_alive(process) && !lab.extensions.list()[0].enabled);
     assert_eq!(within(call).await.unwrap_err().reason(), Some(Reason::Removed));
     assert_failed(lab.run("x", "").await, "disabled", "turned it off");
     let listed = lab.session.scope().unwrap().capabilities();

@@ -75,7 +75,7 @@ async fn g10_a_bad_manifest_disables_its_extension_alone_and_names_the_field() {
         let [line] = &lab.log()[..] else { panic!("{field}: {:?}", lab.log()) };
         assert!(line.starts_with("ext.bad is disabled") && line.contains(field), "{line}");
         let listed = lab.extensions.list();
-        assert!(!listed[0].is_enabled && listed[0].manifest.is_err() && listed[1].is_enabled);
+        assert!(!listed[0].enabled && listed[0].manifest.is_err() && listed[1].enabled);
         assert!(lab.session.kernel().registration("ext.good.run").is_some());
     }
 }
@@ -178,7 +178,7 @@ async fn g14_a_folder_with_too_much_source_is_refused_but_for_its_node_modules()
         let copy = |name| bench.path(&format!("x/{folder}/{name}.js"));
         fs::hard_link(copy("a"), copy("b")).unwrap();
         let lab = bench.open();
-        assert_eq!(lab.extensions.list()[0].is_enabled, is_enabled);
+        assert_eq!(lab.extensions.list()[0].enabled, is_enabled);
         assert_eq!(lab.log().concat().contains("over 16 MiB"), !is_enabled);
     }
 }

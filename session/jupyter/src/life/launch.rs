@@ -68,7 +68,7 @@ impl Process {
         // Unbuffered, or what C code prints would wait for Python's exit, long after its cell.
         let argv = [settings.python.clone(), "-u".into(), home.path().join(LAUNCHER_NAME).into()];
         let guest = (settings.adjust)(Guest::new(argv))
-            .folder(home)
+            .temp_dir(home)
             .network(Network::UnixListen)
             .stdin(Stdio::Piped)
             .stdout(Stdio::Null)

@@ -82,7 +82,7 @@ impl Life {
     }
 
     pub(crate) fn queue(&self, ticket: Ticket) {
-        let stopped = self.levers.reason().map(IPythonError::Stopped);
+        let stopped = self.levers.reason().map(IPythonError::Revoked);
         // Held while sending, or the cell could land in the queue after the task has emptied it.
         let status = self.status.borrow();
         if let Some(why) = status.ended.clone().or(stopped) {
@@ -157,7 +157,7 @@ impl Levers {
     }
 
     fn stop_error(&self) -> IPythonError {
-        IPythonError::Stopped(self.reason().unwrap_or(Reason::Closed))
+        IPythonError::Revoked(self.reason().unwrap_or(Reason::Closed))
     }
 
     /// Opens the scope of the guest's requests.
@@ -185,7 +185,7 @@ impl Task {
             *lock(&self.levers.previous) = None;
         }
         let spawned = match self.levers.reason() {
-            Some(reason) => Err(IPythonError::Stopped(reason)),
+            Some(reason) => Err(IPythonError::Revoked(reason)),
             None => Process::spawn(&self.settings).await.map_err(IPythonError::from),
         };
         let gone = match spawned {
@@ -202,7 +202,7 @@ impl Task {
         let server = match self.connect(&process).await {
             Ok(server) => server,
             Err(problem) => {
-                let stopped = self.levers.reason().map(IPythonError::Stopped);
+                let stopped = self.levers.reason().map(IPythonError::Revoked);
                 let remains = process.kill().await;
                 let problem = remains.own_exit().map_or(problem, |it| format!("it ended ({it})"));
                 self.end(

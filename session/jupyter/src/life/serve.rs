@@ -139,7 +139,7 @@ impl Server {
                 }
             }
             Some(ticket) = queue.recv(), if takes_cell => match self.requests.revoked() {
-                Some(reason) => ticket.refuse(IPythonError::Stopped(reason)),
+                Some(reason) => ticket.refuse(IPythonError::Revoked(reason)),
                 None => self.cell = Execution::send(ticket, running, shell),
             },
         }

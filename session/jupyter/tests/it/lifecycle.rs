@@ -1,7 +1,7 @@
 use std::path::Path;
 
 use tenure::Reason;
-use tenure_jupyter::IPythonError::{Exited, Stopped, Unsent};
+use tenure_jupyter::IPythonError::{Exited, Revoked, Unsent};
 use tenure_jupyter::Output;
 
 use crate::support::{Lab, is_alive, python, with_each_version, within};
@@ -29,7 +29,7 @@ async fn g03_g05_g07_g11_a_restart_completes_while_a_cell_awaits_a_request() {
         // Handles from the old guest do nothing to the new one.
         let new_waiter = lab.waiter().await;
         cell.interrupt();
-        assert!(matches!(cell.finish().await, Err(Stopped(Reason::Restart))));
+        assert!(matches!(cell.finish().await, Err(Revoked(Reason::Restart))));
         assert!(matches!(queued.finish().await, Err(Unsent(_))));
         new_waiter.release.notify_one();
         assert_eq!(fresh.finish().await.unwrap().exception, None);
@@ -52,11 +52,11 @@ async fn g03_g11_g12_a_shutdown_is_final_and_fails_queued_cells_unsent() {
         drop(first);
         second.await.unwrap();
         assert!(!is_alive(pid) && !Path::new(&folder).exists());
-        assert!(matches!(cell.finish().await, Err(Stopped(Reason::Shutdown))));
+        assert!(matches!(cell.finish().await, Err(Revoked(Reason::Shutdown))));
         assert!(matches!(queued.finish().await, Err(Unsent(_))));
         assert!(!lab.has_waiter().await);
-        assert!(matches!(lab.ipython.start().await, Err(Stopped(Reason::Shutdown))));
-        assert!(matches!(lab.ipython.restart().await, Err(Stopped(Reason::Shutdown))));
+        assert!(matches!(lab.ipython.start().await, Err(Revoked(Reason::Shutdown))));
+        assert!(matches!(lab.ipython.restart().await, Err(Revoked(Reason::Shutdown))));
         assert!(matches!(lab.ipython.run("1").finish().await, Err(Unsent(_))));
     })
     .await;
@@ -92,7 +92,7 @@ finally: signal.pause()";
         assert_eq!(waiter.cx.revoked(), Some(Reason::Closed));
         killed.await.unwrap();
         assert!(!is_alive(pid));
-        assert!(matches!(cell.finish().await, Err(Stopped(Reason::Closed))));
+        assert!(matches!(cell.finish().await, Err(Revoked(Reason::Closed))));
     })
     .await;
 }
@@ -111,7 +111,7 @@ async fn g05_closing_the_session_or_dropping_the_handle_ends_the_guest() {
             session.close().await.unwrap();
             let reason = if drops { Reason::Closed } else { Reason::Shutdown };
             assert!(!is_alive(pid) && waiter.cx.revoked() == Some(reason));
-            assert!(matches!(cell.finish().await, Err(Stopped(it)) if it == reason));
+            assert!(matches!(cell.finish().await, Err(Revoked(it)) if it == reason));
         }
     })
     .await;

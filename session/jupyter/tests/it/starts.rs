@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use tenure::{GuestError, Reason, SpawnError};
-use tenure_jupyter::IPythonError::{self, Start, Stopped, Unsent};
+use tenure_jupyter::IPythonError::{self, Revoked, Start, Unsent};
 use tenure_jupyter::IPythonLimits;
 
 use crate::support::{Lab, fixture, python, stdout, within};
@@ -62,7 +62,7 @@ async fn g11_a_shutdown_beats_a_start_at_any_point() {
             tokio::time::sleep(Duration::from_millis(delay)).await;
         }
         within(lab.ipython.shutdown()).await.unwrap();
-        assert!(matches!(start.await, Err(Stopped(Reason::Shutdown))));
+        assert!(matches!(start.await, Err(Revoked(Reason::Shutdown))));
         assert!(matches!(cell.finish().await, Err(Unsent(_))));
         assert!(lab.session.scope().unwrap().inspect().children.is_empty());
     }
@@ -82,9 +82,9 @@ async fn g07_g11_a_start_that_is_killed_or_replaced_never_touches_the_next_guest
     let (replaced, cell) = (lab.ipython.start(), lab.ipython.run("leaked = True"));
     within(lab.ipython.restart()).await.unwrap();
 
-    assert!(matches!(killed.await, Err(Stopped(Reason::Closed))));
+    assert!(matches!(killed.await, Err(Revoked(Reason::Closed))));
     gone.await.unwrap();
-    assert!(matches!(replaced.await, Err(Stopped(Reason::Restart))));
+    assert!(matches!(replaced.await, Err(Revoked(Reason::Restart))));
     assert!(matches!(cell.finish().await, Err(Unsent(_))));
     assert_eq!(within(lab.output("print('leaked' in dir())")).await, "False\n");
     lab.session.close().await.unwrap();
