@@ -27,6 +27,7 @@ mod reuse;
 mod revocation;
 mod rules;
 mod runtimes;
+mod schema_bounds;
 mod schemas;
 mod scopes;
 mod spans;
