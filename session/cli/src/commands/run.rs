@@ -1,5 +1,8 @@
 use std::ffi::OsString;
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
 use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
 use std::process::ExitStatus;
 
 use tenure::Guest;
@@ -52,7 +55,13 @@ pub(crate) async fn execute(mut args: Args) -> Result<u8, Failure> {
             // One that was stopped for a fault may well have exited politely.
             return Ok(if status.success() { 125 } else { exit_status(status) });
         }
-        if !status.success() && !flags.no_sandbox && session.scope().is_ok() {
+        let has_failed = !status.success() && session.scope().is_ok();
+        if has_failed && has_crlf_shebang(args.command[0].as_ref()) {
+            terminal::say(
+                "the guest failed, and its `#!` line ends in CR LF; save it with LF, or name its \
+                 interpreter before it",
+            );
+        } else if has_failed && !flags.no_sandbox {
             terminal::say(
                 "the guest failed in its sandbox; if it needs to read more than its script, \
                  pass --expose PATH",
@@ -76,6 +85,19 @@ impl Args {
         }
         Ok(configured.or_else(|| self.supervise.then(Supervision::default)))
     }
+}
+
+/// Linux gives the CR to the line's last word. If that is an argument, as in `#!/usr/bin/env
+/// python3`, the guest does start, and fails with a message of the interpreter's own.
+fn has_crlf_shebang(program: &Path) -> bool {
+    /// As much as Linux reads of the line.
+    const MAX_BYTES: u64 = 256;
+
+    // A bare name was looked up on `PATH`, not here.
+    let is_file = program.components().count() > 1 && program.is_file();
+    let Some(Ok(file)) = is_file.then(|| File::open(program)) else { return false };
+    let line = BufReader::new(file.take(MAX_BYTES)).split(b'\n').next();
+    matches!(line, Some(Ok(line)) if line.starts_with(b"#!") && line.ends_with(b"\r"))
 }
 
 fn tell(event: Event) {

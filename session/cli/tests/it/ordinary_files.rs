@@ -13,11 +13,16 @@ fn input_saved_on_windows_works_or_is_refused_with_its_cause() {
     let (name, marked) = ("./dé jà", "\u{feff}{}\r\n");
     let ping = r#"{"jsonrpc":"2.0","id":1,"method":"ping"}"#;
     // The arguments, the file (which is also standard input), and what must be said.
-    let cases: [(&[&str], Vec<u8>, &str); 7] = [
+    let cases: [(&[&str], Vec<u8>, &str); 11] = [
         (&["check", "--config", name, "fs.read"], utf16("[grant]"), "save the file as UTF-8"),
         (&["eval", name], "\u{feff}console.log(6 * 7)  \r\n".into(), "42"),
         (&["mcp"], utf16(ping), "the input is UTF-16"),
         (&["run", "--", name], "#!/bin/sh\r\n".into(), "CR LF"),
+        (&["run", "--", name], "#!/usr/bin/env sh\r\n".into(), "CR LF"),
+        (&["run", "--no-sandbox", "--", name], "#!/bin/sh -e\r\n".into(), "CR LF"),
+        // The line is not blamed where it is sound, or plays no part.
+        (&["run", "--", name], "#!/bin/sh\nexit 1 #\r\n".into(), "--expose"),
+        (&["run", "--", "sh", name], "#!/bin/sh\r\nexit 1 #\r\n".into(), "--expose"),
         (&["run", "--", name], "\u{feff}#!/bin/sh\n".into(), "byte-order mark"),
         // These two get past their JSON, to the next thing that is missing.
         (&["call", "--socket", "none", "host.ping", marked], Vec::new(), "no reply from none"),
