@@ -43,8 +43,8 @@ fn g14_a_schema_at_each_bound_is_taken_and_one_past_it_is_refused() {
         assert_taken(&schema(bound));
         assert_refused(&schema(bound + 1), cause);
     }
-    assert_taken(&with_properties(1000, &json!({})));
-    assert_refused(&with_properties(20_000, &json!({})), "too intricate");
+    assert_taken(&with_properties(20_000, &json!({})));
+    assert_refused(&with_properties(25_000, &json!({})), "too intricate");
 }
 
 #[test]
