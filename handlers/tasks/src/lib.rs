@@ -7,8 +7,7 @@
 //! ```
 //! use serde_json::json;
 //! use tenure_kernel::{Error, Grant, Kernel, Scope, ScopeSpec};
-//! use tenure_process::runtime::{AnyRuntime, Assignment, Ended};
-//! use tenure_tasks::{Settings, Tasks};
+//! use tenure_tasks::{Assignment, Ended, Tasks};
 //!
 //! async fn worker(scope: Scope, assignment: Assignment) -> Result<Ended, Error> {
 //!     scope.call("fs.write", json!({"path": "docs/plan.md", "text": assignment.prompt})).await?;
@@ -24,12 +23,10 @@
 //! # let mut shell = std::process::Command::new("sh");
 //! # shell.args(["-ec", script]).current_dir(&folder).env("GIT_CONFIG_GLOBAL", "/dev/null");
 //! # assert!(shell.status()?.success());
-//! let mut settings = Settings::default();
-//! settings.runtime = Some(AnyRuntime::new(worker));
-//! settings.state = Some(state);
+//! let tasks = Tasks::builder().runtime(worker).state(state).build();
 //! let grant = Grant::new().allow("task.*")?.allow("fs.*")?;
 //! let kernel = Kernel::builder()
-//!     .handlers(Tasks::new(settings).handlers())
+//!     .handlers(tasks.handlers())
 //!     .handlers(tenure_fs::handlers())
 //!     .root(ScopeSpec::new().grant(grant).data(tenure_fs::Root::open(&repository)?))
 //!     .build()?;
@@ -46,18 +43,20 @@
 
 mod apply;
 mod brief;
+mod builder;
 mod changes;
 mod files;
 mod git;
 mod job;
+mod limits;
 mod methods;
-mod settings;
 mod store;
 mod tasks;
 mod worker;
 mod worktree;
 
-pub use settings::{Operator, Settings};
+pub use builder::TasksBuilder;
+pub use limits::Limits;
 pub use store::Status;
-pub use tasks::{Notice, Tasks};
-pub use tenure_process::runtime::{AnyRuntime, Assignment, Ended, Running, Runtime};
+pub use tasks::{Notice, Operator, Tasks};
+pub use tenure_process::runtime::{Assignment, Ended, Running, Runtime};

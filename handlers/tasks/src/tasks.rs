@@ -7,9 +7,10 @@ use std::sync::{Arc, Mutex};
 use tenure_kernel::{Handler, ScopeId};
 use tokio::sync::Semaphore;
 
+use crate::builder::Settings;
 use crate::job::{Job, lock};
 use crate::store::{Cause, Status};
-use crate::{Settings, methods};
+use crate::{TasksBuilder, methods};
 
 type Listener = Arc<dyn Fn(&Notice) + Send + Sync>;
 
@@ -29,6 +30,15 @@ pub struct Notice {
     pub parent: ScopeId,
 }
 
+/// Scope data that marks the operator's own requests, which reach every task of the repository.
+/// Never give it to a scope that a guest can use.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Operator {
+    /// `task.clean` may throw away changes that were not applied.
+    pub discard: bool,
+}
+
 pub(crate) struct Shared {
     pub(crate) settings: Settings,
     pub(crate) slots: Arc<Semaphore>,
@@ -45,12 +55,16 @@ pub(crate) struct Table {
 }
 
 impl Tasks {
-    /// Tasks with these settings.
-    pub fn new(settings: Settings) -> Self {
-        let slots = Arc::new(Semaphore::new(settings.max_running.clamp(1, Semaphore::MAX_PERMITS)));
+    /// Starts to describe a host's tasks.
+    pub fn builder() -> TasksBuilder {
+        TasksBuilder(Settings::default())
+    }
+
+    pub(crate) fn new(settings: Settings) -> Self {
+        let slots = settings.limits.max_running.clamp(1, Semaphore::MAX_PERMITS);
         Self(Arc::new(Shared {
             settings,
-            slots,
+            slots: Arc::new(Semaphore::new(slots)),
             table: Mutex::default(),
             listeners: Mutex::default(),
         }))

@@ -6,7 +6,7 @@ use tenure_fs::{Root, WRITE};
 use tenure_kernel::{Error, Grant, Rule, ScopeSpec, Verdict};
 use tenure_process::runtime::Assignment;
 
-use crate::Settings;
+use crate::builder::Settings;
 use crate::store::{Record, Summary};
 
 /// The parent's root, as the worktree has it. This blocks.

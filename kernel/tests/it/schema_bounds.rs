@@ -34,8 +34,8 @@ fn with_properties(count: usize, each: &Value) -> Value {
 fn g14_a_schema_at_each_bound_is_taken_and_one_past_it_is_refused() {
     let nested = |depth| (0..depth).fold(json!({}), |inner, _| json!({"not": inner}));
     let referring = |count| json!({"anyOf": vec![json!({"$ref": "#/$defs/leaf"}); count], "$defs": {"leaf": {}}});
-    let bounds: [(&dyn Fn(usize) -> Value, usize, &str); 3] = [
-        (&applying, 1024, TOO_MANY),
+    let bounds = [
+        (&applying as &dyn Fn(usize) -> Value, 1024, TOO_MANY),
         (&nested, 8, "nest over 8 deep"),
         (&referring, 256, "at most 256 `$ref`s"),
     ];

@@ -49,7 +49,7 @@ pub(super) async fn start(
     let turn = lock(&shared.table).turn;
     let claim = cx.lease(ScopeSpec::new())?;
     let watched = ScopeSpec::new().end_on_grant_change().end_on_expired_approval();
-    let scope = claim.open(watched.denial_limit(settings.denial_limit))?;
+    let scope = claim.open(watched.denial_limit(settings.limits.denial_limit))?;
 
     let (repository, store) = reach::open(&shared, &cx).await?;
     let planned = (shared.clone(), repository.clone(), store.clone());
@@ -60,7 +60,7 @@ pub(super) async fn start(
     let launched = Launched::default();
     let (own, for_set_up, pending, slots) =
         (cx.clone(), store.clone(), launched.clone(), shared.slots.clone());
-    let max_tasks = settings.max_tasks;
+    let max_tasks = settings.limits.max_tasks;
     let set_up = move || {
         let (store, mut record, git) = (for_set_up, record, Git::new(&own)?);
         let holdings = store.create(&git, &record, max_tasks)?;
@@ -110,7 +110,7 @@ fn plan(
     (task, paths, model): (String, Vec<String>, Option<String>),
 ) -> Result<Record, Error> {
     let root = reach::root(cx)?;
-    store.ensure_room(shared.settings.max_tasks)?;
+    store.ensure_room(shared.settings.limits.max_tasks)?;
     let chosen = shared.settings.worktrees.as_deref();
     let id = store::random_id();
     let summary = Summary {

@@ -9,12 +9,12 @@ use tenure_kernel::{Action, Ruling, ScopeSpec};
 use tenure_tasks::Tasks;
 use tenure_testkit::{Harness, Trial, report_cases, try_check_handler};
 
-use crate::support::{settings, sh, write};
+use crate::support::{builder, sh, write};
 
 fn trial(method: &str, repo: &std::path::Path) -> Trial {
     let folder = tempfile::tempdir().unwrap();
     let top = folder.path().canonicalize().unwrap();
-    let family = Tasks::new(settings(&top)).handlers();
+    let family = builder(&top).build().handlers();
     let handler = family.iter().find(|handler| handler.name() == method).unwrap().clone();
     let file = repo.join("a.txt");
     fs::write(&file, "a\n").unwrap();
@@ -71,7 +71,7 @@ fn check(method: &str) -> usize {
 
 #[test]
 fn g03_g05_g06_every_task_handler_passes_the_handler_check() {
-    let family = Tasks::new(Default::default()).handlers();
+    let family = Tasks::builder().build().handlers();
     // Side by side, since each spends most of its time waiting.
     let runs = std::thread::scope(|threads| {
         let checks = Vec::from_iter(family.iter().map(|it| threads.spawn(|| check(it.name()))));

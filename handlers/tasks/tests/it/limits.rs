@@ -5,7 +5,7 @@ use crate::support::*;
 
 #[tokio::test]
 async fn g14_starts_at_once_keep_to_the_limit_and_none_trips_over_another() {
-    let host = Host::with("", |it| it.max_tasks = 5);
+    let host = Host::limited("", |it| it.max_tasks = 5);
     let mut starts = JoinSet::new();
     for scope in vec![host.scope.clone(); 16] {
         starts.spawn(async move { scope.call("task.start", json!({"task": "[]"})).await });

@@ -142,7 +142,7 @@ async fn a_missing_object_is_not_fetched() {
 #[tokio::test]
 async fn uncommitted_changes_are_reported_and_left_behind() {
     let host =
-        Host::with("rm -rf .git; git init -q --object-format=sha256", |it| it.max_running = 9);
+        Host::limited("rm -rf .git; git init -q --object-format=sha256", |it| it.max_running = 9);
     for (script, dirty) in [
         ("touch -d 2001-01-01 a.txt; echo own >.git/info/exclude; touch own", false),
         ("git update-index --split-index", false),

@@ -7,8 +7,7 @@ use std::sync::{Arc, Mutex};
 use serde_json::{Value, json};
 use tenure_fs::Root;
 use tenure_kernel::{Action, Error, Grant, Kernel, Ruling, Scope, ScopeSpec};
-use tenure_process::runtime::{AnyRuntime, Assignment, Ended};
-use tenure_tasks::{Operator, Settings, Tasks};
+use tenure_tasks::{Assignment, Ended, Limits, Operator, Tasks, TasksBuilder};
 
 /// Runs a script of the test's own, with nobody's Git settings.
 #[track_caller]
@@ -48,10 +47,8 @@ pub fn write(path: &str) -> Value {
     json!(["fs.write", {"path": path, "text": "new\n"}])
 }
 
-pub fn settings(top: &Path) -> Settings {
-    let mut settings = Settings::default();
-    (settings.runtime, settings.state) = (Some(AnyRuntime::new(worker)), Some(top.join("state")));
-    settings
+pub fn builder(top: &Path) -> TasksBuilder {
+    Tasks::builder().runtime(worker).state(top.join("state"))
 }
 
 pub fn grant(rules: &[&str]) -> Grant {
@@ -77,18 +74,22 @@ pub struct Host {
 impl Host {
     /// A repository whose one commit has `a.txt` and what `script` makes.
     pub fn new(script: &str) -> Self {
-        Self::with(script, |_| {})
+        Self::with(script, |it| it)
     }
 
-    pub fn with(script: &str, change: impl FnOnce(&mut Settings)) -> Self {
+    pub fn limited(script: &str, change: impl FnOnce(&mut Limits)) -> Self {
+        let mut limits = Limits::default();
+        change(&mut limits);
+        Self::with(script, |it| it.limits(limits))
+    }
+
+    pub fn with(script: &str, change: impl FnOnce(TasksBuilder) -> TasksBuilder) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let top = folder.path().canonicalize().unwrap();
         let repo = top.join("my répo");
         fs::create_dir(&repo).unwrap();
         sh(&repo, &format!("git init -q\necho a >a.txt\n{script}\ngit add -A; git commit -qm one"));
-        let mut settings = settings(&top);
-        change(&mut settings);
-        let (tasks, asked) = (Tasks::new(settings), Arc::new(Mutex::new(Vec::new())));
+        let (tasks, asked) = (change(builder(&top)).build(), Arc::new(Mutex::new(Vec::new())));
         let log = asked.clone();
         let approver = move |action: Action| {
             log.lock().unwrap().extend(action.resources.iter().map(ToString::to_string));

@@ -6,8 +6,7 @@ use tenure_fs::Root;
 use tenure_kernel::{
     Action, Context, Error, Handler, Permission, Probe, Reason, Resolved, Ruling, Scope, ScopeSpec,
 };
-use tenure_process::runtime::{AnyRuntime, Assignment, Ended};
-use tenure_tasks::{Status, Tasks};
+use tenure_tasks::{Assignment, Ended, Status};
 use tenure_testkit::Harness;
 
 use crate::support::*;
@@ -50,7 +49,7 @@ async fn g08_a_worker_is_bound_by_its_parents_rules_gates_and_protected_paths() 
 #[tokio::test]
 async fn a_worker_may_use_only_its_own_model() {
     const CHAT: Permission = Permission::new("llm.chat").matched_exactly();
-    let host = Host::with("", |it| it.models = vec!["default".into(), "small".into()]);
+    let host = Host::with("", |it| it.models(["default", "small"]));
     let chat = Handler::define("llm.chat")
         .covered_by(CHAT)
         .resolve(|_: Probe, alias: String| ready(Ok(Resolved::new(()).using(CHAT.on(alias)))))
@@ -66,7 +65,7 @@ async fn a_worker_may_use_only_its_own_model() {
 
 #[tokio::test]
 async fn the_hosts_list_of_commands_says_when_it_is_incomplete() {
-    let host = Host::with("", |it| it.allow_commands = true);
+    let host = Host::with("", |it| it.allow_commands(true));
     let exit = json!(["exec.run", {"argv": ["sh", "-c", "exit 3"]}]);
     let edit = json!(["exec.shell", {"command": "echo b >>a.txt"}]);
     let task = host.run(json!([exit, edit]), json!(["a.txt"])).await;
@@ -124,7 +123,7 @@ async fn g14_bad_params_and_a_root_without_a_commit_leave_nothing() {
 
 #[tokio::test]
 async fn g14_two_run_at_a_time_and_each_end_is_announced() {
-    let host = Host::with("", |it| it.max_tasks = 3);
+    let host = Host::limited("", |it| it.max_tasks = 3);
     let heard = Arc::new(Mutex::new(Vec::new()));
     let log = heard.clone();
     host.tasks.on_end(move |notice| log.lock().unwrap().push(notice.status));
@@ -178,7 +177,7 @@ async fn a_worker_whose_own_scope_is_revoked_was_not_denied_too_often() {
         scope.revoke(Reason::Closed);
         pending::<Result<Ended, Error>>()
     };
-    let host = Host::with("", |it| it.runtime = Some(AnyRuntime::new(revoked)));
+    let host = Host::with("", |it| it.runtime(revoked));
     assert_eq!(host.run(json!([]), Value::Null).await["reason"], "requested");
 }
 
@@ -205,7 +204,7 @@ fn g05_a_start_that_is_cancelled_or_superseded_at_any_step_leaves_nothing() {
         let host = Host::new("");
         let mut undone = 0;
         for steps in 0.. {
-            let tasks = Tasks::new(settings(&host.top));
+            let tasks = builder(&host.top).build();
             let spec = ScopeSpec::new().data(Root::open(&host.repo).unwrap());
             let harness =
                 Harness::builder().handlers(tasks.handlers()).scope(spec).real_time().build();

@@ -9,7 +9,6 @@ use std::time::Duration;
 
 use serde_json::json;
 use tenure::policy::{self, Engine};
-use tenure::runtime::AnyRuntime;
 use tenure::{Action, Auditor, CancellationToken, Program, Record, Ruling, Rungs, Session};
 use tenure_agents::Agents;
 use tenure_http::{Bridge, Jobs, Listener, Routes};
@@ -173,12 +172,10 @@ fn agents(folder: &Path, limits: tenure_agents::Limits) -> Agents {
 }
 
 fn tasks(folder: &Path) -> Tasks {
-    let mut settings = tenure_tasks::Settings::default();
-    settings.runtime = Some(AnyRuntime::new(shell()));
-    settings.state = Some(folder.join("state"));
-    settings.worktrees = Some(folder.join("worktrees"));
-    (settings.max_running, settings.max_tasks) = (32, 256);
-    Tasks::new(settings)
+    let mut limits = tenure_tasks::Limits::default();
+    (limits.max_running, limits.max_tasks) = (32, 256);
+    let folders = Tasks::builder().state(folder.join("state")).worktrees(folder.join("worktrees"));
+    folders.limits(limits).runtime(shell()).build()
 }
 
 fn models(upstream: SocketAddr) -> Result<tenure_llm::Settings> {

@@ -4,9 +4,8 @@ use std::num::NonZeroU32;
 use std::path::PathBuf;
 
 use serde::Deserialize;
-use tenure::runtime::AnyRuntime;
 use tenure::{Program, SessionBuilder};
-use tenure_tasks::{Settings, Tasks};
+use tenure_tasks::{Limits, Tasks};
 
 use super::agents::Command;
 use crate::Failure;
@@ -30,25 +29,36 @@ impl Section {
     pub(crate) fn may_ask(&self) -> bool {
         self.command.is_some()
     }
+
+    fn limits(&self) -> Limits {
+        let mut it = Limits::default();
+        it.max_running = self.max_running.map_or(it.max_running, |most| most.0);
+        it.max_tasks = self.max_tasks.map_or(it.max_tasks, |most| most.0);
+        let denials = &mut it.denial_limit;
+        denials.total = self.max_denials.map(u32::from).or(denials.total);
+        denials.repeated = self.max_repeated_denials.map(u32::from).or(denials.repeated);
+        it
+    }
 }
 
 pub(super) fn add(plan: &Plan<'_>, builder: SessionBuilder) -> Result<SessionBuilder, Failure> {
-    let (section, mut it) = (&plan.config.tasks, Settings::default());
+    let section = &plan.config.tasks;
+    let mut tasks = Tasks::builder()
+        .models(plan.config.llm.aliases())
+        .allow_commands(section.allow_commands)
+        .limits(section.limits());
     if let Some(Command(argv)) = &section.command {
         let program = Program::new(argv).door_limits(plan.config.limits().1);
-        it.runtime = Some(AnyRuntime::new(program.guest(plan.flags.confinement()?)));
+        tasks = tasks.runtime(program.guest(plan.flags.confinement()?));
     }
-    it.state = plan.flags.state_folder();
-    it.worktrees = section.worktrees.as_ref().map(|path| match path.strip_prefix("~") {
-        Ok(rest) => std::env::home_dir().unwrap_or_default().join(rest),
-        Err(_) => path.clone(),
-    });
-    it.models = plan.config.llm.aliases().map(str::to_owned).collect();
-    it.allow_commands = section.allow_commands;
-    it.max_running = section.max_running.map_or(it.max_running, |most| most.0);
-    it.max_tasks = section.max_tasks.map_or(it.max_tasks, |most| most.0);
-    let denials = &mut it.denial_limit;
-    denials.total = section.max_denials.map(u32::from).or(denials.total);
-    denials.repeated = section.max_repeated_denials.map(u32::from).or(denials.repeated);
-    Ok(builder.handlers(Tasks::new(it).handlers()))
+    if let Some(folder) = plan.flags.state_folder() {
+        tasks = tasks.state(folder);
+    }
+    if let Some(folder) = &section.worktrees {
+        tasks = tasks.worktrees(match folder.strip_prefix("~") {
+            Ok(rest) => std::env::home_dir().unwrap_or_default().join(rest),
+            Err(_) => folder.clone(),
+        });
+    }
+    Ok(builder.handlers(tasks.build().handlers()))
 }
