@@ -26,10 +26,25 @@ pub(crate) fn parts(glob: &str) -> Result<Vec<&str>, String> {
         "a glob with `..` can never match, since paths are resolved first; write it like `src/**`"
     } else if glob.starts_with('!') {
         "`!` does not negate a glob; for a name that starts with it, write `\\!`"
+    } else if has_windows_separator(glob) {
+        "`\\` only escapes a special character; between folders write `/`, as in `src/lib.rs`"
     } else {
         return Ok(parts);
     };
     Err(problem.to_owned())
+}
+
+/// Whether a `\` stands before the start of an ordinary name. Taken as an escape, it would leave a
+/// deny rule such as `src\secret` guarding nothing.
+fn has_windows_separator(glob: &str) -> bool {
+    let starts_name = |it: char| it.is_alphanumeric() || matches!(it, '.' | '_');
+    let mut rest = glob.chars();
+    while rest.any(|character| character == '\\') {
+        if rest.next().is_some_and(starts_name) {
+            return true;
+        }
+    }
+    false
 }
 
 /// A test for paths that match any of `globs`.

@@ -82,6 +82,9 @@ fn a_rule_that_could_never_match_is_an_error_that_says_why() {
         ("fs.read:src/../x", "`..`"),
         ("fs.read:!secret", "negate"),
         ("fs.read:src/[a", "unclosed"),
+        (r"deny fs.*:src\secret", "between folders write `/`"),
+        (r"deny fs.*:**\.env", "between folders write `/`"),
+        (r"fs.read:a\\\été", "between folders write `/`"),
     ] {
         let error = kernel.validate_rule(&grant(&[rule]).rules()[0]).unwrap_err();
         assert!(error.to_string().contains(why), "{error}");

@@ -145,7 +145,9 @@ impl fmt::Display for Prompt {
         for resource in resources {
             write!(f, "\n  action  {}", visible(&resource.to_string()))?;
         }
-        write!(f, "\n  params  {}", visible(params))?;
+        if !params.is_empty() {
+            write!(f, "\n  params  {}", visible(params))?;
+        }
         for rule in self.rules() {
             write!(f, "\n  always  would allow {}", visible(&rule.to_string()))?;
         }
