@@ -120,3 +120,14 @@ fn a_retired_handler_takes_no_requests_and_those_it_has_run_on_until_it_is_remov
         assert_revoked(&lingering.error().await, Reason::Removed);
     });
 }
+
+#[test]
+fn a_handler_can_validate_a_rule_that_its_caller_wrote() {
+    run(async {
+        let (_kernel, root) = boot(builder());
+        let parked = root.park();
+        let validate = |text| parked.cx.validate_rule(&Rule::new(Verdict::Allow, text).unwrap());
+        assert_eq!(validate("test.echo"), Ok(()));
+        assert!(validate("test.ecko").unwrap_err().to_string().contains("names no known method"));
+    });
+}
