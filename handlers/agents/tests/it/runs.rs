@@ -40,7 +40,8 @@ async fn g05_a_cancel_stops_the_run_and_a_retry_starts_it_afresh_under_the_same_
     assert_eq!(texts(&events(&host, "w").await, "type"), ["started", "progress", "failed"]);
     assert_eq!(host.root.ok("agent.cancel", target("w")).await["status"], "failed");
 
-    let heard: Vec<_> = iter::from_fn(|| heard.next().now_or_never()?).collect();
+    let heard: Vec<_> =
+        iter::from_fn(|| tokio::task::unconstrained(heard.next()).now_or_never()?).collect();
     assert_eq!(heard.iter().map(|it| it.attempt).collect::<Vec<_>>(), [1, 1, 1, 2, 2, 2]);
     assert!(heard.iter().all(|it| *it.agent == *child.id && child.view["run_id"] == *it.run));
     assert_eq!(heard[2].kind, EventKind::Cancelled);

@@ -47,6 +47,12 @@ fn write(scope: &Scope, path: &str) -> Call {
     scope.dispatch(Request::value("fs.write", json!({"path": path, "text": "new"})))
 }
 
+/// The output of `future`, if it is ready. Tokio would hold it back from a task that has not waited
+/// for some time, which depends on how the other threads were scheduled.
+fn at_once<T>(future: impl Future<Output = T>) -> Option<T> {
+    tokio::task::unconstrained(future).now_or_never()
+}
+
 async fn denial(call: Call) -> String {
     let error = call.await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Denied);
@@ -109,7 +115,7 @@ async fn g03_g08_a_grant_that_no_longer_covers_a_request_withdraws_its_prompt() 
     let prompt = person.next().await;
     let narrower = Grant::new().allow("fs.read").unwrap();
     host.session.scope().unwrap().set_grant(narrower).await.unwrap();
-    assert_eq!(prompt.closed().now_or_never(), Some(Closed::Withdrawn));
+    assert_eq!(at_once(prompt.closed()), Some(Closed::Withdrawn));
     assert_eq!(prompt.answer(Answer::Always).await, Err(Closed::Withdrawn));
     assert_eq!(call.await.unwrap_err().reason(), Some(Reason::GrantChanged));
     assert!(host.approvals.waiting().is_empty() && host.approvals.stored().is_empty());
@@ -132,13 +138,13 @@ async fn g05_a_run_cancelled_during_the_first_prompt_shows_no_second_and_waits_f
         host.until_waiting(2).await;
         let first = person.next().await;
         run.close().await.unwrap();
-        assert_eq!(first.closed().now_or_never(), Some(Closed::Withdrawn));
+        assert_eq!(at_once(first.closed()), Some(Closed::Withdrawn));
         for call in calls {
             assert_eq!(call.await.unwrap_err().reason(), Some(Reason::Closed));
         }
         assert_eq!(shown.load(Ordering::SeqCst), case);
     }
-    assert!(person.next().now_or_never().is_none());
+    assert!(at_once(person.next()).is_none());
     println!("cases: {CASES}");
 }
 
