@@ -1,0 +1,158 @@
+//! The Rust examples of `docs`, each with what its page leaves out. Most are only compiled.
+
+#![allow(unused, clippy::print_stdout)]
+
+use std::sync::{Arc, Mutex};
+
+use serde_json::json;
+use tenure::{BoxError, Context, Grant, Handler, Reason, Scope, ScopeSpec, Session};
+use tenure_testkit::{Harness, Trial, check_handler};
+
+#[derive(serde::Deserialize, schemars::JsonSchema)]
+struct Note {}
+
+#[derive(serde::Serialize, schemars::JsonSchema)]
+struct Saved {}
+
+trait Dialog {
+    fn dismiss(&self);
+    async fn show(&self, text: String) -> tenure::approval::Answer;
+}
+
+#[derive(Clone, Default)]
+struct Notes(Arc<Mutex<Vec<String>>>);
+
+impl Notes {
+    fn all(&self) -> Vec<String> {
+        self.0.lock().unwrap().clone()
+    }
+}
+
+fn save(notes: Notes) -> Handler {
+    Handler::define("notes.save").build(move |cx: Context, note: String| {
+        let notes = notes.clone();
+        async move { cx.effect(async { notes.0.lock().unwrap().push(note) }).await }
+    })
+}
+
+async fn agents() -> Result<(), BoxError> {
+    use tenure_agents::{Agents, Assignment, Ended};
+
+    let agents = Agents::builder()
+        .state("/var/lib/my-host")
+        .runtime(async |scope: Scope, task: Assignment| {
+            let file = scope.call("fs.read", json!({"path": task.prompt})).await?;
+            Ok(Ended::success(file["text"].to_string()))
+        })
+        .build();
+    let session = Session::builder().handlers(agents.handlers()).protect("/var/lib/my-host").allow("agent.*").build()?;
+    let mut events = agents.subscribe();
+    while let Some(event) = events.next().await {
+        println!("{}: {:?}", event.agent, event.kind);
+    }
+    Ok(())
+}
+
+async fn approvals(dialog: impl Dialog) -> Result<(), BoxError> {
+    use tenure::approval::{Approvals, Settings};
+
+    let approvals = Approvals::new(Settings::default());
+    let session = Session::builder().ask("fs.write").approver(approvals.clone()) /* … */ .build()?;
+
+    let mut attendant = approvals.attend();
+    loop {
+        let prompt = attendant.next().await;
+        tokio::select! {
+            _ = prompt.closed() => dialog.dismiss(),
+            answer = dialog.show(prompt.to_string()) => drop(prompt.answer(answer).await),
+        }
+    }
+}
+
+fn embedding() {
+    async fn append(_: Note) {}
+
+    let save = Handler::define("notes.save")
+        .describe("Append a note")
+        .build(|cx: Context, note: Note| async move {
+            cx.effect(append(note)).await?;
+            Ok(Saved {})
+        });
+}
+
+fn extensions() -> Result<(), BoxError> {
+    use tenure_js::extension::{Extensions, Settings};
+
+    let extensions = Extensions::load(["extensions/word-count"], Settings::default())?;
+    let session = extensions.install(Session::builder()).root(".").allow("ext.word-count.*").build()?;
+    Ok(())
+}
+
+fn files() -> Result<(), BoxError> {
+    let root = tenure_fs::Root::open("./repo")?.protect("./repo/host.toml")?;
+    let spec = ScopeSpec::new().grant(Grant::new().allow("fs.read")?).data(root);
+    Ok(())
+}
+
+async fn ipython(session: Session) -> Result<(), BoxError> {
+    use tenure_jupyter::IPython;
+
+    let ipython = IPython::builder(session.door()?)
+        .python(".venv/bin/python")
+        .guest(|guest| guest.expose("data"))
+        .build();
+    ipython.start().await?;
+
+    let mut cell = ipython.run("print(6 * 7)");
+    while let Some(output) = cell.next_output().await { /* Stdout, Stderr, Result, Display, Traceback, Dropped */ }
+    let finished = cell.finish().await?;  // exception, interrupted, and the output that was not read
+    ipython.shutdown().await?;
+    Ok(())
+}
+
+async fn javascript(session: Session) -> Result<(), BoxError> {
+    use tenure_js::Script;
+
+    Script::read("count.js")?.run(&session.door()?).await?;
+    Ok(())
+}
+
+async fn mcp_door(greet: Handler) -> Result<(), BoxError> {
+    use tenure_mcp::Settings;
+
+    let session = Session::builder().handler(greet).allow("demo.greet").build()?;
+    let door = tenure_mcp::Door::new(session.scope()?, Settings::default());
+    door.serve(tokio::io::stdin(), tokio::io::stdout()).await?;
+    Ok(())
+}
+
+async fn mcp_sampling(cx: Context) -> Result<(), BoxError> {
+    let messages = [json!({"role": "user", "content": "Name this branch"})];
+    let answer = cx.call("client.sample", json!({"messages": messages, "max_tokens": 100})).await?;
+    Ok(())
+}
+
+fn policy() -> Result<(), BoxError> {
+    let engine = tenure::policy::Engine::new(tenure::policy::Settings::new("/usr/local/bin/policyd"))?;
+    let session = Session::builder().policy(engine.clone()).build()?;
+    println!("{:?}", engine.status()); // process, standing, last failure, standard error
+    Ok(())
+}
+
+fn stepping(notes: Notes) {
+    let harness = Harness::new([save(notes)]);
+    let mut flight = harness.start("notes.save", json!("milk"));
+    flight.step();
+    flight.revoke(Reason::Restart);
+    assert_eq!(flight.finish().unwrap_err().effect_started(), Some(true));
+    assert_eq!(harness.live_tasks(), 0);
+}
+
+#[test]
+fn saving_survives_revocation() {
+    check_handler(|| {
+        let notes = Notes::default();
+        let seen = notes.clone();
+        Trial::new(save(notes), json!("milk")).watch(move || seen.all())
+    });
+}
