@@ -61,7 +61,7 @@ use tenure_kernel::Reason;
 pub use check::{Counterexample, Coverage, Fault, Trial, check_handler, try_check_handler};
 pub use harness::{Flight, Harness, HarnessBuilder};
 pub use seeded::{Seeded, report_cases};
-pub use trail::{Audited, End};
+pub use trail::{Audited, AuditedEnding};
 
 /// Every reason for which a request can be revoked from outside: all but `Settled`.
 pub const REASONS: &[Reason] = &[

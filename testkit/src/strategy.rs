@@ -14,7 +14,7 @@
 //! Seeded::cases(32).check(strategy::events(20), |events| {
 //!     let harness = Harness::new([work.clone()]);
 //!     let outcomes = harness.play(&events, "jobs.work", &json!(null));
-//!     let ends = harness.audit().into_iter().filter(|record| record.end.is_some());
+//!     let ends = harness.audit().into_iter().filter(|record| record.ending.is_some());
 //!     prop_assert_eq!(ends.count(), outcomes.len());
 //!     prop_assert_eq!(harness.live_tasks(), 0);
 //!     Ok(())

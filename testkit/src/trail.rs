@@ -19,13 +19,13 @@ pub struct Audited {
     /// The resources that were judged, each as `PERMISSION:RESOURCE`.
     pub resources: Vec<String>,
     /// How the request ended; `None` in the record before its first effect.
-    pub end: Option<End>,
+    pub ending: Option<AuditedEnding>,
 }
 
 /// How an [`Audited`] request ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct End {
+pub struct AuditedEnding {
     /// The kind of error; `None` for success.
     pub error: Option<ErrorKind>,
     /// Why the request was revoked.
@@ -52,7 +52,7 @@ impl Auditor for Trail {
             caller: record.caller,
             method: record.method.to_owned(),
             resources: record.resources.iter().map(ToString::to_string).collect(),
-            end: record.ending.map(|ending| End {
+            ending: record.ending.map(|ending| AuditedEnding {
                 error: ending.error,
                 reason: ending.reason,
                 effect_started: ending.effect_started,

@@ -6,7 +6,7 @@ use serde_json::Value;
 use tenure_kernel::{Error, ErrorKind, Limits, Reason};
 
 use super::Fault;
-use crate::End;
+use crate::AuditedEnding;
 
 /// What was seen in one run.
 pub(super) struct Seen {
@@ -15,7 +15,7 @@ pub(super) struct Seen {
     pub(super) cause: Option<Reason>,
     pub(super) outcome: Result<Value, Error>,
     /// The request's end records.
-    pub(super) ends: Vec<End>,
+    pub(super) ends: Vec<AuditedEnding>,
     /// From the cause to the reply, if the clock was paused.
     pub(super) wind_down: Option<Duration>,
     pub(super) world_before: String,
@@ -124,7 +124,7 @@ mod tests {
             expected: None,
             cause: Some(Reason::Cancelled),
             outcome: flight.finish(),
-            ends: harness.audit().into_iter().filter_map(|record| record.end).collect(),
+            ends: harness.audit().into_iter().filter_map(|record| record.ending).collect(),
             wind_down: None,
             world_before: String::new(),
             world_at_reply: String::new(),

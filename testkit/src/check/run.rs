@@ -93,7 +93,7 @@ pub(super) fn run(
                 expected,
                 cause: cause.map(|(reason, _)| reason),
                 outcome,
-                ends: own.filter(|it| it.caller.is_none()).filter_map(|it| it.end).collect(),
+                ends: own.filter(|it| it.caller.is_none()).filter_map(|it| it.ending).collect(),
                 wind_down,
                 world_before,
                 world_at_reply,
@@ -160,7 +160,8 @@ impl<'a> Run<'a> {
     /// Adds to the story whatever has changed.
     fn look(&mut self) {
         let records = self.harness.audit();
-        if !self.effect_begun && records.iter().skip(self.records_before).any(|it| it.end.is_none())
+        if !self.effect_begun
+            && records.iter().skip(self.records_before).any(|it| it.ending.is_none())
         {
             self.effect_begun = true;
             self.tell("an effect began".to_owned());

@@ -109,14 +109,17 @@ impl fmt::Display for Conformance {
 /// # Panics
 /// If a check fails. The message lists all that did.
 pub async fn check_door(door: &impl Door) -> Conformance {
-    let conformance = examine_door(door).await;
+    let (Ok(conformance) | Err(conformance)) = try_check_door(door).await;
     assert!(conformance.failed.is_empty(), "the door does not conform:\n{conformance}");
     report_cases(conformance.passed.len());
     conformance
 }
 
 /// As [`check_door`], but leaves the failures to the caller.
-pub async fn examine_door(door: &impl Door) -> Conformance {
+///
+/// # Errors
+/// The whole report, if a check fails.
+pub async fn try_check_door(door: &impl Door) -> Result<Conformance, Conformance> {
     let mut conformance = Conformance::default();
     for (name, needs, case) in cases::all() {
         if needs.iter().any(|feature| door.lacks().contains(feature)) {
@@ -128,5 +131,5 @@ pub async fn examine_door(door: &impl Door) -> Conformance {
             Err(problem) => conformance.failed.push((name, problem.to_string())),
         }
     }
-    conformance
+    if conformance.failed.is_empty() { Ok(conformance) } else { Err(conformance) }
 }

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 
 use serde_json::{Value, json};
 use tenure_kernel::{BoxError, Reason, Scope, ScopeSpec};
-use tenure_testkit::door::{Door, Feature, Guest, Message, check_door, examine_door};
+use tenure_testkit::door::{Door, Feature, Guest, Message, check_door, try_check_door};
 
 use crate::channel_door::{ChannelDoor, ChannelGuest};
 
@@ -170,7 +170,7 @@ async fn a_door_that_only_translates_passes_every_check() {
 
 #[tokio::test(start_paused = true)]
 async fn each_flaw_fails_the_check_that_is_about_it_and_each_check_has_a_flaw() {
-    let mut unproven = examine_door(&ChannelDoor).await.passed;
+    let mut unproven = try_check_door(&ChannelDoor).await.unwrap().passed;
     for (flaw, check) in [
         (Flaw::IgnoresCancel, "a_cancel_revokes_and_is_answered_once"),
         (Flaw::CancelsEverything, "a_cancel_reaches_no_other_request"),
@@ -191,7 +191,7 @@ async fn each_flaw_fails_the_check_that_is_about_it_and_each_check_has_a_flaw() 
         (Flaw::AcceptsAnIdInFlight, "an_id_in_flight_is_refused"),
         (Flaw::IsSilentOnceClosed, "nothing_runs_after_a_close_restart_or_shutdown"),
     ] {
-        let conformance = examine_door(&Flawed(flaw, &[])).await;
+        let conformance = try_check_door(&Flawed(flaw, &[])).await.unwrap_err();
         assert!(
             conformance.failed.iter().any(|(name, _)| *name == check),
             "{flaw:?}: {conformance}"
@@ -218,7 +218,7 @@ impl Door for Sticky {
 
 #[tokio::test(start_paused = true)]
 async fn a_door_that_serves_a_guest_in_anothers_scope_is_caught() {
-    let conformance = examine_door(&Sticky::default()).await.to_string();
+    let conformance = try_check_door(&Sticky::default()).await.unwrap_err().to_string();
     let expected = "identity_comes_from_the_scope: the request ran outside the scope";
     assert!(conformance.contains(expected), "{conformance}");
 }

@@ -93,7 +93,8 @@ fn g03_every_reason_has_a_real_cause_that_kills_a_kept_context() {
         flight.revoke(reason);
         assert_eq!(flight.finish().unwrap_err().reason(), Some(reason));
         assert_eq!(harness.block_on(cx.effect(async {})).unwrap_err().reason(), Some(reason));
-        let ends: Vec<_> = harness.audit().into_iter().map(|it| it.end.unwrap().reason).collect();
+        let ends: Vec<_> =
+            harness.audit().into_iter().map(|it| it.ending.unwrap().reason).collect();
         assert_eq!(ends, [Some(reason)]);
     }
     report_cases(REASONS.len());

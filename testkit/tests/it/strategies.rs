@@ -49,9 +49,9 @@ fn g05_g06_any_events_give_each_request_one_audited_outcome_and_leave_no_task() 
         let harness = Harness::new([worker.clone()]);
         let outcomes = harness.play(&events, "test.work", &json!(null));
         let mut ends = harness.audit();
-        ends.retain(|record| record.end.is_some());
+        ends.retain(|record| record.ending.is_some());
         ends.sort_by_key(|record| record.request);
-        let audited = ends.iter().map(|record| record.end.as_ref().unwrap().error);
+        let audited = ends.iter().map(|record| record.ending.as_ref().unwrap().error);
         let replied = outcomes.iter().map(|outcome| outcome.as_ref().err().map(Error::kind));
         prop_assert_eq!(audited.collect::<Vec<_>>(), replied.collect::<Vec<_>>());
         prop_assert_eq!(harness.live_tasks(), 0);

@@ -130,7 +130,7 @@ impl Engine {
 
     /// The params of its `audit/event` notifications from now on. A listener that falls 64 behind
     /// loses the oldest.
-    pub fn events(&self) -> broadcast::Receiver<Value> {
+    pub fn subscribe(&self) -> broadcast::Receiver<Value> {
         self.shared.events.subscribe()
     }
 

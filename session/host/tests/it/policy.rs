@@ -170,7 +170,7 @@ async fn the_example_engine_works_and_a_guest_cannot_rewrite_it() {
     settings.args.push(script.into());
     (settings.timeout, settings.start_timeout) = (MINUTE, MINUTE);
     let engine = Engine::new(settings).unwrap();
-    let mut events = engine.events();
+    let mut events = engine.subscribe();
     let builder = Session::builder().handlers(tenure_fs::handlers()).root(root.path());
     let session = builder.allow("fs.*").policy(engine).build().unwrap();
 

@@ -60,7 +60,12 @@ impl Stage {
             })
             .build(|cx: Context, ()| async move { cx.effect(async {}).await });
         let builder = Session::builder().handler(handler).allow("test.use").policy(engine.clone());
-        Self { session: build(builder).build().unwrap(), events: engine.events(), engine, folder }
+        Self {
+            session: build(builder).build().unwrap(),
+            events: engine.subscribe(),
+            engine,
+            folder,
+        }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
