@@ -109,10 +109,13 @@ impl fmt::Display for Conformance {
 /// # Panics
 /// If a check fails. The message lists all that did.
 pub async fn check_door(door: &impl Door) -> Conformance {
-    let (Ok(conformance) | Err(conformance)) = try_check_door(door).await;
-    assert!(conformance.failed.is_empty(), "the door does not conform:\n{conformance}");
-    report_cases(conformance.passed.len());
-    conformance
+    match try_check_door(door).await {
+        Ok(conformance) => {
+            report_cases(conformance.passed.len());
+            conformance
+        }
+        Err(conformance) => panic!("the door does not conform:\n{conformance}"),
+    }
 }
 
 /// As [`check_door`], but leaves the failures to the caller.
