@@ -10,14 +10,16 @@ from pathlib import Path
 
 import tenure
 
-# A shell starts two sleepers, one of which leaves its session. Each prints its process id.
-SLEEPERS = "echo $$; sleep 300 & echo $!; setsid sh -c 'echo $$; exec sleep 300' & wait"
+# A shell locks a file and starts two sleepers, one of which leaves its session. They inherit the
+# lock, so it is held for as long as any of the three lives.
+SLEEPERS = """exec 9<Cargo.toml; flock -s 9
+sleep 300 & setsid sh -c 'echo up; exec sleep 300' & wait"""
 
 
 def ask() -> None:
     try:
         Path("Cargo.toml").read_bytes()
-    except PermissionError:
+    except (PermissionError, FileNotFoundError):
         print("blocked  opening Cargo.toml directly")
 
     text = tenure.call("fs.read", {"path": "Cargo.toml"})["text"]
@@ -32,29 +34,25 @@ def ask() -> None:
         print(f"{error.kind}   git push, which would need --allow '{error.data['rule']}'")
 
 
-def alive(pids: list[str]) -> str:
-    """Asks the system which of them exist."""
-    found = sum(Path("/proc", pid).exists() for pid in pids)
-    return f"{found} of {len(pids)} processes are in /proc"
+def lock() -> str:
+    """Has another command try to take the lock."""
+    code = tenure.call("exec.run", {"argv": ["sh", "-c", "flock -n 9 9<Cargo.toml"]})["code"]
+    return "their lock is free, so all three are gone" if code == 0 else "their lock is held"
 
 
 async def cancel() -> None:
-    pids: list[str] = []
-
     def on_progress(output: dict[str, str]) -> None:
         if output["stream"] == "stderr":
             raise RuntimeError(output["text"])
-        pids.extend(output["text"].split())
-        if len(pids) == 3:
-            print(f"started  a shell and two sleepers, one behind setsid: {alive(pids)}")
-            command.cancel()
+        print(f"started  a shell and two sleepers, one behind setsid: {lock()}")
+        command.cancel()
 
     params = {"argv": ["sh", "-c", SLEEPERS]}
     command = asyncio.create_task(tenure.acall("exec.run", params, on_progress=on_progress))
     # The cancellation goes on only when all that the request started has ended.
     with contextlib.suppress(asyncio.CancelledError):
         await command
-    print(f"revoked  the command was cancelled: {alive(pids)}")
+    print(f"revoked  the command was cancelled: {lock()}")
 
 
 if __name__ == "__main__":

@@ -13,29 +13,23 @@ try {
   console.log(`${error.kind}   .env, which would need --allow ${error.data.rule}`);
 }
 
-// 3. A shell starts two sleepers, one of which leaves its session. Each prints its process id.
-const SLEEPERS = "echo $$; sleep 300 & echo $!; setsid sh -c 'echo $$; exec sleep 300' & wait";
+// 3. A shell locks a file and starts two sleepers, one of which leaves its session. They inherit
+// the lock, so it is held for as long as any of the three lives.
+const SLEEPERS = "exec 9<Cargo.toml; flock -s 9; sleep 300 & setsid sh -c 'echo up; exec sleep 300' & wait";
 const stop = new AbortController();
 const started = Promise.withResolvers();
-let output = "";
-const onProgress = ({ stream, text }) => {
-  if (stream === "stderr") started.reject(new Error(text));
-  const lines = (output += text).split("\n");
-  if (lines.length > 3) started.resolve(lines.slice(0, 3));
-};
+const onProgress = ({ stream, text }) => (stream === "stdout" ? started.resolve() : started.reject(new Error(text)));
 const command = host.call("exec.run", { argv: ["sh", "-c", SLEEPERS] }, { signal: stop.signal, onProgress });
-const pids = await Promise.race([started.promise, command]);
+await Promise.race([started.promise, command]);
 
-/** Asks the system which of the three exist. @returns {Promise<string>} */
-async function alive() {
-  const look = 'for pid; do [ -d "/proc/$pid" ] && echo "$pid"; done';
-  const { stdout } = await host.call("exec.run", { argv: ["sh", "-c", look, "sh", ...pids] });
-  const found = stdout.split("\n").filter(Boolean);
-  return `${found.length} of ${pids.length} processes are in /proc`;
+/** Has another command try to take the lock. @returns {Promise<string>} */
+async function lock() {
+  const { code } = await host.call("exec.run", { argv: ["sh", "-c", "flock -n 9 9<Cargo.toml"] });
+  return code === 0 ? "their lock is free, so all three are gone" : "their lock is held";
 }
-console.log(`started  a shell and two sleepers, one behind setsid: ${await alive()}`);
+console.log(`started  a shell and two sleepers, one behind setsid: ${await lock()}`);
 
 // The reply to a cancelled request comes only when all that it started has ended.
 stop.abort();
 const { kind, data } = await command.catch((error) => error);
-console.log(`${kind}  the command was ${data.reason}: ${await alive()}`);
+console.log(`${kind}  the command was ${data.reason}: ${await lock()}`);

@@ -77,7 +77,7 @@ impl Stage {
         let tour = ["eval", "--allow", "fs.read:Cargo.toml", "--allow", "exec.run:sh"];
         let mut tour = command(tenure, tour);
         let package = self.0.join(concat!("tenure-cli-", env!("CARGO_PKG_VERSION")));
-        expect(tour.arg("examples/tour.js").current_dir(package), "0 of 3 processes are in /proc")
+        expect(tour.arg("examples/tour.js").current_dir(package), "all three are gone")
     }
 
     /// Makes a crate of the README's blocks of TOML and Rust, and of nothing else.

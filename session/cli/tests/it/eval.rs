@@ -278,8 +278,8 @@ fn example(name: &str) -> String {
 }
 
 const CANCELLED: &str = "\
-started  a shell and two sleepers, one behind setsid: 3 of 3 processes are in /proc
-revoked  the command was cancelled: 0 of 3 processes are in /proc
+started  a shell and two sleepers, one behind setsid: their lock is held
+revoked  the command was cancelled: their lock is free, so all three are gone
 ";
 
 #[test]
