@@ -129,20 +129,33 @@ print(tenure.call("agent.wait", {"target": child["id"]})["output"], end="")
 #[test]
 fn g03_g05_cancelling_an_agent_ends_its_process_and_its_looping_childs() {
     let parent = r#"
-import os, tenure
-looper = "tenure.call('agent.send', {'target': 'parent', 'message': str(os.getpid())})\nwhile True: tenure.call('host.ping', {})"
+import fcntl, struct, tenure
+# Each locks one byte of its script for as long as it lives.
+hold = "import fcntl; script = open('agent.py'); fcntl.lockf(script, fcntl.LOCK_SH, 1, %d)"
+looper = f"""
+{hold % 0}
+tenure.call("agent.send", {{"target": "parent", "message": "up"}})
+while True: tenure.call("host.ping", {{}})
+"""
 lead = f"""
+{hold % 1}
 tenure.call("agent.spawn", {{"prompt": {looper!r}}})
-pid = tenure.call("agent.inbox", {{"wait_ms": 300000}})["messages"][0]["message"]
-tenure.call("agent.send", {{"target": "parent", "message": f"{{pid}} {{os.getpid()}}"}})
+tenure.call("agent.inbox", {{"wait_ms": 300000}})
+tenure.call("agent.send", {{"target": "parent", "message": "both up"}})
 tenure.call("agent.inbox", {{"wait_ms": 300000}})
 """
 tenure.call("agent.spawn", {"prompt": lead, "name": "lead"})
-pids = tenure.call("agent.inbox", {"wait_ms": 300000})["messages"][0]["message"].split()
-alive = lambda: [os.path.exists(f"/proc/{pid}") for pid in pids]
+tenure.call("agent.inbox", {"wait_ms": 300000})
+
+def is_held(byte):
+    wanted = struct.pack("hhqqi4x", fcntl.F_WRLCK, 0, byte, 1, 0)
+    with open("agent.py") as script:
+        return struct.unpack_from("h", fcntl.fcntl(script, fcntl.F_GETLK, wanted))[0] != fcntl.F_UNLCK
+
+alive = lambda: [is_held(0), is_held(1)]
 print(alive(), tenure.call("agent.cancel", {"target": "lead"})["status"], alive())
 "#;
-    let run = run(&project("max_depth = 2"), &[], parent);
+    let run = run(&project("max_depth = 2"), &["--expose", "agent.py"], parent);
     assert_eq!(run.success(), "[True, True] cancelled [False, False]\n");
 }
 

@@ -2,6 +2,7 @@ use std::path::Path;
 
 use rustix::process::Signal;
 
+use crate::processes::{descendants, is_locked};
 use crate::support::{Finished, Project, Running};
 
 fn eval(flags: &[&str], source: impl AsRef<[u8]>) -> Finished {
@@ -194,13 +195,17 @@ fn g14_a_promise_that_never_settles_ends_at_once_or_at_the_time_limit() {
 #[test]
 fn g05_what_a_script_started_is_gone_when_a_limit_ends_it() {
     let source = r#"
-const argv = ["sh", "-c", "setsid sleep 300 & echo $!; wait"];
+const sleeper = "exec 9<held; flock -s 9 && echo locked && exec sleep 300";
+const argv = ["sh", "-c", `setsid sh -c '${sleeper}' & wait`];
 await host.call("exec.run", {argv}, {onProgress({text}) { console.log(text); for (;;) {} }});
 "#;
-    let run = eval(&["--allow", "exec.run:sh", "--max-cpu", "300ms"], source);
+    let project = Project::new();
+    project.write("main.js", source).write("held", "");
+    let rules = ["--allow", "exec.run:sh", "--allow", "fs.read:held"];
+    let run = project.tenure(&[&["eval"], &rules[..], &["--max-cpu", "300ms", "main.js"]].concat());
     run.assert_fails(1, "--max-cpu");
-    let pid: u32 = run.stdout.trim().parse().unwrap();
-    assert!(!Path::new(&format!("/proc/{pid}")).exists());
+    assert_eq!(run.stdout.trim(), "locked");
+    assert!(!is_locked(&project.root().join("held")));
 }
 
 #[test]
@@ -220,13 +225,11 @@ fn the_engine_is_a_confined_process() {
     project.write("main.js", source);
     let mut host = Running::start(project.command(&["eval", "main.js"]));
     assert_eq!(host.line(), "up");
-    let children = |pid: &str| -> String {
-        let threads = std::fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
-        threads.flat_map(|it| std::fs::read_to_string(it.path().join("children"))).collect()
-    };
-    let reaper = children(&host.0.id().to_string());
-    let engine = children(reaper.trim());
-    let status = std::fs::read_to_string(format!("/proc/{}/status", engine.trim())).unwrap();
+    // It is the last in a line of processes, after its reapers.
+    let mut leaves = descendants(host.0.id());
+    leaves.retain(|id| descendants(*id).is_empty());
+    let [engine] = leaves[..] else { panic!("{leaves:?}") };
+    let status = std::fs::read_to_string(format!("/proc/{engine}/status")).unwrap();
     for line in ["NoNewPrivs:\t1", "Seccomp:\t2", "CapEff:\t0000000000000000"] {
         assert!(status.contains(line), "{status}");
     }

@@ -120,15 +120,13 @@ fn the_process_is_confined_unless_the_flag_says_no_sandbox() {
         let project = with_tool("return 1", "");
         let mut host = Running::start(guest(&project, flags, "show('ext.x.run'); input()"));
         assert_eq!(host.line(), "1");
-        // Other tests have engines too, but not in this folder.
         let is_engine = |process: &String| {
             let command = fs::read_to_string(format!("/proc/{process}/cmdline"));
             command.is_ok_and(|it| it.ends_with("\0--tenure-js-extension\0"))
-                && fs::read_link(format!("/proc/{process}/cwd")).ok() == Some(project.root())
         };
-        let processes = fs::read_dir("/proc").unwrap();
-        let mut processes = processes.filter_map(|it| it.ok()?.file_name().into_string().ok());
-        let engine = processes.find(is_engine).expect("the extension has no process");
+        let processes = crate::processes::descendants(host.0.id());
+        let engine = processes.iter().map(u32::to_string).find(is_engine);
+        let engine = engine.expect("the extension has no process");
         assert_eq!(filters(&engine).unwrap() > filters("self").unwrap(), is_confined);
     }
 }

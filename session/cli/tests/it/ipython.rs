@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use rustix::process::Signal;
 use serde_json::json;
 
+use crate::processes;
 use crate::support::{Finished, Project, Running};
 
 /// `tenure ipython`, with the interpreter that has this major version of ipykernel.
@@ -146,11 +147,13 @@ fn g05_nothing_survives_a_sigkill_of_the_host() {
     let project = Project::new();
     let code = "import os, subprocess, time
 daemon = subprocess.Popen(['sleep', '600'], start_new_session=True)
-print(f'/proc/{os.getpid()}', f'/proc/{daemon.pid}', os.environ['TMPDIR'], sep='\\n', flush=True)
+print(os.getpid(), daemon.pid, os.environ['TMPDIR'], sep='\\n', flush=True)
 time.sleep(600)";
     for version in [6, 7] {
         let mut host = Running::start(ipython(&project, version, &["-c", code]));
-        let traces = [host.line(), host.line(), host.line()];
+        let printed = [host.line(), host.line()].map(|id| id.parse().unwrap());
+        let ids = processes::find(host.0.id(), &printed).unwrap();
+        let traces = [format!("/proc/{}", ids[0]), format!("/proc/{}", ids[1]), host.line()];
         let left = || traces.iter().filter(|path| Path::new(path).exists()).count();
         assert_eq!(left(), 3);
         host.signal(Signal::KILL);

@@ -19,6 +19,7 @@ mod mcp_proxy;
 mod operator;
 mod ordinary_files;
 mod policy;
+mod processes;
 mod run;
 mod sandbox;
 mod serve;

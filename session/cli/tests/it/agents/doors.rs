@@ -1,11 +1,11 @@
 //! Who the parent is at the MCP door and on the bridge.
 
 use std::io::Write;
-use std::path::Path;
 
 use serde_json::{Value, json};
 
 use super::{FLAGS, project, run};
+use crate::processes::{self, exists, is_locked};
 use crate::support::Running;
 
 #[test]
@@ -40,21 +40,30 @@ fn call(host: &mut Running, tool: &str, arguments: Value) -> Value {
 
 #[test]
 fn g05_an_mcp_clients_children_end_with_it_and_a_scripts_with_the_script() {
-    let prompt = "tenure.call('agent.send', {'target': 'parent', 'message': f'/proc/{os.getpid()}'})\n\
-        tenure.call('agent.inbox', {'wait_ms': 300000})";
-    let (spawn, wait) = (json!({"prompt": prompt, "name": "w"}), json!({"wait_ms": 300_000}));
-    let exists = |path: &Value| Path::new(path.as_str().unwrap().trim()).exists();
-    let project = project("");
+    let spawn = |first: &str| {
+        let prompt = format!(
+            "{first}\ntenure.call('agent.send', {{'target': 'parent', 'message': message}})\n\
+            tenure.call('agent.inbox', {{'wait_ms': 300000}})"
+        );
+        json!({"prompt": prompt, "name": "w"})
+    };
+    let (project, wait) = (project(""), json!({"wait_ms": 300_000}));
     let mut host = Running::start(project.command(&[&["mcp"], FLAGS].concat()));
-    call(&mut host, "agent_spawn", spawn.clone());
-    let clients = call(&mut host, "agent_inbox", wait.clone())["messages"][0]["message"].take();
+    call(&mut host, "agent_spawn", spawn("message = str(os.getpid())"));
+    let printed = call(&mut host, "agent_inbox", wait.clone())["messages"][0]["message"].take();
+    let printed = printed.as_str().unwrap().parse().unwrap();
+    let clients = processes::find(host.0.id(), &[printed]).unwrap()[0];
 
+    // The script's child is gone before we could look for it, so it holds a lock while it lives.
+    let spawn = spawn(
+        "import fcntl; fcntl.flock(held := open('agent.py'), fcntl.LOCK_SH); message = 'locked'",
+    );
     let code = format!(
         "await host.call('agent.spawn', {spawn});
         console.log((await host.call('agent.inbox', {wait})).messages[0].message)"
     );
-    let scripts = call(&mut host, "code_run", json!({"code": code}))["stdout"].take();
-    assert!(exists(&clients) && !exists(&scripts), "{clients} {scripts}");
+    assert_eq!(call(&mut host, "code_run", json!({"code": code}))["stdout"], "locked\n");
+    assert_eq!((exists(clients), is_locked(&project.root().join("agent.py"))), (true, false));
     drop(host.0.stdin.take());
-    assert_eq!((host.status(), exists(&clients)), (Some(0), false));
+    assert_eq!((host.status(), exists(clients)), (Some(0), false));
 }

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use super::census::{Census, Counts};
 use crate::operator::node;
+use crate::processes;
 use crate::support::{Project, Running};
 
 /// Leaves a temporary file and three sleepers: one in its group, one in a new session, and one
@@ -23,6 +24,7 @@ const TREE: &str = r#"
 "#;
 /// A guest that joins its standard streams to its connection, and exits when its input ends.
 pub const RELAY: &str = "cat <&$TENURE_FD & cat >&$TENURE_FD";
+const ESCAPED: &str = "some of the tree is not beneath its reaper";
 const PATIENCE: Duration = Duration::from_secs(30);
 
 pub struct Scene {
@@ -30,7 +32,7 @@ pub struct Scene {
     census: Census,
     requests: Box<dyn Write>,
     replies: Box<dyn BufRead>,
-    /// The tree's leader, and then its sleepers.
+    /// The tree's leader, and then its sleepers, by our ids for them.
     ids: Vec<u32>,
     before: Counts,
     project: Project,
@@ -80,7 +82,7 @@ impl Scene {
     pub fn guest_with_a_tree() -> Self {
         let mut scene = Self::guest(&format!("{TREE} read line; exit 0"));
         let ids = scene.line();
-        scene.enrol(&ids)
+        scene.enrol(&ids).expect(ESCAPED)
     }
 
     /// Starts the tree with `exec.run`, as request 1. `None` if the request ended first.
@@ -88,26 +90,28 @@ impl Scene {
         self.send(json!({"id": 1, "method": "exec.run", "params": tree()}));
         let progress = self.receive();
         let ids = progress["params"]["value"]["text"].as_str()?;
-        (ids.split_whitespace().count() == 4).then(|| self.enrol(ids))
+        (ids.split_whitespace().count() == 4).then(|| self.enrol(ids))?
     }
 
     pub fn running(self) -> Self {
-        self.try_running().expect("the command ended before it said anything")
+        self.try_running().expect("the command ended, or some of its tree got away")
     }
 
     /// Starts the tree with `exec.start`, and returns its id too.
     pub fn leasing(mut self) -> (Self, Value) {
         let id = self.call("exec.start", tree())["id"].take();
         let news = self.call("exec.read", json!({"id": id, "wait_ms": 60_000}));
-        (self.enrol(news["stdout"].as_str().unwrap()), id)
+        (self.enrol(news["stdout"].as_str().unwrap()).expect(ESCAPED), id)
     }
 
-    fn enrol(mut self, ids: &str) -> Self {
-        self.ids = ids.split_whitespace().map(|id| id.parse().expect(ids)).collect();
-        assert_eq!(self.ids.len(), 4, "{ids}");
+    /// `None` unless all that the tree printed are still beneath the host.
+    fn enrol(mut self, ids: &str) -> Option<Self> {
+        let printed: Vec<_> = ids.split_whitespace().map(|id| id.parse().expect(ids)).collect();
+        assert_eq!(printed.len(), 4, "{ids}");
+        self.ids = processes::find(self.host.0.id(), &printed)?;
         self.census.enrol(&self.ids);
         self.before = self.census.count();
-        self
+        Some(self)
     }
 
     pub fn send(&mut self, mut message: Value) {
