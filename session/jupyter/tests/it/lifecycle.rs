@@ -6,14 +6,11 @@ use tenure_jupyter::Output;
 
 use crate::support::{Lab, is_alive, python, with_each_version, within};
 
-const START_A_DAEMON: &str =
-    "import subprocess; print(subprocess.Popen(['sleep', '600'], start_new_session=True).pid)";
-
 #[tokio::test]
 async fn g03_g05_g07_g11_a_restart_completes_while_a_cell_awaits_a_request() {
     with_each_version(async |lab| {
         let pid = lab.pid().await;
-        let daemon = lab.output(START_A_DAEMON).await.trim().parse().unwrap();
+        let daemon = lab.start_a_daemon().await;
         let cell = lab.ipython.run("tenure.call('test.lease'); await tenure.acall('test.wait')");
         let queued = lab.ipython.run("leaked = True");
         let (waiter, lease) = (lab.waiter().await, lab.leases.lock().unwrap().pop().unwrap());
@@ -65,7 +62,7 @@ async fn g03_g11_g12_a_shutdown_is_final_and_fails_queued_cells_unsent() {
 #[tokio::test]
 async fn g05_g06_a_guest_that_dies_or_is_killed_leaves_nobody_waiting_and_can_be_replaced() {
     with_each_version(async |lab| {
-        let daemon = lab.output(START_A_DAEMON).await.trim().parse().unwrap();
+        let daemon = lab.start_a_daemon().await;
         let code =
             "kept = send({'type': 'test.wait'}, print); print('bye'); tenure.call('host.ping')
 os._exit(7)";

@@ -1,9 +1,10 @@
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Map, Value, json};
-use tenure::{Context, Handler, Scope, ScopeSpec, Session, SessionBuilder};
+use tenure::{Branch, Context, Handler, Scope, ScopeSpec, Session, SessionBuilder};
 use tenure_jupyter::{Cell, Finished, IPython, IPythonBuilder, Output, RunningCell};
 use tokio::sync::{Mutex, Notify, mpsc};
 
@@ -141,9 +142,39 @@ impl Lab {
         stdout(&self.finish(code).await)
     }
 
+    /// The guest's process. It may have its own namespace, so the id that it prints is not ours.
     pub async fn pid(&self) -> u32 {
-        self.output("import os; print(os.getpid())").await.trim().parse().unwrap()
+        fn labelled(branch: &Branch) -> Option<u32> {
+            let own = branch.labels.iter().find_map(|it| it.strip_prefix("guest process "));
+            let mut live = branch.children.iter().filter(|it| it.revoked.is_none());
+            own.map(|id| id.parse().unwrap()).or_else(|| live.find_map(labelled))
+        }
+        let printed = self.output("import os; print(os.getpid())").await.trim().parse().unwrap();
+        let pid = labelled(&self.session.scope().unwrap().inspect()).unwrap();
+        assert_eq!(status(pid, "NSpid:"), Some(printed));
+        pid
     }
+
+    /// Has the guest start a process in a new session, and returns our id for that.
+    pub async fn start_a_daemon(&self) -> u32 {
+        let code = "import subprocess
+print(subprocess.Popen(['sleep', '600'], start_new_session=True).pid)";
+        let printed = self.output(code).await.trim().parse().unwrap();
+        let guest = self.pid().await;
+        let entries = fs::read_dir("/proc").unwrap().flatten();
+        let mut pids = entries.filter_map(|it| it.file_name().to_str()?.parse().ok());
+        let is_daemon = |pid: &u32| {
+            status(*pid, "PPid:") == Some(guest) && status(*pid, "NSpid:") == Some(printed)
+        };
+        pids.find(is_daemon).expect("the daemon is not running")
+    }
+}
+
+/// The last number in a `field` of a process's status. In `NSpid:` that is its id for itself.
+fn status(pid: u32, field: &str) -> Option<u32> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    let values = status.lines().find_map(|line| line.strip_prefix(field))?;
+    values.split_whitespace().last()?.parse().ok()
 }
 
 pub fn stdout(finished: &Finished) -> String {
