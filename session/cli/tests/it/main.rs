@@ -27,5 +27,6 @@ mod shell;
 mod snapshots;
 mod support;
 mod tasks;
+mod toolchains;
 #[path = "../../../../handlers/llm/tests/it/upstream.rs"]
 mod upstream;

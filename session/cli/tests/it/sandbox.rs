@@ -1,7 +1,7 @@
 //! What a guest can reach without asking. Everything that it tries is the test's own.
 
 mod own_files;
-mod stage;
+pub mod stage;
 
 use std::fs;
 use std::net::{TcpListener, UdpSocket};

@@ -7,7 +7,7 @@ use rustix::process::geteuid;
 
 use crate::support::{Finished, Project};
 
-const NOBODY: u32 = 65534;
+pub const NOBODY: u32 = 65534;
 
 pub const PYTHON: &[&str] = &["python3", "probe.py"];
 pub const GUESTS: [&[&str]; 4] =
@@ -17,9 +17,9 @@ pub const GUESTS: [&[&str]; 4] =
 /// between that user's guest and any of it.
 pub struct Stage {
     pub project: Project,
-    user: Option<u32>,
+    pub user: Option<u32>,
     /// Run by its descriptor, since the user may not be able to reach its folder.
-    binary: File,
+    pub binary: File,
 }
 
 /// Runs `test` as this user and, if that is root, as an ordinary one too.

@@ -1,5 +1,7 @@
 //! Programs beyond Rust, Python 3 and Git, installed on demand in the build folder.
 
+mod toolchains;
+
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
@@ -13,7 +15,9 @@ pub(crate) fn for_tests() -> Result<Vec<(&'static str, OsString)>> {
     python_sdks()?;
     mcp_server_git()?;
     let path = env::var_os("PATH").unwrap_or_default();
-    Ok(vec![("PATH", env::join_paths(env::split_paths(&path).chain(node()?))?)])
+    let path = env::join_paths(env::split_paths(&path).chain(node()?))?;
+    toolchains::install_all(&path)?;
+    Ok(vec![("PATH", path)])
 }
 
 /// The `bin` folder of an environment with the last ipykernel 6. Tests know where it is.

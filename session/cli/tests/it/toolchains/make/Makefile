@@ -1,0 +1,8 @@
+app: app.c
+	$(CC) -g -fsanitize=address -o $@ $<
+
+check: app
+	./app 3
+
+overflow: app
+	./app 4

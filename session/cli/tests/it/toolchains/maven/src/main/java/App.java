@@ -1,0 +1,5 @@
+public class App {
+    static int sum(int a, int b) {
+        return a + b;
+    }
+}

@@ -1,0 +1,4 @@
+import { test } from "vitest";
+import { peek } from "./peek";
+
+test("peeks", () => peek(".env"));

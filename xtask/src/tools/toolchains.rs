@@ -1,0 +1,42 @@
+//! What the tests of toolchains copy into their projects and home folders. They know where it is.
+
+use std::ffi::OsStr;
+use std::{fs, io};
+
+use super::{install, python_env};
+use crate::shell::{Result, cargo, command, run};
+
+/// `path` is a `PATH` that has `npm`.
+pub(super) fn install_all(path: &OsStr) -> Result {
+    python_env("pytest", &["pytest==9.2.0", "pytest-xdist==3.9.0"])?;
+    node_modules("vitest", &["vitest@4.1.12", "vite@8.4.6"], path)?;
+    node_modules("tsx", &["tsx@4.23.16"], path)?;
+    node_modules("bun", &["bun@1.5.0"], path)?;
+    cargo_home()
+}
+
+/// A project whose `node_modules` has `packages`.
+fn node_modules(name: &str, packages: &[&str], path: &OsStr) -> Result {
+    install(name, &packages.join(" "), |folder| {
+        fs::create_dir_all(folder)?;
+        // The programs come as optional packages, so no script has to run.
+        let args = ["install", "--ignore-scripts", "--no-audit", "--no-fund", "--prefix"];
+        let mut npm = command("npm", args);
+        run(npm.arg(folder).args(packages).env("PATH", path).stdout(io::stderr()))
+    })?;
+    Ok(())
+}
+
+/// A home for Cargo whose registry has one crate.
+fn cargo_home() -> Result {
+    const DEPENDENCY: &str = r#"itoa = "=1.0.19""#;
+    install("cargo-home", DEPENDENCY, |folder| {
+        let manifest = folder.join("fetcher/Cargo.toml");
+        fs::create_dir_all(folder.join("fetcher/src"))?;
+        fs::write(folder.join("fetcher/src/lib.rs"), "")?;
+        let head = "[workspace]\n[package]\nname = 'fetcher'\nedition = '2021'\n[dependencies]";
+        fs::write(&manifest, format!("{head}\n{DEPENDENCY}\n"))?;
+        run(cargo(["fetch", "--quiet", "--manifest-path"]).arg(manifest).env("CARGO_HOME", folder))
+    })?;
+    Ok(())
+}
