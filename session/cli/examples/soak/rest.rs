@@ -1,5 +1,6 @@
 //! The host between rounds and after its close, when it must hold nothing of its clients'.
 
+use std::iter::successors;
 use std::path::Path;
 use std::time::Duration;
 
@@ -28,8 +29,10 @@ pub(crate) async fn await_quiet(host: &Host, first: Option<&Census>) -> Result<C
         census.files.retain(|file| !file.starts_with("state/agents/folders"));
         let mut left = first.map(|first| census.excess_over(first)).unwrap_or_default();
 
-        let reapers = helpers.iter().filter_map(|id| Some(census.processes.get(id)?.parent));
-        let expected: Vec<_> = reapers.chain(helpers.iter().copied()).collect();
+        // A helper's ancestors are its reapers, of which the sandbox decides how many there are.
+        let parent = |id: &u32| Some(census.processes.get(id)?.parent);
+        let expected: Vec<_> =
+            helpers.iter().flat_map(|id| successors(Some(*id), parent)).collect();
         let strays = census.processes.iter().filter(|(id, _)| !expected.contains(id));
         left.extend(strays.map(|(_, process)| format!("the process {}", process.name)));
         let mut branches = host.session.scope()?.inspect().children;
