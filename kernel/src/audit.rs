@@ -54,6 +54,8 @@ pub struct Ending<'a> {
     pub code: Option<&'a str>,
     /// Why the request was revoked.
     pub reason: Option<Reason>,
+    /// The exit code of the program that it ran, if the handler [gave](crate::Context::audit_exit_code) one.
+    pub exit_code: Option<i32>,
     /// Whether an effect had begun, in the request or in a nested call.
     pub effect_started: bool,
     /// What did not end within the grace.

@@ -103,6 +103,17 @@ impl Context {
         self.0.defer(Step::once(name.into(), cleanup)?)
     }
 
+    /// Adds clean-up that runs when this request's scope ends, for something that the scope's
+    /// requests share. Unlike a [lease](Self::lease), it stays if this request fails.
+    pub fn defer_to_scope(
+        &self,
+        name: impl Into<String>,
+        cleanup: impl Future<Output = ()> + Send + 'static,
+    ) -> Result<(), Error> {
+        self.ensure_live()?;
+        self.0.role.route.scope.defer(Step::once(name.into(), cleanup)?)
+    }
+
     /// Calls another method, under the same scope's authority. It ends with this request.
     pub async fn call(&self, method: &str, params: Value) -> Result<Value, Error> {
         self.dispatch(Request::value(method, params)).await?.into_value()
@@ -140,6 +151,19 @@ impl Context {
     /// of an approver, is a `denied` error.
     pub async fn confirm(&self, resource: Resource) -> Result<(), Error> {
         self.0.confirm(resource).await
+    }
+
+    /// Revokes this request, and the leases that it makes from now on, as soon as a change of the
+    /// grants makes `holds` false. This is for what was derived from the
+    /// [authority](Self::authority) and cannot be taken back, such as a sandbox.
+    ///
+    /// A change since the request began counts too. `holds` runs in the call that changes a grant,
+    /// so it must not block.
+    pub fn rely_on(
+        &self,
+        holds: impl Fn(&Authority) -> bool + Send + Sync + 'static,
+    ) -> Result<(), Error> {
+        self.0.rely_on(Arc::new(holds))
     }
 
     /// Whether the grants allow `resource` outright. It asks no gate and is not audited: this is
@@ -232,6 +256,11 @@ impl Context {
     /// Tells [inspection](Scope::inspect) of something that the request owns, such as a process.
     pub fn label(&self, label: impl Into<String>) {
         self.0.add_label(label.into());
+    }
+
+    /// Puts the exit code of a program that this request ran in its last audit record.
+    pub fn audit_exit_code(&self, code: i32) {
+        self.0.role.note(|notes| notes.exit_code = Some(code));
     }
 
     /// This request as a gate would see it, with the resources judged so far. It tells a door's own

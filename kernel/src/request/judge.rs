@@ -23,6 +23,9 @@ pub(crate) struct Claim {
     approved: bool,
 }
 
+/// A test that the grants must go on passing. See [`Context::rely_on`](crate::Context::rely_on).
+pub(crate) type Condition = Arc<dyn Fn(&Authority) -> bool + Send + Sync>;
+
 pub(crate) enum Passed {
     Outright,
     /// The world may have changed while the approver thought.
@@ -50,12 +53,16 @@ impl RequestRole {
         claims
     }
 
+    pub(super) fn conditions(&self) -> Vec<Condition> {
+        self.notes.lock().as_ref().map_or_else(Vec::new, |notes| notes.conditions.clone())
+    }
+
     /// Why the request may no longer run, if its handler or its grants have changed under it.
     pub(super) fn objection(&self) -> Option<Reason> {
         if self.route.entry.is_removed() {
             return Some(Reason::Removed);
         }
-        outgrown(&self.claims(), &self.authority(), self.route.handler())
+        outgrown(&self.claims(), &self.conditions(), &self.authority(), self.route.handler())
     }
 
     pub(crate) fn allows(&self, resource: &Resource) -> bool {
@@ -100,15 +107,23 @@ impl ScopeRole {
             return Some(Reason::GrantChanged);
         }
         let Tie::Lease(basis) = &self.tie else { return None };
-        outgrown(&basis.claims, &self.parent.as_ref()?.authority(), &basis.handler)
+        let authority = self.parent.as_ref()?.authority();
+        outgrown(&basis.claims, &basis.conditions, &authority, &basis.handler)
     }
 }
 
-fn outgrown(claims: &[Claim], authority: &Authority, handler: &Handler) -> Option<Reason> {
+fn outgrown(
+    claims: &[Claim],
+    conditions: &[Condition],
+    authority: &Authority,
+    handler: &Handler,
+) -> Option<Reason> {
     let is_stricter =
         |claim: &Claim| authority.judge(handler, &claim.subject).verdict > claim.verdict;
+    let is_outgrown =
+        || claims.iter().any(is_stricter) || conditions.iter().any(|holds| !holds(authority));
     // A matcher that panics must not cut short the walk that asks.
-    catch_panic(|| claims.iter().any(is_stricter)).unwrap_or(true).then_some(Reason::GrantChanged)
+    catch_panic(is_outgrown).unwrap_or(true).then_some(Reason::GrantChanged)
 }
 
 /// Revokes whatever beneath `scope` has lost its handler or its permission. The caller has
@@ -214,6 +229,14 @@ impl RequestNode {
             Ruling::Ask => Err(unapproved),
             Ruling::Deny(why) => Err(refusal(&why)),
         }
+    }
+
+    pub(crate) fn rely_on(self: &Arc<Self>, condition: Condition) -> Result<(), Error> {
+        self.ensure_live()?;
+        self.role.note(|notes| notes.conditions.push(condition));
+        // A change of grant may have walked past this request before the condition was noted.
+        self.catch_up(self.role.route.epoch);
+        self.ensure_live()
     }
 
     /// Asks the approver about `resource`, whatever the grants would say to it.

@@ -19,7 +19,7 @@ use crate::ScopeId;
 use crate::handler::Json;
 pub use call::{Call, Outcome, Reply, Revoker};
 pub(crate) use dispatch::dispatch;
-pub(crate) use judge::{Claim, Passed, reconsider};
+pub(crate) use judge::{Claim, Condition, Passed, reconsider};
 pub(crate) use node::{RequestNode, RequestRole};
 use outlet::Port;
 pub use outlet::{Outlet, Progress};

@@ -6,7 +6,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::Instant;
 
 use super::outlet::Backlogged;
-use super::{Claim, Port};
+use super::{Claim, Condition, Port};
 use crate::budget::Seat;
 use crate::scope::{Basis, Route, ScopeNode, Tie};
 use crate::sync::{AtomicBool, Mutex, Ordering};
@@ -32,11 +32,13 @@ pub(crate) struct RequestRole {
 pub(crate) struct Notes {
     /// What the grants have let it do.
     pub(super) claims: Vec<Claim>,
+    pub(super) conditions: Vec<Condition>,
     /// The strictest answer so far.
     pub(super) decision: Option<Decision>,
     /// The params as an approver would be shown them.
     pub(super) params: Option<Arc<str>>,
     pub(super) audit: Option<Audit>,
+    pub(crate) exit_code: Option<i32>,
     pub(super) seat: Option<Seat>,
     pub(crate) room: Option<OwnedSemaphorePermit>,
     pub(super) backlogged: Option<Backlogged>,
@@ -129,8 +131,11 @@ impl RequestNode {
     /// Opens a scope that outlives this request only if it, and every request above it, succeeds.
     pub(crate) fn lease(&self, spec: ScopeSpec) -> Result<Arc<ScopeNode>, Error> {
         self.ensure_live()?;
-        let basis =
-            Basis { handler: self.role.route.handler().clone(), claims: self.role.claims() };
+        let basis = Basis {
+            handler: self.role.route.handler().clone(),
+            claims: self.role.claims(),
+            conditions: self.role.conditions(),
+        };
         let lease = ScopeNode::open(&self.role.route.scope, spec, Tie::Lease(basis))?;
         let node: Arc<Node> = lease.clone();
         if let Err(error) = self.callers().try_for_each(|request| request.bind_lease(&node)) {

@@ -79,6 +79,7 @@ impl RequestRole {
         let unfinished = outcome.as_ref().map_or_else(Error::unfinished, |r| r.unfinished());
         let error = outcome.as_ref().err();
         let ending = ending(error, self.effect_started(), unfinished, audit.admitted.elapsed());
+        let ending = Ending { exit_code: notes.exit_code, ..ending };
         let resources = notes.resources();
         self.route.scope.role.audit_end(&self.record(
             &resources,
@@ -125,6 +126,7 @@ fn ending<'a>(
         error: error.map(Error::kind),
         code: error.and_then(Error::code),
         reason: error.and_then(Error::reason),
+        exit_code: None,
         effect_started,
         unfinished,
         duration,

@@ -8,7 +8,7 @@ use crate::denials::Denials;
 use crate::gate::AnyGate;
 use crate::grant::Layer;
 use crate::kernel::Core;
-use crate::request::{Claim, RequestNode};
+use crate::request::{Claim, Condition, RequestNode};
 use crate::sync::{AtomicU64, Mutex, Ordering};
 use crate::tree::{ChildKey, Kind, Node, Role, SharedClose};
 use crate::{Authority, Closing, Error, ErrorKind, Grant, Handler, Reason, ScopeId, ScopeSpec};
@@ -54,6 +54,7 @@ pub(crate) enum Tie {
 pub(crate) struct Basis {
     pub(crate) handler: Handler,
     pub(crate) claims: Vec<Claim>,
+    pub(crate) conditions: Vec<Condition>,
 }
 
 impl Role for ScopeRole {

@@ -165,3 +165,47 @@ fn g14_provisional_leases_within_one_another_are_each_visited_once() {
         assert_eq!(requests[49].cx.revoked(), Some(Reason::Closed));
     });
 }
+
+fn may_write_diary(authority: &Authority) -> bool {
+    authority.check_resource(&NOTES.on("diary")).verdict == Verdict::Allow
+}
+
+#[test]
+fn g08_a_request_and_its_lease_end_when_what_they_rely_on_is_taken_away() {
+    run(async {
+        let (_kernel, root) = boot(builder());
+        let (settled, running, bystander) = (root.park(), root.park(), root.park());
+        settled.cx.rely_on(may_write_diary).unwrap();
+        running.cx.rely_on(may_write_diary).unwrap();
+        let lease = lease(&settled);
+        settled.succeed().await.unwrap();
+
+        root.set_grant(grant(&["allow test.*", "allow notes.write:diary"])).await.unwrap();
+        assert_eq!((lease.revoked(), running.cx.revoked()), (None, None));
+        let narrowing = root.set_grant(grant(&["allow test.*"]));
+        let changed = Some(Reason::GrantChanged);
+        assert_eq!((lease.revoked(), running.cx.revoked()), (changed, changed));
+        narrowing.await.unwrap();
+
+        // It looked at the grants before the change, and says so only now.
+        assert_eq!(bystander.cx.revoked(), None);
+        assert_eq!(bystander.cx.rely_on(may_write_diary).unwrap_err().reason(), changed);
+    });
+}
+
+#[test]
+fn g05_clean_up_that_is_deferred_to_the_scope_outlives_a_failed_request() {
+    run(async {
+        let (_kernel, root) = boot(builder());
+        let (log, scope) = (Log::default(), root.open(ScopeSpec::new()).unwrap());
+        let request = scope.park();
+        let cx = request.cx.clone();
+        cx.defer_to_scope("shared", log.after(1, "cleaned")).unwrap();
+        request.fail().await;
+        assert!(cx.defer_to_scope("late", log.after(1, "late")).is_err());
+        sleep(secs(3600)).await;
+        assert!(log.is_empty());
+        scope.close().await.unwrap();
+        assert_eq!(log.take(), ["cleaned"]);
+    });
+}

@@ -142,6 +142,8 @@ struct End<'a> {
     code: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     reason: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    exit_code: Option<i32>,
     effect_started: bool,
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
     unfinished: &'a [String],
@@ -154,6 +156,7 @@ impl<'a> From<&Ending<'a>> for End<'a> {
             outcome: ending.error.map_or("ok", |kind| kind.as_str()),
             code: ending.code,
             reason: ending.reason.map(|reason| reason.as_str()),
+            exit_code: ending.exit_code,
             effect_started: ending.effect_started,
             unfinished: ending.unfinished,
             duration_ms: ending.duration.as_micros() as f64 / 1000.0,
