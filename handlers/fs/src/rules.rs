@@ -1,6 +1,6 @@
 //! The permissions, and the resources that paths become under them.
 
-use tenure_kernel::{Authority, Decision, Handler, Permission, Resource, Verdict};
+use tenure_kernel::{Authority, Decision, Handler, Permission, Resource, Rule, Verdict};
 
 use crate::pattern::PathGlobs;
 
@@ -18,6 +18,12 @@ pub(crate) fn resource(permission: Permission, path: &str) -> Resource {
         return resource.only_by_rules_that(names_git);
     }
     resource
+}
+
+/// Whether `path` lies where Git keeps the contents of files.
+fn is_in_history(path: &str) -> bool {
+    let mut in_git = path.split('/').skip_while(|part| !names_git(part));
+    in_git.any(|part| ["objects", "lfs", "rr-cache"].iter().any(|it| part.eq_ignore_ascii_case(it)))
 }
 
 pub(crate) fn names_git(path_or_glob: &str) -> bool {
@@ -47,9 +53,22 @@ impl Judged {
 }
 
 impl Rules {
+    /// As [`resource`], and a history is sensitive if it may hold a file that a rule holds back.
+    pub(crate) fn resource(&self, permission: Permission, path: &str) -> Resource {
+        let holds_back =
+            |rule: &Rule| rule.verdict() != Verdict::Allow && rule.resource().is_some();
+        let any_is_held_back = || self.authority.rules_for(READ).iter().flatten().any(holds_back);
+        match resource(permission, path) {
+            it if permission == READ && is_in_history(path) && any_is_held_back() => {
+                it.only_by_rules_that(names_git)
+            }
+            it => it,
+        }
+    }
+
     /// Judges the resolved `path` by itself, as a walk does that has judged the folders above.
     pub(crate) fn judge_alone(&self, permission: Permission, path: &str) -> Judged {
-        let resource = resource(permission, path);
+        let resource = self.resource(permission, path);
         Judged { decision: self.authority.check(&self.handler, Some(&resource)), resource }
     }
 

@@ -5,7 +5,7 @@ use tenure_kernel::{Context, Error, Handler, Permission, Probe, Resolved, Verdic
 use crate::fault::failed;
 use crate::open::{self, Found};
 use crate::resolve::{Follow, ROOT};
-use crate::rules::{self, Judged, Rules};
+use crate::rules::{Judged, Rules};
 use crate::{READ, Root, WRITE, methods};
 
 /// What a method does with its path.
@@ -102,7 +102,7 @@ impl Target {
     /// Has the request judged on this path.
     pub(crate) fn claim<T>(self, input: T) -> Resolved<(Self, T)> {
         let access = Access::of(&self.rules.handler);
-        let own = rules::resource(access.permission(), &self.path);
+        let own = self.rules.resource(access.permission(), &self.path);
         let above = Some(self.judged.resource.clone()).filter(|resource| *resource != own);
         let reading = access.restriction(&self.rules, &self.path).map(|judged| judged.resource);
         let resources = above.into_iter().chain([own]).chain(reading);
@@ -133,6 +133,6 @@ impl Target {
 
     /// Whether a listing or a search may show the resolved `path`.
     pub(crate) fn shows(&self, cx: &Context, path: &str) -> bool {
-        !self.root.protected().covers(path) && cx.allows(&READ.on(path))
+        !self.root.protected().covers(path) && cx.allows(&self.rules.resource(READ, path))
     }
 }

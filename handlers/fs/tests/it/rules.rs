@@ -170,3 +170,18 @@ async fn a_denial_under_git_says_why_a_broad_rule_did_not_count() {
     assert!(error.message().contains("only a rule that names it"), "{error}");
     assert!(error.message().contains("`fs.write:.git/config` would"), "{error}");
 }
+
+#[tokio::test]
+async fn a_history_that_may_hold_a_denied_file_needs_a_rule_that_names_it() {
+    let (object, tree) =
+        (".git/objects/ab/cdef", Tree::with(&[".git/HEAD", ".git/objects/ab/cdef"]));
+    assert_eq!(tree.guest(&["fs.read"]).read(object).await.unwrap(), object);
+
+    let guest = tree.guest(&["fs.read", "deny fs.*:**/.env"]);
+    denied(guest.read(object).await);
+    let found = guest.call("fs.grep", json!({"path": ".git", "pattern": "."})).await.unwrap();
+    assert_eq!(found["matches"].as_array().unwrap().len(), 1, "{found}");
+
+    let named = tree.guest(&["fs.read", "deny fs.*:**/.env", "fs.read:.git"]);
+    assert_eq!(named.read(object).await.unwrap(), object);
+}
