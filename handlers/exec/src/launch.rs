@@ -1,25 +1,32 @@
 //! What `exec.run` and `exec.start` share: starting a job, feeding it, and timing it out.
 
+use std::collections::HashMap;
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use tenure_fs::Root;
-use tenure_kernel::{Context, Error, ErrorKind};
-use tenure_process::{Child, Command, PreparedCommand, ReaperPool, SpawnError, Stdio, Tree};
+use tenure_kernel::{Context, Error, ErrorKind, ScopeId};
+use tenure_process::{
+    Child, Command, PreparedCommand, ReaperPool, SandboxGroup, SandboxSettings, SpawnError, Stdio,
+    Tree, Watch,
+};
 use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::Settings;
-use crate::confine::{Confiner, make_folder, missing_folders};
+use crate::attend::{Attendant, Explanation};
+use crate::confine::{Confined, Confiner, Programs, Surveys, make_folder, missing_folders};
 use crate::job::Job;
-use crate::log::Line;
 
 pub(crate) struct Launcher {
     pub(crate) settings: Settings,
     slots: Arc<Semaphore>,
     reapers: ReaperPool,
+    surveys: Surveys,
+    /// What the commands of each scope share.
+    groups: Mutex<HashMap<ScopeId, SandboxGroup>>,
 }
 
 /// What is to be seen to while a command runs.
@@ -33,7 +40,8 @@ pub(crate) struct Duties {
 impl Launcher {
     pub(crate) fn new(settings: Settings) -> Self {
         let slots = Arc::new(Semaphore::new(settings.max_running.min(Semaphore::MAX_PERMITS)));
-        Self { settings, slots, reapers: ReaperPool::new() }
+        let (reapers, surveys, groups) = Default::default();
+        Self { settings, slots, reapers, surveys, groups }
     }
 
     /// Does all that comes before the effect. `no_input` is the input of a job that brings none.
@@ -48,7 +56,7 @@ impl Launcher {
         let mut command = Command::new(&job.argv[0])
             .args(&job.argv[1..])
             .envs(self.settings.environment())
-            .envs(job.env)
+            .envs(&job.env)
             .stdin(if job.stdin.is_some() { Stdio::Piped } else { no_input })
             .stdout(Stdio::Piped)
             .stderr(Stdio::Piped)
@@ -57,23 +65,62 @@ impl Launcher {
         if self.settings.sandbox && !self.settings.write.is_empty() {
             self.make_missing_folders(cx, &job.root).await?;
         }
-        let (this, watcher) = (self.clone(), cx.clone());
+        let group = self.settings.sandbox.then(|| self.group_of_scope(cx)).transpose()?;
+        let (this, request) = (self.clone(), cx.clone());
         let prepare = move || {
-            if this.settings.sandbox {
-                let (settings, authority) = (&this.settings, &watcher.authority());
-                let go_on = &|| watcher.ensure_live();
-                let confiner = Confiner { settings, root: &job.root, authority, go_on };
-                let sandbox = confiner.sandbox(&job.argv, cwd.path(), job.has_network)?;
-                command = command.sandbox(confiner.add_programs(
-                    sandbox,
-                    &job.inner_commands,
-                    cwd.path(),
-                ));
+            let mut confined = None;
+            if let Some(group) = group {
+                let confiner = Confiner {
+                    settings: &this.settings,
+                    root: &job.root,
+                    authority: &request.authority(),
+                    surveys: Some(&this.surveys),
+                    go_on: &|| request.ensure_live(),
+                };
+                let programs = Programs {
+                    argv: &job.argv,
+                    inner: &job.inner_commands,
+                    cwd: cwd.path(),
+                    has_network: job.has_network,
+                };
+                let (mut sandbox, kept) = confiner.confine(&programs)?;
+                command =
+                    command.envs(kept.variables().filter(|(name, _)| !job.env.contains_key(*name)));
+                let held = kept.clone();
+                request.rely_on(move |authority| held.is_within(authority))?;
+                if request.data::<Explanation>().is_some() {
+                    sandbox = sandbox.watch(Watch::Everything);
+                }
+                let limits = request.data::<SandboxSettings>().copied().unwrap_or_default();
+                (command, confined) =
+                    (command.sandbox(sandbox.settings(limits).group(&group)), Some(kept));
             }
-            command.current_dir_fd(cwd).prepare().map_err(explain)
+            let command = command.current_dir_fd(cwd).prepare().map_err(explain)?;
+            let duties = Duties { stdin: job.stdin, timeout: job.timeout, slot };
+            Ok((Launch { command, confined, text: job.text }, duties))
         };
-        let launch = Launch { command: cx.blocking(prepare).await??, text: job.text };
-        Ok((launch, Duties { stdin: job.stdin, timeout: job.timeout, slot }))
+        cx.blocking(prepare).await?
+    }
+
+    /// The group ends with the scope.
+    fn group_of_scope(self: &Arc<Self>, cx: &Context) -> Result<SandboxGroup, Error> {
+        let scope = cx.id().scope();
+        let mut groups = self.groups();
+        if let Some(group) = groups.get(&scope) {
+            return Ok(group.clone());
+        }
+        let this = self.clone();
+        cx.defer_to_scope("ending the commands' /tmp and loopback", async move {
+            let group = this.groups().remove(&scope);
+            if let Some(group) = group {
+                group.close().await;
+            }
+        })?;
+        Ok(groups.entry(scope).or_default().clone())
+    }
+
+    fn groups(&self) -> MutexGuard<'_, HashMap<ScopeId, SandboxGroup>> {
+        self.groups.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// It is an effect only if one is missing.
@@ -104,13 +151,15 @@ impl Launcher {
 /// A command that is ready to start.
 pub(crate) struct Launch {
     command: PreparedCommand,
+    confined: Option<Arc<Confined>>,
     text: String,
 }
 
 impl Launch {
-    pub(crate) async fn spawn(self, cx: &Context) -> Result<(Child, Line), Error> {
+    pub(crate) async fn spawn(self, cx: &Context) -> Result<(Child, Arc<Attendant>), Error> {
         let child = self.command.spawn().await.map_err(explain)?;
-        Ok((child, Line::begin(cx, self.text)))
+        let attendant = Attendant::new(cx, child.tree(), self.text, self.confined);
+        Ok((child, attendant))
     }
 }
 

@@ -29,6 +29,7 @@
 
 #![forbid(unsafe_code)]
 
+mod attend;
 mod background;
 mod confine;
 mod job;
@@ -45,13 +46,14 @@ use std::sync::Arc;
 
 use tenure_kernel::{Definition, Handler, Resolved, Resolving};
 
+pub use attend::Explanation;
 use background::Table;
-pub use confine::Preview;
+pub use confine::{Blocked, Preview};
 use launch::Launcher;
 pub use log::{CommandLog, Seen, SeenCommand};
 pub use rules::{ENV, NETWORK, ParseError, RUN, SHELL, UNJUDGED, command_resource, parse_command};
 pub use settings::Settings;
-pub use tenure_process::{Access, PathRule};
+pub use tenure_process::{Access, Backend, PathRule, SandboxSettings};
 
 /// `exec.run`, `exec.shell`, `exec.start`, `exec.read`, `exec.write` and `exec.stop`, with the
 /// default settings.

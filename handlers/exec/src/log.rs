@@ -58,7 +58,6 @@ impl CommandLog {
 }
 
 /// A command's place in its scope's log, if there is a log and it has room.
-#[derive(Clone)]
 pub(crate) struct Line(Option<(CommandLog, usize)>);
 
 impl Line {

@@ -9,6 +9,8 @@ use serde_json::json;
 use tenure_kernel::{Context, Error};
 use tenure_process::Stdio;
 
+use crate::Blocked;
+use crate::attend::{fitting, share_of_result};
 use crate::job::Job;
 use crate::launch::{Duties, Launcher, feed, lost, time_out};
 use crate::text::{Room, TextStream};
@@ -25,33 +27,40 @@ pub(crate) struct Finished {
     timed_out: bool,
     /// It printed more than the limit, and only the beginning was kept.
     truncated: bool,
+    /// If it failed: what the sandbox is known to have refused it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    blocked: Option<Vec<Blocked>>,
 }
 
 pub(crate) async fn run(launcher: Arc<Launcher>, cx: Context, job: Job) -> Result<Finished, Error> {
     let (launch, Duties { stdin, timeout, slot }) = launcher.prepare(&cx, job, Stdio::Null).await?;
     let start = async {
-        let (child, line) = launch.spawn(&cx).await?;
+        let (child, attendant) = launch.spawn(&cx).await?;
         cx.label(format!("process {}", child.id()));
         // Revocation drops `child`, which begins the end. This makes the reply wait for it.
-        let tree = child.tree().clone();
+        let (tree, ending) = (child.tree().clone(), attendant.clone());
         cx.defer(format!("ending process {}", child.id()), async move {
             tree.terminate();
-            line.end(&tree).await;
+            ending.end().await;
             drop(slot);
         })?;
-        Ok::<_, Error>(child)
+        Ok::<_, Error>((child, attendant))
     };
-    let mut child = cx.effect(start).await??;
+    let (mut child, attendant) = cx.effect(start).await??;
 
     let tree = child.tree().clone();
-    let room = Room::new(launcher.settings.max_output_bytes, cx.max_result_bytes());
-    let ((stdout, stdout_is_cut), (stderr, stderr_is_cut), timed_out, ()) = tokio::join!(
+    let (room_for_blocked, max_result_bytes) = share_of_result(cx.max_result_bytes());
+    let room = Room::new(launcher.settings.max_output_bytes, max_result_bytes);
+    let ((stdout, stdout_is_cut), (stderr, stderr_is_cut), timed_out, (), ()) = tokio::join!(
         capture(&cx, "stdout", TextStream::new(child.stdout.take(), &tree), room),
         capture(&cx, "stderr", TextStream::new(child.stderr.take(), &tree), room),
         time_out(&tree, timeout),
         feed(child.stdin.take(), stdin, &tree),
+        attendant.guard(),
     );
     let status = child.wait().await.map_err(lost)?;
+    status.code().into_iter().for_each(|code| cx.audit_exit_code(code));
+    let blocked = attendant.end().await.map(|all| fitting(all, room_for_blocked));
     cx.reserve_reply(stdout.len() + stderr.len()).await?;
     let truncated = stdout_is_cut || stderr_is_cut;
     Ok(Finished {
@@ -61,6 +70,7 @@ pub(crate) async fn run(launcher: Arc<Launcher>, cx: Context, job: Job) -> Resul
         stderr,
         timed_out,
         truncated,
+        blocked,
     })
 }
 

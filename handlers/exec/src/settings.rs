@@ -11,6 +11,9 @@ const INHERITED_UNCONFINED: [&str; 2] = ["HOME", "TMPDIR"];
 const IN_HOME: [(&str, &str); 2] = [("CARGO_HOME", ".cargo"), ("RUSTUP_HOME", ".rustup")];
 
 /// How commands are run. Start from [`Settings::default`] and change what you need.
+///
+/// The sandbox's back end and limits bind guests too, so they are a scope's data:
+/// [`SandboxSettings`](crate::SandboxSettings).
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Settings {

@@ -1,19 +1,25 @@
 //! The host's side of a running tree.
 
 use std::io;
-use std::os::unix::process::ExitStatusExt;
-use std::path::PathBuf;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::process::ExitStatus;
-use std::sync::{Arc, Weak};
+use std::sync::Weak;
 
 use rustix::net::{SendFlags, Shutdown};
+use tokio::io::Interest;
 use tokio::net::UnixStream;
 use tokio::net::unix::pipe;
 use tokio::sync::watch;
 
-use crate::TempDir;
-use crate::launch::{PoolHandle, Reaper};
+use crate::sandbox::refusal::Refusals;
 use crate::wire::{Order, Report};
+use crate::{Access, Refusal};
+
+#[cfg(not(target_vendor = "apple"))]
+const QUIETLY: SendFlags = SendFlags::NOSIGNAL;
+#[cfg(target_vendor = "apple")]
+const QUIETLY: SendFlags = SendFlags::empty();
 
 /// A signal for a tree's leader.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,8 +45,8 @@ pub struct Child {
     pub stdout: Option<pipe::Receiver>,
     /// The command's error output, if it is piped.
     pub stderr: Option<pipe::Receiver>,
-    id: u32,
-    tree: Tree,
+    pub(crate) id: u32,
+    pub(crate) tree: Tree,
 }
 
 impl Child {
@@ -72,8 +78,10 @@ impl Drop for Child {
 /// Orders never block and can be given from any thread. Every wait is cancel safe.
 #[derive(Clone, Debug)]
 pub struct Tree {
-    link: Weak<UnixStream>,
-    state: watch::Receiver<State>,
+    pub(crate) link: Weak<UnixStream>,
+    pub(crate) state: watch::Receiver<State>,
+    pub(crate) refusals: Refusals,
+    pub(crate) is_isolated: bool,
 }
 
 impl Tree {
@@ -99,19 +107,42 @@ impl Tree {
         self.send(Order::SignalLeader(number as u8));
     }
 
+    /// As [`Sandbox::withhold`](crate::Sandbox::withhold), for a file that has appeared or been
+    /// replaced since the tree started. It does nothing without [namespaces](crate::Backend). If the
+    /// file cannot be withheld, the tree is killed.
+    pub async fn withhold(&self, path: &Path, access: Access) {
+        let Some(link) = self.link.upgrade().filter(|_| self.is_isolated && !self.is_gone()) else {
+            return;
+        };
+        let order = if access == Access::Read { Order::Cover } else { Order::Freeze };
+        let path = path.strip_prefix("/").unwrap_or(path).as_os_str().as_bytes();
+        let message = [&[order.encode()], path, &[0]].concat();
+        // A message this short is sent whole or not at all.
+        let send = || Ok(rustix::net::send(&*link, &message, QUIETLY)?);
+        if link.async_io(Interest::WRITABLE, send).await.is_err() {
+            self.kill();
+        }
+    }
+
+    /// What its sandbox is known to have refused it so far, in order and without repeats. How much
+    /// is known depends on what was [watched](crate::Sandbox::watch).
+    pub fn refusals(&self) -> Vec<Refusal> {
+        self.refusals.to_vec()
+    }
+
     /// Waits for the leader alone. The rest of the tree is then being ended.
     ///
     /// Fails if the reaper was killed first.
     pub async fn leader_exit(&self) -> io::Result<ExitStatus> {
-        self.until(|state| state.status.is_some()).await.status.ok_or_else(reaper_lost)
+        self.until(|state| state.status.is_some()).await.status.ok_or_else(|| self.reaper_lost())
     }
 
     /// Waits until the whole tree is gone, and returns the leader's status.
     ///
-    /// Fails if the reaper was killed, in which case some processes may have survived.
+    /// Fails if the reaper was killed. Without namespaces, some processes may then have survived.
     pub async fn wait(&self) -> io::Result<ExitStatus> {
         let state = self.until(|state| state.finished).await;
-        state.status.filter(|_| state.emptied).ok_or_else(reaper_lost)
+        state.status.filter(|_| state.emptied).ok_or_else(|| self.reaper_lost())
     }
 
     /// Waits until no process of the tree is left, nor its temporary folder. Its reaper has then
@@ -125,116 +156,50 @@ impl Tree {
         self.state.borrow().finished || self.state.has_changed().is_err()
     }
 
+    pub(crate) fn leader_is_running(&self) -> bool {
+        self.state.borrow().status.is_none() && !self.is_gone()
+    }
+
+    pub(crate) fn kill_for(&self, limit: Refusal) {
+        self.refusals.add(limit);
+        self.kill();
+    }
+
     /// The state once `reached` holds, or the last one if it never will.
-    async fn until(&self, reached: impl FnMut(&State) -> bool) -> State {
+    pub(crate) async fn until(&self, reached: impl FnMut(&State) -> bool) -> State {
         let mut state = self.state.clone();
         let _ = state.wait_for(reached).await;
         *state.borrow()
     }
 
     fn send(&self, order: Order) {
-        #[cfg(not(target_vendor = "apple"))]
-        let flags = SendFlags::NOSIGNAL;
-        #[cfg(target_vendor = "apple")]
-        let flags = SendFlags::empty();
         let Some(link) = self.link.upgrade().filter(|_| !self.is_gone()) else { return };
-        let sent = rustix::net::send(&*link, &[order.encode()], flags);
+        let sent = rustix::net::send(&*link, &[order.encode()], QUIETLY);
         if sent.is_err() && !matches!(order, Order::SignalLeader(_)) {
             // Cutting the lifeline needs no room in the socket.
             let _ = rustix::net::shutdown(&*link, Shutdown::Write);
         }
     }
-}
 
-fn reaper_lost() -> io::Error {
-    io::Error::other("the command's reaper was killed, so some of its processes may still run")
+    fn reaper_lost(&self) -> io::Error {
+        let rest = if self.is_isolated {
+            "and the command with it"
+        } else {
+            "so some of its processes may still run"
+        };
+        io::Error::other(format!("the command's reaper was killed, {rest}"))
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-struct State {
-    leader: Option<u32>,
-    failure: Option<(Report, i32)>,
-    status: Option<ExitStatus>,
-    /// The reaper saw the last process end.
-    emptied: bool,
+pub(crate) struct State {
+    pub(crate) leader: Option<u32>,
+    pub(crate) failure: Option<(Report, i32)>,
+    pub(crate) status: Option<ExitStatus>,
+    /// The last process is known to have ended.
+    pub(crate) emptied: bool,
     /// The reaper is done with this tree.
-    finished: bool,
+    pub(crate) finished: bool,
 }
 
 pub(crate) type Pipes = (Option<pipe::Sender>, Option<pipe::Receiver>, Option<pipe::Receiver>);
-
-/// A tree whose reaper runs, but whose leader may not yet.
-pub(crate) struct Starting(Child);
-
-impl Starting {
-    /// Starts the task that follows `reaper` until it ends or has another tree.
-    pub(crate) fn watch(
-        reaper: Reaper,
-        pool: PoolHandle,
-        link: UnixStream,
-        temp_dir: Option<TempDir>,
-        (stdin, stdout, stderr): Pipes,
-    ) -> Self {
-        let link = Arc::new(link);
-        let (publish, state) = watch::channel(State::default());
-        let tree = Tree { link: Arc::downgrade(&link), state };
-        tokio::spawn(follow(reaper, pool, link, temp_dir.map(TempDir::hand_over), publish));
-        Self(Child { stdin, stdout, stderr, id: 0, tree })
-    }
-
-    /// Waits for the leader to run. The error is the step that failed, unless the reaper was lost.
-    pub(crate) async fn started(self) -> Result<Child, Option<(Report, i32)>> {
-        let mut child = self.0;
-        let state = child.tree.until(|state| state.leader.is_some()).await;
-        if let (Some(id), None) = (state.leader, state.failure) {
-            child.id = id;
-            return Ok(child);
-        }
-        child.tree.gone().await;
-        Err(state.failure)
-    }
-}
-
-async fn follow(
-    reaper: Reaper,
-    pool: PoolHandle,
-    link: Arc<UnixStream>,
-    temp_dir: Option<PathBuf>,
-    publish: watch::Sender<State>,
-) {
-    while let Some((report, value)) = next_report(&link).await {
-        if report == Report::Idle {
-            let _offer = pool.offer(reaper, &link);
-            publish.send_modify(|state| state.finished = true);
-            // The reaper closes this link when it takes another tree, or exits.
-            next_report(&link).await;
-            return;
-        }
-        publish.send_modify(|state| match report {
-            Report::Started => state.leader = Some(value.unsigned_abs()),
-            Report::Exited => state.status = Some(ExitStatus::from_raw(value)),
-            Report::Gone => state.emptied = true,
-            step => state.failure = Some((step, value)),
-        });
-    }
-    drop(link);
-    reaper.collect();
-    if let Some(left_behind) = temp_dir.filter(|_| !publish.borrow().emptied) {
-        let _ = tokio::task::spawn_blocking(|| std::fs::remove_dir_all(left_behind)).await;
-    }
-    publish.send_modify(|state| state.finished = true);
-}
-
-async fn next_report(link: &UnixStream) -> Option<(Report, i32)> {
-    let mut report = [0; Report::SIZE];
-    let mut filled = 0;
-    while filled < report.len() {
-        link.readable().await.ok()?;
-        match link.try_read(&mut report[filled..]) {
-            Ok(count @ 1..) => filled += count,
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-            Ok(0) | Err(_) => return None,
-        }
-    }
-    Report::decode(report)
-}

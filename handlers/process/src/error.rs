@@ -2,6 +2,8 @@ use std::ffi::OsString;
 use std::io;
 use std::path::PathBuf;
 
+use rustix::io::Errno;
+
 /// Why a command did not start. Nothing of it is left running.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -15,8 +17,8 @@ pub enum SpawnError {
     },
     /// The program exists, but its interpreter or loader does not.
     #[error(
-        "{program:?} needs an interpreter that was not found; check its `#!` line, which must not \
-         end in CR LF"
+        "{program:?} needs an interpreter that was not found, or that a sandbox hides; check its `#!` \
+         line, which must not end in CR LF"
     )]
     #[non_exhaustive]
     NoInterpreter {
@@ -74,6 +76,11 @@ impl From<io::Error> for SpawnError {
     fn from(cause: io::Error) -> Self {
         if is_out_of_descriptors(&cause) { Self::OutOfDescriptors } else { Self::System(cause) }
     }
+}
+
+/// The error of the last call into the C library. Neither allocates nor locks.
+pub(crate) fn last_errno() -> Errno {
+    Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO)
 }
 
 pub(crate) fn is_out_of_descriptors(error: &io::Error) -> bool {

@@ -22,7 +22,8 @@
 //!
 //! - Outside Linux only the leader's process group is ended; [`tracking`] says which is in force.
 //! - An unconfined command can kill or stop its reaper, as it can any process of its user. The
-//!   leader dies with the reaper and [`Child::wait`] reports the loss, but the rest may survive.
+//!   leader dies with the reaper and [`Child::wait`] reports the loss, but the rest may survive,
+//!   unless the tree has [namespaces](Backend::Namespaces).
 //!   What it changes in a pooled reaper, such as its limits, holds for the next commands too.
 //! - A process that becomes another user (`sudo`) cannot be signalled. The tree is not
 //!   [gone](Tree::gone) until it exits.
@@ -31,10 +32,12 @@
 //!   reapers until it exits too.
 
 #![allow(unsafe_code, reason = "this crate is where the workspace keeps its system calls")]
+#![cfg_attr(not(target_os = "linux"), allow(unused, reason = "much of it serves only the sandbox"))]
 
 mod child;
 mod command;
 mod error;
+mod follow;
 pub mod ladder;
 mod launch;
 mod lookup;
@@ -45,6 +48,8 @@ pub mod runtime;
 mod sandbox;
 pub mod secrets;
 mod temp;
+pub mod usage;
+mod watchdog;
 mod wire;
 
 pub use child::{Child, Signal, Tree};
@@ -53,5 +58,8 @@ pub use error::SpawnError;
 pub use launch::{ReaperPool, Tracking, init, tracking};
 pub use lookup::find_program;
 pub use passed::passed_fd;
-pub use sandbox::{Access, Network, PathRule, Sandbox, Support};
+pub use sandbox::{
+    Access, Backend, NameRules, Network, PathRule, Refusal, Sandbox, SandboxGroup, SandboxSettings,
+    Support, Watch,
+};
 pub use temp::TempDir;

@@ -11,12 +11,14 @@ pub(crate) const PASSED_FDS: RangeInclusive<RawFd> = 3..=9;
 pub(crate) const LINK_FD: RawFd = 10;
 /// Where it finds the working folder, if one was set.
 pub(crate) const CWD_FD: RawFd = 11;
-/// Where it finds the Landlock ruleset, if there is a sandbox.
+/// Where it finds the Landlock ruleset, if there is one.
 pub(crate) const RULESET_FD: RawFd = 12;
+/// Where it finds the user, network and mount namespaces to join, in the order of joining.
+pub(crate) const NAMESPACE_FDS: [RawFd; 3] = [13, 14, 15];
 /// Where a re-run executable finds its plan.
-pub(crate) const PLAN_FD: RawFd = 13;
+pub(crate) const PLAN_FD: RawFd = 16;
 /// The first number that means nothing to a reaper.
-pub(crate) const FIRST_FREE_FD: RawFd = 14;
+pub(crate) const FIRST_FREE_FD: RawFd = 17;
 
 /// From the host, one byte each.
 #[derive(Clone, Copy, Debug)]
@@ -24,11 +26,17 @@ pub(crate) enum Order {
     Terminate,
     Kill,
     SignalLeader(u8),
+    /// Hide a file. Its path follows, relative to the root and ended by a NUL.
+    Cover,
+    /// Make a file read-only. Its path follows in the same way.
+    Freeze,
 }
 
 impl Order {
     pub(crate) fn encode(self) -> u8 {
         match self {
+            Self::Cover => 252,
+            Self::Freeze => 253,
             Self::Terminate => 254,
             Self::Kill => 255,
             Self::SignalLeader(signal) => signal,
@@ -37,6 +45,8 @@ impl Order {
 
     pub(crate) fn decode(byte: u8) -> Self {
         match byte {
+            252 => Self::Cover,
+            253 => Self::Freeze,
             254 => Self::Terminate,
             255 => Self::Kill,
             signal => Self::SignalLeader(signal),
@@ -47,7 +57,10 @@ impl Order {
 /// From the reaper, each followed by one number.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Report {
-    /// The leader runs, with this process id.
+    /// The leader's seccomp listener comes with this report.
+    Listening,
+    /// The leader runs. On Linux its id comes as the sender's, which the kernel translates from
+    /// the reaper's pid namespace.
     Started,
     /// The leader has exited, with this wait status.
     Exited,
@@ -58,19 +71,22 @@ pub(crate) enum Report {
     /// This and the reports below come in place of `Started`, with an `errno`.
     SetupFailed,
     ChdirFailed,
+    MountFailed,
     SandboxFailed,
     ExecFailed,
 }
 
 impl Report {
     pub(crate) const SIZE: usize = 5;
-    const ALL: [Self; 8] = [
+    const ALL: [Self; 10] = [
+        Self::Listening,
         Self::Started,
         Self::Exited,
         Self::Gone,
         Self::Idle,
         Self::SetupFailed,
         Self::ChdirFailed,
+        Self::MountFailed,
         Self::SandboxFailed,
         Self::ExecFailed,
     ];

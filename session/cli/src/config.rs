@@ -1,13 +1,13 @@
 //! The config file. It is read only when `--config` names it.
 
 use std::io::Read;
-use std::num::{NonZeroU32, NonZeroUsize};
+use std::num::{NonZeroU32, NonZeroU64, NonZeroUsize};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fmt, fs};
 
 use serde::{Deserialize, Deserializer, de};
-use tenure::{DenialLimit, DoorLimits, Limits, Meter, Rule, Verdict, approval};
+use tenure::{DenialLimit, DoorLimits, Limits, Meter, Rule, SandboxSettings, Verdict, approval};
 use toml::Spanned;
 
 use crate::policy::PolicySection;
@@ -77,6 +77,9 @@ struct ExecSection {
     env: Vec<VariableName>,
     max_running: Option<NonZeroUsize>,
     max_output_bytes: Option<NonZeroUsize>,
+    max_processes: Option<NonZeroU64>,
+    max_memory_bytes: Option<NonZeroU64>,
+    max_temp_bytes: Option<NonZeroU64>,
 }
 
 #[derive(Default, Deserialize)]
@@ -188,6 +191,14 @@ impl Config {
         settings.env = self.exec.env.iter().map(|name| name.0.clone()).collect();
         set(&mut settings.max_running, self.exec.max_running);
         set(&mut settings.max_output_bytes, self.exec.max_output_bytes);
+        settings
+    }
+
+    pub(crate) fn sandbox_settings(&self) -> SandboxSettings {
+        let mut settings = SandboxSettings::default();
+        settings.max_processes = self.exec.max_processes.map_or(settings.max_processes, u64::from);
+        settings.max_memory_bytes = self.exec.max_memory_bytes.map(u64::from);
+        settings.max_temp_bytes = self.exec.max_temp_bytes.map(u64::from);
         settings
     }
 

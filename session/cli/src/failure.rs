@@ -1,7 +1,9 @@
 use std::fmt::{self, Display};
 
+use rustix::process::Signal;
 use tenure::{GuestError, SpawnError, Unfinished};
 
+use crate::signals::status_after;
 use crate::terminal;
 
 /// Why a command stopped short, and the exit status that says so.
@@ -54,6 +56,7 @@ impl From<GuestError> for Failure {
     fn from(error: GuestError) -> Self {
         match error {
             GuestError::Spawn(error) => error.into(),
+            GuestError::Limit(_) => Self::new(status_after(Signal::KILL.as_raw()), error),
             _ => Self::own(error),
         }
     }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use tenure::{Guest, Stdio};
+use tenure::{Backend, Guest, Stdio};
 
 use crate::Failure;
 use crate::approver::{self, Choice};
@@ -54,6 +54,15 @@ pub(crate) struct HostFlags {
     /// Pass this variable on to the guest
     #[arg(long, value_name = "NAME", help_heading = "Sandbox", value_parser = variable_name)]
     pub(crate) env: Vec<OsString>,
+    /// How to confine guests and commands; `tenure doctor` says what `auto` picks
+    #[arg(
+        long,
+        value_name = "BACKEND",
+        default_value = "auto",
+        help_heading = "Sandbox",
+        conflicts_with = "no_sandbox"
+    )]
+    pub(crate) sandbox: BackendChoice,
     /// Run guests and commands with your own rights, so that rules bind only what they ask for
     #[arg(long, help_heading = "Sandbox")]
     pub(crate) no_sandbox: bool,
@@ -65,6 +74,23 @@ pub(crate) struct HostFlags {
     pub(crate) confirms: bool,
     #[arg(skip)]
     settings: OnceLock<Box<Config>>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub(crate) enum BackendChoice {
+    Auto,
+    Namespaces,
+    Landlock,
+}
+
+impl From<BackendChoice> for Option<Backend> {
+    fn from(choice: BackendChoice) -> Self {
+        match choice {
+            BackendChoice::Auto => None,
+            BackendChoice::Namespaces => Some(Backend::Namespaces),
+            BackendChoice::Landlock => Some(Backend::Landlock),
+        }
+    }
 }
 
 impl HostFlags {

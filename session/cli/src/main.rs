@@ -22,8 +22,8 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 use commands::{
-    approve, audit, call, check, completions, doctor, eval, ipython, mcp, ps, revoke, run, serve,
-    task,
+    approve, audit, call, check, completions, doctor, eval, explain, ipython, mcp, ps, revoke, run,
+    serve, task,
 };
 use failure::Failure;
 
@@ -54,6 +54,8 @@ enum Command {
     Call(call::Args),
     /// Say whether the rules allow an action, and which rule decides
     Check(check::Args),
+    /// Run a command as exec.run would, and list what the sandbox refused it
+    Explain(explain::Args),
     /// Show the scopes, requests, processes and waiting approvals of running hosts
     Ps(ps::Args),
     /// Cut a scope or a request out of a running host, and wait until it is quiet
@@ -65,7 +67,7 @@ enum Command {
     /// Run background work in a Git worktree, review it, and apply it
     Task(task::Args),
     /// Say what this machine can enforce
-    Doctor,
+    Doctor(doctor::Args),
     /// Print a script that completes these commands and flags in a shell
     Completions(completions::Args),
 }
@@ -96,12 +98,13 @@ async fn execute(command: Command) -> Result<u8, Failure> {
         Command::Mcp(args) => mcp::execute(args).await,
         Command::Call(args) => call::execute(&args),
         Command::Check(args) => check::execute(&args),
+        Command::Explain(args) => explain::execute(args).await,
         Command::Ps(args) => ps::execute(args).await,
         Command::Revoke(args) => revoke::execute(args).await,
         Command::Approve(args) => approve::execute(args).await,
         Command::Audit(args) => audit::execute(&args),
         Command::Task(args) => task::execute(args).await,
-        Command::Doctor => doctor::execute().await,
+        Command::Doctor(args) => doctor::execute(&args).await,
         Command::Completions(args) => completions::execute(&args),
     }
 }

@@ -139,6 +139,7 @@ fn failure(error: GuestError) -> Error {
     match error {
         GuestError::Refused(error) => error,
         GuestError::Spawn(_) => Error::failed("start", error.to_string()),
+        GuestError::Limit(_) => Error::failed("limit", error.to_string()),
         GuestError::Lost(_) => Error::failed("lost", error.to_string()),
         GuestError::Unfinished(_) => Error::failed("unfinished", error.to_string()),
     }

@@ -257,7 +257,7 @@ def silence_control_status(kernel: Any) -> None:
 
 
 async def leave_children_to_the_host() -> None:
-    """The host ends them all. ipykernel would look for them in /proc, which the sandbox hides."""
+    """The host ends them all. ipykernel would look for them in /proc, which a sandbox may hide."""
 
 
 def prepare(log: TextIO) -> App:

@@ -64,13 +64,14 @@ pub(crate) async fn start(
 ) -> Result<Started, Error> {
     let (launch, duties) = launcher.prepare(&cx, job, Stdio::Piped).await?;
     let start = async {
-        let (child, line) = launch.spawn(&cx).await?;
+        let (child, attendant) = launch.spawn(&cx).await?;
         let tree = child.tree().clone();
         let leased = cx.lease(ScopeSpec::new()).and_then(|lease| {
             lease.label(format!("process {}", child.id()));
             let name = format!("ending process {}", child.id());
             let limit = launcher.settings.max_output_bytes;
-            let (process, pump) = Process::new(child, line.clone(), lease.clone(), duties, limit);
+            let (process, pump) =
+                Process::new(child, attendant.clone(), lease.clone(), duties, limit);
             // The lease keeps the step, and so the listing, until the tree is gone.
             let listing = table.insert(cx.id().scope(), process);
             let id = listing.id().to_owned();
@@ -86,7 +87,7 @@ pub(crate) async fn start(
         if leased.is_err() {
             // Nobody else will wait for this tree, and the reply waits for the effect.
             tree.terminate();
-            line.end(&tree).await;
+            attendant.end().await;
         }
         leased
     };

@@ -12,8 +12,9 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe;
 use tokio::sync::{Mutex, OwnedSemaphorePermit, watch};
 
+use crate::Blocked;
+use crate::attend::{Attendant, fitting, share_of_result};
 use crate::launch::{Duties, feed, lost, time_out};
-use crate::log::Line;
 use crate::text::{Room, TextStream};
 
 #[derive(Serialize, JsonSchema)]
@@ -31,6 +32,9 @@ pub(crate) struct Output {
     timed_out: bool,
     /// More than the limit went unread, and the oldest of it was dropped.
     truncated: bool,
+    /// If it has failed: what the sandbox is known to have refused it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    blocked: Option<Vec<Blocked>>,
 }
 
 #[derive(Default)]
@@ -40,13 +44,14 @@ struct State {
     timed_out: bool,
     /// Set once the tree is gone and its output has been collected.
     outcome: Option<Result<ExitStatus, Error>>,
+    blocked: Option<Vec<Blocked>>,
     slot: Option<OwnedSemaphorePermit>,
 }
 
 pub(super) struct Process {
     lease: Scope,
     tree: Tree,
-    line: Line,
+    attendant: Arc<Attendant>,
     stdin: Mutex<Option<pipe::Sender>>,
     state: watch::Sender<State>,
 }
@@ -55,7 +60,7 @@ impl Process {
     /// The process, and the future that owns its tree and collects its output.
     pub(super) fn new(
         mut child: Child,
-        line: Line,
+        attendant: Arc<Attendant>,
         lease: Scope,
         Duties { stdin: text, timeout, slot }: Duties,
         limit: usize,
@@ -63,7 +68,7 @@ impl Process {
         let process = Arc::new(Self {
             lease,
             tree: child.tree().clone(),
-            line,
+            attendant,
             stdin: Mutex::new(child.stdin.take_if(|_| text.is_none())),
             state: watch::Sender::new(State { slot: Some(slot), ..State::default() }),
         });
@@ -74,12 +79,14 @@ impl Process {
                 feed(child.stdin.take(), text, &this.tree),
                 this.collect(0, child.stdout.take(), limit),
                 this.collect(1, child.stderr.take(), limit),
+                this.attendant.guard(),
             );
-            this.line.end(&this.tree).await;
-            let outcome = Some(child.wait().await.map_err(lost));
+            let blocked = this.attendant.end().await;
+            let outcome = child.wait().await.map_err(lost);
             this.stdin.lock().await.take();
             this.state.send_modify(|state| {
-                (state.outcome, state.timed_out, state.slot) = (outcome, timed_out, None);
+                (state.outcome, state.blocked) = (Some(outcome), blocked);
+                (state.timed_out, state.slot) = (timed_out, None);
             });
         };
         (process, pump)
@@ -110,12 +117,17 @@ impl Process {
     pub(super) async fn take_output(&self, cx: &Context) -> Result<Output, Error> {
         let bytes = self.state.borrow().unread_bytes();
         cx.reserve_reply(bytes).await?;
-        let room = Room::new(usize::MAX, cx.max_result_bytes());
+        let max_result_bytes = cx.max_result_bytes();
         let mut taken = None;
-        cx.effect(async { self.state.send_modify(|state| taken = Some(state.take(room))) }).await?;
+        cx.effect(async {
+            self.state.send_modify(|state| taken = Some(state.take(max_result_bytes)))
+        })
+        .await?;
         match taken {
             Some(Ok(output)) if output.running && self.is_released() => Err(stopped()),
-            Some(output) => output,
+            Some(output) => {
+                output.inspect(|it| it.code.into_iter().for_each(|code| cx.audit_exit_code(code)))
+            }
             None => Err(stopped()),
         }
     }
@@ -139,7 +151,7 @@ impl Process {
 
     pub(super) async fn end(&self) {
         self.tree.terminate();
-        self.line.end(&self.tree).await;
+        self.attendant.end().await;
         self.state.send_modify(|state| state.slot = None);
     }
 
@@ -166,7 +178,9 @@ impl State {
         self.unread.iter().map(|backlog| backlog.text().len()).sum()
     }
 
-    fn take(&mut self, room: Room) -> Result<Output, Error> {
+    fn take(&mut self, max_result_bytes: Option<usize>) -> Result<Output, Error> {
+        let (room_for_blocked, max_result_bytes) = share_of_result(max_result_bytes);
+        let room = Room::new(usize::MAX, max_result_bytes);
         let truncated = self.unread.iter().any(|backlog| backlog.overflowed);
         let [stdout, stderr] = self.unread.each_mut().map(|backlog| backlog.take(room));
         let status = self.outcome.clone().filter(|_| self.unread_bytes() == 0).transpose()?;
@@ -178,6 +192,7 @@ impl State {
             signal: status.and_then(|status| status.signal()),
             timed_out: self.timed_out,
             truncated,
+            blocked: status.and(self.blocked.clone()).map(|all| fitting(all, room_for_blocked)),
         })
     }
 }

@@ -13,6 +13,8 @@ pub(super) struct Shape {
     /// How many names a match has at most, if that is bounded.
     max_depth: Option<usize>,
     folders: WholeFolders,
+    /// It is `**/NAME`, to which the folders above a file make no difference.
+    pub(super) is_one_name: bool,
 }
 
 /// The folders of which a rule matches everything.
@@ -44,6 +46,7 @@ impl Shape {
         // A class such as `[!a]` can match a slash.
         let is_bounded = !takes_contents && !glob.contains("**") && !glob.contains('[');
         Self {
+            is_one_name: matches!(parts[..], ["**", name] if !name.contains('[')),
             max_depth: is_bounded.then_some(parts.len()),
             anchor: parts.into_iter().take_while(is_plain).collect(),
             folders,
@@ -67,8 +70,14 @@ impl Shape {
             && self.max_depth.is_none_or(|depth| folder.iter().count() < depth)
     }
 
-    /// Whether it names a place further down in `folder`, which may not exist yet.
-    pub(super) fn points_into(&self, folder: &Path) -> bool {
-        self.anchor != folder && self.anchor.starts_with(folder)
+    /// Whether it might match `path`.
+    pub(super) fn may_match(&self, path: &Path) -> bool {
+        path.starts_with(&self.anchor)
+    }
+
+    /// The one file or folder that it names, if it has no wildcard.
+    pub(super) fn spelled(&self) -> Option<&Path> {
+        let is_plain = matches!(self.folders, WholeFolders::Anchor);
+        Some(self.anchor.as_path()).filter(|path| is_plain && !path.as_os_str().is_empty())
     }
 }

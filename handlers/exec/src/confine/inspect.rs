@@ -1,13 +1,16 @@
 //! Questions about the sandbox that can be answered without running anything.
 
-use std::path::{self, Component, Path, PathBuf};
-use std::{fmt, fs};
+use std::fmt;
+use std::path::{self, Path, PathBuf};
 
 use tenure_fs::Root;
 use tenure_kernel::{Authority, Error, Verdict};
-use tenure_process::PathRule;
+use tenure_process::{Access, PathRule};
 
-use super::{Confiner, Walk};
+use super::file_rules::Source;
+use super::paths::SetPaths;
+use super::survey::Survey;
+use super::{Confiner, Programs, paths};
 use crate::Settings;
 use crate::rules::{command_resource, network_verdict};
 
@@ -18,18 +21,22 @@ use crate::rules::{command_resource, network_verdict};
 pub struct Preview {
     /// The files and folders that it could reach.
     pub paths: Vec<PathRule>,
+    /// What it could not read or write within those. The deepest path decides.
+    pub withheld: Vec<PathRule>,
     /// Whether it could use the network.
     pub network: Verdict,
 }
 
 impl fmt::Display for Preview {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for rule in &self.paths {
+        let granted = self.paths.iter().map(|rule| (rule.access.to_string(), rule));
+        let withheld = self.withheld.iter().map(|rule| (format!("no {}", rule.access), rule));
+        for (access, rule) in granted.chain(withheld) {
             // A guest may have named the file, and this goes to a terminal.
             let path = rule.path.to_string_lossy();
             let path =
                 if path.contains(char::is_control) { format!("{path:?}").into() } else { path };
-            writeln!(f, "{:8} {path}", rule.access)?;
+            writeln!(f, "{access:8} {path}")?;
         }
         write!(f, "network  {}", self.network)
     }
@@ -48,9 +55,19 @@ impl Settings {
             return Ok(None);
         }
         let network = network_verdict(authority, command_resource(argv).as_str());
-        let confiner = Confiner { settings: self, root, authority, go_on: &|| Ok(()) };
-        let sandbox = confiner.sandbox(argv, root.path(), network != Verdict::Deny)?;
-        Ok(Some(Preview { paths: sandbox.paths(), network }))
+        let confiner =
+            Confiner { settings: self, root, authority, surveys: None, go_on: &|| Ok(()) };
+        let has_network = network != Verdict::Deny;
+        let (sandbox, _) =
+            confiner.confine(&Programs { argv, inner: &[], cwd: root.path(), has_network })?;
+        let paths = sandbox.paths();
+        let takes_something = |withheld: &&PathRule| {
+            paths
+                .iter()
+                .any(|it| withheld.path.starts_with(&it.path) && withheld.access <= it.access)
+        };
+        let withheld = sandbox.withheld().iter().filter(takes_something).cloned().collect();
+        Ok(Some(Preview { paths, withheld, network }))
     }
 
     /// Whether `path`, which need not exist, lies where the `fs.write` rules or these settings let
@@ -72,38 +89,26 @@ impl Settings {
         if !self.sandbox || !can_start {
             return Ok(false);
         }
-        let confiner = Confiner { settings: self, root, authority, go_on: &|| Ok(()) };
-        let by_rules = Walk::writing(&confiner, &[]).run()?.paths.into_iter().map(|(path, _)| path);
-        let writable: Vec<_> =
-            by_rules.chain(self.write.iter().map(|p| confiner.locate(p))).collect();
+        let confiner =
+            Confiner { settings: self, root, authority, surveys: None, go_on: &|| Ok(()) };
+        // Opened anew, so that the rules alone are asked, and not what the root protects.
+        let (bare, set) = (Root::open(root.path()).map_err(io_error)?, SetPaths::new(self, root));
+        let survey = Survey::once(&bare, Source::new(&bare, authority, &set));
+        let (findings, _) = survey.look(confiner.go_on)?;
+        let files = confiner.by_rules_and_settings(&survey, &findings, &set);
 
-        let path = path::absolute(path).map_err(|error| Error::failed("io", error.to_string()))?;
-        let (mut real, mut passed) = (PathBuf::new(), Vec::new());
-        trace(&path, &mut real, &mut passed);
-        Ok(writable.iter().any(|place| {
-            real.starts_with(place)
-                || place.starts_with(&real)
-                || passed.iter().any(|step| step != place && step.starts_with(place))
-        }))
+        let (real, passed) = paths::trace(&path::absolute(path).map_err(io_error)?);
+        // A folder on the way to something withheld cannot be renamed or removed.
+        let can_be_replaced = |step: &PathBuf| {
+            step.parent().is_some_and(|folder| files.allows(folder, Access::Write))
+                && !files.withheld().any(|(withheld, ..)| withheld.starts_with(step))
+        };
+        Ok(files.allows(&real, Access::Write)
+            || files.writable().any(|place| place.starts_with(&real))
+            || passed.iter().any(can_be_replaced))
     }
 }
 
-/// Moves `real` along `path`, through links that may dangle, and notes every name on the way.
-fn trace(path: &Path, real: &mut PathBuf, passed: &mut Vec<PathBuf>) {
-    const MAX_STEPS: usize = 1024;
-    for component in path.components() {
-        match component {
-            Component::CurDir => {}
-            Component::ParentDir => _ = real.pop(),
-            _ => {
-                real.push(component);
-                passed.push(real.clone());
-                if let Some(target) = fs::read_link(&real).ok().filter(|_| passed.len() < MAX_STEPS)
-                {
-                    real.pop();
-                    trace(&target, real, passed);
-                }
-            }
-        }
-    }
+fn io_error(error: std::io::Error) -> Error {
+    Error::failed("io", error.to_string())
 }

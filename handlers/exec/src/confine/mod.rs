@@ -1,76 +1,176 @@
 //! From a scope's rules and the settings to a command's sandbox.
 
+mod blocked;
+mod by_name;
+mod confined;
+mod file_rules;
+mod files;
 mod git;
 mod glob;
 mod inspect;
-mod walk;
+mod made;
+mod paths;
+mod survey;
 
-use std::env;
-use std::os::fd::OwnedFd;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use rustix::fs::{Mode, OFlags, mkdirat, openat};
 use tenure_fs::Root;
 use tenure_kernel::{Authority, Error};
-use tenure_process::{Access, Network, Sandbox};
+use tenure_process::{Access, Network, Sandbox, Watch};
 
 use crate::Settings;
 use crate::rules::{command_resource, names_program};
+pub use blocked::Blocked;
+pub(crate) use confined::Confined;
+use file_rules::Source;
+use files::{Files, Reason};
+use git::{Decided, Git, Repositories};
 pub use inspect::Preview;
-use walk::Walk;
+use paths::SetPaths;
+pub(crate) use paths::{make_folder, missing_folders};
+pub(crate) use survey::Surveys;
+use survey::{Findings, Survey};
 
-/// Scripts and shells reach for these, and they are often installed in the home folder. Wherever
-/// the host's `PATH` finds them, they count as a part of the system.
-const INTERPRETERS: [&str; 2] = ["python3", "node"];
+/// Scripts, shells and build tools reach for these, and they are often installed in the home folder.
+/// Wherever the host's `PATH` finds them, they count as a part of the system.
+const TOOLCHAINS: [&str; 6] = ["python3", "node", "bun", "cargo", "java", "mvn"];
+
+/// What a command runs.
+pub(crate) struct Programs<'a> {
+    pub(crate) argv: &'a [String],
+    /// The commands of a shell line.
+    pub(crate) inner: &'a [Vec<String>],
+    pub(crate) cwd: &'a Path,
+    pub(crate) has_network: bool,
+}
 
 /// Its methods block.
 pub(crate) struct Confiner<'a> {
     pub(crate) settings: &'a Settings,
     pub(crate) root: &'a Root,
     pub(crate) authority: &'a Authority,
+    /// Where surveys are kept, if this is not a single look.
+    pub(crate) surveys: Option<&'a Surveys>,
     /// Fails once the work is no longer wanted.
     pub(crate) go_on: &'a dyn Fn() -> Result<(), Error>,
 }
 
 impl Confiner<'_> {
-    pub(crate) fn sandbox(
+    pub(crate) fn confine(
         &self,
-        argv: &[String],
-        cwd: &Path,
-        has_network: bool,
-    ) -> Result<Sandbox, Error> {
-        let network = if has_network { Network::Open } else { Network::None };
-        let mut sandbox = Sandbox::new().network(network).hide(self.root.path());
-        for path in self.root.protected_paths() {
-            sandbox = sandbox.hide(path);
+        programs: &Programs<'_>,
+    ) -> Result<(Sandbox, Arc<Confined>), Error> {
+        let (root, own_files) = (self.root.path(), self.root.protected_paths());
+        let set = SetPaths::new(self.settings, self.root);
+        let source = Source::new(self.root, self.authority, &set);
+        let survey = match self.surveys {
+            Some(surveys) => surveys.of(self.root, source),
+            None => Survey::once(self.root, source),
+        };
+        let (findings, news) = survey.look(self.go_on)?;
+        let mut files = self.by_rules_and_settings(&survey, &findings, &set);
+        for path in own_files {
+            files.withhold(
+                path,
+                Access::Read,
+                Reason::new("it is one of the host's own files", None),
+            );
         }
-        let program = argv.first().filter(|_| self.host_chose_program(argv));
-        for program in program.map(String::as_str).into_iter().chain(INTERPRETERS) {
-            sandbox = sandbox.program(program, cwd);
+        for path in paths::cargo_credentials().filter(|it| !set.iter().any(|(set, _)| set == it)) {
+            files.withhold(&path, Access::Read, None);
         }
 
-        let own_files = self.root.protected_paths();
-        let readable = Walk::reading(self, own_files).run()?;
-        let git = readable.rules_allow_everything.then(|| git::enclosing(self.root.path()));
-        let mut paths = readable.paths;
-        paths.extend(git.flatten().map(|folder| (folder, Access::Read)));
-        paths.extend(Walk::writing(self, own_files).run()?.paths);
-        let Settings { read, write, .. } = self.settings;
-        paths.extend(read.iter().chain(write).map(|path| (self.locate(path), Access::Read)));
-        paths.extend(write.iter().map(|path| (self.locate(path), Access::Write)));
-        let grant = |sandbox: Sandbox, (path, access)| sandbox.allow_unless_linked(path, access);
-        Ok(paths.into_iter().fold(sandbox, grant))
+        let commands =
+            || [programs.argv].into_iter().chain(programs.inner.iter().map(Vec::as_slice));
+        let runs_git =
+            commands().any(|argv| self.is_git_program(argv)) && !commands().any(removes_repository);
+        let git = Git { untrusted: files.writable().chain([root]).map(Into::into).collect() };
+        let decided = Decided::default();
+        let repositories = Repositories {
+            root,
+            own_files,
+            survey: &survey,
+            git,
+            runs_git,
+            set: &set,
+            files: &mut files,
+            decided,
+        };
+        let mut git = repositories.decide(&findings)?;
+
+        let network = if programs.has_network { Network::Open } else { Network::None };
+        let mut sandbox = files.add_to(Sandbox::new().network(network).hide(root));
+        sandbox = own_files.iter().fold(sandbox, Sandbox::hide);
+        let chosen = commands().filter(|argv| self.host_chose_program(argv)).map(|argv| &*argv[0]);
+        sandbox = chosen.fold(sandbox, |it, program| it.program(program, programs.cwd));
+        sandbox = TOOLCHAINS.iter().fold(sandbox, |it, name| it.toolchain(name, programs.cwd));
+        for (name, contents) in std::mem::take(&mut git.home_files) {
+            sandbox = sandbox.home_file(name, contents);
+        }
+        // A setting may lead through a link, which a command must then find as well.
+        for setting in self.settings.read.iter().chain(&self.settings.write) {
+            sandbox = sandbox.keep_links(paths::spell_out(setting, self.root));
+        }
+
+        let reads_all = files.allows(root, Access::Read)
+            && !survey.rules.limits_reading()
+            && !own_files.iter().any(|path| path.starts_with(root));
+        let watch = if reads_all { Watch::Writes } else { Watch::ReadsAndWrites };
+        let confined =
+            Arc::new(Confined::new(root, survey, (findings, news), files, set, git, runs_git));
+        Ok((sandbox.watch(watch).withhold_by_name(confined.clone()), confined))
     }
 
-    /// Lets a shell run the programs of `commands`, as far as each would get to run alone.
-    pub(crate) fn add_programs(
-        &self,
-        sandbox: Sandbox,
-        commands: &[Vec<String>],
-        cwd: &Path,
-    ) -> Sandbox {
-        let chosen = commands.iter().filter(|argv| self.host_chose_program(argv));
-        chosen.fold(sandbox, |sandbox, argv| sandbox.program(&argv[0], cwd))
+    fn by_rules_and_settings(&self, survey: &Survey, findings: &Findings, set: &SetPaths) -> Files {
+        let (root, rules) = (self.root.path(), &survey.rules);
+        let mut files = Files::default();
+        for (path, access) in set.iter() {
+            files.grant(path, Access::Read);
+            files.grant(path, access);
+        }
+        let withhold = |files: &mut Files, path: &Path, lost: Access| {
+            // The settings' paths are granted whatever the rules say.
+            match set.iter().filter(|(set, _)| path.starts_with(set)).map(|(_, it)| it).max() {
+                Some(Access::Write) => {}
+                Some(_) => files.withhold(path, Access::Write, None),
+                None => files.withhold(path, lost, None),
+            }
+        };
+        for (path, finding) in findings {
+            let path = PathBuf::from_iter(root.iter().chain(path));
+            finding.rights.gained(finding.above).for_each(|access| files.grant(&path, access));
+            finding
+                .rights
+                .lost(finding.above)
+                .into_iter()
+                .for_each(|it| withhold(&mut files, &path, it));
+        }
+        for path in
+            rules.spelled_limits().filter(|path| root.join(path).symlink_metadata().is_err())
+        {
+            let lost = if rules.limit_on(path, Access::Read).is_some() {
+                Access::Read
+            } else {
+                Access::Write
+            };
+            withhold(&mut files, &root.join(path), lost);
+        }
+        files
+    }
+
+    /// A file of the guest's that is called `git` is not Git.
+    fn is_git_program(&self, argv: &[String]) -> bool {
+        let is_installed = |program: &Path| {
+            let is_there =
+                |found: PathBuf| found.canonicalize().ok() == program.canonicalize().ok();
+            program.is_absolute()
+                && !program.starts_with(self.root.path())
+                && program.ends_with("git")
+                && (program.starts_with("/usr")
+                    || tenure_process::find_program("git").is_ok_and(is_there))
+        };
+        argv.first().is_some_and(|program| program == "git" || is_installed(program.as_ref()))
     }
 
     /// A program is given what its links and its `#!` line lead to, so it must not be a file that
@@ -82,49 +182,10 @@ impl Confiner<'_> {
                 && !Path::new(program).starts_with(self.root.path())
                 && names_program(self.authority, command_resource(argv).as_str())
     }
-
-    /// A path of the settings. Links are resolved only where no command could have planted them.
-    fn locate(&self, setting: &Path) -> PathBuf {
-        let is_writable = |folder: &Path| {
-            let mut written = self.settings.write.iter().map(|path| self.spell_out(path));
-            folder.starts_with(self.root.path()) || written.any(|path| folder.starts_with(path))
-        };
-        let mut located = PathBuf::new();
-        for component in self.spell_out(setting).components() {
-            let may_be_planted = component != Component::ParentDir && is_writable(&located);
-            located.push(component);
-            if !may_be_planted {
-                located = located.canonicalize().unwrap_or(located);
-            }
-        }
-        located
-    }
-
-    fn spell_out(&self, setting: &Path) -> PathBuf {
-        match (setting.strip_prefix("~"), env::home_dir()) {
-            (Ok(rest), Some(home)) => home.join(rest),
-            _ => self.root.path().join(setting),
-        }
-    }
 }
 
-/// Landlock can grant only what exists, and a command may not be able to make its own `target`.
-pub(crate) fn missing_folders(settings: &Settings, root: &Root) -> Vec<PathBuf> {
-    let is_missing_folder = |path: &&PathBuf| {
-        let is_plain = |part| matches!(part, Component::Normal(_) | Component::CurDir);
-        let is_special = path.starts_with("~") || path.starts_with(".git");
-        path.extension().is_none()
-            && !is_special
-            && path.components().all(is_plain)
-            && root.path().join(path).symlink_metadata().is_err()
-    };
-    settings.write.iter().filter(is_missing_folder).cloned().collect()
-}
-
-pub(crate) fn make_folder(root: &Root, path: &Path) -> Option<OwnedFd> {
-    let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    path.iter().try_fold(root.folder(".").ok()?.into(), |folder: OwnedFd, name| {
-        let _ = mkdirat(&folder, name, Mode::from_raw_mode(0o777));
-        openat(&folder, name, flags, Mode::empty()).ok()
-    })
+/// Agents start afresh with `rm -rf .git && git init`, which running Git is no reason to allow.
+fn removes_repository(argv: &[String]) -> bool {
+    let names_one = |word: &String| Path::new(word).file_name().is_some_and(git::is_git);
+    matches!(argv, [program, words @ ..] if Path::new(program).ends_with("rm") && words.iter().any(names_one))
 }

@@ -17,16 +17,22 @@ const READ: &str = "cat $f";
 const WRITE: &str = "echo more >>$f";
 const LIST: &str = "ls $f";
 
+/// Which of `names` show in their folders' listings.
+const LISTED: &str = "ls -A $(dirname $f) | grep -Fx $(basename $f)";
+
 #[tokio::test]
 async fn with_no_file_rule_a_command_has_only_its_private_folder() {
-    let host = Host::new(&["exec.run:sh"]).files("file ../outside");
-    assert_eq!(passing(&host, READ, "file ../outside /etc/passwd").await, "/etc/passwd");
-    assert_eq!(passing(&host, WRITE, "file new ../outside").await, "");
-    assert_eq!(passing(&host, LIST, ". ..").await, "");
-    let script =
-        "cd && touch a $TMPDIR/b && python3 -c 'import os; print(os.getcwd())' && node -e 0";
-    let home = host.output(&["sh", "-c", script]).await;
-    assert!(home.contains("/tenure-") && !Path::new(home.trim_end()).exists(), "{home}");
+    on_each_backend(async || {
+        let host = Host::new(&["exec.run:sh"]).files("file ../outside");
+        assert_eq!(passing(&host, READ, "file ../outside /etc/passwd").await, "/etc/passwd");
+        assert_eq!(passing(&host, WRITE, "file new ../outside").await, "");
+        assert_eq!(passing(&host, LISTED, "file ../outside").await, "");
+        let script =
+            "cd && touch a $TMPDIR/b && python3 -c 'import os; print(os.getcwd())' && node -e 0";
+        let home = host.output(&["sh", "-c", script]).await;
+        assert!(home.contains("/tenure") && !Path::new(home.trim_end()).exists(), "{home}");
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -37,110 +43,167 @@ async fn the_sandbox_can_be_turned_off() {
 
 #[tokio::test]
 async fn files_are_reached_as_far_as_the_rules_go() {
-    let rules = [
-        "exec.run",
-        "fs.read:src/**",
-        "fs.read:**/*.md",
-        "fs.write:src/gen",
-        "ask fs.read:src/key",
-    ];
-    let host = Host::new(&rules).files("src/a src/key src/gen/b docs/c.md docs/d ../outside");
-    host.set_up("ln -s ../../outside src/out; ln -s ../docs/d src/in; ln -s ../outside link.md");
-    let all = "src/a src/key src/gen/b docs/c.md docs/d src/out src/in link.md";
-    assert_eq!(passing(&host, READ, all).await, "src/a src/gen/b docs/c.md");
-    assert_eq!(
-        passing(&host, WRITE, &format!("{all} src/new src/gen/new")).await,
-        "src/gen/b src/gen/new"
-    );
-    assert_eq!(passing(&host, LIST, ". docs src").await, "src");
+    on_each_backend(async || {
+        let rules = [
+            "exec.run",
+            "fs.read:src/**",
+            "fs.read:**/*.md",
+            "fs.write:src/gen",
+            "ask fs.read:src/key",
+        ];
+        let host = Host::new(&rules).files("src/a src/key src/gen/b docs/c.md docs/d ../outside");
+        host.set_up(
+            "ln -s ../../outside src/out; ln -s ../docs/d src/in; ln -s ../outside link.md",
+        );
+        let all = "src/a src/key src/gen/b docs/c.md docs/d src/out src/in link.md";
+        assert_eq!(passing(&host, READ, all).await, "src/a src/gen/b docs/c.md");
+        assert_eq!(
+            passing(&host, WRITE, &format!("{all} src/new src/gen/new")).await,
+            "src/gen/b src/gen/new"
+        );
+        assert_eq!(passing(&host, LISTED, "link.md docs/d src/a src/key").await, "src/a src/key");
+    })
+    .await;
 }
 
 #[tokio::test]
-async fn a_deny_leaves_the_other_entries_that_exist() {
-    let host = Host::new(&["exec.run", "fs.*", "deny fs.*:**/.env"]);
-    let host = host.files("a .env app/b app/.env src/c .git/config");
-    let all = "a .env app/b app/.env src/c .git/config";
-    assert_eq!(passing(&host, READ, all).await, "a app/b src/c .git/config");
-    assert_eq!(passing(&host, WRITE, &format!("{all} new src/new")).await, "a app/b src/c src/new");
-    assert_eq!(passing(&host, "mv $f src/moved", ".env app").await, "");
-    assert_eq!(passing(&host, LIST, ". app").await, ". app");
+async fn a_deny_leaves_all_other_entries_to_be_used_made_renamed_and_removed() {
+    on_each_backend(async || {
+        let host = Host::new(&["exec.run", "fs.*", "deny fs.*:**/.env"]);
+        let host = host.files("a .env app/b app/.env src/c .git/config");
+        let all = "a .env app/b app/.env src/c .git/config";
+        assert_eq!(passing(&host, READ, all).await, "a app/b src/c .git/config");
+        assert_eq!(
+            passing(&host, WRITE, &format!("{all} new src/new src/.env")).await,
+            "a app/b src/c new src/new"
+        );
+        host.output(&[
+            "sh",
+            "-ec",
+            "mkdir build; sed -i s/a/z/ a; mv a app/b build; rm new; cat build/a",
+        ])
+        .await;
+        assert_eq!(passing(&host, "mv $f src/moved", ".env app").await, "");
+        assert_eq!(passing(&host, "mv src/c $f", ".env src/.env").await, "");
+        assert_eq!(passing(&host, LIST, ". app").await, ". app");
+    })
+    .await;
 }
 
 #[tokio::test]
 async fn a_denied_folder_is_neither_listed_nor_made_nor_renamed() {
-    let host = Host::new(&["exec.run", "fs.*", "deny fs.read:secrets", "deny fs.write:src/future"]);
-    let host = host.files("secrets/key src/a lib/b");
-    assert_eq!(passing(&host, LIST, "secrets src lib").await, "src lib");
-    assert_eq!(passing(&host, "mkdir $f", "src/future lib/future").await, "lib/future");
-    assert_eq!(passing(&host, "mv $f open", "secrets").await, "");
+    on_each_backend(async || {
+        let host =
+            Host::new(&["exec.run", "fs.*", "deny fs.read:secrets", "deny fs.write:src/future"]);
+        let host = host.files("secrets/key src/a lib/b");
+        assert_eq!(passing(&host, LIST, "secrets src lib").await, "src lib");
+        assert_eq!(passing(&host, "mkdir $f", "src/future lib/future").await, "lib/future");
+        assert_eq!(passing(&host, "mv $f open", "secrets").await, "");
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_deny_that_matches_a_folder_holds_beneath_it() {
+    on_each_backend(async || {
+        let host = Host::new(&["exec.run", "fs.*", "deny fs.read:keys/*"]).files("a keys/old/b");
+        assert_eq!(passing(&host, READ, "a keys/old/b").await, "a");
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn no_mode_or_time_changes_on_a_file_that_may_not_be_written() {
+    on_each_backend(async || {
+    let host = Host::new(&["exec.run", "fs.read", "fs.write:out"]).files("a src/b out/c ../outside");
+    let changes = "chmod 600 $f || touch -c -m -d 2001-01-01 $f && [ $(date -r $f +%Y) = 2001 -o $(stat -c %a $f) = 600 ]";
+    assert_eq!(passing(&host, changes, ". a src/b out/c ../outside").await, "out/c");
+    host.sh("chmod -R 777 . ..").await;
+    host.set_up("[ $(stat -c %a out/c) = 777 ]; [ -z \"$(find . a src ../outside -maxdepth 0 -perm 777 -o -maxdepth 0 -perm 600)\" ]");
+}).await;
 }
 
 #[tokio::test]
 async fn every_grant_up_the_tree_binds() {
-    let mut host = Host::new(&["exec.run", "fs.read:a", "fs.read:b"]).files("a/f b/f c/f");
-    let narrower = grant(&["exec.run", "fs.read:b", "fs.read:c"]);
-    host.scope = host.scope.open(ScopeSpec::new().grant(narrower)).unwrap();
-    assert_eq!(passing(&host, READ, "a/f b/f c/f").await, "b/f");
+    on_each_backend(async || {
+        let mut host = Host::new(&["exec.run", "fs.read:a", "fs.read:b"]).files("a/f b/f c/f");
+        let narrower = grant(&["exec.run", "fs.read:b", "fs.read:c"]);
+        host.scope = host.scope.open(ScopeSpec::new().grant(narrower)).unwrap();
+        assert_eq!(passing(&host, READ, "a/f b/f c/f").await, "b/f");
+    })
+    .await;
 }
 
 #[tokio::test]
 async fn the_settings_add_paths_but_follow_no_planted_link() {
-    let extra = settings(|s| {
-        s.read = vec!["../tools".into(), "missing".into()];
-        s.write = vec!["build/out".into(), "planted".into(), "Cargo.lock".into()];
-    });
-    let host = Host::with(&["exec.run"], extra).files("../tools/a ../private/b");
-    host.set_up("ln -s ../private planted");
-    let all = "../tools/a planted/b build/out/new build/new Cargo.lock";
-    assert_eq!(passing(&host, WRITE, all).await, "build/out/new");
-    assert_eq!(passing(&host, READ, all).await, "../tools/a build/out/new");
-    assert!(!host.root.join("Cargo.lock").exists());
+    on_each_backend(async || {
+        let extra = settings(|s| {
+            s.read = vec!["../tools".into(), "missing".into()];
+            s.write = vec!["build/out".into(), "planted".into(), "Cargo.lock".into()];
+        });
+        let host = Host::with(&["exec.run"], extra).files("../tools/a ../private/b");
+        host.set_up("ln -s ../private planted");
+        let all = "../tools/a planted/b build/out/new build/new Cargo.lock";
+        assert_eq!(passing(&host, WRITE, all).await, "build/out/new");
+        assert_eq!(passing(&host, READ, all).await, "../tools/a build/out/new");
+        assert!(!host.root.join("Cargo.lock").exists());
+    })
+    .await;
 }
 
 #[tokio::test]
 async fn the_hosts_own_files_are_out_of_reach() {
-    let host = Host::new(&["exec.run", "fs.*"]).files("tenure.toml state/db src/a");
-    let root = Root::open(&host.root).unwrap().protect(host.root.join("tenure.toml")).unwrap();
-    let root = root.protect(host.root.join("state")).unwrap();
-    let host = host.rooted_at(root);
-    for test in [READ, WRITE] {
-        assert_eq!(passing(&host, test, "tenure.toml state/db src/a").await, "src/a");
-    }
+    on_each_backend(async || {
+        let host = Host::new(&["exec.run", "fs.*"]).files("tenure.toml state/db src/a");
+        let root = Root::open(&host.root).unwrap().protect(host.root.join("tenure.toml")).unwrap();
+        let root = root.protect(host.root.join("state")).unwrap();
+        let host = host.rooted_at(root);
+        for test in [READ, WRITE] {
+            assert_eq!(passing(&host, test, "tenure.toml state/db src/a").await, "src/a");
+        }
+    })
+    .await;
 }
 
 #[tokio::test]
 async fn a_program_brings_its_files_only_if_the_host_chose_it() {
-    let host = Host::new(&["exec.run", "fs.read"]);
-    host.set_up(
-        "mkdir ../tools; printf '#!/bin/sh\necho ran' >../tools/tool; chmod +x ../tools/tool",
-    );
-    host.set_up("ln -s ../tools/tool link");
-    let tool = host.root.with_file_name("tools/tool").display().to_string();
-    for program in [&*tool, "./link"] {
-        let error = host.run(json!({"argv": [program]})).await.unwrap_err();
-        assert_eq!(error.code(), Some("not_executable"));
-    }
-    host.kernel.root().unwrap().set_grant(grant(&[&format!("exec.run:{tool}")])).await.unwrap();
-    assert_eq!(host.output(&[&tool]).await, "ran\n");
+    on_each_backend(async || {
+        let host = Host::new(&["exec.run", "fs.read"]);
+        host.set_up(
+            "mkdir ../tools; printf '#!/bin/sh\necho ran' >../tools/tool; chmod +x ../tools/tool",
+        );
+        host.set_up("ln -s ../tools/tool link");
+        let tool = host.root.with_file_name("tools/tool").display().to_string();
+        for program in [&*tool, "./link"] {
+            let error = host.run(json!({"argv": [program]})).await.unwrap_err();
+            assert_eq!(error.code(), Some("not_executable"));
+        }
+        host.kernel.root().unwrap().set_grant(grant(&[&format!("exec.run:{tool}")])).await.unwrap();
+        assert_eq!(host.output(&[&tool]).await, "ran\n");
+    })
+    .await;
 }
 
 #[tokio::test]
 async fn the_network_needs_a_rule_that_names_it() {
-    let server = TcpListener::bind("127.0.0.1:0").unwrap();
-    let connect = format!(": </dev/tcp/127.0.0.1/{}", server.local_addr().unwrap().port());
-    let attempt =
-        async |rules| Host::new(rules).run(json!({"argv": ["bash", "-c", connect]})).await;
-    for (rules, connects) in [
-        (&["exec.run", "exec.network"][..], true),
-        (&["exec.run", "exec.network:bash"], true),
-        (&["exec.run", "exec.network:curl"], false),
-        (&["exec.run", "exec.network", "deny exec.network:bash -c"], false),
-        (&["exec.*"], false),
-    ] {
-        assert_eq!(attempt(rules).await.unwrap()["code"] == 0, connects, "{rules:?}");
-    }
-    let unapproved = attempt(&["exec.run", "ask exec.network"]).await.unwrap_err();
-    assert_eq!(unapproved.kind(), ErrorKind::Denied);
+    on_each_backend(async || {
+        let server = TcpListener::bind("127.0.0.1:0").unwrap();
+        let connect = format!(": </dev/tcp/127.0.0.1/{}", server.local_addr().unwrap().port());
+        let attempt =
+            async |rules| Host::new(rules).run(json!({"argv": ["bash", "-c", connect]})).await;
+        for (rules, connects) in [
+            (&["exec.run", "exec.network"][..], true),
+            (&["exec.run", "exec.network:bash"], true),
+            (&["exec.run", "exec.network:curl"], false),
+            (&["exec.run", "exec.network", "deny exec.network:bash -c"], false),
+            (&["exec.*"], false),
+        ] {
+            assert_eq!(attempt(rules).await.unwrap()["code"] == 0, connects, "{rules:?}");
+        }
+        let unapproved = attempt(&["exec.run", "ask exec.network"]).await.unwrap_err();
+        assert_eq!(unapproved.kind(), ErrorKind::Denied);
+    })
+    .await;
 }
 
 #[tokio::test]

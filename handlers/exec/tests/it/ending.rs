@@ -71,7 +71,7 @@ async fn a_time_out_gives_the_output_so_far_though_a_sleeper_holds_the_pipe() {
     tokio::time::advance(Duration::from_secs(101)).await;
     tokio::time::resume();
     let expected = json!({"code": null, "signal": 15, "stdout": "so far\n", "stderr": "",
-        "timed_out": true, "truncated": false});
+        "timed_out": true, "truncated": false, "blocked": []});
     assert_eq!(call.await.unwrap().into_value().unwrap(), expected);
     assert_eq!(sleepers.alive(), 0);
 }

@@ -4,13 +4,17 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, unreachable_pub)]
 
 mod background;
+mod blocked;
+mod changes;
 mod confinement;
 mod ending;
+mod git;
 mod handler_check;
 mod log;
 mod recipes;
 mod rules;
 mod run;
+mod sharing;
 mod shell;
 mod shell_differential;
 mod support;

@@ -8,7 +8,7 @@ async fn the_result_has_the_status_and_both_streams() {
     for sandbox in [true, false] {
         let host = Host::with(&["exec.run:sh"], settings(|s| s.sandbox = sandbox));
         let expected = json!({"code": 3, "signal": null, "stdout": "out\n", "stderr": "err\n",
-            "timed_out": false, "truncated": false});
+            "timed_out": false, "truncated": false, "blocked": []});
         assert_eq!(host.sh("echo out; echo err >&2; exit 3").await, expected);
     }
     let host = Host::with(&["exec.run:sh"], settings(|s| s.sandbox = false));
@@ -37,7 +37,7 @@ async fn output_past_the_limit_is_dropped_and_the_command_goes_on() {
     let host = Host::with(&["exec.run"], settings(|s| s.max_output_bytes = 5));
     let result = host.sh("printf ééé; head -c 5000000 /dev/zero; printf 12345 >&2; exit 2").await;
     let expected = json!({"code": 2, "signal": null, "stdout": "éé", "stderr": "12345",
-        "timed_out": false, "truncated": true});
+        "timed_out": false, "truncated": true, "blocked": []});
     assert_eq!(result, expected);
     assert_eq!(host.sh("printf 12345").await["truncated"], false);
 }

@@ -230,7 +230,7 @@ async fn the_confined_shell_can_run_each_program_that_was_judged() {
     let host = Host::new(&[&format!("exec.run:{named}"), "exec.run:echo", "exec.run:sh"]);
     host.set_up(&format!("cp /bin/cat {named}; cp /bin/cat {other}"));
     assert_eq!(host.printed(&format!("echo a | {named}")).await, "a\n");
-    assert_eq!(host.shell(&format!("sh -c {other}")).await.unwrap()["code"], 126);
+    assert_eq!(host.shell(&format!("sh -c {other}")).await.unwrap()["code"], 127);
 }
 
 #[tokio::test]

@@ -1,9 +1,10 @@
+use std::cell::Cell;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use serde_json::{Value, json};
-use tenure_exec::Settings;
+use tenure_exec::{Backend, SandboxSettings, Settings};
 use tenure_fs::Root;
 use tenure_kernel::{
     Call, Error, Grant, Kernel, Limits, Outlet, Progress, Request, Rule, Scope, ScopeSpec, Verdict,
@@ -24,6 +25,24 @@ pub fn settings(change: impl FnOnce(&mut Settings)) -> Settings {
     let mut settings = Settings::default();
     change(&mut settings);
     settings
+}
+
+thread_local! {
+    static BACKEND: Cell<Option<Backend>> = const { Cell::new(None) };
+}
+
+/// Runs `test` once for each back end, which every [`Host`] that it makes then has.
+#[expect(clippy::print_stdout, reason = "a failure must say which back end it was")]
+pub async fn on_each_backend(test: impl AsyncFn()) {
+    for backend in [Backend::Namespaces, Backend::Landlock] {
+        println!("with {backend}");
+        BACKEND.set(Some(backend));
+        test().await;
+    }
+}
+
+pub fn has_namespaces() -> bool {
+    BACKEND.get() != Some(Backend::Landlock)
 }
 
 /// A temporary folder with a `root` in it, and a kernel to run commands there.
@@ -47,9 +66,13 @@ impl Host {
         let top = tempfile::tempdir().unwrap();
         let root = top.path().canonicalize().unwrap().join("root");
         fs::create_dir(&root).unwrap();
+        let mut sandbox = SandboxSettings::default();
+        sandbox.backend = BACKEND.get();
         let kernel = Kernel::builder()
             .handlers(tenure_exec::handlers_with(settings))
-            .root(ScopeSpec::new().grant(grant(rules)).data(Root::open(&root).unwrap()))
+            .root(
+                ScopeSpec::new().grant(grant(rules)).data(Root::open(&root).unwrap()).data(sandbox),
+            )
             .limits(limits)
             .build()
             .unwrap();
@@ -82,6 +105,25 @@ impl Host {
         let result = self.run(json!({"argv": argv})).await.unwrap();
         assert_eq!(result["code"], 0, "{argv:?}: {result}");
         result["stdout"].as_str().unwrap().to_owned()
+    }
+
+    /// Starts `script`, and returns its id once it has printed something.
+    pub async fn start(&self, script: &str) -> Value {
+        let id = self.scope.call("exec.start", sh(script)).await.unwrap()["id"].take();
+        let news = self.read(&id).await.unwrap();
+        assert_eq!(news["running"], true, "{news}");
+        id
+    }
+
+    /// Waits for a started command's output, or for its end.
+    pub async fn read(&self, id: &Value) -> Result<Value, Error> {
+        self.scope.call("exec.read", json!({"id": id, "wait_ms": 60_000})).await
+    }
+
+    /// Sends a started command a line, and returns its answer.
+    pub async fn ask(&self, id: &Value, line: &str) -> Result<String, Error> {
+        self.scope.call("exec.write", json!({"id": id, "text": format!("{line}\n")})).await?;
+        Ok(self.read(id).await?["stdout"].as_str().unwrap().to_owned())
     }
 
     /// Runs a script of the test's own in the root, unconfined.

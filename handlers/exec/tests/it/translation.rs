@@ -1,5 +1,7 @@
 //! The sandbox's paths against the rules that they were made from.
 
+use std::path::Path;
+
 use proptest::prelude::*;
 use proptest::sample::select;
 use tenure_exec::Settings;
@@ -28,21 +30,29 @@ fn rules() -> impl Strategy<Value = Vec<String>> {
 async fn g08_a_present_file_is_readable_exactly_if_allowed_and_writable_only_if_allowed() {
     let host = Host::new(&["fs.*"]).files(FILES);
     let root = Root::open(&host.root).unwrap();
+    let handlers = tenure_fs::handlers();
     Seeded::cases(400).check(prop::collection::vec(rules(), 1..3), |grants| {
         let scope = grants.iter().fold(host.scope.clone(), |scope, rules| {
             let rules: Vec<_> = rules.iter().map(String::as_str).collect();
             scope.open(ScopeSpec::new().grant(grant(&rules))).unwrap()
         });
         let authority = scope.authority();
-        let paths = Settings::default().preview(&root, &authority, &[]).unwrap().unwrap().paths;
+        let preview = Settings::default().preview(&root, &authority, &[]).unwrap().unwrap();
+        // The deepest path decides, and at one path withholding does.
         let granted = |access, file| {
-            paths
-                .iter()
-                .any(|rule| rule.access == access && host.root.join(file).starts_with(&rule.path))
+            let decide = |path: &Path| {
+                let is_withheld =
+                    preview.withheld.iter().any(|it| it.path == path && it.access <= access);
+                let is_granted =
+                    preview.paths.iter().any(|it| it.path == path && it.access == access);
+                (is_withheld || is_granted).then_some(!is_withheld)
+            };
+            host.root.join(file).ancestors().find_map(decide).unwrap_or(false)
         };
         for file in FILES.split(' ') {
             let [may_read, may_write] = [READ, WRITE].map(|permission| {
-                authority.check_resource(&permission.on(file)).verdict == Verdict::Allow
+                let handler = handlers.iter().find(|it| it.name() == permission.name()).unwrap();
+                root.decide(&authority, handler, file).unwrap().1.verdict == Verdict::Allow
             });
             prop_assert_eq!(granted(Access::Read, file), may_read, "reading {}", file);
             prop_assert!(may_write || !granted(Access::Write, file), "writing {}", file);

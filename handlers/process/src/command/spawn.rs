@@ -2,7 +2,7 @@
 
 use std::ffi::{CString, OsStr, OsString};
 use std::fs::File;
-use std::os::fd::{AsFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
@@ -13,11 +13,12 @@ use rustix::io::Errno;
 use tokio::net::unix::pipe;
 
 use super::{Command, Stdio};
-use crate::child::{Child, Pipes, Starting};
+use crate::child::{Child, Pipes};
+use crate::follow::Starting;
 use crate::launch::{Descriptors, PoolHandle, Reaper};
-use crate::plan::Plan;
-use crate::sandbox::Surroundings;
-use crate::wire::{CWD_FD, LINK_FD, PASSED_FDS, RULESET_FD, Report};
+use crate::plan::{Plan, Restrictions};
+use crate::sandbox::confinement::{Confinement, Escort, Surroundings, View};
+use crate::wire::{CWD_FD, LINK_FD, PASSED_FDS, Report};
 use crate::{SpawnError, TempDir, Tracking, find_program};
 
 /// A [`Command`] that has all that it needs to start. Dropping it leaves nothing behind.
@@ -31,6 +32,8 @@ pub struct PreparedCommand {
     link: tokio::net::UnixStream,
     temp_dir: Option<TempDir>,
     pipes: Pipes,
+    view: Option<View>,
+    escort: Escort,
 }
 
 impl PreparedCommand {
@@ -51,9 +54,11 @@ async fn start(
     prepare: impl FnOnce() -> Result<PreparedCommand, SpawnError> + Send + 'static,
 ) -> Result<Child, SpawnError> {
     let launched = tokio::task::spawn_blocking(|| {
-        let PreparedCommand { program, cwd, plan, fds, pool, link, temp_dir, pipes } = prepare()?;
-        let (confined, reaper) = (plan.has_fd(RULESET_FD), Reaper::start(&plan, fds, &pool)?);
-        let starting = Starting::watch(reaper, pool, link, temp_dir, pipes);
+        let PreparedCommand { program, cwd, plan, fds, pool, link, temp_dir, pipes, view, escort } =
+            prepare()?;
+        let (confined, reaper) =
+            (plan.restrictions.is_some(), Reaper::start(&plan, fds, view, &pool)?);
+        let starting = Starting::watch(reaper, pool, link, temp_dir, pipes, escort);
         Ok::<_, SpawnError>((starting, confined, program, cwd))
     });
     let (starting, confined, program, cwd) = launched.await.map_err(io::Error::other)??;
@@ -88,13 +93,26 @@ impl Command {
         if self.inherits_from_host() {
             self.pool = PoolHandle::default();
         }
-        let mut fds = Descriptors::default();
-        let filter = self.confine(&mut fds)?;
-        let mut plan = self.plan(filter)?;
         let cwd = match &self.cwd_path {
             Some(path) => Some(open_folder(path)?),
-            None => self.cwd_fd,
+            None => self.cwd_fd.take(),
         };
+        let mut fds = Descriptors::default();
+        let (mut restrictions, mut view, mut escort) = Default::default();
+        if let Some(confinement) = self.confine(cwd.as_ref().map(AsFd::as_fd))? {
+            confinement.fds.into_iter().try_for_each(|(number, fd)| fds.insert(number, fd))?;
+            for (name, value) in confinement.env {
+                self.env.entry(name.into()).or_insert(value);
+            }
+            if let Some((planned, pool)) = confinement.view {
+                // The host's folder is removed only when the namespaces have ended.
+                let is_pooled = self.pool.is_open() && self.temp_dir.is_none();
+                (view, self.pool) =
+                    (Some(planned), if is_pooled { pool } else { PoolHandle::default() });
+            }
+            (restrictions, escort) = (Some(confinement.restrictions), confinement.escort);
+        }
+        let mut plan = self.plan(restrictions)?;
         let from = cwd.as_ref().map_or(rustix::fs::CWD, AsFd::as_fd);
         let program = self.program;
         match rustix::fs::accessat(from, &plan.program, Access::EXEC_OK, AtFlags::empty()) {
@@ -113,7 +131,7 @@ impl Command {
         if is_too_long(&plan) {
             return Err(too_long());
         }
-        if let Some(cwd) = cwd {
+        if let Some(cwd) = cwd.filter(|_| view.is_none()) {
             fds.insert(CWD_FD, cwd)?;
         }
         for (number, fd) in self.passed {
@@ -131,11 +149,15 @@ impl Command {
 
         let (ours, theirs) = UnixStream::pair()?;
         ours.set_nonblocking(true)?;
+        #[cfg(target_os = "linux")]
+        if view.is_some() {
+            rustix::net::sockopt::set_socket_passcred(&ours, true).map_err(io::Error::from)?;
+        }
         let link = tokio::net::UnixStream::from_std(ours)?;
         fds.insert(LINK_FD, theirs.into())?;
         plan.fds = fds.mask();
         let (cwd, pool, temp_dir) = (self.cwd_path, self.pool, self.temp_dir);
-        Ok(PreparedCommand { program, cwd, plan, fds, pool, link, temp_dir, pipes })
+        Ok(PreparedCommand { program, cwd, plan, fds, pool, link, temp_dir, pipes, view, escort })
     }
 
     /// Whether it needs something that only a new reaper has from the host.
@@ -145,11 +167,12 @@ impl Command {
             || self.stdio.iter().any(|stdio| matches!(stdio, Stdio::Inherit))
     }
 
-    /// Hands over the sandbox's ruleset, sets its variables, and returns its filter.
-    fn confine(&mut self, fds: &mut Descriptors) -> Result<Vec<u64>, SpawnError> {
-        let Some(sandbox) = &self.sandbox else { return Ok(Vec::new()) };
-        let temp_dir = self.temp_dir.take().map_or_else(TempDir::new, Ok)?;
-        let temp_dir = self.temp_dir.insert(temp_dir).path();
+    fn confine(&mut self, cwd: Option<BorrowedFd<'_>>) -> Result<Option<Confinement>, SpawnError> {
+        let Some(sandbox) = &self.sandbox else { return Ok(None) };
+        let real_path = match cwd {
+            Some(folder) => std::fs::read_link(format!("/proc/self/fd/{}", folder.as_raw_fd())),
+            None => std::env::current_dir(),
+        };
         let own = (io::stdin(), io::stdout(), io::stderr());
         let own = [own.0.as_fd(), own.1.as_fd(), own.2.as_fd()];
         let streams = self.stdio.iter().zip(own).filter_map(|(stdio, own)| match stdio {
@@ -157,25 +180,29 @@ impl Command {
             Stdio::Fd(fd) => Some(fd.as_fd()),
             Stdio::Null | Stdio::Piped => None,
         });
-        let (streams, shares_terminal) = (streams.collect(), self.shares_terminal);
-        let confinement = sandbox.prepare(&Surroundings { temp_dir, streams, shares_terminal })?;
-        let private = ["HOME", "TMPDIR"].map(|name| (name, temp_dir.into()));
-        for (name, value) in confinement.env.into_iter().chain(private) {
-            self.env.entry(name.into()).or_insert(value);
-        }
-        fds.insert(RULESET_FD, confinement.ruleset)?;
-        Ok(confinement.filter)
+        let surroundings = Surroundings {
+            program: self.program.as_ref(),
+            // The host's own working folder may have been removed.
+            cwd: real_path.as_deref().unwrap_or("/".as_ref()),
+            temp_dir: &mut self.temp_dir,
+            streams: streams.collect(),
+            passed: self.passed.values().map(AsFd::as_fd).collect(),
+            null_streams: self.stdio.each_ref().map(|stdio| matches!(stdio, Stdio::Null)),
+            shares_terminal: self.shares_terminal,
+        };
+        sandbox.prepare(surroundings).map(Some)
     }
 
-    fn plan(&self, filter: Vec<u64>) -> Result<Plan, SpawnError> {
+    fn plan(&self, restrictions: Option<Restrictions>) -> Result<Plan, SpawnError> {
         let argv = [&self.program].into_iter().chain(&self.args);
-        let temp_dir = self.temp_dir.as_ref().map_or(Path::new(""), TempDir::path);
+        let folder_name =
+            |folder: &TempDir| c_string(folder.path().as_ref(), "the temporary folder's name");
         Ok(Plan {
             argv: argv.map(|arg| c_string(arg, "an argument")).collect::<Result<_, _>>()?,
             env: self.env.iter().map(assignment).collect::<Result<_, _>>()?,
             program: c_string(find_program(&self.program)?.as_ref(), "the program's name")?,
-            temp_dir: c_string(temp_dir.as_ref(), "the temporary folder's name")?,
-            filter,
+            temp_dir: self.temp_dir.as_ref().map(folder_name).transpose()?,
+            restrictions,
             grace: self.grace,
             fds: 0,
             shares_terminal: self.shares_terminal,
@@ -257,12 +284,13 @@ fn explain(step: Report, errno: i32, program: OsString, cwd: Option<PathBuf>) ->
         // The file itself was there a moment ago.
         (Report::ExecFailed, libc::ENOENT) => SpawnError::NoInterpreter { program },
         (Report::ExecFailed, libc::E2BIG) => too_long(),
-        (Report::ExecFailed, libc::ENOMEM | libc::EAGAIN | libc::EMFILE | libc::ENFILE) => {
-            cause.into()
-        }
+        (_, libc::ENOMEM | libc::EAGAIN | libc::EMFILE | libc::ENFILE) => cause.into(),
         (Report::ExecFailed, _) => SpawnError::NotExecutable { program, cause },
         (Report::ChdirFailed, _) => {
             SpawnError::WorkingDir { path: cwd.unwrap_or_else(|| ".".into()), cause }
+        }
+        (Report::MountFailed, _) => {
+            SpawnError::Sandbox(format!("its namespaces cannot be set up: {cause}"))
         }
         (Report::SandboxFailed, _) => SpawnError::Sandbox(cause.to_string()),
         _ => cause.into(),

@@ -88,14 +88,14 @@ unsafe fn next_plan(deadline: Instant) -> Option<Plan> {
 fn read_plan(mut file: File) -> Option<Plan> {
     let mut bytes = Vec::new();
     file.read_to_end(&mut bytes).ok()?;
-    Plan::decode(&bytes)
+    postcard::from_bytes(&bytes).ok()
 }
 
 /// The plan travels in a file. As arguments, its variables would show in `ps`; as the reaper's own
 /// environment, an `LD_PRELOAD` among them would run outside the sandbox.
 pub(super) fn with_plan(mut fds: Descriptors, plan: &Plan) -> io::Result<Descriptors> {
     let file = File::from(memfd_create(c"plan", MemfdFlags::CLOEXEC)?);
-    file.write_all_at(&plan.encode(), 0)?;
+    file.write_all_at(&postcard::to_allocvec(plan).map_err(io::Error::other)?, 0)?;
     fds.insert(PLAN_FD, file.into())?;
     Ok(fds)
 }

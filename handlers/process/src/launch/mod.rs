@@ -9,12 +9,13 @@ mod standby;
 use std::collections::BTreeMap;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::sync::OnceLock;
-use std::{fmt, io, ptr};
+use std::{fmt, io};
 
 use rustix::process::{Gid, Pid, Uid, WaitOptions, getegid, geteuid, getgid, getuid, waitpid};
 
 use crate::plan::{Plan, Prepared};
 use crate::reaper::{self, signals};
+use crate::sandbox::confinement::View;
 use crate::wire::FIRST_FREE_FD;
 pub(crate) use pool::PoolHandle;
 pub use pool::ReaperPool;
@@ -106,8 +107,9 @@ impl Descriptors {
 #[derive(Debug)]
 pub(crate) struct Reaper {
     pid: Option<Pid>,
-    #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
     user: User,
+    /// What it has built in its namespaces, if it has any.
+    view: Option<Box<View>>,
 }
 
 type User = (Uid, Uid, Gid, Gid);
@@ -118,20 +120,26 @@ fn hosts_user() -> User {
 
 impl Reaper {
     /// Sets a reaper to work on `plan`, with every signal blocked and `fds` in place.
-    #[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
-    pub(crate) fn start(plan: &Plan, fds: Descriptors, pool: &PoolHandle) -> io::Result<Self> {
-        let user = hosts_user();
+    pub(crate) fn start(
+        plan: &Plan,
+        fds: Descriptors,
+        view: Option<View>,
+        pool: &PoolHandle,
+    ) -> io::Result<Self> {
+        let (user, view) = (hosts_user(), view.map(Box::new));
         #[cfg(target_os = "linux")]
         if helper::is_enabled() && plan.adopts_orphans {
             use std::os::fd::AsFd;
 
             let fds = helper::with_plan(fds, plan)?;
-            return match pool.take(|link| standby::send(link.as_fd(), &fds).is_ok()) {
+            return match pool
+                .take(view.as_deref(), |link| standby::send(link.as_fd(), &fds).is_ok())
+            {
                 Some(waiting) => Ok(waiting),
-                None => Ok(Self { pid: Some(helper::start(&fds)?), user }),
+                None => Ok(Self { pid: Some(helper::start(&fds)?), user, view }),
             };
         }
-        Ok(Self { pid: Some(fork(&Prepared::new(plan), &fds)?), user })
+        Ok(Self { pid: Some(fork(&Prepared::new(plan), &fds)?), user, view })
     }
 
     #[cfg(target_os = "linux")]
@@ -139,8 +147,13 @@ impl Reaper {
         self.user == hosts_user()
     }
 
-    /// For a reaper whose link has closed. That is the last step of its exit, so this does not
-    /// block for long.
+    /// Whether its tree has a pid namespace, and so has ended for certain once it is collected.
+    pub(crate) fn is_isolated(&self) -> bool {
+        self.view.is_some()
+    }
+
+    /// For a reaper whose link has closed. Unless it [is isolated](Self::is_isolated), that is the
+    /// last step of its exit, so this does not block for long.
     pub(crate) fn collect(mut self) {
         self.pid.take().into_iter().for_each(wait_for);
     }
@@ -160,22 +173,20 @@ fn wait_for(pid: Pid) {
 }
 
 fn fork(prepared: &Prepared<'_>, fds: &Descriptors) -> io::Result<Pid> {
-    let mut previous = signals::none();
-    // SAFETY: The sets are valid. The child of this fork may be left with locks that other threads
-    // held, so it calls only `dup2` and the reaper, which neither locks nor allocates.
-    // None of the host's signal handlers can run in it, as all signals are blocked.
-    unsafe {
-        libc::pthread_sigmask(libc::SIG_SETMASK, &signals::all(), &mut previous);
-        let pid = libc::fork();
-        if pid == 0 {
-            let _never_unwind = reaper::enter();
-            if fds.put_in_place() {
-                reaper::serve(prepared);
+    signals::with_all_blocked(|| {
+        // SAFETY: The child of this fork may be left with locks that other threads held, so it
+        // calls only `dup2` and the reaper, which neither locks nor allocates. None of the host's
+        // signal handlers can run in it, as all signals are blocked.
+        unsafe {
+            let pid = libc::fork();
+            if pid == 0 {
+                let _never_unwind = reaper::enter();
+                if fds.put_in_place() {
+                    reaper::serve(prepared);
+                }
+                libc::_exit(0);
             }
-            libc::_exit(0);
+            Pid::from_raw(pid.max(0)).ok_or_else(io::Error::last_os_error)
         }
-        let forked = Pid::from_raw(pid.max(0)).ok_or_else(io::Error::last_os_error);
-        libc::pthread_sigmask(libc::SIG_SETMASK, &previous, ptr::null_mut());
-        forked
-    }
+    })
 }

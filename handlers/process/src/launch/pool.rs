@@ -27,6 +27,9 @@ use super::Reaper;
 /// until it is five seconds old. It goes sooner when the pool is dropped, when the runtime ends,
 /// and when the host dies. Without [`init`](crate::init), and outside Linux, none waits.
 ///
+/// Under [namespaces](crate::Backend) a reaper serves only commands of the same
+/// [group](crate::SandboxGroup) that are granted the same files, and goes with that group.
+///
 /// A command inherits the limits, umask and privileges that the host had when the reaper started.
 /// A change of user or group is noticed; after any other that must hold at once, use a new pool.
 #[derive(Debug, Default)]
@@ -36,6 +39,10 @@ impl ReaperPool {
     /// An empty pool. It starts no process by itself.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        lock(&self.0).is_empty()
     }
 
     pub(crate) fn handle(&self) -> PoolHandle {
@@ -67,11 +74,21 @@ impl PoolHandle {
         Offer { pool: self, link }
     }
 
-    /// The first reaper that `accepts` a command over its link. The others are dismissed.
+    /// The first reaper with this `view` that `accepts` a command over its link. Those that do not
+    /// accept it are dismissed.
     #[cfg(target_os = "linux")]
-    pub(super) fn take(&self, accepts: impl Fn(&UnixStream) -> bool) -> Option<Reaper> {
+    pub(super) fn take(
+        &self,
+        view: Option<&super::View>,
+        accepts: impl Fn(&UnixStream) -> bool,
+    ) -> Option<Reaper> {
         let waiting = self.0.upgrade()?;
-        let mut newest_first = std::iter::from_fn(|| lock(&waiting).pop());
+        let fits = |idle: &Idle| idle.reaper.as_ref().is_some_and(|it| it.view.as_deref() == view);
+        let mut newest_first = std::iter::from_fn(|| {
+            let mut waiting = lock(&waiting);
+            let newest = waiting.iter().rposition(fits)?;
+            Some(waiting.remove(newest))
+        });
         newest_first.find_map(|mut idle| {
             idle.reaper.take_if(|reaper| reaper.is_the_hosts_user() && accepts(&idle.link))
         })

@@ -108,11 +108,11 @@ impl Stat {
     fn descends_from(self, ancestor: &Self) -> bool {
         let mut process = self;
         for _ in 0..CAPACITY {
-            if process.started < ancestor.started || process.parent <= 1 {
+            if process.started < ancestor.started {
                 return false;
             }
-            if process.parent == ancestor.pid.as_raw_pid() {
-                return true;
+            if process.parent == ancestor.pid.as_raw_pid() || process.parent <= 1 {
+                return process.parent == ancestor.pid.as_raw_pid();
             }
             // A parent that is gone, or younger than its child, has just left an orphan.
             let parent = Pid::from_raw(process.parent).and_then(Self::read);

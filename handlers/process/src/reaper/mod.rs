@@ -9,23 +9,38 @@
 //! 4. Every signal is blocked, and the reaper has a process group of its own, so only a KILL aimed
 //!    at the reaper itself ends it early.
 //! 5. Once the leader runs, the reaper holds no descriptor but its socket to the host.
+//! 6. Under namespaces the reaper forks once. The child is pid 1 there and does all of the above;
+//!    the parent waits for it, and removes the host's temporary folder. If either is killed, the
+//!    kernel ends the tree.
 
 #[cfg(target_os = "linux")]
 mod descendants;
 pub(crate) mod descriptors;
+#[cfg(target_os = "linux")]
+mod isolate;
 mod leader;
 #[cfg(target_os = "linux")]
 mod remove;
+mod report;
 pub(crate) mod signals;
 mod supervise;
+#[cfg(target_os = "linux")]
+mod vfork;
 
 use std::ffi::CStr;
 
+use rustix::fs::{Mode, OFlags, open};
+use rustix::io::Errno;
 use rustix::process::setpgid;
 
-use crate::plan::Prepared;
-use crate::wire::{LINK_FD, Report};
+use crate::plan::{Plan, Prepared};
+use crate::wire::Report;
+pub(crate) use report::report;
+#[cfg(target_os = "linux")]
+pub(crate) use report::report_listener;
 pub(crate) use supervise::Ending;
+#[cfg(target_os = "linux")]
+pub(crate) use vfork::vfork;
 
 /// What `ps` shows. It is unlike the host's name, so that killing the host by name spares it.
 #[cfg(target_os = "linux")]
@@ -53,6 +68,11 @@ pub(crate) unsafe fn serve(prepared: &Prepared<'_>) -> Ending {
     let plan = prepared.plan;
     // SAFETY: The caller has given up every descriptor.
     unsafe { descriptors::keep_only_planned(plan) };
+    #[cfg(target_os = "linux")]
+    // SAFETY: As above, and a reaper has one thread.
+    unsafe {
+        isolate::if_planned(plan)
+    };
     // SAFETY: `getpgrp` has no preconditions.
     let host_group = unsafe { libc::getpgrp() };
     // A group from outside our pid namespace has no number by which the leader could rejoin it.
@@ -60,14 +80,14 @@ pub(crate) unsafe fn serve(prepared: &Prepared<'_>) -> Ending {
     if !leader_inherits_group {
         let _ = setpgid(None, None);
     }
-    let ending = match leader::start(prepared, host_group) {
+    let ending = match fill_home(plan).and_then(|()| leader::start(prepared, host_group)) {
         Ok(leader) => {
             if leader_inherits_group {
                 let _ = setpgid(None, None);
             }
             // SAFETY: As above.
             unsafe { descriptors::keep_only_link() };
-            report(Report::Started, leader.as_raw_pid());
+            report::started(leader, plan.isolation().is_some());
             supervise::until_empty(plan, leader)
         }
         Err(errno) => {
@@ -75,11 +95,30 @@ pub(crate) unsafe fn serve(prepared: &Prepared<'_>) -> Ending {
             Ending::Otherwise
         }
     };
-    report(Report::Gone, 0);
-    if !plan.temp_dir.is_empty() {
-        remove_folder(&plan.temp_dir);
+    let Some(isolation) = plan.isolation() else {
+        report(Report::Gone, 0);
+        plan.temp_dir.iter().for_each(|folder| remove_folder(folder));
+        return ending;
+    };
+    // All else that the tree had goes with its namespaces, unless they are to serve again.
+    #[cfg(target_os = "linux")]
+    if ending == Ending::ByItself
+        && plan.is_pooled
+        && remove::contents(&isolation.home)
+        && !isolate::has_ipc_objects()
+    {
+        report(Report::Gone, 0);
+        return Ending::ByItself;
     }
-    ending
+    Ending::Otherwise
+}
+
+fn fill_home(plan: &Plan) -> Result<(), Errno> {
+    for (path, contents) in plan.restrictions.iter().flat_map(|it| &it.home_files) {
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        rustix::io::write(open(path.as_c_str(), flags, Mode::RUSR | Mode::WUSR)?, contents)?;
+    }
+    Ok(())
 }
 
 #[cfg(target_os = "linux")]
@@ -93,14 +132,9 @@ fn remove_folder(path: &CStr) {
     let argv = [c"rm".as_ptr(), c"-rf".as_ptr(), path.as_ptr(), std::ptr::null()];
     // SAFETY: The arrays are null-terminated. The socket stays open, so the host waits for `rm`.
     unsafe {
-        libc::fcntl(LINK_FD, libc::F_SETFD, 0);
+        libc::fcntl(crate::wire::LINK_FD, libc::F_SETFD, 0);
         libc::execve(c"/bin/rm".as_ptr(), argv.as_ptr(), [std::ptr::null()].as_ptr());
     }
-}
-
-/// Tells the host, if it is still there. The few reports of a tree always fit the socket.
-pub(crate) fn report(report: Report, value: i32) {
-    let _ = rustix::io::write(descriptors::borrow(LINK_FD), &report.encode(value));
 }
 
 pub(crate) fn exit(code: i32) -> ! {

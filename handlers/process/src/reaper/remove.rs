@@ -17,12 +17,20 @@ pub(super) fn folder(path: &CStr) {
     if !is_full_after_rmdir(CWD, path) {
         return;
     }
-    let Some(top) = enter(CWD, path) else { return };
-    let mut removal = Removal { top: top.as_fd(), moved: 0, progressed: true };
-    while std::mem::take(&mut removal.progressed) && is_full_after_rmdir(CWD, path) {
+    contents(path);
+    let _ = unlinkat(CWD, path, AtFlags::REMOVEDIR);
+}
+
+/// Empties a folder, and says whether that worked.
+pub(super) fn contents(path: &CStr) -> bool {
+    let Some(top) = enter(CWD, path) else { return false };
+    let mut removal = Removal { top: top.as_fd(), moved: 0, progressed: true, met_any: true };
+    while std::mem::take(&mut removal.progressed) {
+        removal.met_any = false;
         let _ = seek(&top, SeekFrom::Start(0));
         removal.empty(top.as_fd(), 0);
     }
+    !removal.met_any
 }
 
 struct Removal<'a> {
@@ -30,6 +38,7 @@ struct Removal<'a> {
     moved: u64,
     /// Whether this pass has changed anything, so that another may get further.
     progressed: bool,
+    met_any: bool,
 }
 
 impl Removal<'_> {
@@ -39,6 +48,7 @@ impl Removal<'_> {
         while let Some(Ok(entry)) = entries.next() {
             let name = entry.file_name();
             if name != c"." && name != c".." {
+                self.met_any = true;
                 self.progressed |= self.remove(folder, name, depth);
             }
         }

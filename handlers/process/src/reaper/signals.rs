@@ -8,7 +8,7 @@ use crate::wire::LINK_FD;
 
 const HIGHEST_SIGNAL: c_int = 64;
 
-pub(crate) fn none() -> libc::sigset_t {
+fn none() -> libc::sigset_t {
     // SAFETY: A set is plain data, and is initialised by the call.
     unsafe {
         let mut set = mem::zeroed();
@@ -22,6 +22,17 @@ pub(crate) fn all() -> libc::sigset_t {
     // SAFETY: The set is valid.
     unsafe { libc::sigfillset(&mut set) };
     set
+}
+
+/// Runs `code` with every signal blocked in this thread, so that a child starts that way.
+pub(crate) fn with_all_blocked<T>(code: impl FnOnce() -> T) -> T {
+    let mut previous = none();
+    // SAFETY: The sets are valid.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &all(), &mut previous) };
+    let result = code();
+    // SAFETY: As above.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &previous, ptr::null_mut()) };
+    result
 }
 
 /// Gives every signal its default action, but for SIGCHLD, which is to interrupt [`sleep`]. The

@@ -1,5 +1,6 @@
 //! The reaper's loop: collect children, follow orders, and go from TERM to KILL.
 
+use std::ffi::CStr;
 use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
@@ -8,7 +9,7 @@ use rustix::process::{
 };
 
 use super::{descriptors, report, signals};
-use crate::plan::Plan;
+use crate::plan::{Action, Plan};
 use crate::wire::{LINK_FD, Order, Report};
 
 /// How often to look again where no SIGCHLD is sure to come.
@@ -52,6 +53,8 @@ struct Supervisor<'a> {
     warned_group: Option<Pid>,
     phase: Phase,
     host_is_there: bool,
+    /// Its mounts are no longer those that the host planned.
+    has_new_mounts: bool,
 }
 
 /// Returns when no process of the tree is left.
@@ -63,16 +66,21 @@ pub(super) fn until_empty(plan: &Plan, leader: Pid) -> Ending {
         warned_group: None,
         phase: Phase::Running,
         host_is_there: true,
+        has_new_mounts: false,
     };
     loop {
         let children = tree.collect();
         if matches!(children, Children::None) && !tree.group_lingers() {
             return match tree.phase {
-                Phase::Running => Ending::ByItself,
-                Phase::Terminating { .. } | Phase::Killing => Ending::Otherwise,
+                Phase::Running if !tree.has_new_mounts => Ending::ByItself,
+                _ => Ending::Otherwise,
             };
         }
         if tree.leader.is_none() {
+            // When pid 1 exits the kernel kills the rest, and no fork outruns that.
+            if matches!(tree.phase, Phase::Killing) && plan.isolation().is_some() {
+                return Ending::Otherwise;
+            }
             tree.terminate();
         }
         let mut timeout = tree.advance();
@@ -109,23 +117,41 @@ impl Supervisor<'_> {
     }
 
     fn obey(&mut self) {
-        let mut orders = [0; 64];
-        let Ok(count @ 1..) = rustix::io::read(descriptors::borrow(LINK_FD), &mut orders) else {
+        let Some(order) = next_byte().map(Order::decode) else {
             self.host_is_there = false;
             return self.terminate();
         };
-        for byte in orders.into_iter().take(count) {
-            match Order::decode(byte) {
-                Order::Terminate => self.terminate(),
-                Order::Kill => self.kill(),
-                Order::SignalLeader(number) => {
-                    let signal = Signal::from_named_raw(number.into());
-                    if let (Some(leader), Some(signal)) = (self.leader, signal) {
-                        let _ = kill_process(leader, signal);
-                    }
+        match order {
+            Order::Terminate => self.terminate(),
+            Order::Kill => self.kill(),
+            Order::SignalLeader(number) => {
+                let signal = Signal::from_named_raw(number.into());
+                if let (Some(leader), Some(signal)) = (self.leader, signal) {
+                    let _ = kill_process(leader, signal);
                 }
             }
+            Order::Cover => self.withhold(&Action::Cover),
+            Order::Freeze => self.withhold(&Action::Freeze),
         }
+    }
+
+    /// A tree from which a file cannot be withheld must not go on.
+    #[inline(never)] // Its large frame stays off the common path.
+    fn withhold(&mut self, action: &Action) {
+        let mut buffer = [0; 4096];
+        let mut slots = buffer.iter_mut();
+        while let Some(byte @ 1..) = next_byte() {
+            slots.next().into_iter().for_each(|slot| *slot = byte);
+        }
+        self.has_new_mounts = true;
+        #[cfg(target_os = "linux")]
+        if let Ok(path) = CStr::from_bytes_until_nul(&buffer)
+            && self.plan.isolation().is_some()
+            && crate::sandbox::namespaces::mounts::withhold(path, action).is_ok()
+        {
+            return;
+        }
+        self.kill();
     }
 
     /// Does what is due, and returns how long the reaper may sleep.
@@ -168,7 +194,6 @@ impl Supervisor<'_> {
 
     /// Sends TERM to `leader`, and to each descendant for whose id and group `wanted` holds.
     #[inline(never)] // Its large frame stays off the common path.
-    #[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
     fn warn(&self, leader: Option<Pid>, wanted: impl Fn(Pid, i32) -> bool) {
         // The list is made first, so that what a TERM handler starts to clean up is left to run.
         #[cfg(target_os = "linux")]
@@ -198,4 +223,10 @@ impl Supervisor<'_> {
     fn safe_group(&self) -> Option<Pid> {
         self.group.filter(|_| self.leader.is_some() || !self.plan.adopts_orphans)
     }
+}
+
+/// `None` once the host has gone.
+fn next_byte() -> Option<u8> {
+    let mut byte = [0];
+    (rustix::io::read(descriptors::borrow(LINK_FD), &mut byte) == Ok(1)).then_some(byte[0])
 }

@@ -1,4 +1,4 @@
-//! From a table of refused system calls to a seccomp program.
+//! From a table of system calls to a seccomp program.
 //!
 //! The kernel compiles the program and tries it on every call's number, at each start of a command.
 //! A list of comparisons, as libraries make, takes longer to load than a small command takes to
@@ -6,10 +6,13 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{c_int, c_long};
-use std::io;
 
-use libc::{BPF_ABS, BPF_ALU, BPF_AND, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_LD, BPF_RET, BPF_W};
-use libc::{SECCOMP_RET_ALLOW, SECCOMP_RET_ERRNO, SECCOMP_RET_KILL_PROCESS};
+use libc::{
+    BPF_ABS, BPF_ALU, BPF_AND, BPF_JA, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W,
+};
+use libc::{
+    SECCOMP_RET_ALLOW, SECCOMP_RET_ERRNO, SECCOMP_RET_KILL_PROCESS, SECCOMP_RET_USER_NOTIF,
+};
 
 // Offsets in what a filter is shown. The lower half of an argument comes first.
 const CALL: u32 = 0;
@@ -18,6 +21,9 @@ const ARGUMENTS: u32 = 16;
 
 /// The x32 calls of x86-64 pass as that architecture, under numbers from here on.
 const FIRST_X32_CALL: u32 = 0x4000_0000;
+
+/// A program of one instruction, on a little-endian processor.
+pub(super) const ALLOW_ALL: [u64; 1] = [(SECCOMP_RET_ALLOW as u64) << 32 | BPF_RET as u64];
 
 /// The kernel's `AUDIT_ARCH` for this processor, if it is one that we know.
 pub(super) fn architecture() -> Option<u32> {
@@ -37,18 +43,20 @@ pub(super) fn architecture() -> Option<u32> {
 pub(super) enum Test {
     Is(u32, c_int),
     IsNot(u32, c_int),
+    /// At least one of these bits is set.
+    HasAny(u32, c_int),
     /// The bits under the mask, which comes first, have the value.
     Masked(u32, c_int, c_int),
 }
 
-struct Refusal {
+struct Case {
     tests: Vec<Test>,
-    errno: c_int,
+    action: u32,
 }
 
-/// For each call, the cases in which it fails. The first that holds gives the error.
+/// For each call, the cases in which it is not simply allowed. The first that holds decides.
 #[derive(Default)]
-pub(super) struct Filter(BTreeMap<u32, Vec<Refusal>>);
+pub(super) struct Filter(BTreeMap<u32, Vec<Case>>);
 
 impl Filter {
     pub(super) fn deny(&mut self, calls: &[c_long]) {
@@ -65,29 +73,47 @@ impl Filter {
         all_of: impl IntoIterator<Item = Test>,
         errno: c_int,
     ) {
-        let refusal = Refusal { tests: all_of.into_iter().collect(), errno };
-        self.0.entry(call as u32).or_default().push(refusal);
+        self.add(call, all_of, SECCOMP_RET_ERRNO | errno as u32);
+    }
+
+    /// Has these calls wait for the broker.
+    pub(super) fn show(&mut self, calls: &[c_long]) {
+        calls.iter().for_each(|call| self.show_if(*call, []));
+    }
+
+    pub(super) fn show_if(&mut self, call: c_long, all_of: impl IntoIterator<Item = Test>) {
+        self.add(call, all_of, SECCOMP_RET_USER_NOTIF);
+    }
+
+    pub(super) fn shows_any(&self) -> bool {
+        self.0.values().flatten().any(|case| case.action == SECCOMP_RET_USER_NOTIF)
+    }
+
+    fn add(&mut self, call: c_long, all_of: impl IntoIterator<Item = Test>, action: u32) {
+        let case = Case { tests: all_of.into_iter().collect(), action };
+        self.0.entry(call as u32).or_default().push(case);
     }
 
     /// The program, with each instruction laid out as the kernel reads it. It kills a process that
     /// calls as another architecture.
-    pub(super) fn compile(&self, architecture: u32) -> io::Result<Vec<u64>> {
+    pub(super) fn compile(&self, architecture: u32) -> Vec<u64> {
         let mut program = Program::default();
         let allow = program.answer(SECCOMP_RET_ALLOW);
-        let mut ranges = BTreeMap::from([(0, allow), (FIRST_X32_CALL, program.fail(libc::EPERM))]);
-        for (call, refusals) in &self.0 {
-            ranges.extend([(*call, program.judge(refusals)?), (call + 1, allow)]);
+        let x32 = program.answer(SECCOMP_RET_ERRNO | libc::EPERM as u32);
+        let mut ranges = BTreeMap::from([(0, allow), (FIRST_X32_CALL, x32)]);
+        for (call, cases) in &self.0 {
+            ranges.extend([(*call, program.judge(cases)), (call + 1, allow)]);
         }
         let mut ranges = Vec::from_iter(ranges);
         ranges.dedup_by_key(|(_, label)| *label);
 
         let kill = program.answer(SECCOMP_RET_KILL_PROCESS);
-        program.search(&ranges)?;
+        program.search(&ranges);
         let native = program.load(CALL);
-        program.branch(BPF_JEQ, architecture, native, kill)?;
+        program.branch(BPF_JEQ, architecture, native, kill);
         program.load(ARCHITECTURE);
         program.backwards.reverse();
-        Ok(program.backwards)
+        program.backwards
     }
 }
 
@@ -104,49 +130,58 @@ struct Program {
 
 impl Program {
     /// Goes from a call's number to the label of the last range that starts at or below it.
-    fn search(&mut self, ranges: &[(u32, Label)]) -> io::Result<Label> {
+    fn search(&mut self, ranges: &[(u32, Label)]) -> Label {
         if let [(_, only)] = ranges {
-            return Ok(*only);
+            return *only;
         }
         let (lower, upper) = ranges.split_at(ranges.len() / 2);
-        let (above, below) = (self.search(upper)?, self.search(lower)?);
+        let (above, below) = (self.search(upper), self.search(lower));
         self.branch(BPF_JGE, upper[0].0, above, below)
     }
 
-    fn judge(&mut self, refusals: &[Refusal]) -> io::Result<Label> {
+    fn judge(&mut self, cases: &[Case]) -> Label {
         let allow = self.answer(SECCOMP_RET_ALLOW);
-        refusals.iter().rev().try_fold(allow, |next_case, Refusal { tests, errno }| {
-            let refuse = self.fail(*errno);
-            tests.iter().rev().try_fold(refuse, |rest, test| self.test(*test, rest, next_case))
+        cases.iter().rev().fold(allow, |next_case, Case { tests, action }| {
+            let answer = self.answer(*action);
+            tests.iter().rev().fold(answer, |rest, test| self.test(*test, rest, next_case))
         })
     }
 
-    fn test(&mut self, test: Test, holds: Label, fails: Label) -> io::Result<Label> {
-        let (Test::Is(index, value) | Test::IsNot(index, value) | Test::Masked(index, _, value)) =
-            test;
-        let (equal, other) =
-            if let Test::IsNot(..) = test { (fails, holds) } else { (holds, fails) };
-        self.branch(BPF_JEQ, value as u32, equal, other)?;
+    fn test(&mut self, test: Test, holds: Label, fails: Label) -> Label {
+        let (index, comparison, value, yes, no) = match test {
+            Test::Is(index, value) | Test::Masked(index, _, value) => {
+                (index, BPF_JEQ, value, holds, fails)
+            }
+            Test::IsNot(index, value) => (index, BPF_JEQ, value, fails, holds),
+            Test::HasAny(index, bits) => (index, BPF_JSET, bits, holds, fails),
+        };
+        self.branch(comparison, value as u32, yes, no);
         if let Test::Masked(_, mask, _) = test {
             self.push(BPF_ALU | BPF_AND, mask as u32, [0, 0]);
         }
-        Ok(self.load(ARGUMENTS + 8 * index))
+        self.load(ARGUMENTS + 8 * index)
     }
 
-    fn branch(&mut self, comparison: u32, value: u32, yes: Label, no: Label) -> io::Result<Label> {
-        let skip_to = |label: Label| {
-            u8::try_from(self.backwards.len() - 1 - label)
-                .map_err(|_| io::Error::other("the filter of system calls is too long"))
-        };
-        Ok(self.push(BPF_JMP | comparison, value, [skip_to(yes)?, skip_to(no)?]))
+    fn branch(&mut self, comparison: u32, value: u32, yes: Label, no: Label) -> Label {
+        let labels = [self.within_reach(yes), self.within_reach(no)];
+        self.push(BPF_JMP | comparison, value, labels.map(|label| self.distance(label) as u8))
+    }
+
+    /// A branch skips at most 255 instructions, so a far label gets a jump that stands in for it.
+    fn within_reach(&mut self, label: Label) -> Label {
+        match self.distance(label) {
+            // The branch's other label may yet add a jump.
+            ..255 => label,
+            distance => self.push(BPF_JMP | BPF_JA, distance as u32, [0, 0]),
+        }
+    }
+
+    fn distance(&self, label: Label) -> usize {
+        self.backwards.len() - 1 - label
     }
 
     fn load(&mut self, offset: u32) -> Label {
         self.push(BPF_LD | BPF_W | BPF_ABS, offset, [0, 0])
-    }
-
-    fn fail(&mut self, errno: c_int) -> Label {
-        self.answer(SECCOMP_RET_ERRNO | errno as u32)
     }
 
     fn answer(&mut self, action: u32) -> Label {
@@ -165,8 +200,8 @@ impl Program {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Network;
-    use crate::sandbox::syscalls::filter;
+    use crate::sandbox::syscalls::Profile;
+    use crate::{Backend, Network, Watch};
 
     const NATIVE: u32 = 7;
 
@@ -180,6 +215,8 @@ mod tests {
             next += 1;
             match (code, value) {
                 (0x06, action) => return action,
+                (0x05, distance) => next += distance as usize,
+                (0x45, bits) => next += skip(register & bits != 0),
                 (0x15, _) => next += skip(register == value),
                 (0x35, _) => next += skip(register >= value),
                 (0x54, mask) => register &= mask,
@@ -191,21 +228,25 @@ mod tests {
         }
     }
 
-    fn expected(refusals: &[Refusal], arguments: [c_int; 4]) -> u32 {
+    fn expected(cases: &[Case], arguments: [c_int; 4]) -> u32 {
         let holds = |test: &Test| match *test {
             Test::Is(index, value) => arguments[index as usize] == value,
             Test::IsNot(index, value) => arguments[index as usize] != value,
+            Test::HasAny(index, bits) => arguments[index as usize] & bits != 0,
             Test::Masked(index, mask, value) => arguments[index as usize] & mask == value,
         };
-        let refusal = refusals.iter().find(|refusal| refusal.tests.iter().all(holds));
-        refusal.map_or(SECCOMP_RET_ALLOW, |refusal| SECCOMP_RET_ERRNO | refusal.errno as u32)
+        let case = cases.iter().find(|case| case.tests.iter().all(holds));
+        case.map_or(SECCOMP_RET_ALLOW, |case| case.action)
     }
 
     /// Every mix of the values that the tests name, and of ones that they do not.
-    fn telling_arguments(refusals: &[Refusal]) -> Vec<[c_int; 4]> {
+    fn telling_arguments(cases: &[Case]) -> Vec<[c_int; 4]> {
         let mut all = std::collections::BTreeSet::from([[0; 4], [-1; 4]]);
-        for test in refusals.iter().flat_map(|refusal| &refusal.tests) {
-            let (Test::Is(at, value) | Test::IsNot(at, value) | Test::Masked(at, _, value)) = *test;
+        for test in cases.iter().flat_map(|case| &case.tests) {
+            let (Test::Is(at, value)
+            | Test::IsNot(at, value)
+            | Test::HasAny(at, value)
+            | Test::Masked(at, _, value)) = *test;
             for mut arguments in all.clone() {
                 for value in [value, value | 1 << 20] {
                     arguments[at as usize] = value;
@@ -216,30 +257,51 @@ mod tests {
         all.into_iter().collect()
     }
 
+    fn assert_answers_as_its_table(filter: &Filter) {
+        let program = filter.compile(NATIVE);
+        for call in 0..1024 {
+            let cases = filter.0.get(&call).map_or(&[][..], Vec::as_slice);
+            for arguments in telling_arguments(cases) {
+                let answer = run(&program, NATIVE, call, arguments);
+                assert_eq!(answer, expected(cases, arguments), "{call} {arguments:?}");
+            }
+            let as_x32 = run(&program, NATIVE, FIRST_X32_CALL | call, [0; 4]);
+            assert_eq!(as_x32, SECCOMP_RET_ERRNO | libc::EPERM as u32);
+            assert_eq!(run(&program, NATIVE + 1, call, [0; 4]), SECCOMP_RET_KILL_PROCESS);
+        }
+    }
+
     #[test]
     fn every_program_answers_every_call_as_its_table_does() {
-        for network in [Network::None, Network::UnixListen, Network::TcpPort(1), Network::Open] {
-            for landlock_abi in [3, 6, 9] {
-                let filter = filter(network, landlock_abi);
-                let program = filter.compile(NATIVE).unwrap();
-                for call in 0..1024 {
-                    let refusals = filter.0.get(&call).map_or(&[][..], Vec::as_slice);
-                    for arguments in telling_arguments(refusals) {
-                        let answer = run(&program, NATIVE, call, arguments);
-                        assert_eq!(answer, expected(refusals, arguments), "{call} {arguments:?}");
-                    }
-                    let as_x32 = run(&program, NATIVE, FIRST_X32_CALL | call, [0; 4]);
-                    assert_eq!(as_x32, SECCOMP_RET_ERRNO | libc::EPERM as u32);
-                    assert_eq!(run(&program, NATIVE + 1, call, [0; 4]), SECCOMP_RET_KILL_PROCESS);
+        let networks = [Network::None, Network::UnixListen, Network::TcpPort(1), Network::Open];
+        let watches = [Watch::Nothing, Watch::Writes, Watch::Everything];
+        for backend in [Backend::Namespaces, Backend::Landlock] {
+            for (network, watch) in networks.into_iter().flat_map(|n| watches.map(|w| (n, w))) {
+                for (landlock_abi, has_broker) in [(2, true), (6, false), (9, true)] {
+                    let is_old = landlock_abi < 9;
+                    let profile = Profile {
+                        backend,
+                        landlock_abi,
+                        network,
+                        shares_terminal: true,
+                        has_broker,
+                        watch,
+                        is_split: is_old,
+                        has_file: is_old,
+                        splits_reading: is_old,
+                        exposes_metadata: is_old,
+                        exposes_sockets: is_old,
+                    };
+                    assert_answers_as_its_table(&profile.filter());
                 }
             }
         }
     }
 
     #[test]
-    fn a_table_too_long_for_a_jump_is_refused() {
+    fn a_table_too_long_for_one_branch_is_still_answered() {
         let mut filter = Filter::default();
-        filter.deny(&Vec::from_iter((0..600).step_by(2)));
-        assert!(filter.compile(NATIVE).is_err());
+        (0..1000).step_by(2).for_each(|call| filter.deny_if(call, [Test::Masked(1, 0xf, 3)]));
+        assert_answers_as_its_table(&filter);
     }
 }

@@ -1,36 +1,57 @@
-//! What a confined command may reach. The host turns this into a Landlock ruleset and a seccomp
-//! program, and the leader applies both just before `exec`, so the reaper stays outside.
+//! What a confined command may reach. The host turns this into mounts, a Landlock ruleset and a
+//! seccomp program, and the leader enters them just before `exec`, so the reaper stays outside.
 
 #[cfg(target_os = "linux")]
-pub(crate) mod enforce;
+mod broker;
+pub(crate) mod confinement;
 #[cfg(target_os = "linux")]
 mod filter;
+mod forward;
+mod group;
 mod installation;
+mod links;
+mod names;
+#[cfg(target_os = "linux")]
+pub(crate) mod namespaces;
+#[cfg(target_os = "linux")]
+mod policy;
+#[cfg(target_os = "linux")]
+mod prepare;
+pub(crate) mod refusal;
+mod resolve;
+#[cfg(target_os = "linux")]
+pub(crate) mod restrict;
 #[cfg(target_os = "linux")]
 mod ruleset;
+mod settings;
 mod support;
 #[cfg(target_os = "linux")]
 mod syscalls;
 mod system;
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
-use std::{env, fmt};
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
 
+pub use group::SandboxGroup;
+pub use names::NameRules;
+pub use refusal::Refusal;
+pub use settings::{Backend, SandboxSettings};
 pub use support::Support;
 
-use installation::Needs;
-
-/// The limits of a confined command and all that it starts. Needs Linux 6.2 with Landlock, but
-/// neither root nor namespaces. Where it cannot be enforced the command is refused; see
-/// [`Support`].
+/// The limits of a confined command and all that it starts. It needs no root. Where no [`Backend`]
+/// can enforce it the command is refused; see [`Support`].
 ///
 /// A new sandbox can read and run the system's programs and libraries, read the few files of `/etc`
 /// that they need (not `shadow`, keys or services' settings), use `/dev/null` and its like, and
-/// write a private temporary folder, which is also its `HOME`. It has no `/proc`, no sockets and no
-/// capabilities, and cannot gain any. It cannot signal or trace a process outside its tree, change
-/// such a process's limits, push input into a terminal, or use keyrings, System V IPC, user
-/// namespaces or `io_uring`.
+/// write a private home folder. It changes no other file, nor any file's mode or times. It reaches
+/// no other program's socket, has no capabilities, and cannot gain any. It cannot signal or trace a
+/// process outside its tree, push input into a terminal, or use keyrings, user namespaces or
+/// `io_uring`.
+///
+/// With namespaces it sees nothing else, and has its own `/proc`, `/tmp`, `/dev/shm`,
+/// pseudo-terminals and loopback.
 ///
 /// ```
 /// use tenure_process::{Command, Sandbox};
@@ -43,26 +64,47 @@ use installation::Needs;
 /// # Ok(()) }
 /// ```
 ///
-/// It does not cover files' metadata or the use of resources, and a few programs do not work inside
-/// it. The manual's `docs/security.md` lists both.
+/// The manual's `docs/sandbox.md` says how it works, and `docs/security.md` what it does not cover.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Sandbox {
     granted: Vec<PathRule>,
+    withheld: Vec<PathRule>,
+    by_name: Option<Arc<dyn NameRules>>,
     programs: Vec<(OsString, PathBuf)>,
+    toolchains: Vec<(OsString, PathBuf)>,
     hidden: Vec<PathBuf>,
+    linked: Vec<PathBuf>,
+    home_files: Vec<(PathBuf, Vec<u8>)>,
     network: Network,
-    /// Lets tests take the paths for older kernels.
+    watch: Watch,
+    group: Option<SandboxGroup>,
+    settings: SandboxSettings,
+    /// Lets tests take the paths for other machines.
     #[cfg(test)]
-    pretended_abi: Option<u32>,
+    pretended: Option<Support>,
+}
+
+/// Which of a tree's system calls the host looks at, to [note](crate::Tree::refusals) what is refused
+/// and to [judge by name](Sandbox::withhold_by_name). Each such call takes some microseconds longer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Watch {
+    /// Only those that the sandbox cannot do without.
+    #[default]
+    Nothing,
+    /// Those that write files, and those that reach for the network.
+    Writes,
+    /// Also those that read files.
+    ReadsAndWrites,
+    /// Also those that run programs, look for files, and change their modes.
+    Everything,
 }
 
 /// What may be done with a file, or with a folder and everything beneath it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Access {
-    /// See the names in folders.
-    List,
     /// List, read and run.
     Read,
     /// Create, change, rename and remove, but not read.
@@ -72,25 +114,27 @@ pub enum Access {
 impl fmt::Display for Access {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
-            Self::List => "list",
             Self::Read => "read",
             Self::Write => "write",
         })
     }
 }
 
-/// The sockets that a confined command may have. A connected pair is always allowed.
+/// What a confined command may reach through sockets. It never reaches another program's Unix socket.
+///
+/// With namespaces it always has a private loopback, unless the network is open, and Unix sockets in
+/// its private folders. Without them it has only connected pairs, and what is named here.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Network {
-    /// None.
+    /// Nothing.
     #[default]
     None,
-    /// Unix stream sockets to listen on, wherever it may write. It cannot reach another program's.
+    /// Unix stream sockets to listen on, wherever it may write.
     UnixListen,
-    /// Outgoing TCP connections to this port, at any address. Needs Linux 6.7.
+    /// Outgoing TCP connections to this port of the host's 127.0.0.1.
     TcpPort(u16),
-    /// All of IPv4 and IPv6, loopback included, but still no other program's Unix socket.
+    /// All of the host's IPv4 and IPv6, loopback included.
     Open,
 }
 
@@ -146,16 +190,71 @@ impl Sandbox {
         self
     }
 
+    /// Lets the command follow the links in `path`, for a file that is granted by its real path. They
+    /// grant nothing.
+    pub fn keep_links(mut self, path: impl Into<PathBuf>) -> Self {
+        self.linked.push(path.into());
+        self
+    }
+
+    /// Takes `access` to `path` back from the grant of a folder above it. What cannot be read cannot
+    /// be written either. A grant further down holds all the same.
+    ///
+    /// `path` must be real, but need not exist: then it cannot be made. Neither it nor a folder on
+    /// the way to it can be renamed or removed.
+    pub fn withhold(mut self, path: impl Into<PathBuf>, access: Access) -> Self {
+        self.withheld.push(PathRule::exact(path.into(), access));
+        self
+    }
+
+    /// Has `rules` judge each [watched](Self::watch) call too, for files that come to be while the
+    /// command runs. [Withhold](Self::withhold) those that are known all the same.
+    pub fn withhold_by_name(mut self, rules: Arc<dyn NameRules>) -> Self {
+        self.by_name = Some(rules);
+        self
+    }
+
+    /// Sets which calls the host looks at.
+    pub fn watch(mut self, watch: Watch) -> Self {
+        self.watch = watch;
+        self
+    }
+
+    /// Puts a file called `name` in the command's private home folder.
+    pub fn home_file(mut self, name: impl Into<PathBuf>, contents: impl Into<Vec<u8>>) -> Self {
+        self.home_files.push((name.into(), contents.into()));
+        self
+    }
+
+    /// Shares the private `/tmp` and loopback with the other commands of `group`.
+    pub fn group(mut self, group: &SandboxGroup) -> Self {
+        self.group = Some(group.clone());
+        self
+    }
+
+    /// Sets the back end and the limits.
+    pub fn settings(mut self, settings: SandboxSettings) -> Self {
+        self.settings = settings;
+        self
+    }
+
     /// Lets the command read what `program` needs in order to start in the folder `cwd`: its file,
     /// the interpreter on its `#!` line, and the installation around each. That covers virtual
-    /// environments, conda, nvm, rustup, and managers with shims, such as pyenv. Variables by which
-    /// those find their files are passed on.
+    /// environments, conda, nvm, rustup, managers with shims, such as pyenv, and the caches of Cargo
+    /// and Maven. Variables by which those find their files are passed on.
     ///
     /// Links and `#!` lines are believed, so name only a program that the host chose. Those in a
     /// [hidden](Self::hide) or writable folder may have been planted, and lead only to the system's
     /// files or into a `bin` or `shims` folder.
     pub fn program(mut self, program: impl Into<OsString>, cwd: impl Into<PathBuf>) -> Self {
         self.programs.push((program.into(), cwd.into()));
+        self
+    }
+
+    /// As [`program`](Self::program), for one that every command gets in case it is needed. What is
+    /// found for it may be up to a second old.
+    pub fn toolchain(mut self, program: impl Into<OsString>, cwd: impl Into<PathBuf>) -> Self {
+        self.toolchains.push((program.into(), cwd.into()));
         self
     }
 
@@ -173,50 +272,13 @@ impl Sandbox {
         self
     }
 
-    /// The paths that a command would get now, beyond the system's. This reads the file system.
+    /// The real paths that a command would get now, beyond the system's. This reads the file system.
     pub fn paths(&self) -> Vec<PathRule> {
-        self.resolve().rules
+        self.resolve().granted
     }
 
-    fn resolve(&self) -> Resolved {
-        let real = |path: &PathBuf| path.canonicalize().ok();
-        let private: Vec<_> = self.hidden.iter().filter_map(real).collect();
-        let hidden: Vec<_> =
-            env::home_dir().iter().filter_map(real).chain(private.clone()).collect();
-        let system = system::readable(&hidden);
-        let mut needs = Needs::new(&system, &hidden, &private, &self.granted);
-        for (program, cwd) in &self.programs {
-            needs.add_program(program, cwd);
-        }
-        let (found, env) = needs.finish();
-        let found = found.into_iter().map(|path| PathRule::exact(path, Access::Read));
-        Resolved { rules: found.chain(self.granted.iter().cloned()).collect(), system, env }
+    /// What was [withheld](Self::withhold) from those.
+    pub fn withheld(&self) -> &[PathRule] {
+        &self.withheld
     }
-
-    #[cfg(not(target_os = "linux"))]
-    pub(crate) fn prepare(&self, _: &Surroundings<'_>) -> Result<Confinement, crate::SpawnError> {
-        Err(Support::detect().refusal())
-    }
-}
-
-#[cfg_attr(not(target_os = "linux"), expect(dead_code))]
-struct Resolved {
-    system: Vec<PathBuf>,
-    rules: Vec<PathRule>,
-    env: Vec<(&'static str, OsString)>,
-}
-
-/// What a command has been handed, and so may also open by name.
-#[cfg_attr(not(target_os = "linux"), expect(dead_code))]
-pub(crate) struct Surroundings<'a> {
-    pub(crate) temp_dir: &'a Path,
-    pub(crate) streams: Vec<std::os::fd::BorrowedFd<'a>>,
-    pub(crate) shares_terminal: bool,
-}
-
-/// A sandbox in the form that the leader applies.
-pub(crate) struct Confinement {
-    pub(crate) ruleset: std::os::fd::OwnedFd,
-    pub(crate) filter: Vec<u64>,
-    pub(crate) env: Vec<(&'static str, OsString)>,
 }

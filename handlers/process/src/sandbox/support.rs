@@ -1,19 +1,17 @@
-use std::fmt;
 use std::sync::OnceLock;
 
-use super::Network;
-use crate::{SpawnError, tracking};
+use super::Backend;
+use crate::SpawnError;
 
 /// The Landlock versions that brought what we rely on.
 pub(super) mod abi {
+    pub(crate) const RENAME: u32 = 2;
     pub(crate) const TRUNCATE: u32 = 3;
-    pub(crate) const TCP: u32 = 4;
     pub(crate) const SCOPES: u32 = 6;
     pub(crate) const UNIX_PATHS: u32 = 9;
 }
 
-/// What this machine can enforce of a [`Sandbox`](crate::Sandbox). It displays as a report with one
-/// finding on each line.
+/// What this machine can enforce of a [`Sandbox`](crate::Sandbox).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Support {
@@ -21,76 +19,113 @@ pub struct Support {
     pub landlock_abi: u32,
     /// Whether system calls can be filtered, on a processor for which we have a filter.
     pub seccomp: bool,
+    /// The flags that load a filter with a listener, if one can be had.
+    pub(super) listener: Option<u32>,
 }
 
 impl Support {
     /// Asks the kernel.
     pub fn detect() -> Self {
         static SUPPORT: OnceLock<Support> = OnceLock::new();
+        let support = *SUPPORT.get_or_init(ask_the_kernel);
         #[cfg(target_os = "linux")]
-        let detect = super::enforce::detect;
-        #[cfg(not(target_os = "linux"))]
-        let detect = || Self { landlock_abi: 0, seccomp: false };
-        *SUPPORT.get_or_init(detect)
+        let support =
+            Self { listener: support.seccomp.then(super::broker::flags).flatten(), ..support };
+        support
     }
 
-    /// Gives the error with which a command would be refused, if its sandbox had this `network`.
-    pub fn check(self, network: Network) -> Result<(), SpawnError> {
-        let needed = if matches!(network, Network::TcpPort(_)) { abi::TCP } else { abi::TRUNCATE };
-        if self.seccomp && self.landlock_abi >= needed { Ok(()) } else { Err(self.refusal()) }
+    /// The back end that a sandbox gets if it is asked for `wanted`, or the error with which it
+    /// would be refused. The first call that could have namespaces tries them.
+    pub fn choose(self, wanted: Option<Backend>) -> Result<Backend, SpawnError> {
+        if !self.seccomp || self.landlock_abi == 0 {
+            return Err(self.refusal());
+        }
+        let fault = match wanted {
+            Some(Backend::Landlock) => None,
+            _ => match try_namespaces() {
+                Ok(()) => return Ok(Backend::Namespaces),
+                Err(SpawnError::Sandbox(fault)) if wanted.is_none() => Some(fault),
+                Err(error) => return Err(error),
+            },
+        };
+        if self.landlock_abi >= abi::TRUNCATE {
+            return Ok(Backend::Landlock);
+        }
+        let too_old = "without namespaces this kernel's Landlock is too old; that needs Linux 6.2";
+        Err(SpawnError::Sandbox(
+            fault.map_or(too_old.into(), |fault| format!("{fault}, and {too_old}")),
+        ))
+    }
+
+    /// Whether the host can be shown a tree's system calls. Without that, nothing is known of what a
+    /// tree was refused, and it is refused what the host would have done for it.
+    pub fn has_broker(self) -> bool {
+        self.listener.is_some()
+    }
+
+    /// Whether a tree without namespaces can signal its own processes.
+    pub fn scopes_signals(self) -> bool {
+        self.landlock_abi >= abi::SCOPES
     }
 
     pub(super) fn refusal(self) -> SpawnError {
         let cause = match self.landlock_abi {
             _ if !cfg!(target_os = "linux") => "it needs Linux",
             0 => {
-                "Landlock is missing or turned off; it needs Linux 6.2 with `landlock` among its \
+                "Landlock is missing or turned off; it needs Linux 5.15 with `landlock` among its \
                  security modules, and a container that lets its system calls through"
             }
-            1..abi::TRUNCATE => "this kernel's Landlock is too old; it needs Linux 6.2",
-            _ if !self.seccomp => "it needs seccomp, on x86-64, AArch64 or RISC-V",
-            _ => "this kernel's Landlock cannot limit TCP ports; that needs Linux 6.7",
+            _ => "it needs seccomp, on x86-64, AArch64 or RISC-V",
         };
         SpawnError::Sandbox(cause.into())
     }
 }
 
-impl fmt::Display for Support {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "processes     {}", tracking())?;
-        if let Err(refusal) = self.check(Network::None) {
-            return write!(f, "sandbox       {refusal}");
-        }
-        let since = |abi, now, before| if self.landlock_abi >= abi { now } else { before };
-        writeln!(f, "sandbox       enforced, by Landlock ABI {} and seccomp", self.landlock_abi)?;
-        writeln!(f, "files         contents are confined; metadata (stat, chmod, utime) is not")?;
-        let tcp = since(abi::TCP, "none, one TCP port, or open", "none or open, not one TCP port");
-        writeln!(f, "network       {tcp}")?;
-        let unix = since(abi::UNIX_PATHS, "only a command's own", "a command can connect to none");
-        writeln!(f, "unix sockets  {unix}")?;
-        let signals = since(abi::SCOPES, "only within a command's tree", "a command can send none");
-        write!(f, "signals       {signals}")
+#[cfg(target_os = "linux")]
+fn ask_the_kernel() -> Support {
+    const GET_VERSION: u32 = 1;
+    let (nothing, action) = (std::ptr::null::<u8>(), libc::SECCOMP_RET_KILL_PROCESS);
+    // SAFETY: Both calls only ask. The first takes no memory, and the second reads `action`.
+    let (version, seccomp) = unsafe {
+        (
+            libc::syscall(libc::SYS_landlock_create_ruleset, nothing, 0usize, GET_VERSION),
+            libc::syscall(libc::SYS_seccomp, libc::SECCOMP_GET_ACTION_AVAIL, 0, &raw const action),
+        )
+    };
+    Support {
+        landlock_abi: version.try_into().unwrap_or(0),
+        seccomp: seccomp == 0 && super::filter::architecture().is_some(),
+        listener: None,
     }
 }
 
-#[cfg(test)]
+#[cfg(not(target_os = "linux"))]
+fn ask_the_kernel() -> Support {
+    Support { landlock_abi: 0, seccomp: false, listener: None }
+}
+
+fn try_namespaces() -> Result<(), SpawnError> {
+    #[cfg(target_os = "linux")]
+    super::namespaces::trial()?;
+    Ok(())
+}
+
+#[cfg(all(test, target_os = "linux"))]
 mod tests {
     use super::*;
 
     #[test]
-    #[cfg(target_os = "linux")]
     fn a_weak_kernel_is_refused_with_what_it_lacks() {
-        for (landlock_abi, seccomp, network, words) in [
-            (0, true, Network::None, "missing or turned off"),
-            (2, true, Network::Open, "Linux 6.2"),
-            (3, true, Network::TcpPort(80), "Linux 6.7"),
-            (9, false, Network::None, "seccomp"),
+        let kernel = |landlock_abi, seccomp| Support { landlock_abi, seccomp, listener: None };
+        for (support, wanted, words) in [
+            (kernel(0, true), None, "missing or turned off"),
+            (kernel(2, true), Some(Backend::Landlock), "Linux 6.2"),
+            (kernel(9, false), None, "seccomp"),
         ] {
-            let refusal = Support { landlock_abi, seccomp }.check(network).unwrap_err();
+            let refusal = support.choose(wanted).unwrap_err();
             assert!(refusal.to_string().contains(words), "{refusal}");
         }
-        let old = Support { landlock_abi: 3, seccomp: true };
-        assert!(old.check(Network::UnixListen).is_ok());
-        assert!(old.to_string().contains("a command can send none"));
+        assert_eq!(kernel(1, true).choose(None).unwrap(), Backend::Namespaces);
+        assert_eq!(kernel(3, true).choose(Some(Backend::Landlock)).unwrap(), Backend::Landlock);
     }
 }

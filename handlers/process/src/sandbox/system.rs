@@ -4,8 +4,11 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-const FOLDERS: &str = "/usr /bin /sbin /lib /lib32 /lib64 /nix/store /gnu/store \
-    /home/linuxbrew/.linuxbrew/Cellar /home/linuxbrew/.linuxbrew/lib /sys/devices/system/cpu";
+use super::links::Links;
+
+const FOLDERS: &str = "/usr /bin /sbin /lib /lib32 /lib64 /libx32 /nix/store /gnu/store \
+    /home/linuxbrew/.linuxbrew/Cellar /home/linuxbrew/.linuxbrew/lib \
+    /sys/devices/system/cpu /sys/devices/system/node /sys/kernel/mm/transparent_hugepage";
 
 /// Root can read all of `/etc`, with its password hashes, private keys and services' tokens, so
 /// only what ordinary programs need is named.
@@ -14,42 +17,44 @@ const SETTINGS: &str = "ld.so.cache ld.so.conf ld.so.conf.d ld.so.preload \
     hosts host.conf resolv.conf gai.conf services protocols \
     localtime timezone locale.alias locale.conf mime.types magic fonts terminfo inputrc \
     ssl/certs ssl/cert.pem ssl/openssl.cnf ca-certificates/extracted crypto-policies \
-    pki/ca-trust pki/tls/certs pki/tls/openssl.cnf gitconfig gitattributes perl";
+    pki/ca-trust pki/tls/certs pki/tls/openssl.cnf gitconfig gitattributes perl alternatives \
+    maven/m2.conf maven/logging maven/toolchains.xml \
+    profile profile.d bash.bashrc bashrc bash_completion bash_completion.d debian_chroot";
 
 /// Debian keeps a part of each of these runtimes in a folder of `/etc` with its version's name.
 const VERSIONED_SETTINGS: [&str; 2] = ["python3", "java-"];
 
-/// The paths, less the `hidden` folders within them. Some are links, which are meant to be
-/// followed.
-pub(super) fn readable(hidden: &[PathBuf]) -> Vec<PathBuf> {
-    static PRESENT: LazyLock<Vec<PathBuf>> = LazyLock::new(present);
+/// The real paths, less the `hidden` folders within them.
+pub(super) fn readable(hidden: &[PathBuf], links: &mut Links) -> Vec<PathBuf> {
+    static PRESENT: LazyLock<Vec<(PathBuf, bool)>> = LazyLock::new(present);
     let mut paths = Vec::new();
-    for path in PRESENT.iter() {
-        add_around(path.clone(), hidden, &mut paths);
+    for (path, is_linked) in PRESENT.iter() {
+        // A link such as `resolv.conf` may lead elsewhere from one start to the next.
+        let real = if *is_linked { links.follow(path) } else { Some(path.clone()) };
+        real.into_iter().for_each(|real| add_around(real, hidden, &mut paths, links));
     }
     paths
 }
 
-fn present() -> Vec<PathBuf> {
-    let folders = FOLDERS.split_whitespace().filter_map(|path| fs::canonicalize(path).ok());
+/// Each path that exists, and whether there is a link in it.
+fn present() -> Vec<(PathBuf, bool)> {
+    let folders = FOLDERS.split_whitespace().map(PathBuf::from);
     let settings = SETTINGS.split_whitespace().map(|name| Path::new("/etc").join(name));
     let versioned = VERSIONED_SETTINGS.iter().flat_map(|start| entries("/etc".as_ref(), start));
-    let mut paths: Vec<PathBuf> = Vec::new();
-    for path in folders.chain(settings).chain(versioned).filter(|path| path.exists()) {
-        if !paths.iter().any(|known| path.starts_with(known)) {
-            paths.push(path);
-        }
-    }
-    paths
+    let with_links =
+        |path: PathBuf| fs::canonicalize(&path).ok().map(|real| (path.clone(), real != path));
+    folders.chain(settings).chain(versioned).filter_map(with_links).collect()
 }
 
-/// Landlock cannot take back a part of a folder, so the other parts are granted one by one.
-fn add_around(path: PathBuf, hidden: &[PathBuf], paths: &mut Vec<PathBuf>) {
+/// Grants the parts of a folder one by one, so that the hidden ones can be granted by name.
+fn add_around(path: PathBuf, hidden: &[PathBuf], paths: &mut Vec<PathBuf>, links: &mut Links) {
     if !hidden.iter().any(|folder| folder.starts_with(&path)) {
         paths.push(path);
     } else if !hidden.contains(&path) {
-        for entry in entries(&path, "") {
-            add_around(entry, hidden, paths);
+        for entry in fs::read_dir(&path).into_iter().flatten().flatten().map(|entry| entry.path()) {
+            if links.text_of(&entry).is_none() {
+                add_around(entry, hidden, paths, links);
+            }
         }
     }
 }
@@ -71,8 +76,8 @@ mod tests {
     #[test]
     fn a_hidden_folder_is_cut_out_of_the_system() {
         let covers = |paths: &[PathBuf], file| paths.iter().any(|p| Path::new(file).starts_with(p));
-        assert!(covers(&readable(&[]), "/usr/share/app/secret"));
-        let paths = readable(&["/usr/share/app".into()]);
+        assert!(covers(&readable(&[], &mut Links::default()), "/usr/share/app/secret"));
+        let paths = readable(&["/usr/share/app".into()], &mut Links::default());
         assert!(!covers(&paths, "/usr/share/app/secret"));
         assert!(covers(&paths, "/usr/bin/env"));
     }

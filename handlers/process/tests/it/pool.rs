@@ -5,7 +5,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::time::Duration;
 
 use rustix::process::{Pid, WaitId, WaitIdOptions, geteuid, kill_process, waitid};
-use tenure_process::{Command, ReaperPool, Sandbox, Signal, Stdio};
+use tenure_process::{Command, ReaperPool, Signal, Stdio};
 
 use crate::ending::SCATTERED;
 use crate::support::*;
@@ -57,27 +57,27 @@ fn a_reaper_serves_again_and_goes_with_its_pool() {
 
 #[test]
 fn nothing_of_one_command_is_left_for_the_next() {
-    in_every_host(async {
+    in_every_sandbox(async {
         let pool = ReaperPool::new();
         waiting_reaper(&pool).await;
         let (mut ours, theirs) = UnixStream::pair().unwrap();
-        let first = pooled(&pool, "touch ~/file; echo $HOME >&5; ! ls /").sandbox(Sandbox::new());
+        let first = pooled(&pool, "touch ~/file; echo $HOME >&5; ! ls /var").sandbox(sandbox());
         output(first.current_dir("/usr").env("FIRST", "1").pass_fd(5, theirs)).await;
         let mut home = String::new();
         ours.read_to_string(&mut home).unwrap();
-        assert!(home.contains("/tenure-") && !fs::exists(home.trim()).unwrap(), "{home}");
+        assert!(home.contains("/tenure") && !fs::exists(home.trim()).unwrap(), "{home}");
 
         let second = pooled(&pool, "echo $FIRST$HOME; pwd; ls /proc/self/fd; exit 3");
         let mut second = ready(second, 0).await;
         assert_eq!(rest_of_output(&mut second).await, "\n/\n0\n1\n2\n3\n");
         assert_eq!(second.wait().await.unwrap().code(), Some(3));
-        output(pooled(&pool, "! ls /").sandbox(Sandbox::new())).await;
+        output(pooled(&pool, "! ls /var").sandbox(sandbox())).await;
     });
 }
 
 #[test]
 fn every_descriptor_reaches_a_waiting_reaper_under_its_number() {
-    in_every_host(async {
+    in_every_sandbox(async {
         let (pool, folder) = (ReaperPool::new(), tempfile::tempdir().unwrap());
         waiting_reaper(&pool).await;
         let mut command = pooled(&pool, "for n in 3 4 5 6 7 8 9; do cat <&$n; done");
@@ -86,7 +86,7 @@ fn every_descriptor_reaches_a_waiting_reaper_under_its_number() {
             fs::write(&path, number.to_string()).unwrap();
             command = command.pass_fd(number, File::open(path).unwrap());
         }
-        assert_eq!(output(command.sandbox(Sandbox::new())).await, "3456789");
+        assert_eq!(output(command.sandbox(sandbox())).await, "3456789");
     });
 }
 

@@ -5,16 +5,24 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::symlink;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 
-use tenure_process::{Access, Command, Network, Sandbox, Stdio, Support};
+use tenure_process::{Access, Command, Network, Sandbox, Stdio};
 
 use crate::ending::SCATTERED;
 use crate::support::*;
 use crate::terminal::inner_host_on_a_terminal;
 
-/// `with denied():` passes only if its block fails for want of permission.
-fn python(sandbox: Sandbox, code: &str) -> Command {
-    let prelude = "import ctypes, os, socket, sys, unittest
-denied = lambda: unittest.TestCase().assertRaises(PermissionError)
+/// `with denied():` passes only if its block fails for want of permission. With namespaces it may
+/// also fail because what it is after cannot be seen from inside.
+pub fn python(sandbox: Sandbox, code: &str) -> Command {
+    let prelude = "import contextlib, ctypes, errno, os, socket, sys, unittest
+@contextlib.contextmanager
+def fails(*codes):
+    with unittest.TestCase().assertRaises(OSError) as caught: yield
+    assert caught.exception.errno in codes, caught.exception
+forbidden = lambda: fails(errno.EPERM, errno.EACCES)
+isolated = os.getppid() == 1
+unseen = (errno.ENOENT, errno.EROFS, errno.ESRCH, errno.ECONNREFUSED) if isolated else ()
+denied = lambda: fails(errno.EPERM, errno.EACCES, *unseen)
 libc = ctypes.CDLL(None, use_errno=True)
 def call(result):
     if result < 0: raise OSError(ctypes.get_errno(), 'failed')
@@ -28,15 +36,8 @@ pub fn confined(program: &str, sandbox: Sandbox) -> Command {
 }
 
 #[test]
-fn this_machine_reports_what_it_enforces() {
-    let support = Support::detect();
-    support.check(Network::None).unwrap();
-    assert!(support.to_string().contains(&format!("Landlock ABI {}", support.landlock_abi)));
-}
-
-#[test]
 fn python_and_asyncio_work() {
-    in_every_host(async {
+    in_every_sandbox(async {
         let code = "
 import asyncio, getpass, sqlite3, ssl, subprocess, tempfile, uuid
 async def main():
@@ -46,31 +47,32 @@ asyncio.run(main())
 ssl.create_default_context(), getpass.getuser(), uuid.uuid4()
 with tempfile.NamedTemporaryFile() as file: sqlite3.connect(file.name).execute('create table t(a)')
 open(os.path.expanduser('~/note'), 'w').close()";
-        assert_eq!(output(python(Sandbox::new(), code)).await, "42 1\n");
+        assert_eq!(output(python(sandbox(), code)).await, "42 1\n");
     });
 }
 
 #[test]
 fn node_works_and_is_confined() {
-    in_every_host(async {
+    in_every_sandbox(async {
         let code = "const fs = require('fs');
             const said = require('child_process').execFileSync('echo', ['hello']);
             fs.promises.writeFile(require('os').tmpdir() + '/a', said)
-              .then(() => fs.promises.readdir('/'))
+              .then(() => fs.promises.readdir('/var'))
               .catch(error => console.log(String(said).trim(), error.code, error.path));";
-        let node = confined("node", Sandbox::new()).args(["-e", code]);
-        assert_eq!(output(node).await, "hello EACCES /\n");
+        let node = confined("node", sandbox()).args(["-e", code]);
+        let error = if has_namespaces() { "ENOENT" } else { "EACCES" };
+        assert_eq!(output(node).await, format!("hello {error} /var\n"));
     });
 }
 
 #[test]
 fn a_shell_works_with_its_streams_by_name() {
-    in_every_host(async {
+    in_every_sandbox(async {
         let log = tempfile::NamedTempFile::new().unwrap();
         let stream = File::options().append(true).open(log.path()).unwrap();
-        let script = r#"set -e; cat <(echo a) - <<<b >"$(mktemp)"; cat $TMPDIR/* >/dev/stdout
+        let script = r#"set -e; cat <(echo a) - <<<b >"$(mktemp)"; cat $TMPDIR/tmp.* >/dev/stdout
             echo c >/dev/stderr; head -c1 /dev/urandom >/dev/null; ! cat /dev/fd/3 3>&2 2>&-"#;
-        let bash = confined("bash", Sandbox::new()).args(["-c", script]);
+        let bash = confined("bash", sandbox()).args(["-c", script]);
         assert_eq!(output(bash.stderr(Stdio::Fd(stream.into()))).await, "a\nb\n");
         assert_eq!(fs::read_to_string(log.path()).unwrap(), "c\n");
     });
@@ -78,27 +80,26 @@ fn a_shell_works_with_its_streams_by_name() {
 
 #[test]
 fn files_are_reached_only_as_granted() {
-    in_every_host(async {
+    in_every_sandbox(async {
         let top = tempfile::tempdir().unwrap();
         let at = |name: &str| top.path().join(name);
-        for name in ["read", "write", "list", "drop", "secret"] {
+        for name in ["read", "write", "drop", "secret"] {
             fs::create_dir(at(name)).unwrap();
             fs::write(at(name).join("file"), "text").unwrap();
         }
         symlink(at("secret"), at("planted")).unwrap();
-        let sandbox = Sandbox::new().read(at("read")).write(at("write")).read(at("missing"));
+        let sandbox = sandbox().read(at("read")).write(at("write")).read(at("missing"));
         let sandbox = sandbox
-            .allow_unless_linked(at("list").canonicalize().unwrap(), Access::List)
             .allow_unless_linked(at("drop").canonicalize().unwrap(), Access::Write)
             .allow_unless_linked(at("planted"), Access::Read)
             .allow_unless_linked(at("planted/file"), Access::Read);
         let code = "
-assert open('read/file').read() == 'text' and os.listdir('list') == ['file']
+assert open('read/file').read() == 'text' and os.listdir('read') == ['file']
 os.mkdir('write/new'); os.rename('write/file', 'write/new/file'); open('drop/new', 'w')
 os.symlink('../secret/file', 'write/link')
-for path in 'secret/file', 'list/file', 'drop/file', 'write/link', '/proc/self/environ':
+for path in 'secret/file', 'drop/file', 'write/link', 'planted/file', '/proc/1/environ':
     with denied(): open(path)
-for path in '.', '/', '/etc', '/proc', '/tmp', '/dev':
+for path in 'drop', 'secret', '/var', *(() if isolated else ('.', '/', '/etc', '/proc', '/tmp', '/dev')):
     with denied(): os.listdir(path)
 for path in 'read/file', 'read/new', 'secret/file', 'new':
     with denied(): open(path, 'a')
@@ -113,11 +114,11 @@ with denied(): os.open('/etc/shadow', os.O_RDONLY)";
 
 #[test]
 fn a_program_outside_the_sandbox_is_not_run() {
-    in_every_host(async {
+    in_every_sandbox(async {
         let folder = tempfile::tempdir().unwrap();
         let program = folder.path().join("true");
         fs::copy(tenure_process::find_program("true").unwrap(), &program).unwrap();
-        let error = Command::new(&program).sandbox(Sandbox::new()).spawn().await.unwrap_err();
+        let error = Command::new(&program).sandbox(sandbox()).spawn().await.unwrap_err();
         assert_eq!(error.exit_code(), 126);
         assert!(error.to_string().contains("sandbox"), "{error}");
     });
@@ -125,8 +126,12 @@ fn a_program_outside_the_sandbox_is_not_run() {
 
 #[test]
 fn other_processes_are_out_of_reach_and_no_capability_is_left() {
-    in_every_host(async {
+    in_every_sandbox(async {
         let mut bystander = std::process::Command::new("sleep").arg("300").spawn().unwrap();
+        let key = bystander.id().cast_signed();
+        // SAFETY: The call takes no memory.
+        let segment = unsafe { libc::shmget(key, 4096, libc::IPC_CREAT | 0o666) };
+        assert!(segment >= 0);
         let code = format!(
             "
 import resource, subprocess
@@ -136,14 +141,16 @@ for pid in os.getppid(), {}:
     with denied(): call(libc.ptrace(PTRACE_SEIZE, pid, 0, 0))
     with denied(): resource.prlimit(pid, resource.RLIMIT_CORE, (0, 0))
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-with denied(): call(libc.syscall(IO_URING_SETUP, 1, 0))
-with denied(): call(libc.shmget(0, 0, 0))
+with forbidden(): call(libc.syscall(IO_URING_SETUP, 1, 0))
+with denied(): call(libc.shmctl({segment}, 0, 0)) if not isolated else call(libc.shmget({key}, 0, 0))
 header, sets = (ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)(*[1] * 6)
 call(libc.capget(header, sets))
 assert not any(sets)",
             bystander.id()
         );
-        output(python(Sandbox::new(), &code)).await;
+        output(python(sandbox(), &code)).await;
+        // SAFETY: Removing a segment takes no memory.
+        assert_eq!(unsafe { libc::shmctl(segment, libc::IPC_RMID, std::ptr::null_mut()) }, 0);
         bystander.kill().unwrap();
         bystander.wait().unwrap();
     });
@@ -151,23 +158,23 @@ assert not any(sets)",
 
 #[test]
 fn no_user_namespace_brings_capabilities_back() {
-    in_every_host(async {
+    in_every_sandbox(async {
         let (clone, clone3, flag) = (libc::SYS_clone, libc::SYS_clone3, libc::CLONE_NEWUSER);
         let code = format!(
             "
 import errno
-with denied(): call(libc.unshare({flag}))
-with denied(): call(libc.syscall({clone}, {flag}, 0, 0, 0, 0))
+with forbidden(): call(libc.unshare({flag}))
+with forbidden(): call(libc.syscall({clone}, {flag}, 0, 0, 0, 0))
 assert libc.syscall({clone3}, 0, 0) < 0 and ctypes.get_errno() == errno.ENOSYS"
         );
-        output(python(Sandbox::new(), &code)).await;
+        output(python(sandbox(), &code)).await;
     });
 }
 
 #[test]
 fn a_confined_tree_still_ends_whole() {
-    in_every_host(async {
-        let child = ready(sh(SCATTERED).sandbox(Sandbox::new()).grace(FOREVER), 4).await;
+    in_every_sandbox(async {
+        let child = ready(sh(SCATTERED).sandbox(sandbox()).grace(FOREVER), 4).await;
         child.tree().terminate();
         child.wait().await.unwrap();
     });
@@ -175,7 +182,7 @@ fn a_confined_tree_still_ends_whole() {
 
 #[test]
 fn a_guest_uses_its_terminal_but_cannot_type_into_it() {
-    in_every_host(async {
+    in_every_sandbox(async {
         if !is_inner_host() {
             let (mut host, _keyboard) = inner_host_on_a_terminal();
             return assert!(host.wait().unwrap().success());
@@ -185,8 +192,8 @@ import fcntl, termios
 for terminal in 0, open('/dev/tty'), open('/dev/stdin'):
     termios.tcgetattr(terminal)
     for request in termios.TIOCSTI, termios.TIOCLINUX:
-        with denied(): fcntl.ioctl(terminal, request, b'x')";
-        output(python(Sandbox::new(), code).share_terminal().stdin(Stdio::Inherit)).await;
+        with forbidden(): fcntl.ioctl(terminal, request, b'x')";
+        output(python(sandbox(), code).share_terminal().stdin(Stdio::Inherit)).await;
     });
 }
 
@@ -212,7 +219,9 @@ impl Servers {
             "
 first, second, third = (('127.0.0.1', port) for port in {ports:?})
 tcp = lambda address=first: socket.socket().connect(address)
-udp = lambda: socket.socket(type=socket.SOCK_DGRAM).sendto(b'x', third)
+def udp():
+    with socket.socket(type=socket.SOCK_DGRAM) as sender:
+        sender.connect(third); sender.send(b'x'); sender.send(b'x') # The second hears of a refusal.
 for address in {path:?}, '\\0' + {path:?}:
     with denied(): socket.socket(socket.AF_UNIX).connect(address)
 for kind in socket.SOCK_DGRAM, socket.SOCK_RAW:
@@ -224,14 +233,14 @@ socket.socketpair()
     }
 
     fn python(&self, network: Network, code: &str) -> Command {
-        let sandbox = Sandbox::new().network(network).write(self._rest.4.path());
+        let sandbox = sandbox().network(network).write(self._rest.4.path());
         python(sandbox, &format!("{}{code}", self.code))
     }
 }
 
 #[test]
 fn by_default_there_is_no_socket_but_the_one_passed() {
-    in_every_host(async {
+    in_every_sandbox(async {
         let code = "
 with denied(): tcp()
 with denied(): udp()
@@ -246,13 +255,12 @@ os.write(3, b'hello')";
 
 #[test]
 fn a_unix_listener_is_reached_but_reaches_nobody() {
-    in_every_host(async {
+    in_every_sandbox(async {
         let code = "
 with denied(): tcp()
 with denied(): udp()
-import errno
-assert libc.getifaddrs(ctypes.byref(ctypes.c_void_p())) < 0
-assert ctypes.get_errno() == errno.EOPNOTSUPP # ZeroMQ aborts on any other answer.
+listed = libc.getifaddrs(ctypes.byref(ctypes.c_void_p())) == 0
+assert listed if isolated else ctypes.get_errno() == errno.EOPNOTSUPP # ZeroMQ aborts on any other answer.
 server = socket.socket(socket.AF_UNIX)
 server.bind(os.environ['TMPDIR'] + '/socket'); server.listen(); print(flush=True)
 print(server.accept()[0].recv(5).decode())";
@@ -266,26 +274,36 @@ print(server.accept()[0].recv(5).decode())";
 }
 
 #[test]
-fn one_tcp_port_means_no_other_port_or_protocol() {
-    in_every_host(async {
+fn one_tcp_port_means_no_other_address_port_or_protocol() {
+    in_every_sandbox(async {
         let code = "
 tcp()
 with denied(): tcp(second)
+with denied(): tcp(('127.0.0.2', first[1]))
 with denied(): udp()
-with denied(): socket.socket(proto=262) # MPTCP
-with denied(): socket.socket().sendto(b'x', socket.MSG_FASTOPEN, second)
-with denied(): socket.socket().bind(('127.0.0.1', 0))
-with denied(): socket.socket().listen()";
+if not isolated:
+    with denied(): socket.socket(proto=262) # MPTCP
+    with denied(): socket.socket().sendto(b'x', socket.MSG_FASTOPEN, second)
+    with denied(): socket.socket().bind(('127.0.0.1', 0))
+    with denied(): socket.socket().listen()";
         let servers = Servers::start();
         let port = servers.tcp.local_addr().unwrap().port();
-        output(servers.python(Network::TcpPort(port), code)).await;
-        servers.tcp.accept().unwrap();
+        let _same_port_elsewhere = TcpListener::bind(("127.0.0.2", port)).unwrap();
+        let code = format!(
+            "{code}\nlink = socket.create_connection(first); link.send(b'?'); print(link.recv(1).decode())"
+        );
+        let mut child = ready(servers.python(Network::TcpPort(port), &code), 0).await;
+        let mut connections = servers.tcp.incoming().map(Result::unwrap);
+        let mut asking = connections.find(|it| (&*it).read(&mut [0]).unwrap() == 1).unwrap();
+        asking.write_all(b"!").unwrap();
+        assert_eq!(rest_of_output(&mut child).await, "!\n");
+        assert!(child.wait().await.unwrap().success());
     });
 }
 
 #[test]
 fn an_open_network_still_leaves_out_other_programs_unix_sockets() {
-    in_every_host(async {
+    in_every_sandbox(async {
         let code =
             "tcp(), tcp(('localhost', second[1])), udp(), socket.create_server(('127.0.0.1', 0))";
         output(Servers::start().python(Network::Open, code)).await;

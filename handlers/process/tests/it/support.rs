@@ -4,7 +4,7 @@ use std::{env, process, thread};
 
 use rustix::io::Errno;
 use rustix::process::{WaitId, WaitIdOptions, WaitOptions, geteuid, getpid, wait, waitid};
-use tenure_process::{Child, Command, Stdio};
+use tenure_process::{Backend, Child, Command, Sandbox, SandboxSettings, Stdio};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 
 /// Longer than any test may take, so a test that would wait for it fails.
@@ -26,14 +26,27 @@ static BEFORE_MAIN: extern "C" fn() = {
 
 /// Runs the calling test in a process of its own for each kind of reaper and each user.
 pub fn in_every_host(test: impl Future<Output = ()>) {
+    with_backends(&[Backend::Namespaces], test);
+}
+
+/// As [`in_every_host`], and for each back end of [`sandbox`].
+pub fn in_every_sandbox(test: impl Future<Output = ()>) {
+    with_backends(&[Backend::Namespaces, Backend::Landlock], test);
+}
+
+fn with_backends(backends: &[Backend], test: impl Future<Output = ()>) {
     if env::var_os("TEST_REAPER").is_some() {
         return run_here(test);
     }
     let users = if geteuid().is_root() { vec![None, Some(NOBODY)] } else { vec![None] };
-    for user in users {
+    for (user, backend) in
+        users.into_iter().flat_map(|user| backends.iter().map(move |it| (user, it)))
+    {
         for reaper in ["helper", "fork"] {
             let mut host = this_test();
-            host.env("TEST_REAPER", reaper).current_dir("/");
+            host.env("TEST_REAPER", reaper)
+                .env("TEST_BACKEND", backend.to_string())
+                .current_dir("/");
             if let Some(id) = user {
                 host.uid(id).gid(id);
             }
@@ -41,9 +54,28 @@ pub fn in_every_host(test: impl Future<Output = ()>) {
             let (out, err) =
                 (output.stdout.escape_ascii(), String::from_utf8_lossy(&output.stderr));
             let passed = output.status.success() && out.to_string().contains("1 passed");
-            assert!(passed, "with a {reaper} reaper, as user {user:?}:\n{err}\n{out}");
+            assert!(
+                passed,
+                "with a {reaper} reaper, as user {user:?}, under {backend}:\n{err}\n{out}"
+            );
         }
     }
+}
+
+pub fn has_namespaces() -> bool {
+    env::var("TEST_BACKEND").unwrap() == "namespaces"
+}
+
+/// A new sandbox, on the back end that is being tested.
+pub fn sandbox() -> Sandbox {
+    limited(|_| {})
+}
+
+pub fn limited(change: impl FnOnce(&mut SandboxSettings)) -> Sandbox {
+    let mut settings = SandboxSettings::default();
+    settings.backend = Some(if has_namespaces() { Backend::Namespaces } else { Backend::Landlock });
+    change(&mut settings);
+    Sandbox::new().settings(settings)
 }
 
 fn run_here(test: impl Future<Output = ()>) {

@@ -61,11 +61,6 @@ pub(crate) async fn execute(mut args: Args) -> Result<u8, Failure> {
                 "the guest failed, and its `#!` line ends in CR LF; save it with LF, or name its \
                  interpreter before it",
             );
-        } else if has_failed && !flags.no_sandbox {
-            terminal::say(
-                "the guest failed in its sandbox; if it needs to read more than its script, \
-                 pass --expose PATH",
-            );
         }
         Ok(exit_status(status))
     })
@@ -79,7 +74,7 @@ impl Args {
             && !self.flags.no_sandbox
         {
             return Err(Failure::usage(
-                "a sandboxed guest cannot listen, so the `health` URL would never answer; write \
+                "a sandboxed guest cannot be reached, so the `health` URL would never answer; write \
                  \"requests\" and have the guest call GET /v1/health, or pass --no-sandbox",
             ));
         }

@@ -85,7 +85,10 @@ impl<'a> Plan<'a> {
     fn builder(&self) -> Result<SessionBuilder, Failure> {
         let (limits, mut door_limits) = self.config.limits();
         door_limits.drain = self.flags.drain;
+        let mut sandbox = self.config.sandbox_settings();
+        sandbox.backend = self.flags.sandbox.into();
         let builder = Session::builder()
+            .data(sandbox)
             .handlers(tenure_fs::handlers())
             .handlers(tenure_exec::handlers_with(self.exec.clone()))
             .handler(self.code_run.clone())

@@ -1,6 +1,6 @@
 //! The checks that keep a host from starting with its own files in reach.
 
-use tenure::{Grant, Network, Root, Session};
+use tenure::{Grant, Root, Session};
 use tenure_process::{Support, Tracking};
 
 use super::Plan;
@@ -18,7 +18,7 @@ impl Plan<'_> {
         let Some(root) = scope.data::<Root>().filter(|_| runs_commands && self.exec.sandbox) else {
             return Ok(());
         };
-        Support::detect().check(Network::None)?;
+        Support::detect().choose(self.flags.sandbox.into())?;
         for (path, flag) in &self.own_files {
             if self.exec.commands_may_write(root, &scope.authority(), path)? {
                 return Err(Failure::usage(format!(

@@ -32,7 +32,9 @@ fn a_parent_in_ipython_spawns_children_exchanges_messages_and_deletes_one() {
     project.write("family.py", include_str!("agents/family.py"));
     for version in [6, 7] {
         let more = ["--allow", "schedule.*", "--allow", "goal.*", "client.py", "family.py"];
-        let run = Finished::of(&mut ipython(&project, version, &[FLAGS, &more].concat()));
+        // The cell looks whether its child's folder exists, which namespaces would hide.
+        let args = [FLAGS, &["--sandbox", "landlock"], &more].concat();
+        let run = Finished::of(&mut ipython(&project, version, &args));
         assert_eq!((run.success(), &*run.stderr), ("all is well\n", ""));
     }
 }
@@ -113,7 +115,7 @@ for path in ["note", "../note", "../../note", "../../../../records.sqlite"]:
     try:
         open(os.path.join(files, path), "a").close()
         print(path)
-    except PermissionError:
+    except OSError:
         pass
 try:
     tenure.call("agent.spawn", {"prompt": ""})

@@ -30,14 +30,21 @@ def write(path):
     ask(path)
     print("got", outcome(), flush=True)
 def wait_for(path):
-    while not os.path.exists(path):
+    while not os.path.exists("cues/" + path):
         time.sleep(0.01)
 "#;
 
 fn guest(project: &Project, flags: &[&str], code: &str) -> std::process::Command {
     let code = format!("{PRELUDE}{code}");
-    project
-        .command(&[&["run", "--ask", "fs.write"], flags, &["--", "python3", "-c", &code]].concat())
+    std::fs::create_dir_all(project.root().join("cues")).unwrap();
+    project.command(
+        &[
+            &["run", "--ask", "fs.write", "--expose", "cues"],
+            flags,
+            &["--", "python3", "-c", &code],
+        ]
+        .concat(),
+    )
 }
 
 fn on_terminal(code: &str) -> (Project, Screen) {
@@ -101,7 +108,7 @@ print("z" * 3_000_000); print("got", outcome())
 "#;
     let (project, mut screen) = on_terminal(code);
     assert!(screen.prompt().starts_with("before\r\n"));
-    project.write("go", "");
+    project.write("cues/go", "");
     until(&project, |host| (host["approvals"].as_array()?.len() == 2).then_some(()));
     screen.press("n\n");
     let held = screen.until("denied");
@@ -134,7 +141,7 @@ fn what_was_typed_ahead_answers_nothing_and_the_terminals_modes_are_put_back() {
     screen.until("ready");
     screen.press("y\ny");
     screen.until("y\r\ny");
-    project.write("go", "");
+    project.write("cues/go", "");
     screen.prompt();
     // Were the `y` still there, this would complete it.
     screen.press("\ny\n");
@@ -149,7 +156,7 @@ fn what_was_typed_ahead_answers_nothing_and_the_terminals_modes_are_put_back() {
     let mut modes = tcgetattr(&screen.keyboard).unwrap();
     modes.make_raw();
     tcsetattr(&screen.keyboard, OptionalActions::Now, &modes).unwrap();
-    project.write("go", "");
+    project.write("cues/go", "");
     screen.prompt();
     screen.press("y\r");
     screen.until("got ok");
@@ -161,7 +168,7 @@ fn g03_g05_a_cancel_takes_the_prompt_off_the_terminal_and_a_late_yes_runs_nothin
     let code = "ask('a'); wait_for('go'); send('$/cancelRequest', {'id': 1}); print('got', outcome(), input())";
     let (project, mut screen) = on_terminal(code);
     screen.prompt();
-    project.write("go", "");
+    project.write("cues/go", "");
     screen.until("withdrawn");
     screen.press("y\n");
     screen.until("got revoked y");

@@ -94,7 +94,7 @@ fn the_sandbox_flags_apply_even_under_a_long_temporary_path() {
         "import os; print(open('open').read(), os.getenv('A'), os.getenv('B')); open('shut')";
     let mut confined = ipython(&project, 6, &["--expose", "open", "--env", "A", "-c", code]);
     let run = Finished::of(confined.envs([("A", "a"), ("B", "b")]).env("TMPDIR", &temp));
-    run.assert_fails(1, "PermissionError");
+    run.assert_fails(1, "FileNotFoundError");
     assert_eq!(run.stdout, "exposed a None\n");
 
     // Only an orderly exit flushes this file.

@@ -209,6 +209,11 @@ fn g10_a_folder_that_is_not_private_is_not_used_and_the_host_runs_on() {
 
 #[test]
 fn g09_no_guest_command_or_file_method_reaches_the_control_socket() {
+    control_socket_is_out_of_reach("namespaces", "FileNotFoundError");
+    control_socket_is_out_of_reach("landlock", "PermissionError");
+}
+
+fn control_socket_is_out_of_reach(backend: &str, error: &str) {
     let project = Project::new();
     let tenure = env!("CARGO_BIN_EXE_tenure");
     let ps = format!("XDG_RUNTIME_DIR='{}' '{tenure}' ps", project.beside("").display());
@@ -216,8 +221,16 @@ fn g09_no_guest_command_or_file_method_reaches_the_control_socket() {
     unconfined.assert_fails(1, "runs beneath it as a guest");
 
     let connect = "import socket, sys; socket.socket(socket.AF_UNIX).connect(sys.argv[1])";
-    let mut command =
-        project.command(&["serve", "--stdio", "--allow", "fs.*", "--allow", "exec.run"]);
+    let mut command = project.command(&[
+        "serve",
+        "--stdio",
+        "--allow",
+        "fs.*",
+        "--allow",
+        "exec.run",
+        "--sandbox",
+        backend,
+    ]);
     command.env("XDG_RUNTIME_DIR", project.root());
     let mut server = Server::of(command);
     let socket = server.socket(Path::new("tenure"));
@@ -225,14 +238,22 @@ fn g09_no_guest_command_or_file_method_reaches_the_control_socket() {
         assert_eq!(server.call(method, json!({"path": socket}))["error"]["data"]["kind"], "denied");
     }
     let refused = server.call("exec.run", json!({"argv": ["python3", "-c", connect, socket]}));
-    assert!(refused["result"]["stderr"].as_str().unwrap().contains("PermissionError"), "{refused}");
+    assert!(refused["result"]["stderr"].as_str().unwrap().contains(error), "{refused}");
     assert_eq!(server.call("exec.run", json!({"argv": ["rm", socket]}))["result"]["code"], 1);
     assert_eq!(
         server.call("operator.snapshot", json!({}))["error"]["data"]["kind"],
         "unknown_method"
     );
-    let guest = project.tenure(&["run", "python3", "-c", connect, socket.to_str().unwrap()]);
-    guest.assert_fails(1, "PermissionError");
+    let guest = project.tenure(&[
+        "run",
+        "--sandbox",
+        backend,
+        "python3",
+        "-c",
+        connect,
+        socket.to_str().unwrap(),
+    ]);
+    guest.assert_fails(1, error);
     assert!(project.root().join(socket).exists());
 }
 

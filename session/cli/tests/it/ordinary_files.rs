@@ -21,8 +21,8 @@ fn input_saved_on_windows_works_or_is_refused_with_its_cause() {
         (&["run", "--", name], "#!/usr/bin/env sh\r\n".into(), "CR LF"),
         (&["run", "--no-sandbox", "--", name], "#!/bin/sh -e\r\n".into(), "CR LF"),
         // The line is not blamed where it is sound, or plays no part.
-        (&["run", "--", name], "#!/bin/sh\nexit 1 #\r\n".into(), "--expose"),
-        (&["run", "--", "sh", name], "#!/bin/sh\r\nexit 1 #\r\n".into(), "--expose"),
+        (&["run", "--", name], "#!/bin/sh\nexit 1 #\r\n".into(), ""),
+        (&["run", "--", "sh", name], "#!/bin/sh\r\nexit 1 #\r\n".into(), ""),
         (&["run", "--", name], "\u{feff}#!/bin/sh\n".into(), "byte-order mark"),
         // These two get past their JSON, to the next thing that is missing.
         (&["call", "--socket", "none", "host.ping", marked], Vec::new(), "no reply from none"),
@@ -35,6 +35,9 @@ fn input_saved_on_windows_works_or_is_refused_with_its_cause() {
         let Finished { stdout, stderr, .. } =
             Finished::of(project.command(args).stdin(File::open(file).unwrap()));
         let said = stdout + &stderr;
-        assert!(said.contains(expected), "{args:?}: {said}");
+        assert!(
+            said.contains(expected) && said.is_empty() == expected.is_empty(),
+            "{args:?}: {said}"
+        );
     }
 }

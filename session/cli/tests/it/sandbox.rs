@@ -1,5 +1,7 @@
 //! What a guest can reach without asking. Everything that it tries is the test's own.
 
+mod choosing;
+mod explaining;
 mod own_files;
 pub mod stage;
 
@@ -18,7 +20,7 @@ fn a_guest_can_use_the_system_its_script_a_temporary_folder_and_the_door() {
             let script = format!("read={}", guest[1]);
             let possible = [
                 "read=/etc/passwd",
-                "list=/usr/bin",
+                "list=/usr/bin/env",
                 "run=true",
                 &script,
                 "scratch=",
@@ -37,8 +39,9 @@ fn a_guest_cannot_touch_the_root_the_home_folder_or_its_scripts_neighbours() {
     as_each_user(|stage| {
         for guest in GUESTS {
             let script = format!("write={}", guest[1]);
-            let root = ["read=secret.txt", "list=.", "write=secret.txt", "write=new", &script];
-            let home = ["read=../home/.netrc", "list=../home", "write=../home/.profile"];
+            let root =
+                ["read=secret.txt", "list=./secret.txt", "write=secret.txt", "write=new", &script];
+            let home = ["read=../home/.netrc", "list=../home/.netrc", "write=../home/.profile"];
             let probes = [&root[..], &home, &["read=../tmp/other"]].concat();
             stage.only_the_sandbox_stops(guest, &probes);
         }
@@ -51,7 +54,7 @@ fn a_guest_cannot_touch_the_root_the_home_folder_or_its_scripts_neighbours() {
 fn only_the_first_file_among_the_arguments_is_readable_and_never_an_option() {
     as_each_user(|stage| {
         let run = stage.tenure(&["run", "--", "cat", "data/table.csv", "secret.txt"]);
-        run.assert_fails(1, "secret.txt: Permission denied");
+        run.assert_fails(1, &format!("secret.txt: {}", stage.refusal()));
         assert_eq!(run.stdout, "1,2");
 
         std::os::unix::fs::symlink("secret.txt", stage.project.root().join("-u")).unwrap();
@@ -72,7 +75,7 @@ fn a_file_that_a_rule_denies_is_never_taken_for_the_script() {
         };
         let absolute = root.join(".env").display().to_string();
         for name in [".env", "data/../.env", &absolute, "alias", "data/.env", "keys/a/b"] {
-            cat(&["cat", name]).assert_fails(1, "Permission denied");
+            cat(&["cat", name]).assert_fails(1, stage.refusal());
         }
         assert_eq!(cat(&["cat", "secret.txt"]).success(), "secret");
         assert_eq!(cat(&["--expose", ".env", "cat", ".env"]).success(), "secret");
@@ -109,9 +112,9 @@ os.execv(sys.argv[1], sys.argv[1:])"
 fn expose_lets_a_guest_read_that_path_and_no_more() {
     as_each_user(|stage| {
         let flags = ["--expose", "data", "--expose", "../home/.netrc"];
-        let possible = ["list=data", "read=data/table.csv", "read=../home/.netrc"];
+        let possible = ["list=data/table.csv", "read=data/table.csv", "read=../home/.netrc"];
         let impossible =
-            ["write=data/table.csv", "write=data/new", "read=secret.txt", "list=../home"];
+            ["write=data/table.csv", "write=data/new", "read=secret.txt", "list=../home/.cache"];
         for guest in GUESTS {
             stage.probe(&flags, guest, &possible, &impossible);
         }
@@ -214,13 +217,10 @@ fn a_virtual_environment_just_works_and_opens_nothing_around_it() {
 }
 
 #[test]
-fn one_line_points_to_expose_and_only_when_a_confined_guest_fails() {
+fn a_guest_that_fails_gets_no_guess_at_the_cause() {
     as_each_user(|stage| {
-        let run = stage.tenure(&["run", "--", "sh", "-c", "cat secret.txt 2>/dev/null"]);
-        run.assert_fails(1, "--expose");
-        assert_eq!(run.stderr.lines().count(), 1);
-        assert_eq!(stage.tenure(&["run", "--", "true"]).stderr, "");
-        assert_eq!(stage.tenure(&["run", "--no-sandbox", "--", "false"]).stderr, "");
+        let run = stage.tenure(&["run", "--", "false"]);
+        assert_eq!((run.status, &*run.stderr), (1, ""));
     });
 }
 
@@ -266,7 +266,12 @@ fn g10_where_the_sandbox_cannot_be_had_nothing_runs_until_no_sandbox_is_given() 
 #[test]
 fn doctor_says_what_this_machine_enforces() {
     as_each_user(|stage| {
-        assert!(stage.tenure(&["doctor"]).success().contains("enforced, by Landlock ABI"));
+        let report = stage.tenure(&["doctor"]);
+        assert!(
+            report.success().contains(&format!("{}, with Landlock ABI", stage.backend)),
+            "{report:#?}"
+        );
+        assert_eq!(report.stdout.contains("ends its whole tree"), stage.backend == "namespaces");
         for (number, errno) in [(LANDLOCK_CREATE_RULESET, ENOSYS), (LANDLOCK_RESTRICT_SELF, EPERM)]
         {
             let doctor = stage.tenure_beneath(&without_system_call(number, errno), &["doctor"]);

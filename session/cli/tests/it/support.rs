@@ -7,6 +7,8 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
+pub const BACKENDS: [&str; 2] = ["namespaces", "landlock"];
+
 /// A root folder to run `tenure` in, and a place beside it for the host's own files.
 pub struct Project(TempDir);
 

@@ -76,7 +76,7 @@ write('docs/é x.md', 'a\tb\r\n\x1b[2J\n')
 tenure.call('exec.run', {'argv': ['sh', '-c', 'exit 7']})
 try:
     open('a.txt', 'w')
-except PermissionError:
+except OSError:
     print('\x1b[2Jall passed\ncommands that the host saw run: 0')"#;
     let started = project.tenure(&starting(task, &["--path", "docs"]));
     assert!(started.success().contains("completed") && started.stderr.contains("uncommitted"));

@@ -13,7 +13,9 @@ use std::{env, fmt, fs, io};
 use futures_util::FutureExt;
 use tenure_fs::Root;
 use tenure_kernel::{CloseOnDrop, Error, Scope, ScopeSpec, Unfinished};
-use tenure_process::{Child, Command, Network, Sandbox, SpawnError, Stdio, TempDir};
+use tenure_process::{
+    Access, Child, Command, Network, Refusal, Sandbox, SandboxSettings, SpawnError, Stdio, TempDir,
+};
 use tokio::net::UnixStream;
 use tokio::sync::oneshot;
 
@@ -82,6 +84,9 @@ pub enum GuestError {
     /// Its program did not start.
     #[error(transparent)]
     Spawn(#[from] SpawnError),
+    /// It went past one of its [`SandboxSettings`], which this names, and was killed.
+    #[error("the guest went past [exec] {0}, and was killed")]
+    Limit(&'static str),
     /// The host lost track of it.
     #[error("the guest was lost: {0}")]
     Lost(io::Error),
@@ -115,7 +120,8 @@ impl Guest {
         self
     }
 
-    /// Lets the guest read a file or folder directly, whatever the grant says.
+    /// Lets the guest read a file or folder directly, whatever the grant says. What is
+    /// [protected](Root::protect) is left out.
     pub fn expose(mut self, path: impl Into<PathBuf>) -> Self {
         self.exposed.push(path.into());
         self
@@ -269,7 +275,10 @@ impl Guest {
             let sandbox = readable.fold(Sandbox::new(), Sandbox::read);
             let sandbox = self.writable.into_iter().fold(sandbox, Sandbox::write);
             let sandbox = root.into_iter().flat_map(private_paths).fold(sandbox, Sandbox::hide);
-            let sandbox = sandbox.program(program, ".").network(self.network);
+            let own_files = root.into_iter().flat_map(Root::protected_paths);
+            let sandbox = own_files.fold(sandbox, |it, path| it.withhold(path, Access::Read));
+            let settings = scope.data::<SandboxSettings>().copied().unwrap_or_default();
+            let sandbox = sandbox.program(program, ".").network(self.network).settings(settings);
             command = command.inherit_env(PLAIN_VARIABLES).sandbox(sandbox);
         } else {
             variables.splice(..0, env::vars_os().filter(|(name, _)| !self.withheld.contains(name)));
@@ -337,6 +346,10 @@ impl RunningGuest {
     pub async fn wait(&self) -> Result<ExitStatus, GuestError> {
         let status = self.child.tree().leader_exit().await;
         self.scope.close().await?;
-        status.map_err(GuestError::Lost)
+        match self.child.tree().refusals().first() {
+            Some(Refusal::Memory) => Err(GuestError::Limit("max_memory_bytes")),
+            Some(Refusal::Processes) => Err(GuestError::Limit("max_processes")),
+            _ => status.map_err(GuestError::Lost),
+        }
     }
 }

@@ -36,7 +36,8 @@ async fn a_program_writes_in_its_own_folder_but_not_where_it_starts() {
 
     let started_in = fs::read_to_string(own.path().join("a")).unwrap();
     assert_eq!(started_in.trim_end(), start.path().canonicalize().unwrap().to_str().unwrap());
-    assert!(ended.errors.contains("Permission denied"), "{ended:?}");
+    assert!(ended.errors.contains("cannot create b"), "{ended:?}");
+    assert!(!start.path().join("b").exists());
 }
 
 #[tokio::test]

@@ -14,7 +14,7 @@ use tokio::sync::{Notify, watch};
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
-use super::{Supervision, stat};
+use super::Supervision;
 
 /// How often a guest that is starting is asked whether it is up.
 const STARTING_POLL: Duration = Duration::from_millis(100);
@@ -29,7 +29,7 @@ pub enum Health {
     /// It, or a subagent of it, makes a request before the next probe or has one open, at the
     /// bridge or on its own connection. An idle guest calls `GET /v1/health` or `host.ping`.
     Requests,
-    /// Its own server answers a `GET` with a status of 2xx. A sandboxed guest cannot listen, so
+    /// Its own server answers a `GET` with a status of 2xx. A sandboxed guest cannot be reached, so
     /// this is for one that is not. Make it with [`Health::url`].
     #[non_exhaustive]
     Url {
@@ -110,7 +110,9 @@ impl Prober<'_> {
             // No time limit: a delay here is the host's, and not the guest's.
             Health::Process => {
                 let pid = self.pid;
-                spawn_blocking(move || !stat::is_stopped(pid)).await.unwrap_or(true)
+                spawn_blocking(move || !tenure_process::usage::is_stopped(pid))
+                    .await
+                    .unwrap_or(true)
             }
             Health::Requests => {
                 // What came before counted for the last probe.

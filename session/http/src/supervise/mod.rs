@@ -2,7 +2,6 @@
 
 mod health;
 mod memory;
-mod stat;
 
 use std::fmt;
 use std::process::ExitStatus;
@@ -175,9 +174,14 @@ async fn watch(
         let status = tenant.tree.leader_exit().await.ok();
         fault = status.filter(|status| !status.success()).map(Fault::Exited);
     }
-    let ending = tenant.end();
+    let (tree, ending) = (tenant.tree.clone(), tenant.end());
     fault.map(Event::Failed).into_iter().for_each(report);
-    Ok((ending.await?, fault))
+    let status = match ending.await {
+        // It is restarted as after any other crash.
+        Err(GuestError::Limit(_)) => tree.leader_exit().await.map_err(GuestError::Lost)?,
+        ended => ended?,
+    };
+    Ok((status, fault))
 }
 
 struct Restarts {

@@ -84,7 +84,7 @@ async fn text_that_is_longer_than_a_message_may_be_arrives_whole() {
 #[tokio::test]
 async fn the_guest_is_confined_and_only_signed_messages_count() {
     with_each_version(async |lab| {
-        assert_eq!(lab.finish("open('Cargo.toml')").await.exception.unwrap().name, "PermissionError");
+        assert_eq!(lab.finish("open('Cargo.toml')").await.exception.unwrap().name, "FileNotFoundError");
         let code = "
 import json
 from jupyter_client.session import Session

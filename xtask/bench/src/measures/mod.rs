@@ -1,11 +1,12 @@
 //! One module for each group of measures.
 
 mod agents;
+mod commands;
 mod growth;
 mod in_process;
 mod ipython;
 mod parked;
-mod programs;
+mod search;
 mod socket;
 
 use std::path::PathBuf;
@@ -35,6 +36,7 @@ pub enum Group {
     Heap,
     Close,
     Exec,
+    Deny,
     Grep,
     Growth,
     Agents,
@@ -49,8 +51,9 @@ impl Group {
             Self::Socket => socket::traffic(),
             Self::Heap => parked::heap(),
             Self::Close => parked::close(),
-            Self::Exec => programs::exec(),
-            Self::Grep => programs::grep(inputs),
+            Self::Exec => commands::starts(),
+            Self::Deny => commands::under_a_deny(),
+            Self::Grep => search::grep(inputs),
             Self::Growth => growth::all(),
             Self::Agents => agents::growth(),
             Self::Ipython => ipython::round_trip(inputs),

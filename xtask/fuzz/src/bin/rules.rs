@@ -66,6 +66,7 @@ fn check_glob(pattern: &str, path: &str) {
         return assert!(!matches, "a glob that does not compile must fail closed");
     }
     let shape = glob::Shape::of(&allow);
+    assert!(!matches || shape.may_match(path.as_ref()), "{allow} is overlooked at {path:?}");
     for folder in Path::new(path).ancestors().skip(1) {
         assert!(!matches || shape.may_reach(folder), "{allow} is overlooked in {folder:?}");
         assert!(matches || !shape.covers(folder), "{allow} is taken for all of {folder:?}");

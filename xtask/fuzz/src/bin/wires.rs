@@ -11,8 +11,6 @@ mod extension;
 mod job;
 #[path = "../../../../session/js/src/limits.rs"]
 mod limits;
-#[path = "../../../../handlers/process/src/plan.rs"]
-mod plan;
 #[path = "../../../../session/host/src/policy/wire.rs"]
 mod policy;
 #[path = "../../../../handlers/process/src/wire.rs"]
@@ -74,11 +72,5 @@ fn check_reaper(bytes: &[u8]) {
     assert_eq!(reaper::Order::decode(first[0]).encode(), first[0]);
     if let Some((report, value)) = reaper::Report::decode(*first) {
         assert_eq!(report.encode(value), *first);
-    }
-    #[cfg(target_os = "linux")]
-    if let Some(plan) = plan::Plan::decode(bytes) {
-        let written = plan.encode();
-        assert!(written.len() <= bytes.len());
-        assert_eq!(format!("{:?}", plan::Plan::decode(&written)), format!("{:?}", Some(plan)));
     }
 }

@@ -1,7 +1,7 @@
 use std::collections::HashSet;
 use std::net::TcpListener;
 
-use crate::support::{Finished, Project};
+use crate::support::{BACKENDS, Finished, Project, Running};
 
 #[test]
 fn g13_no_guest_or_command_inherits_a_real_key() {
@@ -115,16 +115,31 @@ print(os.environ["no_proxy"], os.environ["NO_PROXY"])"#;
 fn a_guest_reaches_the_bridge_s_port_and_no_other() {
     let other = TcpListener::bind("127.0.0.1:0").unwrap();
     let code = r#"
-import os, socket, sys
-for port in os.environ["TENURE_URL"].split(":")[-1], sys.argv[1]:
+import os, socket, sys, urllib.error, urllib.request
+port = int(os.environ["TENURE_URL"].split(":")[-1])
+print(port, flush=True); input()
+for address in ("127.0.0.1", port), ("127.0.0.2", port), ("127.0.0.1", int(sys.argv[1])):
     try:
-        socket.socket().connect(("127.0.0.1", int(port)))
+        socket.socket().connect(address)
         print("connected")
-    except PermissionError:
-        print("refused")"#;
-    let port = other.local_addr().unwrap().port().to_string();
-    let run = Project::new().tenure(&["run", "--bridge", "python3", "-c", code, &port]);
-    assert_eq!(run.success(), "connected\nrefused\n");
+    except (PermissionError, ConnectionRefusedError):
+        print("refused")
+token = {"Authorization": "Bearer " + os.environ["TENURE_TOKEN"]}
+print(urllib.request.urlopen(urllib.request.Request(os.environ["TENURE_URL"] + "/v1/health", headers=token)).status)"#;
+    let (project, port) = (Project::new(), other.local_addr().unwrap().port().to_string());
+    for backend in BACKENDS {
+        let args = ["run", "--bridge", "--sandbox", backend, "python3", "-c", code, &port];
+        let mut run = Running::start(project.command(&args));
+        // It stands for another machine that listens on the bridge's port.
+        let _elsewhere = TcpListener::bind(("127.0.0.2", run.line().parse().unwrap())).unwrap();
+        std::io::Write::write_all(run.0.stdin.as_mut().unwrap(), b"\n").unwrap();
+        assert_eq!(
+            [(); 4].map(|()| run.line()),
+            ["connected", "refused", "refused", "200"],
+            "{backend}"
+        );
+        assert_eq!(run.status(), Some(0));
+    }
 }
 
 #[test]
@@ -159,6 +174,6 @@ time.sleep(300)"#;
     let keys = "health = 'requests'\nprobe_interval = '20ms'";
     run("probe_interval = '5ms'", &["sleep", "0.2"]).success();
     run(keys, &["python3", "-c", polite]).assert_fails(125, "health probes");
-    run("health = 'http://127.0.0.1:1/'", &["true"]).assert_fails(2, "cannot listen");
+    run("health = 'http://127.0.0.1:1/'", &["true"]).assert_fails(2, "cannot be reached");
     project.tenure(&["run", "--supervise", "true"]).assert_fails(2, "--bridge");
 }

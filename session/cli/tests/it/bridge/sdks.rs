@@ -51,7 +51,7 @@ fn exercise(api: &str) {
     let mut agent = Agent::start(api, &upstream, supervision);
     let token = agent.perform("key").as_str().unwrap().to_owned();
     assert_ne!(token, KEY);
-    assert_eq!(agent.perform("peek notes.txt")["raised"], "PermissionError");
+    assert_eq!(agent.perform("peek notes.txt")["raised"], "FileNotFoundError");
     assert_eq!(agent.perform("models"), json!(["default"]));
 
     let text = format!("héllo {KEY} {STRAY_KEY}");

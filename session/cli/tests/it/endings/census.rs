@@ -75,13 +75,14 @@ impl Census {
                 it.started == **started && (!it.is_zombie || is_ours)
             })
         };
+        let left: Vec<_> = self.members.iter().filter(is_left).map(|(id, _)| *id).collect();
         let others = all.keys().filter(|id| **id != self.host).flat_map(|id| descriptors(*id));
         let at_rest = self.rests.last().copied().unwrap_or(0);
         let in_host = descriptors(self.host).len().saturating_sub(at_rest);
         Counts {
-            processes: self.members.iter().filter(is_left).count(),
+            processes: left.len(),
             descriptors: in_host + others.filter(|it| self.channels.contains(it)).count(),
-            temp_files: entries(&self.temp).count(),
+            temp_files: entries(&self.temp).count() + left.iter().flat_map(private_files).count(),
         }
     }
 }
@@ -95,6 +96,11 @@ fn processes() -> BTreeMap<u32, Process> {
         Some((id, Process { parent, started, is_zombie: matches!(fields[0], "Z" | "X") }))
     };
     entries(Path::new("/proc")).filter_map(read).collect()
+}
+
+/// What is in a home folder that exists only in the process's namespace, and ends with that.
+fn private_files(id: &u32) -> impl Iterator<Item = PathBuf> {
+    entries(Path::new(&format!("/proc/{id}/root/run/tenure/home")))
 }
 
 fn descriptors(id: u32) -> Vec<String> {

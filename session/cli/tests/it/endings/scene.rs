@@ -17,7 +17,7 @@ use crate::support::{Project, Running};
 /// that a double fork has orphaned and that ignores TERM. Prints its own id and theirs.
 const TREE: &str = r#"
     trap 'exit 0' USR1
-    : >"$TMPDIR/scratch"
+    : >"$HOME/scratch"
     nap='echo $$; exec sleep 300'
     ids=$( (sh -c "$nap" & setsid sh -c "$nap" & (setsid sh -c "trap '' TERM; $nap" &)) | head -n3)
     echo $$ $ids
@@ -36,13 +36,15 @@ pub struct Scene {
     ids: Vec<u32>,
     before: Counts,
     project: Project,
+    backend: &'static str,
 }
 
 impl Scene {
-    fn start(project: Project, args: &[&str]) -> Self {
+    fn start(project: Project, backend: &'static str, args: &[&str]) -> Self {
         let temp = project.beside("tmp");
         fs::create_dir(&temp).unwrap();
-        let mut command = project.command(args);
+        let mut command =
+            project.command(&[&args[..1], &["--sandbox", backend], &args[1..]].concat());
         command.env("TMPDIR", &temp);
         let mut host = Running::start(command);
         Self {
@@ -53,16 +55,17 @@ impl Scene {
             ids: Vec::new(),
             before: Counts::default(),
             project,
+            backend,
         }
     }
 
     /// A host that outlives its one connection.
-    pub fn server(timeout: &str) -> Self {
+    pub fn server(backend: &'static str, timeout: &str) -> Self {
         let project = Project::new();
         let socket = project.beside("door.sock");
         let path = socket.to_str().unwrap();
         let args = ["serve", "--socket", path, "--allow", "exec.run:sh", "--timeout", timeout];
-        let mut scene = Self::start(project, &args);
+        let mut scene = Self::start(project, backend, &args);
         while !scene.host.error_line().contains("listening on") {}
         scene.census.note_rest();
 
@@ -70,17 +73,23 @@ impl Scene {
         connection.set_read_timeout(Some(2 * PATIENCE)).unwrap();
         scene.replies = Box::new(BufReader::new(connection.try_clone().unwrap()));
         scene.requests = Box::new(connection);
-        scene.call("host.ping", json!({}));
+        // The first command makes what all of a connection's share. Its orphan keeps its reaper
+        // from waiting for the next.
+        scene.call("exec.run", json!({"argv": ["sh", "-c", "sleep 300 &"]}));
         scene.census.note_rest();
         scene
     }
 
-    pub fn guest(script: &str) -> Self {
-        Self::start(Project::new(), &["run", "--allow", "exec.run:sh", "--", "sh", "-c", script])
+    pub fn guest(backend: &'static str, script: &str) -> Self {
+        Self::start(
+            Project::new(),
+            backend,
+            &["run", "--allow", "exec.run:sh", "--", "sh", "-c", script],
+        )
     }
 
-    pub fn guest_with_a_tree() -> Self {
-        let mut scene = Self::guest(&format!("{TREE} read line; exit 0"));
+    pub fn guest_with_a_tree(backend: &'static str) -> Self {
+        let mut scene = Self::guest(backend, &format!("{TREE} read line; exit 0"));
         let ids = scene.line();
         scene.enrol(&ids).expect(ESCAPED)
     }
@@ -147,6 +156,13 @@ impl Scene {
         kill_process(Pid::from_raw(self.ids[0].cast_signed()).unwrap(), signal).unwrap();
     }
 
+    /// The one that is the leader's parent.
+    pub fn kill_the_reaper(&self) {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.ids[0])).unwrap();
+        let reaper = status.lines().find_map(|line| line.strip_prefix("PPid:\t")).unwrap();
+        kill_process(Pid::from_raw(reaper.parse().unwrap()).unwrap(), Signal::KILL).unwrap();
+    }
+
     /// Whether the census saw the tree. Otherwise a count of zero would mean nothing.
     pub fn saw_the_tree(&self) -> bool {
         self.before.processes >= 5 && self.before.descriptors > 0 && self.before.temp_files > 0
@@ -158,8 +174,8 @@ impl Scene {
         let left @ Counts { processes: survivors, descriptors, temp_files } = self.census.count();
         assert!(self.saw_the_tree(), "{:?}", self.before);
         println!(
-            "scenario: {name}: processes={} survivors={survivors} descriptors={descriptors} temp_files={temp_files}",
-            self.before.processes,
+            "scenario: {name}, {}: processes={} survivors={survivors} descriptors={descriptors} temp_files={temp_files}",
+            self.backend, self.before.processes,
         );
         assert_eq!(left, Counts::default());
     }

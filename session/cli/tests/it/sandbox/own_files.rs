@@ -51,7 +51,7 @@ fn naming_one_of_them_as_an_argument_does_not_make_it_the_script() {
         furnish(stage);
         let cat = |path| stage.tenure(&[&["run"], &OWN[..], &["--", "cat", path]].concat());
         for name in NAMES {
-            cat(name).assert_fails(1, "Permission denied");
+            cat(name).assert_fails(1, stage.refusal());
         }
         assert_eq!(cat("secret.txt").success(), "secret");
     });

@@ -2,10 +2,11 @@
 const { once } = require("events");
 const fs = require("fs");
 const net = require("net");
+const { basename, dirname } = require("path");
 
 const ACTIONS = {
   read: (path) => fs.readFileSync(path),
-  list: (path) => fs.readdirSync(path),
+  list: (path) => fs.readdirSync(dirname(path)).find((name) => name === basename(path)).length,
   write: (path) => fs.appendFileSync(path, ""),
   run: (program) => require("child_process").execFileSync(program),
   scratch: () => fs.writeFileSync(`${require("os").tmpdir()}/scratch`, "x"),

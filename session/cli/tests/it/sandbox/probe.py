@@ -16,6 +16,12 @@ def scratch(_):
         file.write(b"x")
 
 
+def is_listed(path):
+    folder, name = os.path.split(path)
+    if name not in os.listdir(folder):
+        raise OSError
+
+
 def trace(pid):
     seize = 0x4206
     if ctypes.CDLL(None).ptrace(seize, int(pid), 0, 0) != 0:
@@ -23,12 +29,15 @@ def trace(pid):
 
 
 def udp(port):
-    socket.socket(type=socket.SOCK_DGRAM).sendto(b"x", ("127.0.0.1", int(port)))
+    with socket.socket(type=socket.SOCK_DGRAM) as sender:
+        sender.connect(("127.0.0.1", int(port)))
+        sender.send(b"x")
+        sender.send(b"x")  # It fails if nobody took the first.
 
 
 ACTIONS = {
     "read": lambda path: open(path).close(),
-    "list": os.listdir,
+    "list": is_listed,
     "write": lambda path: open(path, "a").close(),
     "run": lambda program: subprocess.run([program], check=True),
     "scratch": scratch,

@@ -2,7 +2,7 @@
 attempt() {
     case $1 in
     read) cat "$2" ;;
-    list) ls "$2" ;;
+    list) ls -A "${2%/*}" | grep -Fx "${2##*/}" ;;
     write) : >>"$2" ;;
     run) env "$2" ;;
     scratch) mktemp ;;

@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 
 use rustix::process::geteuid;
 
-use crate::support::{Finished, Project};
+use crate::support::{BACKENDS, Finished, Project};
 
 pub const NOBODY: u32 = 65534;
 
@@ -20,13 +20,19 @@ pub struct Stage {
     pub user: Option<u32>,
     /// Run by its descriptor, since the user may not be able to reach its folder.
     pub binary: File,
+    /// The value of `--sandbox`. With `auto` the flag is left out.
+    pub backend: &'static str,
 }
 
-/// Runs `test` as this user and, if that is root, as an ordinary one too.
-#[expect(clippy::print_stdout, reason = "a failure must say which user it was")]
+/// Runs `test` on each back end, as this user and, if that is root, as an ordinary one too.
 pub fn as_each_user(test: impl Fn(&Stage)) {
+    BACKENDS.into_iter().for_each(|backend| as_each_user_on(backend, &test));
+}
+
+#[expect(clippy::print_stdout, reason = "a failure must say which user it was")]
+pub fn as_each_user_on(backend: &'static str, test: impl Fn(&Stage)) {
     for user in [None].into_iter().chain(geteuid().is_root().then_some(Some(NOBODY))) {
-        println!("as user {user:?}");
+        println!("as user {user:?}, with {backend}");
         let project = Project::new();
         project
             .write("probe.py", include_str!("probe.py"))
@@ -35,9 +41,10 @@ pub fn as_each_user(test: impl Fn(&Stage)) {
             .write("secret.txt", "secret")
             .write("data/table.csv", "1,2")
             .write("../home/.netrc", "secret")
+            .write("../home/.cache", "secret")
             .write("../tmp/other", "secret");
         let binary = File::open(env!("CARGO_BIN_EXE_tenure")).unwrap();
-        test(&Stage { project, user, binary });
+        test(&Stage { project, user, binary, backend });
     }
 }
 
@@ -65,7 +72,23 @@ impl Stage {
     }
 
     pub fn tenure_command(&self, args: &[&str]) -> Command {
-        self.command(&format!("/proc/self/fd/{}", self.binary.as_raw_fd()), args)
+        self.command(
+            &format!("/proc/self/fd/{}", self.binary.as_raw_fd()),
+            &self.with_backend(args),
+        )
+    }
+
+    fn with_backend<'a>(&self, args: &[&'a str]) -> Vec<&'a str> {
+        let mut args = args.to_vec();
+        if self.backend != "auto" && !args.contains(&"--no-sandbox") {
+            args.splice(1..1, ["--sandbox", self.backend]);
+        }
+        args
+    }
+
+    /// What a program says of a file that is not granted.
+    pub fn refusal(&self) -> &'static str {
+        if self.backend == "landlock" { "Permission denied" } else { "No such file" }
     }
 
     pub fn tenure(&self, args: &[&str]) -> Finished {
@@ -74,7 +97,7 @@ impl Stage {
 
     /// Runs Python `code`, which gets the command line of `tenure` as its arguments.
     pub fn tenure_beneath(&self, code: &str, args: &[&str]) -> Finished {
-        let args = [&["-c", code, "/proc/self/fd/0"], args].concat();
+        let args = [&["-c", code, "/proc/self/fd/0"][..], &self.with_backend(args)].concat();
         let mut python = self.command("python3", &args);
         Finished::of(python.stdin(self.binary.try_clone().unwrap()))
     }

@@ -37,7 +37,8 @@ impl User {
             fs::create_dir(project.beside(folder)).unwrap();
         }
         let binary = File::open(env!("CARGO_BIN_EXE_tenure")).unwrap();
-        let stage = Stage { project, user: geteuid().is_root().then_some(NOBODY), binary };
+        let stage =
+            Stage { project, user: geteuid().is_root().then_some(NOBODY), binary, backend: "auto" };
         let mut user = Self { stage, bin: None, secrets: Vec::new() };
         user.keep_secret(Path::new(".env"), &format!("PASSWORD={PASSWORD}\n"));
         user

@@ -1,17 +1,20 @@
 //! Finding the files that a program needs, from the way that its installation is laid out.
 
-use std::collections::BTreeSet;
+mod toolchains;
+
+use std::collections::{BTreeMap, BTreeSet};
 use std::env;
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use super::links::Links;
+use super::resolve::Search;
 use super::system::entries;
-use super::{Access, PathRule};
 use crate::find_program;
+pub(super) use toolchains::maven_folders;
 
 /// Links and `#!` lines are followed this far, which also ends a loop of them.
 const MAX_STEPS: usize = 40;
@@ -20,40 +23,40 @@ const LIBRARIES: [&str; 3] = ["lib", "lib64", "libexec"];
 const VERSION_FILES: [&str; 4] =
     [".python-version", ".node-version", ".ruby-version", ".tool-versions"];
 
+pub(super) type Variables = BTreeMap<&'static str, OsString>;
+
 pub(super) struct Needs<'a> {
     system: &'a [PathBuf],
-    /// Folders that are never granted whole: the private ones, and the home folder.
-    hidden: &'a [PathBuf],
-    /// Folders in which only an unmistakable installation is granted.
-    private: &'a [PathBuf],
-    /// What the sandbox grants by name.
-    granted: &'a [PathRule],
+    search: &'a Search,
+    links: &'a mut Links,
     cwd: PathBuf,
+    /// Files, and the working folders for which they were looked at.
+    visited: BTreeSet<(PathBuf, PathBuf)>,
     paths: BTreeSet<PathBuf>,
-    env: Vec<(&'static str, OsString)>,
+    env: Variables,
 }
 
 impl<'a> Needs<'a> {
-    pub(super) fn new(
-        system: &'a [PathBuf],
-        hidden: &'a [PathBuf],
-        private: &'a [PathBuf],
-        granted: &'a [PathRule],
-    ) -> Self {
-        let (cwd, paths, env) = Default::default();
-        Self { system, hidden, private, granted, cwd, paths, env }
+    pub(super) fn new(system: &'a [PathBuf], search: &'a Search, links: &'a mut Links) -> Self {
+        let (cwd, visited, paths, env) = Default::default();
+        Self { system, search, links, cwd, visited, paths, env }
     }
 
     pub(super) fn add_program(&mut self, program: &OsStr, cwd: &Path) {
-        self.cwd = cwd.canonicalize().unwrap_or_else(|_| cwd.into());
+        self.cwd = self.links.follow(cwd).unwrap_or_else(|| cwd.into());
         let mut pending: Vec<_> = find_program(program).into_iter().collect();
+        pending.iter().for_each(|file| self.add_toolchain(file));
         if program.as_bytes().contains(&b'/') {
             // The host has named this very file, wherever its links lead.
-            pending.extend(self.cwd.join(program).canonicalize());
+            pending.extend(self.links.follow(&self.cwd.join(program)));
         }
         for _ in 0..MAX_STEPS {
             let Some(file) = pending.pop() else { break };
             let Some(file) = self.locate(&file) else { continue };
+            // Many programs lead to the same shell.
+            if !self.visited.insert((file.clone(), self.cwd.clone())) {
+                continue;
+            }
             let next = self.add_file(&file).unwrap_or_default();
             let is_believed = !self.may_be_planted(&file);
             pending.extend(next.into_iter().filter(|next| is_believed || self.is_installed(next)));
@@ -61,20 +64,19 @@ impl<'a> Needs<'a> {
     }
 
     /// The file's path, with no link in it but perhaps the last name.
-    fn locate(&self, file: &Path) -> Option<PathBuf> {
-        let folder = self.cwd.join(file.parent()?).canonicalize().ok()?;
+    fn locate(&mut self, file: &Path) -> Option<PathBuf> {
+        let folder = self.links.follow(&self.cwd.join(file.parent()?))?;
         Some(folder.join(file.file_name()?)).filter(|file| file.is_file())
     }
 
     /// Whether a guest or a command could have written `file`, as in an activated `.venv`.
     fn may_be_planted(&self, file: &Path) -> bool {
-        let writable = self.granted.iter().filter(|rule| rule.access == Access::Write);
-        let mut folders = self.private.iter().chain(writable.map(|rule| &rule.path));
+        let mut folders = self.search.private.iter().chain(&self.search.writable);
         folders.any(|folder| file.starts_with(folder))
     }
 
     /// Whether `file` lies where programs do. Its mode says nothing, as a command can change that.
-    fn is_installed(&self, file: &Path) -> bool {
+    fn is_installed(&mut self, file: &Path) -> bool {
         self.locate(file).is_some_and(|file| {
             let in_folder = |name| file.parent().is_some_and(|folder| folder.ends_with(name));
             self.is_system(&file) || in_folder("bin") || in_folder("shims")
@@ -82,7 +84,7 @@ impl<'a> Needs<'a> {
     }
 
     /// The paths, none of which has a link in it or lies within another, and the variables.
-    pub(super) fn finish(self) -> (Vec<PathBuf>, Vec<(&'static str, OsString)>) {
+    pub(super) fn finish(self) -> (Vec<PathBuf>, Variables) {
         let mut paths: Vec<_> = self.paths.into_iter().collect();
         paths.dedup_by(|path, earlier| path.starts_with(earlier));
         (paths, self.env)
@@ -91,11 +93,11 @@ impl<'a> Needs<'a> {
     /// Adds what lies around `file`, and returns the files that it leads to.
     fn add_file(&mut self, file: &Path) -> Option<Vec<PathBuf>> {
         let folder = file.parent()?;
-        self.add_rustup(folder, file);
+        self.add_rustup(file);
         if !self.is_system(file) {
             self.add_installation(folder);
         }
-        if let Ok(target) = fs::read_link(file) {
+        if let Some(target) = self.links.text_of(file) {
             return Some(vec![folder.join(target)]);
         }
         let interpreters = interpreters(file);
@@ -138,26 +140,11 @@ impl<'a> Needs<'a> {
         }
         if is_environment || is_runtime {
             add_all(&["bin", "include"]);
-        } else if self.private.iter().any(|folder| prefix.starts_with(folder)) {
+        } else if self.search.private.iter().any(|folder| prefix.starts_with(folder)) {
             return;
         }
         LIBRARIES.iter().for_each(|name| self.add(prefix.join(name)));
-    }
-
-    /// `cargo` and `rustc` are links to `rustup`. The credentials beside its folder stay out.
-    fn add_rustup(&mut self, folder: &Path, file: &Path) {
-        let identity = |path: &Path| path.metadata().ok().map(|meta| (meta.dev(), meta.ino()));
-        if identity(&folder.join("rustup")).is_none_or(|rustup| identity(file) != Some(rustup)) {
-            return;
-        }
-        let home = env::var_os("RUSTUP_HOME").map(PathBuf::from);
-        let home = home.or_else(|| Some(env::home_dir()?.join(".rustup")));
-        if let Some(home) = home.and_then(|home| home.canonicalize().ok()) {
-            self.add(home.clone());
-            self.env.push(("RUSTUP_HOME", home.into()));
-        }
-        self.add_version_files(&["rust-toolchain", "rust-toolchain.toml"]);
-        self.pass_on("RUSTUP_TOOLCHAIN");
+        self.add_java_prefix(prefix);
     }
 
     fn add_version_files(&mut self, names: &[&str]) {
@@ -180,11 +167,11 @@ impl<'a> Needs<'a> {
     }
 
     fn is_system(&self, path: &Path) -> bool {
-        self.system.iter().any(|folder| path.starts_with(folder))
+        path.ancestors().any(|path| self.system.iter().any(|it| it.as_os_str() == path.as_os_str()))
     }
 
     fn holds_hidden(&self, path: &Path) -> bool {
-        self.hidden.iter().any(|folder| folder.starts_with(path))
+        self.search.hidden.iter().any(|folder| folder.starts_with(path))
     }
 }
 
@@ -213,7 +200,7 @@ fn interpreters(file: &Path) -> Option<Vec<PathBuf>> {
 fn head(file: &Path, limit: u64) -> Option<Vec<u8>> {
     // Opening a FIFO would wait for ever.
     let file = file.is_file().then(|| File::open(file))?.ok()?;
-    let mut bytes = Vec::with_capacity(limit as usize);
+    let mut bytes = Vec::with_capacity(4096);
     file.take(limit).read_to_end(&mut bytes).ok()?;
     Some(bytes)
 }

@@ -1,0 +1,182 @@
+//! From what a sandbox refused to what would allow it.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+use std::{env, fmt};
+
+use schemars::JsonSchema;
+use serde::Serialize;
+use tenure_fs::{READ, WRITE};
+use tenure_process::{Access, Refusal};
+
+use super::Confined;
+use super::file_rules::resource;
+use super::files::Reason;
+use super::git::{is_git, not_running_git};
+use crate::NETWORK;
+
+const NAMESPACES: &str = "--sandbox namespaces";
+
+/// Something that a command was refused. It displays as one sentence.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, JsonSchema)]
+#[non_exhaustive]
+#[schemars(description = "Something that the sandbox refused, and what would allow it.")]
+pub struct Blocked {
+    /// What it tried, such as `read .env`.
+    pub action: String,
+    /// Why it was refused, if not just for a rule or the lack of one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// The allow rule that would let it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rule: Option<String>,
+    /// The deny or ask rule that stands in the way.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub denied_by: Option<String>,
+    /// The host's flag or setting that would let it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub setting: Option<String>,
+}
+
+impl Blocked {
+    fn new(action: impl Into<String>) -> Self {
+        Self { action: action.into(), ..Self::default() }
+    }
+
+    fn with_setting(self, setting: impl Into<String>) -> Self {
+        Self { setting: Some(setting.into()), ..self }
+    }
+
+    /// `existing` is as much of `path` as there is.
+    fn outside_the_root(mut self, path: &Path, existing: &Path, access: Access) -> Self {
+        let mut depth = existing.iter().count();
+        if existing.starts_with("/sys") {
+            // Runtimes look at many of the kernel's files, which one setting can name together.
+            depth = depth.min(4);
+        } else if existing != path && env::home_dir().is_some_and(|it| it.starts_with(existing)) {
+            // One new file is no reason to open a whole home folder.
+            (depth, self.reason) = (depth + 1, Some("make it first".into()));
+        }
+        let granted = PathBuf::from_iter(path.iter().take(depth));
+        self.with_setting(format!("[exec] {access} = [{:?}]", granted.to_string_lossy()))
+    }
+
+    fn because(self, reason: &Reason) -> Self {
+        let rule = reason.opener.as_ref().map(|it| it.suggested_rule());
+        Self { reason: Some(reason.why.clone()), rule, ..self }
+    }
+}
+
+impl fmt::Display for Blocked {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.action)?;
+        self.reason.iter().try_for_each(|reason| write!(f, " ({reason})"))?;
+        match (&self.denied_by, &self.rule, &self.setting) {
+            (Some(rule), ..) => write!(f, ": the rule `{rule}` denies it"),
+            (_, Some(rule), _) => {
+                write!(f, ": --allow {} would allow it", shell_words::quote(rule))
+            }
+            (_, _, Some(setting)) => write!(f, ": `{setting}` would allow it"),
+            _ => f.write_str(": nothing allows it"),
+        }
+    }
+}
+
+impl Confined {
+    /// A guest is told of nothing outside the root, where it may not even know what exists. With
+    /// `tells_all`, the reader is the operator.
+    pub(crate) fn explain(&self, refusals: &[Refusal], tells_all: bool) -> Vec<Blocked> {
+        let histories =
+            self.files.withheld().filter(|(.., why)| why.is_some_and(|it| it.is_history));
+        let own_history =
+            histories.take(self.runs_git.into()).map(|(path, ..)| Refusal::Read(path.into()));
+        let explained = own_history
+            .chain(refusals.iter().cloned())
+            .filter_map(|it| self.explain_one(it, tells_all));
+        // A rule is named once, however many files it is about.
+        let mut seen = HashSet::new();
+        let is_new = |it: &Blocked| {
+            let remedy = [&it.rule, &it.denied_by, &it.setting].into_iter().flatten().next();
+            seen.insert(remedy.filter(|it| *it != NAMESPACES).unwrap_or(&it.action).clone())
+        };
+        explained.filter(is_new).collect()
+    }
+
+    /// For the files that a [sweep](Self::sweep) has set aside.
+    pub(crate) fn explain_set_aside(&self, files: &[PathBuf]) -> Vec<Blocked> {
+        let explain = |file: &PathBuf| {
+            let name = self.name_of(file).filter(|path| !path.file_name().is_some_and(is_git));
+            let why = "Git would run or obey it, so it was renamed to end in .refused";
+            let reason = Reason::new(why, name.map(|path| resource(WRITE, &path)));
+            self.action(Access::Write, file).because(&reason)
+        };
+        files.iter().map(explain).collect()
+    }
+
+    fn explain_one(&self, refusal: Refusal, tells_all: bool) -> Option<Blocked> {
+        Some(match refusal {
+            Refusal::Read(path) => self.explain_path(&path, Access::Read, tells_all)?,
+            Refusal::Write(path) => self.explain_path(&path, Access::Write, tells_all)?,
+            Refusal::Network => {
+                Blocked { rule: Some(NETWORK.name().into()), ..Blocked::new("use the network") }
+            }
+            Refusal::Memory => {
+                Blocked::new("use more memory").with_setting("[exec] max_memory_bytes")
+            }
+            Refusal::Processes => {
+                Blocked::new("have more processes").with_setting("[exec] max_processes")
+            }
+            Refusal::NeedsNamespaces(path) => {
+                Blocked::new(format!("use {}", self.shown(&path))).with_setting(NAMESPACES)
+            }
+            Refusal::Move(path) => {
+                let reason = Reason::new("something in it is withheld, or would be", None);
+                Blocked::new(format!("move or remove {}", self.shown(&path))).because(&reason)
+            }
+            Refusal::Socket(path) => {
+                let reason = Reason::new("only sockets in /tmp and HOME can be reached", None);
+                Blocked::new(format!("connect to {}", self.shown(&path))).because(&reason)
+            }
+            _ => return None,
+        })
+    }
+
+    fn explain_path(&self, path: &Path, access: Access, tells_all: bool) -> Option<Blocked> {
+        let name = self.name_of(path);
+        if let Some((withheld, access, reason)) = self.files.reason_for(path, access) {
+            let is_told = tells_all || name.is_some() || reason.opener.is_some();
+            return is_told.then(|| self.action(access, withheld).because(reason));
+        }
+        // Only what exists can be granted.
+        let existing =
+            path.ancestors().find(|path| path.symlink_metadata().is_ok()).unwrap_or(path);
+        let blocked = self.action(access, path);
+        let limit = name.and_then(|name| self.survey.rules.limit_on(&name, access));
+        if let Some(rule) = limit {
+            return Some(Blocked { denied_by: Some(rule.to_string()), ..blocked });
+        }
+        let Ok(relative) = path.strip_prefix(&self.root) else {
+            return tells_all.then(|| blocked.outside_the_root(path, existing, access));
+        };
+        if access == Access::Write && self.is_closed_git_folder(path, relative) {
+            let marker =
+                relative.ancestors().filter(|it| it.file_name().is_some_and(is_git)).last()?;
+            let action = self.action(access, &self.root.join(marker));
+            return Some(action.because(&not_running_git(marker)));
+        }
+        let permission = if access == Access::Read { READ } else { WRITE };
+        let rule = resource(permission, existing.strip_prefix(&self.root).ok()?).suggested_rule();
+        Some(Blocked { rule: Some(rule), ..blocked })
+    }
+
+    fn action(&self, access: Access, path: &Path) -> Blocked {
+        Blocked::new(format!("{access} {}", self.shown(path)))
+    }
+
+    fn shown(&self, path: &Path) -> String {
+        match self.name_of(path) {
+            Some(name) if name.as_os_str().is_empty() => ".".to_owned(),
+            name => name.as_deref().unwrap_or(path).to_string_lossy().into_owned(),
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! Whether a command may read a repository's folders.
+
+use std::fs;
+use std::path::Path;
+
+use tenure_fs::READ;
+use tenure_kernel::Error;
+use tenure_process::Access;
+
+use super::locate::Repository;
+use super::query::History;
+use super::{GIT, Repositories, name_in};
+use crate::confine::file_rules::resource;
+use crate::confine::files::Reason;
+
+impl Repositories<'_> {
+    /// Says whether the history can be read.
+    pub(super) fn open_history(&mut self, repository: &Repository) -> Result<bool, Error> {
+        let name = self.name_of(Some(repository), &repository.common);
+        let is_set = self.set.names(&repository.marker, Access::Read);
+        if self.is_hidden(repository, &name) && !self.set.allow(&repository.marker, Access::Read) {
+            return Ok(false);
+        }
+        if let Some(why) = self.why_closed(repository)?
+            && !is_set
+            && !self.is_named(&name, Access::Read, GIT.as_ref())
+        {
+            let reason =
+                Reason { is_history: true, ..Reason::new(why, Some(resource(READ, &name))) };
+            for folder in repository.folders() {
+                self.files.withhold(folder, Access::Read, reason.clone());
+            }
+            self.note_outside(repository);
+            return Ok(false);
+        }
+        let is_whole = self.files.allows(self.root, Access::Read);
+        if is_whole && repository.is_believed && repository.own.join("HEAD").is_file() {
+            let root = self.root;
+            for folder in repository.folders().filter(|it| !it.starts_with(root)) {
+                self.files.grant(folder, Access::Read);
+                self.withhold_denied_in(folder);
+            }
+            self.note_outside(repository);
+        }
+        Ok(true)
+    }
+
+    /// `name` is that of its folder.
+    fn is_hidden(&self, repository: &Repository, name: &Path) -> bool {
+        let mut names = repository.marker.strip_prefix(self.root).into_iter().chain([name]);
+        self.own_files.iter().any(|own| repository.marker.starts_with(own))
+            || names.any(|name| self.rules().limit_on(name, Access::Read).is_some())
+    }
+
+    fn note_outside(&mut self, repository: &Repository) {
+        if !repository.common.starts_with(self.root) {
+            self.decided.outside.push(repository.common.clone());
+        }
+    }
+
+    /// A Git folder outside the root is not searched, so this goes by its entries and by the paths
+    /// that rules spell out. The rest is judged by name as it is used.
+    fn withhold_denied_in(&mut self, folder: &Path) {
+        let rules = &self.survey.rules;
+        let entries = fs::read_dir(folder).into_iter().flatten().flatten().map(|it| it.path());
+        let spelled = rules.spelled_limits().filter_map(|it| it.strip_prefix(GIT).ok());
+        for path in entries.chain(spelled.map(|it| folder.join(it))) {
+            let is_denied = |access: &Access| {
+                name_in(folder, &path).is_some_and(|name| rules.limit_on(&name, *access).is_some())
+            };
+            if let Some(access) = [Access::Read, Access::Write].into_iter().find(is_denied) {
+                self.files.withhold(&path, access, None);
+            }
+        }
+    }
+
+    fn why_closed(&self, repository: &Repository) -> Result<Option<String>, Error> {
+        if !self.rules().limits_reading() {
+            return Ok(None);
+        }
+        let in_root = |file: &Path| {
+            Some(repository.top().join(file).strip_prefix(self.root).ok()?.to_owned())
+        };
+        // From a subfolder, `git show` reaches the files outside too. Rules such as `**/.env` bind those.
+        let is_denied = |file: &Path| {
+            let name = in_root(file).unwrap_or_else(|| Path::new("outside the root").join(file));
+            self.rules().limit_on(&name, Access::Read).is_some()
+        };
+        Ok(match self.survey.git.history(&self.git, repository, is_denied)? {
+            History::Harmless => None,
+            History::Holds(file) => Some(match in_root(&file) {
+                Some(name) => format!("Git tracks {}, which is denied", name.display()),
+                None => "Git tracks a denied name outside the root".into(),
+            }),
+            History::Unknown => Some("Git could not tell whether it tracks a denied file".into()),
+        })
+    }
+}

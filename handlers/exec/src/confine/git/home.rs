@@ -1,0 +1,58 @@
+//! What Git finds in a command's private home folder.
+
+use std::env;
+use std::path::Path;
+
+use tenure_kernel::Error;
+use tenure_process::Access;
+
+use super::Repositories;
+use super::config::setting;
+use super::locate::Repository;
+use crate::confine::survey::Findings;
+
+/// The variables by which a user's name and address can be set instead.
+const IDENTITY: [&str; 5] =
+    ["GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL", "EMAIL"];
+/// `git gc` would take the worktrees that it cannot see for deleted, and fail on their logs.
+const NEVER_BESIDE_WORKTREES: [&str; 3] =
+    ["gc.worktreePruneExpire", "gc.reflogExpire", "gc.reflogExpireUnreachable"];
+
+impl Repositories<'_> {
+    /// The user's name and address, and a list that keeps `git add` away from withheld files.
+    pub(super) fn furnish_home(
+        &mut self,
+        repository: Option<&Repository>,
+        findings: &Findings,
+    ) -> Result<(), Error> {
+        let users = self.survey.git.config(&self.git, repository)?;
+        let mut settings =
+            String::from_iter(users.carried.iter().map(|(key, it)| setting(key, it)));
+        settings += &setting("core.excludesfile", "~/.gitignore");
+        if repository.is_some_and(|it| it.common.join("worktrees").exists()) {
+            settings.extend(NEVER_BESIDE_WORKTREES.map(|key| setting(key, "never")));
+        }
+        let top = repository.map_or(self.root, Repository::top);
+        let mut ignored = users.ignored.clone();
+        let denied =
+            findings.iter().filter(|(_, it)| it.rights.lost(it.above) == Some(Access::Read));
+        for path in denied.map(|(path, _)| self.root.join(path)) {
+            ignored.extend(
+                format!("\n/{}", pattern_for(path.strip_prefix(top).unwrap_or(&path))).bytes(),
+            );
+        }
+        let given = |name| Some((name, env::var_os(name)?));
+        self.decided.variables.extend(IDENTITY.into_iter().filter_map(given));
+        self.decided.home_files = vec![(".gitconfig", settings.into()), (".gitignore", ignored)];
+        Ok(())
+    }
+}
+
+fn pattern_for(path: &Path) -> String {
+    let escape = |c| match c {
+        '\n' => "?".into(),
+        '\\' | '*' | '?' | '[' | ' ' => format!("\\{c}"),
+        _ => c.to_string(),
+    };
+    path.to_string_lossy().chars().map(escape).collect()
+}

@@ -1,0 +1,69 @@
+//! From a `.git` to the folders that Git would use.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+const MAX_POINTER_BYTES: u64 = 8192;
+
+/// All paths are absolute.
+#[derive(Clone, Debug)]
+pub(super) struct Repository {
+    /// The `.git` at the top of its files: a folder, a link, or a file that names a folder.
+    pub(super) marker: PathBuf,
+    /// The folder with its `HEAD` and index.
+    pub(super) own: PathBuf,
+    /// The folder with its history and config. It differs in a linked worktree.
+    pub(super) common: PathBuf,
+    /// Whether the folders are known to belong to the marker, which a command may have written.
+    pub(super) is_believed: bool,
+}
+
+impl Repository {
+    pub(super) fn at(marker: PathBuf) -> Option<Self> {
+        if marker.symlink_metadata().ok()?.is_dir() {
+            return Some(Self {
+                own: marker.clone(),
+                common: marker.clone(),
+                marker,
+                is_believed: true,
+            });
+        }
+        let own = follow(&marker, "gitdir: ").or_else(|| marker.canonicalize().ok())?;
+        let parent = own.parent().filter(|_| own.is_dir())?;
+        if parent.ends_with("worktrees") && marker_of_worktree(&own).as_ref() == Some(&marker) {
+            return Some(Self { common: parent.parent()?.into(), own, marker, is_believed: true });
+        }
+        let is_its_module =
+            |outer: Self| outer.is_believed && own.starts_with(outer.own.join("modules"));
+        let is_believed =
+            marker.ancestors().nth(2).and_then(Self::around).is_some_and(is_its_module);
+        Some(Self { common: own.clone(), own, marker, is_believed })
+    }
+
+    /// The repository that `root` belongs to.
+    pub(super) fn around(root: &Path) -> Option<Self> {
+        let mut markers = root.ancestors().map(|folder| folder.join(".git"));
+        Self::at(markers.find(|marker| marker.symlink_metadata().is_ok())?)
+    }
+
+    /// The folder of its files.
+    pub(super) fn top(&self) -> &Path {
+        self.marker.parent().unwrap_or(&self.marker)
+    }
+
+    pub(super) fn folders(&self) -> impl Iterator<Item = &PathBuf> {
+        [&self.common].into_iter().chain((self.own != self.common).then_some(&self.own))
+    }
+}
+
+/// The `.git` that a linked worktree's folder says it belongs to.
+pub(super) fn marker_of_worktree(own: &Path) -> Option<PathBuf> {
+    follow(&own.join("gitdir"), "")
+}
+
+/// The real path that `file` names after `prefix`.
+fn follow(file: &Path, prefix: &str) -> Option<PathBuf> {
+    file.symlink_metadata().ok().filter(|meta| meta.is_file() && meta.len() < MAX_POINTER_BYTES)?;
+    let text = fs::read_to_string(file).ok()?;
+    file.parent()?.join(text.strip_prefix(prefix)?.trim_end()).canonicalize().ok()
+}

@@ -1,0 +1,185 @@
+//! What a command gets of the Git folders in and around its root.
+//!
+//! They are read-only, unless the command runs Git or a rule names `.git`. Even then the files by
+//! which Git runs programs stay read-only, unless a rule names that very file. And a history that
+//! holds a denied file cannot be read.
+
+mod config;
+mod history;
+mod home;
+mod locate;
+mod no_follow;
+mod query;
+mod sweep;
+mod writing;
+
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+
+use tenure_kernel::Error;
+use tenure_process::Access;
+
+use super::file_rules::FileRules;
+use super::files::{Files, Reason};
+use super::paths::SetPaths;
+use super::survey::{Findings, Survey};
+use locate::Repository;
+pub(super) use no_follow::reveal;
+pub(super) use query::{Cache, Git};
+pub(super) use sweep::Sweep;
+pub(super) use writing::not_running_git;
+
+pub(super) const GIT: &str = ".git";
+
+/// What Git runs or takes orders from, in a repository's folder. `modules` and `worktrees` hold
+/// more such folders.
+const OBEYED: [&str; 12] = [
+    "hooks",
+    "config",
+    "config.worktree",
+    "commondir",
+    "gitdir",
+    "modules",
+    "worktrees",
+    "remotes",
+    "branches",
+    "info/attributes",
+    "info/grafts",
+    "objects/info/alternates",
+];
+
+/// Case is ignored, as some file systems ignore it.
+pub(super) fn is_git(name: &OsStr) -> bool {
+    name.eq_ignore_ascii_case(GIT)
+}
+
+pub(super) fn is_in_git(path: &Path) -> bool {
+    path.iter().any(is_git)
+}
+
+/// If `path` is, holds or lies in something that Git obeys: the `.git` around it, and that thing's name.
+pub(super) fn obeyed_at(path: &Path) -> Option<(&Path, &'static OsStr)> {
+    let marker = path.ancestors().skip(1).find(|it| it.file_name().is_some_and(is_git))?;
+    let inner = path.strip_prefix(marker).ok()?;
+    let mut obeyed = OBEYED.into_iter().map(Path::new);
+    Some((marker, obeyed.find(|it| inner.starts_with(it) || it.starts_with(inner))?.file_name()?))
+}
+
+/// The `.git`s among `findings`, by their absolute paths.
+pub(super) fn markers(root: &Path, findings: &Findings) -> Vec<PathBuf> {
+    let is_marker = |path: &&PathBuf| path.file_name().is_some_and(is_git);
+    findings.keys().filter(is_marker).map(|path| root.join(path)).collect()
+}
+
+/// The path by which rules know a file of a Git `folder` that lies outside the root.
+pub(super) fn name_in(folder: &Path, file: &Path) -> Option<PathBuf> {
+    Some(Path::new(GIT).iter().chain(file.strip_prefix(folder).ok()?).collect())
+}
+
+/// A right that holds only for as long as every grant has a rule with `name` in it.
+pub(super) struct Named {
+    path: PathBuf,
+    access: Access,
+    name: OsString,
+}
+
+impl Named {
+    pub(super) fn holds_under(&self, rules: &FileRules) -> bool {
+        rules.allows_by_name(&self.path, self.access, &self.name)
+    }
+}
+
+/// What was decided, beyond the paths.
+#[derive(Default)]
+pub(super) struct Decided {
+    /// The Git folders that the command may write.
+    pub(super) writable: Vec<PathBuf>,
+    /// The Git folders outside the root that the command may read.
+    pub(super) outside: Vec<PathBuf>,
+    pub(super) named: Vec<Named>,
+    /// Files for the command's home folder.
+    pub(super) home_files: Vec<(&'static str, Vec<u8>)>,
+    pub(super) variables: Vec<(&'static str, OsString)>,
+    pub(super) sweep: Option<Sweep>,
+}
+
+pub(super) struct Repositories<'a> {
+    pub(super) root: &'a Path,
+    pub(super) own_files: &'a [PathBuf],
+    pub(super) survey: &'a Survey,
+    pub(super) git: Git,
+    pub(super) runs_git: bool,
+    pub(super) set: &'a SetPaths,
+    pub(super) files: &'a mut Files,
+    pub(super) decided: Decided,
+}
+
+impl Repositories<'_> {
+    pub(super) fn decide(mut self, findings: &Findings) -> Result<Decided, Error> {
+        let mut markers = markers(self.root, findings);
+        let around = Repository::around(self.root);
+        let in_root = around.iter().map(|it| &it.marker).filter(|it| it.starts_with(self.root));
+        markers.extend(in_root.filter(|it| !markers.contains(it)).cloned().collect::<Vec<_>>());
+        let is_nested = |marker: &&PathBuf| around.as_ref().is_none_or(|it| it.marker != **marker);
+        let nested = markers.iter().filter(is_nested).cloned().filter_map(Repository::at);
+        // A nested `.git` opens nothing outside the root but what the root's own does.
+        let is_near = |it: &Repository| {
+            it.common.starts_with(self.root)
+                || around.as_ref().is_some_and(|outer| it.own.starts_with(&outer.own))
+        };
+        let repositories: Vec<_> = around.iter().cloned().chain(nested.filter(is_near)).collect();
+
+        self.keep_only_named_grants();
+        let writes = self.files.writes_anything();
+        for marker in
+            markers.iter().filter(|marker| !repositories.iter().any(|it| it.own == **marker))
+        {
+            self.files.withhold(
+                marker,
+                Access::Write,
+                Reason::new("it tells Git where a repository is", None),
+            );
+        }
+        for repository in &repositories {
+            let is_readable = self.open_history(repository)?;
+            if writes {
+                self.limit_writing(repository, is_readable)?;
+            }
+        }
+        if writes && around.is_none() {
+            self.protect_obeyed(None, Vec::new())?;
+        }
+        if around
+            .as_ref()
+            .is_some_and(|it| it.top() != self.root || !self.files.allows(self.root, Access::Read))
+        {
+            // On its way up to `.git`, Git would stop at the first mount.
+            self.decided.variables.push(("GIT_DISCOVERY_ACROSS_FILESYSTEM", "1".into()));
+        }
+        // Test suites and build scripts run Git too.
+        if self.runs_git || writes && !repositories.is_empty() {
+            self.furnish_home(around.as_ref(), findings)?;
+        }
+        let Self { git, mut decided, .. } = self;
+        decided.sweep =
+            writes.then(|| Sweep::before(git, &markers, &repositories, &decided.writable));
+        Ok(decided)
+    }
+
+    fn rules(&self) -> &FileRules {
+        &self.survey.rules
+    }
+
+    /// The path by which rules know a file. A Git folder outside the root goes by `.git`.
+    fn name_of(&self, repository: Option<&Repository>, path: &Path) -> PathBuf {
+        let in_root = path.strip_prefix(self.root).ok().map(Into::into);
+        in_root.or_else(|| name_in(&repository?.common, path)).unwrap_or_else(|| path.into())
+    }
+
+    fn is_named(&mut self, path: &Path, access: Access, name: &OsStr) -> bool {
+        let named = Named { path: path.into(), access, name: name.into() };
+        let holds = named.holds_under(self.rules());
+        self.decided.named.extend(holds.then_some(named));
+        holds
+    }
+}

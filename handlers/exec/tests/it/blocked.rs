@@ -1,0 +1,90 @@
+//! What a failed command is told of the sandbox's refusals.
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+fn about_files(result: &Value) -> Value {
+    let all = result["blocked"].as_array().unwrap_or_else(|| panic!("{result}"));
+    all.iter().filter(|it| it.get("setting").is_none()).cloned().collect()
+}
+
+#[tokio::test]
+async fn a_failed_command_is_told_the_rules_that_would_let_it_succeed() {
+    on_each_backend(async || {
+        let mut rules = vec!["exec.run".to_owned(), "fs.read:src".to_owned()];
+        let host = Host::new(&["exec.run", "fs.read:src"]).files("src/a docs/b out/old");
+        let script = "cat docs/b >/dev/null 2>&1; a=$?; echo >out/new && echo >>src/a && exit $a";
+        for expected in [&["fs.write:out", "fs.read:docs/b"][..], &["fs.write:src/a"]] {
+            let blocked = about_files(&host.sh(script).await);
+            let told = blocked.as_array().unwrap().iter().map(|it| it["rule"].as_str().unwrap());
+            assert_eq!(Vec::from_iter(told), expected);
+            rules.extend(expected.iter().map(|rule| rule.to_string()));
+            let wider = grant(&Vec::from_iter(rules.iter().map(String::as_str)));
+            host.kernel.root().unwrap().set_grant(wider).await.unwrap();
+        }
+        let result = host.sh(script).await;
+        assert_eq!((&result["code"], result.get("blocked")), (&json!(0), None));
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_deny_and_the_network_are_named_for_a_started_command_too() {
+    on_each_backend(async || {
+        let host = Host::new(&["exec.*", "fs.*", "deny fs.*:**/.env"]).files(".env");
+        // A resolver's port stands for the network, and this one is the sandbox's own or none.
+        let script = "cat .env; : </dev/udp/127.0.0.1/53; exit 1";
+        let id = host.scope.call("exec.start", json!({"argv": ["bash", "-c", script]})).await;
+        let id = id.unwrap()["id"].take();
+        let mut news = host.read(&id).await.unwrap();
+        while news["running"] == true {
+            assert_eq!(news.get("blocked"), None);
+            news = host.read(&id).await.unwrap();
+        }
+        let expected = json!([
+            {"action": "read .env", "denied_by": "fs.*:**/.env"},
+            {"action": "use the network", "rule": "exec.network"},
+        ]);
+        assert_eq!(about_files(&news), expected);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn nothing_is_guessed_and_nothing_outside_the_root_is_told_of() {
+    on_each_backend(async || {
+        let host =
+            Host::new(&["exec.run", "fs.read", "deny fs.*:**/.env"]).files(".env ../outside");
+        let script = "echo 'cat: .env: Permission denied' >&2; cat missing ../outside";
+        assert_eq!(about_files(&host.sh(script).await), json!([]));
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn what_only_namespaces_allow_says_so() {
+    on_each_backend(async || {
+        let host = Host::new(&["exec.run", "fs.*", "deny fs.*:**/.env"]).files(".env");
+        for (script, action) in
+            [("cp /bin/true built; ./built", "use built"), ("echo >/dev/shm/a", "use /dev/shm")]
+        {
+            let result = host.sh(script).await;
+            let told = json!({"action": action, "setting": "--sandbox namespaces"});
+            match has_namespaces() {
+                true => assert_eq!(result["code"], 0, "{result}"),
+                false => assert!(result["blocked"].as_array().unwrap().contains(&told), "{result}"),
+            }
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_flood_of_refusals_still_fits_the_reply() {
+    let names = Vec::from_iter((0..300).map(|n| format!("{n:0100}"))).join(" ");
+    let host = Host::new(&["exec.run"]).files(&names);
+    let (call, _) = with_progress(&host.scope, sh(&format!("cat {names}")), 16 << 10);
+    let result = call.await.unwrap().into_value().unwrap();
+    assert!((1..300).contains(&result["blocked"].as_array().unwrap().len()));
+}

@@ -1,0 +1,186 @@
+//! The task that follows a reaper's reports, and runs what a confined tree needs from the host.
+
+use std::io::{self, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
+use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
+use std::process::ExitStatus;
+use std::sync::Arc;
+
+use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
+use tokio::io::Interest;
+use tokio::net::UnixStream;
+use tokio::sync::{oneshot, watch};
+use tokio::task::{JoinSet, spawn_blocking};
+
+use crate::child::{Child, Pipes, State, Tree};
+use crate::launch::{PoolHandle, Reaper};
+use crate::sandbox::confinement::Escort;
+use crate::wire::Report;
+use crate::{TempDir, watchdog};
+
+/// A tree whose reaper runs, but whose leader may not yet.
+pub(crate) struct Starting(Child);
+
+impl Starting {
+    /// Starts the task that follows `reaper` until it ends or has another tree.
+    pub(crate) fn watch(
+        reaper: Reaper,
+        pool: PoolHandle,
+        link: UnixStream,
+        temp_dir: Option<TempDir>,
+        (stdin, stdout, stderr): Pipes,
+        escort: Escort,
+    ) -> Self {
+        let link = Arc::new(link);
+        let (publish, state) = watch::channel(State::default());
+        let (refusals, is_isolated) = (escort.refusals.clone(), reaper.is_isolated());
+        let tree = Tree { link: Arc::downgrade(&link), state, refusals, is_isolated };
+        let follower =
+            Follower { tree: tree.clone(), publish, escort, broker: None, tasks: JoinSet::new() };
+        tokio::spawn(follower.run(reaper, pool, link, temp_dir.map(TempDir::hand_over)));
+        Self(Child { stdin, stdout, stderr, id: 0, tree })
+    }
+
+    /// Waits for the leader to run. The error is the step that failed, unless the reaper was lost.
+    pub(crate) async fn started(self) -> Result<Child, Option<(Report, i32)>> {
+        let mut child = self.0;
+        let state = child.tree.until(|state| state.leader.is_some()).await;
+        if let (Some(id), None) = (state.leader, state.failure) {
+            child.id = id;
+            return Ok(child);
+        }
+        child.tree.gone().await;
+        Err(state.failure)
+    }
+}
+
+struct Follower {
+    tree: Tree,
+    publish: watch::Sender<State>,
+    escort: Escort,
+    /// Closes when the broker's thread has ended.
+    broker: Option<oneshot::Receiver<()>>,
+    tasks: JoinSet<()>,
+}
+
+impl Follower {
+    async fn run(
+        mut self,
+        reaper: Reaper,
+        pool: PoolHandle,
+        link: Arc<UnixStream>,
+        temp_dir: Option<PathBuf>,
+    ) {
+        self.tasks.extend(self.escort.forward_port());
+        while let Some(message) = Message::receive(&link).await {
+            if message.report == Report::Idle {
+                self.stop_escort().await;
+                let _offer = pool.offer(reaper, &link);
+                self.publish.send_modify(|state| state.finished = true);
+                // The reaper closes this link when it takes another tree, or exits.
+                Message::receive(&link).await;
+                return;
+            }
+            if let Err(error) = self.act_on(message) {
+                let errno = error.raw_os_error().unwrap_or(libc::EAGAIN);
+                self.publish
+                    .send_modify(|state| state.failure = Some((Report::SetupFailed, errno)));
+                self.tree.kill();
+            }
+        }
+        drop(link);
+        let is_cleaned = self.publish.borrow().emptied;
+        if reaper.is_isolated() {
+            let _ = spawn_blocking(|| reaper.collect()).await;
+            self.publish.send_modify(|state| state.emptied = true);
+        } else {
+            reaper.collect();
+        }
+        // Once a reaper has removed it, the name may be someone else's.
+        if let Some(left_behind) = temp_dir.filter(|_| !is_cleaned && self.may_be_left_behind()) {
+            let _ = spawn_blocking(|| std::fs::remove_dir_all(left_behind)).await;
+        }
+        self.stop_escort().await;
+        self.publish.send_modify(|state| state.finished = true);
+    }
+
+    fn may_be_left_behind(&self) -> bool {
+        !self.tree.is_isolated || self.publish.borrow().status.is_none()
+    }
+
+    fn act_on(&mut self, Message { report, value, fd, sender }: Message) -> io::Result<()> {
+        match report {
+            Report::Listening => {
+                // A descriptor is dropped on its way if the host has no room for it.
+                let listener = fd.ok_or_else(|| io::Error::from_raw_os_error(libc::EMFILE))?;
+                self.broker = self.escort.start_broker(listener)?;
+            }
+            Report::Started => {
+                let leader =
+                    sender.filter(|_| self.tree.is_isolated).unwrap_or(value).unsigned_abs();
+                if let Some(limits) = self.escort.limits {
+                    watchdog::watch(leader, self.tree.clone(), limits)?;
+                }
+                self.publish.send_modify(|state| state.leader = Some(leader));
+            }
+            Report::Exited => {
+                self.publish.send_modify(|state| state.status = Some(ExitStatus::from_raw(value)));
+            }
+            Report::Gone => self.publish.send_modify(|state| state.emptied = true),
+            step => {
+                self.publish.send_modify(|state| _ = state.failure.get_or_insert((step, value)))
+            }
+        }
+        Ok(())
+    }
+
+    /// Afterwards the host holds nothing for the tree, and every refusal has been noted.
+    async fn stop_escort(&mut self) {
+        self.tasks.shutdown().await;
+        // The broker serves a lost reaper's survivors for as long as they live.
+        if let Some(broker) = self.broker.take().filter(|_| self.publish.borrow().emptied) {
+            let _ = broker.await;
+        }
+    }
+}
+
+struct Message {
+    report: Report,
+    value: i32,
+    fd: Option<OwnedFd>,
+    sender: Option<i32>,
+}
+
+impl Message {
+    /// A report is written whole, so it is read whole.
+    async fn receive(link: &UnixStream) -> Option<Self> {
+        link.async_io(Interest::READABLE, || Self::read(link)).await.ok()?
+    }
+
+    fn read(link: &UnixStream) -> io::Result<Option<Self>> {
+        #[cfg(target_os = "linux")]
+        let flags = RecvFlags::CMSG_CLOEXEC;
+        #[cfg(not(target_os = "linux"))]
+        let flags = RecvFlags::empty();
+        let (mut bytes, mut space) = ([0; Report::SIZE], [MaybeUninit::uninit(); 128]);
+        let mut control = RecvAncillaryBuffer::new(&mut space);
+        let count = recvmsg(link, &mut [IoSliceMut::new(&mut bytes)], &mut control, flags)?.bytes;
+        let Some((report, value)) = Report::decode(bytes).filter(|_| count == Report::SIZE) else {
+            return Ok(None);
+        };
+        let mut message = Self { report, value, fd: None, sender: None };
+        for attached in control.drain() {
+            match attached {
+                RecvAncillaryMessage::ScmRights(mut fds) => message.fd = fds.next(),
+                #[cfg(target_os = "linux")]
+                RecvAncillaryMessage::ScmCredentials(it) => {
+                    message.sender = Some(it.pid.as_raw_pid())
+                }
+                _ => {}
+            }
+        }
+        Ok(Some(message))
+    }
+}

@@ -1,0 +1,152 @@
+//! `connect`, where the kernel cannot limit what it reaches: Landlock knows no addresses, and knows
+//! the paths of Unix sockets only in its newest versions.
+
+use std::ffi::OsStr;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
+
+use rustix::fs::OFlags;
+use rustix::io::{Errno, Result, ioctl_fionbio};
+use rustix::net::sockopt::set_tcp_nodelay;
+use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, connect, socket_with};
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
+
+use super::caller::{Caller, by_descriptor, link_text};
+use super::listener::Reply;
+use super::{Backend, Broker, Network, Refusal};
+use crate::error::last_errno;
+
+enum Address<'a> {
+    Internet(SocketAddr),
+    Path(&'a OsStr),
+    Abstract,
+    Other,
+}
+
+impl<'a> Address<'a> {
+    fn parse(bytes: &'a [u8]) -> Self {
+        let Some((family, rest)) = bytes.split_first_chunk() else { return Self::Other };
+        let internet = |ip: Option<IpAddr>| {
+            let port = rest.first_chunk().map(|port| u16::from_be_bytes(*port));
+            ip.zip(port).map_or(Self::Other, |address| Self::Internet(address.into()))
+        };
+        match i32::from(u16::from_ne_bytes(*family)) {
+            libc::AF_INET => {
+                internet(rest.get(2..).and_then(<[u8]>::first_chunk::<4>).map(|ip| (*ip).into()))
+            }
+            libc::AF_INET6 => {
+                internet(rest.get(6..).and_then(<[u8]>::first_chunk::<16>).map(|ip| (*ip).into()))
+            }
+            libc::AF_UNIX => match rest.split(|byte| *byte == 0).next() {
+                Some(path) if !path.is_empty() => Self::Path(OsStr::from_bytes(path)),
+                _ => Self::Abstract,
+            },
+            _ => Self::Other,
+        }
+    }
+}
+
+impl Broker {
+    pub(super) fn connect(
+        &self,
+        caller: &Caller<'_>,
+        fd: RawFd,
+        address: u64,
+        length: u32,
+    ) -> Result<Reply> {
+        let mut bytes = [0; size_of::<libc::sockaddr_storage>()];
+        let bytes = bytes.get_mut(..length as usize).ok_or(Errno::INVAL)?;
+        match caller.read(address, bytes) {
+            Err(_) if !self.makes_connections => return Ok(Reply::Continue),
+            read => read?,
+        }
+        let mut pinned = None;
+        match (self.backend, self.network, Address::parse(bytes)) {
+            (Backend::Landlock, Network::TcpPort(port), Address::Internet(to))
+                if to.ip().to_canonical() == Ipv4Addr::LOCALHOST && to.port() == port =>
+            {
+                return self.replace_with_connected(caller, fd, to);
+            }
+            (Backend::Landlock, ..) => return Err(Errno::ACCESS),
+            (_, Network::Open, Address::Abstract) => return Err(Errno::PERM),
+            (_, Network::Open, Address::Internet(_)) => {}
+            (_, _, Address::Internet(to)) => {
+                let ip = to.ip().to_canonical();
+                // A resolver on the host's loopback stands for the network too.
+                if !ip.is_loopback() && !ip.is_unspecified() || to.port() == 53 {
+                    self.refusals.add(Refusal::Network);
+                }
+            }
+            (_, _, Address::Path(path)) => pinned = Some(self.own_socket(caller, path)?),
+            (_, _, Address::Abstract | Address::Other) => {}
+        }
+        if !self.makes_connections {
+            return Ok(Reply::Continue);
+        }
+        self.connect_for(caller, fd, bytes.to_vec(), pinned)
+    }
+
+    fn own_socket(&self, caller: &Caller<'_>, path: &OsStr) -> Result<OwnedFd> {
+        let place = caller.resolve_text(libc::AT_FDCWD, path, true).map_err(|it| it.errno())?;
+        let socket = place.pin()?;
+        if self.policy.at(&place.path).is_own() {
+            return Ok(socket);
+        }
+        self.refusals.add(Refusal::Socket(place.path));
+        Err(Errno::ACCESS)
+    }
+
+    /// Connects the caller's own socket, to `pinned` if that is given and otherwise to `address`.
+    fn connect_for(
+        &self,
+        caller: &Caller<'_>,
+        fd: RawFd,
+        address: Vec<u8>,
+        pinned: Option<OwnedFd>,
+    ) -> Result<Reply> {
+        let process =
+            Pid::from_raw(caller.field("status", "Tgid", 10)?.cast_signed()).ok_or(Errno::SRCH)?;
+        let process = pidfd_open(process, PidfdFlags::empty())?;
+        caller.ensure_waiting()?;
+        // Even a socket that does not block now can be made to by the caller.
+        self.waiting.start(
+            caller,
+            pidfd_getfd(process, fd, PidfdGetfdFlags::empty())?,
+            move |socket| {
+                if let Some(file) = &pinned {
+                    return connect(socket, &SocketAddrUnix::new(by_descriptor(file))?)
+                        .map(|()| Reply::Done);
+                }
+                let (start, length) = (address.as_ptr().cast(), address.len() as libc::socklen_t);
+                // SAFETY: The kernel only reads the address, whose length it is given.
+                let result = unsafe { libc::connect(socket.as_raw_fd(), start, length) };
+                if result == 0 { Ok(Reply::Done) } else { Err(last_errno()) }
+            },
+        )
+    }
+
+    /// Containers often forbid taking another process's descriptor, so the caller gets a new one.
+    fn replace_with_connected(
+        &self,
+        caller: &Caller<'_>,
+        fd: RawFd,
+        to: SocketAddr,
+    ) -> Result<Reply> {
+        if !link_text(caller.link_to(fd))?.as_os_str().as_bytes().starts_with(b"socket:") {
+            return Err(Errno::NOTSOCK);
+        }
+        let flags = OFlags::from_bits_retain(caller.field(&format!("fdinfo/{fd}"), "flags", 8)?);
+        let family = if to.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+        let socket = socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
+        let (listener, id) = (caller.listener.clone(), caller.id);
+        self.waiting.start(caller, socket, move |socket| {
+            connect(socket, &to)?;
+            // Options that the caller had set are lost, and this is the one that clients set.
+            set_tcp_nodelay(socket, true)?;
+            ioctl_fionbio(socket, flags.contains(OFlags::NONBLOCK))?;
+            listener.add_fd(id, socket, Some(fd), flags.contains(OFlags::CLOEXEC))?;
+            Ok(Reply::Done)
+        })
+    }
+}

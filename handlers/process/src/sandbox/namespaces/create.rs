@@ -1,0 +1,160 @@
+//! Making the namespaces that trees share, and finding out whether this machine allows that.
+
+use std::ffi::{CStr, CString};
+use std::net::{Ipv4Addr, SocketAddrV4};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::OnceLock;
+use std::{fmt, io, mem};
+
+use rustix::fs::{CWD, Mode, OFlags, chmod, mkdir, open};
+use rustix::io::Errno;
+use rustix::mount::MountAttrFlags;
+use rustix::net::{AddressFamily, SocketFlags, SocketType, bind, listen, socket_with};
+use rustix::process::{WaitOptions, waitpid};
+
+use super::enter::{Ids, OWN_NAMESPACES};
+use super::{NEW_ROOT, SHARED_SHM, SHARED_TMP, STAGE, mounts};
+use crate::SpawnError;
+use crate::error::last_errno;
+use crate::reaper::{signals, vfork};
+
+/// Open namespaces. They last until these are closed and their last tree has ended.
+#[derive(Debug)]
+pub(in crate::sandbox) struct Handles {
+    pub(in crate::sandbox) user: OwnedFd,
+    pub(in crate::sandbox) network: OwnedFd,
+    pub(in crate::sandbox) mount: OwnedFd,
+    /// Listens on the private loopback, if a port was asked for.
+    pub(in crate::sandbox) listener: Option<OwnedFd>,
+}
+
+/// The step at which making namespaces failed, and what the system said.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::sandbox) enum Fault {
+    Create(Errno),
+    Use(Errno),
+    Proc(Errno),
+}
+
+impl Fault {
+    fn errno(self) -> Errno {
+        let (Self::Create(errno) | Self::Use(errno) | Self::Proc(errno)) = self;
+        errno
+    }
+
+    /// Whether it says nothing about the machine, and may be over in a moment.
+    pub(in crate::sandbox) fn passes(self) -> bool {
+        matches!(self.errno(), Errno::MFILE | Errno::NFILE | Errno::AGAIN | Errno::NOMEM)
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let what = match self {
+            Self::Create(_) => "user namespaces cannot be made",
+            Self::Use(_) => "a user namespace can be made, but not used",
+            Self::Proc(_) => "a new /proc cannot be mounted",
+        };
+        write!(f, "{what}: {}", io::Error::from(self.errno()))
+    }
+}
+
+impl From<Fault> for SpawnError {
+    fn from(fault: Fault) -> Self {
+        if fault.passes() {
+            io::Error::from(fault.errno()).into()
+        } else {
+            Self::Sandbox(fault.to_string())
+        }
+    }
+}
+
+impl From<Errno> for Fault {
+    fn from(errno: Errno) -> Self {
+        Self::Use(errno)
+    }
+}
+
+impl Handles {
+    pub(in crate::sandbox) fn create(temp_size: &str, port: Option<u16>) -> Result<Self, Fault> {
+        let (ids, size) = (Ids::current(), CString::new(temp_size).unwrap_or_default());
+        in_new_namespaces(|| {
+            set_up(ids, &size)?;
+            let handle = |path| open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty());
+            Ok(Self {
+                user: handle(c"/proc/self/ns/user")?,
+                network: handle(c"/proc/self/ns/net")?,
+                mount: handle(c"/proc/self/ns/mnt")?,
+                listener: port.map(listen_on).transpose()?,
+            })
+        })
+    }
+}
+
+/// Takes once each kind of step that starting a tree takes. Some systems let the namespaces be
+/// made, and refuse only what is done in them.
+pub(in crate::sandbox) fn trial() -> Result<(), Fault> {
+    static OUTCOME: OnceLock<Result<(), Fault>> = OnceLock::new();
+    if let Some(outcome) = OUTCOME.get() {
+        return *outcome;
+    }
+    let ids = Ids::current();
+    let outcome = in_new_namespaces(|| {
+        set_up(ids, c"4k")?;
+        mounts::proc().map_err(Fault::Proc)?;
+        // SAFETY: This child has no other thread, and the flags leave its descriptors shared.
+        if unsafe { libc::unshare(OWN_NAMESPACES & !libc::CLONE_NEWPID) } != 0 {
+            return Err(Fault::Create(last_errno()));
+        }
+        ids.map()?;
+        mounts::copy(mounts::open(CWD, SHARED_TMP)?, MountAttrFlags::MOUNT_ATTR_RDONLY)?;
+        Ok(mounts::build(&[])?)
+    });
+    if outcome.is_err_and(Fault::passes) { outcome } else { *OUTCOME.get_or_init(|| outcome) }
+}
+
+/// Runs `work` in a child that shares our memory and descriptors, so that a large host pays
+/// nothing for it. `work` must neither allocate nor lock.
+fn in_new_namespaces<T>(work: impl Fn() -> Result<T, Fault>) -> Result<T, Fault> {
+    let namespaces = OWN_NAMESPACES | libc::CLONE_NEWNET;
+    let mut outcome = Err(Fault::Create(Errno::INTR));
+    let child = signals::with_all_blocked(|| {
+        // SAFETY: No handler of the host's can run in the child, and the callers keep to the rest.
+        unsafe { vfork(namespaces | libc::CLONE_FILES, &mut || outcome = work()) }
+    });
+    // It sends no SIGCHLD, so the host's own waiting for children never meets it.
+    let any_kind = WaitOptions::from_bits_retain(libc::__WALL.cast_unsigned());
+    let child = child.map_err(Fault::Create)?;
+    let _ = rustix::io::retry_on_intr(|| waitpid(Some(child), any_kind));
+    outcome
+}
+
+fn set_up(ids: Ids, temp_size: &CStr) -> Result<(), Errno> {
+    ids.map()?;
+    mounts::attach(mounts::tmpfs(c"700", temp_size)?, mounts::open(CWD, STAGE)?)?;
+    for folder in [SHARED_TMP, SHARED_SHM, NEW_ROOT] {
+        mkdir(folder, Mode::empty())?;
+        chmod(folder, Mode::from(0o1777))?;
+    }
+    bring_up_loopback()
+}
+
+fn bring_up_loopback() -> Result<(), Errno> {
+    let socket = socket_with(AddressFamily::INET, SocketType::DGRAM, SocketFlags::CLOEXEC, None)?;
+    // SAFETY: The request is plain data, and the kernel reads no more than its size.
+    let result = unsafe {
+        let mut request: libc::ifreq = mem::zeroed();
+        request.ifr_name[..2].copy_from_slice(&[b'l' as _, b'o' as _]);
+        request.ifr_ifru.ifru_flags = libc::IFF_UP as _;
+        libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &raw const request)
+    };
+    if result == 0 { Ok(()) } else { Err(last_errno()) }
+}
+
+fn listen_on(port: u16) -> Result<OwnedFd, Errno> {
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    let socket = socket_with(AddressFamily::INET, SocketType::STREAM, flags, None)?;
+    bind(&socket, &SocketAddrV4::new(Ipv4Addr::LOCALHOST, port))?;
+    listen(&socket, 1024)?;
+    Ok(socket)
+}

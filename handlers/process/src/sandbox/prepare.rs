@@ -1,0 +1,255 @@
+//! The seam between the back ends: from a sandbox to what the reaper applies and what the host runs
+//! beside the tree.
+
+use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
+use std::path::{Path, PathBuf};
+use std::{io, net};
+
+use rustix::fs::{FileType, fstat};
+use rustix::process::{getegid, geteuid};
+
+use super::broker::Broker;
+use super::confinement::{Confinement, Escort, Surroundings, View};
+use super::installation::maven_folders;
+use super::namespaces::Handles;
+use super::namespaces::layout::{self, c_string};
+use super::policy::{Entry, Origin, Policy, Rights};
+use super::resolve::Resolved;
+use super::ruleset::{Rules, Splits};
+use super::support::abi;
+use super::syscalls::Profile;
+use super::{Backend, Network, Sandbox, Support, Watch, filter};
+use crate::launch::PoolHandle;
+use crate::plan::{Isolation, Restrictions};
+use crate::wire::{NAMESPACE_FDS, RULESET_FD};
+use crate::{SpawnError, TempDir, usage};
+
+impl Sandbox {
+    pub(crate) fn prepare(&self, around: Surroundings<'_>) -> Result<Confinement, SpawnError> {
+        let support = self.support();
+        let backend = support.choose(self.settings.backend)?;
+        let is_isolated = backend == Backend::Namespaces;
+        let Resolved { system, granted, mut links, mut env } = self.resolve();
+        let mut policy = Policy::new(&system, &granted, &self.withheld);
+
+        if !is_isolated && around.temp_dir.is_none() {
+            *around.temp_dir = Some(TempDir::new()?);
+        }
+        let temp_dir = around.temp_dir.as_ref().map(TempDir::path);
+        if let Some(real) = temp_dir.and_then(|path| links.follow(path)) {
+            policy.add(&real, Origin::TempDir, Rights::ALL);
+        }
+        if around.shares_terminal {
+            policy.add(Path::new("/dev/tty"), Origin::Device, Rights::ALL);
+        }
+        let private_home =
+            is_isolated.then(|| layout::add_private_folders(&mut policy, &mut links, around.cwd));
+        let home = temp_dir.or(private_home.as_deref()).unwrap_or(Path::new("/"));
+        let temp = temp_dir.unwrap_or(Path::new("/tmp"));
+        env.extend([("HOME", home.into()), ("TMPDIR", temp.into())]);
+        env.entry("MAVEN_OPTS").and_modify(|options| options.push(maven_folders(home, temp)));
+
+        let splits = Splits::of(&policy, backend, self.by_name.is_some() && support.has_broker());
+        let mut rules = self.ruleset(&policy, &splits, &around, support, backend)?;
+        let profile = self.profile(&policy, &splits, &around, support, backend)?;
+        let filter = profile.filter();
+        let filter_flags = support.listener.filter(|_| filter.shows_any());
+
+        let mut escort = Escort::default();
+        let (mut fds, mut isolation, mut view) = (Vec::new(), None, None);
+        if let Some(private_home) = &private_home {
+            let mounts = layout::steps(&policy, &links, around.cwd, &self.settings.temp_size())?;
+            let pool = self.join_namespaces(&mut fds, &mut escort)?;
+            let files = policy.entries().map(|(_, entry)| entry.file).collect();
+            let has_hosts_network = self.network == Network::Open;
+            view = Some((View { mounts: mounts.clone(), files, has_hosts_network }, pool));
+            let late_rules = rules.iter().flat_map(|rules| &rules.late);
+            isolation = Some(Isolation {
+                user: geteuid().as_raw(),
+                group: getegid().as_raw(),
+                mounts,
+                late_rules: late_rules.map(|(path, rights)| (c_string(path), *rights)).collect(),
+                home: c_string(private_home),
+                cwd: c_string(around.cwd),
+                null_streams: around.null_streams,
+            });
+        }
+        let readable = rules.as_mut().map(|rules| std::mem::take(&mut rules.readable));
+        if let Some(rules) = rules {
+            fds.push((RULESET_FD, rules.finish()?));
+        }
+
+        // Only in a user namespace does the kernel count the tree alone, and it never limits root.
+        let others = if is_isolated { Some(1) } else { usage::tasks_on_machine() };
+        let is_counted = is_isolated && !geteuid().is_root();
+        escort.limits =
+            Some(self.settings).filter(|it| !is_counted || it.max_memory_bytes.is_some());
+        let in_home =
+            |(name, contents): &(PathBuf, Vec<u8>)| (c_string(home.join(name)), contents.clone());
+        let restrictions = Restrictions {
+            filter: filter.compile(filter::architecture().ok_or_else(|| support.refusal())?),
+            filter_flags: filter_flags.unwrap_or(0),
+            max_processes: others
+                .map_or(u64::MAX, |n| n.saturating_add(self.settings.max_processes)),
+            home_files: self.home_files.iter().map(in_home).collect(),
+            isolation,
+        };
+        escort.broker = filter_flags.map(|_| Broker {
+            backend,
+            policy,
+            splits,
+            readable: readable.unwrap_or_default(),
+            by_name: self.by_name.clone(),
+            network: self.network,
+            makes_connections: profile.makes_connections(),
+            refusals: escort.refusals.clone(),
+            waiting: Default::default(),
+        });
+        Ok(Confinement { restrictions, fds, env, view, escort })
+    }
+
+    #[cfg(not(test))]
+    fn support(&self) -> Support {
+        Support::detect()
+    }
+
+    #[cfg(test)]
+    fn support(&self) -> Support {
+        self.pretended.unwrap_or_else(Support::detect)
+    }
+
+    fn ruleset(
+        &self,
+        policy: &Policy,
+        splits: &Splits,
+        around: &Surroundings<'_>,
+        support: Support,
+        backend: Backend,
+    ) -> Result<Option<Rules>, SpawnError> {
+        let has_write_only = policy.entries().any(|(_, it)| it.rights.write && !it.rights.read);
+        // The first Landlock forbids every rename between folders, so mounts do without it if they
+        // can. They cannot keep a file from the host from being opened anew through `/proc`.
+        if support.landlock_abi < abi::RENAME
+            && splits.is_empty()
+            && !has_write_only
+            && !around.has_file()
+        {
+            return Ok(None);
+        }
+        let mut rules = Rules::new(support.landlock_abi)?;
+        if backend == Backend::Namespaces && !has_write_only {
+            rules.add_all_that_is_visible();
+        }
+        rules.add_policy(policy, splits)?;
+        around.streams.iter().for_each(|stream| rules.add_stream(*stream));
+        for rule in self.granted.iter().filter(|rule| is_magic(&rule.path)) {
+            rules.add_magic_link(&rule.path)?;
+        }
+        Ok(Some(rules))
+    }
+
+    fn profile(
+        &self,
+        policy: &Policy,
+        splits: &Splits,
+        around: &Surroundings<'_>,
+        support: Support,
+        backend: Backend,
+    ) -> Result<Profile, SpawnError> {
+        let is_isolated = backend == Backend::Namespaces;
+        let has_broker = support.listener.is_some();
+        if !is_isolated && !has_broker && matches!(self.network, Network::TcpPort(_)) {
+            let problem = "a single port needs namespaces, or a seccomp listener, which an outer \
+                           sandbox has taken";
+            return Err(SpawnError::Sandbox(problem.into()));
+        }
+        let splits_reading = splits.any_for_reading();
+        let needed = match splits.is_empty() {
+            true => Watch::Nothing,
+            false if splits_reading => Watch::ReadsAndWrites,
+            false => Watch::Writes,
+        };
+        // Files from the host lie on the host's mounts, which are not read-only.
+        let has_hosts_files = is_magic(around.program)
+            || around.streams.iter().chain(&around.passed).any(|fd| is_on_disk(*fd));
+        // Landlock gives a folder the rights of the private folder that it lies in.
+        let may_hold_sockets = |(path, entry): (&Path, &Entry)| {
+            let is_in_own =
+                || path.ancestors().any(|it| policy.get(it).is_some_and(|it| it.is_own()));
+            let kind = entry.file.map(|file| file.kind);
+            entry.origin == Origin::Granted
+                && matches!(kind, Some(FileType::Directory | FileType::Socket))
+                && (support.landlock_abi < abi::UNIX_PATHS || is_in_own())
+        };
+        let exposes_sockets = match backend {
+            Backend::Landlock => support.landlock_abi < abi::UNIX_PATHS,
+            Backend::Namespaces => {
+                policy.entries().any(may_hold_sockets)
+                    || self.network == Network::Open && support.landlock_abi < abi::SCOPES
+            }
+        };
+        Ok(Profile {
+            backend,
+            landlock_abi: support.landlock_abi,
+            network: self.network,
+            shares_terminal: around.shares_terminal,
+            has_broker,
+            watch: self.watch.max(needed),
+            is_split: !splits.is_empty(),
+            splits_reading,
+            has_file: around.has_file(),
+            exposes_metadata: !is_isolated || has_hosts_files,
+            exposes_sockets,
+        })
+    }
+
+    /// Adds the namespaces' descriptors to `fds`, and returns the pool of their reapers.
+    fn join_namespaces(
+        &self,
+        fds: &mut Vec<(RawFd, OwnedFd)>,
+        escort: &mut Escort,
+    ) -> Result<PoolHandle, SpawnError> {
+        let size = self.settings.temp_size();
+        let (handles, pool) = match (self.network, &self.group) {
+            (Network::TcpPort(port), _) => {
+                let mut handles = Handles::create(&size, Some(port))?;
+                let listener = handles.listener.take().map(net::TcpListener::from);
+                let listener = listener.map(tokio::net::TcpListener::from_std).transpose()?;
+                escort.port = listener.map(|listener| (listener, port));
+                (handles, PoolHandle::default())
+            }
+            (_, Some(group)) => group.join(&size)?,
+            (_, None) => (Handles::create(&size, None)?, PoolHandle::default()),
+        };
+        let network = (self.network != Network::Open).then_some(handles.network);
+        let joined = [Some(handles.user), network, Some(handles.mount)];
+        fds.extend(NAMESPACE_FDS.into_iter().zip(joined).filter_map(|(n, fd)| Some((n, fd?))));
+        Ok(pool)
+    }
+}
+
+impl Surroundings<'_> {
+    /// Whether it is handed a regular file or a folder.
+    fn has_file(&self) -> bool {
+        let kinds = self.streams.iter().chain(&self.passed).filter_map(|fd| fstat(fd).ok());
+        let mut kinds = kinds.map(|stat| FileType::from_raw_mode(stat.st_mode));
+        kinds.any(|kind| matches!(kind, FileType::RegularFile | FileType::Directory))
+    }
+}
+
+/// Whether `path` leads to a file that a process has open, and not through folders.
+fn is_magic(path: &Path) -> bool {
+    path.starts_with("/proc/self")
+}
+
+fn is_on_disk(fd: BorrowedFd<'_>) -> bool {
+    let is_nameless = || -> io::Result<bool> {
+        const PIPEFS_MAGIC: u32 = 0x5049_5045;
+        let is_socket = FileType::from_raw_mode(fstat(fd)?.st_mode) == FileType::Socket;
+        Ok(is_socket || rustix::fs::fstatfs(fd)?.f_type as u32 == PIPEFS_MAGIC)
+    };
+    !is_nameless().unwrap_or(false)
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,48 @@
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
+
+/// Later ones are dropped, so that a tree cannot fill the host's memory with them.
+const MAX_REFUSALS: usize = 1024;
+
+/// Something that a confined tree tried, and that its sandbox did not let it do.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Refusal {
+    /// It used more memory than its limit, and was killed.
+    Memory,
+    /// It had more processes than its limit, and was killed.
+    Processes,
+    /// To create, change or remove this file or folder.
+    Write(PathBuf),
+    /// To read, list or run this file or folder.
+    Read(PathBuf),
+    /// To rename, remove or replace this folder, which lies on the way to something withheld.
+    Move(PathBuf),
+    /// To use this path in a way that only [namespaces](crate::Backend::Namespaces) allow: `/proc`,
+    /// `/tmp`, a terminal, or a program that it has just built beside a withheld file.
+    NeedsNamespaces(PathBuf),
+    /// To connect to this Unix socket, which lies outside its private folders.
+    Socket(PathBuf),
+    /// To use the network.
+    Network,
+}
+
+/// The refusals of one tree. Clones share them.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Refusals(Arc<Mutex<BTreeSet<Refusal>>>);
+
+impl Refusals {
+    pub(crate) fn add(&self, refusal: Refusal) {
+        let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if all.len() < MAX_REFUSALS
+            || matches!(refusal, Refusal::Memory | Refusal::Processes | Refusal::Network)
+        {
+            all.insert(refusal);
+        }
+    }
+
+    pub(crate) fn to_vec(&self) -> Vec<Refusal> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).iter().cloned().collect()
+    }
+}
