@@ -2,7 +2,7 @@
 
 use std::path::Path;
 use std::process::Command;
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 use std::{env, fs};
 
 use serde_json::json;
@@ -100,14 +100,11 @@ fn large_repository() -> Result<tempfile::TempDir> {
         fs::create_dir_all(&folder)?;
         (0..50).try_for_each(|file| fs::write(folder.join(format!("{file}.txt")), ""))?;
     }
-    for args in [["init", "--quiet"], ["add", "."]] {
-        Command::new("git")
-            .args(args)
-            .current_dir(&root)
-            .status()?
-            .success()
-            .then_some(())
-            .ok_or("git failed")?;
+    let identity = ["-c", "user.name=Bench", "-c", "user.email=bench@example.com"];
+    for args in [&["init", "-q"][..], &["add", "."], &["commit", "-qm", "first"]] {
+        let mut git = Command::new("git");
+        git.env("GIT_CONFIG_GLOBAL", "/dev/null").args(identity).args(args).current_dir(&root);
+        git.status()?.success().then_some(()).ok_or("git failed")?;
     }
     fs::write(root.path().join(".env"), "")?;
     Ok(root)
@@ -129,6 +126,18 @@ pub(super) fn under_a_deny() -> Result<Vec<Measure>> {
         ];
         let [figures] = interleave(5, entries)?;
         let name = format!("exec.run of `true` among 100,000 files, with {backend}");
+        measures.push(Measure::new(name, "ms", figures).target(Target::Within(&[WITHOUT], 3.0)));
+
+        let after_a_change = |host: &Host<'_>| {
+            fs::File::open(root.path().join(".git/index"))?.set_modified(SystemTime::now())?;
+            Ok([host.time(&["true"])?])
+        };
+        let entries = vec![
+            entry("under a deny of `**/.env`", || after_a_change(&denying)),
+            entry(WITHOUT, || after_a_change(&allowing)),
+        ];
+        let [figures] = interleave(5, entries)?;
+        let name = format!("the same just after Git's index has changed, with {backend}");
         measures.push(Measure::new(name, "ms", figures).target(Target::Within(&[WITHOUT], 3.0)));
 
         let copy = ["sh", "-c", "mkdir copy && cp -r package-0 package-1 copy && rm -r copy"];

@@ -1,6 +1,6 @@
 //! Asking the host's own Git about a repository, with commands that run nothing of the repository's.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
@@ -100,10 +100,21 @@ pub(super) enum History {
     Unknown,
 }
 
+struct Judged {
+    sources: [Stamp; 3],
+    history: History,
+    /// Git's list of files, if none is denied. Most changes of the index add few names or none.
+    harmless: Vec<u8>,
+}
+
+fn names_in(list: &[u8]) -> impl Iterator<Item = &[u8]> {
+    list.split(|byte| *byte == 0).filter(|name| !name.is_empty())
+}
+
 /// Git's answers under one set of rules, for as long as the files behind them stay as they are.
 #[derive(Default)]
 pub(in crate::confine) struct Cache {
-    histories: Mutex<HashMap<PathBuf, ([Stamp; 3], History)>>,
+    histories: Mutex<HashMap<PathBuf, Judged>>,
     configs: Mutex<HashMap<Option<PathBuf>, Arc<Config>>>,
 }
 
@@ -117,10 +128,9 @@ impl Cache {
         let sources = ["index", "HEAD", "logs/HEAD"].map(|name| repository.own.join(name));
         let now = sources.each_ref().map(|file| stamp(file));
         let mut histories = lock(&self.histories);
-        if let Some((_, history)) =
-            histories.get(&repository.marker).filter(|(then, _)| *then == now)
-        {
-            return Ok(history.clone());
+        let earlier = histories.get(&repository.marker);
+        if let Some(judged) = earlier.filter(|it| it.sources == now) {
+            return Ok(judged.history.clone());
         }
         let has_index = match sources[0].metadata() {
             Err(error) if error.kind() == io::ErrorKind::NotFound => false,
@@ -138,10 +148,15 @@ impl Cache {
         let Some(files) = files.transpose()?.or_else(|| (!has_index).then(Vec::new)) else {
             return Ok(History::Unknown);
         };
-        let files = files.split(|byte| *byte == 0).filter(|name| !name.is_empty());
-        let denied = files.map(|name| Path::new(OsStr::from_bytes(name))).find(|it| is_denied(it));
-        let history = denied.map_or(History::Harmless, |file| History::Holds(file.into()));
-        histories.insert(repository.marker.clone(), (now, history.clone()));
+        let known: HashSet<_> = earlier.into_iter().flat_map(|it| names_in(&it.harmless)).collect();
+        let new = names_in(&files).filter(|name| !known.contains(name));
+        let denied = new.map(OsStr::from_bytes).find(|it| is_denied(it.as_ref()));
+        let (history, harmless) = match denied {
+            Some(file) => (History::Holds(file.into()), Vec::new()),
+            None => (History::Harmless, files),
+        };
+        let judged = Judged { sources: now, history: history.clone(), harmless };
+        histories.insert(repository.marker.clone(), judged);
         Ok(history)
     }
 
