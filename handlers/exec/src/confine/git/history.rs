@@ -17,12 +17,11 @@ impl Repositories<'_> {
     /// Says whether the history can be read.
     pub(super) fn open_history(&mut self, repository: &Repository) -> Result<bool, Error> {
         let name = self.name_of(Some(repository), &repository.common);
-        let is_set = self.set.names(&repository.marker, Access::Read);
         if self.is_hidden(repository, &name) && !self.set.allow(&repository.marker, Access::Read) {
             return Ok(false);
         }
-        if let Some(why) = self.why_closed(repository)?
-            && !is_set
+        if !self.set.names(&repository.marker, Access::Read)
+            && let Some(why) = self.why_closed(repository)?
             && !self.is_named(&name, Access::Read, GIT.as_ref())
         {
             let reason =

@@ -44,6 +44,8 @@ pub(in crate::confine) struct Sweep {
 struct Armed {
     files: Vec<PathBuf>,
     remakes: Vec<(PathBuf, Vec<u8>)>,
+    /// A submodule's folder is reached from its `.git`, and from the repository around it.
+    searched: BTreeSet<PathBuf>,
 }
 
 impl Armed {
@@ -94,7 +96,7 @@ impl Sweep {
         let mut armed = Armed::default();
         for writable in &self.writable {
             writable.keep_recognisable();
-            writable.find_armed(&mut armed);
+            find_armed_in_rebase(&writable.folder, writable.rebase, &mut armed);
         }
         let is_new =
             |marker: &&PathBuf| inode(marker).is_some_and(|it| !self.markers.contains(&it));
@@ -117,6 +119,9 @@ impl Sweep {
     }
 
     fn find_armed_in_new(&self, folder: &Path, armed: &mut Armed) {
+        if !armed.searched.insert(folder.into()) {
+            return;
+        }
         ["", "info", "objects", "objects/info"].iter().for_each(|it| _ = unlock(&folder.join(it)));
         for file in OBEYED.map(|name| folder.join(name)) {
             let has_only_samples =
@@ -134,7 +139,7 @@ impl Sweep {
                 None => armed.files.push(file),
             }
         }
-        Writable { folder: folder.into(), head: None, rebase: [None; 3] }.find_armed(armed);
+        find_armed_in_rebase(folder, [None; 3], armed);
     }
 
     /// A submodule's name may have slashes, so its folder can lie at any depth.
@@ -180,37 +185,6 @@ impl Sweep {
 }
 
 impl Writable {
-    fn find_armed(&self, armed: &mut Armed) {
-        ["rebase-merge", "sequencer"].iter().for_each(|it| _ = unlock(&self.folder.join(it)));
-        for (name, before) in REBASE_FILES.into_iter().zip(self.rebase) {
-            let (file, is_todo) = (self.folder.join(name), name.ends_with("todo"));
-            if let Some(link) = link_on_the_way(&self.folder, &file) {
-                armed.files.push(link);
-                continue;
-            }
-            if stamp(&file).is_none_or(|now| Some(now) == before) {
-                continue;
-            }
-            let Some(text) = read(&file) else {
-                armed.files.push(file);
-                continue;
-            };
-            let runs_something = |line: &&[u8]| {
-                let first = line.trim_ascii_start().split(u8::is_ascii_whitespace).next();
-                // A strategy's name becomes a part of a program's.
-                matches!(first, Some(b"exec" | b"x")) || !is_todo && line.contains(&b'/')
-            };
-            let (dropped, kept): (Vec<_>, Vec<_>) =
-                text.split_inclusive(|byte| *byte == b'\n').partition(runs_something);
-            match (dropped.is_empty() && has_one_name(&file), name.ends_with("strategy")) {
-                (true, _) => {}
-                (false, true) => armed.files.push(file),
-                // Without the other lines, the rebase would drop the commits that are still to come.
-                (false, false) => armed.replace(file, kept.concat()),
-            }
-        }
-    }
-
     /// Git passes over a `.git` that lacks these, and takes the folder above for a repository if
     /// that has them, along with any `config` in it.
     fn keep_recognisable(&self) {
@@ -236,6 +210,38 @@ impl Writable {
                 set_aside(&path);
                 let _ = mkdirat(&folder, name, Mode::from(0o777));
             }
+        }
+    }
+}
+
+/// `before` has the stamps of the [`REBASE_FILES`] from before the command.
+fn find_armed_in_rebase(folder: &Path, before: [Stamp; 3], armed: &mut Armed) {
+    ["rebase-merge", "sequencer"].iter().for_each(|it| _ = unlock(&folder.join(it)));
+    for (name, before) in REBASE_FILES.into_iter().zip(before) {
+        let (file, is_todo) = (folder.join(name), name.ends_with("todo"));
+        if let Some(link) = link_on_the_way(folder, &file) {
+            armed.files.push(link);
+            continue;
+        }
+        if stamp(&file).is_none_or(|now| Some(now) == before) {
+            continue;
+        }
+        let Some(text) = read(&file) else {
+            armed.files.push(file);
+            continue;
+        };
+        let runs_something = |line: &&[u8]| {
+            let first = line.trim_ascii_start().split(u8::is_ascii_whitespace).next();
+            // A strategy's name becomes a part of a program's.
+            matches!(first, Some(b"exec" | b"x")) || !is_todo && line.contains(&b'/')
+        };
+        let (dropped, kept): (Vec<_>, Vec<_>) =
+            text.split_inclusive(|byte| *byte == b'\n').partition(runs_something);
+        match (dropped.is_empty() && has_one_name(&file), name.ends_with("strategy")) {
+            (true, _) => {}
+            (false, true) => armed.files.push(file),
+            // Without the other lines, the rebase would drop the commits that are still to come.
+            (false, false) => armed.replace(file, kept.concat()),
         }
     }
 }
