@@ -102,7 +102,7 @@ fn what_holds(
     let broker = match support.has_broker() {
         true => "what is refused is known, and Git can commit",
         false => {
-            "none, as something else has the seccomp listener: Git cannot commit, and refusals go unnoted"
+            "none, because of an outer sandbox or Yama: Git cannot commit, and refusals go unnoted"
         }
     };
     [
