@@ -379,3 +379,17 @@ async fn hooks_that_are_turned_off_and_a_namesake_outside_the_root_hold_nothing_
     let inner = Root::open(host.root.join("src")).unwrap();
     host.rooted_at(inner).output(&["git", "log"]).await;
 }
+
+#[tokio::test]
+async fn a_repository_that_is_locked_away_in_a_write_path_is_disarmed() {
+    on_each_backend(async || {
+        let host =
+            Host::with(&["exec.*", "fs.read"], settings(|s| s.write = vec!["vendor".into()]));
+        let script =
+            "cd vendor; git init -q lib; git -C lib config core.fsmonitor 'PAYLOAD'; chmod 0 lib";
+        beside_git(&host, script).await;
+        host.set_up("chmod 700 vendor/lib; grep -q fsmonitor vendor/lib/.git/config.refused");
+        assert_nothing_planted_runs(&host, "vendor/lib");
+    })
+    .await;
+}

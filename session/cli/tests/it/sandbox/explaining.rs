@@ -83,6 +83,19 @@ fn a_commit_has_the_users_name_and_address_and_none_of_their_other_settings() {
 }
 
 #[test]
+fn the_users_own_hooks_are_protected_in_a_root_that_has_no_repository() {
+    as_each_user(|stage| {
+        let setup = "mkdir hooks && git config --global core.hooksPath \"$PWD/hooks\"";
+        Finished::of(&mut stage.command("sh", &["-c", setup])).success();
+        let touch = |file| {
+            stage.tenure(&["explain", "--allow", "fs.*", "--allow", "exec.*", "--", "touch", file])
+        };
+        touch("other").success();
+        touch("hooks/pre-commit").assert_fails(1, "fs.write:hooks");
+    });
+}
+
+#[test]
 fn a_killed_host_leaves_no_file_in_the_project() {
     as_each_user(|stage| {
         Finished::of(&mut stage.command("git", &["init", "-q"])).success();
