@@ -92,6 +92,15 @@ impl Action {
             .for_each(|scope| scope.revoke(Reason::Deadline));
     }
 
+    /// The ruling of a gate that is too loaded to judge. The request does not run; its caller gets
+    /// `busy` rather than `denied`, and it counts toward no [limit](crate::DenialLimit) of denials.
+    pub fn busy(&self, why: impl Into<String>) -> Ruling {
+        if let Some(request) = self.node.upgrade() {
+            request.role.note(|notes| notes.gate_is_busy = true);
+        }
+        Ruling::Deny(why.into())
+    }
+
     /// The [tag](crate::Request::outlet) by which `outlet` knows this request, or one that owns it.
     /// It tells a door which of its guest's requests is asking. A lease has no such owner.
     pub fn tag_at(&self, outlet: &Outlet) -> Option<u64> {

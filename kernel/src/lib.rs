@@ -39,6 +39,7 @@
 
 #![forbid(unsafe_code)]
 
+mod assets;
 mod audit;
 mod budget;
 mod context;
@@ -61,6 +62,7 @@ mod scope;
 mod sync;
 mod tree;
 
+pub use assets::{Assets, HostFile};
 pub use audit::{Auditor, Ending, Record};
 pub use budget::{Meter, Reservation};
 pub use context::{Context, Probe};

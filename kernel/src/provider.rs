@@ -12,7 +12,7 @@ use crate::grant::is_method_name;
 use crate::lifecycle::Lifecycle;
 use crate::scope::ScopeNode;
 use crate::tree::{Node, catch_panic};
-use crate::{Error, Handler, Reason, Registration, Rule, Scope, SetupError};
+use crate::{Assets, Error, Handler, Reason, Registration, Rule, Scope, SetupError};
 
 /// The source of the methods beneath one prefix. Rules may name any method there, known or not.
 ///
@@ -50,6 +50,11 @@ pub trait Provider: Send + Sync + 'static {
 
     /// Called once, as the kernel is built. Keep `registrar` to register handlers later.
     fn attach(&self, registrar: Registrar) -> Result<(), SetupError>;
+
+    /// The files and secrets that it relies on, for the host to keep from guests.
+    fn assets(&self) -> Assets {
+        Assets::new()
+    }
 
     /// A handler named `method`, for one request to a method that is not registered. It lets a
     /// provider start on first use: its body runs only once grants and gates have passed it.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use tenure_kernel::Handler;
-use tenure_process::runtime::{AnyRuntime, Runtime};
+use tenure_support::runtime::{AnyRuntime, Runtime};
 
 use crate::family::{Family, Settings};
 use crate::{Limits, Subscription, Upkeep, methods};

@@ -13,7 +13,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::{Duration, Instant};
 
 use tenure_kernel::{Context, Error};
-use tenure_process::runtime::AnyRuntime;
+use tenure_support::runtime::AnyRuntime;
 use tokio::sync::{Semaphore, broadcast};
 
 use crate::catalog::{Agent, Catalog, closed};

@@ -47,7 +47,7 @@ pub use event::{Counts, Event, EventKind, Outcome, Phase, Report, State};
 pub use limits::Limits;
 pub use methods::upkeep::{Upkeep, UpkeepStatus};
 pub use subscription::Subscription;
-pub use tenure_process::runtime::{Assignment, Ended, Running, Runtime};
+pub use tenure_support::runtime::{Assignment, Ended, Running, Runtime};
 
 /// No section under a lock of this crate can panic half-way.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use tenure_kernel::{Error, ErrorKind, Reason, Scope, ScopeSpec, Task};
-use tenure_process::runtime::{AnyRuntime, Ended, Runtime};
+use tenure_support::runtime::{AnyRuntime, Ended, Runtime};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use crate::caller::Identity;

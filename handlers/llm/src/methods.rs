@@ -121,7 +121,7 @@ impl Catalog {
         let compile = || {
             let keys = self.routes.values().filter_map(|route| route.key().ok().flatten());
             let keys: Vec<&str> = keys.filter(|key| key.len() >= MIN_KEY_BYTES).collect();
-            let variables = tenure_process::secrets::from_env();
+            let variables = tenure_support::secrets::from_env();
             let others = self.secrets.iter().map(ExposeSecret::expose_secret);
             let all = others.chain(variables.iter().map(String::as_str)).chain(keys.clone());
             let requests = Mask::of_values(all)?.and_key_formats()?;

@@ -45,4 +45,4 @@ pub use local::Local;
 pub use secret::Secret;
 pub use server::Server;
 pub use settings::{Remote, Revision, Settings, SettingsError, Transport};
-pub use tenure_process::ladder::Rungs;
+pub use tenure_support::ladder::Rungs;

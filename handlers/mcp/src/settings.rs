@@ -8,7 +8,7 @@ use std::time::Duration;
 use reqwest::Url;
 use reqwest::header::HeaderName;
 use rmcp::model::ProtocolVersion;
-use tenure_process::ladder::Rungs;
+use tenure_support::ladder::Rungs;
 
 use crate::{Local, Secret};
 

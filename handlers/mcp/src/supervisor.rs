@@ -8,7 +8,7 @@ use std::sync::{Arc, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use tenure_kernel::{Error, ErrorKind, Reason, Scope, ScopeSpec};
-use tenure_process::ladder::{Ladder, Rungs, Standing};
+use tenure_support::ladder::{Ladder, Rungs, Standing};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::Instrument;

@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use tenure_process::runtime::{AnyRuntime, Runtime};
+use tenure_support::runtime::{AnyRuntime, Runtime};
 
 use crate::{Limits, Tasks};
 

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use tenure_exec::{CommandLog, Seen};
 use tenure_kernel::{BoxError, CancellationToken, Error, Reason, Scope, ScopeId};
-use tenure_process::runtime::{AnyRuntime, Assignment, Ended, Runtime};
+use tenure_support::runtime::{AnyRuntime, Assignment, Ended, Runtime};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 use tokio::sync::OwnedSemaphorePermit;

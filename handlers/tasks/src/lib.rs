@@ -59,4 +59,4 @@ pub use builder::TasksBuilder;
 pub use limits::Limits;
 pub use store::Status;
 pub use tasks::{Notice, Operator, Tasks};
-pub use tenure_process::runtime::{Assignment, Ended, Running, Runtime};
+pub use tenure_support::runtime::{Assignment, Ended, Running, Runtime};

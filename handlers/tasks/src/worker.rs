@@ -4,7 +4,7 @@ use std::io;
 
 use tenure_fs::{Root, WRITE};
 use tenure_kernel::{Error, Grant, Rule, ScopeSpec, Verdict};
-use tenure_process::runtime::Assignment;
+use tenure_support::runtime::Assignment;
 
 use crate::builder::Settings;
 use crate::store::{Record, Summary};

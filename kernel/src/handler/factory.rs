@@ -13,7 +13,7 @@ use super::writer::Writer;
 use super::{About, Body, Handler, Inner, Json, Start};
 use crate::grant::Subject;
 use crate::request::Passed;
-use crate::{Context, Error, Permission, Probe, Resource};
+use crate::{Assets, Context, Error, Permission, Probe, Resource};
 
 /// A handler being defined; see [`Handler::define`].
 #[derive(Debug)]
@@ -34,6 +34,7 @@ impl Definition {
             needs_rule: true,
             read_only: false,
             destructive: false,
+            assets: Assets::new(),
         };
         Self { about, params_schema: None, result_schema: None }
     }
@@ -71,6 +72,12 @@ impl Definition {
     /// Hints to clients that it may destroy data.
     pub fn destructive(mut self) -> Self {
         self.about.destructive = true;
+        self
+    }
+
+    /// Declares the files and secrets that it relies on, for the host to keep from guests.
+    pub fn assets(mut self, assets: Assets) -> Self {
+        self.about.assets = assets;
         self
     }
 

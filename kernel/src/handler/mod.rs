@@ -13,7 +13,7 @@ use futures_util::future::BoxFuture;
 use serde_json::Value;
 
 use crate::grant::is_method_name;
-use crate::{Context, Error, Permission, Rule, SetupError};
+use crate::{Assets, Context, Error, Permission, Rule, SetupError};
 pub use factory::{Definition, Resolved, Resolving};
 pub(crate) use json::Json;
 use schema::Checker;
@@ -69,6 +69,7 @@ struct About {
     needs_rule: bool,
     read_only: bool,
     destructive: bool,
+    assets: Assets,
 }
 
 impl Handler {
@@ -110,6 +111,11 @@ impl Handler {
     /// Whether it declares that it may destroy data.
     pub fn is_destructive(&self) -> bool {
         self.0.about.destructive
+    }
+
+    /// The files and secrets that it declares.
+    pub fn assets(&self) -> &Assets {
+        &self.0.about.assets
     }
 
     /// Holds `params` to the schema [given](Definition::params_schema) for them, with the error

@@ -272,6 +272,9 @@ impl RequestNode {
     }
 
     fn refusal(&self, why: &str) -> Error {
+        if self.role.note(|notes| std::mem::take(&mut notes.gate_is_busy)) {
+            return Error::new(ErrorKind::Busy, shorten(why).into_owned());
+        }
         Error::denied(format!("`{}` is denied: {}", self.role.route.handler().name(), shorten(why)))
     }
 

@@ -38,6 +38,7 @@ pub(crate) struct Notes {
     /// The params as an approver would be shown them.
     pub(super) params: Option<Arc<str>>,
     pub(super) audit: Option<Audit>,
+    pub(crate) gate_is_busy: bool,
     pub(crate) exit_code: Option<i32>,
     pub(super) seat: Option<Seat>,
     pub(crate) room: Option<OwnedSemaphorePermit>,

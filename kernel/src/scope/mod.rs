@@ -92,6 +92,22 @@ impl Scope {
         self.0.spawn(task)
     }
 
+    /// Runs a task that is told to stop and then awaited, such as the supervisor of a process.
+    ///
+    /// Revocation does not drop it. Its token is cancelled in its turn among the scope's
+    /// [clean-up steps](Self::defer), so once all beneath the scope has ended. A close then waits
+    /// one grace for it, and names it if it is still running.
+    pub fn spawn_graceful<F>(
+        &self,
+        name: impl Into<String>,
+        task: impl FnOnce(CancellationToken) -> F,
+    ) -> Result<Task<F::Output>, Error>
+    where
+        F: Future<Output: Send> + Send + 'static,
+    {
+        self.0.spawn_graceful(name.into(), task)
+    }
+
     /// Adds a clean-up step, to run once this scope is revoked and all beneath it has ended.
     ///
     /// Steps run newest first, and one that fails or hangs does not stop the rest. One that fails

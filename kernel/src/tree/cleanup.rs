@@ -103,6 +103,10 @@ pub(super) struct Cleanup {
 }
 
 impl Cleanup {
+    pub(super) fn add(&mut self, step: Step) {
+        self.steps.push(step);
+    }
+
     /// A step that can be retried keeps its node in the tree, where the next close finds it.
     pub(super) fn is_done(&self) -> bool {
         !self.running
@@ -128,7 +132,7 @@ impl<R: Role> Node<R> {
         if state.retired {
             return self.ensure_live();
         }
-        state.holdings().cleanup.steps.push(step);
+        state.holdings().cleanup.add(step);
         let node: Arc<Node> = self.clone();
         node.start_cleanup(state);
         Ok(())

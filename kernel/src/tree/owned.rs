@@ -1,6 +1,7 @@
 //! Futures that belong to a node: revocation drops them, unless they are inside an effect.
 
 use std::cell::Cell;
+use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::sync::Arc;
@@ -10,9 +11,10 @@ use std::{fmt, mem};
 use futures_util::future::BoxFuture;
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use super::{Hold, Node, Role};
+use super::{Hold, Node, Role, Step};
 use crate::sync::thread_local;
 use crate::{Error, Reason};
 
@@ -166,6 +168,32 @@ impl<R: Role> Node<R> {
         let hold = self.hold("a task is still running")?;
         let task = OwnedTask { future: Owned::new(Box::pin(future)), hold, watching: false };
         Ok(Task(runtime()?.spawn(task.in_current_span())))
+    }
+
+    /// Runs a task that a clean-up step tells to stop, and then waits for.
+    pub(crate) fn spawn_graceful<F>(
+        self: &Arc<Self>,
+        name: String,
+        task: impl FnOnce(CancellationToken) -> F,
+    ) -> Result<Task<F::Output>, Error>
+    where
+        F: Future<Output: Send> + Send + 'static,
+    {
+        let (stop, ended) = (CancellationToken::new(), CancellationToken::new());
+        // Guards, so that neither side waits for ever if a stopping runtime drops the other.
+        let (stops, ends) = (stop.clone().drop_guard(), ended.clone().drop_guard());
+        let step = Step::once(name, async move {
+            drop(stops);
+            ended.cancelled().await;
+        })?;
+        self.lock_live()?.holdings().cleanup.add(step);
+        let mut task = Owned::new(Box::pin(task(stop)));
+        let run = async move {
+            let output = poll_fn(|cx| task.poll(cx)).await;
+            drop(ends);
+            output.map_err(|Panicked| Error::internal("the task panicked"))
+        };
+        Ok(Task(runtime()?.spawn(run.in_current_span())))
     }
 
     /// Runs `code` on the blocking pool. That thread holds the node until `code` has returned,

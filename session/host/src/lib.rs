@@ -53,11 +53,11 @@ pub use rpc::{Door, DoorLimits, Listener};
 pub use session::Session;
 pub use tenure_fs::Root;
 pub use tenure_kernel::*;
-pub use tenure_process::ladder::{Rungs, Standing};
 pub use tenure_process::{
     Backend, Child, Network, SandboxSettings, Signal, SpawnError, Stdio, TempDir, Tree, init,
-    runtime,
 };
+pub use tenure_support::ladder::{Rungs, Standing};
+pub use tenure_support::runtime;
 
 /// Runs the README's example.
 #[cfg(doctest)]

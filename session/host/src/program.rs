@@ -10,7 +10,7 @@ use std::time::Duration;
 use futures_util::future::join;
 use tenure_kernel::{Error, Scope};
 use tenure_process::Stdio;
-use tenure_process::runtime::{Assignment, Ended, Running, Runtime};
+use tenure_support::runtime::{Assignment, Ended, Running, Runtime};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use crate::{Door, DoorLimits, Guest, GuestError, RunningGuest};

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use schemars::JsonSchema;
 use serde::Serialize;
 use tenure_kernel::{Error, Meter, Reason, Scope};
-use tenure_process::runtime::Assignment;
+use tenure_support::runtime::Assignment;
 use tokio::sync::watch;
 
 use super::Mailbox;

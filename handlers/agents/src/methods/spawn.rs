@@ -5,7 +5,7 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tenure_kernel::{Context, Error, ErrorKind, Grant, Meter, Rule, ScopeSpec, Verdict};
-use tenure_process::runtime::Assignment;
+use tenure_support::runtime::Assignment;
 
 use super::observe::View;
 use super::{Call, Short};

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use regex::Regex;
-use tenure_process::secrets::{KEY_FORMATS, PRIVATE_KEY_HEADER};
+use tenure_support::secrets::{KEY_FORMATS, PRIVATE_KEY_HEADER};
 
 /// A match with this much base64 around it is a chance part of some data.
 const DATA_BYTES: usize = 200;

@@ -6,7 +6,6 @@
 mod ending;
 mod host_death;
 mod installations;
-mod ladder;
 mod limits;
 mod namespaces;
 mod pool;

@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::sync::LazyLock;
 
 use regex::Regex;
-use tenure_process::secrets::{self, KEY_FORMATS, PRIVATE_KEY_HEADER};
+use tenure_support::secrets::{self, KEY_FORMATS, PRIVATE_KEY_HEADER};
 
 const MAX_CHARS: usize = 2000;
 

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use humantime::format_duration;
 use tenure_kernel::Ruling;
-use tenure_process::ladder::{Ladder, Standing};
+use tenure_support::ladder::{Ladder, Standing};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 

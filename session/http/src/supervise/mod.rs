@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tenure::{Door, Guest, GuestError, ScopeSpec};
-use tenure_process::ladder::{Ladder, Rungs, Standing};
+use tenure_support::ladder::{Ladder, Rungs, Standing};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 

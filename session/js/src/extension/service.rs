@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use tenure::{Closing, Error, Grant, Registrar, Scope, ScopeSpec};
-use tenure_process::ladder::{Ladder, Standing};
+use tenure_support::ladder::{Ladder, Standing};
 
 use super::console::Console;
 use super::link::Link;

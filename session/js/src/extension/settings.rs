@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tenure::approval::visible;
 use tenure::{Guest, Stdio};
-use tenure_process::ladder::Rungs;
+use tenure_support::ladder::Rungs;
 
 use crate::{EXTENSION_FLAG, INITIALIZED, ScriptLimits, engine_in, own_executable};
 

@@ -11,7 +11,7 @@ mod audit;
 mod model;
 #[path = "../../../../handlers/mcp/src/secret.rs"]
 mod proxy;
-#[path = "../../../../handlers/process/src/secrets.rs"]
+#[path = "../../../../handlers/support/src/secrets.rs"]
 mod real_secrets;
 
 use std::sync::LazyLock;

@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use proptest::prelude::*;
-use tenure_process::ladder::Standing::{BackingOff, Ready, Unhealthy};
-use tenure_process::ladder::{Ladder, Rungs, Standing};
+use tenure_support::ladder::Standing::{BackingOff, Ready, Unhealthy};
+use tenure_support::ladder::{Ladder, Rungs, Standing};
 use tenure_testkit::Seeded;
 
 const MILLISECOND: Duration = Duration::from_millis(1);

@@ -5,7 +5,7 @@
 //!
 //! ```
 //! use std::time::{Duration, Instant};
-//! use tenure_process::ladder::{Ladder, Standing};
+//! use tenure_support::ladder::{Ladder, Standing};
 //!
 //! let (mut ladder, now) = (Ladder::default(), Instant::now());
 //! ladder.started(now);

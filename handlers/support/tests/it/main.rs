@@ -1,0 +1,5 @@
+//! The shared plumbing, through its public interface.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, unreachable_pub)]
+
+mod ladder;
