@@ -94,7 +94,10 @@ pub(crate) fn cargo_tool(name: &str, version: &str) -> Result<PathBuf> {
 
 /// Has `make` fill a folder, unless it holds `contents` already, and gives its `bin` folder.
 fn install(name: &str, contents: &str, make: impl FnOnce(&Path) -> Result) -> Result<PathBuf> {
-    let folder = target().join("tools").join(name);
+    let tools = target().join("tools");
+    fs::create_dir_all(&tools)?;
+    // The real path, so that checkouts can share the tools through a link.
+    let folder = tools.canonicalize()?.join(name);
     // It names the folder too, since an environment that has been moved is broken.
     let (stamp, wanted) = (folder.join("installed"), format!("{contents} in {}", folder.display()));
     if fs::read_to_string(&stamp).ok().as_ref() != Some(&wanted) {
