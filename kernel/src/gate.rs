@@ -60,6 +60,9 @@ pub struct Action {
     pub request: RequestId,
     /// The principal of its scope.
     pub principal: Arc<str>,
+    /// Each principal from the root scope's down to the request's own, so that a name which is
+    /// used in two places of the tree can be told apart.
+    pub principals: Vec<Arc<str>>,
     /// The method asked for.
     pub method: Arc<str>,
     /// The real resources, as the handler resolved them.
@@ -135,6 +138,7 @@ impl Scope {
         let action = Action {
             request: RequestId { scope: scope.id, number },
             principal: scope.principal.clone(),
+            principals: self.0.principals(),
             method: method.into(),
             resources,
             params: Arc::default(),

@@ -73,6 +73,12 @@ impl Authority {
         self.0.iter().map(bearing).collect()
     }
 
+    /// The deny and ask rules that bind the scope. A [provider](crate::Provider) checks those
+    /// beneath its prefix once it knows its methods, so that a misspelled one does not fail open.
+    pub fn restrictions(&self) -> impl Iterator<Item = &Rule> {
+        self.0.iter().flat_map(Layer::rules).filter(|rule| rule.verdict() != Verdict::Allow)
+    }
+
     /// Whether some method that `wildcard` stands for could be allowed, known or not.
     pub(crate) fn could_allow_under(&self, wildcard: &str) -> bool {
         let prefix = wildcard.trim_end_matches('*');

@@ -265,6 +265,7 @@ impl RequestNode {
             request: self.role.id,
             node: Arc::downgrade(self),
             principal: self.role.route.scope.role.principal.clone(),
+            principals: self.role.route.scope.principals(),
             method: self.role.route.handler().shared_name(),
             params: self.role.note(|notes| notes.params.clone()).unwrap_or_default(),
             resources,

@@ -171,6 +171,15 @@ impl ScopeNode {
         iter::successors(Some(scope), |scope| scope.role.parent.as_ref())
     }
 
+    /// The principals of the root scope and of each scope down to this one that has its own.
+    pub(crate) fn principals(self: &Arc<Self>) -> Vec<Arc<str>> {
+        let named =
+            Self::lineage(self).filter(|it| it.role.has_own_principal || it.role.depth == 1);
+        let mut principals: Vec<_> = named.map(|scope| scope.role.principal.clone()).collect();
+        principals.reverse();
+        principals
+    }
+
     pub(crate) fn close(self: &Arc<Self>, reason: Reason) -> Closing {
         self.role.closing.close(self.clone(), reason)
     }
