@@ -2,6 +2,11 @@
 
 #![forbid(unsafe_code)]
 
+mod envelope;
+pub mod in_flight;
 pub mod ladder;
+pub mod lines;
 pub mod runtime;
 pub mod secrets;
+pub mod tail;
+pub mod text;

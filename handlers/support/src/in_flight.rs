@@ -1,0 +1,1 @@
+//! The table of the requests that a door has in flight.
