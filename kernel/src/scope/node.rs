@@ -3,6 +3,7 @@ use std::iter;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::spec::{Data, DataMap};
 use crate::budget::{Account, Tally};
 use crate::denials::Denials;
 use crate::gate::AnyGate;
@@ -33,7 +34,8 @@ pub(crate) struct ScopeRole {
     /// Some scope from here up has a budget.
     pub(crate) is_budgeted: bool,
     pub(crate) tokens_spent: Tally,
-    data: Vec<Arc<dyn Any + Send + Sync>>,
+    data: Vec<Data>,
+    data_maps: Vec<DataMap>,
     pub(crate) gates: Vec<AnyGate>,
     pub(crate) approver: Option<AnyGate>,
     pub(crate) denials: Option<Denials>,
@@ -85,6 +87,12 @@ impl ScopeRole {
     fn new(core: &Arc<Core>, parent: Option<&Arc<ScopeNode>>, spec: ScopeSpec, tie: Tie) -> Self {
         let above = parent.map(|parent| &parent.role);
         let limits = &core.limits;
+        let data_maps: Vec<_> =
+            above.iter().flat_map(|it| it.data_maps.clone()).chain(spec.data_maps).collect();
+        let own_data = spec
+            .data
+            .into_iter()
+            .map(|value| data_maps.iter().rev().fold(value, |it, map| map(it)));
         Self {
             id: core.next_scope_id(),
             core: core.clone(),
@@ -101,7 +109,8 @@ impl ScopeRole {
             is_budgeted: !spec.budgets.is_empty() || above.is_some_and(|above| above.is_budgeted),
             tokens_spent: Tally::default(),
             accounts: spec.budgets.iter().map(|&(meter, n)| Account::new(meter, n)).collect(),
-            data: above.iter().flat_map(|above| above.data.clone()).chain(spec.data).collect(),
+            data: above.iter().flat_map(|above| above.data.clone()).chain(own_data).collect(),
+            data_maps,
             gates: above.iter().flat_map(|above| above.gates.clone()).chain(spec.gates).collect(),
             approver: spec.approver.or_else(|| above?.approver.clone()),
             denials: spec.denial_limit.map(Denials::new),

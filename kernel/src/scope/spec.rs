@@ -6,6 +6,9 @@ use std::time::Duration;
 use crate::gate::AnyGate;
 use crate::{DenialLimit, Gate, Grant, Meter};
 
+pub(crate) type Data = Arc<dyn Any + Send + Sync>;
+pub(crate) type DataMap = Arc<dyn Fn(Data) -> Data + Send + Sync>;
+
 /// How a new scope differs from its parent. What is not set is inherited.
 #[derive(Clone, Default)]
 #[must_use]
@@ -13,7 +16,8 @@ pub struct ScopeSpec {
     pub(crate) principal: Option<Arc<str>>,
     pub(crate) grant: Option<Grant>,
     pub(crate) budgets: Vec<(Meter, u64)>,
-    pub(crate) data: Vec<Arc<dyn Any + Send + Sync>>,
+    pub(crate) data: Vec<Data>,
+    pub(crate) data_maps: Vec<DataMap>,
     pub(crate) gates: Vec<AnyGate>,
     pub(crate) approver: Option<AnyGate>,
     pub(crate) timeout: Option<Duration>,
@@ -53,6 +57,19 @@ impl ScopeSpec {
     /// folder. It hides an inherited value of the same type.
     pub fn data<T: Any + Send + Sync>(mut self, value: T) -> Self {
         self.data.push(Arc::new(value));
+        self
+    }
+
+    /// Passes every [value](Self::data) of type `T` that this scope, or any beneath it, is given
+    /// through `map`, so that no scope can shed a restriction by bringing its own. It must not block.
+    pub fn map_data<T: Any + Send + Sync>(
+        mut self,
+        map: impl Fn(&T) -> T + Send + Sync + 'static,
+    ) -> Self {
+        self.data_maps.push(Arc::new(move |value| match value.downcast_ref() {
+            Some(typed) => Arc::new(map(typed)),
+            None => value,
+        }));
         self
     }
 
