@@ -1,5 +1,6 @@
 //! What a handler or a provider relies on, and guests must not reach.
 
+use std::ffi::OsStr;
 use std::path::PathBuf;
 
 /// The files and secrets of a handler or a provider. The kernel only carries them: a host reads
@@ -8,7 +9,7 @@ use std::path::PathBuf;
 /// ```
 /// use tenure_kernel::{Assets, Context, Handler};
 ///
-/// let assets = Assets::new().file("/var/lib/notes", "the notes").secret_variable("NOTES_KEY");
+/// let assets = Assets::new().directory("/var/lib/notes", "the notes").secret_variable("NOTES_KEY");
 /// let count = Handler::define("notes.count").assets(assets).build(|_: Context, ()| async { Ok(0) });
 /// assert_eq!(count.assets().secret_variables(), ["NOTES_KEY"]);
 /// ```
@@ -27,8 +28,21 @@ pub struct HostFile {
     pub path: PathBuf,
     /// What it is, for messages, such as `the agents' records`.
     pub purpose: String,
-    /// Whether it is code that the host runs. Commands may need to read and run it too.
-    pub is_program: bool,
+    /// How it is to be protected.
+    pub kind: FileKind,
+}
+
+/// What kind of thing a [`HostFile`] is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum FileKind {
+    /// A file or directory that guests and commands may neither read nor change.
+    Private,
+    /// The same, for a directory that is made on first use. The host makes it sooner if a command
+    /// could reach it, since a sandbox can only cover what exists.
+    Directory,
+    /// Code that the host runs. Commands may need to run it too, but may not change it.
+    Program,
 }
 
 impl Assets {
@@ -37,19 +51,34 @@ impl Assets {
         Self::default()
     }
 
-    /// Adds a file or directory that guests and commands may neither read nor change.
-    pub fn file(mut self, path: impl Into<PathBuf>, purpose: impl Into<String>) -> Self {
-        self.files.push(HostFile { path: path.into(), purpose: purpose.into(), is_program: false });
+    /// Adds a [private](FileKind::Private) file or directory.
+    pub fn file(self, path: impl Into<PathBuf>, purpose: impl Into<String>) -> Self {
+        self.with(FileKind::Private, path.into(), purpose.into())
+    }
+
+    /// Adds a private [directory](FileKind::Directory) that is made on first use.
+    pub fn directory(self, path: impl Into<PathBuf>, purpose: impl Into<String>) -> Self {
+        self.with(FileKind::Directory, path.into(), purpose.into())
+    }
+
+    /// Adds a [program](FileKind::Program) or script that the host runs.
+    pub fn program(self, path: impl Into<PathBuf>, purpose: impl Into<String>) -> Self {
+        self.with(FileKind::Program, path.into(), purpose.into())
+    }
+
+    fn with(mut self, kind: FileKind, path: PathBuf, purpose: String) -> Self {
+        self.files.push(HostFile { path, purpose, kind });
         self
     }
 
-    /// Adds a program or script that the host runs, which guests and commands may not change.
-    pub fn program(mut self, path: impl Into<PathBuf>, purpose: impl Into<String>) -> Self {
-        self.files.push(HostFile { path: path.into(), purpose: purpose.into(), is_program: true });
+    /// Adds those of `other` that are not here yet.
+    pub fn merge(mut self, other: &Self) -> Self {
+        add_new(&mut self.files, &other.files);
+        add_new(&mut self.secret_variables, &other.secret_variables);
         self
     }
 
-    /// Adds an environment variable that holds a secret, which guests and commands never get.
+    /// Adds an environment variable that holds a secret, which guests and commands never inherit.
     pub fn secret_variable(mut self, name: impl Into<String>) -> Self {
         self.secret_variables.push(name.into());
         self
@@ -63,5 +92,18 @@ impl Assets {
     /// The names of the secret variables.
     pub fn secret_variables(&self) -> &[String] {
         &self.secret_variables
+    }
+
+    /// Whether `name` is that of a secret variable.
+    pub fn is_secret(&self, name: impl AsRef<OsStr>) -> bool {
+        self.secret_variables.iter().any(|secret| name.as_ref() == secret.as_str())
+    }
+}
+
+fn add_new<T: Clone + PartialEq>(known: &mut Vec<T>, more: &[T]) {
+    for item in more {
+        if !known.contains(item) {
+            known.push(item.clone());
+        }
     }
 }

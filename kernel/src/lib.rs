@@ -62,7 +62,7 @@ mod scope;
 mod sync;
 mod tree;
 
-pub use assets::{Assets, HostFile};
+pub use assets::{Assets, FileKind, HostFile};
 pub use audit::{Auditor, Ending, Record};
 pub use budget::{Meter, Reservation};
 pub use context::{Context, Probe};

@@ -43,5 +43,6 @@ mod target;
 mod walk;
 
 pub use methods::handlers;
+pub use protect::HostFiles;
 pub use root::{Folder, Root};
 pub use rules::{READ, WRITE};

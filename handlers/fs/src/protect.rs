@@ -3,11 +3,12 @@
 use std::collections::{HashSet, VecDeque};
 use std::ffi::CStr;
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Component, Path, PathBuf};
 use std::{fs, io};
 
 use rustix::fs::Stat;
+use tenure_kernel::FileKind;
 
 use crate::open;
 use crate::resolve::{MAX_LINKS, ROOT};
@@ -15,49 +16,105 @@ use crate::resolve::{MAX_LINKS, ROOT};
 /// How many entries of each protected folder are searched for hard links, shallowest first.
 const MAX_LINK_SEARCH: usize = 4096;
 
+/// The host's own files, by their real paths, apart from any root. A sandbox is built from this,
+/// and [`Root::protect_all`](crate::Root::protect_all) applies it to a root.
 #[derive(Clone, Debug, Default)]
+pub struct HostFiles {
+    private: Vec<PathBuf>,
+    /// Those of `private` that are made on first use.
+    directories: Vec<PathBuf>,
+    programs: Vec<PathBuf>,
+    /// The links, and the directories left again by `..`, on the way to any of them. If one were
+    /// replaced, the host would find another file next time.
+    detours: Vec<PathBuf>,
+}
+
+impl HostFiles {
+    /// Adds `path`, which need not exist. It is an error if `root` lies within it. This blocks.
+    pub fn add(&mut self, path: &Path, kind: FileKind, root: Option<&Path>) -> io::Result<()> {
+        let (mut real, mut detours) = (PathBuf::new(), Vec::new());
+        trace(&std::path::absolute(path)?, &mut real, &mut detours, &mut 0)?;
+        if let Some(root) = root.filter(|root| root.starts_with(&real)) {
+            let (root, path) = (root.display(), path.display());
+            let problem = format!(
+                "the root {root} lies within {path}, which must be out of reach; move one of them"
+            );
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, problem));
+        }
+        self.detours.extend(detours.into_iter().filter(|step| !real.starts_with(step)));
+        self.directories.extend((kind == FileKind::Directory).then(|| real.clone()));
+        if kind == FileKind::Program { &mut self.programs } else { &mut self.private }.push(real);
+        Ok(())
+    }
+
+    /// What may be neither read nor changed.
+    pub fn private(&self) -> &[PathBuf] {
+        &self.private
+    }
+
+    /// What else must stay as it is, for a process that `may_write` some paths.
+    pub fn read_only(&self, may_write: impl Fn(&Path) -> bool) -> Vec<&Path> {
+        let detours = self.detours.iter().filter(|step| step.parent().is_some_and(&may_write));
+        self.programs.iter().chain(detours).map(PathBuf::as_path).collect()
+    }
+
+    /// Makes the missing directories that a process `may_reach`, so that its sandbox can cover them
+    /// from the start. One that cannot be made now cannot be made on first use either. This blocks.
+    pub fn create_directories(&self, may_reach: impl Fn(&Path) -> bool) {
+        for directory in self.directories.iter().filter(|directory| may_reach(directory)) {
+            drop(fs::DirBuilder::new().recursive(true).mode(0o700).create(directory));
+        }
+    }
+
+    pub(crate) fn merge(mut self, other: &Self) -> Self {
+        let lists =
+            [&mut self.private, &mut self.directories, &mut self.programs, &mut self.detours];
+        let more = [&other.private, &other.directories, &other.programs, &other.detours];
+        for (list, more) in lists.into_iter().zip(more) {
+            list.extend_from_slice(more);
+            list.sort_unstable();
+            list.dedup();
+        }
+        self
+    }
+}
+
+/// [`HostFiles`], as seen from one root.
+#[derive(Debug, Default)]
 pub(crate) struct Protected {
-    /// The real path of each, wherever it lies.
-    real: Vec<PathBuf>,
-    /// Those in the root, relative to it.
+    pub(crate) files: HostFiles,
+    /// The root itself lies within a private directory.
+    is_all: bool,
+    /// The private paths in the root, relative to it.
     inside: Vec<String>,
-    /// Every folder and link in the root on the way to one. Were it replaced, the host would find
-    /// another file there next time.
+    /// Every folder and link in the root on the way to one of the files.
     on_the_way: Vec<String>,
 }
 
 impl Protected {
-    pub(crate) fn add(&mut self, root: &Path, path: &Path) -> io::Result<()> {
-        let (mut real, mut passed) = (PathBuf::new(), Vec::new());
-        trace(&std::path::absolute(path)?, &mut real, &mut passed, &mut 0)?;
-        if root.starts_with(&real) {
-            let (root, path) = (root.display(), path.display());
-            let problem = format!("the root {root} lies within {path}, which must be out of reach");
-            return Err(io::Error::new(
-                io::ErrorKind::InvalidInput,
-                problem + "; move one of them",
-            ));
-        }
+    pub(crate) fn new(root: &Path, mut files: HostFiles) -> Self {
+        // A program elsewhere may be one that commands need, such as an interpreter.
+        files.private.extend(files.programs.extract_if(.., |program| program.starts_with(root)));
         let relative =
-            |path: &PathBuf| Some(path.strip_prefix(root).ok()?.to_string_lossy().into_owned());
-        self.inside.extend(relative(&real));
-        self.on_the_way.extend(passed.iter().filter_map(relative));
-        self.real.push(real);
-        Ok(())
-    }
-
-    pub(crate) fn paths(&self) -> &[PathBuf] {
-        &self.real
+            |path: &Path| Some(path.strip_prefix(root).ok()?.to_string_lossy().into_owned());
+        let steps = files.private.iter().chain(&files.detours).flat_map(|path| path.ancestors());
+        Self {
+            is_all: files.private.iter().any(|path| root.starts_with(path)),
+            inside: files.private.iter().filter_map(|path| relative(path)).collect(),
+            on_the_way: steps.filter_map(relative).collect(),
+            files,
+        }
     }
 
     /// Whether the resolved `path` is protected, or lies in a folder that is. Case is ignored, as
     /// some file systems ignore it.
     pub(crate) fn covers(&self, path: &str) -> bool {
-        self.inside.iter().any(|own| {
-            path.split_at_checked(own.len()).is_some_and(|(head, rest)| {
-                head.eq_ignore_ascii_case(own) && (rest.is_empty() || rest.starts_with('/'))
+        self.is_all
+            || self.inside.iter().any(|own| {
+                path.split_at_checked(own.len()).is_some_and(|(head, rest)| {
+                    head.eq_ignore_ascii_case(own) && (rest.is_empty() || rest.starts_with('/'))
+                })
             })
-        })
     }
 
     /// Whether replacing or removing the resolved `path` would take a protected file with it.
@@ -69,7 +126,7 @@ impl Protected {
     /// The protected files that have a second name just now.
     pub(crate) fn hard_links(&self) -> HardLinks {
         let mut found = HashSet::new();
-        for real in &self.real {
+        for real in &self.files.private {
             let (mut queue, mut room) = (VecDeque::from([real.clone()]), MAX_LINK_SEARCH);
             while let Some(path) = queue.pop_front() {
                 let Ok(metadata) = fs::symlink_metadata(&path) else { continue };
@@ -107,27 +164,33 @@ impl HardLinks {
     }
 }
 
-/// Moves `real` along `path`, through links that may dangle, noting each name that it passes.
+/// Moves `real` along `path`, through links that may dangle, noting each link and each `..`.
 fn trace(
     path: &Path,
     real: &mut PathBuf,
-    passed: &mut Vec<PathBuf>,
+    detours: &mut Vec<PathBuf>,
     links: &mut usize,
 ) -> io::Result<()> {
     for component in path.components() {
         match component {
             Component::CurDir => {}
-            Component::ParentDir => drop(real.pop()),
+            Component::ParentDir => {
+                // The directory of a link is kept in place along with that link.
+                if !detours.iter().any(|step| step.starts_with(&real)) {
+                    detours.push(real.clone());
+                }
+                real.pop();
+            }
             _ => {
                 real.push(component);
-                passed.push(real.clone());
                 if let Ok(target) = fs::read_link(&real) {
                     *links += 1;
                     if *links > MAX_LINKS {
                         return Err(rustix::io::Errno::LOOP.into());
                     }
+                    detours.push(real.clone());
                     real.pop();
-                    trace(&target, real, passed, links)?;
+                    trace(&target, real, detours, links)?;
                 }
             }
         }

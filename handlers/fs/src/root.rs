@@ -6,18 +6,19 @@ use std::sync::Arc;
 use cap_std::ambient_authority;
 use cap_std::fs::Dir;
 use tenure_kernel::{
-    Authority, Decision, Error, ErrorKind, Handler, Permission, Resource, Verdict,
+    Authority, Decision, Error, ErrorKind, FileKind, Handler, Permission, Resource, Verdict,
 };
 
 use crate::fault::{self, At};
 use crate::open::{self, Found, Missing};
-use crate::protect::Protected;
+use crate::protect::{HostFiles, Protected};
 use crate::resolve::{Follow, ROOT, join, resolve};
 use crate::rules::{self, READ, Rules, WRITE};
 use crate::target::{Access, depth_shown};
 
 /// The folder that a scope's `fs.*` requests are confined to. Give it to the scope with
-/// [`ScopeSpec::data`](tenure_kernel::ScopeSpec::data).
+/// [`ScopeSpec::data`](tenure_kernel::ScopeSpec::data). A session protects its own files in every
+/// root that any of its scopes is given.
 ///
 /// It holds the folder open, and clones share it. Methods that take a path block.
 #[derive(Clone, Debug)]
@@ -54,14 +55,28 @@ impl Root {
     ///
     /// It need not exist, or lie in the root. A relative `path` starts at the current folder. It is
     /// an error to protect the root itself, or a folder above it.
-    pub fn protect(mut self, path: impl AsRef<Path>) -> io::Result<Self> {
-        Arc::make_mut(&mut self.protected).add(&self.folder.path, path.as_ref())?;
-        Ok(self)
+    pub fn protect(self, path: impl AsRef<Path>) -> io::Result<Self> {
+        let mut files = HostFiles::default();
+        files.add(path.as_ref(), FileKind::Private, Some(self.path()))?;
+        Ok(self.protect_all(&files))
     }
 
-    /// The real path of everything given to [`protect`](Self::protect).
+    /// This root with all of `files` protected as well. If it lies within one of them, nothing in
+    /// it can be reached. This does not block.
+    #[must_use]
+    pub fn protect_all(&self, files: &HostFiles) -> Self {
+        let protected = Protected::new(self.path(), self.host_files().clone().merge(files));
+        Self { folder: self.folder.clone(), protected: Arc::new(protected) }
+    }
+
+    /// All that is protected.
+    pub fn host_files(&self) -> &HostFiles {
+        &self.protected.files
+    }
+
+    /// The real path of everything that may be neither read nor changed.
     pub fn protected_paths(&self) -> &[PathBuf] {
-        self.protected.paths()
+        self.host_files().private()
     }
 
     /// The resource that a guest's `path` comes to under `permission`, after `..` and links.

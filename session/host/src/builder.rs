@@ -1,16 +1,16 @@
 use std::any::Any;
-use std::path::{Path, PathBuf};
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
-use std::{fmt, io};
 
-use tenure_fs::Root;
 use tenure_kernel::{
-    Auditor, BoxError, Gate, Grant, Handler, KernelBuilder, Limits, Meter, Provider, Record, Rule,
-    RuleError, ScopeSpec, SetupError, Verdict,
+    Assets, Auditor, BoxError, Gate, Grant, Handler, KernelBuilder, Limits, Meter, Provider,
+    Record, Rule, RuleError, ScopeSpec, SetupError, Verdict,
 };
 
 use crate::policy::Engine;
-use crate::{AuditLog, DoorLimits, Session, builtin};
+use crate::{AuditLog, BuildError, DoorLimits, Session, assets, builtin};
 
 /// Describes a [`Session`]. Mistakes, such as a bad rule, are reported by [`build`](Self::build).
 #[derive(Debug)]
@@ -22,30 +22,10 @@ pub struct SessionBuilder {
     door_limits: DoorLimits,
     rules: Vec<Result<Rule, RuleError>>,
     root: Option<PathBuf>,
-    protected: Vec<PathBuf>,
+    assets: Assets,
     audit_log: Option<PathBuf>,
     auditors: Auditors,
     engines: Vec<Engine>,
-}
-
-/// Why a [`Session`] could not be built.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum BuildError {
-    /// A handler or a rule is not valid.
-    #[error(transparent)]
-    Setup(#[from] SetupError),
-    /// A file or folder cannot be used.
-    #[error("cannot use {path:?} as {purpose}: {cause}")]
-    #[non_exhaustive]
-    Path {
-        /// The path as it was given.
-        path: PathBuf,
-        /// What it was for, such as `the root folder`.
-        purpose: &'static str,
-        /// What the system said.
-        cause: io::Error,
-    },
 }
 
 impl Default for SessionBuilder {
@@ -57,7 +37,7 @@ impl Default for SessionBuilder {
             door_limits: DoorLimits::default(),
             rules: Vec::new(),
             root: None,
-            protected: Vec::new(),
+            assets: Assets::new(),
             audit_log: None,
             auditors: Auditors::default(),
             engines: Vec::new(),
@@ -71,14 +51,18 @@ impl SessionBuilder {
         self.handlers([handler])
     }
 
-    /// Registers several handlers.
+    /// Registers several handlers, and protects their [assets](Self::assets).
     pub fn handlers(mut self, handlers: impl IntoIterator<Item = Handler>) -> Self {
-        self.kernel = self.kernel.handlers(handlers);
+        for handler in handlers {
+            self.assets = self.assets.merge(handler.assets());
+            self.kernel = self.kernel.handler(handler);
+        }
         self
     }
 
     /// Adds a source of methods that are not known yet, or that may change.
     pub fn provider(mut self, provider: impl Provider) -> Self {
+        self.assets = self.assets.merge(&provider.assets());
         self.kernel = self.kernel.provider(provider);
         self
     }
@@ -89,9 +73,16 @@ impl SessionBuilder {
         self
     }
 
-    /// Keeps file handlers away from one of the host's own files or folders, whatever is granted.
-    pub fn protect(mut self, path: impl Into<PathBuf>) -> Self {
-        self.protected.push(path.into());
+    /// Keeps one of the host's own files or folders from file handlers, commands and guests,
+    /// whatever is granted, and whichever [`Root`](crate::Root) a scope has.
+    pub fn protect(self, path: impl Into<PathBuf>) -> Self {
+        self.assets(&Assets::new().file(path, "a protected path"))
+    }
+
+    /// [Protects](Self::protect) these files, and keeps these variables, and any that hold a copy of
+    /// one, from guests and commands. Use it for a handler that is registered after the build.
+    pub fn assets(mut self, assets: &Assets) -> Self {
+        self.assets = self.assets.merge(assets);
         self
     }
 
@@ -150,9 +141,10 @@ impl SessionBuilder {
     }
 
     /// Has `engine` check every request, after the grant, and hear of every outcome. It is ended
-    /// with the session, and those of its [files](Engine::files) that lie in the root are
-    /// [protected](Self::protect).
+    /// with the session, and no guest or command can change its [files](Engine::files).
     pub fn policy(mut self, engine: Engine) -> Self {
+        let declare = |assets: Assets, file| assets.program(file, "the policy engine");
+        self.assets = engine.files().fold(self.assets, declare);
         self.engines.push(engine.clone());
         self.gate(engine.clone()).auditor(engine)
     }
@@ -200,40 +192,34 @@ impl SessionBuilder {
         self
     }
 
-    /// Checks the handlers, rules and paths, and starts the session.
+    /// Checks the handlers, rules and paths, and starts the session. If it fails, it has made no file.
     pub fn build(mut self) -> Result<Session, BuildError> {
         let grant: Grant =
             self.rules.into_iter().collect::<Result<_, _>>().map_err(SetupError::from)?;
-        if let Some(file) = self.audit_log {
-            let log = AuditLog::open(&file).map_err(unusable(&file, "the audit log"))?;
+        let log = Arc::new(OnceLock::<AuditLog>::new());
+        if let Some(file) = &self.audit_log {
+            let log = log.clone();
+            let append = move |record: &Record<'_>| log.get().ok_or("not open yet")?.record(record);
             // First, so that no other auditor's panic or delay can keep a record from it.
-            self.auditors.0.insert(0, Box::new(log));
-            self.protected.push(file);
+            self.auditors.0.insert(0, Box::new(append));
+            self.assets = self.assets.file(file, AUDIT_LOG);
         }
         if !self.auditors.0.is_empty() {
             self.kernel = self.kernel.auditor(self.auditors);
         }
-        if let Some(folder) = &self.root {
-            let mut root = Root::open(folder).map_err(unusable(folder, "the root folder"))?;
-            // Elsewhere they are out of reach already, and may be programs that commands need.
-            let files = self.engines.iter().flat_map(Engine::files);
-            self.protected.extend(files.filter(|file| leads_into(file, &root)).map(Into::into));
-            for path in &self.protected {
-                root = root.protect(path).map_err(unusable(path, "a protected path"))?;
-            }
-            self.scope = self.scope.data(root);
+        let scope = assets::protect(self.scope, self.root.as_deref(), self.assets)?;
+        let kernel = self.kernel.root(scope.grant(grant.clone())).limits(self.limits).build()?;
+        for rule in grant.rules() {
+            kernel.validate_rule(rule).map_err(SetupError::from)?;
         }
-
-        let kernel =
-            self.kernel.root(self.scope.grant(grant.clone())).limits(self.limits).build()?;
-        grant
-            .rules()
-            .iter()
-            .try_for_each(|rule| kernel.validate_rule(rule))
-            .map_err(SetupError::from)?;
+        if let Some(file) = &self.audit_log {
+            drop(log.set(AuditLog::open(file).map_err(BuildError::path(file, AUDIT_LOG))?));
+        }
         Ok(Session { kernel, door_limits: self.door_limits, engines: self.engines })
     }
 }
+
+const AUDIT_LOG: &str = "the audit log";
 
 #[derive(Default)]
 struct Auditors(Vec<Box<dyn Auditor>>);
@@ -252,13 +238,4 @@ impl fmt::Debug for Auditors {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Auditors").field(&self.0.len()).finish()
     }
-}
-
-fn leads_into(path: &Path, root: &Root) -> bool {
-    let is_inside = |step: &Path| step.canonicalize().is_ok_and(|it| it.starts_with(root.path()));
-    path.ancestors().any(is_inside)
-}
-
-fn unusable(path: &Path, purpose: &'static str) -> impl FnOnce(io::Error) -> BuildError {
-    move |cause| BuildError::Path { path: path.to_owned(), purpose, cause }
 }

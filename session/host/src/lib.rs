@@ -36,9 +36,11 @@
 #![forbid(unsafe_code)]
 
 pub mod approval;
+mod assets;
 mod audit;
 mod builder;
 mod builtin;
+mod error;
 mod guest;
 pub mod policy;
 mod program;
@@ -46,7 +48,8 @@ mod rpc;
 mod session;
 
 pub use audit::{AuditLog, Mask};
-pub use builder::{BuildError, SessionBuilder};
+pub use builder::SessionBuilder;
+pub use error::BuildError;
 pub use guest::{Guest, GuestError, PYTHON_CLIENT, RunningGuest};
 pub use program::Program;
 pub use rpc::{Door, DoorLimits, Listener};

@@ -1,6 +1,6 @@
 //! Guests: untrusted programs, each with a connection to the door and little else.
 
-mod readable;
+mod files;
 
 use std::ffi::{OsStr, OsString};
 use std::io::IsTerminal;
@@ -11,16 +11,14 @@ use std::process::ExitStatus;
 use std::{env, fmt, fs, io};
 
 use futures_util::FutureExt;
-use tenure_fs::Root;
-use tenure_kernel::{CloseOnDrop, Error, Scope, ScopeSpec, Unfinished};
+use tenure_kernel::{Assets, CloseOnDrop, Error, Scope, ScopeSpec, Unfinished};
 use tenure_process::{
-    Access, Child, Command, Network, Refusal, Sandbox, SandboxSettings, SpawnError, Stdio, TempDir,
+    Child, Command, Network, Refusal, SandboxSettings, SpawnError, Stdio, TempDir,
 };
 use tokio::net::UnixStream;
 use tokio::sync::oneshot;
 
 use crate::Door;
-use readable::{is_denied, private_paths, script};
 
 /// The source of the Python client, which every guest can `import tenure` without an install.
 pub const PYTHON_CLIENT: &str = include_str!("../../python/tenure.py");
@@ -37,7 +35,7 @@ const PLAIN_VARIABLES: &[&str] =
 /// It gets a connection to a [`Door`], whose descriptor number is in `TENURE_FD`, and a private
 /// temporary folder. It is sandboxed: it can read the system's files, its interpreter, its script
 /// and what is [exposed](Self::expose). Its script is the first argument that names a regular file
-/// and is no option, unless that file is [protected](Root::protect) or a rule denies reading it.
+/// and is no option, unless that file is [protected](crate::SessionBuilder::protect) or a rule denies reading it.
 ///
 /// ```
 /// use tenure::{Guest, ScopeSpec, Session, Stdio};
@@ -67,7 +65,8 @@ pub struct Guest {
     writable: Vec<PathBuf>,
     current_dir: Option<PathBuf>,
     network: Network,
-    variables: Vec<(OsString, OsString)>,
+    /// One without a value is inherited from the host.
+    variables: Vec<(OsString, Option<OsString>)>,
     withheld: Vec<OsString>,
     streams: [Stdio; 3],
     passed: Vec<(RawFd, OwnedFd)>,
@@ -121,7 +120,7 @@ impl Guest {
     }
 
     /// Lets the guest read a file or folder directly, whatever the grant says. What is
-    /// [protected](Root::protect) is left out.
+    /// [protected](crate::SessionBuilder::protect) is left out.
     pub fn expose(mut self, path: impl Into<PathBuf>) -> Self {
         self.exposed.push(path.into());
         self
@@ -148,14 +147,14 @@ impl Guest {
 
     /// Sets a variable.
     pub fn env(mut self, name: impl Into<OsString>, value: impl Into<OsString>) -> Self {
-        self.variables.push((name.into(), value.into()));
+        self.variables.push((name.into(), Some(value.into())));
         self
     }
 
-    /// Passes on those of these variables that the host has.
+    /// Passes on those of these variables that the host has, except the session's
+    /// [secret](crate::SessionBuilder::assets) ones.
     pub fn inherit_env(mut self, names: impl IntoIterator<Item: AsRef<OsStr>>) -> Self {
-        let set = |name: &OsStr| Some((name.to_owned(), env::var_os(name)?));
-        self.variables.extend(names.into_iter().filter_map(|name| set(name.as_ref())));
+        self.variables.extend(names.into_iter().map(|name| (name.as_ref().to_owned(), None)));
         self
     }
 
@@ -167,8 +166,8 @@ impl Guest {
         self
     }
 
-    /// Runs the guest with all of its user's power and the host's whole environment. The grant
-    /// then binds only what it chooses to ask for.
+    /// Runs the guest with all of its user's power and the host's environment, less the
+    /// session's secret variables. The grant then binds only what it chooses to ask for.
     pub fn without_sandbox(mut self) -> Self {
         self.confined = false;
         self
@@ -256,7 +255,16 @@ impl Guest {
         fs::create_dir(&library)?;
         fs::write(library.join("tenure.py"), PYTHON_CLIENT)?;
 
-        let mut variables = self.variables;
+        let is_secret = |name: &OsStr| scope.data().is_some_and(|it: &Assets| it.is_secret(name));
+        let all =
+            env::vars_os().filter(|(name, _)| !self.confined && !self.withheld.contains(name));
+        let with_value = |(name, value): (OsString, Option<OsString>)| {
+            let value = value.or_else(|| env::var_os(&name).filter(|_| !is_secret(&name)))?;
+            Some((name, value))
+        };
+        let variables = all.map(|(name, _)| (name, None)).chain(self.variables);
+        let variables: Vec<_> = variables.filter_map(with_value).collect();
+
         let command = Command::new(program).args(args);
         let mut command = self.current_dir.into_iter().fold(command, Command::current_dir);
         for (number, fd) in self.passed {
@@ -267,21 +275,10 @@ impl Guest {
             command = command.pass_fd(number, fd);
         }
         if self.confined {
-            let root = scope.data::<Root>();
-            let script = script(args, root.map_or(&[], Root::protected_paths));
-            let is_denied = |path| root.is_some_and(|root| is_denied(root, scope, path));
-            let script = script.filter(|path| !is_denied(*path));
-            let readable = self.exposed.iter().map(PathBuf::as_path).chain(script);
-            let sandbox = readable.fold(Sandbox::new(), Sandbox::read);
-            let sandbox = self.writable.into_iter().fold(sandbox, Sandbox::write);
-            let sandbox = root.into_iter().flat_map(private_paths).fold(sandbox, Sandbox::hide);
-            let own_files = root.into_iter().flat_map(Root::protected_paths);
-            let sandbox = own_files.fold(sandbox, |it, path| it.withhold(path, Access::Read));
+            let sandbox = files::sandbox(scope, args, &self.exposed, &self.writable);
             let settings = scope.data::<SandboxSettings>().copied().unwrap_or_default();
             let sandbox = sandbox.program(program, ".").network(self.network).settings(settings);
             command = command.inherit_env(PLAIN_VARIABLES).sandbox(sandbox);
-        } else {
-            variables.splice(..0, env::vars_os().filter(|(name, _)| !self.withheld.contains(name)));
         }
 
         let mut python_path = library.into_os_string();

@@ -1,0 +1,76 @@
+//! Which of the host's files a guest's sandbox lets it use, and which it hides.
+
+use std::env;
+use std::ffi::OsString;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use tenure_fs::{READ, Root};
+use tenure_kernel::{Decision, Scope, Verdict};
+use tenure_process::{Access, Sandbox};
+
+use crate::assets::SessionFiles;
+
+/// A sandbox with the guest's script and the paths that it was given, less the host's own files.
+pub(super) fn sandbox(
+    scope: &Scope,
+    args: &[OsString],
+    exposed: &[PathBuf],
+    writable: &[PathBuf],
+) -> Sandbox {
+    let root = scope.data::<Root>();
+    let own = root.map(Root::host_files).or(scope.data().map(|it: &SessionFiles| &it.0));
+    let own = own.cloned().unwrap_or_default();
+    let script = script(args, own.private());
+    let script = script.filter(|path| !root.is_some_and(|root| is_denied(root, scope, path)));
+    let sandbox =
+        exposed.iter().map(PathBuf::as_path).chain(script).fold(Sandbox::new(), Sandbox::read);
+    let mut sandbox = writable.iter().fold(sandbox, Sandbox::write);
+
+    own.create_directories(|path| lies_in(exposed, path) || lies_in(writable, path));
+    for path in own.read_only(|path| lies_in(writable, path)) {
+        sandbox = sandbox.withhold(path, Access::Write);
+    }
+    // Hidden too, or one that lies among the system's files, as in `/usr/local/etc`, would be
+    // readable. The home folder is hidden already, except for the installations in it.
+    let home = env::home_dir().and_then(|home| home.canonicalize().ok());
+    for path in own.private() {
+        sandbox = sandbox.withhold(path, Access::Read);
+        if home.as_ref().is_none_or(|home| !path.starts_with(home)) {
+            sandbox = sandbox.hide(path);
+        }
+    }
+    root.map(Root::path).into_iter().fold(sandbox, Sandbox::hide)
+}
+
+fn lies_in(granted: &[PathBuf], path: &Path) -> bool {
+    granted.iter().any(|folder| folder.canonicalize().is_ok_and(|folder| path.starts_with(folder)))
+}
+
+/// The file that a guest may read because its arguments name it, unless it is the host's `own`.
+fn script<'a>(args: &'a [OsString], own: &[PathBuf]) -> Option<&'a Path> {
+    // Options are skipped: an earlier guest could have left a link called `-u` for `python3 -u`.
+    let operands = args.iter().filter(|arg| !arg.as_encoded_bytes().starts_with(b"-"));
+    let script = operands.map(Path::new).find(|path| path.is_file())?;
+    let identity = |path: &Path| path.metadata().ok().map(|meta| (meta.dev(), meta.ino()));
+    let real = script.canonicalize().ok()?;
+    let is_own = own.iter().any(|own| real.starts_with(own) || identity(own) == identity(&real));
+    (!is_own).then_some(script)
+}
+
+/// Whether a deny rule for reading matches `path`, by its own name or where its link leads.
+fn is_denied(root: &Root, scope: &Scope, path: &Path) -> bool {
+    let authority = scope.authority();
+    let by_rule = |it: Decision| it.verdict == Verdict::Deny && it.rule.is_some();
+    let by_name = || {
+        let folder = Path::new(".").join(path).parent()?.canonicalize().ok()?;
+        let name = folder.strip_prefix(root.path()).ok()?.join(path.file_name()?);
+        Some(authority.check_resource(&READ.on(&*name.to_string_lossy())))
+    };
+    let by_target = || {
+        let read = tenure_fs::handlers().into_iter().find(|it| it.name() == READ.name())?;
+        let real = path.canonicalize().ok()?;
+        Some(root.decide(&authority, &read, &real.to_string_lossy()).ok()?.1)
+    };
+    by_name().is_some_and(by_rule) || by_target().is_some_and(by_rule)
+}
