@@ -3,6 +3,9 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use serde::Deserialize;
+use tenure_support::setting;
+
 /// What every command inherits, where the host has it.
 const INHERITED: [&str; 7] = ["PATH", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "USER", "LOGNAME"];
 /// A confined command has private ones instead.
@@ -14,11 +17,13 @@ const IN_HOME: [(&str, &str); 2] = [("CARGO_HOME", ".cargo"), ("RUSTUP_HOME", ".
 ///
 /// The sandbox's back end and limits bind guests too, so they are a scope's data:
 /// [`SandboxSettings`](crate::SandboxSettings).
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Settings {
     /// Whether commands are confined. If so, and the machine cannot enforce it, they are refused.
     /// Default: true.
+    #[serde(skip)]
     pub sandbox: bool,
     /// What commands may read and run, whatever the `fs` rules say. `~` is the host's home folder.
     /// A relative path starts at the scope's root, and no link in the root is followed.
@@ -27,13 +32,17 @@ pub struct Settings {
     /// missing and has no extension, such as `target`, is made as a folder.
     pub write: Vec<PathBuf>,
     /// The host's variables that commands inherit, beyond `PATH`, the locale and the user's name.
+    #[serde(deserialize_with = "setting::variable_names")]
     pub env: Vec<String>,
     /// How many commands may run at once; one more is refused as busy. Default: 256.
+    #[serde(deserialize_with = "setting::nonzero")]
     pub max_running: usize,
     /// How much of each output stream is kept. Default: 1 MiB.
+    #[serde(deserialize_with = "setting::nonzero")]
     pub max_output_bytes: usize,
     /// The time between TERM and KILL. It is cut to half of the kernel's grace, so that KILL has
     /// time to work before the reply. Default: 1 second.
+    #[serde(skip)]
     pub grace: Duration,
 }
 

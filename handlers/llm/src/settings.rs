@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use schemars::JsonSchema;
 use secrecy::{ExposeSecret, SecretString};
-use serde::{Deserialize, Serialize};
-use tenure_kernel::{Error, Permission};
+use serde::{Deserialize, Deserializer, Serialize, de};
+use tenure_kernel::{Assets, Error, Permission};
+use tenure_support::setting::{self, Money, VariableName};
 
 use crate::{BaseUrl, CHAT, MESSAGES};
 
@@ -54,10 +55,13 @@ impl LimitField {
 }
 
 /// The models that guests may ask for, and the secrets to keep from them.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 #[must_use]
 pub struct Settings {
+    #[serde(deserialize_with = "models")]
     pub(crate) models: BTreeMap<String, Model>,
+    #[serde(rename = "mask_env", deserialize_with = "values_of_variables")]
     pub(crate) secrets: Vec<SecretString>,
 }
 
@@ -78,22 +82,41 @@ impl Settings {
         self.secrets.push(value.into().into());
         self
     }
+
+    /// The aliases of the models.
+    pub fn aliases(&self) -> impl Iterator<Item = &str> {
+        self.models.keys().map(String::as_str)
+    }
+
+    /// The variables that hold the providers' keys.
+    pub fn assets(&self) -> Assets {
+        self.models.values().fold(Assets::new(), |assets, model| match &model.key {
+            Key::Variable(name) => assets.secret_variable(name),
+            Key::None | Key::Value(_) => assets,
+        })
+    }
 }
 
 /// One model at one provider.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
 #[must_use]
 #[non_exhaustive]
 pub struct Model {
     pub(crate) api: Api,
+    #[serde(deserialize_with = "setting::parsed")]
     pub(crate) url: BaseUrl,
+    #[serde(rename = "model", deserialize_with = "name")]
     pub(crate) name: String,
+    #[serde(default, rename = "key_env", deserialize_with = "key_variable")]
     key: Key,
     /// Needed under a [cost](crate::COST) budget. Default: none.
     pub prices: Option<Prices>,
     /// The output limit of a request that states none. Default: 4,096.
+    #[serde(default = "defaults::output_tokens", deserialize_with = "setting::nonzero")]
     pub default_output_tokens: u64,
     /// A higher output limit is lowered to this. Default: 64,000.
+    #[serde(default = "defaults::max_output_tokens", deserialize_with = "setting::nonzero")]
     pub max_output_tokens: u64,
     /// How the output limit is sent to an [`Api::OpenAi`] model. With `None`, it is sent as the
     /// guest named it, or else as `max_tokens`. Default: the newer name at OpenAI and Azure, and
@@ -101,21 +124,28 @@ pub struct Model {
     pub output_limit_field: Option<LimitField>,
     /// Whether a request may have the provider run tools or fetch URLs and stored files. That is a
     /// way to the network, and its fees are not counted. Default: false.
+    #[serde(default)]
     pub provider_tools: bool,
     /// Sent to an [`Api::Anthropic`] model as `anthropic-beta`. Default: none.
+    #[serde(default, deserialize_with = "betas")]
     pub betas: Vec<String>,
     /// How long a whole call may take. Default: 10 minutes.
+    #[serde(default = "defaults::timeout", deserialize_with = "setting::duration")]
     pub timeout: Duration,
     /// How long a streamed call may be silent. Default: 5 minutes.
+    #[serde(default = "defaults::idle_timeout", deserialize_with = "setting::duration")]
     pub idle_timeout: Duration,
     /// The most that is read of one reply, streamed or not. Default: 64 MiB.
+    #[serde(default = "defaults::max_reply_bytes", deserialize_with = "setting::nonzero")]
     pub max_reply_bytes: usize,
     /// Sent as `metadata`, in place of the guest's. Default: none.
+    #[serde(default)]
     pub metadata: BTreeMap<String, String>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 enum Key {
+    #[default]
     None,
     Value(SecretString),
     Variable(String),
@@ -126,18 +156,18 @@ impl Model {
     pub fn new(api: Api, url: BaseUrl, name: impl Into<String>) -> Self {
         Self {
             api,
-            output_limit_field: url.is_openai().then_some(LimitField::MaxCompletionTokens),
+            output_limit_field: defaults::output_limit_field(&url),
             provider_tools: false,
             betas: Vec::new(),
             url,
             name: name.into(),
             key: Key::None,
             prices: None,
-            default_output_tokens: 4096,
-            max_output_tokens: 64_000,
-            timeout: Duration::from_secs(600),
-            idle_timeout: Duration::from_secs(300),
-            max_reply_bytes: 64 << 20,
+            default_output_tokens: defaults::output_tokens(),
+            max_output_tokens: defaults::max_output_tokens(),
+            timeout: defaults::timeout(),
+            idle_timeout: defaults::idle_timeout(),
+            max_reply_bytes: defaults::max_reply_bytes(),
             metadata: BTreeMap::new(),
         }
     }
@@ -177,7 +207,8 @@ impl Model {
 }
 
 /// What a million tokens cost, in any one currency.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(from = "GivenPrices")]
 #[non_exhaustive]
 pub struct Prices {
     /// Input tokens.
@@ -200,4 +231,80 @@ impl Prices {
         let all = [self.input, self.output, self.cache_read, self.cache_write];
         all.iter().all(|price| price.is_finite() && *price >= 0.0)
     }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct GivenPrices {
+    input: Money,
+    output: Money,
+    cache_read: Option<Money>,
+    cache_write: Option<Money>,
+}
+
+impl From<GivenPrices> for Prices {
+    fn from(GivenPrices { input, output, cache_read, cache_write }: GivenPrices) -> Self {
+        let [cache_read, cache_write] = [cache_read, cache_write].map(|it| it.unwrap_or(input).0);
+        Self { input: input.0, output: output.0, cache_read, cache_write }
+    }
+}
+
+mod defaults {
+    use super::{BaseUrl, Duration, LimitField};
+
+    pub(super) fn output_limit_field(url: &BaseUrl) -> Option<LimitField> {
+        url.is_openai().then_some(LimitField::MaxCompletionTokens)
+    }
+
+    pub(super) fn output_tokens() -> u64 {
+        4096
+    }
+
+    pub(super) fn max_output_tokens() -> u64 {
+        64_000
+    }
+
+    pub(super) fn timeout() -> Duration {
+        Duration::from_secs(600)
+    }
+
+    pub(super) fn idle_timeout() -> Duration {
+        Duration::from_secs(300)
+    }
+
+    pub(super) fn max_reply_bytes() -> usize {
+        64 << 20
+    }
+}
+
+fn models<'de, D: Deserializer<'de>>(value: D) -> Result<BTreeMap<String, Model>, D::Error> {
+    #[derive(PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+    struct Alias(#[serde(deserialize_with = "name")] String);
+
+    let complete = |(Alias(alias), mut model): (Alias, Model)| {
+        let default = defaults::output_limit_field(&model.url);
+        model.output_limit_field = model.output_limit_field.or(default);
+        (alias, model)
+    };
+    Ok(BTreeMap::deserialize(value)?.into_iter().map(complete).collect())
+}
+
+fn name<'de, D: Deserializer<'de>>(value: D) -> Result<String, D::Error> {
+    let name = Some(String::deserialize(value)?).filter(|it| !it.is_empty() && it.trim() == it);
+    name.ok_or_else(|| de::Error::custom("a name must not be empty, or have space around it"))
+}
+
+fn key_variable<'de, D: Deserializer<'de>>(value: D) -> Result<Key, D::Error> {
+    Ok(Key::Variable(VariableName::deserialize(value)?.0))
+}
+
+fn values_of_variables<'de, D: Deserializer<'de>>(value: D) -> Result<Vec<SecretString>, D::Error> {
+    let names = setting::variable_names(value)?;
+    Ok(names.iter().filter_map(|name| Some(env::var(name).ok()?.into())).collect())
+}
+
+fn betas<'de, D: Deserializer<'de>>(value: D) -> Result<Vec<String>, D::Error> {
+    let is_valid = |it: &String| !it.is_empty() && it.bytes().all(|byte| byte.is_ascii_graphic());
+    let betas = Some(Vec::deserialize(value)?).filter(|betas| betas.iter().all(is_valid));
+    betas.ok_or_else(|| de::Error::custom("a beta's name is ASCII, with no spaces"))
 }

@@ -19,13 +19,15 @@ pub struct Local {
     pub(crate) folder: PathBuf,
     pub(crate) env: Vec<(OsString, OsString)>,
     pub(crate) secrets: Vec<(String, Secret)>,
+    /// The first of `env` is what `trim_path` has left of the inherited `PATH`.
+    is_trimmed: bool,
 }
 
 impl Local {
     /// Runs `program`. A name without a slash is looked up on the host's `PATH`.
     pub fn new(program: impl Into<PathBuf>) -> Self {
         let (args, env, secrets) = Default::default();
-        Self { program: program.into(), args, folder: "/".into(), env, secrets }
+        Self { program: program.into(), args, folder: "/".into(), env, secrets, is_trimmed: false }
     }
 
     /// Adds arguments.
@@ -58,8 +60,10 @@ impl Local {
     /// is itself in `folder` keeps them. This blocks.
     pub fn trim_path(mut self, folder: &Path) -> Self {
         let is_safe = |place: &PathBuf| place.is_absolute() && !leads_into(place, folder);
-        let Some(path) = env::var_os("PATH") else { return self };
+        let Some(inherited) = env::var_os("PATH") else { return self };
         if find_program(&self.program).as_ref().map_or(true, is_safe) {
+            let path = if self.is_trimmed { self.env.remove(0).1 } else { inherited };
+            self.is_trimmed = true;
             let path = env::join_paths(env::split_paths(&path).filter(is_safe)).ok();
             // An empty one would mean the working folder.
             let path = path.filter(|it| !it.is_empty()).unwrap_or_else(|| "/usr/bin:/bin".into());

@@ -8,5 +8,6 @@ pub mod ladder;
 pub mod lines;
 pub mod runtime;
 pub mod secrets;
+pub mod setting;
 pub mod tail;
 pub mod text;

@@ -17,7 +17,7 @@
 //! });
 //! let session = Session::builder().ask("host.ping").approver(approvals.clone()).build()?;
 //! session.call("host.ping", json!({})).await?;
-//! assert_eq!(approvals.stored()[0].to_string(), "host.ping");
+//! assert_eq!(approvals.stored()[0].rule.to_string(), "host.ping");
 //! # Ok(()) }
 //! ```
 //!
@@ -26,30 +26,39 @@
 //! request offers nothing, and a late answer runs and stores nothing.
 
 mod prompt;
+mod stored;
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::future::pending;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use tenure_kernel::{Action, Gate, Rule, Ruling};
+use parking_lot::Mutex;
+use serde::Deserialize;
+use tenure_kernel::{Action, Gate, Ruling};
+use tenure_support::setting;
 use tokio::sync::watch;
 
-use prompt::cover;
 pub use prompt::{Answer, Closed, Prompt, visible};
+use stored::Store;
+pub use stored::StoredRule;
 
 /// The bounds of an [`Approvals`]. Start from [`Settings::default`] and change what you need.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Settings {
     /// How long a request may wait, in the queue and on offer. Default: 5 minutes.
+    #[serde(deserialize_with = "setting::duration")]
     pub expiry: Duration,
-    /// How many requests may wait; more are denied. Default: 256.
+    /// How many requests may wait; more are `busy`. Default: 256.
+    #[serde(deserialize_with = "setting::nonzero")]
     pub max_waiting: usize,
     /// How many stored rules make prompts stop offering to store more. Default: 1,024.
+    #[serde(skip)]
     pub max_stored: usize,
 }
 
@@ -62,8 +71,8 @@ impl Default for Settings {
 /// The queue of waiting approvals, and the rules that were stored by answering
 /// [always](Answer::Always). Clones share both.
 ///
-/// Stored rules live in memory alone. They answer prompts and never change a grant, so they open
-/// nothing that a rule or a gate denies.
+/// Stored rules live in memory alone, and hold for the principal that asked and those beneath it.
+/// They answer prompts and never change a grant, so they open nothing that a rule or a gate denies.
 #[derive(Clone)]
 pub struct Approvals(Arc<Shared>);
 
@@ -77,7 +86,7 @@ struct Shared {
     turn: tokio::sync::Mutex<()>,
     /// Its receivers are the attendants.
     on_offer: watch::Sender<Option<Prompt>>,
-    stored: watch::Sender<Vec<Rule>>,
+    stored: watch::Sender<Store>,
 }
 
 #[derive(Default)]
@@ -117,28 +126,36 @@ impl Approvals {
 
     /// Every prompt that waits, oldest first. Any of them can be answered.
     pub fn waiting(&self) -> Vec<Prompt> {
-        self.0.queue().waiting.values().cloned().collect()
+        self.0.queue.lock().waiting.values().cloned().collect()
     }
 
-    /// The rules that have been stored so far.
-    pub fn stored(&self) -> Vec<Rule> {
-        self.0.stored.borrow().clone()
+    /// The rules that are stored now, oldest first.
+    pub fn stored(&self) -> Vec<StoredRule> {
+        self.0.stored.borrow().rules().to_vec()
+    }
+
+    /// Removes the stored rule with this id, so that later requests ask again. Those that it has
+    /// let through already run on.
+    pub fn withdraw(&self, id: u64) -> Option<StoredRule> {
+        let mut withdrawn = None;
+        self.0.stored.send_modify(|store| withdrawn = store.remove(id));
+        withdrawn
     }
 }
 
 impl Gate for Approvals {
     async fn check(&self, action: Action) -> Ruling {
         let shared = &*self.0;
-        if cover(&shared.stored.borrow(), &action) {
+        if shared.stored.borrow().covers(&action) {
             return Ruling::Allow;
         }
         let Settings { expiry, max_waiting, .. } = shared.settings;
-        let Some(place) = shared.enqueue(action) else {
-            return Ruling::Deny(format!(
+        let prompt = &shared.prompt_for(action);
+        let Some(_place) = shared.enqueue(prompt) else {
+            return prompt.action().busy(format!(
                 "{max_waiting} requests wait for approval already; ask again when there are fewer"
             ));
         };
-        let prompt = &place.prompt;
         // A prompt is closed inside its turn, so that nobody sees two that are open.
         let mut turn = None;
         let answer = tokio::select! {
@@ -156,7 +173,7 @@ impl Gate for Approvals {
             }
             answer = shared.offer(prompt, &mut turn) => answer,
         };
-        let answer = if answer == Answer::Always { shared.store(prompt.rules()) } else { answer };
+        let answer = if answer == Answer::Always { shared.store(prompt) } else { answer };
         prompt.close(Closed::Answered(answer));
         match answer {
             Answer::Once | Answer::Always => Ruling::Allow,
@@ -166,22 +183,21 @@ impl Gate for Approvals {
 }
 
 impl Shared {
-    fn queue(&self) -> MutexGuard<'_, Queue> {
-        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn enqueue(&self, action: Action) -> Option<Place<'_>> {
-        let may_store = self.stored.borrow().len() < self.settings.max_stored;
+    fn prompt_for(&self, action: Action) -> Prompt {
+        let may_store = self.stored.borrow().rules().len() < self.settings.max_stored;
         let id = {
-            let mut queue = self.queue();
+            let mut queue = self.queue.lock();
             queue.last_id += 1;
             queue.last_id
         };
         // Outside the lock: this compiles rules.
-        let prompt = Prompt::new(id, action, may_store);
-        let waiting = &mut self.queue().waiting;
+        Prompt::new(id, action, may_store)
+    }
+
+    fn enqueue<'a>(&'a self, prompt: &'a Prompt) -> Option<Place<'a>> {
+        let waiting = &mut self.queue.lock().waiting;
         (waiting.len() < self.settings.max_waiting).then(|| {
-            waiting.insert(id, prompt.clone());
+            waiting.insert(prompt.id(), prompt.clone());
             Place { shared: self, prompt }
         })
     }
@@ -193,7 +209,7 @@ impl Shared {
             // The revocation that is under way will drop this future.
             return pending().await;
         }
-        if cover(&self.stored.borrow(), prompt.action()) {
+        if self.stored.borrow().covers(prompt.action()) {
             return Answer::Once;
         }
         self.on_offer.send_replace(Some(prompt.clone()));
@@ -204,18 +220,13 @@ impl Shared {
 
     /// Waits until stored rules cover `action`.
     async fn covered(&self, action: &Action) {
-        drop(self.stored.subscribe().wait_for(|rules| cover(rules, action)).await);
+        drop(self.stored.subscribe().wait_for(|store| store.covers(action)).await);
     }
 
-    /// Stores `rules`, and says what the answer has come to.
-    fn store(&self, rules: &[Rule]) -> Answer {
-        self.stored.send_modify(|stored| {
-            for rule in rules {
-                if !stored.contains(rule) {
-                    stored.push(rule.clone());
-                }
-            }
-        });
+    /// Stores the prompt's rules. With none, "always" means "once".
+    fn store(&self, prompt: &Prompt) -> Answer {
+        let rules = prompt.rules();
+        self.stored.send_modify(|store| store.add(prompt.action(), rules));
         if rules.is_empty() { Answer::Once } else { Answer::Always }
     }
 }
@@ -223,13 +234,13 @@ impl Shared {
 /// A request's place in the queue. Giving it up withdraws a prompt that is still open.
 struct Place<'a> {
     shared: &'a Shared,
-    prompt: Prompt,
+    prompt: &'a Prompt,
 }
 
 impl Drop for Place<'_> {
     fn drop(&mut self) {
         let id = self.prompt.id();
-        self.shared.queue().waiting.remove(&id);
+        self.shared.queue.lock().waiting.remove(&id);
         self.shared.on_offer.send_if_modified(|offer| offer.take_if(|it| it.id() == id).is_some());
         self.prompt.close(Closed::Withdrawn);
     }

@@ -9,6 +9,8 @@ use tenure_kernel::{Action, Resource, Rule, Verdict};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+use super::stored::cover;
+
 /// Rules that are longer together are not offered: nobody would read them.
 const MAX_RULE_BYTES: usize = 4096;
 
@@ -18,7 +20,8 @@ const MAX_RULE_BYTES: usize = 4096;
 pub enum Answer {
     /// Yes, to this request.
     Once,
-    /// Yes, and to all that the prompt's [rules](Prompt::rules) cover from now on.
+    /// Yes, and to all that the prompt's [rules](Prompt::rules) cover from now on, for the
+    /// principal that asks and those beneath it.
     Always,
     /// No.
     No,
@@ -172,14 +175,7 @@ fn rules_for(action: &Action) -> Option<Vec<Rule>> {
         return None;
     }
     let rules = texts.iter().map(|text| Rule::new(Verdict::Allow, text).ok());
-    rules.collect::<Option<Vec<_>>>().filter(|rules| cover(rules, action))
-}
-
-pub(super) fn cover(rules: &[Rule], action: &Action) -> bool {
-    if action.resources.is_empty() {
-        return rules.iter().any(|rule| rule.names(&action.method) && rule.resource().is_none());
-    }
-    action.resources.iter().all(|resource| rules.iter().any(|rule| rule.covers(resource)))
+    rules.collect::<Option<Vec<_>>>().filter(|rules| cover(rules.iter(), action))
 }
 
 /// `text` as one line, in which every character that could drive a terminal, hide, or reorder

@@ -7,10 +7,10 @@ use std::fs::{File, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
-use std::sync::{Mutex, PoisonError};
 use std::time::SystemTime;
 use std::{fmt, process};
 
+use parking_lot::Mutex;
 use rustix::fs::OFlags;
 use serde::{Serialize, Serializer};
 use tenure_kernel::{Auditor, BoxError, Ending, Record, RequestId};
@@ -96,7 +96,7 @@ impl Auditor for AuditLog {
         serde_json::to_writer(&mut bytes, &self.line(record))?;
         bytes.push(b'\n');
 
-        let mut sink = self.sink.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut sink = self.sink.lock();
         let start = usize::from(!sink.torn);
         let written = sink.file.write_all(&bytes[start..]);
         sink.torn = written.is_err();

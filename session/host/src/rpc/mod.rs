@@ -11,7 +11,9 @@ mod scan;
 use std::io;
 use std::time::Duration;
 
+use serde::Deserialize;
 use tenure_kernel::{DenialLimit, Error, Scope};
+use tenure_support::setting;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::UnixStream;
 
@@ -21,23 +23,31 @@ pub use listener::Listener;
 /// The bounds of each connection. Start from [`DoorLimits::default`] and change what you need.
 ///
 /// The limit on requests in flight is the kernel's, [`Limits`](crate::Limits).
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct DoorLimits {
     /// The longest line, in or out. Default: 16 MiB.
+    #[serde(deserialize_with = "setting::within::<1024, { 1 << 30 }, _>")]
     pub max_frame_bytes: usize,
     /// How deep arrays and objects may nest in a line. Default, and at most: 128.
+    #[serde(deserialize_with = "setting::within::<2, 128, _>")]
     pub max_nesting: usize,
     /// The most requests in one batch. Default: 10,000.
+    #[serde(deserialize_with = "setting::nonzero")]
     pub max_batch: usize,
     /// The bytes of requests in flight past which more are `busy`, and the bytes of unsent replies
     /// past which reading pauses. Default: 64 MiB.
+    #[serde(deserialize_with = "setting::nonzero")]
     pub max_held_bytes: usize,
     /// How long running requests may go on after the input has ended. Default: 2 seconds.
+    #[serde(skip)]
     pub drain: Duration,
     /// The most connections that one [`Listener`] serves at once; others wait. Default: 1,024.
+    #[serde(deserialize_with = "setting::nonzero")]
     pub max_connections: usize,
     /// How many denials close one connection. Default: no limit.
+    #[serde(skip)]
     pub denial_limit: DenialLimit,
 }
 

@@ -83,7 +83,7 @@ async fn g08_always_stores_only_the_rule_that_was_shown() {
     host.until_waiting(3).await;
     assert!(prompt.to_string().ends_with(r"always  would allow fs.write:a\*"), "{prompt}");
     prompt.answer(Answer::Always).await.unwrap();
-    assert_eq!(host.approvals.stored(), prompt.rules());
+    assert!(host.approvals.stored().iter().map(|it| &it.rule).eq(prompt.rules()));
     for covered in [first, same, host.write("a*")] {
         covered.await.unwrap();
     }
@@ -156,7 +156,9 @@ async fn g14_a_prompt_expires_and_the_queue_is_bounded() {
     let mut person = host.approvals.attend();
     let call = host.write("a");
     let prompt = person.next().await;
-    assert!(denial(host.write("b")).await.contains("1 requests wait for approval already"));
+    let full = host.write("b").await.unwrap_err();
+    assert_eq!(full.kind(), ErrorKind::Busy);
+    assert!(full.message().contains("1 requests wait for approval already"), "{full}");
     assert!(denial(call).await.contains("nobody approved it within 30s"));
     assert_eq!(prompt.answer(Answer::Once).await, Err(Closed::Expired));
     assert_eq!(host.files(), 0);
@@ -267,4 +269,36 @@ async fn an_approved_listing_or_search_asks_once_and_shows_what_was_approved() {
             assert_eq!(asked.swap(0, Ordering::SeqCst), 1, "{rule} {method}");
         }
     }
+}
+
+#[tokio::test]
+async fn g08_always_holds_for_the_asker_and_those_beneath_it_until_it_is_withdrawn() {
+    let host = Host::new();
+    let mut person = host.approvals.attend();
+    let root = host.session.scope().unwrap();
+    let open = |above: &Scope, name: &str| above.open(ScopeSpec::new().principal(name)).unwrap();
+    let (a, b) = (open(&root, "a"), open(&root, "b"));
+    let call = write(&a, "x");
+    person.next().await.answer(Answer::Always).await.unwrap();
+    call.await.unwrap();
+
+    let mut is_asked = async |scope: &Scope| {
+        let mut call = write(scope, "x");
+        tokio::select! {
+            done = &mut call => done.map(|_| false).unwrap(),
+            prompt = person.next() => prompt.answer(Answer::No).await.is_ok() && call.await.is_err(),
+        }
+    };
+    for covered in [&a, &a.open(ScopeSpec::new()).unwrap(), &open(&a, "b"), &open(&root, "a")] {
+        assert!(!is_asked(covered).await, "{covered:?}");
+    }
+    for other in [&b, &root, &open(&b, "a")] {
+        assert!(is_asked(other).await, "{other:?}");
+    }
+
+    let stored = host.approvals.stored().remove(0);
+    assert_eq!(stored.principals, ["guest".into(), "a".into()]);
+    assert_eq!(host.approvals.withdraw(stored.id), Some(stored.clone()));
+    assert_eq!(host.approvals.withdraw(stored.id), None);
+    assert!(is_asked(&a).await);
 }

@@ -4,11 +4,16 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use serde::Deserialize;
 use tenure::approval::visible;
 use tenure::{Guest, Stdio};
 use tenure_support::ladder::Rungs;
+use tenure_support::setting;
 
 use crate::{EXTENSION_FLAG, INITIALIZED, ScriptLimits, engine_in, own_executable};
+
+const MIN_STACK_BYTES: usize = *ScriptLimits::STACK_BYTES.start();
+const MAX_STACK_BYTES: usize = *ScriptLimits::STACK_BYTES.end();
 
 /// How extensions are run. Start from [`Settings::default`] and change what you need.
 #[derive(Clone)]
@@ -31,24 +36,33 @@ pub struct Settings {
 }
 
 /// The bounds of one extension. Start from [`Limits::default`] and change what you need.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Limits {
     /// How long it may compute without waiting. While it has no request in flight, this must last
     /// it for a hundred times as long. Default: 5 seconds.
+    #[serde(deserialize_with = "setting::duration")]
     pub turn: Duration,
     /// How long its event loop may stand still, or its start take, by the host's clock. This ends
     /// what the engine cannot interrupt. Default: 15 seconds.
+    #[serde(deserialize_with = "setting::duration")]
     pub watchdog: Duration,
     /// The size of its heap, of the messages that it has not yet taken, and of its calls in flight,
     /// each. At least 4 MiB. Default: 256 MiB.
+    #[serde(
+        deserialize_with = "setting::within::<{ ScriptLimits::MIN_MEMORY_BYTES }, { usize::MAX / 2 }, _>"
+    )]
     pub max_memory_bytes: usize,
     /// The size of its call stack, from 256 KiB to 16 MiB. Default: 8 MiB.
+    #[serde(deserialize_with = "setting::within::<MIN_STACK_BYTES, MAX_STACK_BYTES, _>")]
     pub max_stack_bytes: usize,
     /// The size of a result, and of a call to the host or its reply. At least 64 KiB.
     /// Default: 16 MiB.
+    #[serde(deserialize_with = "setting::within::<{ 64 << 10 }, { 1 << 30 }, _>")]
     pub max_frame_bytes: usize,
     /// How many requests it may have in flight; one more is `busy`. Default: 256.
+    #[serde(deserialize_with = "setting::nonzero")]
     pub max_in_flight: usize,
 }
 
