@@ -54,7 +54,7 @@ pub(crate) fn accounts(
     meter: Meter,
 ) -> impl Iterator<Item = (&Arc<ScopeNode>, &Account)> {
     ScopeNode::lineage(scope).filter_map(move |scope| {
-        let account = scope.role.accounts.iter().find(|account| account.meter == meter)?;
+        let account = scope.accounts.iter().find(|account| account.meter == meter)?;
         Some((scope, account))
     })
 }
@@ -62,20 +62,19 @@ pub(crate) fn accounts(
 /// What has been spent or reserved. It is wider than an amount: were it to saturate, giving back a
 /// huge reservation would erase what had been spent before.
 #[derive(Default)]
-pub(crate) struct Tally(Mutex<u128>);
+pub(crate) struct TokenCount(Mutex<u128>);
 
-impl Tally {
+impl TokenCount {
     pub(crate) fn total(&self) -> u64 {
         u64::try_from(*self.0.lock()).unwrap_or(u64::MAX)
     }
 }
 
 /// Tokens are counted in every scope from `scope` up, whether or not it has a budget.
-#[inline]
-fn tally(scope: &Arc<ScopeNode>, meter: Meter, returned: u64, taken: u64) {
+fn count_tokens(scope: &Arc<ScopeNode>, meter: Meter, returned: u64, taken: u64) {
     if meter == Meter::TOKENS {
         for scope in ScopeNode::lineage(scope) {
-            let mut spent = scope.role.tokens_spent.0.lock();
+            let mut spent = scope.tokens_spent.0.lock();
             *spent = spent.saturating_sub(returned.into()).saturating_add(taken.into());
         }
     }
@@ -102,7 +101,7 @@ impl Reservation {
                 let message = format!(
                     "the `{meter}` budget of {} has {left} of {} left, and this needs {amount}; \
                      raise the budget",
-                    owner.role.principal, account.limit,
+                    owner.principal, account.limit,
                 );
                 return Err(Error::new(ErrorKind::OverBudget, message).with("meter", meter.0));
             }
@@ -111,14 +110,14 @@ impl Reservation {
         for mut used in locked {
             *used += amount;
         }
-        tally(scope, meter, 0, amount);
+        count_tokens(scope, meter, 0, amount);
         Ok(Self { scope: scope.clone(), meter, amount })
     }
 
     /// Replaces the reserved amount by what was really spent. If that breaks a scope's budget, the
     /// scope is revoked with [`Reason::Budget`].
     pub fn settle(self, spent: u64) {
-        tally(&self.scope, self.meter, self.amount, spent);
+        count_tokens(&self.scope, self.meter, self.amount, spent);
         for (owner, account) in accounts(&self.scope, self.meter) {
             let mut used = account.used.lock();
             *used = used.saturating_sub(self.amount).saturating_add(spent);
@@ -137,19 +136,19 @@ impl fmt::Debug for Reservation {
     }
 }
 
-/// A request's place under the budgets of concurrent requests, which is given back, not spent.
-pub(crate) struct Seat(Option<Reservation>);
+/// Counts one request against the budgets of concurrent requests, until it is dropped.
+pub(crate) struct ConcurrencyPermit(Option<Reservation>);
 
-impl Seat {
+impl ConcurrencyPermit {
     pub(crate) fn take(scope: &Arc<ScopeNode>) -> Result<Self, Error> {
-        Reservation::take(scope, Meter::CONCURRENT, 1).map(|seat| Self(Some(seat)))
+        Reservation::take(scope, Meter::CONCURRENT, 1).map(|permit| Self(Some(permit)))
     }
 }
 
-impl Drop for Seat {
+impl Drop for ConcurrencyPermit {
     fn drop(&mut self) {
-        if let Some(seat) = self.0.take() {
-            seat.settle(0);
+        if let Some(permit) = self.0.take() {
+            permit.settle(0);
         }
     }
 }

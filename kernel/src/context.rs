@@ -6,11 +6,11 @@ use serde_json::Value;
 
 use crate::grant::Subject;
 use crate::request::{self, RequestNode};
-use crate::scope::{ScopeNode, Tie};
+use crate::scope::Origin;
 use crate::tree::{InEffect, Step};
 use crate::{
-    Authority, Call, CancellationToken, Error, Handler, Limits, Meter, Progress, Reason, Request,
-    RequestId, Reservation, Resource, Scope, ScopeSpec, Task, provider,
+    Authority, Call, CancellationToken, Error, Handler, Limits, Meter, Reason, Request, RequestId,
+    Reservation, Resource, Scope, ScopeSpec, Task, provider,
 };
 
 /// The authority of one request. Only the kernel makes one.
@@ -46,7 +46,7 @@ impl Context {
     /// It starts only while the context is live. Once started it finishes, even if the request is
     /// revoked meanwhile, and the reply waits for it and says that an effect had begun.
     pub async fn effect<F: Future>(&self, effect: F) -> Result<F::Output, Error> {
-        let _hold = self.0.hold("an effect is still running")?;
+        let _guard = self.0.track("an effect is still running")?;
         self.0.begin_effect()?;
         let _inside = InEffect::enter();
         Ok(effect.await)
@@ -65,13 +65,13 @@ impl Context {
     }
 
     /// Runs long work that changes things, such as a call to another service. It counts as an
-    /// effect begun, but revocation drops it at once.
+    /// effect begun, but revocation drops it at once, or as soon as an [effect](Self::effect)
+    /// inside it has finished.
     pub async fn work<F: Future>(&self, work: F) -> Result<F::Output, Error> {
-        let hold = self.0.hold("an effect is starting")?;
+        let guard = self.0.track("an effect is starting")?;
         self.0.begin_effect()?;
-        drop(hold);
-        let token = self.cancellation_token();
-        token.run_until_cancelled(work).await.ok_or_else(|| self.revocation())
+        drop(guard);
+        self.0.until_revoked(work).await
     }
 
     /// Runs code that blocks and changes nothing, on the blocking pool. The reply waits for it, so
@@ -111,7 +111,7 @@ impl Context {
         cleanup: impl Future<Output = ()> + Send + 'static,
     ) -> Result<(), Error> {
         self.ensure_live()?;
-        self.0.role.route.scope.defer(Step::once(name.into(), cleanup)?)
+        self.0.scope.defer(Step::once(name.into(), cleanup)?)
     }
 
     /// Calls another method, under the same scope's authority. It ends with this request.
@@ -120,8 +120,8 @@ impl Context {
     }
 
     /// Starts a nested call, as [`Scope::dispatch`] starts a request.
-    pub fn dispatch(&self, mut request: Request<'_>) -> Call {
-        request::dispatch(&self.0.role.route.scope, Some(&self.0), &mut request)
+    pub fn dispatch(&self, request: Request<'_>) -> Call {
+        request::dispatch(&self.0.scope, Some(&self.0), request)
     }
 
     /// Opens a scope for work that should outlive this request. It belongs to the caller's scope.
@@ -134,7 +134,7 @@ impl Context {
 
     /// Opens a scope that ends with this request, along with any lease made in it.
     pub fn open_scope(&self, spec: ScopeSpec) -> Result<Scope, Error> {
-        ScopeNode::open(&self.0.role.route.scope, spec, Tie::Request(self.0.clone())).map(Scope)
+        self.0.scope.open(spec, Origin::Request(self.0.clone())).map(Scope)
     }
 }
 
@@ -144,7 +144,12 @@ impl Context {
     /// runs.
     pub async fn authorize(&self, resource: Resource) -> Result<(), Error> {
         self.ensure_live()?;
-        self.0.authorize(vec![Subject::One(resource)]).await.map(drop)
+        let subjects = [Subject::One(resource)];
+        let ask = self.0.check_grants(&subjects)?;
+        if let Some(ask) = self.0.check_gates(&subjects, ask).await? {
+            self.0.ask_approver(&subjects, ask).await?;
+        }
+        self.ensure_live()
     }
 
     /// Has the approver agree to `resource`, which no rule can do in its place. A no, or the lack
@@ -173,86 +178,49 @@ impl Context {
     /// [authorized](Self::authorize), the ask rules that asked no longer hold anything back from
     /// it. Every other ask rule does.
     pub fn allows(&self, resource: &Resource) -> bool {
-        self.0.role.allows(resource) && self.revoked().is_none()
+        self.0.allows(resource) && self.revoked().is_none()
     }
 
     /// The grants that bind this request now.
     pub fn authority(&self) -> Authority {
-        self.0.role.authority().into_owned()
+        self.0.authority().into_owned()
     }
 
     /// As [the kernel's](crate::Kernel::validate_rule), for a rule that the caller has written.
     pub fn validate_rule(&self, rule: &crate::Rule) -> Result<(), crate::RuleError> {
-        self.0.role.route.scope.role.core.registry.validate(rule)
+        self.0.scope.core.registry.validate([rule])
     }
 
     /// The handlers that this request's scope could be allowed to call, by name.
     pub fn capabilities(&self) -> Vec<Handler> {
-        self.0.role.route.scope.capabilities()
+        self.0.scope.capabilities()
     }
 
     /// As [`Scope::discover`], for this request's scope, and only while the context is live.
     pub async fn discover(&self) -> Result<(), Error> {
-        provider::discover(&self.0.role.route.scope, &*self.0).await;
+        provider::discover(&self.0.scope, &*self.0).await;
         self.ensure_live()
     }
 
     /// What the tightest budget from this request's scope up has left; `None` if there is none.
     pub fn remaining(&self, meter: Meter) -> Option<u64> {
-        Scope(self.0.role.route.scope.clone()).remaining(meter)
+        Scope(self.0.scope.clone()).remaining(meter)
     }
 
     /// As [`Scope::tokens_spent`], for this request's scope.
     pub fn tokens_spent(&self) -> u64 {
-        self.0.role.route.scope.role.tokens_spent.total()
+        self.0.scope.tokens_spent.total()
     }
 
     /// Sets `amount` aside in every budget for `meter` from this request's scope up.
     pub fn reserve(&self, meter: Meter, amount: u64) -> Result<Reservation, Error> {
         self.ensure_live()?;
-        Reservation::take(&self.0.role.route.scope, meter, amount)
+        Reservation::take(&self.0.scope, meter, amount)
     }
 }
 
-/// The caller.
+/// About the request.
 impl Context {
-    /// Reports progress, waiting while the caller is behind. If nobody listens, it is discarded.
-    pub async fn progress(&self, value: Value) -> Result<(), Error> {
-        let Some(port) = &self.0.role.outlet else { return self.ensure_live() };
-        let Ok(place) = port.outlet.progress().reserve().await else { return self.ensure_live() };
-        // Held, so that the value is in the channel before the reply can be seen.
-        let _hold = self.0.hold("progress is being sent")?;
-        place.send(Progress { tag: port.tag, value });
-        Ok(())
-    }
-
-    /// Whether anybody listens to [`progress`](Self::progress).
-    pub fn wants_progress(&self) -> bool {
-        self.0.role.outlet.as_ref().is_some_and(|port| !port.outlet.progress().is_closed())
-    }
-
-    /// Waits until the caller has room for a result of about `bytes`. Call it before building a
-    /// large one, so that a caller who does not read cannot make results pile up.
-    pub async fn reserve_reply(&self, bytes: usize) -> Result<(), Error> {
-        if let Some(port) = &self.0.role.outlet {
-            // Waiting while holding room could deadlock with another request that does the same.
-            drop(self.0.role.note(|notes| notes.room.take()));
-            let room = port.outlet.reserve(bytes).await;
-            let _hold = self.0.hold("room for the reply is being reserved")?;
-            drop(self.0.role.note(|notes| std::mem::replace(&mut notes.room, room)));
-        }
-        self.ensure_live()
-    }
-
-    /// The size of the largest result that the caller takes, if it has a limit.
-    pub fn max_result_bytes(&self) -> Option<usize> {
-        self.0
-            .role
-            .outlet
-            .as_ref()
-            .map(|port| port.outlet.max_result_bytes().saturating_sub(port.envelope))
-    }
-
     /// Tells [inspection](Scope::inspect) of something that the request owns, such as a process.
     pub fn label(&self, label: impl Into<String>) {
         self.0.add_label(label.into());
@@ -260,38 +228,38 @@ impl Context {
 
     /// Puts the exit code of a program that this request ran in its last audit record.
     pub fn audit_exit_code(&self, code: i32) {
-        self.0.role.note(|notes| notes.exit_code = Some(code));
+        self.0.details(|details| details.exit_code = Some(code));
     }
 
     /// This request as a gate would see it, with the resources judged so far. It tells a door's own
     /// handler [which](crate::Action::tag_at) of the guest's requests it is part of.
     pub fn action(&self) -> crate::Action {
-        self.0.action(self.0.role.resources())
+        self.0.action(self.0.resources())
     }
 
     /// The request's id, which also names its scope.
     pub fn id(&self) -> RequestId {
-        self.0.role.id
+        self.0.id
     }
 
     /// The kernel's limits, such as the grace that clean-up must fit in.
     pub fn limits(&self) -> &Limits {
-        &self.0.role.route.scope.role.core.limits
+        &self.0.scope.core.limits
     }
 
     /// The method that was called.
     pub fn method(&self) -> &str {
-        self.0.role.route.handler().name()
+        self.0.handler().name()
     }
 
     /// Who is asking. It comes from the scope; nothing in a request can set it.
     pub fn principal(&self) -> &str {
-        &self.0.role.route.scope.role.principal
+        &self.0.scope.principal
     }
 
     /// The host's value of type `T` for this request's scope, or the nearest above it.
     pub fn data<T: Any>(&self) -> Option<&T> {
-        self.0.role.route.scope.role.data()
+        self.0.scope.data()
     }
 }
 
@@ -317,10 +285,6 @@ impl Context {
     /// A token that is cancelled when the context dies. Cancelling it revokes nothing.
     pub fn cancellation_token(&self) -> CancellationToken {
         self.0.token()
-    }
-
-    fn revocation(&self) -> Error {
-        Error::revoked(self.revoked().unwrap_or(Reason::Cancelled))
     }
 }
 
@@ -350,6 +314,11 @@ impl Probe {
     /// As [`Context::id`].
     pub fn id(&self) -> RequestId {
         self.0.id()
+    }
+
+    /// The handler whose step this is, to ask the [grants](Authority::check) about.
+    pub fn handler(&self) -> &Handler {
+        self.0.0.handler()
     }
 
     /// As [`Context::principal`].

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::scope::ScopeNode;
 use crate::sync::Mutex;
-use crate::{Error, Reason};
+use crate::{Error, Reason, Resource};
 
 /// Past this many different denials, the counts of repeats start again.
 const MAX_REMEMBERED: usize = 1024;
@@ -15,7 +15,7 @@ const MAX_REMEMBERED: usize = 1024;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct DenialLimit {
-    /// Denials of one and the same action.
+    /// Denials of one method on the same resources, for the same reason.
     pub repeated: Option<u32>,
     /// Denials of any kind.
     pub total: Option<u32>,
@@ -39,9 +39,10 @@ impl Denials {
     }
 
     /// Counts one denial, and says whether that reaches the limit.
-    fn count(&self, method: &str, denial: &Error) -> bool {
-        // A denial's message names its resource.
-        let action = self.hasher.hash_one((method, denial.message()));
+    fn count(&self, method: &str, resources: &[Resource], denial: &Error) -> bool {
+        // The message tells apart the denials that a handler passes on from its nested calls.
+        let resources: Vec<_> = resources.iter().map(Resource::to_string).collect();
+        let action = self.hasher.hash_one((method, resources, denial.message()));
         let mut counts = self.counts.lock();
         if counts.by_action.len() > MAX_REMEMBERED {
             counts.by_action.clear();
@@ -56,10 +57,15 @@ impl Denials {
 }
 
 /// Counts a denied request against every limit from `scope` up, and closes those that it reaches.
-pub(crate) fn count_denial(scope: &Arc<ScopeNode>, method: &str, denial: &Error) {
+pub(crate) fn count_denial(
+    scope: &Arc<ScopeNode>,
+    method: &str,
+    resources: &[Resource],
+    denial: &Error,
+) {
     for scope in ScopeNode::lineage(scope) {
-        if scope.role.denials.as_ref().is_some_and(|denials| denials.count(method, denial)) {
-            tracing::warn!(principal = &*scope.role.principal, "closed after too many denials");
+        if scope.denials.as_ref().is_some_and(|denials| denials.count(method, resources, denial)) {
+            tracing::warn!(principal = &*scope.principal, "closed after too many denials");
             scope.revoke(Reason::Closed);
         }
     }

@@ -1,8 +1,6 @@
 use std::borrow::Cow;
 use std::{fmt, io};
 
-use serde::Serialize;
-use serde::ser::{SerializeMap, Serializer};
 use serde_json::{Map, Value};
 
 use crate::{Reason, Resource, RuleError};
@@ -40,28 +38,19 @@ pub enum ErrorKind {
 impl ErrorKind {
     /// The name used on the wire and in audit records, such as `invalid_params`.
     pub fn as_str(self) -> &'static str {
-        self.on_the_wire().0
-    }
-
-    /// The JSON-RPC error code.
-    pub fn rpc_code(self) -> i32 {
-        self.on_the_wire().1
-    }
-
-    fn on_the_wire(self) -> (&'static str, i32) {
         match self {
-            Self::ParseError => ("parse_error", -32700),
-            Self::InvalidRequest => ("invalid_request", -32600),
-            Self::UnknownMethod => ("unknown_method", -32601),
-            Self::InvalidParams => ("invalid_params", -32602),
-            Self::Internal => ("internal", -32603),
-            Self::Revoked => ("revoked", -32800),
-            Self::Failed => ("failed", -32000),
-            Self::Denied => ("denied", -32001),
-            Self::Busy => ("busy", -32002),
-            Self::TooLarge => ("too_large", -32003),
-            Self::OverBudget => ("over_budget", -32004),
-            Self::Closed => ("closed", -32005),
+            Self::ParseError => "parse_error",
+            Self::InvalidRequest => "invalid_request",
+            Self::UnknownMethod => "unknown_method",
+            Self::InvalidParams => "invalid_params",
+            Self::Internal => "internal",
+            Self::Revoked => "revoked",
+            Self::Failed => "failed",
+            Self::Denied => "denied",
+            Self::Busy => "busy",
+            Self::TooLarge => "too_large",
+            Self::OverBudget => "over_budget",
+            Self::Closed => "closed",
         }
     }
 }
@@ -74,16 +63,16 @@ impl fmt::Display for ErrorKind {
 
 /// Why a request has no result. It serializes as `{code, message, data: {kind, …}}`.
 #[derive(Clone, PartialEq)]
-pub struct Error(Box<Parts>);
+pub struct Error(pub(crate) Box<Parts>);
 
 #[derive(Clone, Debug, PartialEq)]
-struct Parts {
-    kind: ErrorKind,
-    message: String,
-    reason: Option<Reason>,
-    effect_started: Option<bool>,
-    unfinished: Vec<String>,
-    details: Map<String, Value>,
+pub(crate) struct Parts {
+    pub(crate) kind: ErrorKind,
+    pub(crate) message: String,
+    pub(crate) reason: Option<Reason>,
+    pub(crate) effect_started: Option<bool>,
+    pub(crate) unfinished: Vec<String>,
+    pub(crate) details: Map<String, Value>,
     resource: Option<Resource>,
 }
 
@@ -124,6 +113,10 @@ impl Error {
         Self::new(ErrorKind::Internal, message)
     }
 
+    pub(crate) fn unknown_method(method: &str) -> Self {
+        Self::new(ErrorKind::UnknownMethod, format!("there is no method {:?}", shorten(method)))
+    }
+
     pub(crate) fn revoked(reason: Reason) -> Self {
         let message = ["the request was revoked: ", reason.explanation()].concat();
         Self::new(ErrorKind::Revoked, message).because(reason)
@@ -149,8 +142,8 @@ impl Error {
         self
     }
 
-    /// Names what a resolve step refuses whatever the rules say, such as a path outside the root,
-    /// so that the audit record can name it too.
+    /// Names what a handler refuses whatever the rules say, such as a path outside the root, so
+    /// that the audit record can name it too.
     #[must_use]
     pub fn concerning(mut self, resource: Resource) -> Self {
         self.0.resource = Some(resource);
@@ -165,19 +158,6 @@ impl Error {
         self.0.effect_started = Some(effect_started);
         self.0.unfinished = unfinished;
         self
-    }
-
-    /// This error with its message and code cut short and its other details left out, for a door
-    /// whose frame it does not fit.
-    #[must_use]
-    pub fn abridged(&self) -> Self {
-        let Parts { kind, reason, effect_started, .. } = *self.0;
-        let mut brief = Self::new(kind, shorten(self.message()));
-        (brief.0.reason, brief.0.effect_started) = (reason, effect_started);
-        match self.code() {
-            Some(code) => brief.with("code", shorten(code)),
-            None => brief,
-        }
     }
 
     /// The kind of error.
@@ -240,36 +220,6 @@ impl From<io::Error> for Error {
             _ => "io",
         };
         Self::failed(code, error.to_string())
-    }
-}
-
-impl Serialize for Error {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut error = serializer.serialize_map(Some(3))?;
-        error.serialize_entry("code", &self.0.kind.rpc_code())?;
-        error.serialize_entry("message", &self.0.message)?;
-        error.serialize_entry("data", &*self.0)?;
-        error.end()
-    }
-}
-
-impl Serialize for Parts {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut data = serializer.serialize_map(None)?;
-        data.serialize_entry("kind", self.kind.as_str())?;
-        if let Some(reason) = self.reason {
-            data.serialize_entry("reason", reason.as_str())?;
-        }
-        if let Some(effect_started) = self.effect_started {
-            data.serialize_entry("effect_started", &effect_started)?;
-        }
-        if !self.unfinished.is_empty() {
-            data.serialize_entry("unfinished", &self.unfinished)?;
-        }
-        for (key, value) in &self.details {
-            data.serialize_entry(key, value)?;
-        }
-        data.end()
     }
 }
 

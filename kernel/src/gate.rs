@@ -4,10 +4,9 @@ use std::sync::{Arc, Weak};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
-use crate::request::{RequestNode, RequestRole};
+use crate::request::RequestNode;
 use crate::scope::ScopeNode;
-use crate::tree::Node;
-use crate::{Error, Outlet, Reason, RequestId, Resource, Scope};
+use crate::{Error, Reason, RequestId, Resource, Scope};
 
 /// A check that runs after the grant and before the handler's body, such as a policy engine or an
 /// approval. It can only narrow what the grant allows.
@@ -72,6 +71,7 @@ pub struct Action {
     /// request that the grants allowed outright, with nothing to resolve and no gate to pass.
     pub params: Arc<str>,
     pub(crate) node: Weak<RequestNode>,
+    pub(crate) scope: Weak<ScopeNode>,
 }
 
 impl Action {
@@ -82,7 +82,15 @@ impl Action {
     pub fn is_wanted(&self) -> bool {
         self.node
             .upgrade()
-            .is_some_and(|request| request.and_above().all(|it| it.reason().is_none()))
+            .is_some_and(|request| request.and_owners().all(|it| it.reason().is_none()))
+    }
+
+    /// The kernel's root scope, to own what outlives the request, such as a policy engine's
+    /// process. It is an error once the request's scope is gone.
+    pub fn root(&self) -> Result<Scope, Error> {
+        let scope = self.scope.upgrade().ok_or_else(|| Error::closed(Reason::Closed))?;
+        let root = ScopeNode::lineage(&scope).find(|it| it.is_root()).unwrap_or(&scope);
+        Ok(Scope(root.clone()))
     }
 
     /// For an approver that gives up waiting for a person, before it denies. It revokes the scopes
@@ -90,8 +98,8 @@ impl Action {
     /// Once the action is no longer [wanted](Self::is_wanted), it does nothing.
     pub fn expire(&self) {
         let Some(request) = self.node.upgrade().filter(|_| self.is_wanted()) else { return };
-        ScopeNode::lineage(&request.role.route.scope)
-            .filter(|scope| scope.role.ends_on_expired_approval)
+        ScopeNode::lineage(&request.scope)
+            .filter(|scope| scope.ends_on_expired_approval)
             .for_each(|scope| scope.revoke(Reason::Deadline));
     }
 
@@ -99,75 +107,16 @@ impl Action {
     /// `busy` rather than `denied`, and it counts toward no [limit](crate::DenialLimit) of denials.
     pub fn busy(&self, why: impl Into<String>) -> Ruling {
         if let Some(request) = self.node.upgrade() {
-            request.role.note(|notes| notes.gate_is_busy = true);
+            request.details(|details| details.gate_is_busy = true);
         }
         Ruling::Deny(why.into())
-    }
-
-    /// The [tag](crate::Request::outlet) by which `outlet` knows this request, or one that owns it.
-    /// It tells a door which of its guest's requests is asking. A lease has no such owner.
-    pub fn tag_at(&self, outlet: &Outlet) -> Option<u64> {
-        let request = self.node.upgrade()?;
-        let owners = request.and_above().filter_map(Node::role_as::<RequestRole>);
-        let mut ports = owners.filter_map(|owner| owner.outlet.as_ref());
-        ports.find(|port| port.outlet.shares_room_with(outlet)).map(|port| port.tag)
-    }
-
-    /// Whether an effect has begun beneath any request that owns this one, or in this one.
-    pub fn follows_an_effect(&self) -> bool {
-        self.node.upgrade().is_some_and(|request| {
-            let mut owners = request.and_above().filter_map(Node::role_as::<RequestRole>);
-            owners.any(RequestRole::effect_started)
-        })
-    }
-}
-
-impl Scope {
-    /// What this scope's gates would say to `method` using `resources`: the strictest ruling.
-    ///
-    /// Neither the grants nor the approver are asked, and nothing runs or is recorded. The gates
-    /// see an action that has no params and [is not wanted](Action::is_wanted). They have as long
-    /// as a request has, and are dropped if the scope is revoked.
-    pub async fn consult_gates(
-        &self,
-        method: &str,
-        resources: Vec<Resource>,
-    ) -> Result<Ruling, Error> {
-        let scope = &self.0.role;
-        let number = Node::table(&*self.0).routes().next_number();
-        let action = Action {
-            request: RequestId { scope: scope.id, number },
-            principal: scope.principal.clone(),
-            principals: self.0.principals(),
-            method: method.into(),
-            resources,
-            params: Arc::default(),
-            node: Weak::new(),
-        };
-        let asking = async {
-            let mut strictest = Ruling::Allow;
-            for gate in &scope.gates {
-                match gate.check(&action).await {
-                    Ruling::Allow => {}
-                    Ruling::Ask => strictest = Ruling::Ask,
-                    denial @ Ruling::Deny(_) => return denial,
-                }
-            }
-            strictest
-        };
-        let revoked = self.cancellation_token();
-        let ruling = revoked.run_until_cancelled(tokio::time::timeout(scope.timeout, asking)).await;
-        match (self.revoked(), ruling) {
-            (None, Some(Ok(ruling))) => Ok(ruling),
-            (reason, _) => Err(Error::revoked(reason.unwrap_or(Reason::Deadline))),
-        }
     }
 }
 
 /// A gate's answer.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Ruling {
-    /// No objection. From an approver: yes.
+    /// No reason_to_revoke. From an approver: yes.
     Allow,
     /// The approver must agree. From an approver: nobody is there to ask, which is a no.
     Ask,
@@ -188,8 +137,8 @@ impl AnyGate {
         }))
     }
 
-    pub(crate) async fn check(&self, action: &Action) -> Ruling {
-        let ruling = AssertUnwindSafe((self.0)(action.clone())).catch_unwind().await;
+    pub(crate) async fn check(&self, action: Action) -> Ruling {
+        let ruling = AssertUnwindSafe((self.0)(action)).catch_unwind().await;
         ruling.unwrap_or_else(|_| Ruling::Deny("a gate panicked".to_owned()))
     }
 }

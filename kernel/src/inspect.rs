@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::request::RequestRole;
-use crate::scope::{ScopeRole, Tie};
+use crate::scope::{Origin, ScopeRole};
 use crate::tree::{self, Node};
 use crate::{Closing, Reason, RequestId, Resource, ScopeId};
 
@@ -53,9 +53,9 @@ pub enum Owner {
 
 impl Branch {
     pub(crate) fn of_scope(node: Arc<Node>, scope: &ScopeRole) -> Self {
-        let leased_by = match &scope.tie {
-            Tie::Lease(basis) => Some(basis.handler.shared_name()),
-            Tie::Free | Tie::Request(_) => None,
+        let leased_by = match &scope.origin {
+            Origin::Lease(terms) => Some(terms.handler.shared_name()),
+            Origin::Host | Origin::Request(_) => None,
         };
         Self::new(
             node,
@@ -69,7 +69,7 @@ impl Branch {
         };
         let owner = Owner::Request {
             id: request.id,
-            method: request.route.handler().shared_name(),
+            method: request.handler().shared_name(),
             resources: request.resources(),
             effect_started: request.effect_started(),
         };
@@ -89,7 +89,7 @@ impl Branch {
     /// Revokes this branch before it returns; await the result to wait until it is quiet. If the
     /// branch has ended meanwhile, nothing else is touched.
     pub fn revoke(&self, reason: Reason) -> Closing {
-        Closing::of(tree::revoke(self.node.clone(), reason).nodes, self.node.role.grace())
+        Closing::of(tree::revoke(self.node.clone(), reason).nodes, self.node.grace())
     }
 }
 

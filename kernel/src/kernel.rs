@@ -20,23 +20,12 @@ pub(crate) struct Core {
     pub(crate) auditor: Option<Box<dyn Auditor>>,
     /// An end record was lost, which closes admission.
     pub(crate) audit_failed: AtomicBool,
-    /// Counts the changes that can outdate a route: removed handlers and replaced grants.
-    epoch: AtomicU64,
     scopes: AtomicU64,
     /// Counts the changes of handlers and grants, for those who keep a listing.
     pub(crate) revision: watch::Sender<u64>,
 }
 
 impl Core {
-    pub(crate) fn epoch(&self) -> u64 {
-        self.epoch.load(Ordering::Acquire)
-    }
-
-    pub(crate) fn advance_epoch(&self) {
-        self.epoch.fetch_add(1, Ordering::AcqRel);
-        self.revise();
-    }
-
     pub(crate) fn revise(&self) {
         self.revision.send_modify(|revision| *revision += 1);
     }
@@ -74,16 +63,16 @@ impl Kernel {
 
     /// The registration that has `name` now.
     pub fn registration(&self, name: &str) -> Option<Registration> {
-        let entry = self.0.top.role.core.registry.find(name)?;
+        let entry = self.0.top.core.registry.find(name)?;
         Some(Registration { top: self.0.top.clone(), entry })
     }
 
     /// Checks that `rule` names a registered method, and that its resource part is valid there.
     pub fn validate_rule(&self, rule: &Rule) -> Result<(), RuleError> {
-        self.0.top.role.core.registry.validate(rule)
+        self.0.top.core.registry.validate([rule])
     }
 
-    /// Runs the start steps of a stopped kernel, and opens admission.
+    /// Runs the start steps of a [stopped](Phase::Stopped) kernel, and opens admission.
     ///
     /// The attempt begins before this returns. Callers that overlap share it, and one that stops
     /// waiting does not cancel it. If it fails the kernel is stopped, and may be started again.
@@ -103,7 +92,7 @@ impl Kernel {
     /// Concurrent callers share one attempt, and a later call reruns the steps that failed. The
     /// handlers are kept until an attempt has succeeded.
     pub fn shutdown(&self) -> impl Future<Output = Result<(), Unfinished>> + Send + use<> {
-        let core = self.0.top.role.core.clone();
+        let core = self.0.top.core.clone();
         self.0.terminate();
         self.0
             .top
@@ -117,7 +106,7 @@ impl Drop for Kernel {
         self.0.terminate();
         self.0.top.revoke(crate::Reason::Shutdown);
         // A handler that holds a scope would otherwise keep itself alive.
-        self.0.top.role.core.registry.clear();
+        self.0.top.core.registry.clear();
     }
 }
 
@@ -188,6 +177,8 @@ impl KernelBuilder {
     }
 
     /// Builds the kernel. Unless it has start steps, it is running.
+    ///
+    /// Each deny and ask rule of the root scope must be [valid](Kernel::validate_rule).
     pub fn build(mut self) -> Result<Kernel, SetupError> {
         AnyProvider::ensure_distinct(&self.providers)?;
         let core = Arc::new(Core {
@@ -195,16 +186,16 @@ impl KernelBuilder {
             registry: Registry::new(self.providers),
             auditor: self.auditor,
             audit_failed: AtomicBool::new(false),
-            epoch: AtomicU64::new(0),
             scopes: AtomicU64::new(0),
             revision: watch::Sender::default(),
         });
         for handler in &self.handlers {
             core.registry.insert(handler)?;
         }
-        self.root.grant.get_or_insert_default();
+        let grant = self.root.grant.get_or_insert_default().clone();
         let kernel = Kernel(Lifecycle::new(&core, self.root, self.start_steps));
         core.registry.providers().iter().try_for_each(|provider| provider.attach(&kernel.0))?;
+        core.registry.validate(grant.restrictions())?;
         Ok(kernel)
     }
 }

@@ -28,8 +28,29 @@
 //! # Ok(()) }
 //! ```
 //!
-//! Every request takes one path: admission, params, resolve, grant, gates, body, revocation,
-//! audit, reply.
+//! # Where to read
+//!
+//! Every request takes one path, which `request/dispatch.rs` has in one function: admission,
+//! params, resolve, grants, gates, body, revocation, wait, audit, reply. What only doors need is in
+//! `door/`. The manual's `docs/guarantees.md` states the guarantees in full; here is where each is
+//! kept.
+//!
+//! | guarantee | its home in `src/` |
+//! |---|---|
+//! | 1. A context is unforgeable | `context.rs` has no public constructor; `request/dispatch.rs` makes it |
+//! | 2. Handlers come from the factory only | `handler/factory.rs`, with the checks of `handler/schema.rs` |
+//! | 3. Revocation is immediate and final | `tree/revoke.rs`, by the invariants of `tree/mod.rs` |
+//! | 4. Settlement revokes | `end_body` in `tree/mod.rs` |
+//! | 5. Nothing outlives its owner | `tree/future.rs` drops it, and `tree/wind_down.rs` waits for it |
+//! | 6. Exactly one outcome | `request/running.rs` |
+//! | 7. Stale handles are harmless | each points to its node or its entry in `registry.rs`, never to a name |
+//! | 8. Authority only narrows | `grant/authority.rs`, `request/recheck.rs` and `budget.rs` |
+//! | 9. Identity comes from the scope | `scope/node.rs`; a [`Request`] has no field for it |
+//! | 10. Fail closed | `request/judge.rs`, `request/audit.rs`, and the check of rules in `registry.rs` |
+//! | 11. Terminal is one-way | `lifecycle.rs` |
+//! | 12. Teardown finishes | `tree/cleanup.rs` |
+//! | 13. Authority is never stored | no handle is `Serialize`, and this crate does no I/O |
+//! | 14. Everything is bounded | `limits.rs`, held by `request/admit.rs` and `door/outlet.rs` |
 //!
 //! # Limits
 //!
@@ -44,6 +65,8 @@ mod audit;
 mod budget;
 mod context;
 mod denials;
+mod door;
+mod dry_run;
 mod error;
 mod gate;
 mod grant;
@@ -67,6 +90,8 @@ pub use audit::{Auditor, Ending, Record};
 pub use budget::{Meter, Reservation};
 pub use context::{Context, Probe};
 pub use denials::DenialLimit;
+pub use door::{Outlet, Progress};
+pub use dry_run::DryRun;
 pub use error::{Error, ErrorKind, SetupError};
 pub use gate::{Action, Gate, Ruling};
 pub use grant::{
@@ -80,7 +105,7 @@ pub use limits::Limits;
 pub use provider::{Provider, Registrar};
 pub use reason::Reason;
 pub use registry::Registration;
-pub use request::{Call, Outcome, Outlet, Progress, Reply, Request, RequestId, Revoker};
+pub use request::{Call, Outcome, Reply, Request, RequestId, Revoker};
 pub use scope::{CloseOnDrop, Scope, ScopeId, ScopeSpec};
 pub use tokio_util::sync::CancellationToken;
 pub use tree::{Closing, Task, Unfinished};

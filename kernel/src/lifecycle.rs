@@ -1,7 +1,8 @@
 //! Start, restart and shutdown.
 //!
 //! Each run of the kernel is one root scope beneath a top node, and so is each attempt to start.
-//! Shutdown revokes the top node, after which the tree itself refuses a racing start.
+//! Shutdown revokes the top node, after which the tree itself refuses a racing start
+//! (guarantee 11).
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -10,7 +11,7 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 
 use crate::kernel::Core;
-use crate::scope::{ScopeNode, Tie};
+use crate::scope::{Origin, ScopeNode};
 use crate::sync::{Mutex, Ordering};
 use crate::{
     BoxError, Error, ErrorKind, Handler, Reason, Registration, Scope, ScopeSpec, SetupError, Task,
@@ -23,7 +24,8 @@ pub(crate) type StartStep =
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Phase {
-    /// It has not been started, or its last start failed.
+    /// It admits nothing, but can be started. It has not been yet, its last start failed, its root
+    /// scope was revoked, or it has lost an audit record.
     Stopped,
     /// A start or a restart is under way.
     Starting,
@@ -68,10 +70,10 @@ impl Lifecycle {
     }
 
     pub(crate) fn phase(&self) -> Phase {
-        match self.state.lock().stage {
-            Stage::Stopped => Phase::Stopped,
+        match &self.state.lock().stage {
+            Stage::Running(root) if admits(root) => Phase::Running,
+            Stage::Stopped | Stage::Running(_) => Phase::Stopped,
             Stage::Starting(_) => Phase::Starting,
-            Stage::Running(_) => Phase::Running,
             Stage::Terminal => Phase::Terminal,
         }
     }
@@ -90,9 +92,9 @@ impl Lifecycle {
     pub(crate) fn register(&self, handler: &Handler) -> Result<Registration, SetupError> {
         let entry = match self.state.lock().stage {
             Stage::Terminal => return Err(SetupError::ShutDown),
-            _ => self.top.role.core.registry.insert(handler)?,
+            _ => self.top.core.registry.insert(handler)?,
         };
-        self.top.role.core.revise();
+        self.top.core.revise();
         Ok(Registration { top: self.top.clone(), entry })
     }
 
@@ -120,7 +122,7 @@ impl Lifecycle {
         let mut state = self.state.lock();
         let attempt = match &state.stage {
             Stage::Terminal => return Err(Error::closed(Reason::Shutdown)),
-            Stage::Running(_) if !restart => return Ok(None),
+            Stage::Running(root) if !restart && admits(root) => return Ok(None),
             Stage::Starting(attempt) => attempt.clone(),
             Stage::Stopped | Stage::Running(_) => {
                 let attempt = self.top.spawn(self.clone().attempt())?.shared();
@@ -173,9 +175,13 @@ impl Lifecycle {
         let mut spec = self.root_spec.clone();
         // A restart must not bring back authority that `set_grant` took away.
         if let Some(previous) = previous {
-            spec.grant = previous.role.grant();
+            spec.grant = previous.grant();
         }
-        self.top.role.core.audit_failed.store(false, Ordering::Release);
-        ScopeNode::open(&self.top, spec, Tie::Free)
+        self.top.core.audit_failed.store(false, Ordering::Release);
+        self.top.open_unchecked(spec, Origin::Host)
     }
+}
+
+fn admits(root: &ScopeNode) -> bool {
+    root.reason().is_none() && !root.core.audit_failed.load(Ordering::Acquire)
 }

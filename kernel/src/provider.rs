@@ -94,7 +94,7 @@ impl Registrar {
     /// As [the kernel's](crate::Kernel::validate_rule), for rules that the provider brings.
     pub fn validate_rule(&self, rule: &Rule) -> Result<(), SetupError> {
         let kernel = self.kernel.upgrade().ok_or(SetupError::ShutDown)?;
-        Ok(kernel.top.role.core.registry.validate(rule)?)
+        Ok(kernel.top.core.registry.validate([rule])?)
     }
 
     /// The kernel's root scope, to own what outlives a request, such as a server's process. Each
@@ -168,7 +168,7 @@ impl AnyProvider {
     }
 
     pub(crate) fn stand_in(&self, method: &str) -> Option<Handler> {
-        if !is_beneath(method, &self.prefix) || !is_method_name(method) {
+        if !self.could_have(method) {
             return None;
         }
         // Under another name it would be judged, and audited, as something that was not asked for.
@@ -178,6 +178,10 @@ impl AnyProvider {
     /// `PREFIX.*`, which stands for whichever of its methods no narrower rule names.
     pub(crate) fn wildcard(&self) -> String {
         format!("{}.*", self.prefix)
+    }
+
+    pub(crate) fn could_have(&self, method: &str) -> bool {
+        is_beneath(method, &self.prefix) && is_method_name(method)
     }
 
     /// Whether `rule` could match one of its methods.
@@ -193,7 +197,7 @@ fn is_beneath(name: &str, prefix: &str) -> bool {
 /// Asks the providers that `scope` could be allowed to call, all at once, while `asker` is live.
 pub(crate) async fn discover(scope: &Arc<ScopeNode>, asker: &Node) {
     let authority = scope.authority();
-    let mut providers = scope.role.core.registry.providers();
+    let mut providers = scope.core.registry.providers();
     providers.retain(|it| authority.could_allow_under(&it.wildcard()));
     if providers.is_empty() {
         return;

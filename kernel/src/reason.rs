@@ -68,7 +68,6 @@ impl Reason {
     }
 
     /// The inverse of `reason as u8`, where zero means "not revoked".
-    #[inline]
     pub(crate) fn from_code(code: u8) -> Option<Self> {
         Self::ALL.get(usize::from(code.checked_sub(1)?)).copied()
     }

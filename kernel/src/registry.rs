@@ -1,3 +1,6 @@
+//! The handlers of one kernel, by name.
+
+use std::cell::LazyCell;
 use std::fmt;
 use std::sync::Arc;
 
@@ -5,12 +8,13 @@ use dashmap::DashMap;
 use dashmap::mapref::entry::Entry as Slot;
 
 use crate::provider::AnyProvider;
-use crate::request::reconsider;
+use crate::request::revoke_disallowed;
 use crate::scope::ScopeNode;
 use crate::sync::{AtomicBool, Mutex, Ordering};
 use crate::{Closing, Handler, Permission, Rule, RuleError, SetupError};
 
-/// One registration of a handler. A later one under the same name is another entry.
+/// One registration of a handler. A later one under the same name is another entry, so a
+/// stale [`Registration`] cannot touch it (guarantee 7).
 pub(crate) struct Entry {
     pub(crate) handler: Handler,
     removed: AtomicBool,
@@ -81,13 +85,33 @@ impl Registry {
         self.entries.clear();
     }
 
-    /// Checks that `rule` can match something: a typo must not pass for a rule that guards.
-    pub(crate) fn validate(&self, rule: &Rule) -> Result<(), RuleError> {
+    pub(crate) fn has_provider_for(&self, method: &str) -> bool {
+        self.providers.lock().iter().any(|provider| provider.could_have(method))
+    }
+
+    /// The permission of that name, if a handler uses it.
+    pub(crate) fn permission(&self, name: &str) -> Option<Permission> {
+        self.handlers().iter().flat_map(Handler::permissions).find(|it| it.name() == name)
+    }
+
+    /// Checks that each rule can match something: a typo must not pass for a rule that guards.
+    pub(crate) fn validate<'a>(
+        &self,
+        rules: impl IntoIterator<Item = &'a Rule>,
+    ) -> Result<(), RuleError> {
+        let known = LazyCell::new(|| (self.handlers(), self.providers()));
+        rules.into_iter().try_for_each(|rule| self.validate_among(rule, &known.0, &known.1))
+    }
+
+    fn validate_among(
+        &self,
+        rule: &Rule,
+        handlers: &[Handler],
+        providers: &[AnyProvider],
+    ) -> Result<(), RuleError> {
         let error = |problem: String| RuleError::new(&rule.to_string(), problem);
-        let handlers = self.handlers();
         let permissions: Vec<Permission> =
             handlers.iter().flat_map(|handler| handler.permissions_named_by(rule)).collect();
-        let providers = self.providers();
         if permissions.is_empty()
             && !handlers.iter().any(|handler| handler.is_named_by(rule))
             && !providers.iter().any(|provider| provider.is_named_by(rule))
@@ -142,20 +166,18 @@ impl Registration {
     pub fn remove(&self) -> Closing {
         self.free_name();
         self.entry.removed.store(true, Ordering::Release);
-        self.top.role.core.advance_epoch();
-        reconsider(&self.top)
+        revoke_disallowed(&self.top)
     }
 
     /// Takes no more requests and frees the name, but lets the requests that were admitted run on.
     /// [`remove`](Self::remove) can still revoke them.
     pub fn retire(&self) {
         self.free_name();
-        self.top.role.core.advance_epoch();
-        self.top.forget_routes();
+        self.top.outdate_routes();
     }
 
     fn free_name(&self) {
-        let entries = &self.top.role.core.registry.entries;
+        let entries = &self.top.core.registry.entries;
         entries.remove_if(self.handler().name(), |_, entry| Arc::ptr_eq(entry, &self.entry));
     }
 }

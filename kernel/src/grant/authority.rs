@@ -20,8 +20,8 @@ pub(crate) struct Layer {
 pub(crate) enum Subject {
     /// The method as such, which only a rule without a resource part matches.
     Whole,
-    /// Whichever resources are allowed, as for a listing that leaves out the rest.
-    Whichever,
+    /// Any resources that are allowed, as for a listing that leaves out the rest.
+    Any,
     /// More of something that an earlier request was judged for.
     FollowUp,
     One(Resource),
@@ -39,16 +39,14 @@ pub struct Decision {
 
 impl Authority {
     /// What the grants say to `handler` using `resource`. With no resource, only rules without a
-    /// resource part count.
+    /// resource part count, unless the handler never names its resources: then a deny or ask rule
+    /// for any one of them binds every request.
     pub fn check(&self, handler: &Handler, resource: Option<&Resource>) -> Decision {
         // The method's name, or its needing no rule, stands in only for its own permission.
         if let Some(other) = resource.filter(|r| Some(r.permission()) != handler.permission()) {
             return self.check_resource(other);
         }
-        let Some(resource) = resource else {
-            return self
-                .decide(handler, |rule| handler.is_named_by(rule) && rule.resource().is_none());
-        };
+        let Some(resource) = resource else { return self.decide_whole(handler) };
         self.decide_on(resource, unmatched(handler), |rule| {
             handler.is_named_by(rule) && rule.matches(resource)
         })
@@ -56,7 +54,7 @@ impl Authority {
 
     /// Whether some request to `handler` could be allowed, outright or by an approver.
     pub fn could_allow(&self, handler: &Handler) -> bool {
-        self.judge(handler, &Subject::Whichever).verdict != Verdict::Deny
+        self.judge(handler, &Subject::Any).verdict != Verdict::Deny
     }
 
     /// What the grants say to `resource` by its permission alone, whichever method uses it.
@@ -93,8 +91,8 @@ impl Authority {
         match subject {
             Subject::Whole => self.check(handler, None),
             Subject::One(resource) => self.check(handler, Some(resource)),
-            Subject::Whichever => self.decide_whichever(handler, |_| true),
-            Subject::FollowUp => self.decide_whichever(handler, |rule| {
+            Subject::Any => self.decide_any(handler, |_| true),
+            Subject::FollowUp => self.decide_any(handler, |rule| {
                 handler.permission().is_none_or(|permission| !rule.names_permission(permission))
             }),
         }
@@ -121,9 +119,20 @@ impl Authority {
             && self.strictest(Verdict::Allow, asks_anew).rule.is_none()
     }
 
+    fn decide_whole(&self, handler: &Handler) -> Decision {
+        let decision =
+            self.decide(handler, |rule| handler.is_named_by(rule) && rule.resource().is_none());
+        if !handler.hides_resources() {
+            return decision;
+        }
+        // The request may be for the very resource that a narrow rule guards.
+        let narrow = self.strictest(Verdict::Allow, |rule| handler.is_named_by(rule));
+        if narrow.verdict > decision.verdict { narrow } else { decision }
+    }
+
     /// A narrow deny or ask leaves other resources open, and a narrow ask alone opens some. With
     /// no resource to ask about, only a rule for any resource asks, and only if it `may_ask`.
-    fn decide_whichever(&self, handler: &Handler, may_ask: impl Fn(&Rule) -> bool) -> Decision {
+    fn decide_any(&self, handler: &Handler, may_ask: impl Fn(&Rule) -> bool) -> Decision {
         let counting_narrow = |narrow: Verdict| {
             self.decide(handler, |rule| {
                 handler.is_named_by(rule)
@@ -158,7 +167,7 @@ impl Authority {
         if decision.verdict != Verdict::Ask {
             return decision;
         }
-        let opens = |rule: &Rule| applies(rule) && resource.can_be_opened_by(rule.resource());
+        let opens = |rule: &Rule| applies(rule) && rule.can_open(resource);
         Some(self.strictest(unmatched, opens))
             .filter(|it| it.verdict == Verdict::Deny)
             .unwrap_or(decision)
@@ -192,21 +201,38 @@ impl Subject {
     pub(crate) fn resource(&self) -> Option<&Resource> {
         match self {
             Self::One(resource) => Some(resource),
-            Self::Whole | Self::Whichever | Self::FollowUp => None,
+            Self::Whole | Self::Any | Self::FollowUp => None,
         }
+    }
+
+    /// An allow rule that would cover it.
+    pub(crate) fn suggested_rule(&self, handler: &Handler) -> String {
+        self.resource().map_or_else(|| handler.rule_name().to_owned(), Resource::suggested_rule)
     }
 
     /// The refusal of `handler` on this subject, naming the rule that stands in the way or the
     /// one that is missing.
     pub(crate) fn denial(&self, handler: &Handler, rule: Option<&Rule>) -> Error {
-        let (action, wanted) = match self.resource() {
-            Some(resource) => {
-                (shorten(&resource.to_string()).into_owned(), resource.suggested_rule())
-            }
-            None => (handler.name().to_owned(), handler.rule_name().to_owned()),
-        };
-        let wanted = shorten(&wanted);
+        let action = self.resource().map_or_else(|| handler.name().to_owned(), Resource::to_string);
+        let wanted = self.suggested_rule(handler);
+        let (action, wanted) = (shorten(&action), shorten(&wanted));
+        if let Some(fault) = rule.and_then(Rule::fault) {
+            return Error::denied(format!(
+                "`{action}` is denied, as is all else until the grant is replaced: {fault}"
+            ));
+        }
         match rule {
+            Some(rule)
+                if *self == Self::Whole
+                    && rule.resource().is_some()
+                    && rule.verdict() == Verdict::Deny =>
+            {
+                Error::denied(format!(
+                    "`{action}` is denied: its handler does not say which resource it uses, so it \
+                     could break the deny rule `{rule}`; give the handler a resolve step"
+                ))
+                .with("denied_by", rule.to_string())
+            }
             Some(rule) if rule.verdict() == Verdict::Deny => Error::denied(format!(
                 "`{action}` is denied by the deny rule `{rule}`, which beats every allow; \
                  remove or narrow that rule"

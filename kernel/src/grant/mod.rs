@@ -1,6 +1,7 @@
 //! Rules, and how a chain of grants decides.
 
 mod authority;
+mod justification;
 mod permission;
 mod rule;
 
@@ -8,6 +9,7 @@ use std::sync::Arc;
 
 pub use authority::{Authority, Decision};
 pub(crate) use authority::{Layer, Subject};
+pub(crate) use justification::{Claim, Condition, Justification};
 pub use permission::{Matcher, Pattern, Permission, Resource};
 pub(crate) use rule::is_method_name;
 pub use rule::{Rule, RuleError, Verdict};
@@ -55,6 +57,16 @@ impl Grant {
     /// The rules, in the order that they were added.
     pub fn rules(&self) -> &[Rule] {
         &self.0
+    }
+
+    /// The deny and ask rules. One of these that matches nothing fails open, unlike an allow.
+    pub(crate) fn restrictions(&self) -> impl Iterator<Item = &Rule> {
+        self.0.iter().filter(|rule| rule.verdict() != Verdict::Allow)
+    }
+
+    /// What stands in for a grant that has a bad restriction.
+    pub(crate) fn denying_all(fault: RuleError) -> Self {
+        Self::new().with(Rule::denying_all(fault))
     }
 }
 

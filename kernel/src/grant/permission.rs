@@ -37,26 +37,29 @@ impl Matcher for Exact {
 pub struct Permission {
     name: &'static str,
     pub(crate) matcher: Option<&'static dyn Matcher>,
+    pub(crate) is_exact: bool,
     pub(crate) allowed_by_wildcard: bool,
 }
 
 impl Permission {
     /// A permission without resources: only a rule with no resource part matches it.
     pub const fn new(name: &'static str) -> Self {
-        Self { name, matcher: None, allowed_by_wildcard: true }
+        Self { name, matcher: None, is_exact: false, allowed_by_wildcard: true }
     }
 
     /// Gives it resources, which rules match in `matcher`'s language.
     #[must_use]
     pub const fn matched_by(mut self, matcher: &'static dyn Matcher) -> Self {
         self.matcher = Some(matcher);
+        self.is_exact = false;
         self
     }
 
-    /// Gives it resources, which rules must spell out in full.
+    /// Gives it resources, which an allow rule must spell out in full. In a deny or ask rule, `*`
+    /// stands for any text, since taking it for a star would leave open what it was meant to guard.
     #[must_use]
     pub const fn matched_exactly(self) -> Self {
-        self.matched_by(&Exact)
+        Self { is_exact: true, ..self.matched_by(&Exact) }
     }
 
     /// Keeps `PREFIX.*` rules from allowing it. They can still deny it, or ask.

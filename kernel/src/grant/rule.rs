@@ -44,6 +44,8 @@ struct Target {
     method: String,
     resource: Option<String>,
     compiled: OnceLock<Box<Compiled>>,
+    /// The bad rule that this one stands in for.
+    fault: Option<RuleError>,
 }
 
 /// The resource part as one permission reads it. A wildcard rule grows one link for each
@@ -73,8 +75,20 @@ impl Rule {
             method: method.to_owned(),
             resource: resource.map(str::to_owned),
             compiled: OnceLock::new(),
+            fault: None,
         };
         Ok(Self { verdict, own_only: false, target: Arc::new(target) })
+    }
+
+    /// Denies every method, which no rule that is parsed can do.
+    pub(super) fn denying_all(fault: RuleError) -> Self {
+        let (method, fault) = ("*".to_owned(), Some(fault));
+        let target = Target { method, resource: None, compiled: OnceLock::new(), fault };
+        Self { verdict: Verdict::Deny, own_only: false, target: Arc::new(target) }
+    }
+
+    pub(super) fn fault(&self) -> Option<&RuleError> {
+        self.target.fault.as_ref()
     }
 
     /// Makes the rule bind only its scope's own principal. Scopes beneath with a principal of
@@ -138,6 +152,15 @@ impl Rule {
         }
     }
 
+    /// Whether an ask rule that matches `resource` also lets the approver open it. One that is
+    /// broader than an allow rule could be only holds back what another rule allows.
+    pub(super) fn can_open(&self, resource: &Resource) -> bool {
+        let is_by_wildcard = resource.permission().is_exact
+            && self.verdict == Verdict::Ask
+            && self.resource().is_some_and(|text| text != resource.as_str());
+        !is_by_wildcard && resource.can_be_opened_by(self.resource())
+    }
+
     /// `None` if the rule has no resource part, or the permission has no resources.
     pub(crate) fn compiled(&self, permission: Permission) -> Option<&Result<Pattern, String>> {
         let (text, matcher) = (self.resource()?, permission.matcher?);
@@ -146,7 +169,10 @@ impl Rule {
             let compiled = link.get_or_init(|| {
                 Box::new(Compiled {
                     permission,
-                    pattern: matcher.compile(text),
+                    pattern: match permission.is_exact && self.verdict != Verdict::Allow {
+                        true => Ok(with_wildcards(text)),
+                        false => matcher.compile(text),
+                    },
                     next: OnceLock::new(),
                 })
             });
@@ -156,6 +182,20 @@ impl Rule {
             link = &compiled.next;
         }
     }
+}
+
+/// A pattern in which `*` stands for any text.
+fn with_wildcards(pattern: &str) -> Pattern {
+    let pattern = pattern.to_owned();
+    Box::new(move |resource| {
+        let mut pieces = pattern.split('*');
+        let after_first = pieces.next().and_then(|first| resource.strip_prefix(first));
+        let (Some(rest), Some(last)) = (after_first, pieces.next_back()) else {
+            return after_first == Some("");
+        };
+        let rest = pieces.try_fold(rest, |rest, piece| Some(rest.split_once(piece)?.1));
+        rest.is_some_and(|rest| rest.ends_with(last))
+    })
 }
 
 impl PartialEq for Rule {

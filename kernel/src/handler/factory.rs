@@ -8,20 +8,18 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::schema::{Side, prepare};
-use super::writer::Writer;
-use super::{About, Body, Handler, Inner, Json, Start};
+use super::schema::{Checker, Side, prepare};
+use super::{About, Checkers, DryRunStep, Handler, Inner, Json, Parsed, Start};
 use crate::grant::Subject;
-use crate::request::Passed;
 use crate::{Assets, Context, Error, Permission, Probe, Resource};
 
 /// A handler being defined; see [`Handler::define`].
-#[derive(Debug)]
 #[must_use = "a definition does nothing until it is built"]
 pub struct Definition {
     about: About,
     params_schema: Option<Value>,
     result_schema: Option<Value>,
+    dry_run: Option<DryRunStep>,
 }
 
 impl Definition {
@@ -36,7 +34,7 @@ impl Definition {
             destructive: false,
             assets: Assets::new(),
         };
-        Self { about, params_schema: None, result_schema: None }
+        Self { about, params_schema: None, result_schema: None, dry_run: None }
     }
 
     /// Says what the method does, for a person or a model.
@@ -46,12 +44,18 @@ impl Definition {
     }
 
     /// Lets rules for `permission` cover this method, as well as rules that name the method.
+    ///
+    /// If the permission has resources, say which a request uses in a [`resolve`](Self::resolve)
+    /// step. Otherwise a deny or ask rule for any one of them binds every request.
     pub fn covered_by(mut self, permission: Permission) -> Self {
         self.about.permission = Some(permission);
         self
     }
 
     /// Declares another permission that its resources may need, so that rules can name it.
+    ///
+    /// A handler with no resolve step names its own permission here to promise that its body has
+    /// each resource [authorized](Context::authorize).
     pub fn also_uses(mut self, permission: Permission) -> Self {
         self.about.other_permissions.push(permission);
         self
@@ -124,8 +128,25 @@ impl Definition {
     where
         Fut: Future<Output = Result<Resolved<T>, Error>> + Send + 'static,
     {
-        let resolve = Box::new(move |probe, params| resolve(probe, params).boxed());
+        let resolve = Arc::new(move |probe, params| resolve(probe, params).boxed());
         Resolving { definition: self, resolve }
+    }
+
+    /// Says what a request would use, given only one resource as a person would write it, such as a
+    /// path or a command line. [`Scope::dry_run`](crate::Scope::dry_run) asks it. It usually calls
+    /// the resolve step, whose input is then dropped.
+    ///
+    /// Without it, the text is taken as a resource of the handler's own permission.
+    pub fn dry_run<T, Fut>(
+        mut self,
+        step: impl Fn(Probe, String) -> Fut + Send + Sync + 'static,
+    ) -> Self
+    where
+        Fut: Future<Output = Result<Resolved<T>, Error>> + Send + 'static,
+    {
+        let step = move |probe, text| step(probe, text).map(|it| Ok(it?.subjects)).boxed();
+        self.dry_run = Some(Arc::new(step));
+        self
     }
 
     /// Finishes the handler with its body, which gets params that have passed their schema.
@@ -142,51 +163,63 @@ impl Definition {
         Fut: Future<Output = Result<R, Error>> + Send + 'static,
     {
         let body = Arc::new(body);
-        self.finish(false, move |cx: Context, params: P, write: Writer<R>| {
-            if cx.0.role.route.cleared.is_some() {
-                return Box::pin(write.after(body(cx, params)));
-            }
-            let body = body.clone();
-            Box::pin(async move {
-                cx.0.pass(&[Subject::Whole]).await?;
-                write.result(body(cx, params).await?)
-            })
+        self.finish::<P, R>(false, move |params, output| {
+            Parsed::Ready(start(body.clone(), params, output))
         })
     }
 
     fn finish<P, R>(
         self,
         resolves: bool,
-        run: impl Fn(Context, P, Writer<R>) -> Body + Send + Sync + 'static,
+        bind: impl Fn(P, Output) -> Parsed + Send + Sync + 'static,
     ) -> Handler
     where
-        P: DeserializeOwned + JsonSchema + 'static,
-        R: Serialize + JsonSchema + 'static,
+        P: DeserializeOwned + JsonSchema,
+        R: JsonSchema,
     {
-        let (params_schema, params) = prepare::<P>(Side::Params, self.params_schema);
-        let (result_schema, result) = prepare::<R>(Side::Result, self.result_schema);
-        let checkers = params.clone().and_then(|params| Ok((params, result.clone()?)));
-        let start = params.and_then(|params| {
-            let result = result?;
-            Ok(Box::new(move |cx, json: &mut Json<'_>| {
-                let as_text = matches!(json, Json::Text(_));
-                let write = Writer::new(result.clone(), as_text);
-                Ok(run(cx, params.read_params(json)?, write))
-            }) as Start)
+        let Self { about, params_schema, result_schema, dry_run } = self;
+        let (params_schema, params) = prepare::<P>(Side::Params, params_schema);
+        let (result_schema, result) = prepare::<R>(Side::Result, result_schema);
+        let checkers = params.and_then(|params| Ok(Checkers { params, result: result? }));
+        let parse = Box::new(move |checkers: &Checkers, json: Json<'_>| {
+            let as_text = matches!(json, Json::Text(_));
+            let params = checkers.params.read_params(json)?;
+            Ok(bind(params, Output { checker: checkers.result.clone(), as_text }))
         });
-        Handler(Arc::new(Inner {
-            about: self.about,
-            params_schema,
-            result_schema,
-            resolves,
-            checkers,
-            start,
-        }))
+        let inner =
+            Inner { about, params_schema, result_schema, resolves, checkers, parse, dry_run };
+        Handler(Arc::new(inner))
     }
 }
 
+impl fmt::Debug for Definition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.about.fmt(f)
+    }
+}
+
+/// How one request's result is checked, and the form that its caller wants.
+#[derive(Clone)]
+struct Output {
+    checker: Checker,
+    as_text: bool,
+}
+
+fn start<T, R, Fut>(
+    body: Arc<impl Fn(Context, T) -> Fut + Send + Sync + 'static>,
+    input: T,
+    Output { checker, as_text }: Output,
+) -> Start
+where
+    T: Send + 'static,
+    R: Serialize + 'static,
+    Fut: Future<Output = Result<R, Error>> + Send + 'static,
+{
+    Box::new(move |cx| body(cx, input).map(move |it| checker.write_result(it?, as_text)).boxed())
+}
+
 type Resolve<P, T> =
-    Box<dyn Fn(Probe, P) -> BoxFuture<'static, Result<Resolved<T>, Error>> + Send + Sync>;
+    Arc<dyn Fn(Probe, P) -> BoxFuture<'static, Result<Resolved<T>, Error>> + Send + Sync>;
 
 /// A [`Definition`] with a resolve step from params `P` to the body's input `T`.
 #[must_use = "a definition does nothing until it is built"]
@@ -206,36 +239,17 @@ where
         R: Serialize + JsonSchema + 'static,
         Fut: Future<Output = Result<R, Error>> + Send + 'static,
     {
-        let steps = Arc::new((self.resolve, body));
-        self.definition.finish(true, move |cx: Context, params: P, write: Writer<R>| {
-            let steps = steps.clone();
-            Box::pin(async move {
-                let (resolve, body) = &*steps;
-                let input = resolve_and_pass(&cx, resolve, params).await?;
-                write.result(body(cx, input).await?)
-            })
+        let (resolve, body) = (self.resolve, Arc::new(body));
+        self.definition.finish::<P, R>(true, move |params, output| {
+            let (resolve, body) = (resolve.clone(), body.clone());
+            Parsed::Unresolved(Box::new(move |probe| {
+                resolve(probe, params).map(|resolved| {
+                    let Resolved { input, subjects } = resolved?;
+                    Ok(Resolved { input: start(body, input, output), subjects })
+                })
+            }))
         })
     }
-}
-
-async fn resolve_and_pass<P: Clone, T>(
-    cx: &Context,
-    resolve: &Resolve<P, T>,
-    params: P,
-) -> Result<T, Error> {
-    let spare = cx.0.role.route.scope.role.approver.is_some().then(|| params.clone());
-    let resolved = resolve(Probe(cx.clone()), params).await;
-    let resolved = resolved.map_err(|error| cx.0.refuse(error))?;
-    let passed = cx.0.pass(&resolved.subjects).await?;
-    let (Passed::ByApproval, Some(params)) = (passed, spare) else { return Ok(resolved.input) };
-
-    drop(resolved.input);
-    let again = resolve(Probe(cx.clone()), params).await?;
-    if again.subjects != resolved.subjects {
-        return Err(Error::denied("what was approved changed during the wait; ask again"));
-    }
-    cx.ensure_live()?;
-    Ok(again.input)
 }
 
 impl<P, T> fmt::Debug for Resolving<P, T> {
@@ -259,6 +273,10 @@ impl<T> Resolved<T> {
         Self { input, subjects: Vec::new() }
     }
 
+    pub(crate) fn into_parts(self) -> (T, Vec<Subject>) {
+        (self.input, self.subjects)
+    }
+
     /// Adds a resource. Every one must be allowed.
     pub fn using(mut self, resource: Resource) -> Self {
         self.subjects.push(Subject::One(resource));
@@ -268,7 +286,7 @@ impl<T> Resolved<T> {
     /// Lets the request through if any resource at all could be allowed. The body must then leave
     /// out whatever [`Context::allows`] refuses, as a listing does.
     pub fn filtered(mut self) -> Self {
-        self.subjects.push(Subject::Whichever);
+        self.subjects.push(Subject::Any);
         self
     }
 

@@ -1,28 +1,24 @@
-//! Handlers, and the factory that alone makes them.
+//! Handlers, and the factory that alone makes them (guarantee 2).
 
 mod factory;
 mod json;
 mod schema;
-mod survey;
-mod writer;
+mod schema_cost;
+mod steps;
 
 use std::fmt;
 use std::sync::Arc;
 
-use futures_util::future::BoxFuture;
 use serde_json::Value;
 
-use crate::grant::is_method_name;
-use crate::{Assets, Context, Error, Permission, Rule, SetupError};
+use crate::grant::{Subject, is_method_name};
+use crate::{Assets, Error, Permission, Rule, SetupError};
 pub use factory::{Definition, Resolved, Resolving};
 pub(crate) use json::Json;
 use schema::Checker;
+pub(crate) use steps::{Body, DryRunStep, Parsed, Start};
 
-/// A request's own future: from judgement, through the body, to the checked result.
-pub(crate) type Body = BoxFuture<'static, Result<Json<'static>, Error>>;
-
-/// Checks the params, and makes the request's future.
-type Start = Box<dyn Fn(Context, &mut Json<'_>) -> Result<Body, Error> + Send + Sync>;
+type Parse = Box<dyn Fn(&Checkers, Json<'_>) -> Result<Parsed, Error> + Send + Sync>;
 
 /// A method that a kernel can dispatch to. [`Handler::define`] is the only way to make one, and
 /// only a kernel can run it.
@@ -54,10 +50,15 @@ struct Inner {
     params_schema: Value,
     result_schema: Value,
     resolves: bool,
-    /// For the params, and for the result.
-    checkers: Result<(Checker, Checker), String>,
     /// An error is a schema that does not compile, which registration reports.
-    start: Result<Start, String>,
+    checkers: Result<Checkers, String>,
+    parse: Parse,
+    dry_run: Option<DryRunStep>,
+}
+
+struct Checkers {
+    params: Checker,
+    result: Checker,
 }
 
 #[derive(Debug)]
@@ -122,25 +123,29 @@ impl Handler {
     /// that a request would get. It is for a [stand-in](crate::Provider::stand_in), which learns of
     /// the schema only as it runs. What a derived schema leaves to its type is not checked.
     pub fn check_params(&self, params: Value) -> Result<Value, Error> {
-        let (checker, _) = self.0.checkers.as_ref().map_err(Error::internal)?;
-        checker.check_params(Json::Value(params))
+        self.checkers()?.params.check_params(Json::Value(params))
     }
 
     /// As [`check_params`](Self::check_params), for the result.
     pub fn check_result(&self, result: Value) -> Result<Value, Error> {
-        let (_, checker) = self.0.checkers.as_ref().map_err(Error::internal)?;
-        let checked = checker.write_result(result, false)?;
+        let checked = self.checkers()?.result.write_result(result, false)?;
         checked.into_value().map_err(|error| Error::internal(error.to_string()))
     }
 
-    #[inline]
-    pub(crate) fn start(&self, cx: Context, params: &mut Json<'_>) -> Result<Body, Error> {
-        let start = self.0.start.as_ref().map_err(Error::internal)?;
-        start(cx, params)
+    pub(crate) fn parse(&self, params: Json<'_>) -> Result<Parsed, Error> {
+        (self.0.parse)(self.checkers()?, params)
+    }
+
+    fn checkers(&self) -> Result<&Checkers, Error> {
+        self.0.checkers.as_ref().map_err(Error::internal)
+    }
+
+    pub(crate) fn dry_run_step(&self) -> Option<DryRunStep> {
+        self.0.dry_run.clone()
     }
 
     pub(crate) fn ensure_valid(&self) -> Result<(), SetupError> {
-        let problem = match &self.0.start {
+        let problem = match &self.0.checkers {
             _ if !is_method_name(self.name()) => {
                 "a name is words of letters, digits, `_` and `-`, joined by dots"
             }
@@ -167,6 +172,29 @@ impl Handler {
 
     pub(crate) fn takes_resources(&self) -> bool {
         self.permission().is_some_and(|permission| permission.matcher.is_some())
+    }
+
+    /// Whether rules can name its resources, though it never says which it uses.
+    pub(crate) fn hides_resources(&self) -> bool {
+        let authorizes_them =
+            self.permission().is_some_and(|it| self.0.about.other_permissions.contains(&it));
+        self.takes_resources() && !self.resolves() && !authorizes_them
+    }
+
+    /// Adds the method as a whole, unless one of `subjects` comes under its own permission.
+    /// Resources under other permissions must not stand in for the method's own rule.
+    pub(crate) fn with_own_subject(&self, mut subjects: Vec<Subject>) -> Vec<Subject> {
+        let is_own = |it: &Subject| {
+            it.resource().is_none_or(|it| Some(it.permission()) == self.permission())
+        };
+        if !subjects.iter().any(is_own) {
+            subjects.insert(0, Subject::Whole);
+        }
+        subjects
+    }
+
+    pub(crate) fn permissions(&self) -> impl Iterator<Item = Permission> {
+        self.permission().into_iter().chain(self.0.about.other_permissions.iter().copied())
     }
 
     /// The method part of the usual rule for this handler.

@@ -11,10 +11,10 @@ use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, to_value};
 
-use super::json::{Json, from_value, to_value};
-use super::survey::ensure_cheap;
+use super::Json;
+use super::schema_cost::ensure_cheap;
 use crate::Error;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -84,25 +84,21 @@ fn is_unsigned(keywords: &Map<String, Value>) -> bool {
 }
 
 impl Checker {
-    #[inline(always)]
-    pub(super) fn read_params<P>(&self, params: &mut Json<'_>) -> Result<P, Error>
-    where
-        P: DeserializeOwned + 'static,
-    {
+    pub(super) fn read_params<P: DeserializeOwned>(&self, params: Json<'_>) -> Result<P, Error> {
         let is_left_to_serde =
             |is_object| self.validator.is_none() && (is_object || !self.wants_object);
         match params {
-            Json::Text(text) if is_left_to_serde(text.starts_with('{')) => read_text(text),
-            Json::Value(value) if is_left_to_serde(value.is_object()) => read_value(value),
-            params => read_value(&mut self.check_params(params.take())?),
+            Json::Text(text) if is_left_to_serde(text.starts_with('{')) => read_text(&text),
+            Json::Value(value) if is_left_to_serde(value.is_object()) => read_value(&value),
+            params => read_value(&self.check_params(params)?),
         }
     }
 
-    #[inline(always)]
-    pub(super) fn write_result<R>(&self, result: R, as_text: bool) -> Result<Json<'static>, Error>
-    where
-        R: Serialize + 'static,
-    {
+    pub(super) fn write_result(
+        &self,
+        result: impl Serialize,
+        as_text: bool,
+    ) -> Result<Json<'static>, Error> {
         match &self.validator {
             Some(validator) => {
                 check_result(validator, to_value(result).map_err(not_json)?, as_text)
@@ -133,9 +129,8 @@ fn read_text<P: DeserializeOwned>(text: &str) -> Result<P, Error> {
     serde_json::from_str(text).map_err(|error| locate::<P>(&mut reader(), &error))
 }
 
-#[inline(always)]
-fn read_value<P: DeserializeOwned + 'static>(value: &mut Value) -> Result<P, Error> {
-    from_value(value).map_err(|error| locate::<P>(&*value, &error))
+fn read_value<P: DeserializeOwned>(value: &Value) -> Result<P, Error> {
+    P::deserialize(value).map_err(|error| locate::<P>(value, &error))
 }
 
 fn check_result(
@@ -156,7 +151,6 @@ fn not_json(error: serde_json::Error) -> Error {
 }
 
 /// Reads the params again, this time tracking the path, which good requests should not pay for.
-#[cold]
 fn locate<'de, P: DeserializeOwned>(
     params: impl serde::Deserializer<'de>,
     error: &serde_json::Error,

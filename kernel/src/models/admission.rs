@@ -40,7 +40,7 @@ fn g03_g07_a_request_that_races_its_handlers_removal_is_refused_or_revoked() {
     model(|world| {
         let registration = world.kernel.registration("test.wait").unwrap();
         // Loom cannot see into the registry's map, so the request must have its route already.
-        world.root().0.learn_route("test.wait");
+        world.root().0.route("test.wait");
         let expected = (ErrorKind::UnknownMethod, Reason::Removed);
         race(world, "test.wait", expected, || drop(registration.remove()));
 

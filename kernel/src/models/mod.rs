@@ -79,11 +79,9 @@ fn request(method: &str) -> Request<'_> {
     Request::value(method, Value::Null)
 }
 
-/// `test.wait` is cleared by its route; `test.resolve` is judged each time; `test.instant` never
-/// waits; `test.traceless` also keeps no context, and answers with its id.
-fn handlers(bodies: &Bodies) -> [Handler; 4] {
-    let traceless = Handler::define("test.traceless")
-        .build(|cx: Context, (): ()| async move { Ok(cx.id().to_string()) });
+/// `test.wait` is allowed by its route; `test.resolve` is judged each time; `test.instant` never
+/// waits.
+fn handlers(bodies: &Bodies) -> [Handler; 3] {
     let started = bodies.clone();
     let instant = Handler::define("test.instant").build(move |cx: Context, (): ()| {
         started.lock().unwrap().push(Body { cx, finish: oneshot::channel().0 });
@@ -102,7 +100,7 @@ fn handlers(bodies: &Bodies) -> [Handler; 4] {
     };
     let resolve = |_: Probe, (): ()| async { Ok(Resolved::new(()).using(NOTES.on("diary"))) };
     let resolving = Handler::define("test.resolve").covered_by(NOTES).resolve(resolve);
-    [Handler::define("test.wait").build(body.clone()), resolving.build(body), instant, traceless]
+    [Handler::define("test.wait").build(body.clone()), resolving.build(body), instant]
 }
 
 /// Loom's own stacks are too small for unoptimized code.
@@ -136,7 +134,7 @@ fn model_with(
             let root = ScopeSpec::new().grant(Grant::new().allow("test.*").unwrap());
             let kernel = configure(Kernel::builder().handlers(handlers).root(root)).build();
             let world = World { kernel: Arc::new(kernel.unwrap()), bodies, runtime };
-            let core = Arc::downgrade(&world.root().0.role.core);
+            let core = Arc::downgrade(&world.root().0.core);
             test(&world);
             // However the race went, nothing may be stuck.
             assert_eq!(world.finish(world.kernel.shutdown()), Ok(()));

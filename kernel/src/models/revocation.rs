@@ -15,7 +15,7 @@ fn g03_g06_an_effect_has_begun_by_the_time_that_revoke_returns_or_never_does() {
 
         let effect = spawn(move || cx.effect(async {}).now_or_never().unwrap().is_ok());
         outer.cancel();
-        let had_begun = outer_cx.0.role.effect_started();
+        let had_begun = outer_cx.0.effect_started();
 
         let ran = effect.join().unwrap();
         assert_eq!(had_begun, ran);

@@ -4,12 +4,14 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use serde_json::Value;
+use tokio::runtime::Handle;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::task::JoinHandle;
+use tracing::{Instrument, Span};
 
 use super::RequestNode;
-use super::node::Notes;
-use super::outlet::Backlogged;
+use super::node::Details;
+use crate::door::Backlog;
 use crate::handler::Json;
 use crate::{Error, Reason};
 
@@ -27,31 +29,21 @@ pub struct Reply {
 struct Extras {
     unfinished: Vec<String>,
     room: Option<OwnedSemaphorePermit>,
-    backlogged: Option<Backlogged>,
+    backlog: Option<Backlog>,
 }
 
 impl Reply {
-    #[inline]
-    pub(super) fn plain(result: Json<'static>) -> Self {
-        Self { result, extras: None }
-    }
-
     pub(super) fn new(
         result: Json<'static>,
         unfinished: Vec<String>,
-        notes: Option<&mut Notes>,
+        details: Option<&mut Details>,
     ) -> Self {
-        let (room, backlogged) =
-            notes.map_or((None, None), |n| (n.room.take(), n.backlogged.take()));
-        let has_extras = !unfinished.is_empty() || room.is_some() || backlogged.is_some();
-        Self {
-            result,
-            extras: has_extras.then(|| Box::new(Extras { unfinished, room, backlogged })),
-        }
+        let (room, backlog) = details.map_or((None, None), |n| (n.room.take(), n.backlog.take()));
+        let has_extras = !unfinished.is_empty() || room.is_some() || backlog.is_some();
+        Self { result, extras: has_extras.then(|| Box::new(Extras { unfinished, room, backlog })) }
     }
 
     /// The result as a JSON tree. Only text that is nested too deep to parse fails.
-    #[inline]
     pub fn into_value(self) -> Result<Value, Error> {
         let unreadable = |error| Error::internal(format!("the result cannot be read: {error}"));
         self.result.into_value().map_err(unreadable)
@@ -59,24 +51,19 @@ impl Reply {
 
     /// Takes the result as JSON text, leaving `null`. What remains still holds the reply's room
     /// in its outlet, for a door to drop once the text is sent.
-    #[inline]
     pub fn take_text(&mut self) -> String {
-        match self.result.take() {
+        match std::mem::replace(&mut self.result, Json::Value(Value::Null)) {
             Json::Text(text) => text.into_owned(),
             Json::Value(value) => value.to_string(),
         }
     }
 
     /// Whether this reply counts against its [`Outlet`](crate::Outlet) until it is dropped.
-    #[inline]
     pub fn holds_room(&self) -> bool {
-        self.extras
-            .as_ref()
-            .is_some_and(|extras| extras.room.is_some() || extras.backlogged.is_some())
+        self.extras.as_ref().is_some_and(|extras| extras.room.is_some() || extras.backlog.is_some())
     }
 
     /// What the request had started that did not end within the grace.
-    #[inline]
     pub fn unfinished(&self) -> &[String] {
         self.extras.as_ref().map_or(&[], |extras| &extras.unfinished)
     }
@@ -99,25 +86,26 @@ impl Call {
         Self(State::Ended(outcome))
     }
 
-    pub(super) fn running(request: Arc<RequestNode>, task: JoinHandle<Outcome>) -> Self {
+    /// Moves the `rest` of a request to a task, so that it runs whether or not the caller polls.
+    pub(super) fn spawn(
+        runtime: &Handle,
+        request: Arc<RequestNode>,
+        span: &Span,
+        rest: impl Future<Output = Outcome> + Send + 'static,
+    ) -> Self {
+        // A span that nobody listens to would only make each waiting request larger.
+        let task = match span.is_disabled() {
+            true => runtime.spawn(rest),
+            false => runtime.spawn(rest.instrument(span.clone())),
+        };
         Self(State::Running { request, task })
     }
 
     /// The outcome of a request that ended without ever waiting; otherwise the call itself.
-    #[inline]
     pub fn try_outcome(mut self) -> Result<Outcome, Self> {
         match std::mem::replace(&mut self.0, State::Taken) {
             State::Ended(outcome) => Ok(outcome),
             state => Err(Self(state)),
-        }
-    }
-
-    /// The result of a request that succeeded without ever waiting, if it is a tree.
-    #[inline(always)]
-    pub(crate) fn take_tree(&mut self) -> Option<Value> {
-        match &mut self.0 {
-            State::Ended(Ok(Reply { result: Json::Value(tree), .. })) => Some(tree.take()),
-            _ => None,
         }
     }
 
@@ -130,7 +118,6 @@ impl Call {
     }
 
     /// Revokes the request as cancelled. Its outcome follows once all that it started has ended.
-    #[inline]
     pub fn cancel(&self) {
         // A task that has finished has itself revoked all beneath its request.
         if let State::Running { request, task } = &self.0
@@ -144,7 +131,6 @@ impl Call {
 impl Future for Call {
     type Output = Outcome;
 
-    #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Outcome> {
         if let State::Running { request, task } = &mut self.0 {
             // The task fails only if its runtime has stopped.
@@ -160,7 +146,6 @@ impl Future for Call {
 }
 
 impl Drop for Call {
-    #[inline]
     fn drop(&mut self) {
         self.cancel();
     }
@@ -187,6 +172,6 @@ impl Revoker {
 
 impl fmt::Debug for Revoker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Revoker").field(&self.0.as_ref().map(|request| request.role.id)).finish()
+        f.debug_tuple("Revoker").field(&self.0.as_ref().map(|request| request.id)).finish()
     }
 }

@@ -1,108 +1,99 @@
 //! The one way to a handler.
-//!
-//! The body's first poll happens in the caller. Most requests end there, with no task and no
-//! timer. One that waits moves to a task of its own, which also keeps its deadline.
-//!
-//! Params and results are passed by reference where they can be: moving a JSON tree from enum to
-//! enum costs more than the locks do.
 
+use std::future::ready;
 use std::sync::Arc;
-use std::task::{self, Poll, Waker};
-use std::time::Duration;
-
-use tracing::Span;
-use tracing::level_filters::LevelFilter;
 
 use super::admit::admit;
-use super::driver::drive;
-use super::settle::{BodyResult, panicked, settle, settle_at_once};
-use super::{Call, Request, RequestId, RequestNode};
+use super::running::{Running, Settled, panicked};
+use super::{Call, Request, RequestNode};
 use crate::error::shorten;
+use crate::handler::{Body, Parsed};
 use crate::scope::ScopeNode;
-use crate::tree::{Owned, Panicked, catch_panic, runtime};
+use crate::tree::{Panicked, catch_panic, runtime};
 use crate::{Context, Error};
 
+/// Takes a request its whole way, from admission to the reply. `caller` makes it a nested call.
+///
+/// The first poll happens right here, so a request that never waits costs no task and no timer.
 pub(crate) fn dispatch(
     scope: &Arc<ScopeNode>,
     caller: Option<&Arc<RequestNode>>,
-    request: &mut Request<'_>,
+    Request { method, params, timeout, reply_to }: Request<'_>,
 ) -> Call {
-    let (id, admitted) = admit(scope, caller, request.method, &mut request.outlet);
-    // Even a span that nobody listens to takes a tenth of a request's time.
-    let span =
-        (LevelFilter::current() >= LevelFilter::INFO).then(|| span(scope, id, request.method));
-    let span = span.as_deref();
-    let _entered = span.map(Span::enter);
-    match admitted {
-        Ok(node) => run(scope, node, request, span),
+    // Who asks comes from the scope alone (guarantee 9).
+    let (id, principal) = (scope.next_request_id(), &*scope.principal);
+    let span = tracing::info_span!("request", %id, method = &*shorten(method), principal);
+    let _entered = span.enter();
+
+    // 1. Admission: a place in the tree, within the limits and budgets (guarantee 14).
+    let request = match admit(scope, caller, id, method, reply_to) {
+        Ok(request) => request,
         Err(error) => {
-            let caller = caller.map(|caller| caller.role.id);
-            scope.role.record_refusal(id, caller, request.method, &error);
-            Call::ended(Err(error))
+            scope.audit_refusal(id, caller.map(|caller| caller.id), method, &error);
+            return Call::ended(Err(error));
         }
-    }
-}
-
-#[inline(never)]
-fn span(scope: &ScopeNode, id: RequestId, method: &str) -> Box<Span> {
-    let principal = &*scope.role.principal;
-    Box::new(tracing::info_span!("request", %id, method = &*shorten(method), principal))
-}
-
-#[inline(always)]
-fn run(
-    scope: &ScopeNode,
-    node: Arc<RequestNode>,
-    request: &mut Request<'_>,
-    span: Option<&Span>,
-) -> Call {
-    let route = &node.role.route;
-    if route.cleared.is_none() && scope.role.approver.is_some() {
-        let excerpt = request.params.excerpt();
-        node.role.note(|notes| notes.params = Some(excerpt));
-    }
-    let started = node.ensure_live().and_then(|()| {
-        let start = || route.handler().start(Context(node.clone()), &mut request.params);
-        catch_panic(start).unwrap_or_else(|Panicked| Err(panicked()))
-    });
-    let mut body = match started {
-        Ok(body) => Owned::new(body),
-        Err(error) => return fail(node, error, span),
     };
-    let (mut polled, mut cx) = (Poll::Pending, task::Context::from_waker(Waker::noop()));
-    if body.may_run_under(&*node) && body.poll_into(&mut polled, &mut cx).is_err() {
-        return fail(node, panicked(), span);
-    }
-    match &mut polled {
-        Poll::Ready(result) => settle_at_once(scope, node, result, span),
-        Poll::Pending => park(node, body, request.timeout, span),
-    }
-}
 
-#[cold]
-fn fail(node: Arc<RequestNode>, error: Error, span: Option<&Span>) -> Call {
-    settle(node, Some(Ok(Err(error)))).into_call(span)
-}
+    let begin = || -> Result<Body, Error> {
+        // The only context that a body ever gets is made here (guarantee 1).
+        let cx = Context(request.clone());
+        cx.ensure_live()?;
+        request.keep_params_for_approver(&params);
 
-#[inline(never)]
-fn park(
-    node: Arc<RequestNode>,
-    mut body: Owned<BodyResult>,
-    timeout: Option<Duration>,
-    span: Option<&Span>,
-) -> Call {
-    if !body.may_run_under(&*node) {
-        body.discard();
-        return settle(node, None).into_call(span);
-    }
-    match runtime() {
-        Ok(runtime) => {
-            let timeout = timeout.unwrap_or(Duration::MAX).min(node.role.route.scope.role.timeout);
-            drive(&runtime, node, body, timeout, span)
+        // 2. Params: held to the handler's schema (guarantee 2).
+        let params = match request.handler().parse(params)? {
+            // Nothing to resolve, no gate, and the route holds the grants' yes.
+            Parsed::Ready(body) if request.route.allowed.is_some() => return Ok(body(cx)),
+            params => params,
+        };
+        Ok(Box::pin(async move {
+            let request = &cx.0;
+            let params_again = request.scope.approver.as_ref().and_then(|_| params.try_clone());
+
+            // 3. Resolve: the real resources, and the body with its input.
+            let (mut body, subjects) = request.resolve(params).await?;
+
+            // 4. Grants, gates and the approver: only a clear yes goes on (guarantees 8 and 10).
+            let ask = request.check_grants(&subjects)?;
+            if let Some(ask) = request.check_gates(&subjects, ask).await? {
+                request.ask_approver(&subjects, ask).await?;
+                if let Some(params) = params_again {
+                    drop(body);
+                    body = request.resolve_again(params, &subjects).await?;
+                }
+            }
+
+            // 5. The body, whose result is held to its schema.
+            request.ensure_live()?;
+            body(cx).await
+        }))
+    };
+    let begun = catch_panic(begin).unwrap_or_else(|Panicked| Err(panicked()));
+    let work = begun.unwrap_or_else(|error| Box::pin(ready(Err(error))));
+
+    // 6. Settlement: when the work ends or is revoked, the context dies (guarantee 4).
+    let mut running = Running::new(request.clone(), work);
+    let settled = match running.poll_once() {
+        Some(Settled { result, is_quiet: true }) => {
+            return Call::ended(running.conclude(result, Vec::new()));
         }
-        Err(error) => {
-            body.discard();
-            fail(node, error, span)
-        }
-    }
+        settled => settled,
+    };
+    let runtime = match runtime() {
+        Ok(runtime) => runtime,
+        Err(error) => return Call::ended(running.conclude_without_waiting(settled, error)),
+    };
+    let deadline = scope.deadline(timeout);
+    Call::spawn(&runtime, request, &span, async move {
+        let Settled { result, is_quiet } = match settled {
+            Some(settled) => settled,
+            None => running.run_until(deadline).await,
+        };
+
+        // 7. The wait for all that the request started (guarantee 5).
+        let unfinished = if is_quiet { Vec::new() } else { running.wind_down().await };
+
+        // 8. The last audit record, and then the one reply (guarantee 6).
+        running.conclude(result, unfinished)
+    })
 }

@@ -1,73 +1,210 @@
-//! Grants and gates: judging a request, and judging it again when the rules change.
+//! The steps that judge a request: resolve, grants, gates and the approver (guarantee 10).
 
 use std::borrow::Cow;
+use std::mem;
 use std::sync::Arc;
 
-use super::RequestNode;
-use super::node::RequestRole;
+use super::{RequestNode, RequestRole};
 use crate::error::shorten;
-use crate::grant::Subject;
-use crate::scope::{ScopeNode, ScopeRole, Tie};
-use crate::tree::{self, Node, catch_panic};
+use crate::grant::{Claim, Subject};
+use crate::handler::{Json, Parsed, Start};
 use crate::{
-    Action, Authority, Closing, Decision, Error, ErrorKind, Handler, Reason, Resource, Ruling,
-    Verdict,
+    Action, Authority, Context, Decision, Error, ErrorKind, Probe, Resource, Ruling, Verdict,
 };
 
-/// Something that a request wants, and what the grants said to it.
-#[derive(Clone)]
-pub(crate) struct Claim {
-    pub(super) subject: Subject,
-    verdict: Verdict,
-    /// The approver has said yes to it.
-    approved: bool,
-}
+/// The approver must agree. It holds the error to give if there is nobody to ask.
+pub(crate) struct Ask(Error);
 
-/// A test that the grants must go on passing. See [`Context::rely_on`](crate::Context::rely_on).
-pub(crate) type Condition = Arc<dyn Fn(&Authority) -> bool + Send + Sync>;
+impl RequestNode {
+    /// Runs the handler's resolve step. It gives the body, and all that must be allowed for it.
+    pub(super) async fn resolve(
+        self: &Arc<Self>,
+        params: Parsed,
+    ) -> Result<(Start, Vec<Subject>), Error> {
+        let (body, subjects) = match params {
+            Parsed::Ready(body) => (body, Vec::new()),
+            Parsed::Unresolved(params) => {
+                let resolved = params.resolve(Probe(Context(self.clone()))).await;
+                resolved.map_err(|error| self.refuse_unresolved(error))?.into_parts()
+            }
+        };
+        Ok((body, self.handler().with_own_subject(subjects)))
+    }
 
-pub(crate) enum Passed {
-    Outright,
-    /// The world may have changed while the approver thought.
-    ByApproval,
+    /// The world may have changed while the approver thought, so the body gets a fresh input, and
+    /// runs only if its resources are still the `approved` ones.
+    pub(super) async fn resolve_again(
+        self: &Arc<Self>,
+        params: Parsed,
+        approved: &[Subject],
+    ) -> Result<Start, Error> {
+        let (body, subjects) = self.resolve(params).await?;
+        if subjects == approved {
+            return Ok(body);
+        }
+        subjects.iter().filter_map(Subject::resource).for_each(|it| self.note_unjudged(it));
+        self.note_verdict(Verdict::Deny);
+        Err(Error::denied("what was approved changed during the wait; ask again"))
+    }
+
+    /// Notes a resolve step's error, and gives the one to answer with. A caller whom no resource
+    /// could make allowed has no business seeing it, and is denied instead.
+    fn refuse_unresolved(&self, error: Error) -> Error {
+        if let Some(resource) = error.resource() {
+            self.note_unjudged(resource);
+        }
+        let decision = self.authority().judge(self.handler(), &Subject::Any);
+        if decision.verdict == Verdict::Deny {
+            let denial = Subject::Any.denial(self.handler(), decision.rule.as_ref());
+            self.note_decision(decision);
+            return denial;
+        }
+        if error.kind() == ErrorKind::Denied {
+            self.note_verdict(Verdict::Deny);
+        }
+        error
+    }
+
+    /// Fails if the grants deny any of `subjects`.
+    pub(crate) fn check_grants(
+        self: &Arc<Self>,
+        subjects: &[Subject],
+    ) -> Result<Option<Ask>, Error> {
+        let epoch = self.scope.routes.epoch();
+        let (handler, authority) = (self.handler(), self.authority());
+        let (mut denied, mut ask) = (None, None);
+        for subject in subjects {
+            let decision = authority.judge(handler, subject);
+            let denial = || subject.denial(handler, decision.rule.as_ref());
+            let is_approved = |resource| self.is_approved(&authority, resource);
+            match decision.verdict {
+                Verdict::Allow => {}
+                Verdict::Ask if subject.resource().is_some_and(is_approved) => {}
+                Verdict::Ask => ask = ask.or_else(|| Some(Ask(denial()))),
+                Verdict::Deny => denied = denied.or_else(|| Some(denial())),
+            }
+            let claim = Claim::new(subject.clone(), decision.verdict);
+            self.details(|details| details.claims.push(claim));
+            self.note_decision(decision);
+        }
+        self.recheck_since(epoch);
+        denied.map_or(Ok(ask), Err)
+    }
+
+    /// Fails if a gate denies. A gate may also `ask`, where the grants did not.
+    pub(crate) async fn check_gates(
+        self: &Arc<Self>,
+        subjects: &[Subject],
+        mut ask: Option<Ask>,
+    ) -> Result<Option<Ask>, Error> {
+        for gate in &self.scope.gates {
+            self.ensure_live()?;
+            match gate.check(self.action_on(subjects)).await {
+                Ruling::Allow => {}
+                Ruling::Ask => {
+                    self.note_verdict(Verdict::Ask);
+                    let why = "a gate wants approval for it, and there is no approver";
+                    ask.get_or_insert_with(|| Ask(self.denial(subjects, why)));
+                }
+                Ruling::Deny(why) => return Err(self.refuse_by_gate(subjects, &why)),
+            }
+        }
+        Ok(ask)
+    }
+
+    /// Fails unless the approver says yes.
+    pub(crate) async fn ask_approver(
+        self: &Arc<Self>,
+        subjects: &[Subject],
+        Ask(unanswered): Ask,
+    ) -> Result<(), Error> {
+        self.ensure_live()?;
+        let ruling = match &self.scope.approver {
+            Some(approver) => approver.check(self.action_on(subjects)).await,
+            None => Ruling::Ask,
+        };
+        match ruling {
+            Ruling::Allow => self.details(|details| {
+                for claim in details.claims.iter_mut().filter(|it| it.verdict == Verdict::Ask) {
+                    claim.is_approved |= subjects.contains(&claim.subject);
+                }
+            }),
+            Ruling::Ask => {
+                self.note_verdict(Verdict::Deny);
+                return Err(unanswered);
+            }
+            Ruling::Deny(why) => return Err(self.refuse_by_gate(subjects, &why)),
+        }
+        self.ensure_live()
+    }
+
+    /// Asks the approver about `resource`, whatever the grants would say to it.
+    pub(crate) async fn confirm(self: &Arc<Self>, resource: Resource) -> Result<(), Error> {
+        self.ensure_live()?;
+        // No rule that the approver has stored from an earlier answer may stand in for this one.
+        let resource = resource.only_by_rules_that(|_| false);
+        self.note_unjudged(&resource);
+        let subjects = [Subject::One(resource)];
+        let why =
+            "it needs a person's confirmation, which no rule replaces, and there is no approver";
+        self.note_verdict(Verdict::Ask);
+        self.ask_approver(&subjects, Ask(self.denial(&subjects, why))).await
+    }
+
+    pub(crate) fn action(self: &Arc<Self>, resources: Vec<Resource>) -> Action {
+        Action {
+            request: self.id,
+            node: Arc::downgrade(self),
+            scope: Arc::downgrade(&self.scope),
+            principal: self.scope.principal.clone(),
+            principals: self.scope.principals(),
+            method: self.handler().shared_name(),
+            params: self.details(|details| details.params.clone()).unwrap_or_default(),
+            resources,
+        }
+    }
+
+    fn action_on(self: &Arc<Self>, subjects: &[Subject]) -> Action {
+        self.action(subjects.iter().filter_map(Subject::resource).cloned().collect())
+    }
+
+    fn refuse_by_gate(&self, subjects: &[Subject], why: &str) -> Error {
+        if self.details(|details| mem::take(&mut details.gate_is_busy)) {
+            return Error::new(ErrorKind::Busy, shorten(why));
+        }
+        self.note_verdict(Verdict::Deny);
+        self.denial(subjects, why)
+    }
+
+    /// It names the resource, so that a caller which passes the denial on is not taken to repeat
+    /// itself when it tries another.
+    fn denial(&self, subjects: &[Subject], why: &str) -> Error {
+        let resource = subjects.iter().find_map(Subject::resource).map(Resource::to_string);
+        let on = resource.map(|it| format!(" on `{}`", shorten(&it))).unwrap_or_default();
+        Error::denied(format!("`{}`{on} is denied: {}", self.handler().name(), shorten(why)))
+    }
 }
 
 impl RequestRole {
+    /// The grants that bind the request now.
     pub(crate) fn authority(&self) -> Cow<'_, Authority> {
-        if self.route.epoch == self.route.scope.role.core.epoch() {
+        if self.route.epoch == self.scope.routes.epoch() {
             Cow::Borrowed(&self.route.authority)
         } else {
-            Cow::Owned(self.route.scope.authority())
+            Cow::Owned(self.scope.authority())
         }
     }
 
-    pub(super) fn claims(&self) -> Vec<Claim> {
-        let mut claims = self.notes.lock().as_ref().map_or_else(Vec::new, |n| n.claims.clone());
-        if self.route.cleared.is_some() {
-            claims.push(Claim {
-                subject: Subject::Whole,
-                verdict: Verdict::Allow,
-                approved: false,
-            });
+    pub(super) fn keep_params_for_approver(&self, params: &Json<'_>) {
+        if self.route.allowed.is_none() && self.scope.approver.is_some() {
+            let excerpt = params.excerpt();
+            self.details(|details| details.params = Some(excerpt));
         }
-        claims
-    }
-
-    pub(super) fn conditions(&self) -> Vec<Condition> {
-        self.notes.lock().as_ref().map_or_else(Vec::new, |notes| notes.conditions.clone())
-    }
-
-    /// Why the request may no longer run, if its handler or its grants have changed under it.
-    pub(super) fn objection(&self) -> Option<Reason> {
-        if self.route.entry.is_removed() {
-            return Some(Reason::Removed);
-        }
-        outgrown(&self.claims(), &self.conditions(), &self.authority(), self.route.handler())
     }
 
     pub(crate) fn allows(&self, resource: &Resource) -> bool {
         let authority = self.authority();
-        match authority.check(self.route.handler(), Some(resource)).verdict {
+        match authority.check(self.handler(), Some(resource)).verdict {
             Verdict::Allow => true,
             Verdict::Ask => self.is_approved(&authority, resource),
             Verdict::Deny => false,
@@ -76,242 +213,31 @@ impl RequestRole {
 
     /// Whether this is a filtered request, and a yes to it has answered for `resource` too.
     fn is_approved(&self, authority: &Authority, resource: &Resource) -> bool {
-        let claims = self.claims();
-        let is_filtered = claims.iter().any(|claim| claim.subject == Subject::Whichever);
-        let approved = claims.into_iter().filter(|claim| claim.approved).map(|claim| claim.subject);
-        is_filtered
-            && authority.has_asked(self.route.handler(), resource, &Vec::from_iter(approved))
-    }
-
-    fn note_approval(&self, subjects: &[Subject]) {
-        self.note(|notes| {
-            for claim in notes.claims.iter_mut().filter(|claim| claim.verdict == Verdict::Ask) {
-                claim.approved |= subjects.contains(&claim.subject);
-            }
-        });
-    }
-
-    fn note_decision(&self, decision: Decision) {
-        self.note(|notes| {
-            if notes.decision.as_ref().is_none_or(|so_far| decision.verdict > so_far.verdict) {
-                notes.decision = Some(decision);
-            }
-        });
-    }
-}
-
-impl ScopeRole {
-    /// Why the scope may no longer stand, if a grant above it has changed.
-    pub(crate) fn objection(&self) -> Option<Reason> {
-        if self.grants_above.is_some_and(|then| then != self.grant_changes_above()) {
-            return Some(Reason::GrantChanged);
-        }
-        let Tie::Lease(basis) = &self.tie else { return None };
-        let authority = self.parent.as_ref()?.authority();
-        outgrown(&basis.claims, &basis.conditions, &authority, &basis.handler)
-    }
-}
-
-fn outgrown(
-    claims: &[Claim],
-    conditions: &[Condition],
-    authority: &Authority,
-    handler: &Handler,
-) -> Option<Reason> {
-    let is_stricter =
-        |claim: &Claim| authority.judge(handler, &claim.subject).verdict > claim.verdict;
-    let is_outgrown =
-        || claims.iter().any(is_stricter) || conditions.iter().any(|holds| !holds(authority));
-    // A matcher that panics must not cut short the walk that asks.
-    catch_panic(is_outgrown).unwrap_or(true).then_some(Reason::GrantChanged)
-}
-
-/// Revokes whatever beneath `scope` has lost its handler or its permission. The caller has
-/// advanced the epoch, so a request that this walk misses finds that out for itself.
-pub(crate) fn reconsider(scope: &Arc<ScopeNode>) -> Closing {
-    let mut revoked = Vec::new();
-    for node in Node::subtree(scope.clone()) {
-        let objection = match node.role_as::<RequestRole>() {
-            Some(request) => request.objection(),
-            None => node.role_as::<ScopeRole>().and_then(|scope| {
-                let _routes = node.table().routes().take();
-                scope.objection()
-            }),
-        };
-        if let Some(reason) = objection {
-            revoked.extend(tree::revoke(node, reason).nodes);
-        }
-    }
-    Closing::of(revoked, scope.role.core.limits.grace)
-}
-
-impl RequestNode {
-    /// Takes what a resolve step found through the grants and gates.
-    pub(crate) async fn pass(self: &Arc<Self>, subjects: &[Subject]) -> Result<Passed, Error> {
-        // Resources under other permissions must not stand in for the method's own rule.
-        let own = self.role.route.handler().permission();
-        let is_own =
-            |subject: &Subject| subject.resource().is_none_or(|r| Some(r.permission()) == own);
-        let whole = (!subjects.iter().any(is_own)).then_some(Subject::Whole);
-        self.authorize(whole.into_iter().chain(subjects.iter().cloned()).collect()).await
-    }
-
-    pub(crate) async fn authorize(
-        self: &Arc<Self>,
-        subjects: Vec<Subject>,
-    ) -> Result<Passed, Error> {
-        let unapproved = self.consult_grants(&subjects)?;
-        let scope = &self.role.route.scope.role;
-        if unapproved.is_none() && scope.gates.is_empty() {
-            return self.ensure_live().map(|()| Passed::Outright);
-        }
-        // Boxed, so that requests which meet no gate do not carry room for the wait.
-        let passed =
-            Box::pin(self.consult_gates(subjects, unapproved)).await.inspect_err(|_| {
-                self.role.note_decision(Decision { verdict: Verdict::Deny, rule: None });
-            })?;
-        self.ensure_live().map(|()| passed)
-    }
-
-    /// Fails on a deny. For an ask, returns the error to give if there is nobody to ask.
-    fn consult_grants(self: &Arc<Self>, subjects: &[Subject]) -> Result<Option<Error>, Error> {
-        let (role, handler) = (&self.role, self.role.route.handler());
-        let epoch = role.route.scope.role.core.epoch();
-        let authority = role.authority();
-        let (mut denied, mut unapproved) = (None, None);
-        for subject in subjects {
-            let decision = authority.judge(handler, subject);
-            let refusal = || subject.denial(handler, decision.rule.as_ref());
-            let is_approved = |resource| role.is_approved(&authority, resource);
-            match decision.verdict {
-                Verdict::Allow => {}
-                Verdict::Ask if subject.resource().is_some_and(is_approved) => {}
-                Verdict::Ask => unapproved = unapproved.or_else(|| Some(refusal())),
-                Verdict::Deny => denied = denied.or_else(|| Some(refusal())),
-            }
-            let claim =
-                Claim { subject: subject.clone(), verdict: decision.verdict, approved: false };
-            role.note(|notes| notes.claims.push(claim));
-            role.note_decision(decision);
-        }
-        self.catch_up(epoch);
-        denied.map_or(Ok(unapproved), Err)
-    }
-
-    async fn consult_gates(
-        self: &Arc<Self>,
-        subjects: Vec<Subject>,
-        mut unapproved: Option<Error>,
-    ) -> Result<Passed, Error> {
-        let scope = &self.role.route.scope.role;
-        let action = self.action(subjects.iter().filter_map(Subject::resource).cloned().collect());
-        let refusal = |why: &str| self.refusal(why);
-        for gate in &scope.gates {
-            self.ensure_live()?;
-            match gate.check(&action).await {
-                Ruling::Allow => {}
-                Ruling::Ask => {
-                    self.role.note_decision(Decision { verdict: Verdict::Ask, rule: None });
-                    let why = "a gate wants approval for it, and there is no approver";
-                    unapproved.get_or_insert_with(|| refusal(why));
-                }
-                Ruling::Deny(why) => return Err(refusal(&why)),
-            }
-        }
-        let Some(unapproved) = unapproved else { return Ok(Passed::Outright) };
-        let Some(approver) = &scope.approver else { return Err(unapproved) };
-        self.ensure_live()?;
-        match approver.check(&action).await {
-            Ruling::Allow => {
-                self.role.note_approval(&subjects);
-                Ok(Passed::ByApproval)
-            }
-            Ruling::Ask => Err(unapproved),
-            Ruling::Deny(why) => Err(refusal(&why)),
-        }
-    }
-
-    pub(crate) fn rely_on(self: &Arc<Self>, condition: Condition) -> Result<(), Error> {
-        self.ensure_live()?;
-        self.role.note(|notes| notes.conditions.push(condition));
-        // A change of grant may have walked past this request before the condition was noted.
-        self.catch_up(self.role.route.epoch);
-        self.ensure_live()
-    }
-
-    /// Asks the approver about `resource`, whatever the grants would say to it.
-    pub(crate) async fn confirm(self: &Arc<Self>, resource: Resource) -> Result<(), Error> {
-        self.ensure_live()?;
-        // Nor can a rule that an approver has stored from an earlier answer.
-        let resource = resource.only_by_rules_that(|_| false);
-        self.note_unjudged(&resource);
-        let ruling = match &self.role.route.scope.role.approver {
-            Some(approver) => approver.check(&self.action(vec![resource])).await,
-            None => Ruling::Ask,
-        };
-        let verdict = if ruling == Ruling::Allow { Verdict::Ask } else { Verdict::Deny };
-        self.role.note_decision(Decision { verdict, rule: None });
-        match ruling {
-            Ruling::Allow => self.ensure_live(),
-            Ruling::Ask => Err(self.refusal(
-                "it needs a person's confirmation, which no rule replaces, and there is no approver",
-            )),
-            Ruling::Deny(why) => Err(self.refusal(&why)),
-        }
-    }
-
-    pub(crate) fn action(self: &Arc<Self>, resources: Vec<Resource>) -> Action {
-        Action {
-            request: self.role.id,
-            node: Arc::downgrade(self),
-            principal: self.role.route.scope.role.principal.clone(),
-            principals: self.role.route.scope.principals(),
-            method: self.role.route.handler().shared_name(),
-            params: self.role.note(|notes| notes.params.clone()).unwrap_or_default(),
-            resources,
-        }
-    }
-
-    fn refusal(&self, why: &str) -> Error {
-        if self.role.note(|notes| std::mem::take(&mut notes.gate_is_busy)) {
-            return Error::new(ErrorKind::Busy, shorten(why).into_owned());
-        }
-        Error::denied(format!("`{}` is denied: {}", self.role.route.handler().name(), shorten(why)))
+        let claims = self.justification().claims;
+        let is_filtered = claims.iter().any(|claim| claim.subject == Subject::Any);
+        let approved = claims.into_iter().filter(|it| it.is_approved).map(|claim| claim.subject);
+        is_filtered && authority.has_asked(self.handler(), resource, &Vec::from_iter(approved))
     }
 
     /// Puts `resource` in the audit record. No change of grant can make its verdict stricter.
-    fn note_unjudged(&self, resource: &Resource) {
-        let subject = Subject::One(resource.clone());
-        let claim = Claim { subject, verdict: Verdict::Deny, approved: false };
-        self.role.note(|notes| notes.claims.push(claim));
+    pub(super) fn note_unjudged(&self, resource: &Resource) {
+        self.details(|details| {
+            if !details.claims.iter().any(|claim| claim.subject.resource() == Some(resource)) {
+                details.claims.push(Claim::new(Subject::One(resource.clone()), Verdict::Deny));
+            }
+        });
     }
 
-    /// Notes a resolve step's error, and gives the one to answer with. A caller whom no resource
-    /// could make allowed has no business seeing it, and is denied instead.
-    pub(crate) fn refuse(&self, error: Error) -> Error {
-        if let Some(resource) = error.resource() {
-            self.note_unjudged(resource);
-        }
-        let handler = self.role.route.handler();
-        let decision = self.role.authority().judge(handler, &Subject::Whichever);
-        if decision.verdict == Verdict::Deny {
-            let denial = Subject::Whichever.denial(handler, decision.rule.as_ref());
-            self.role.note_decision(decision);
-            return denial;
-        }
-        if error.kind() == ErrorKind::Denied {
-            self.role.note_decision(Decision { verdict: Verdict::Deny, rule: None });
-        }
-        error
+    /// Notes an answer that no rule gave.
+    fn note_verdict(&self, verdict: Verdict) {
+        self.note_decision(Decision { verdict, rule: None });
     }
 
-    /// Applies any change since `epoch`, whose walk through the tree may have missed this request.
-    #[inline]
-    pub(super) fn catch_up(self: &Arc<Self>, epoch: u64) {
-        if self.role.route.scope.role.core.epoch() != epoch
-            && let Some(reason) = self.role.objection()
-        {
-            self.revoke(reason);
-        }
+    fn note_decision(&self, decision: Decision) {
+        self.details(|details| {
+            if details.decision.as_ref().is_none_or(|so_far| decision.verdict > so_far.verdict) {
+                details.decision = Some(decision);
+            }
+        });
     }
 }

@@ -1,3 +1,5 @@
+//! A request as a node of the tree, and what it remembers.
+
 use std::iter;
 use std::sync::Arc;
 use std::time::Duration;
@@ -5,32 +7,31 @@ use std::time::Duration;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::Instant;
 
-use super::outlet::Backlogged;
-use super::{Claim, Condition, Port};
-use crate::budget::Seat;
-use crate::scope::{Basis, Route, ScopeNode, Tie};
+use crate::budget::ConcurrencyPermit;
+use crate::door::{Backlog, ReplyTo};
+use crate::grant::{Claim, Condition, Justification};
+use crate::scope::{Origin, Route, ScopeNode};
 use crate::sync::{AtomicBool, Mutex, Ordering};
-use crate::tree::{Hold, Kind, Node, Role};
-use crate::{Decision, Error, Reason, RequestId, Resource, ScopeSpec};
+use crate::tree::{Kind, Node, Role, WorkGuard};
+use crate::{Decision, Error, Handler, Reason, RequestId, Resource, ScopeSpec};
 
 pub(crate) type RequestNode = Node<RequestRole>;
 
 pub(crate) struct RequestRole {
     pub(crate) id: RequestId,
+    pub(crate) scope: Arc<ScopeNode>,
     /// The request that made this one as a nested call.
     pub(super) caller: Option<Arc<RequestNode>>,
     pub(crate) route: Arc<Route>,
-    pub(crate) outlet: Option<Port>,
-    pub(super) effect_started: AtomicBool,
-    /// `notes` is in use, so that a request without any never takes the lock.
-    pub(super) has_notes: AtomicBool,
-    pub(super) notes: Mutex<Option<Box<Notes>>>,
+    pub(crate) reply_to: Option<ReplyTo>,
+    effect_started: AtomicBool,
+    details: Mutex<Option<Box<Details>>>,
 }
 
 /// What only some requests need.
 #[derive(Default)]
-pub(crate) struct Notes {
-    /// What the grants have let it do.
+pub(crate) struct Details {
+    /// What it has asked the grants for.
     pub(super) claims: Vec<Claim>,
     pub(super) conditions: Vec<Condition>,
     /// The strictest answer so far.
@@ -38,25 +39,34 @@ pub(crate) struct Notes {
     /// The params as an approver would be shown them.
     pub(super) params: Option<Arc<str>>,
     pub(super) audit: Option<Audit>,
+    /// The gate that is being asked has called [`Action::busy`](crate::Action::busy).
     pub(crate) gate_is_busy: bool,
     pub(crate) exit_code: Option<i32>,
-    pub(super) seat: Option<Seat>,
+    _permit: Option<ConcurrencyPermit>,
     pub(crate) room: Option<OwnedSemaphorePermit>,
-    pub(super) backlogged: Option<Backlogged>,
+    pub(crate) backlog: Option<Backlog>,
 }
 
-impl Notes {
+impl Details {
+    pub(super) fn initial(
+        audit: Option<Audit>,
+        permit: Option<ConcurrencyPermit>,
+    ) -> Option<Box<Self>> {
+        (audit.is_some() || permit.is_some())
+            .then(|| Box::new(Self { audit, _permit: permit, ..Self::default() }))
+    }
+
     pub(super) fn resources(&self) -> Vec<Resource> {
         self.claims.iter().filter_map(|claim| claim.subject.resource()).cloned().collect()
     }
 }
 
-pub(super) struct Audit {
+pub(crate) struct Audit {
     pub(super) admitted: Instant,
     /// Whether the record before the first effect has been kept. Locked while it is written.
-    pub(super) announced: Arc<Mutex<bool>>,
+    pub(super) has_first_record: Arc<Mutex<bool>>,
     /// Makes a close wait for the last record.
-    pub(super) _hold: Hold,
+    pub(super) _guard: WorkGuard,
 }
 
 impl Role for RequestRole {
@@ -64,41 +74,59 @@ impl Role for RequestRole {
         Kind::Request
     }
 
-    fn parent(&self) -> Option<&Node> {
+    fn owner(&self) -> Option<&Node> {
         match &self.caller {
             Some(caller) => Some(&**caller),
-            None => Some(&*self.route.scope),
+            None => Some(&*self.scope),
         }
     }
 
     fn grace(&self) -> Duration {
-        self.route.scope.role.core.limits.grace
+        self.scope.core.limits.grace
     }
 
-    fn label(&self) -> String {
-        format!("request {} for {}", self.id, self.route.handler().name())
+    fn describe(&self) -> String {
+        format!("request {} for {}", self.id, self.handler().name())
     }
 }
 
 impl RequestRole {
-    pub(crate) fn note<T>(&self, change: impl FnOnce(&mut Notes) -> T) -> T {
-        let mut notes = self.notes.lock();
-        self.has_notes.store(true, Ordering::Release);
-        change(notes.get_or_insert_default())
+    pub(crate) fn new(
+        id: RequestId,
+        scope: Arc<ScopeNode>,
+        caller: Option<Arc<RequestNode>>,
+        route: Arc<Route>,
+        reply_to: Option<ReplyTo>,
+        details: Option<Box<Details>>,
+    ) -> Self {
+        let (effect_started, details) = (AtomicBool::new(false), Mutex::new(details));
+        Self { id, scope, caller, route, reply_to, effect_started, details }
     }
 
-    #[inline]
-    pub(super) fn has_notes(&self) -> bool {
-        self.has_notes.load(Ordering::Acquire)
+    pub(crate) fn handler(&self) -> &Handler {
+        &self.route.entry.handler
     }
 
-    pub(super) fn take_notes(&self) -> Option<Box<Notes>> {
-        if self.has_notes() { self.notes.lock().take() } else { None }
+    /// Reads or changes the details, under their lock.
+    pub(crate) fn details<T>(&self, change: impl FnOnce(&mut Details) -> T) -> T {
+        change(self.details.lock().get_or_insert_default())
+    }
+
+    pub(super) fn take_details(&self) -> Option<Box<Details>> {
+        self.details.lock().take()
     }
 
     /// The resources that have been judged so far.
     pub(crate) fn resources(&self) -> Vec<Resource> {
-        self.notes.lock().as_deref().map(Notes::resources).unwrap_or_default()
+        self.details.lock().as_deref().map(Details::resources).unwrap_or_default()
+    }
+
+    /// What the grants have been asked so far, and must go on allowing.
+    pub(super) fn justification(&self) -> Justification {
+        let copy = |it: &Details| (it.claims.clone(), it.conditions.clone());
+        let (mut claims, conditions) = self.details.lock().as_deref().map(copy).unwrap_or_default();
+        claims.extend(self.route.allowed.is_some().then_some(Claim::WHOLE_ALLOWED));
+        Justification { handler: self.handler().clone(), claims, conditions }
     }
 
     pub(crate) fn effect_started(&self) -> bool {
@@ -109,21 +137,21 @@ impl RequestRole {
 impl RequestNode {
     /// This request, then each that it is a nested call of.
     pub(super) fn callers(&self) -> impl Iterator<Item = &Self> {
-        iter::successors(Some(self), |request| request.role.caller.as_deref())
+        iter::successors(Some(self), |request| request.caller.as_deref())
     }
 
     /// This request, then each scope and request that owns it.
-    pub(crate) fn and_above(&self) -> impl Iterator<Item = &Node> {
-        iter::successors(Some(self as &Node), |node| node.role.parent())
+    pub(crate) fn and_owners(&self) -> impl Iterator<Item = &Node> {
+        iter::successors(Some(self as &Node), |node| node.owner())
     }
 
-    /// The point at which an effect starts, or is refused. The caller holds the node.
+    /// The point at which an effect starts, or is refused. The caller tracks it as work.
     pub(crate) fn begin_effect(&self) -> Result<(), Error> {
         self.ensure_live()?;
-        self.record_first_effect()?;
+        self.audit_first_effect()?;
         // Under the lock, so that whoever revokes this request also sees that the effect began.
         self.while_live(|| {
-            for request in self.and_above().filter_map(Node::role_as::<RequestRole>) {
+            for request in self.and_owners().filter_map(Node::role_as::<RequestRole>) {
                 request.effect_started.store(true, Ordering::Release);
             }
         })
@@ -132,12 +160,7 @@ impl RequestNode {
     /// Opens a scope that outlives this request only if it, and every request above it, succeeds.
     pub(crate) fn lease(&self, spec: ScopeSpec) -> Result<Arc<ScopeNode>, Error> {
         self.ensure_live()?;
-        let basis = Basis {
-            handler: self.role.route.handler().clone(),
-            claims: self.role.claims(),
-            conditions: self.role.conditions(),
-        };
-        let lease = ScopeNode::open(&self.role.route.scope, spec, Tie::Lease(basis))?;
+        let lease = self.scope.open(spec, Origin::Lease(self.justification()))?;
         let node: Arc<Node> = lease.clone();
         if let Err(error) = self.callers().try_for_each(|request| request.bind_lease(&node)) {
             lease.revoke(error.reason().unwrap_or(Reason::Closed));
@@ -149,6 +172,6 @@ impl RequestNode {
     /// The error of a request whose task was dropped by its runtime.
     pub(super) fn abandoned(&self) -> Error {
         Error::revoked(self.reason().filter(|r| *r != Reason::Settled).unwrap_or(Reason::Shutdown))
-            .concluded(self.role.effect_started(), Vec::new())
+            .concluded(self.effect_started(), Vec::new())
     }
 }

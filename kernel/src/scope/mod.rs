@@ -11,13 +11,13 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::request::{self, reconsider};
+use crate::request::{self, revoke_disallowed};
 use crate::tree::Step;
 use crate::{
-    Authority, BoxError, Branch, Call, CancellationToken, Closing, Error, Gate, Grant, Handler,
-    Limits, Meter, Reason, Request, Task, budget, provider,
+    Authority, BoxError, Branch, Call, CancellationToken, Closing, Error, Grant, Handler, Limits,
+    Meter, Reason, Request, Task, budget, provider,
 };
-pub(crate) use node::{Basis, ScopeNode, ScopeRole, Tie};
+pub(crate) use node::{Origin, ScopeNode, ScopeRole};
 pub(crate) use route::{Route, Routes};
 pub use spec::ScopeSpec;
 
@@ -40,24 +40,22 @@ pub struct Scope(pub(crate) Arc<ScopeNode>);
 
 impl Scope {
     /// Opens a scope beneath this one, with at most its authority.
+    ///
+    /// A deny or ask rule that [could match nothing](crate::Kernel::validate_rule) is an
+    /// `invalid_params` error, since what it was meant to guard would stay open.
     pub fn open(&self, spec: ScopeSpec) -> Result<Self, Error> {
-        ScopeNode::open(&self.0, spec, Tie::Free).map(Self)
+        self.0.open(spec, Origin::Host).map(Self)
     }
 
     /// Makes one request and waits for its result. Dropping the future cancels the request.
     pub async fn call(&self, method: &str, params: Value) -> Result<Value, Error> {
-        let mut call = self.dispatch(Request::value(method, params));
-        match call.take_tree() {
-            Some(tree) => Ok(tree),
-            None => call.await?.into_value(),
-        }
+        self.dispatch(Request::value(method, params)).await?.into_value()
     }
 
     /// Starts a request. The handler runs right here until it first waits, and then in a task of
     /// its own, so a request that never waits costs no task.
-    #[inline]
-    pub fn dispatch(&self, mut request: Request<'_>) -> Call {
-        request::dispatch(&self.0, None, &mut request)
+    pub fn dispatch(&self, request: Request<'_>) -> Call {
+        request::dispatch(&self.0, None, request)
     }
 
     /// Revokes this scope and all beneath it. Nothing starts there once this has returned.
@@ -79,9 +77,17 @@ impl Scope {
 
     /// Replaces this scope's grant. Requests and leases beneath it that the new grant would not
     /// have let through are revoked before this returns; await the result to wait for them.
+    ///
+    /// If one of its deny or ask rules [could match nothing](crate::Kernel::validate_rule), the
+    /// scope is denied everything until it gets another grant. Each denial names that rule, and
+    /// so does the result.
     pub fn set_grant(&self, grant: Grant) -> Closing {
-        self.0.role.replace_grant(grant);
-        reconsider(&self.0)
+        let checked = self.0.core.registry.validate(grant.restrictions());
+        // A kernel that has shut down knows no methods, and a revoked scope allows nothing anyway.
+        let fault = checked.err().filter(|_| self.revoked().is_none());
+        self.0.replace_grant(fault.clone().map_or(grant, Grant::denying_all));
+        let closing = revoke_disallowed(&self.0);
+        fault.into_iter().fold(closing, |closing, fault| closing.reporting(fault.to_string()))
     }
 
     /// Runs a task that ends with this scope.
@@ -135,7 +141,7 @@ impl Scope {
 
     /// The live tree from this scope down. It is read node by node, not at one instant.
     pub fn inspect(&self) -> Branch {
-        Branch::of_scope(self.0.clone(), &self.0.role)
+        Branch::of_scope(self.0.clone(), &self.0)
     }
 
     /// Tells [inspection](Self::inspect) of something that the scope owns, such as a process.
@@ -145,22 +151,22 @@ impl Scope {
 
     /// This scope's id.
     pub fn id(&self) -> ScopeId {
-        self.0.role.id
+        self.0.id
     }
 
     /// The kernel's limits.
     pub fn limits(&self) -> &Limits {
-        &self.0.role.core.limits
+        &self.0.core.limits
     }
 
     /// Who acts in this scope.
     pub fn principal(&self) -> &str {
-        &self.0.role.principal
+        &self.0.principal
     }
 
     /// The host's value of type `T` for this scope, or the nearest above it.
     pub fn data<T: Any>(&self) -> Option<&T> {
-        self.0.role.data()
+        self.0.data()
     }
 
     /// The grants that bind this scope now.
@@ -170,7 +176,7 @@ impl Scope {
 
     /// The handler that has this name now, allowed here or not, to ask the grants about.
     pub fn handler(&self, name: &str) -> Option<Handler> {
-        self.0.role.core.registry.find(name).map(|entry| entry.handler.clone())
+        self.0.core.registry.find(name).map(|entry| entry.handler.clone())
     }
 
     /// The handlers that this scope could be allowed to call, by name.
@@ -186,35 +192,6 @@ impl Scope {
         self.ensure_open()
     }
 
-    /// The name of every method, allowed here or not, and `PREFIX.*` for every provider, in order.
-    pub fn method_names(&self) -> Vec<String> {
-        self.0.role.core.registry.names()
-    }
-
-    /// A number that grows after each change of the kernel's handlers or grants. Read it before
-    /// [`capabilities`](Self::capabilities), and the listing holds for as long as it stays.
-    pub fn revision(&self) -> u64 {
-        *self.0.role.core.revision.borrow()
-    }
-
-    /// Waits until the [`revision`](Self::revision) is past `seen`. Revocation ends the wait with
-    /// an error.
-    pub async fn revised(&self, seen: u64) -> Result<(), Error> {
-        let mut revision = self.0.role.core.revision.subscribe();
-        let revised = async { drop(revision.wait_for(|now| *now > seen).await) };
-        self.cancellation_token().run_until_cancelled(revised).await;
-        self.ensure_open()
-    }
-
-    /// Who answers here when a request asks, for an approver beneath to fall back on.
-    pub fn approver(&self) -> Option<impl Gate + use<>> {
-        let approver = self.0.role.approver.clone()?;
-        Some(move |action| {
-            let approver = approver.clone();
-            async move { approver.check(&action).await }
-        })
-    }
-
     /// What the tightest budget from here up has left; `None` if there is no such budget.
     pub fn remaining(&self, meter: Meter) -> Option<u64> {
         budget::accounts(&self.0, meter).map(|(_, account)| account.remaining()).min()
@@ -222,10 +199,10 @@ impl Scope {
 
     /// The [tokens](Meter::TOKENS) spent or reserved here and beneath, with or without a budget.
     pub fn tokens_spent(&self) -> u64 {
-        self.0.role.tokens_spent.total()
+        self.0.tokens_spent.total()
     }
 
-    fn ensure_open(&self) -> Result<(), Error> {
+    pub(crate) fn ensure_open(&self) -> Result<(), Error> {
         self.revoked().map_or(Ok(()), |reason| Err(Error::revoked(reason)))
     }
 }

@@ -1,18 +1,25 @@
+//! A scope as a node of the tree, and what it inherits.
+
 use std::any::Any;
 use std::iter;
-use std::sync::Arc;
+use std::sync::{Arc, atomic};
 use std::time::Duration;
 
+use tokio::time::Instant;
+
+use super::Routes;
 use super::spec::{Data, DataMap};
-use crate::budget::{Account, Tally};
+use crate::budget::{Account, TokenCount};
 use crate::denials::Denials;
 use crate::gate::AnyGate;
-use crate::grant::Layer;
+use crate::grant::{Justification, Layer};
 use crate::kernel::Core;
-use crate::request::{Claim, Condition, RequestNode};
+use crate::request::RequestNode;
 use crate::sync::{AtomicU64, Mutex, Ordering};
-use crate::tree::{ChildKey, Kind, Node, Role, SharedClose};
-use crate::{Authority, Closing, Error, ErrorKind, Grant, Handler, Reason, ScopeId, ScopeSpec};
+use crate::tree::{Kind, Node, Role, SharedClose};
+use crate::{
+    Authority, Closing, Error, ErrorKind, Grant, Handler, Reason, RequestId, ScopeId, ScopeSpec,
+};
 
 pub(crate) type ScopeNode = Node<ScopeRole>;
 
@@ -21,7 +28,7 @@ pub(crate) struct ScopeRole {
     pub(crate) core: Arc<Core>,
     /// Where authority comes from. Only the kernel's top node has none.
     pub(crate) parent: Option<Arc<ScopeNode>>,
-    pub(crate) tie: Tie,
+    pub(crate) origin: Origin,
     depth: usize,
     pub(crate) principal: Arc<str>,
     has_own_principal: bool,
@@ -33,7 +40,7 @@ pub(crate) struct ScopeRole {
     pub(crate) accounts: Vec<Account>,
     /// Some scope from here up has a budget.
     pub(crate) is_budgeted: bool,
-    pub(crate) tokens_spent: Tally,
+    pub(crate) tokens_spent: TokenCount,
     data: Vec<Data>,
     data_maps: Vec<DataMap>,
     pub(crate) gates: Vec<AnyGate>,
@@ -41,22 +48,19 @@ pub(crate) struct ScopeRole {
     pub(crate) denials: Option<Denials>,
     pub(crate) timeout: Duration,
     pub(crate) max_in_flight: usize,
+    pub(crate) routes: Routes,
+    /// It orders nothing, so loom need not see it.
+    requests: atomic::AtomicU64,
     closing: SharedClose,
 }
 
-/// What a scope depends on, besides its parent.
-pub(crate) enum Tie {
-    Free,
-    /// It hangs beneath a request, and ends with it.
+/// Who opened a scope, which decides what else it ends with.
+pub(crate) enum Origin {
+    Host,
+    /// It hangs beneath that request, and ends with it.
     Request(Arc<RequestNode>),
-    /// It is a lease, which lasts while the grants still allow the request that made it.
-    Lease(Basis),
-}
-
-pub(crate) struct Basis {
-    pub(crate) handler: Handler,
-    pub(crate) claims: Vec<Claim>,
-    pub(crate) conditions: Vec<Condition>,
+    /// It lasts while the grants still allow the request that made it.
+    Lease(Justification),
 }
 
 impl Role for ScopeRole {
@@ -64,10 +68,10 @@ impl Role for ScopeRole {
         Kind::Scope
     }
 
-    fn parent(&self) -> Option<&Node> {
-        match &self.tie {
-            Tie::Request(request) => Some(&**request),
-            Tie::Free | Tie::Lease(_) => Some(&**self.parent.as_ref()?),
+    fn owner(&self) -> Option<&Node> {
+        match &self.origin {
+            Origin::Request(request) => Some(&**request),
+            Origin::Host | Origin::Lease(_) => Some(&**self.parent.as_ref()?),
         }
     }
 
@@ -75,17 +79,26 @@ impl Role for ScopeRole {
         self.core.limits.grace
     }
 
-    fn label(&self) -> String {
-        match &self.tie {
-            Tie::Lease(basis) => format!("lease {} from {}", self.id, basis.handler.name()),
-            Tie::Free | Tie::Request(_) => format!("scope {} of {}", self.id, self.principal),
+    fn describe(&self) -> String {
+        match &self.origin {
+            Origin::Lease(terms) => format!("lease {} from {}", self.id, terms.handler.name()),
+            Origin::Host | Origin::Request(_) => format!("scope {} of {}", self.id, self.principal),
         }
+    }
+
+    fn on_revoked(&self) {
+        self.routes.clear();
     }
 }
 
 impl ScopeRole {
-    fn new(core: &Arc<Core>, parent: Option<&Arc<ScopeNode>>, spec: ScopeSpec, tie: Tie) -> Self {
-        let above = parent.map(|parent| &parent.role);
+    fn new(
+        core: &Arc<Core>,
+        parent: Option<&Arc<ScopeNode>>,
+        spec: ScopeSpec,
+        origin: Origin,
+    ) -> Self {
+        let above = parent.map(|parent| &***parent);
         let limits = &core.limits;
         let data_maps: Vec<_> =
             above.iter().flat_map(|it| it.data_maps.clone()).chain(spec.data_maps).collect();
@@ -97,7 +110,7 @@ impl ScopeRole {
             id: core.next_scope_id(),
             core: core.clone(),
             parent: parent.cloned(),
-            tie,
+            origin,
             depth: above.map_or(0, |above| above.depth + 1),
             has_own_principal: spec.principal.is_some(),
             principal: (spec.principal.or_else(|| Some(above?.principal.clone())))
@@ -107,7 +120,7 @@ impl ScopeRole {
             grants_above: spec.ends_on_grant_change.then(|| grant_changes(parent)),
             ends_on_expired_approval: spec.ends_on_expired_approval,
             is_budgeted: !spec.budgets.is_empty() || above.is_some_and(|above| above.is_budgeted),
-            tokens_spent: Tally::default(),
+            tokens_spent: TokenCount::default(),
             accounts: spec.budgets.iter().map(|&(meter, n)| Account::new(meter, n)).collect(),
             data: above.iter().flat_map(|above| above.data.clone()).chain(own_data).collect(),
             data_maps,
@@ -117,8 +130,14 @@ impl ScopeRole {
             timeout: spec.timeout.unwrap_or(above.map_or(limits.timeout, |above| above.timeout)),
             max_in_flight: (spec.max_in_flight)
                 .unwrap_or(above.map_or(limits.max_in_flight, |above| above.max_in_flight)),
+            routes: Routes::default(),
+            requests: atomic::AtomicU64::new(0),
             closing: SharedClose::default(),
         }
+    }
+
+    pub(crate) fn is_root(&self) -> bool {
+        self.depth == 1
     }
 
     pub(crate) fn data<T: Any>(&self) -> Option<&T> {
@@ -132,43 +151,77 @@ impl ScopeRole {
     pub(super) fn replace_grant(&self, grant: Grant) {
         let _previous = self.grant.lock().replace(grant);
         self.grant_changes.fetch_add(1, Ordering::AcqRel);
-        self.core.advance_epoch();
     }
 
-    pub(crate) fn grant_changes_above(&self) -> u64 {
-        grant_changes(self.parent.as_ref())
+    pub(crate) fn next_request_id(&self) -> RequestId {
+        RequestId { scope: self.id, number: self.requests.fetch_add(1, Ordering::Relaxed) + 1 }
+    }
+
+    /// When a request that begins to wait now is revoked. Its own `timeout` can only shorten that.
+    pub(crate) fn deadline(&self, timeout: Option<Duration>) -> Instant {
+        // Adding a much longer time could overflow.
+        const CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);
+        Instant::now() + timeout.unwrap_or(CENTURY).min(self.timeout).min(CENTURY)
+    }
+
+    /// Why the scope may no longer stand, if a grant above it has changed.
+    pub(crate) fn reason_to_revoke(&self) -> Option<Reason> {
+        let parent = self.parent.as_ref()?;
+        let has_changed = self.grants_above.is_some_and(|then| then != grant_changes(Some(parent)));
+        let is_disallowed =
+            matches!(&self.origin, Origin::Lease(it) if !it.holds_under(&parent.authority()));
+        (has_changed || is_disallowed).then_some(Reason::GrantChanged)
     }
 }
 
 /// How often a grant has been replaced, from `scope` up.
 fn grant_changes(scope: Option<&Arc<ScopeNode>>) -> u64 {
     let lineage = scope.into_iter().flat_map(ScopeNode::lineage);
-    lineage.map(|scope| scope.role.grant_changes.load(Ordering::Acquire)).sum()
+    lineage.map(|scope| scope.grant_changes.load(Ordering::Acquire)).sum()
 }
 
 impl ScopeNode {
     /// The node above every root scope, which lasts until shutdown. It takes no requests.
     pub(crate) fn top(core: &Arc<Core>) -> Arc<Self> {
-        Self::new(ChildKey::default(), ScopeRole::new(core, None, ScopeSpec::new(), Tie::Free))
+        Self::detached(ScopeRole::new(core, None, ScopeSpec::new(), Origin::Host))
     }
 
-    pub(crate) fn open(parent: &Arc<Self>, spec: ScopeSpec, tie: Tie) -> Result<Arc<Self>, Error> {
-        let core = &parent.role.core;
-        let limit = core.limits.max_scope_depth;
-        if parent.role.depth > limit {
-            let message = format!("scopes nest {limit} deep here, which is the limit");
+    /// Opens a scope beneath this one, if every restriction in its grant can bind (guarantee 10).
+    pub(crate) fn open(
+        self: &Arc<Self>,
+        spec: ScopeSpec,
+        origin: Origin,
+    ) -> Result<Arc<Self>, Error> {
+        if let Err(fault) =
+            self.core.registry.validate(spec.grant.iter().flat_map(Grant::restrictions))
+        {
+            // A kernel that has shut down knows no methods.
+            self.ensure_live()?;
+            return Err(Error::new(ErrorKind::InvalidParams, fault.to_string()));
+        }
+        self.open_unchecked(spec, origin)
+    }
+
+    /// As [`open`](Self::open), for a grant that was checked when it was first given.
+    pub(crate) fn open_unchecked(
+        self: &Arc<Self>,
+        spec: ScopeSpec,
+        origin: Origin,
+    ) -> Result<Arc<Self>, Error> {
+        let limits = &self.core.limits;
+        if self.depth > limits.max_scope_depth {
+            let message =
+                format!("scopes nest {} deep here, which is the limit", limits.max_scope_depth);
             return Err(Error::new(ErrorKind::Busy, message));
         }
-        let owner: Arc<Node> = match &tie {
-            Tie::Request(request) => request.clone(),
-            Tie::Free | Tie::Lease(_) => parent.clone(),
+        let owner: Arc<Node> = match &origin {
+            Origin::Request(request) => request.clone(),
+            Origin::Host | Origin::Lease(_) => self.clone(),
         };
-        let role = ScopeRole::new(core, Some(parent), spec, tie);
-        let scope = owner
-            .table()
-            .attach(Kind::Scope, core.limits.max_child_scopes, |key| Self::new(key, role))?;
+        let role = ScopeRole::new(&self.core, Some(self), spec, origin);
+        let scope = owner.attach(limits.max_child_scopes, role)?;
         // A change of grant may have walked past the parent just before the scope hung in it.
-        if let Some(reason) = scope.role.objection() {
+        if let Some(reason) = scope.reason_to_revoke() {
             scope.revoke(reason);
             return Err(Error::revoked(reason));
         }
@@ -177,35 +230,35 @@ impl ScopeNode {
 
     /// This scope, then each above it.
     pub(crate) fn lineage(scope: &Arc<Self>) -> impl Iterator<Item = &Arc<Self>> {
-        iter::successors(Some(scope), |scope| scope.role.parent.as_ref())
+        iter::successors(Some(scope), |scope| scope.parent.as_ref())
     }
 
     /// The principals of the root scope and of each scope down to this one that has its own.
     pub(crate) fn principals(self: &Arc<Self>) -> Vec<Arc<str>> {
-        let named =
-            Self::lineage(self).filter(|it| it.role.has_own_principal || it.role.depth == 1);
-        let mut principals: Vec<_> = named.map(|scope| scope.role.principal.clone()).collect();
+        let named = Self::lineage(self).filter(|it| it.has_own_principal || it.is_root());
+        let mut principals: Vec<_> = named.map(|scope| scope.principal.clone()).collect();
         principals.reverse();
         principals
     }
 
     pub(crate) fn close(self: &Arc<Self>, reason: Reason) -> Closing {
-        self.role.closing.close(self.clone(), reason)
+        self.closing.close(self.clone(), reason)
     }
 
+    /// Every grant from here up binds, so authority only narrows (guarantee 8).
     pub(crate) fn authority(self: &Arc<Self>) -> Authority {
         let mut layers = Vec::new();
         let mut own = true;
         for scope in Self::lineage(self) {
-            layers.extend(scope.role.grant().map(|grant| Layer { grant, own }));
-            own &= !scope.role.has_own_principal;
+            layers.extend(scope.grant().map(|grant| Layer { grant, own }));
+            own &= !scope.has_own_principal;
         }
         Authority(layers.into())
     }
 
     pub(crate) fn capabilities(self: &Arc<Self>) -> Vec<Handler> {
         let authority = self.authority();
-        let mut handlers = self.role.core.registry.handlers();
+        let mut handlers = self.core.registry.handlers();
         handlers.retain(|handler| authority.could_allow(handler));
         handlers
     }

@@ -1,4 +1,5 @@
 //! Clean-up steps: they run newest first, once their node is revoked and its work has ended.
+//! Each gets its turn, whichever others fail, panic or hang (guarantee 12).
 
 use std::borrow::Cow;
 use std::future::poll_fn;
@@ -9,9 +10,10 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::runtime::Handle;
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 
 use super::wind_down::drain;
-use super::{Hold, Node, Owned, Panicked, Role, State, Work, catch_panic, runtime};
+use super::{Node, OwnedFuture, Panicked, Role, State, Work, WorkGuard, catch_panic, runtime};
 use crate::sync::MutexGuard;
 use crate::{BoxError, Error};
 
@@ -23,6 +25,8 @@ pub(crate) struct Step {
     runtime: Handle,
     attempt: Box<dyn FnMut() -> Option<Attempt> + Send>,
     can_retry: bool,
+    /// Cancelled once the task that this step would stop has ended.
+    task_ended: Option<CancellationToken>,
 }
 
 impl Step {
@@ -32,7 +36,7 @@ impl Step {
     ) -> Result<Self, Error> {
         let mut future = Some(future);
         let attempt = Box::new(move || Some(future.take()?.map(Ok).boxed()));
-        Ok(Self { name, runtime: runtime()?, attempt, can_retry: false })
+        Ok(Self { name, runtime: runtime()?, attempt, can_retry: false, task_ended: None })
     }
 
     pub(crate) fn repeatable<Fut>(
@@ -43,14 +47,14 @@ impl Step {
         Fut: Future<Output = Result<(), BoxError>> + Send + 'static,
     {
         let attempt = Box::new(move || Some(step().boxed()));
-        Ok(Self { name, runtime: runtime()?, attempt, can_retry: true })
+        Ok(Self { name, runtime: runtime()?, attempt, can_retry: true, task_ended: None })
     }
 
     /// Returns what went wrong, if anything did.
     async fn run(&mut self) -> Option<String> {
         let outcome = match catch_panic(&mut self.attempt) {
             Ok(Some(attempt)) => {
-                let mut attempt = Owned::new(attempt);
+                let mut attempt = OwnedFuture::new(attempt);
                 poll_fn(|cx| attempt.poll(cx)).await
             }
             Ok(None) => Ok(Ok(())),
@@ -68,7 +72,7 @@ impl Step {
 struct Run {
     step: Option<Step>,
     problem: Option<Cow<'static, str>>,
-    hold: Hold,
+    guard: WorkGuard,
 }
 
 impl Run {
@@ -85,7 +89,7 @@ impl Drop for Run {
         let (Some(step), Some(problem)) = (self.step.take(), &self.problem) else { return };
         let problem = format!("clean-up `{}` {problem}", step.name);
         let retry = step.can_retry.then_some(step);
-        self.hold.node.state.lock().holdings().cleanup.failures.push(Failure { problem, retry });
+        self.guard.node.state.lock().contents().cleanup.failures.push(Failure { problem, retry });
     }
 }
 
@@ -103,10 +107,6 @@ pub(super) struct Cleanup {
 }
 
 impl Cleanup {
-    pub(super) fn add(&mut self, step: Step) {
-        self.steps.push(step);
-    }
-
     /// A step that can be retried keeps its node in the tree, where the next close finds it.
     pub(super) fn is_done(&self) -> bool {
         !self.running
@@ -132,9 +132,32 @@ impl<R: Role> Node<R> {
         if state.retired {
             return self.ensure_live();
         }
-        state.holdings().cleanup.add(step);
+        state.contents().cleanup.steps.push(step);
         let node: Arc<Node> = self.clone();
         node.start_cleanup(state);
+        Ok(())
+    }
+
+    /// Adds a step that cancels `stop`, and then waits until `ended` is cancelled.
+    pub(super) fn defer_stop(
+        &self,
+        name: String,
+        stop: CancellationToken,
+        ended: CancellationToken,
+    ) -> Result<(), Error> {
+        // A guard, so that the task is also told if the step is dropped before its turn.
+        let (stop, task_ended) = (stop.drop_guard(), Some(ended.clone()));
+        let step = Step::once(name, async move {
+            drop(stop);
+            ended.cancelled().await;
+        })?;
+        let mut state = self.lock_live()?;
+        let steps = &mut state.contents().cleanup.steps;
+        // A scope that starts task after task must not keep a step for each that has ended.
+        let is_spent = |it: &mut Step| it.task_ended.as_ref().is_some_and(|it| it.is_cancelled());
+        let _spent: Vec<_> = steps.extract_if(.., is_spent).collect();
+        steps.push(Step { task_ended, ..step });
+        drop(state);
         Ok(())
     }
 }
@@ -142,7 +165,7 @@ impl<R: Role> Node<R> {
 impl Node {
     /// Starts the steps of a revoked node, unless they are under way. Ends a change to `state`.
     pub(super) fn start_cleanup(self: &Arc<Self>, mut state: MutexGuard<'_, State>) {
-        let cleanup = state.holdings.as_mut().map(|held| &mut held.cleanup);
+        let cleanup = state.contents.as_mut().map(|contents| &mut contents.cleanup);
         let runtime = cleanup.filter(|c| self.reason().is_some() && !c.running).and_then(|c| {
             let runtime = c.steps.last()?.runtime.clone();
             c.running = true;
@@ -157,7 +180,7 @@ impl Node {
     /// Queues the steps that failed to run again, in their first order.
     pub(super) fn retry_cleanup(self: &Arc<Self>) {
         let mut state = self.state.lock();
-        if let Some(cleanup) = state.holdings.as_mut().map(|held| &mut held.cleanup)
+        if let Some(cleanup) = state.contents.as_mut().map(|contents| &mut contents.cleanup)
             && !cleanup.running
         {
             let failures = mem::take(&mut cleanup.failures).into_iter().rev();
@@ -175,7 +198,7 @@ struct Cleaner {
 
 impl Cleaner {
     async fn run(mut self) {
-        let grace = self.node.role.grace();
+        let grace = self.node.grace();
         drain(&self.node, grace).await;
         while let Some(run) = self.next_step() {
             // A step that hangs is left running, and named; the others still get their turn.
@@ -185,17 +208,17 @@ impl Cleaner {
 
     fn next_step(&mut self) -> Option<Run> {
         let mut state = self.node.state.lock();
-        let held = state.holdings();
-        let Some(step) = held.cleanup.steps.pop() else {
-            held.cleanup.running = false;
+        let contents = state.contents();
+        let Some(step) = contents.cleanup.steps.pop() else {
+            contents.cleanup.running = false;
             self.finished = true;
             self.node.after_change(state);
             return None;
         };
         let label = format!("clean-up `{}` is still running", step.name).into();
-        let key = held.work.insert(Work { label, waker: None });
-        let hold = Hold { node: self.node.clone(), key };
-        Some(Run { step: Some(step), problem: Some("was cut short".into()), hold })
+        let key = contents.work.insert(Work { label, waker: None, is_last: false });
+        let guard = WorkGuard { node: self.node.clone(), key };
+        Some(Run { step: Some(step), problem: Some("was cut short".into()), guard })
     }
 }
 
@@ -204,7 +227,7 @@ impl Drop for Cleaner {
     fn drop(&mut self) {
         if !self.finished {
             let mut state = self.node.state.lock();
-            state.holdings().cleanup.running = false;
+            state.contents().cleanup.running = false;
             self.node.after_change(state);
         }
     }

@@ -1,25 +1,25 @@
 //! The tree of ownership. Scopes and requests are its nodes; what they start hangs beneath them.
+//! It knows them only as a [`Role`], and knows nothing of grants, routes or audit.
 //!
 //! # Invariants
 //!
 //! 1. A node's reason is written once, under its lock.
 //! 2. Work, children and leases are added under that lock, and only while there is no reason.
 //! 3. Every revoker walks the whole subtree itself, even where another has been. With 1 and 2,
-//!    nothing can start beneath a node once any call that revokes it has returned.
-//! 4. A node stays in its parent's table until it is revoked and owns nothing. So whatever still
-//!    runs can be reached from above, waited for, and named.
-//!    Only a request that has started nothing, and to which nothing else points, leaves sooner.
+//!    nothing can start beneath a node once any call that revokes it has returned (guarantee 3).
+//! 4. A node stays among its owner's children until it is revoked and owns nothing. So whatever
+//!    still runs can be reached from above, waited for, and named (guarantee 5).
 //! 5. No thread holds two nodes' locks, and no code of the embedder's runs or is dropped under one.
 
 mod cleanup;
-mod owned;
+mod future;
 mod revoke;
-mod table;
 mod wind_down;
 
 use std::any::Any;
 use std::borrow::Cow;
 use std::mem;
+use std::ops::Deref;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
@@ -27,20 +27,18 @@ use std::time::Duration;
 use slotmap::SlotMap;
 use tokio_util::sync::CancellationToken;
 
-use crate::scope::Routes;
 use crate::sync::{AtomicU8, Mutex, MutexGuard, Ordering};
-use crate::{Error, Reason};
+use crate::{Error, ErrorKind, Reason};
 use cleanup::Cleanup;
 pub(crate) use cleanup::Step;
-pub use owned::Task;
-pub(crate) use owned::{InEffect, Owned, Panicked, catch_panic, runtime};
+pub use future::Task;
+pub(crate) use future::{InEffect, OwnedFuture, Panicked, catch_panic, runtime};
 pub(crate) use revoke::{Revoked, revoke};
-pub(crate) use table::Table;
 pub use wind_down::{Closing, Unfinished};
 pub(crate) use wind_down::{SharedClose, wind_down};
 
 slotmap::new_key_type! {
-    pub(crate) struct ChildKey;
+    struct ChildKey;
     struct WorkKey;
 }
 
@@ -50,13 +48,16 @@ pub(crate) enum Kind {
     Request,
 }
 
-/// What a node stands for.
+/// What a node stands for. A node dereferences to its role.
 pub(crate) trait Role: Any + Send + Sync {
     fn kind(&self) -> Kind;
-    fn parent(&self) -> Option<&Node>;
+    /// The node that this one hangs beneath.
+    fn owner(&self) -> Option<&Node>;
     fn grace(&self) -> Duration;
     /// How reports of unfinished work refer to it.
-    fn label(&self) -> String;
+    fn describe(&self) -> String;
+    /// Called after each revocation, with no lock held.
+    fn on_revoked(&self) {}
 }
 
 pub(crate) struct Node<R: ?Sized = dyn Role> {
@@ -64,29 +65,26 @@ pub(crate) struct Node<R: ?Sized = dyn Role> {
     /// A [`Reason`], or zero. Atomic so that asking needs no lock.
     reason: AtomicU8,
     state: Mutex<State>,
-    pub(crate) role: R,
+    role: R,
 }
 
 #[derive(Default)]
 struct State {
     /// A request's own future still exists.
     has_body: bool,
-    /// The node has left its parent's table.
+    /// The node has left its owner's children.
     retired: bool,
     body_waker: Option<Waker>,
     token: Option<CancellationToken>,
-    /// Most requests start nothing, and never allocate this.
-    holdings: Option<Box<Holdings>>,
+    /// Boxed, since many requests start nothing.
+    contents: Option<Box<Contents>>,
 }
 
 #[derive(Default)]
-struct Holdings {
-    /// A place is empty only while a [`Table`] is at work on it.
-    children: SlotMap<ChildKey, Option<Arc<Node>>>,
+struct Contents {
+    children: SlotMap<ChildKey, Arc<Node>>,
     /// How many of the children are requests.
     requests: usize,
-    /// A scope's. They are under this lock, so that admission takes only one.
-    routes: Routes,
     /// Scopes that hang elsewhere, but end with this request unless it succeeds.
     leases: Vec<Arc<Node>>,
     work: SlotMap<WorkKey, Work>,
@@ -95,12 +93,11 @@ struct Holdings {
     labels: Vec<String>,
 }
 
-/// The label of the work that stands for a request's last audit record.
-pub(crate) const UNAUDITED: &str = "a request has yet to be audited";
-
 struct Work {
     label: Cow<'static, str>,
     waker: Option<Waker>,
+    /// It may be unable to end before the grace is over, so it gets a second one.
+    is_last: bool,
 }
 
 /// How a request's body ended.
@@ -108,107 +105,121 @@ pub(crate) struct BodyEnd {
     /// The reason of a revocation that came first.
     pub(crate) revoked: Option<Reason>,
     /// There is nothing to wait for or to report.
-    pub(crate) quiet: bool,
+    pub(crate) is_quiet: bool,
 }
 
 impl State {
-    #[inline]
-    fn holdings(&mut self) -> &mut Holdings {
-        #[cold]
-        fn first() -> Box<Holdings> {
-            Box::default()
-        }
-        self.holdings.get_or_insert_with(first)
+    fn contents(&mut self) -> &mut Contents {
+        self.contents.get_or_insert_default()
     }
 
-    #[inline]
-    fn is_untouched(&self) -> bool {
-        self.holdings.is_none() && self.token.is_none()
+    fn work(&self) -> impl Iterator<Item = &Work> {
+        self.contents.iter().flat_map(|contents| contents.work.values())
     }
 
     fn is_idle(&self) -> bool {
-        !self.has_body && self.holdings.as_ref().is_none_or(|held| held.work.is_empty())
-    }
-
-    fn is_audited(&self) -> bool {
-        self.holdings.iter().flat_map(|held| held.work.values()).all(|work| work.label != UNAUDITED)
+        !self.has_body && self.contents.as_ref().is_none_or(|contents| contents.work.is_empty())
     }
 
     fn owns_nothing(&self) -> bool {
-        let is_empty = |held: &Holdings| held.children.is_empty() && held.cleanup.is_done();
-        self.is_idle() && self.holdings.as_deref().is_none_or(is_empty)
+        let is_empty = |it: &Contents| it.children.is_empty() && it.cleanup.is_done();
+        self.is_idle() && self.contents.as_deref().is_none_or(is_empty)
     }
 
     /// A walk that has come through a scope leaves provisional leases out: it meets them where
     /// they hang, and meeting them twice would double its work at every level.
     fn beneath(&self, with_leases: bool) -> impl Iterator<Item = &Arc<Node>> {
-        self.holdings.iter().flat_map(move |held| {
-            held.children.values().flatten().chain(if with_leases { &held.leases[..] } else { &[] })
+        self.contents.iter().flat_map(move |it| {
+            it.children.values().chain(if with_leases { &it.leases[..] } else { &[] })
         })
     }
 }
 
+impl<R: ?Sized> Deref for Node<R> {
+    type Target = R;
+
+    fn deref(&self) -> &R {
+        &self.role
+    }
+}
+
 impl<R: Role> Node<R> {
-    #[inline]
-    pub(crate) fn new(key: ChildKey, role: R) -> Arc<Self> {
-        let state = State { has_body: role.kind() == Kind::Request, ..State::default() };
-        Arc::new(Self { key, reason: AtomicU8::new(0), state: Mutex::new(state), role })
+    /// A node with no owner.
+    pub(crate) fn detached(role: R) -> Arc<Self> {
+        Self::new(ChildKey::default(), role)
     }
 
-    /// Gives a [reclaimed](Table::reclaim) node a new place, and its role for a new request.
-    #[inline]
-    pub(crate) fn reuse(self: &mut Arc<Self>, key: ChildKey) -> Option<&mut R> {
-        let node = Arc::get_mut(self)?;
-        node.key = key;
-        Some(&mut node.role)
+    fn new(key: ChildKey, role: R) -> Arc<Self> {
+        let state = State { has_body: role.kind() == Kind::Request, ..State::default() };
+        Arc::new(Self { key, reason: AtomicU8::new(0), state: Mutex::new(state), role })
     }
 
     pub(crate) fn revoke(self: &Arc<Self>, reason: Reason) {
         revoke(self.clone(), reason);
     }
 
-    /// Notes that a request's body is gone, and revokes the request as settled. If nothing revoked
-    /// it first and it `succeeded`, its leases commit in the same step.
-    #[inline]
+    /// Notes that a request's body is gone, and revokes the request as settled (guarantee 4). If
+    /// nothing revoked it first and it `succeeded`, its leases commit in the same step.
     pub(crate) fn end_body(self: &Arc<Self>, succeeded: bool) -> BodyEnd {
         let mut state = self.state.lock();
         let revoked = self.reason();
         self.mark(Reason::Settled);
         state.has_body = false;
         let waker = state.body_waker.take();
-        if state.is_untouched() {
-            state.retired = true;
-            drop(state);
-            self.leave_parent();
-            return BodyEnd { revoked, quiet: true };
+        if state.contents.is_none() && state.token.is_none() {
+            self.after_change(state);
+            return BodyEnd { revoked, is_quiet: true };
         }
         let commits = succeeded && revoked.is_none();
-        let committed = commits.then(|| mem::take(&mut state.holdings().leases));
+        let committed = commits.then(|| mem::take(&mut state.contents().leases));
         drop(state);
         drop((waker, committed));
         self.revoke(Reason::Settled);
-        BodyEnd { revoked, quiet: self.is_wound_down() }
+        BodyEnd { revoked, is_quiet: self.is_wound_down() }
     }
 
     /// Registers running work, which replies and closes then wait for.
-    pub(crate) fn hold(
-        self: &Arc<Self>,
-        label: impl Into<Cow<'static, str>>,
-    ) -> Result<Hold, Error> {
-        let work = Work { label: label.into(), waker: None };
-        let key = self.lock_live()?.holdings().work.insert(work);
-        Ok(Hold { node: self.clone(), key })
+    pub(crate) fn track(self: &Arc<Self>, label: &'static str) -> Result<WorkGuard, Error> {
+        self.add_work(Work { label: label.into(), waker: None, is_last: false })
+    }
+
+    /// As [`track`](Self::track), for work that itself waits out the grace before it ends.
+    pub(crate) fn track_last(self: &Arc<Self>, label: &'static str) -> Result<WorkGuard, Error> {
+        self.add_work(Work { label: label.into(), waker: None, is_last: true })
+    }
+
+    fn add_work(self: &Arc<Self>, work: Work) -> Result<WorkGuard, Error> {
+        let key = self.lock_live()?.contents().work.insert(work);
+        Ok(WorkGuard { node: self.clone(), key })
     }
 }
 
 impl<R: Role + ?Sized> Node<R> {
+    /// Adds a child, unless this node is revoked or has `limit` children of that kind.
+    pub(crate) fn attach<C: Role>(&self, limit: usize, role: C) -> Result<Arc<Node<C>>, Error> {
+        // On an error the lock goes first, since locals are dropped before arguments.
+        let mut state = self.lock_live()?;
+        let Contents { children, requests, .. } = state.contents();
+        let (count, what) = match role.kind() {
+            Kind::Request => (*requests, "requests are in flight"),
+            Kind::Scope => (children.len() - *requests, "scopes or leases are open"),
+        };
+        if count >= limit {
+            let message = format!("{limit} {what}, which is the limit; wait for one to end");
+            return Err(Error::new(ErrorKind::Busy, message));
+        }
+        *requests += usize::from(role.kind() == Kind::Request);
+        let mut child = None;
+        children.insert_with_key(|key| child.insert(Node::new(key, role)).clone());
+        child.ok_or_else(|| Error::internal("a node was not made"))
+    }
+
     pub(crate) fn reason(&self) -> Option<Reason> {
         Reason::from_code(self.reason.load(Ordering::Acquire))
     }
 
-    #[inline]
     pub(crate) fn ensure_live(&self) -> Result<(), Error> {
-        match (self.reason(), self.role.kind()) {
+        match (self.reason(), self.kind()) {
             (None, _) => Ok(()),
             (Some(reason), Kind::Request) => Err(Error::revoked(reason)),
             (Some(reason), Kind::Scope) => Err(Error::closed(reason)),
@@ -224,7 +235,7 @@ impl<R: Role + ?Sized> Node<R> {
 
     /// Makes `lease` end with this request, unless the request succeeds.
     pub(crate) fn bind_lease(&self, lease: &Arc<Node>) -> Result<(), Error> {
-        self.lock_live()?.holdings().leases.push(lease.clone());
+        self.lock_live()?.contents().leases.push(lease.clone());
         Ok(())
     }
 
@@ -245,20 +256,19 @@ impl<R: Role + ?Sized> Node<R> {
 
     /// Lets go of the leases that were rolled back, which may hold this request's context.
     pub(crate) fn forget_leases(&self) {
-        let _leases = self.state.lock().holdings.as_mut().map(|held| mem::take(&mut held.leases));
+        let _leases = self.state.lock().contents.as_mut().map(|it| mem::take(&mut it.leases));
     }
 
     pub(crate) fn add_label(&self, label: String) {
-        self.state.lock().holdings().labels.push(label);
+        self.state.lock().contents().labels.push(label);
     }
 
     pub(crate) fn children_and_labels(&self) -> (Vec<Arc<Node>>, Vec<String>) {
         let state = self.state.lock();
-        let labels = state.holdings.iter().flat_map(|held| held.labels.clone()).collect();
+        let labels = state.contents.iter().flat_map(|it| it.labels.clone()).collect();
         (state.beneath(false).cloned().collect(), labels)
     }
 
-    #[inline]
     fn lock_live(&self) -> Result<MutexGuard<'_, State>, Error> {
         let state = self.state.lock();
         self.ensure_live()?;
@@ -273,41 +283,28 @@ impl<R: Role + ?Sized> Node<R> {
         })
     }
 
-    /// Ends every change that may have left the node with less: retires it if it can, and wakes
-    /// whoever waits on it.
-    #[inline]
-    fn after_change(&self, state: MutexGuard<'_, State>) {
-        if self.reason().is_some() {
-            self.retire_and_wake(state);
+    /// Follows every change that takes something from the node. If the node is revoked, this wakes
+    /// whoever waits on it, and removes it from its owner once it owns nothing.
+    fn after_change(&self, mut state: MutexGuard<'_, State>) {
+        if self.reason().is_none() {
+            return;
         }
-    }
-
-    fn retire_and_wake(&self, mut state: MutexGuard<'_, State>) {
-        let waiters =
-            state.holdings.as_mut().map_or(Vec::new(), |held| mem::take(&mut held.waiters));
+        let waiters = state.contents.as_mut().map_or(Vec::new(), |it| mem::take(&mut it.waiters));
         state.retired = state.owns_nothing();
         let retired = state.retired;
         drop(state);
-        if retired {
-            self.leave_parent();
+        if retired && let Some(owner) = self.owner() {
+            owner.remove_child(self.key, self.kind());
         }
         waiters.into_iter().for_each(Waker::wake);
     }
 
-    #[inline]
-    fn leave_parent(&self) {
-        if let Some(parent) = self.role.parent() {
-            parent.forget(self.key, self.role.kind());
-        }
-    }
-
-    /// A key that was already forgotten matches nothing, whoever has its slot now.
-    #[inline]
-    fn forget(&self, key: ChildKey, kind: Kind) {
+    /// A key that was already removed matches nothing, whoever has its slot now (guarantee 7).
+    fn remove_child(&self, key: ChildKey, kind: Kind) {
         let mut state = self.state.lock();
-        let held = state.holdings();
-        let child = held.children.remove(key);
-        held.requests -= usize::from(child.is_some() && kind == Kind::Request);
+        let contents = state.contents();
+        let child = contents.children.remove(key);
+        contents.requests -= usize::from(child.is_some() && kind == Kind::Request);
         self.after_change(state);
     }
 }
@@ -322,7 +319,7 @@ impl Node {
         let mut pending = vec![(self, true)];
         let mut nodes = Vec::new();
         while let Some((node, with_leases)) = pending.pop() {
-            let with_leases = with_leases && node.role.kind() == Kind::Request;
+            let with_leases = with_leases && node.kind() == Kind::Request;
             let state = node.state.lock();
             pending.extend(state.beneath(with_leases).map(|child| (child.clone(), with_leases)));
             drop(state);
@@ -333,24 +330,24 @@ impl Node {
 }
 
 /// Keeps a node from being idle while some work runs.
-pub(crate) struct Hold {
+pub(crate) struct WorkGuard {
     node: Arc<Node>,
     key: WorkKey,
 }
 
-impl Hold {
+impl WorkGuard {
     /// Has revocation wake the task that does the work.
     fn watch(&self, waker: &Waker) {
-        if let Some(work) = self.node.state.lock().holdings().work.get_mut(self.key) {
+        if let Some(work) = self.node.state.lock().contents().work.get_mut(self.key) {
             work.waker = Some(waker.clone());
         }
     }
 }
 
-impl Drop for Hold {
+impl Drop for WorkGuard {
     fn drop(&mut self) {
         let mut state = self.node.state.lock();
-        let _work = state.holdings().work.remove(self.key);
+        let _work = state.contents().work.remove(self.key);
         self.node.after_change(state);
     }
 }

@@ -1,4 +1,4 @@
-//! Revoking a subtree: first every node is marked, and then every node is told.
+//! Revoking a subtree: first every node is marked, and then every node is told (guarantee 3).
 
 use std::sync::Arc;
 use std::task::Waker;
@@ -20,38 +20,36 @@ pub(crate) fn revoke(root: Arc<Node>, reason: Reason) -> Revoked {
     let mut revoked = Revoked::default();
     let (mut next, mut pending) = (Some((root, reason, true)), Vec::new());
     while let Some((node, reason, with_leases)) = next.take().or_else(|| pending.pop()) {
-        let with_leases = with_leases && node.role.kind() == Kind::Request;
+        let with_leases = with_leases && node.kind() == Kind::Request;
         // A scope's requests did not settle just because the request that owns the scope did.
-        let reason = match (reason, node.role.kind()) {
+        let reason = match (reason, node.kind()) {
             (Reason::Settled, Kind::Scope) => Reason::Closed,
             _ => reason,
         };
         let state = node.state.lock();
         let reason = node.mark(reason);
         pending.extend(state.beneath(with_leases).map(|next| (next.clone(), reason, with_leases)));
-        if state.holdings.as_ref().is_some_and(|held| held.cleanup.has_failures()) {
+        if state.contents.as_ref().is_some_and(|contents| contents.cleanup.has_failures()) {
             revoked.failed.push(node.clone());
         }
         drop(state);
         revoked.nodes.push(node);
     }
     // Children first: a parent's clean-up must find theirs under way, to wait for it.
-    revoked.nodes.iter().rev().for_each(Node::announce);
+    revoked.nodes.iter().rev().for_each(Node::notify);
     revoked
 }
 
 impl Node {
     /// Tells a marked node's futures and tokens, and starts its clean-up.
-    fn announce(self: &Arc<Self>) {
+    fn notify(self: &Arc<Self>) {
         let mut state = self.state.lock();
         let token = state.token.take();
         let body = state.body_waker.take();
-        let work = state.holdings.iter_mut().flat_map(|held| held.work.values_mut());
+        let work = state.contents.iter_mut().flat_map(|contents| contents.work.values_mut());
         let tasks: Vec<Waker> = work.filter_map(|work| work.waker.take()).collect();
-        // Routes hold their handlers, which may hold this scope in turn.
-        let routes = state.holdings.as_mut().map(|held| held.routes.take());
         self.start_cleanup(state);
-        drop(routes);
+        self.on_revoked();
         if let Some(token) = token {
             token.cancel();
         }

@@ -1,4 +1,4 @@
-//! Waiting for a revoked subtree to end, and naming what does not.
+//! Waiting for a revoked subtree to end, and naming what does not (guarantee 5).
 
 use std::fmt;
 use std::future::poll_fn;
@@ -46,6 +46,15 @@ impl Closing {
         };
         Self(attempt.boxed().shared())
     }
+
+    /// The same wait, which then reports `problem` too.
+    pub(crate) fn reporting(self, problem: String) -> Self {
+        let attempt = self.map(|closed| {
+            let left = closed.err().into_iter().flat_map(|left| left.0);
+            Err(Unfinished(std::iter::once(problem).chain(left).collect()))
+        });
+        Self(attempt.boxed().shared())
+    }
 }
 
 impl Future for Closing {
@@ -69,7 +78,7 @@ pub(crate) struct SharedClose(Mutex<Option<WeakShared<Attempt>>>);
 impl SharedClose {
     /// Revokes `node`, then joins the attempt under way or starts one that retries what failed.
     pub(crate) fn close(&self, node: Arc<Node>, reason: Reason) -> Closing {
-        let grace = node.role.grace();
+        let grace = node.grace();
         let Revoked { nodes, failed } = revoke(node, reason);
 
         let mut current = self.0.lock();
@@ -115,10 +124,10 @@ impl<R: Role + ?Sized> Node<R> {
     /// Whether there is nothing to wait for or to report.
     pub(super) fn is_wound_down(&self) -> bool {
         let state = self.state.lock();
-        let is_clear = |held: &super::Holdings| {
-            held.leases.is_empty() && held.cleanup.problems().next().is_none()
+        let is_clear = |contents: &super::Contents| {
+            contents.leases.is_empty() && contents.cleanup.problems().next().is_none()
         };
-        state.retired && state.holdings.as_deref().is_none_or(is_clear)
+        state.retired && state.contents.as_deref().is_none_or(is_clear)
     }
 }
 
@@ -129,7 +138,10 @@ impl Node {
         self.until_idle(deadline).await;
         // The revoker may not have got here yet.
         self.start_cleanup(self.state.lock());
-        self.until(|state| state.holdings.as_ref().is_none_or(|held| !held.cleanup.running)).await;
+        self.until(|state| {
+            state.contents.as_ref().is_none_or(|contents| !contents.cleanup.running)
+        })
+        .await;
         // Whoever made the last change may not have retired the node yet. Its place must be free
         // by the time that anyone hears of its end.
         self.after_change(self.state.lock());
@@ -137,8 +149,8 @@ impl Node {
 
     async fn until_idle(&self, deadline: Pin<&mut Sleep>) {
         if let Either::Right(_) = select(pin!(self.until(State::is_idle)), deadline).await {
-            // A request that used up the grace writes its last record only now.
-            drop(timeout(self.role.grace(), self.until(State::is_audited)).await);
+            let last_has_ended = |state: &State| state.work().all(|work| !work.is_last);
+            drop(timeout(self.grace(), self.until(last_has_ended)).await);
         }
     }
 
@@ -148,7 +160,7 @@ impl Node {
             if holds(&state) {
                 return Poll::Ready(());
             }
-            let waiters = &mut state.holdings().waiters;
+            let waiters = &mut state.contents().waiters;
             if !waiters.iter().any(|waiter| waiter.will_wake(cx.waker())) {
                 waiters.push(cx.waker().clone());
             }
@@ -160,10 +172,14 @@ impl Node {
     fn problems(&self) -> Vec<String> {
         let state = self.state.lock();
         let body = state.has_body.then(|| "its handler is still running".to_owned());
-        let held = state.holdings.iter().flat_map(|held| {
-            held.work.values().map(|work| work.label.to_string()).chain(held.cleanup.problems())
+        let contents = state.contents.iter().flat_map(|contents| {
+            contents
+                .work
+                .values()
+                .map(|work| work.label.to_string())
+                .chain(contents.cleanup.problems())
         });
-        let problems = body.into_iter().chain(held);
-        problems.map(|problem| format!("{}: {problem}", self.role.label())).collect()
+        let problems = body.into_iter().chain(contents);
+        problems.map(|problem| format!("{}: {problem}", self.describe())).collect()
     }
 }

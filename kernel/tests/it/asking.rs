@@ -36,7 +36,7 @@ fn g08_an_approved_listing_shows_what_was_asked_about_and_no_more() {
         for (rules, start, listed, prompts) in [
             (&["ask notes.write"][..], None, "abc", 1),
             (&["ask notes.write"], Some("a"), "abc", 1),
-            (&["ask notes.write", "ask test.run:b", "allow notes.write:c"], None, "abc", 1),
+            (&["ask notes.write", "ask notes.more:b", "allow notes.write:c"], None, "abc", 1),
             (&["ask notes.write", "ask notes.write:b", "deny notes.write:c"], None, "a", 1),
             (&["ask notes.write", "ask notes.write:b"], Some("b"), "abc", 2),
             (&["allow notes.write", "ask notes.write:b"], None, "ac", 0),

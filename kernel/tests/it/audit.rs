@@ -241,3 +241,43 @@ fn a_request_beneath_a_scope_that_another_opened_is_recorded_as_made_for_that_on
         assert_eq!(log.take(), expected);
     });
 }
+
+#[test]
+fn a_refusal_after_an_approval_names_what_was_refused() {
+    type Answer = Result<Resolved<()>, Error>;
+    let changed: fn() -> Answer = || Ok(Resolved::new(()).using(NOTES.on("other")));
+    let refused: fn() -> Answer = || Err(Error::denied("outside").concerning(NOTES.on("other")));
+    for second in [changed, refused] {
+        run(async {
+            let is_first = AtomicBool::new(true);
+            let resolve = move |_: Probe, (): ()| {
+                let first = || Ok(Resolved::new(()).using(NOTES.on("diary")));
+                std::future::ready(if is_first.swap(false, Ordering::Relaxed) {
+                    first()
+                } else {
+                    second()
+                })
+            };
+            let handler = Handler::define("notes.link").covered_by(NOTES).resolve(resolve);
+            let spec = granting(&["ask notes.write"]).approver(|_: Action| async { Ruling::Allow });
+            let (kernel, root, log) = audited(spec);
+            kernel.register(handler.build(|_: Context, ()| async { Ok(()) })).unwrap();
+            root.call("notes.link", json!(null)).await.unwrap_err();
+            let record = "1.1 host notes.link on notes.write:diary on notes.write:other deny";
+            assert_eq!(log.take(), [format!("{record} => denied 0s")]);
+        });
+    }
+}
+
+#[test]
+fn a_refusal_by_the_body_names_what_was_refused_once() {
+    run(async {
+        let (_kernel, root, log) = audited(allowing_all());
+        for (name, listed) in [("diary", 1), ("other", 2)] {
+            let refusal = Error::denied("no").concerning(NOTES.on(name));
+            root.park_on(&["diary"]).end_with(Err(refusal)).await.unwrap_err();
+            let record = log.take().concat();
+            assert!(record.contains(name) && record.matches(" on ").count() == listed, "{record}");
+        }
+    });
+}

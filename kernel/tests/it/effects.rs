@@ -261,3 +261,34 @@ fn g03_blocking_code_that_is_revoked_while_it_waits_for_a_thread_never_runs() {
         assert_eq!(log.take(), ["finished"]);
     });
 }
+
+#[test]
+fn g05_an_effect_inside_long_work_finishes_and_the_rest_of_the_work_is_dropped() {
+    for is_blocking in [false, true] {
+        run(async {
+            let (_kernel, root) = boot(builder());
+            let (log, (finish, finished)) = (Log::default(), oneshot::channel::<()>());
+            let (seen, (start, started)) = (log.clone(), oneshot::channel());
+            let call = root.start(move |cx| async move {
+                let (done, rest) = (seen.clone(), seen.forever::<()>("rest dropped"));
+                let inner = async {
+                    if is_blocking {
+                        let effect = move || (start.send(()), finished.blocking_recv());
+                        drop(cx.blocking_effect(effect).await);
+                    } else {
+                        drop(cx.effect(async { (start.send(()), finished.await) }).await);
+                    }
+                    done.push("committed");
+                    rest.await;
+                };
+                cx.work(cx.work(inner)).await?.map(|()| json!(null))
+            });
+            started.await.unwrap();
+            call.cancel();
+            tokio::task::yield_now().await;
+            finish.send(()).expect("the effect is still there");
+            assert_revoked(&call.await.unwrap_err(), Reason::Cancelled);
+            assert_eq!(log.take(), ["committed", "rest dropped"]);
+        });
+    }
+}

@@ -37,7 +37,10 @@ fn covered_by(permission: Permission) -> Handler {
 /// The authority at the end of a chain of scopes, root first.
 fn chain(specs: impl IntoIterator<Item = ScopeSpec>) -> Authority {
     let mut specs = specs.into_iter();
-    let (_kernel, root) = boot(builder().root(specs.next().unwrap()));
+    // A deny or ask rule is taken only if some handler gives it a meaning.
+    let known = ["host.shelf", "test.shelf"]
+        .map(|name| handler(Handler::define(name).covered_by(SHELF).also_uses(ENV)));
+    let (_kernel, root) = boot(builder().handlers(known).root(specs.next().unwrap()));
     specs.fold(root, |scope, spec| scope.open(spec).unwrap()).authority()
 }
 
@@ -147,8 +150,8 @@ fn g10_a_sensitive_resource_opens_only_to_a_rule_that_names_it() {
 fn g10_a_pattern_that_does_not_compile_matches_in_the_stricter_way() {
     for (rules, expected) in [
         (&["allow notes.shelf:!"][..], "deny"),
-        (&["allow notes.shelf", "ask notes.shelf:!"], "ask notes.shelf:!"),
-        (&["allow notes.shelf", "deny notes.shelf:!"], "deny notes.shelf:!"),
+        (&["allow notes.shelf", "ask notes.*:!"], "ask notes.*:!"),
+        (&["allow notes.shelf", "deny notes.*:!"], "deny notes.*:!"),
     ] {
         assert_eq!(shown(authority(rules).check_resource(&SHELF.on("a"))), expected);
     }

@@ -224,3 +224,23 @@ fn g05_g11_dropping_the_kernel_revokes_everything_and_clean_up_still_runs() {
         assert_eq!(log.take(), ["cleaned"]);
     });
 }
+
+#[test]
+fn a_kernel_that_admits_nothing_says_that_it_is_stopped_and_can_be_started() {
+    run(async {
+        let loses_the_first = std::sync::atomic::AtomicBool::new(true);
+        let auditor = move |_: &Record<'_>| -> Result<(), BoxError> {
+            let is_lost = loses_the_first.swap(false, std::sync::atomic::Ordering::Relaxed);
+            if is_lost { Err("the disk is full".into()) } else { Ok(()) }
+        };
+        let (kernel, _) = boot(builder().auditor(auditor));
+        let stops: [fn(&Scope); 2] = [|it| drop(it.ping()), |it| it.revoke(Reason::Budget)];
+        for stop in stops {
+            assert_eq!(kernel.phase(), Phase::Running);
+            stop(&kernel.root().unwrap());
+            assert_eq!(kernel.phase(), Phase::Stopped);
+            kernel.start().await.unwrap();
+            kernel.root().unwrap().ping().await.unwrap();
+        }
+    });
+}

@@ -146,3 +146,43 @@ fn g03_an_action_is_wanted_until_its_request_is_revoked() {
         assert!(!action.is_wanted());
     });
 }
+
+#[test]
+fn denials_of_different_resources_are_no_repeats_whoever_denies_them() {
+    run(async {
+        let mut limit = DenialLimit::default();
+        limit.repeated = Some(3);
+        let gate = |action: Action| async move {
+            let is_secret = action.resources.iter().any(|it| it.as_str().starts_with("secret"));
+            if is_secret { Ruling::Deny("no".to_owned()) } else { Ruling::Allow }
+        };
+        let (_kernel, root) = boot(builder().root(allowing_all().gate(gate).denial_limit(limit)));
+        for number in 0..3 {
+            let [secret, open] = ["secret", "open"].map(|it| format!("{it} {number}"));
+            root.save(&["shared", &secret]).await.unwrap_err();
+            root.park_on(&[&open]).end_with(Err(Error::denied("no"))).await.unwrap_err();
+            let passed_on = |cx: Context| async move { cx.save(&[&secret]).await?.into_value() };
+            assert_eq!(root.start(passed_on).await.unwrap_err().kind(), ErrorKind::Denied);
+        }
+        for _ in 0..3 {
+            assert_eq!(root.revoked(), None);
+            root.save(&["secret"]).await.unwrap_err();
+        }
+        assert_eq!(root.revoked(), Some(Reason::Closed));
+    });
+}
+
+#[test]
+fn g10_a_gate_or_an_approver_that_is_busy_lets_nothing_through_and_denies_nothing() {
+    run(async {
+        let mut limit = DenialLimit::default();
+        limit.total = Some(1);
+        let busy = |action: Action| async move { action.busy("too many wait") };
+        let asking = granting(&["ask test.echo"]).approver(busy);
+        for spec in [allowing_all().gate(busy), asking] {
+            let (_kernel, root) = boot(builder().root(spec.denial_limit(limit)));
+            assert_error(&root.ping().await.unwrap_err(), ErrorKind::Busy, "too many wait");
+            assert_eq!(root.revoked(), None);
+        }
+    });
+}

@@ -166,3 +166,37 @@ fn g08_a_resource_that_is_being_judged_as_the_grant_narrows_does_not_get_through
         assert_revoked(&request.cx.authorize(resource).await.unwrap_err(), Reason::GrantChanged);
     });
 }
+
+#[test]
+fn g09_a_gate_sees_each_principal_from_the_root_down_and_can_reach_the_root() {
+    run(async {
+        let log = Log::default();
+        let seen = log.clone();
+        let gate = move |action: Action| {
+            seen.push(format!(
+                "{} in {}",
+                action.principals.join("/"),
+                action.root().unwrap().id()
+            ));
+            async { Ruling::Allow }
+        };
+        let (_kernel, root) = boot(builder().root(allowing_all().gate(gate)));
+        let specs =
+            [ScopeSpec::new().principal("a"), ScopeSpec::new(), ScopeSpec::new().principal("b")];
+        let scope = specs.into_iter().try_fold(root.clone(), |it, spec| it.open(spec)).unwrap();
+        scope.ping().await.unwrap();
+        scope.consult_gates("test.echo", Vec::new()).await.unwrap();
+        assert_eq!(log.take(), ["host/a/b in 1", "host/a/b in 1"]);
+    });
+}
+
+#[test]
+fn g08_data_that_a_scope_brings_passes_through_every_map_above_it() {
+    let capped = |cap: u32| ScopeSpec::new().map_data(move |it: &u32| cap.min(*it));
+    let (_kernel, root) = boot(builder().root(capped(10).data(50_u32)));
+    let middle = root.open(capped(20).data("text")).unwrap();
+    let tenant = middle.open(ScopeSpec::new().data(99_u32)).unwrap();
+    let modest = middle.open(ScopeSpec::new().data(3_u32)).unwrap();
+    assert_eq!([root, tenant, modest].map(|it| it.data::<u32>().copied()), [10, 10, 3].map(Some));
+    assert_eq!(middle.data(), Some(&"text"));
+}

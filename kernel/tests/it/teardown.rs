@@ -248,3 +248,41 @@ fn g14_a_report_names_64_things_and_counts_the_rest() {
         });
     }
 }
+
+#[test]
+fn g05_g12_a_graceful_task_is_told_to_stop_after_all_beneath_its_scope_and_is_then_awaited() {
+    run(async {
+        let (_kernel, root) = boot(builder());
+        let (scope, log) = (root.open(ScopeSpec::new()).unwrap(), Log::default());
+        scope.open(ScopeSpec::new()).unwrap().defer("child", log.step(1, "child", 0)).unwrap();
+        let (told, stopped) = (log.after(0, "told"), log.after(2, "stopped"));
+        let task = scope.spawn_graceful("service", |stop| async move {
+            stop.cancelled().await;
+            told.await;
+            stopped.await;
+            7
+        });
+        assert_eq!(timed(scope.close()).await, (Ok(()), 3));
+        assert_eq!(log.take(), ["child", "told", "stopped"]);
+        assert_eq!(task.unwrap().await, Ok(7));
+        assert_closed(&scope.spawn_graceful("late", |_| async {}).unwrap_err(), Reason::Closed);
+    });
+}
+
+#[test]
+fn g12_g14_a_graceful_task_that_hangs_is_named_and_one_that_has_ended_is_forgotten() {
+    let runtime = paused_runtime();
+    let (_kernel, root) = boot(builder());
+    let [hung, other] = [(); 2].map(|()| root.open(ScopeSpec::new()).unwrap());
+    run_on(&runtime, async {
+        hung.spawn_graceful("deaf", |_| pending::<()>()).unwrap();
+        let left = hung.close().await.unwrap_err();
+        assert_eq!(left.items(), ["scope 2 of host: clean-up `deaf` is still running"]);
+        other.spawn_graceful("first", |_| async {}).unwrap().await.unwrap();
+        other.spawn_graceful("second", |_| pending::<()>()).unwrap();
+    });
+    // With their runtime gone, the steps that are still kept get named.
+    drop(runtime);
+    let left = run(async { other.close().await }).unwrap_err();
+    assert_eq!(left.items(), ["scope 3 of host: clean-up `second` has not run"]);
+}

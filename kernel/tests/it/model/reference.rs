@@ -189,14 +189,21 @@ impl Model {
         Ok(())
     }
 
+    /// A kernel whose root has been revoked is stopped.
+    fn shown_phase(&self) -> Phase {
+        let is_dead = self.root().is_some_and(|root| self.scopes[root].revoked.is_some());
+        if self.phase == Phase::Running && is_dead { Phase::Stopped } else { self.phase }
+    }
+
     fn start(&mut self, restart: bool, fails: bool) {
         self.start_fails = fails;
-        self.starts.push(match self.phase {
+        let phase = self.shown_phase();
+        self.starts.push(match phase {
             Phase::Terminal => Some(SHUT_DOWN),
             Phase::Running if !restart => Some(Ok(())),
             _ => None,
         });
-        if self.phase == Phase::Stopped || self.phase == Phase::Running && restart {
+        if phase == Phase::Stopped || phase == Phase::Running && restart {
             if let Some(root) = self.root() {
                 self.close(Some(root), Reason::Restart);
             }
@@ -294,7 +301,7 @@ impl Model {
             }
         };
         View {
-            phase: self.phase,
+            phase: self.shown_phase(),
             scopes: self.scopes.iter().map(|scope| scope.revoked).collect(),
             requests: self.requests.iter().enumerate().map(request).collect(),
             step_runs: self.steps.iter().map(|step| step.runs).collect(),

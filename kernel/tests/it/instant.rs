@@ -1,4 +1,4 @@
-//! A request that leaves no trace passes its node on to the next. Nobody may be able to tell.
+//! Requests that never wait, on a route that their scope already knows.
 
 use std::sync::{Arc, Mutex};
 
@@ -6,7 +6,7 @@ use tenure_kernel::{CancellationToken, Outlet};
 
 use crate::support::*;
 
-/// Makes requests that leave no trace, so that the scope has a node to spare.
+/// Has the scope learn its route.
 async fn warm_up(scope: &Scope) {
     for _ in 0..3 {
         scope.start(|_| async { Ok(json!(null)) }).await.unwrap();
@@ -80,7 +80,7 @@ fn g03_a_request_that_is_revoked_as_it_runs_does_not_succeed_or_pass_its_reason_
 }
 
 #[test]
-fn g14_a_reused_node_counts_against_the_limit_while_it_is_in_flight_and_no_longer() {
+fn g14_a_request_counts_against_the_limit_while_it_is_in_flight_and_no_longer() {
     run(async {
         let (_kernel, root) = boot(builder());
         let scope = root.open(ScopeSpec::new().max_in_flight(1)).unwrap();
@@ -95,12 +95,10 @@ fn g14_a_reused_node_counts_against_the_limit_while_it_is_in_flight_and_no_longe
 }
 
 #[test]
-fn g08_a_spare_node_never_takes_a_request_down_another_route() {
+fn g08_a_route_that_is_outdated_during_a_request_never_leads_a_later_one_astray() {
     run(async {
         let (_kernel, root) = boot(builder());
         let scope = root.open(ScopeSpec::new()).unwrap();
-        // As it runs, its route is forgotten, and another takes that place. The refusal there uses
-        // up that route's own spare.
         let changer = scope.clone();
         let relearn = move |_| async move {
             drop(changer.set_grant(grant(&["allow test.*"])));
@@ -143,7 +141,7 @@ fn g05_g08_a_known_route_spares_no_request_its_caller_its_charge_or_its_record()
 }
 
 #[test]
-fn g03_g08_a_spare_node_lets_no_request_past_a_close_a_new_grant_or_a_removal() {
+fn g03_g08_a_known_route_lets_no_request_past_a_close_a_new_grant_or_a_removal() {
     run(async {
         let (kernel, root) = boot(builder());
         let [closed, narrowed, other] = [(); 3].map(|()| root.open(ScopeSpec::new()).unwrap());

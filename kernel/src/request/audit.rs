@@ -1,11 +1,11 @@
-//! What the auditor is told, and what follows when it cannot keep a record.
+//! What the auditor is told, and what follows when it cannot keep a record (guarantee 10).
 
 use std::time::Duration;
 
-use super::node::{Notes, RequestRole};
+use super::node::{Details, RequestRole};
 use super::{Outcome, RequestNode};
 use crate::error::shorten;
-use crate::scope::{ScopeRole, Tie};
+use crate::scope::{Origin, ScopeRole};
 use crate::sync::Ordering;
 use crate::tree::catch_panic;
 use crate::{BoxError, Decision, Ending, Error, Record, RequestId, Resource};
@@ -26,14 +26,14 @@ impl ScopeRole {
 
     /// The request that opened this scope, or the nearest above it, to make calls in, if one did.
     fn opener(&self) -> Option<RequestId> {
-        match &self.tie {
-            Tie::Request(request) => Some(request.role.id),
-            Tie::Free | Tie::Lease(_) => self.parent.as_ref()?.role.opener(),
+        match &self.origin {
+            Origin::Request(request) => Some(request.id),
+            Origin::Host | Origin::Lease(_) => self.parent.as_ref()?.opener(),
         }
     }
 
     /// Records a request that was never admitted.
-    pub(super) fn record_refusal(
+    pub(super) fn audit_refusal(
         &self,
         request: RequestId,
         caller: Option<RequestId>,
@@ -60,13 +60,13 @@ impl RequestRole {
         decision: Option<&'a Decision>,
         ending: Option<Ending<'a>>,
     ) -> Record<'a> {
-        let decision = decision.or(self.route.cleared.as_ref());
-        let caller = self.caller.as_ref().map(|caller| caller.role.id);
+        let decision = decision.or(self.route.allowed.as_ref());
+        let caller = self.caller.as_ref().map(|caller| caller.id);
         Record {
             request: self.id,
-            caller: caller.or_else(|| self.route.scope.role.opener()),
-            principal: &self.route.scope.role.principal,
-            method: self.route.handler().name(),
+            caller: caller.or_else(|| self.scope.opener()),
+            principal: &self.scope.principal,
+            method: self.handler().name(),
             resources,
             verdict: decision.map(|decision| decision.verdict),
             rule: decision.and_then(|decision| decision.rule.as_ref()),
@@ -74,43 +74,41 @@ impl RequestRole {
         }
     }
 
-    pub(super) fn record_end(&self, notes: &Notes, outcome: &Outcome) {
-        let Some(audit) = &notes.audit else { return };
+    pub(super) fn audit_outcome(&self, details: &Details, outcome: &Outcome) {
+        let Some(audit) = &details.audit else { return };
         let unfinished = outcome.as_ref().map_or_else(Error::unfinished, |r| r.unfinished());
         let error = outcome.as_ref().err();
         let ending = ending(error, self.effect_started(), unfinished, audit.admitted.elapsed());
-        let ending = Ending { exit_code: notes.exit_code, ..ending };
-        let resources = notes.resources();
-        self.route.scope.role.audit_end(&self.record(
-            &resources,
-            notes.decision.as_ref(),
-            Some(ending),
-        ));
+        let ending = Ending { exit_code: details.exit_code, ..ending };
+        let resources = details.resources();
+        self.scope.audit_end(&self.record(&resources, details.decision.as_ref(), Some(ending)));
     }
 }
 
 impl RequestNode {
     /// Has the record before the first effect kept, unless it is already.
-    pub(super) fn record_first_effect(&self) -> Result<(), Error> {
-        if self.role.route.scope.role.core.auditor.is_none() {
+    pub(super) fn audit_first_effect(&self) -> Result<(), Error> {
+        if self.scope.core.auditor.is_none() {
             return Ok(());
         }
-        let noted = self.role.note(|notes| {
+        let noted = self.details(|details| {
             Some((
-                notes.audit.as_ref()?.announced.clone(),
-                notes.resources(),
-                notes.decision.clone(),
+                details.audit.as_ref()?.has_first_record.clone(),
+                details.resources(),
+                details.decision.clone(),
             ))
         });
-        // The notes are gone only once the request has ended.
-        let Some((announced, resources, decision)) = noted else { return self.ensure_live() };
-        let mut announced = announced.lock();
-        if !*announced {
-            let record = self.role.record(&resources, decision.as_ref(), None);
-            self.role.route.scope.role.audit(&record).map_err(|error| {
+        // The details are gone only once the request has ended.
+        let Some((has_first_record, resources, decision)) = noted else {
+            return self.ensure_live();
+        };
+        let mut has_first_record = has_first_record.lock();
+        if !*has_first_record {
+            let record = self.record(&resources, decision.as_ref(), None);
+            self.scope.audit(&record).map_err(|error| {
                 Error::internal(format!("nothing was done, as it could not be audited: {error}"))
             })?;
-            *announced = true;
+            *has_first_record = true;
         }
         Ok(())
     }

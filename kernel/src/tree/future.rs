@@ -1,9 +1,10 @@
-//! Futures that belong to a node: revocation drops them, unless they are inside an effect.
+//! Futures that belong to a node: revocation drops them, unless they are inside an effect
+//! (guarantee 5).
 
 use std::cell::Cell;
 use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::{fmt, mem};
@@ -14,7 +15,7 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use super::{Hold, Node, Role, Step};
+use super::{Node, Role, WorkGuard};
 use crate::sync::thread_local;
 use crate::{Error, Reason};
 
@@ -43,7 +44,6 @@ impl Drop for InEffect {
 /// Code of the embedder's panicked. The payload is not kept: it may hold anything.
 pub(crate) struct Panicked;
 
-#[inline(always)]
 pub(crate) fn catch_panic<T>(code: impl FnOnce() -> T) -> Result<T, Panicked> {
     catch_unwind(AssertUnwindSafe(code)).map_err(|payload| {
         if let Err(second) = catch_unwind(AssertUnwindSafe(|| drop(payload))) {
@@ -58,12 +58,12 @@ pub(crate) fn runtime() -> Result<Handle, Error> {
 }
 
 /// A future of the embedder's, which may panic when it is polled or dropped.
-pub(crate) struct Owned<T> {
+pub(crate) struct OwnedFuture<T> {
     future: Option<BoxFuture<'static, T>>,
     open_effects: i32,
 }
 
-impl<T> Owned<T> {
+impl<T> OwnedFuture<T> {
     pub(crate) fn new(future: BoxFuture<'static, T>) -> Self {
         Self { future: Some(future), open_effects: 0 }
     }
@@ -75,28 +75,15 @@ impl<T> Owned<T> {
 
     /// Polls the future, and drops it as soon as it is done.
     pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<T, Panicked>> {
-        let mut output = Poll::Pending;
-        self.poll_into(&mut output, cx)?;
-        output.map(Ok)
-    }
-
-    /// As [`poll`](Self::poll), for an output that is dear to move.
-    #[inline(always)]
-    pub(crate) fn poll_into(
-        &mut self,
-        output: &mut Poll<T>,
-        cx: &mut Context<'_>,
-    ) -> Result<(), Panicked> {
         let outer = OPEN_EFFECTS.with(|open| open.replace(self.open_effects));
         let polled = catch_panic(|| {
-            let Some(mut future) = self.future.take() else { return };
-            *output = future.as_mut().poll(cx);
-            if output.is_pending() {
-                self.future = Some(future);
-            }
+            let Some(mut future) = self.future.take() else { return Poll::Pending };
+            let output = future.as_mut().poll(cx);
+            self.future = output.is_pending().then_some(future);
+            output
         });
         self.open_effects = OPEN_EFFECTS.with(|open| open.replace(outer));
-        polled
+        polled?.map(Ok)
     }
 
     /// Polls the future for as long as `owner` lets it run; `None` once it may not.
@@ -115,12 +102,10 @@ impl<T> Owned<T> {
         Poll::Ready(None)
     }
 
-    #[inline]
-    pub(crate) fn may_run_under(&self, owner: &Node) -> bool {
+    fn may_run_under(&self, owner: &Node) -> bool {
         owner.reason().is_none() || self.open_effects > 0
     }
 
-    #[inline]
     pub(crate) fn discard(&mut self) {
         if let Some(future) = self.future.take()
             && catch_panic(|| drop(future)).is_err()
@@ -130,7 +115,7 @@ impl<T> Owned<T> {
     }
 }
 
-impl<T> Drop for Owned<T> {
+impl<T> Drop for OwnedFuture<T> {
     fn drop(&mut self) {
         self.discard();
     }
@@ -138,8 +123,8 @@ impl<T> Drop for Owned<T> {
 
 /// The fields drop in this order, so the owner is never idle while the future exists.
 struct OwnedTask<T> {
-    future: Owned<T>,
-    hold: Hold,
+    future: OwnedFuture<T>,
+    guard: WorkGuard,
     watching: bool,
 }
 
@@ -147,15 +132,15 @@ impl<T> Future for OwnedTask<T> {
     type Output = Result<T, Error>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let Self { future, hold, watching } = &mut *self;
+        let Self { future, guard, watching } = &mut *self;
         // This is a whole Tokio task, so its waker never changes.
         if !mem::replace(watching, true) {
-            hold.watch(cx.waker());
+            guard.watch(cx.waker());
         }
-        Poll::Ready(match ready!(future.poll_under(&hold.node, cx)) {
+        Poll::Ready(match ready!(future.poll_under(&guard.node, cx)) {
             Some(Ok(output)) => Ok(output),
             Some(Err(Panicked)) => Err(Error::internal("the task panicked")),
-            None => Err(Error::revoked(hold.node.reason().unwrap_or(Reason::Closed))),
+            None => Err(Error::revoked(guard.node.reason().unwrap_or(Reason::Closed))),
         })
     }
 }
@@ -165,8 +150,8 @@ impl<R: Role> Node<R> {
     where
         F: Future<Output: Send> + Send + 'static,
     {
-        let hold = self.hold("a task is still running")?;
-        let task = OwnedTask { future: Owned::new(Box::pin(future)), hold, watching: false };
+        let guard = self.track("a task is still running")?;
+        let task = OwnedTask { future: OwnedFuture::new(Box::pin(future)), guard, watching: false };
         Ok(Task(runtime()?.spawn(task.in_current_span())))
     }
 
@@ -180,20 +165,35 @@ impl<R: Role> Node<R> {
         F: Future<Output: Send> + Send + 'static,
     {
         let (stop, ended) = (CancellationToken::new(), CancellationToken::new());
-        // Guards, so that neither side waits for ever if a stopping runtime drops the other.
-        let (stops, ends) = (stop.clone().drop_guard(), ended.clone().drop_guard());
-        let step = Step::once(name, async move {
-            drop(stops);
-            ended.cancelled().await;
-        })?;
-        self.lock_live()?.holdings().cleanup.add(step);
-        let mut task = Owned::new(Box::pin(task(stop)));
+        let ends = ended.clone().drop_guard();
+        self.defer_stop(name, stop.clone(), ended)?;
+        let mut task = OwnedFuture::new(Box::pin(task(stop)));
         let run = async move {
             let output = poll_fn(|cx| task.poll(cx)).await;
             drop(ends);
             output.map_err(|Panicked| Error::internal("the task panicked"))
         };
         Ok(Task(runtime()?.spawn(run.in_current_span())))
+    }
+
+    /// Runs `future` in place, and drops it on revocation, once it is outside any effect.
+    pub(crate) async fn until_revoked<F: Future>(&self, future: F) -> Result<F::Output, Error> {
+        let (mut future, mut revoked) = (pin!(future), pin!(self.token().cancelled_owned()));
+        let mut open_effects = 0_i32;
+        poll_fn(|cx| {
+            if self.reason().is_none() || open_effects > 0 {
+                // The future around this one keeps the count, so only the change is taken.
+                let before = OPEN_EFFECTS.with(Cell::get);
+                let polled = future.as_mut().poll(cx);
+                open_effects += OPEN_EFFECTS.with(Cell::get).wrapping_sub(before);
+                if polled.is_ready() || open_effects > 0 {
+                    return polled.map(Ok);
+                }
+            }
+            let reason = || self.reason().unwrap_or(Reason::Cancelled);
+            revoked.as_mut().poll(cx).map(|()| Err(Error::revoked(reason())))
+        })
+        .await
     }
 
     /// Runs `code` on the blocking pool. That thread holds the node until `code` has returned,
@@ -203,12 +203,12 @@ impl<R: Role> Node<R> {
         label: &'static str,
         code: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T, Error> {
-        let hold = self.hold(label)?;
+        let guard = self.track(label)?;
         let (sender, receiver) = tokio::sync::oneshot::channel();
         let span = tracing::Span::current();
         runtime()?.spawn_blocking(move || {
-            let hold = hold;
-            let output = hold.node.ensure_live().and_then(|()| {
+            let guard = guard;
+            let output = guard.node.ensure_live().and_then(|()| {
                 catch_panic(|| span.in_scope(code))
                     .map_err(|Panicked| Error::internal("blocking work panicked"))
             });

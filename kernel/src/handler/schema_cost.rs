@@ -14,7 +14,7 @@ const MAX_APPLIED: usize = 1024;
 /// How deep `$ref`, `allOf` and the like may nest over one part of a value.
 const MAX_CHAIN: usize = 8;
 const MAX_REFS: usize = 256;
-/// The work of the survey itself.
+/// The work of this analysis itself.
 const MAX_STEPS: usize = 1 << 17;
 
 /// One step from a value to a part of it. `None` is any name or index that no schema lists.
@@ -25,19 +25,19 @@ enum Part<'a> {
 }
 
 pub(super) fn ensure_cheap(root: &Value) -> Result<(), String> {
-    let mut survey = Survey::default();
-    survey.find_targets(root, &mut vec![root])?;
-    survey.visit(root)
+    let mut analysis = Analysis::default();
+    analysis.find_targets(root, &mut vec![root])?;
+    analysis.visit(root)
 }
 
 #[derive(Default)]
-struct Survey<'a> {
+struct Analysis<'a> {
     /// Where each subschema's `$ref` could lead.
     targets: HashMap<*const Value, Vec<&'a Value>>,
     steps: usize,
 }
 
-impl<'a> Survey<'a> {
+impl<'a> Analysis<'a> {
     /// Drafts differ on which ids a pointer starts from, so it is followed from all of `bases`.
     fn find_targets(&mut self, value: &'a Value, bases: &mut Vec<&'a Value>) -> Result<(), String> {
         let known = bases.len();

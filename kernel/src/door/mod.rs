@@ -1,0 +1,13 @@
+//! What only doors need: a place for progress and results, error codes for the wire, a listing
+//! that stays fresh, and ways to relate a question to the guest's request that caused it.
+//!
+//! None of it is a way to a handler. A door calls [`Scope::dispatch`](crate::Scope::dispatch), as
+//! any other caller does.
+
+mod listing;
+mod outlet;
+mod questions;
+mod wire;
+
+pub(crate) use outlet::{Backlog, ReplyTo};
+pub use outlet::{Outlet, Progress};
