@@ -43,7 +43,7 @@ pub(crate) async fn run(
     body: Body,
 ) -> Result<Answer, Error> {
     let prepare = move || {
-        let masks = catalog.masks()?;
+        let masks = catalog.masks();
         let draft = Draft::new(body, &route.model, &masks.requests)?;
         Ok::<_, Error>((route.client()?, Arc::new(Call { route, masks, draft })))
     };

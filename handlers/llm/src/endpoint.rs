@@ -1,18 +1,12 @@
 //! Where a provider is, and the client that reaches it.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::str::FromStr;
-use std::sync::Arc;
-use std::time::Duration;
 
-use reqwest::{Client, Url, redirect};
-use rustls::{ClientConfig, RootCertStore};
-use rustls_platform_verifier::BuilderVerifierExt;
+use reqwest::{Client, Url};
 use tenure_kernel::BoxError;
+use tenure_support::http;
 
 use crate::Api;
-
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A provider's address: https, or http to loopback, with no credentials in it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,7 +24,7 @@ impl FromStr for BaseUrl {
         let invalid = UrlError("is not valid; write it as https://HOST/PATH");
         let base = Self(Url::parse(text).map_err(|_| invalid)?);
         let url = &base.0;
-        if !(url.scheme() == "https" || url.scheme() == "http" && base.is_loopback()) {
+        if !http::is_secure(url) {
             return Err(UrlError("must be https, or http to a loopback address"));
         }
         if !url.username().is_empty() || url.password().is_some() {
@@ -47,17 +41,9 @@ impl FromStr for BaseUrl {
 }
 
 impl BaseUrl {
-    fn host(&self) -> &str {
-        self.0.host_str().unwrap_or_default()
-    }
-
-    fn is_loopback(&self) -> bool {
-        let address = self.host().trim_matches(['[', ']']).parse::<IpAddr>();
-        self.host() == "localhost" || address.is_ok_and(|address| address.is_loopback())
-    }
-
     pub(crate) fn is_openai(&self) -> bool {
-        [".openai.com", ".azure.com"].iter().any(|domain| self.host().ends_with(domain))
+        let host = self.0.host_str().unwrap_or_default();
+        [".openai.com", ".azure.com"].iter().any(|domain| host.ends_with(domain))
     }
 
     pub(crate) fn route(&self, api: Api) -> Url {
@@ -74,22 +60,6 @@ impl BaseUrl {
 
     /// It blocks, since for https it reads the system's root certificates.
     pub(crate) fn client(&self) -> Result<Client, BoxError> {
-        // The provider is given here so that the embedder's process-wide default stays its own.
-        #[allow(deprecated, reason = "only for its lack of post-quantum key exchange")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let tls =
-            ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
-        let tls = match self.0.scheme() {
-            "https" => tls.with_platform_verifier()?,
-            _ => tls.with_root_certificates(RootCertStore::empty()),
-        };
-        let loopback = [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()];
-        let builder = Client::builder()
-            .tls_backend_preconfigured(tls.with_no_client_auth())
-            .redirect(redirect::Policy::none())
-            .resolve_to_addrs("localhost", &loopback.map(|address| SocketAddr::new(address, 0)))
-            .connect_timeout(CONNECT_TIMEOUT)
-            .user_agent(concat!("tenure/", env!("CARGO_PKG_VERSION")));
-        Ok(if self.is_loopback() { builder.no_proxy() } else { builder }.build()?)
+        Ok(http::client_for(&self.0)?.build()?)
     }
 }

@@ -7,8 +7,8 @@ use aho_corasick::AhoCorasick;
 use reqwest::header::HeaderMap;
 use serde_json::Value;
 use tenure_kernel::Error;
-
-use crate::mask::{Mask, replace, strings, unescape};
+use tenure_support::json::{strings, unescape};
+use tenure_support::mask::{Mask, replace};
 
 const MAX_MESSAGE_BYTES: usize = 400;
 

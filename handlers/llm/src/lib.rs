@@ -28,7 +28,6 @@ mod bill;
 mod call;
 mod endpoint;
 mod fault;
-mod mask;
 mod methods;
 mod request;
 mod settings;

@@ -7,24 +7,25 @@ use reqwest::Client;
 use schemars::JsonSchema;
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
-use tenure_kernel::{Context, Error, Handler, Probe, Resolved};
+use tenure_kernel::{Assets, Context, Error, Handler, Probe, Resolved};
+use tenure_support::mask::Mask;
+use tenure_support::secrets;
 
-use crate::mask::Mask;
 use crate::request::Body;
 use crate::{Api, Model, Settings, call};
 
 const DEFAULT: &str = "default";
 
-/// A shorter key is a placeholder, such as `none`, and masking it would mangle ordinary text.
-const MIN_KEY_BYTES: usize = 8;
+const MARK: &str = "***";
 
 /// `llm.chat`, `llm.messages` and `llm.models`. Nothing is read or opened before the first call.
 pub fn handlers_with(settings: Settings) -> Vec<Handler> {
+    let assets = settings.assets();
     let routes = settings.models.into_iter().map(|(alias, model)| {
         (alias, Arc::new(Route { model, key: OnceLock::new(), client: OnceLock::new() }))
     });
     let (routes, secrets) = (routes.collect(), settings.secrets);
-    let catalog = Arc::new(Catalog { routes, secrets, masks: OnceLock::new() });
+    let catalog = Arc::new(Catalog { assets, routes, secrets, masks: OnceLock::new() });
     vec![
         ask(Api::OpenAi, "Call a model with an OpenAI Chat Completions request", catalog.clone()),
         ask(Api::Anthropic, "Call a model with an Anthropic Messages request", catalog.clone()),
@@ -37,6 +38,7 @@ fn ask(api: Api, description: &str, catalog: Arc<Catalog>) -> Handler {
     Handler::define(api.permission().name())
         .describe(description)
         .covered_by(api.permission())
+        .assets(catalog.assets.clone())
         .resolve(move |_: Probe, body: Body| {
             let alias = body.model().filter(|name| aliases.routes.contains_key(name));
             let alias = alias.unwrap_or_else(|| DEFAULT.to_owned());
@@ -83,9 +85,10 @@ fn list(catalog: Arc<Catalog>) -> Handler {
 }
 
 pub(crate) struct Catalog {
+    assets: Assets,
     routes: BTreeMap<String, Arc<Route>>,
     secrets: Vec<SecretString>,
-    masks: OnceLock<Result<Arc<Masks>, Error>>,
+    masks: OnceLock<Arc<Masks>>,
 }
 
 pub(crate) struct Masks {
@@ -117,15 +120,15 @@ impl Catalog {
     }
 
     /// The first call blocks, to compile them.
-    pub(crate) fn masks(&self) -> Result<Arc<Masks>, Error> {
+    pub(crate) fn masks(&self) -> Arc<Masks> {
         let compile = || {
             let keys = self.routes.values().filter_map(|route| route.key().ok().flatten());
-            let keys: Vec<&str> = keys.filter(|key| key.len() >= MIN_KEY_BYTES).collect();
-            let variables = tenure_support::secrets::from_env();
+            let keys: Vec<&str> = keys.filter(|key| key.len() >= secrets::MIN_BYTES).collect();
+            let variables = secrets::from_env();
             let others = self.secrets.iter().map(ExposeSecret::expose_secret);
             let all = others.chain(variables.iter().map(String::as_str)).chain(keys.clone());
-            let requests = Mask::of_values(all)?.and_key_formats()?;
-            Ok(Arc::new(Masks { requests, replies: Mask::of_values(keys)? }))
+            let requests = Mask::new(MARK, all).and_key_formats();
+            Arc::new(Masks { requests, replies: Mask::new(MARK, keys) })
         };
         self.masks.get_or_init(compile).clone()
     }

@@ -13,8 +13,8 @@ use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 use tenure_kernel::Error;
+use tenure_support::mask::Mask;
 
-use crate::mask::Mask;
 use crate::survey::{self, Input, Survey};
 use crate::{Api, LimitField, Model};
 

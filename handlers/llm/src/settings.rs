@@ -89,7 +89,7 @@ impl Settings {
     }
 
     /// The variables that hold the providers' keys.
-    pub fn assets(&self) -> Assets {
+    pub(crate) fn assets(&self) -> Assets {
         self.models.values().fold(Assets::new(), |assets, model| match &model.key {
             Key::Variable(name) => assets.secret_variable(name),
             Key::None | Key::Value(_) => assets,

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use tenure_kernel::Error;
 
 use crate::bill::{BYTES_PER_TOKEN, tokens_in};
-use crate::mask::{strings, unescape};
+use tenure_support::json::{strings, unescape};
 
 /// Fields that turn on something that runs, or is kept, at the provider.
 const REMOTE_FIELDS: [&str; 8] = [

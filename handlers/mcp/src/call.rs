@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 use tenure_kernel::{Context, Error, ErrorKind};
 use tokio::time::Instant;
 
-use crate::link::{Link, Trouble, json_bytes};
+use crate::link::{Failure, Link, json_bytes};
 use crate::secret::shorten;
 use crate::server::Shared;
 use crate::tool::Contract;
@@ -25,7 +25,9 @@ pub(crate) async fn run(
     let (method, began) = (cx.method(), Instant::now());
     let link = server.link().await?;
     // Not every server announces a new tool.
-    if !server.catalog.has(method) && link.changes.listed_at() < began {
+    let ensure_bound = || server.catalog.ensure_bound(&cx.authority(), &server.prefix);
+    let misses_a_tool = !server.catalog.has(method) || ensure_bound().is_err();
+    if misses_a_tool && link.changes.listed_at() < began {
         link.changes.announce();
     }
     link.catch_up().await;
@@ -34,6 +36,7 @@ pub(crate) async fn run(
         let message = format!("there is no method {method:?}: its MCP server has no such tool");
         Err(Error::new(ErrorKind::UnknownMethod, message))
     })?;
+    ensure_bound()?;
     match &checked {
         None => params = handler.check_params(params)?,
         Some(checked) if *checked == contract => {}
@@ -48,7 +51,7 @@ pub(crate) async fn run(
 
     let answer = match link.call(&cx, &contract.name, arguments, server.settings.timeout).await? {
         Ok(answer) => answer,
-        Err(trouble) => return Err(explain(&server, &link, trouble).await),
+        Err(failure) => return Err(explain(&server, &link, failure).await),
     };
     // So that the caller's next request meets whatever tools this call has changed.
     link.catch_up().await;
@@ -88,19 +91,19 @@ fn text_of(content: &Value) -> String {
     if text.trim().is_empty() { "the tool failed, and did not say why".to_owned() } else { text }
 }
 
-async fn explain(server: &Shared, link: &Link, trouble: Trouble) -> Error {
+async fn explain(server: &Shared, link: &Link, failure: Failure) -> Error {
     let about = |what: &str| format!("the MCP server `{}` {what}", server.name);
-    match trouble {
-        Trouble::Ended => {
+    match failure {
+        Failure::Ended => {
             let cause = about(&link.cause_of_end().await);
             let message = format!("{cause}. The call was not repeated; the next one starts afresh");
             Error::failed("server_failed", message)
         }
-        Trouble::Lost(_) => Error::failed("server_failed", about(&trouble.to_string())),
-        Trouble::Refused { code, .. } => {
-            Error::failed("server_error", about(&trouble.to_string())).with("server_code", code)
+        Failure::Lost(_) => Error::failed("server_failed", about(&failure.to_string())),
+        Failure::Refused { code, .. } => {
+            Error::failed("server_error", about(&failure.to_string())).with("server_code", code)
         }
-        Trouble::TooLarge(_) => Error::new(ErrorKind::TooLarge, about(&trouble.to_string())),
-        Trouble::Slow(_) => Error::failed("timeout", about(&trouble.to_string())),
+        Failure::TooLarge(_) => Error::new(ErrorKind::TooLarge, about(&failure.to_string())),
+        Failure::Slow(_) => Error::failed("timeout", about(&failure.to_string())),
     }
 }

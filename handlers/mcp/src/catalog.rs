@@ -1,10 +1,12 @@
 //! A server's tools: reading their list, and keeping the kernel's registry in step with it.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use serde_json::Value;
-use tenure_kernel::{Error, Handler, Registration, SetupError};
+use tenure_kernel::{Authority, Error, Handler, Registration, SetupError};
+use tenure_support::rules;
 
 use crate::link::{Link, json_bytes};
 use crate::secret::Mask;
@@ -28,12 +30,8 @@ struct Entry {
 }
 
 impl Catalog {
-    fn entries(&self) -> MutexGuard<'_, HashMap<String, Entry>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub(crate) fn find(&self, method: &str) -> Option<Result<(Arc<Contract>, Handler), Error>> {
-        Some(match self.entries().get(method)? {
+        Some(match self.0.lock().get(method)? {
             Entry { tool: Ok(tool), place: Ok(place) } => {
                 Ok((tool.contract.clone(), place.handler().clone()))
             }
@@ -44,8 +42,13 @@ impl Catalog {
         })
     }
 
+    /// Fails if a deny or ask rule names a tool that is not here.
+    pub(crate) fn ensure_bound(&self, authority: &Authority, prefix: &str) -> Result<(), Error> {
+        rules::ensure_bound(authority, prefix, self.0.lock().keys().map(String::as_str))
+    }
+
     pub(crate) fn has(&self, method: &str) -> bool {
-        self.entries().contains_key(method)
+        self.0.lock().contains_key(method)
     }
 }
 
@@ -55,7 +58,7 @@ impl Shared {
         let mut listed = self.list(link).await?;
         let methods: HashSet<_> = listed.keys().cloned().collect();
         {
-            let known = self.catalog.entries();
+            let known = self.catalog.0.lock();
             listed.retain(|method, tool| known.get(method).is_none_or(|it| it.tool != *tool));
         }
         let server = Arc::downgrade(self);
@@ -67,7 +70,7 @@ impl Shared {
         let changed = tokio::task::spawn_blocking(|| listed.into_iter().map(compile).collect());
         let changed: Vec<_> = changed.await.map_err(|_| "has a schema that cannot be compiled")?;
 
-        let mut entries = self.catalog.entries();
+        let mut entries = self.catalog.0.lock();
         for (_, entry) in entries.extract_if(|method, _| !methods.contains(method)) {
             entry.retire();
         }
@@ -129,7 +132,7 @@ impl Shared {
         let method = format!("{}.{}", self.prefix, tool::method_part(&name));
         let (tool, bytes) = match (listed.get(&method), json_bytes(&entry)) {
             (Some(Ok(first)), _) if first.contract.name == name => return 0,
-            // A rule for the one must not come to allow the other.
+            // Otherwise a rule that was meant for one of them could allow the other.
             (Some(Ok(_)), _) => (Err("two tools have that name".to_owned()), 0),
             (Some(Err(_)), _) => return 0,
             (None, bytes @ ..=MAX_TOOL_BYTES) => (Tool::read(&name, entry), bytes),

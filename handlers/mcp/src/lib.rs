@@ -23,11 +23,7 @@
 //! `{progress, total?, message?}`. A tool's own error is a `failed` error with the code
 //! `tool_error`, and has the `content` in its data. No call is ever sent twice.
 //!
-//! # Limits
-//!
-//! - A server is trusted: its program runs outside the sandbox, with the host's rights.
-//! - The protocol library logs what servers send, under the `tracing` target `rmcp`. Filter that
-//!   out, or payloads and whatever credentials a server repeats end up in your log.
+//! A server is trusted: its program runs outside the sandbox, with the host's rights.
 
 #![forbid(unsafe_code)]
 
@@ -45,4 +41,4 @@ pub use local::Local;
 pub use secret::Secret;
 pub use server::Server;
 pub use settings::{Remote, Revision, Settings, SettingsError, Transport};
-pub use tenure_support::ladder::Rungs;
+pub use tenure_support::restart::RestartPolicy;

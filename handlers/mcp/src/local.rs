@@ -4,6 +4,8 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::{env, fmt};
 
+use tenure_fs::Root;
+use tenure_kernel::Scope;
 use tenure_process::find_program;
 
 use crate::Secret;
@@ -57,7 +59,7 @@ impl Local {
 
     /// Takes the parts that lead into `folder`, such as an activated environment, out of the `PATH`
     /// that it inherits. Others could put a `git` or a `node` there for it to find. A program that
-    /// is itself in `folder` keeps them. This blocks.
+    /// is itself in `folder` keeps them. A session does this for its root. This blocks.
     pub fn trim_path(mut self, folder: &Path) -> Self {
         let is_safe = |place: &PathBuf| place.is_absolute() && !leads_into(place, folder);
         let Some(inherited) = env::var_os("PATH") else { return self };
@@ -91,6 +93,11 @@ impl Local {
     /// Those of its [`files`](Self::files) that lie in `folder`, or are reached through it.
     pub fn files_in(&self, folder: &Path) -> impl Iterator<Item = PathBuf> {
         self.files().filter(|file| leads_into(file, folder))
+    }
+
+    /// This, with its `PATH` trimmed by the root of `scope`.
+    pub(crate) fn for_scope(&self, scope: &Scope) -> Self {
+        scope.data().map(Root::path).into_iter().fold(self.clone(), Self::trim_path)
     }
 
     /// Whether `word` is spelled like the path of a script, such as `server.py`. An option, a URL

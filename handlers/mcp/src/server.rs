@@ -1,16 +1,17 @@
 //! The provider: what the kernel sees of a server.
 
 use std::fmt;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use serde_json::Value;
-use tenure_kernel::{Context, Handler, Provider, Registrar, SetupError};
+use tenure_kernel::{Assets, Context, Handler, Provider, Registrar, SetupError};
+use tenure_support::secrets::is_secret_name;
 use tokio::time::timeout;
 
 use crate::catalog::Catalog;
 use crate::supervisor::Supervisor;
-use crate::{Settings, SettingsError, call, tool};
+use crate::{Secret, Settings, SettingsError, Transport, call, tool};
 
 /// A listing asks again after this long, since not every server announces its changes.
 const MAX_LIST_AGE: Duration = Duration::from_secs(10);
@@ -29,7 +30,7 @@ pub(crate) struct Shared {
     pub(crate) settings: Settings,
     pub(crate) registrar: OnceLock<Registrar>,
     pub(crate) catalog: Catalog,
-    pub(crate) supervisor: Mutex<Supervisor>,
+    pub(crate) supervisor: Supervisor,
 }
 
 impl Server {
@@ -39,7 +40,10 @@ impl Server {
         Ok(Self(Arc::new(Shared {
             name: name.to_owned(),
             prefix: format!("mcp.{name}"),
-            supervisor: Mutex::new(Supervisor::new(settings.rungs.clone())),
+            supervisor: Supervisor::new(
+                format!("ending the MCP server `{name}`"),
+                settings.restart.clone(),
+            ),
             settings,
             registrar: OnceLock::new(),
             catalog: Catalog::default(),
@@ -68,6 +72,23 @@ impl Provider for Server {
         })
     }
 
+    fn assets(&self) -> Assets {
+        let (files, secrets): (Vec<_>, Vec<_>) = match &self.0.settings.transport {
+            Transport::Stdio(program) => {
+                // A server may also be passed variables that commands need, such as `JAVA_HOME`.
+                let secrets = program.secrets.iter().filter(|(name, _)| is_secret_name(name));
+                (program.files().collect(), secrets.map(|(_, secret)| secret).collect())
+            }
+            Transport::Http(remote) => {
+                let headers = remote.headers.iter().map(|(_, secret)| secret);
+                (Vec::new(), headers.chain(&remote.token).collect())
+            }
+        };
+        let purpose = format!("a file of the MCP server `{}`", self.0.name);
+        let assets = files.into_iter().fold(Assets::new(), |it, file| it.program(file, &purpose));
+        secrets.into_iter().filter_map(Secret::variable).fold(assets, Assets::secret_variable)
+    }
+
     fn stand_in(&self, method: &str) -> Option<Handler> {
         let server = Arc::downgrade(&self.0);
         let body = move |cx: Context, params: Value| call::run(server.clone(), None, cx, params);
@@ -75,9 +96,9 @@ impl Provider for Server {
     }
 
     async fn discover(&self) {
-        let Settings { start_timeout, rungs, .. } = &self.0.settings;
+        let Settings { start_timeout, restart, .. } = &self.0.settings;
         // A start that fails has been logged, and must not fail the listing of everything else.
-        let started = timeout(start_timeout.saturating_add(rungs.max_delay), self.0.link()).await;
+        let started = timeout(start_timeout.saturating_add(restart.max_delay), self.0.link()).await;
         if let Ok(Ok(link)) = started {
             if link.changes.listed_at().elapsed() > MAX_LIST_AGE {
                 link.changes.announce();

@@ -1,14 +1,13 @@
 //! What the host says about a server.
 
 use std::fmt;
-use std::net::IpAddr;
 use std::str::FromStr;
 use std::time::Duration;
 
 use reqwest::Url;
 use reqwest::header::HeaderName;
 use rmcp::model::ProtocolVersion;
-use tenure_support::ladder::Rungs;
+use tenure_support::restart::RestartPolicy;
 
 use crate::{Local, Secret};
 
@@ -29,7 +28,7 @@ pub struct Settings {
     /// How many of its tools are offered. Default: 1,024.
     pub max_tools: usize,
     /// When it is started again after a failure.
-    pub rungs: Rungs,
+    pub restart: RestartPolicy,
 }
 
 impl Settings {
@@ -42,7 +41,7 @@ impl Settings {
             timeout: None,
             max_message_bytes: 16 << 20,
             max_tools: 1024,
-            rungs: Rungs::default(),
+            restart: RestartPolicy::default(),
         }
     }
 }
@@ -83,14 +82,12 @@ impl Remote {
     pub fn new(url: &str) -> Result<Self, SettingsError> {
         let url = Url::parse(url)
             .map_err(|error| SettingsError(format!("the URL is not valid: {error}")))?;
-        let remote = Self { url, token: None, headers: Vec::new() };
-        let problem = match remote.url.scheme() {
-            _ if !remote.url.username().is_empty() || remote.url.password().is_some() => {
-                "the URL must hold no user or password; give a token instead"
-            }
-            "https" => return Ok(remote),
-            "http" if remote.is_loopback() => return Ok(remote),
-            _ => "the URL must be https, or http to localhost or a loopback address",
+        let problem = if !url.username().is_empty() || url.password().is_some() {
+            "the URL must hold no user or password; give a token instead"
+        } else if !tenure_support::http::is_secure(&url) {
+            "the URL must be https, or http to localhost or a loopback address"
+        } else {
+            return Ok(Self { url, token: None, headers: Vec::new() });
         };
         Err(SettingsError(problem.to_owned()))
     }
@@ -107,11 +104,6 @@ impl Remote {
             .map_err(|_| SettingsError(format!("{name:?} is not the name of a header")))?;
         self.headers.push((parsed, value));
         Ok(self)
-    }
-
-    pub(crate) fn is_loopback(&self) -> bool {
-        let host = self.url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-        host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
     }
 }
 

@@ -1,151 +1,85 @@
-//! Starting a server when it is needed, and again when the ladder says so.
-//!
-//! 1. There is at most one run at a time: the next begins once the last is wholly gone.
-//! 2. A run is a task of its own, so no caller's cancellation touches it.
-//! 3. It has a scope beneath the root, whose clean-up waits for that task to end.
+//! One run of a server, from its start to its end.
 
-use std::sync::{Arc, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
-use tenure_kernel::{Error, ErrorKind, Reason, Scope, ScopeSpec};
-use tenure_support::ladder::{Ladder, Rungs, Standing};
+use tenure_kernel::{CancellationToken, Error, ErrorKind, ScopeSpec};
+use tenure_support::supervisor::{Run, Unavailable};
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{sleep, timeout};
 use tracing::Instrument;
 
-use crate::link::{Connection, Epitaph, Link};
+use crate::link::{Connection, Link};
 use crate::server::Shared;
 
 /// The least time between two readings of the list, however often the server announces a change.
 const LIST_PAUSE: Duration = Duration::from_millis(20);
 
-pub(crate) struct Supervisor {
-    ladder: Ladder,
-    run: Option<Run>,
-}
-
-#[derive(Clone)]
-struct Run {
-    scope: Scope,
-    link: watch::Receiver<Option<Arc<Link>>>,
-    epitaph: Epitaph,
-}
-
-enum Next {
-    Join(Run),
-    Wait(Duration),
-}
-
-impl Supervisor {
-    pub(crate) fn new(rungs: Rungs) -> Self {
-        Self { ladder: Ladder::new(rungs), run: None }
-    }
-}
+/// A run has a link once the server has answered the handshake and listed its tools.
+pub(crate) type Supervisor =
+    tenure_support::supervisor::Supervisor<watch::Receiver<Option<Arc<Link>>>>;
+type Publisher = watch::Sender<Option<Arc<Link>>>;
 
 impl Shared {
-    fn supervisor(&self) -> MutexGuard<'_, Supervisor> {
-        self.supervisor.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// The link to the running server, whose tools are registered. It waits for one start at most.
     pub(crate) async fn link(self: &Arc<Self>) -> Result<Arc<Link>, Error> {
-        let mut may_be_an_earlier_run = true;
-        loop {
-            let mut run = match self.next()? {
-                Next::Join(run) => run,
-                Next::Wait(time) => {
-                    sleep(time).await;
-                    continue;
+        let prepare = || {
+            let unattached = || Error::new(ErrorKind::Closed, "the MCP server has no kernel");
+            let root = self.registrar.get().ok_or_else(unattached)?.root()?;
+            let scope = root.open(ScopeSpec::new().principal(&*self.prefix))?;
+            let (server, (publish, link)) = (self.clone(), watch::channel(None));
+            let span = tracing::info_span!(parent: None, "mcp", self.name);
+            Ok((scope, link, |run, stop| server.run(publish, run, stop).instrument(span)))
+        };
+        let mut may_try_again = true;
+        let cause = loop {
+            let (mut link, run) = match self.supervisor.get(prepare).await {
+                Ok(running) => running,
+                Err(Unavailable::Refused(error)) => return Err(error),
+                Err(Unavailable::Unhealthy(wait, cause)) => {
+                    let wait = wait.as_secs();
+                    break format!(
+                        "keeps failing, and gets another try in {wait} s; last time it {cause}"
+                    );
                 }
             };
-            let was_starting = run.link.borrow().is_none() && run.scope.revoked().is_none();
-            let link = run.link.wait_for(Option::is_some).await.ok().and_then(|it| it.clone());
-            if let Some(link) = link.filter(|it| it.is_up() && run.scope.revoked().is_none()) {
+            let was_starting = !run.has_started();
+            let link = link.wait_for(Option::is_some).await.ok().and_then(|it| it.clone());
+            if let Some(link) = link.filter(|it| it.is_up() && run.is_live()) {
                 return Ok(link);
             }
-            let cause = run.epitaph.read().await;
-            if was_starting || !std::mem::take(&mut may_be_an_earlier_run) {
-                let message = format!("the MCP server `{}` {cause}", self.name);
-                return Err(Error::failed("server_failed", message));
+            // A run that broke down before this call came is no reason to fail the call.
+            let cause = run.ended().await;
+            if was_starting || !std::mem::take(&mut may_try_again) {
+                break cause;
             }
-        }
-    }
-
-    fn next(self: &Arc<Self>) -> Result<Next, Error> {
-        let mut supervisor = self.supervisor();
-        let last_cause = match supervisor.run.as_ref().map(|run| (run, run.epitaph.peek())) {
-            Some((run, None)) => return Ok(Next::Join(run.clone())),
-            Some((_, Some(cause))) => cause,
-            None => "".into(),
         };
-        match supervisor.ladder.standing(Instant::now().into_std()) {
-            Standing::Ready => Ok(Next::Join(supervisor.run.insert(self.start()?).clone())),
-            Standing::BackingOff(time) => Ok(Next::Wait(time)),
-            Standing::Unhealthy(time) => {
-                let (name, seconds) = (&self.name, time.as_secs() + 1);
-                let message = format!(
-                    "the MCP server `{name}` keeps failing, and gets another try in {seconds} s; \
-                     last time it {last_cause}"
-                );
-                Err(Error::failed("server_failed", message))
-            }
-        }
+        Err(Error::failed("server_failed", format!("the MCP server `{}` {cause}", self.name)))
     }
 
-    fn start(self: &Arc<Self>) -> Result<Run, Error> {
-        let unattached = || Error::new(ErrorKind::Closed, "the MCP server has no kernel");
-        let root = self.registrar.get().ok_or_else(unattached)?.root()?;
-        let scope = root.open(ScopeSpec::new().principal(&*self.prefix))?;
-        let ((engrave, epitaph), (publish, link)) = (Epitaph::blank(), watch::channel(None));
-        let run = Run { scope: scope.clone(), link, epitaph: epitaph.clone() };
-
-        let awaited = epitaph.clone();
-        scope.defer(format!("ending the MCP server `{}`", self.name), move || {
-            let awaited = awaited.clone();
-            async move {
-                awaited.read().await;
-                Ok(())
-            }
-        })?;
-        // Not a task of the scope, which revocation would drop before the server had ended.
-        let (server, span) = (self.clone(), tracing::info_span!(parent: None, "mcp", self.name));
-        let life = async move {
-            let scope = scope.close_on_drop();
-            let cause = server.live(&scope, epitaph, &publish).await;
-            engrave.send_replace(Some(cause.into()));
-        };
-        tokio::spawn(life.instrument(span));
-        Ok(run)
-    }
-
-    /// Runs the server until it fails or its scope is revoked. Says why it ended, once it is gone.
-    async fn live(
-        self: &Arc<Self>,
-        scope: &Scope,
-        epitaph: Epitaph,
-        publish: &watch::Sender<Option<Arc<Link>>>,
-    ) -> String {
-        let revoked = scope.cancellation_token();
-        let (failure, last_words) = match Connection::open(&self.settings, scope, epitaph).await {
+    /// Runs the server until it fails or is told to stop, and returns once it is gone.
+    async fn run(self: Arc<Self>, publish: Publisher, run: Run, stop: CancellationToken) {
+        let _scope = run.scope().clone().close_on_drop();
+        let failure = match Connection::open(&self.settings, run.clone()).await {
             Ok(mut connection) => {
-                let serving = self.serve(&mut connection, publish);
-                (revoked.run_until_cancelled(serving).await, connection.close().await)
+                let serving = self.serve(&mut connection, &run, &publish);
+                let failure = stop.run_until_cancelled(serving).await;
+                let last_words = connection.close().await;
+                failure.map(|cause| cause + &last_words)
             }
-            Err(cause) => (Some(cause), String::new()),
+            Err(cause) => Some(cause),
         };
-        let Some(failure) = failure else {
-            return format!("was stopped ({})", scope.revoked().unwrap_or(Reason::Closed));
-        };
-        tracing::warn!("the MCP server `{}` {failure}{last_words}", self.name);
-        self.supervisor().ladder.failed(Instant::now().into_std());
-        failure + &last_words
+        if let Some(cause) = failure.filter(|cause| run.failed(cause, false)) {
+            tracing::warn!("the MCP server `{}` {cause}", self.name);
+        }
     }
 
     /// Returns the failure that ends it.
     async fn serve(
         self: &Arc<Self>,
         connection: &mut Connection,
-        publish: &watch::Sender<Option<Arc<Link>>>,
+        run: &Run,
+        publish: &Publisher,
     ) -> String {
         let limit = self.settings.start_timeout;
         let start = async {
@@ -160,7 +94,7 @@ impl Shared {
             Ok(Err(cause)) => return cause,
             Err(_) => return format!("did not start within its start timeout of {limit:?}"),
         };
-        self.supervisor().ladder.started(Instant::now().into_std());
+        run.started();
         publish.send_replace(Some(link.clone()));
         tokio::select! {
             biased;

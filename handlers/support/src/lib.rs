@@ -3,11 +3,18 @@
 #![forbid(unsafe_code)]
 
 mod envelope;
+#[cfg(feature = "http")]
+pub mod http;
 pub mod in_flight;
-pub mod ladder;
+pub mod json;
 pub mod lines;
+pub mod mask;
+pub mod quiet;
+pub mod restart;
+pub mod rules;
 pub mod runtime;
 pub mod secrets;
 pub mod setting;
+pub mod supervisor;
 pub mod tail;
 pub mod text;

@@ -28,7 +28,7 @@ const SLACK: usize = 4;
 const MIN_READ: usize = 8 << 10;
 const MAX_READ: usize = 256 << 10;
 
-/// A line that is not blank, without its byte-order mark and its LF or CR LF.
+/// A line, without its byte-order mark and its LF or CR LF. Blank ones are skipped.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Line<'a> {
     /// A line within the limit.
@@ -53,6 +53,7 @@ pub struct Lines {
     /// Grows while reads fill it, so that idle streams stay small.
     read_size: usize,
     number: u64,
+    keeps_blanks: bool,
     is_skipping: bool,
     skipped: Envelope,
     has_ended: bool,
@@ -76,10 +77,17 @@ impl Lines {
             searched: 0,
             read_size: MIN_READ,
             number: 0,
+            keeps_blanks: false,
             is_skipping: false,
             skipped: Envelope::default(),
             has_ended: false,
         }
+    }
+
+    /// Hands out blank lines too.
+    #[must_use]
+    pub fn with_blanks(self) -> Self {
+        Self { keeps_blanks: true, ..self }
     }
 
     /// The next line, or `None` at the end of `input`. This is cancel safe.
@@ -194,7 +202,7 @@ impl Lines {
                 return Some(Found::TooLong);
             }
             (self.start, self.searched) = (next, next);
-            if !self.buffer[line.clone()].trim_ascii_start().is_empty() {
+            if self.keeps_blanks || !self.buffer[line.clone()].trim_ascii_start().is_empty() {
                 return Some(Found::Text(line));
             }
         }

@@ -59,7 +59,7 @@ pub use tenure_kernel::*;
 pub use tenure_process::{
     Backend, Child, Network, SandboxSettings, Signal, SpawnError, Stdio, TempDir, Tree, init,
 };
-pub use tenure_support::ladder::{Rungs, Standing};
+pub use tenure_support::restart::{RestartPolicy, Standing};
 pub use tenure_support::runtime;
 
 /// Runs the README's example.

@@ -7,11 +7,11 @@ use std::path::{self, Path};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::join;
 use tenure_kernel::{Error, Scope};
 use tenure_process::Stdio;
 use tenure_support::runtime::{Assignment, Ended, Running, Runtime};
-use tokio::io::{AsyncRead, AsyncReadExt};
+use tenure_support::tail::Tail;
+use tokio::io::AsyncReadExt;
 
 use crate::{Door, DoorLimits, Guest, GuestError, RunningGuest};
 
@@ -100,39 +100,30 @@ fn anchor(mut argv: Vec<OsString>) -> Vec<OsString> {
 
 async fn finish(mut guest: RunningGuest) -> Result<Ended, Error> {
     let process = guest.process();
-    let (stdout, stderr, tree) =
-        (process.stdout.take(), process.stderr.take(), process.tree().clone());
-    let (mut output, mut errors, mut ended) = (Vec::new(), Vec::new(), Ended::default());
-    let keep_start = |piece: &[u8]| {
-        let room = MAX_OUTPUT_BYTES - output.len();
-        output.extend(piece.iter().take(room));
-        ended.truncated |= piece.len() > room;
+    let (stdout, tree) = (process.stdout.take(), process.tree().clone());
+    let mut stderr = Tail::follow(process.stderr.take(), MAX_ERROR_BYTES);
+    let (mut output, mut ended) = (Vec::new(), Ended::default());
+    let keep_start = async {
+        let (Some(mut stdout), mut buffer) = (stdout, vec![0; 16 << 10]) else { return };
+        while let Ok(count @ 1..) = stdout.read(&mut buffer).await {
+            let room = MAX_OUTPUT_BYTES - output.len();
+            output.extend_from_slice(&buffer[..count.min(room)]);
+            ended.truncated |= count > room;
+        }
     };
-    let keep_end = |piece: &[u8]| {
-        errors.extend(piece);
-        errors.drain(..errors.len().saturating_sub(MAX_ERROR_BYTES));
-    };
-    let streams = async {
+    let reading = async {
         tokio::select! {
             biased;
-            _ = join(read(stdout, keep_start), read(stderr, keep_end)) => {}
+            () = keep_start => {}
             () = async { tree.gone().await; tokio::time::sleep(LINGER).await } => {}
         }
     };
-    let (status, ()) = tokio::join!(guest.wait(), streams);
+    let (status, ()) = tokio::join!(guest.wait(), reading);
     let status = status.map_err(failure)?;
     ended.code = status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1);
     ended.output = String::from_utf8_lossy(&output).into_owned();
-    ended.errors = String::from_utf8_lossy(&errors).into_owned();
+    ended.errors = stderr.finish(LINGER).await;
     Ok(ended)
-}
-
-async fn read(stream: Option<impl AsyncRead + Unpin>, mut keep: impl FnMut(&[u8])) {
-    let Some(mut stream) = stream else { return };
-    let mut buffer = vec![0; 16 << 10];
-    while let Ok(count @ 1..) = stream.read(&mut buffer).await {
-        keep(&buffer[..count]);
-    }
 }
 
 fn failure(error: GuestError) -> Error {

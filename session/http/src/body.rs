@@ -5,7 +5,7 @@ use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
-use http_body::{Frame, SizeHint};
+use http_body::{Body as _, Frame, SizeHint};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, StreamBody};
 use tenure::BoxError;
@@ -30,6 +30,17 @@ impl Body {
     /// A body that is all there.
     pub fn full(bytes: impl Into<Bytes>) -> Self {
         Self::new(Full::new(bytes.into()))
+    }
+
+    /// Has whatever a streamed body logs go to `subscriber`.
+    #[must_use]
+    pub fn with_subscriber(mut self, subscriber: tracing::Dispatch) -> Self {
+        if self.0.size_hint().exact().is_some() {
+            return self;
+        }
+        Self::new(StreamBody::new(futures_util::stream::poll_fn(move |cx| {
+            tracing::dispatcher::with_default(&subscriber, || Pin::new(&mut self.0).poll_frame(cx))
+        })))
     }
 
     /// A body whose pieces are each sent as they come, as for server-sent events.

@@ -1,5 +1,6 @@
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::Arc;
 
+use parking_lot::RwLock;
 use tenure::{Closing, Error, Reason, Scope, ScopeSpec};
 use tokio::sync::watch;
 
@@ -37,24 +38,24 @@ impl Jobs {
         let traffic = Traffic::default();
         let open_requests = traffic.watch();
         let entry = Arc::new(Entry { token, scope: parent.open(spec.data(traffic))? });
-        let is_rival = |other: &Entry| {
+        let has_the_token = |other: &Entry| {
             other.token.is(entry.token.expose().as_bytes()) && other.scope.revoked().is_none()
         };
         loop {
-            let mut entries = self.0.write().unwrap_or_else(PoisonError::into_inner);
-            let Some(rival) = entries.iter().find(|other| is_rival(other)).cloned() else {
+            let mut entries = self.0.write();
+            let Some(older) = entries.iter().find(|other| has_the_token(other)).cloned() else {
                 entries.push(entry.clone());
                 return Ok(Job { jobs: self.clone(), entry, open_requests });
             };
             // Unlocked first, since revoking may drop another job.
             drop(entries);
-            rival.scope.revoke(Reason::Closed);
+            older.scope.revoke(Reason::Closed);
         }
     }
 
     /// The scope of the live job that has this token. Every token is compared, whichever matches.
     pub(crate) fn find(&self, offered: &[u8]) -> Option<Scope> {
-        let entries = self.0.read().unwrap_or_else(PoisonError::into_inner);
+        let entries = self.0.read();
         let matches = entries.iter().filter(|entry| entry.token.is(offered));
         matches.fold(None, |live, entry| match entry.scope.revoked() {
             None => Some(entry.scope.clone()),
@@ -94,7 +95,7 @@ impl Job {
 impl Drop for Job {
     fn drop(&mut self) {
         self.entry.scope.revoke(Reason::Closed);
-        let mut entries = self.jobs.0.write().unwrap_or_else(PoisonError::into_inner);
+        let mut entries = self.jobs.0.write();
         entries.retain(|entry| !Arc::ptr_eq(entry, &self.entry));
     }
 }

@@ -30,10 +30,10 @@
 
 mod body;
 mod bridge;
+mod guest;
 mod job;
 mod listener;
 mod supervise;
-mod tenant;
 mod token;
 mod traffic;
 

@@ -48,7 +48,8 @@ impl FromStr for Token {
 
     /// Ignores white space at either end, as left by the file that the token was kept in.
     fn from_str(text: &str) -> Result<Self, TokenError> {
-        let text = text.trim_start_matches('\u{feff}').trim_ascii();
+        let text = tenure_support::text::lossy(text.as_bytes());
+        let text = text.trim_ascii();
         if !text.bytes().all(|byte| byte.is_ascii_graphic()) {
             return Err(TokenError::Characters);
         }

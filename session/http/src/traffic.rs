@@ -13,9 +13,9 @@ pub(crate) struct Traffic {
 }
 
 impl Traffic {
-    pub(crate) fn visit(&self) -> Visit {
+    pub(crate) fn open_request(&self) -> OpenRequest {
         self.open.send_modify(|open| *open += 1);
-        Visit(self.open.clone())
+        OpenRequest(self.open.clone())
     }
 
     /// The number of open requests. It has changed whenever one has come or gone.
@@ -25,9 +25,9 @@ impl Traffic {
 }
 
 /// One open request.
-pub(crate) struct Visit(watch::Sender<usize>);
+pub(crate) struct OpenRequest(watch::Sender<usize>);
 
-impl Drop for Visit {
+impl Drop for OpenRequest {
     fn drop(&mut self) {
         self.0.send_modify(|open| *open -= 1);
     }

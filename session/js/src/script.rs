@@ -9,6 +9,7 @@ use std::{fmt, io};
 use rustix::process::Signal;
 use tenure::{Door, Guest, GuestError, RunningGuest, Scope, SpawnError};
 use tenure_process::{Child, Tree};
+use tenure_support::text;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::task::JoinHandle;
@@ -24,10 +25,8 @@ pub struct Script(Job);
 impl Script {
     /// A script whose errors call it `name`.
     pub fn new(name: impl Into<String>, source: impl Into<String>) -> Self {
-        let (name, mut source) = (name.into().replace('\0', ""), source.into());
-        if source.starts_with('\u{feff}') {
-            source.remove(0);
-        }
+        let name = name.into().replace('\0', "");
+        let source = text::lossy(source.into().as_bytes()).into_owned();
         Self(Job { name, source, limits: ScriptLimits::default() })
     }
 

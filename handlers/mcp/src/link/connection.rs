@@ -14,80 +14,78 @@ use rmcp::service::{
     RequestContext, RunningService, serve_client_with_lifecycle,
 };
 use rmcp::{ErrorData, RoleClient, Service};
-use tenure_kernel::Scope;
+use tenure_support::quiet;
+use tenure_support::supervisor::Run;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout, timeout_at};
+use tracing::instrument::WithSubscriber;
 
-use super::http::{self, Dialer};
-use super::signals::{Changes, Epitaph, Fuse};
+use super::http::{self, Connector};
+use super::intercept::{Interceptor, Wire};
+use super::signals::{Changes, Closed};
 use super::stdio::Process;
-use super::tap::{Tap, Wire};
 use super::{Link, MAX_CALLS};
 use crate::secret::Mask;
 use crate::{Settings, Transport};
 
 /// All that one run of a server holds.
 pub(crate) struct Connection {
-    carrier: Carrier,
+    channel: Channel,
     service: Option<RunningService<RoleClient, Client>>,
     mask: Mask,
-    fuse: Fuse,
+    closed: Closed,
     changes: Changes,
-    seats: Arc<Semaphore>,
-    epitaph: Epitaph,
+    permits: Arc<Semaphore>,
+    run: Run,
     /// The longest wait at each step of the close. They all fit in the kernel's grace.
     patience: Duration,
 }
 
-enum Carrier {
+enum Channel {
     Stdio(Process),
-    Http(Box<Dialer>),
+    Http(Box<Connector>),
 }
 
 impl Connection {
-    pub(crate) async fn open(
-        settings: &Settings,
-        scope: &Scope,
-        epitaph: Epitaph,
-    ) -> Result<Self, String> {
-        let patience = (scope.limits().grace / 5).min(Duration::from_secs(1));
-        let mut mask = Mask::default();
-        let carrier = match &settings.transport {
+    pub(crate) async fn open(settings: &Settings, run: Run) -> Result<Self, String> {
+        let patience = (run.scope().limits().grace / 5).min(Duration::from_secs(1));
+        let (mask, channel) = match &settings.transport {
             Transport::Stdio(program) => {
-                let process = Process::spawn(program, patience, &mut mask).await?;
-                scope.label(format!("process {}", process.id()));
-                Carrier::Stdio(process)
+                let process = Process::spawn(&program.for_scope(run.scope()), patience).await?;
+                run.scope().label(format!("process {}", process.id()));
+                (process.mask.clone(), Channel::Stdio(process))
             }
-            Transport::Http(remote) => Carrier::Http(Box::new(
-                Dialer::new(remote, settings.max_message_bytes, &mut mask).await?,
-            )),
+            Transport::Http(remote) => {
+                let connector = Connector::new(remote, settings.max_message_bytes).await?;
+                (connector.mask.clone(), Channel::Http(Box::new(connector)))
+            }
         };
-        let (fuse, changes) = (Fuse::default(), Changes::new());
-        let seats = Arc::new(Semaphore::new(MAX_CALLS));
-        Ok(Self { carrier, service: None, mask, fuse, changes, seats, epitaph, patience })
+        let (closed, changes) = (Closed::default(), Changes::new());
+        let permits = Arc::new(Semaphore::new(MAX_CALLS));
+        Ok(Self { channel, service: None, mask, closed, changes, permits, run, patience })
     }
 
     pub(crate) async fn greet(&mut self, settings: &Settings) -> Result<Arc<Link>, String> {
         let pinned = settings.revision.as_ref().map(|revision| revision.0.clone());
         let version = pinned.clone().unwrap_or(ProtocolVersion::LATEST_WITH_INITIALIZE);
         let newest = || vec![ProtocolVersion::LATEST];
-        let (first, second) = match (&pinned, &self.carrier) {
+        let (first, second) = match (&pinned, &self.channel) {
             (Some(it), _) if it.has_initialize() => (Mode::Initialize, None),
             (Some(it), _) => (Mode::Discover { preferred_versions: vec![it.clone()] }, None),
             // Older programs may hang, or exit, at any other first request.
-            (None, Carrier::Stdio(_)) => {
+            (None, Channel::Stdio(_)) => {
                 (Mode::Initialize, Some(Mode::Discover { preferred_versions: newest() }))
             }
             // Here the newer revision is the better: it has no session that could expire.
-            (None, Carrier::Http(_)) => {
+            (None, Channel::Http(_)) => {
                 (Mode::Discover { preferred_versions: newest() }, Some(Mode::Initialize))
             }
         };
         let mut greeted = self.try_mode(first, &version, settings).await;
         if let (Err(refusal), Some(second)) = (&greeted, second)
-            && (matches!(self.carrier, Carrier::Http(_)) || refusal.is_answer)
+            && (matches!(self.channel, Channel::Http(_)) || refusal.is_answer)
         {
-            self.fuse = Fuse::default();
+            self.closed = Closed::default();
             greeted = match (greeted, self.try_mode(second, &version, settings).await) {
                 (Err(first), Err(second)) if first.cause != second.cause => Err(Failed {
                     cause: format!("{}, then {}", first.cause, second.cause),
@@ -101,9 +99,9 @@ impl Connection {
             peer: service.peer().clone(),
             mask: self.mask.clone(),
             changes: self.changes.clone(),
-            fuse: self.fuse.clone(),
-            seats: self.seats.clone(),
-            epitaph: self.epitaph.clone(),
+            closed: self.closed.clone(),
+            permits: self.permits.clone(),
+            run: self.run.clone(),
             patience: self.patience,
             max_message_bytes: settings.max_message_bytes,
         }))
@@ -116,28 +114,36 @@ impl Connection {
         settings: &Settings,
     ) -> Greeted {
         let client = Client(version.clone());
-        match &self.carrier {
-            Carrier::Http(dialer) => self.shake(client, dialer.transport(), Wire::Http, mode).await,
-            Carrier::Stdio(process) => match process.transport(settings.max_message_bytes) {
-                Ok(pipes) => self.shake(client, pipes, Wire::Stdio, mode).await,
+        match &self.channel {
+            Channel::Http(connector) => {
+                self.handshake_on(client, connector.transport(), Wire::Http, mode).await
+            }
+            Channel::Stdio(process) => match process.transport(settings.max_message_bytes) {
+                Ok(pipes) => self.handshake_on(client, pipes, Wire::Stdio, mode).await,
                 Err(error) => Err(Failed::because(format!("did not start: {error}"))),
             },
         }
     }
 
-    async fn shake<T>(&self, client: Client, transport: T, wire: Wire, mode: Mode) -> Greeted
+    async fn handshake_on<T>(&self, client: Client, transport: T, wire: Wire, mode: Mode) -> Greeted
     where
         T: rmcp::transport::Transport<RoleClient> + 'static,
     {
-        let tap =
-            Tap::new(transport, wire, self.fuse.clone(), self.changes.clone(), self.mask.clone());
+        let interceptor = Interceptor::new(
+            transport,
+            wire,
+            self.closed.clone(),
+            self.changes.clone(),
+            self.mask.clone(),
+        );
+        let serving = serve_client_with_lifecycle(client, interceptor, mode);
         let refusal = tokio::select! {
             biased;
-            shaken = serve_client_with_lifecycle(client, tap, mode) => match shaken {
+            served = serving.with_subscriber(quiet::dispatch()) => match served {
                 Ok(service) => return Ok(service),
                 Err(refusal) => refusal,
             },
-            cause = self.fuse.tripped() => return Err(Failed::because(cause)),
+            cause = self.closed.wait() => return Err(Failed::because(cause)),
         };
         Err(match refusal {
             Refusal::JsonRpcError(error) => {
@@ -145,28 +151,28 @@ impl Connection {
                 Failed { cause, is_answer: true }
             }
             Refusal::TransportError { error, .. } => {
-                Failed::because(http::judge(error, &self.mask).0.to_string())
+                Failed::because(http::classify(error, &self.mask).0.to_string())
             }
             Refusal::ConnectionClosed(_) => Failed::because("closed the connection".to_owned()),
             other => Failed::because(format!("failed the handshake: {}", self.mask.quote(other))),
         })
     }
 
-    /// Lets cancel notices out, ends the input, then TERM, then KILL. Says how the process went, as
-    /// a clause to append.
+    /// Lets cancel notices out, ends the input, then TERM, then KILL. Returns the exit status and
+    /// last output, as a clause to append to a message.
     pub(crate) async fn close(mut self) -> String {
-        if self.fuse.is_whole() {
-            self.fuse.trip("was stopped");
-            drop(timeout(self.patience, self.seats.acquire_many(MAX_CALLS as u32)).await);
+        if !self.closed.is_set() {
+            self.closed.set("was stopped");
+            drop(timeout(self.patience, self.permits.acquire_many(MAX_CALLS as u32)).await);
         }
-        if let Carrier::Stdio(process) = &mut self.carrier {
+        if let Channel::Stdio(process) = &mut self.channel {
             process.release_input();
         }
         let deadline = Instant::now() + self.patience;
         let closing = OptionFuture::from(self.service.map(RunningService::cancel));
         let mut closing = pin!(maybe_done(closing));
         _ = timeout_at(deadline, &mut closing).await;
-        let Carrier::Stdio(process) = self.carrier else { return String::new() };
+        let Channel::Stdio(process) = self.channel else { return String::new() };
         let last_words = process.end(deadline).await;
         // A write that was stuck has failed by now.
         _ = timeout(self.patience, closing).await;

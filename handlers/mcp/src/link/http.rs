@@ -1,41 +1,37 @@
 //! Streamable HTTP.
 
 use std::error::Error;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
+use std::{io, thread};
 
 use reqwest::header::HeaderValue;
-use reqwest::{Client, redirect, retry};
+use reqwest::{Client, retry};
 use rmcp::transport::common::client_side_sse::ExponentialBackoff;
 use rmcp::transport::streamable_http_client::{
     StreamableHttpClientTransportConfig as Config, StreamableHttpError,
-    StreamableHttpResponseLimits,
 };
 use rmcp::transport::{DynamicTransportError, StreamableHttpClientTransport};
-use rustls::{ClientConfig, RootCertStore};
-use rustls_platform_verifier::BuilderVerifierExt;
 use tenure_kernel::BoxError;
+use tenure_support::{http, quiet};
+use tokio::runtime::{self, Handle};
+use tokio::sync::oneshot;
 
-use super::leash::Leashed;
-use super::{MAX_CALLS, Trouble};
-use crate::Remote;
-use crate::secret::Mask;
-
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
+use super::{Failure, MAX_CALLS};
+use crate::secret::{Mask, Secret};
+use crate::settings::Remote;
 
 /// What it takes to open a transport. Dropping it ends every request of those it has opened.
-pub(super) struct Dialer {
-    client: Leashed,
+pub(super) struct Connector {
+    client: Client,
     config: Config,
+    pub(super) mask: Mask,
+    runtime: Handle,
+    _stop_runtime: oneshot::Sender<()>,
 }
 
-impl Dialer {
-    pub(super) async fn new(
-        remote: &Remote,
-        max_message_bytes: usize,
-        mask: &mut Mask,
-    ) -> Result<Self, String> {
+impl Connector {
+    pub(super) async fn new(remote: &Remote, max_message_bytes: usize) -> Result<Self, String> {
         let mut config = Config::with_uri(remote.url.as_str());
         let mut resume = ExponentialBackoff::default();
         resume.max_times = Some(3);
@@ -44,13 +40,14 @@ impl Dialer {
         config.reinit_on_expired_session = false;
         // With room for the listing and the subscription.
         config.max_concurrent_requests = MAX_CALLS + 2;
-        let mut limits = StreamableHttpResponseLimits::default();
-        limits.max_sse_event_size = max_message_bytes;
-        limits.max_json_response_size = max_message_bytes;
+        config.max_sse_event_size = max_message_bytes;
+        config.max_json_response_size = max_message_bytes;
 
-        remote.url.query().into_iter().for_each(|query| mask.add(query));
-        let mut header = |secret, prefix: &str| {
-            let value = format!("{prefix}{}", mask.reveal(secret)?.trim());
+        let mut secrets = Vec::from_iter(remote.url.query().map(str::to_owned));
+        let mut header = |secret: &Secret, prefix: &str| {
+            let secret = secret.reveal()?;
+            let value = format!("{prefix}{}", secret.trim());
+            secrets.push(secret);
             let mut value = HeaderValue::from_str(&value)
                 .map_err(|_| "has a credential that no header can hold; look for a line break")?;
             value.set_sensitive(true);
@@ -63,61 +60,46 @@ impl Dialer {
             config.custom_headers.insert(name.clone(), header(secret, "")?);
         }
 
-        // Loading the system's roots reads files.
-        let remote = remote.clone();
-        match tokio::task::spawn_blocking(move || client_for(&remote)).await {
-            Ok(Ok(client)) => {
-                Ok(Self { client: Leashed { client, limits, leash: Default::default() }, config })
-            }
-            Ok(Err(error)) => Err(format!("cannot be reached: {}", causes(&*error))),
-            Err(error) => Err(format!("cannot be reached: {error}")),
-        }
+        let (url, mask) = (remote.url.clone(), Mask::new(&secrets));
+        let open = move || -> Result<Self, BoxError> {
+            // A call on a connection that the server is just closing would be lost.
+            let client = http::client_for(&url)?.pool_idle_timeout(Duration::from_secs(1));
+            let client = client.retry(retry::never()).build()?;
+            let (runtime, _stop_runtime) = start_runtime()?;
+            Ok(Self { client, config, mask, runtime, _stop_runtime })
+        };
+        let opened = tokio::task::spawn_blocking(open).await.unwrap_or_else(|it| Err(it.into()));
+        opened.map_err(|error| format!("cannot be reached: {}", causes(&*error)))
     }
 
-    pub(super) fn transport(&self) -> StreamableHttpClientTransport<Leashed> {
+    pub(super) fn transport(&self) -> StreamableHttpClientTransport<Client> {
+        let _entered = self.runtime.enter();
         StreamableHttpClientTransport::with_client(self.client.clone(), self.config.clone())
     }
 }
 
-impl Drop for Dialer {
-    fn drop(&mut self) {
-        self.client.leash.cancel();
-    }
-}
-
-fn client_for(remote: &Remote) -> Result<Client, BoxError> {
-    // Given here, so that the process-wide default stays the embedder's to choose.
-    #[allow(deprecated, reason = "only for its lack of post-quantum key exchange")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let tls =
-        ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
-    let tls = match remote.url.scheme() {
-        "https" => tls.with_platform_verifier()?,
-        _ => tls.with_root_certificates(RootCertStore::empty()),
-    };
-    let loopback = [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()];
-    let builder = Client::builder()
-        .tls_backend_preconfigured(tls.with_no_client_auth())
-        .redirect(redirect::Policy::none())
-        .retry(retry::never())
-        // Credentials go there in the clear, so no resolver is asked where it is.
-        .resolve_to_addrs("localhost", &loopback.map(|address| SocketAddr::new(address, 0)))
-        .connect_timeout(CONNECT_TIMEOUT)
-        // A call on a connection that the server is just closing would be lost.
-        .pool_idle_timeout(Duration::from_secs(1))
-        .user_agent(concat!("tenure/", env!("CARGO_PKG_VERSION")));
-    Ok(if remote.is_loopback() { builder.no_proxy() } else { builder }.build()?)
+/// A thread for the tasks of rmcp's HTTP transport, which runs until the sender is dropped. They
+/// log what the server sends, outside any span of ours, and nothing else cancels the one that waits
+/// for a handshake.
+fn start_runtime() -> io::Result<(Handle, oneshot::Sender<()>)> {
+    let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
+    let (handle, (stop, stopped)) = (runtime.handle().clone(), oneshot::channel());
+    thread::Builder::new().name("tenure-mcp-http".into()).spawn(move || {
+        let _quiet = tracing::dispatcher::set_default(&quiet::dispatch());
+        _ = runtime.block_on(stopped);
+    })?;
+    Ok((handle, stop))
 }
 
 /// What a failed send means, and whether the connection is of no more use.
-pub(super) fn judge(error: DynamicTransportError, mask: &Mask) -> (Trouble, bool) {
+pub(super) fn classify(error: DynamicTransportError, mask: &Mask) -> (Failure, bool) {
     use StreamableHttpError as Http;
     let error = match error.error.downcast::<Http<reqwest::Error>>() {
         Ok(error) => *error,
-        Err(other) => return (Trouble::Lost(format!("takes no input: {other}")), true),
+        Err(other) => return (Failure::Lost(format!("takes no input: {other}")), true),
     };
     let (words, is_final) = match error {
-        Http::ResponseBodyTooLarge { max_size } => return (Trouble::TooLarge(max_size), false),
+        Http::ResponseBodyTooLarge { max_size } => return (Failure::TooLarge(max_size), false),
         Http::Client(error) => {
             let is_down = error.is_connect();
             (format!("cannot be reached: {}", causes(&error.without_url())), is_down)
@@ -132,7 +114,7 @@ pub(super) fn judge(error: DynamicTransportError, mask: &Mask) -> (Trouble, bool
         Http::UnexpectedServerResponse(what) => (format!("answered {what}"), true),
         other => (format!("does not speak streamable HTTP: {}", causes(&other)), true),
     };
-    (Trouble::Lost(mask.quote(words)), is_final)
+    (Failure::Lost(mask.quote(words)), is_final)
 }
 
 fn causes(error: &(dyn Error + 'static)) -> String {

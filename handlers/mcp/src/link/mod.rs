@@ -2,17 +2,17 @@
 
 mod connection;
 mod http;
-mod leash;
-mod lines;
+mod intercept;
+mod pipes;
 mod signals;
 mod stdio;
-mod tap;
 
 use std::convert::Infallible;
 use std::io;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use rmcp::model::{
     CallToolRequest, CallToolRequestParams, CancelledNotificationParam, ClientRequest,
     GetExtensions, ListToolsRequest, PaginatedRequestParams, RequestId, ServerResult,
@@ -22,14 +22,14 @@ use rmcp::service::{PeerRequestOptions, Subscription};
 use rmcp::{Peer, RoleClient, ServiceError};
 use serde_json::{Map, Value};
 use tenure_kernel::{Context, Error};
+use tenure_support::supervisor::Run;
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::time::{sleep, timeout};
 
 use crate::secret::Mask;
 pub(crate) use connection::Connection;
-pub(crate) use signals::Epitaph;
-use signals::{Changes, Fuse};
-use tap::Attachment;
+use intercept::Attachment;
+use signals::{Changes, Closed};
 
 /// Calls that one server is sent at a time. Others wait.
 const MAX_CALLS: usize = 256;
@@ -44,16 +44,16 @@ pub(crate) struct Link {
     peer: Peer<RoleClient>,
     pub(crate) mask: Mask,
     pub(crate) changes: Changes,
-    fuse: Fuse,
-    seats: Arc<Semaphore>,
-    epitaph: Epitaph,
+    closed: Closed,
+    permits: Arc<Semaphore>,
+    run: Run,
     patience: Duration,
     max_message_bytes: usize,
 }
 
-/// Why a request has no result. Each reads on from "the server".
+/// Why a request has no result. Each follows the words "the server".
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Trouble {
+pub(crate) enum Failure {
     /// The run is over; [`Link::cause_of_end`] tells why.
     #[error("closed the connection")]
     Ended,
@@ -69,17 +69,17 @@ pub(crate) enum Trouble {
 
 impl Link {
     pub(crate) fn is_up(&self) -> bool {
-        self.fuse.is_whole()
+        !self.closed.is_set()
     }
 
     /// Waits until the link is of no more use.
     pub(crate) async fn broken(&self) -> String {
-        self.fuse.tripped().await
+        self.closed.wait().await
     }
 
     /// Waits until the run is wholly gone.
-    pub(crate) async fn cause_of_end(&self) -> Arc<str> {
-        self.epitaph.read().await
+    pub(crate) async fn cause_of_end(&self) -> String {
+        self.run.ended().await
     }
 
     /// Waits, for a while, until the changes that are known of have been read.
@@ -87,7 +87,7 @@ impl Link {
         tokio::select! {
             biased;
             () = self.changes.covered() => {}
-            _ = self.fuse.tripped() => {}
+            _ = self.closed.wait() => {}
             () = sleep(LIST_WAIT) => {}
         }
     }
@@ -100,15 +100,16 @@ impl Link {
         tool: &str,
         arguments: Map<String, Value>,
         limit: Option<Duration>,
-    ) -> Result<Result<Value, Trouble>, Error> {
-        let Ok(seat) = self.seats.clone().acquire_owned().await.map(Arc::new) else {
-            return Ok(Err(Trouble::Ended));
+    ) -> Result<Result<Value, Failure>, Error> {
+        let Ok(permit) = self.permits.clone().acquire_owned().await.map(Arc::new) else {
+            return Ok(Err(Failure::Ended));
         };
-        let unanswered = Unanswered::default();
-        let (peer, owed, held) = (self.peer.clone(), unanswered.clone(), seat.clone());
+        // The id of the call, from when it is sent until it is answered.
+        let unanswered = Arc::new(Mutex::new(None::<RequestId>));
+        let (peer, owed, held) = (self.peer.clone(), unanswered.clone(), permit.clone());
         let patience = self.patience;
         cx.defer("telling the MCP server to stop", async move {
-            let (Some(id), _seat) = (owed.replace(None), held) else { return };
+            let (Some(id), _permit) = (owed.lock().take(), held) else { return };
             // Past this wait the notice stays queued, for a server that is slow to read.
             let notice = CancelledNotificationParam::new(Some(id), None);
             drop(timeout(patience, peer.notify_cancelled(notice)).await);
@@ -117,20 +118,20 @@ impl Link {
         let params = CallToolRequestParams::new(tool.to_owned()).with_arguments(arguments);
         let mut request = ClientRequest::CallToolRequest(CallToolRequest::new(params));
         let (progress, mut reports) = mpsc::channel(MAX_PROGRESS);
-        request.extensions_mut().insert(Attachment { progress, seat });
+        request.extensions_mut().insert(Attachment { progress, permit });
         let exchange = async {
             let options = PeerRequestOptions::no_options();
             let sent = self.peer.send_cancellable_request(request, options).await?;
-            unanswered.replace(Some(sent.id.clone()));
+            *unanswered.lock() = Some(sent.id.clone());
             let answer = sent.await_response().await;
-            unanswered.replace(None);
+            *unanswered.lock() = None;
             answer
         };
         let (answered, mut is_answered) = oneshot::channel::<()>();
         let answer = async {
             let _answered = answered;
             let limit = limit.unwrap_or(Duration::MAX);
-            let answer = timeout(limit, exchange).await.map_err(|_| Trouble::Slow(limit))?;
+            let answer = timeout(limit, exchange).await.map_err(|_| Failure::Slow(limit))?;
             self.read(answer)
         };
         // Beside the exchange, so that a caller who is behind holds up neither it nor its timeout.
@@ -159,9 +160,9 @@ impl Link {
         let request = ClientRequest::ListToolsRequest(ListToolsRequest::with_param(params));
         let has_tools = self.peer.peer_info().is_some_and(|it| it.capabilities.tools.is_some());
         let mut page = match self.read(self.peer.send_request(request).await) {
-            Err(Trouble::Refused { .. }) if !has_tools => return Ok(Default::default()),
-            Err(Trouble::Ended) => return Err(self.fuse.tripped().await),
-            page => page.map_err(|trouble| format!("was asked for its tools, and {trouble}"))?,
+            Err(Failure::Refused { .. }) if !has_tools => return Ok(Default::default()),
+            Err(Failure::Ended) => return Err(self.closed.wait().await),
+            page => page.map_err(|failure| format!("was asked for its tools, and {failure}"))?,
         };
         let Some(Value::Array(entries)) = page.get_mut("tools").map(Value::take) else {
             return Err("was asked for its tools, and answered with no list".to_owned());
@@ -169,10 +170,10 @@ impl Link {
         Ok((entries, page["nextCursor"].as_str().map(str::to_owned)))
     }
 
-    /// Back to plain JSON, since rmcp takes a list with one odd entry for no list at all.
-    fn read(&self, answer: Result<ServerResult, ServiceError>) -> Result<Value, Trouble> {
+    /// The answer as plain JSON, since rmcp's own type refuses a whole list for one odd entry.
+    fn read(&self, answer: Result<ServerResult, ServiceError>) -> Result<Value, Failure> {
         let lost = |error: &dyn std::fmt::Display| {
-            Trouble::Lost(format!("gave no answer that can be read: {}", self.mask.quote(error)))
+            Failure::Lost(format!("gave no answer that can be read: {}", self.mask.quote(error)))
         };
         match answer {
             Ok(result) => {
@@ -181,19 +182,19 @@ impl Link {
                 Ok(value)
             }
             Err(ServiceError::McpError(error)) => Err(match error.code {
-                lines::TOO_LONG => Trouble::TooLarge(self.max_message_bytes),
-                lines::UNREADABLE => lost(&error.message),
-                code => Trouble::Refused { code: code.0, words: self.mask.quote(error.message) },
+                pipes::TOO_LONG => Failure::TooLarge(self.max_message_bytes),
+                pipes::UNREADABLE => lost(&error.message),
+                code => Failure::Refused { code: code.0, words: self.mask.quote(error.message) },
             }),
-            Err(ServiceError::TransportSend(error)) => match http::judge(error, &self.mask) {
-                (trouble, false) => Err(trouble),
-                (trouble, true) => {
-                    self.fuse.trip(trouble.to_string());
-                    Err(Trouble::Ended)
+            Err(ServiceError::TransportSend(error)) => match http::classify(error, &self.mask) {
+                (failure, false) => Err(failure),
+                (failure, true) => {
+                    self.closed.set(failure.to_string());
+                    Err(Failure::Ended)
                 }
             },
-            Err(_) if !self.is_up() => Err(Trouble::Ended),
-            Err(ServiceError::TransportClosed) => Err(Trouble::Lost(
+            Err(_) if !self.is_up() => Err(Failure::Ended),
+            Err(ServiceError::TransportClosed) => Err(Failure::Lost(
                 "broke off its answer, or passed the limit on a message's size".to_owned(),
             )),
             Err(other) => Err(lost(&other)),
@@ -217,7 +218,7 @@ impl Link {
         timeout(LIST_WAIT, self.peer.listen(filter)).await.ok()?.ok()
     }
 
-    /// Keeps a subscription open. Its announcements are taken out on the way, like all others.
+    /// Keeps a subscription open. The interceptor handles its announcements.
     pub(crate) async fn stay_subscribed(&self, mut current: Option<Subscription>) -> Infallible {
         while self.needs_subscription() {
             if let Some(mut subscription) = current {
@@ -229,16 +230,6 @@ impl Link {
             current.iter().for_each(|_| self.changes.announce());
         }
         std::future::pending().await
-    }
-}
-
-/// The id of a call that has been sent and not answered.
-#[derive(Clone, Default)]
-struct Unanswered(Arc<Mutex<Option<RequestId>>>);
-
-impl Unanswered {
-    fn replace(&self, id: Option<RequestId>) -> Option<RequestId> {
-        std::mem::replace(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner), id)
     }
 }
 

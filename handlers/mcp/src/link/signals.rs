@@ -1,46 +1,22 @@
 //! What the tasks of one run tell each other.
 
-use std::sync::Arc;
-
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-/// Why a run ended, once it is wholly gone.
-#[derive(Clone)]
-pub(crate) struct Epitaph(watch::Receiver<Option<Arc<str>>>);
-
-impl Epitaph {
-    pub(crate) fn blank() -> (watch::Sender<Option<Arc<str>>>, Self) {
-        let (sender, receiver) = watch::channel(None);
-        (sender, Self(receiver))
-    }
-
-    pub(crate) fn peek(&self) -> Option<Arc<str>> {
-        // Looked at first, since a cause is written before its writer goes.
-        let is_abandoned = self.0.has_changed().is_err();
-        self.0.borrow().clone().or_else(|| is_abandoned.then(|| "was lost with its task".into()))
-    }
-
-    pub(crate) async fn read(&self) -> Arc<str> {
-        drop(self.0.clone().wait_for(Option::is_some).await);
-        self.peek().unwrap_or_default()
-    }
-}
-
-/// Trips when a connection is of no more use. The first cause stays.
+/// Why a connection is of no more use, once that is so. The first cause stays.
 #[derive(Clone, Default)]
-pub(super) struct Fuse(watch::Sender<Option<String>>);
+pub(super) struct Closed(watch::Sender<Option<String>>);
 
-impl Fuse {
-    pub(super) fn trip(&self, cause: impl Into<String>) {
+impl Closed {
+    pub(super) fn set(&self, cause: impl Into<String>) {
         self.0.send_modify(|first| _ = first.get_or_insert_with(|| cause.into()));
     }
 
-    pub(super) fn is_whole(&self) -> bool {
-        self.0.borrow().is_none()
+    pub(super) fn is_set(&self) -> bool {
+        self.0.borrow().is_some()
     }
 
-    pub(super) async fn tripped(&self) -> String {
+    pub(super) async fn wait(&self) -> String {
         let mut state = self.0.subscribe();
         state.wait_for(Option::is_some).await.ok().and_then(|it| it.clone()).unwrap_or_default()
     }

@@ -5,12 +5,11 @@ use std::os::fd::AsFd;
 use std::time::Duration;
 
 use tenure_process::{Child, Command, Stdio};
-use tokio::io::AsyncReadExt;
+use tenure_support::tail::Tail;
 use tokio::net::unix::pipe;
-use tokio::task::JoinHandle;
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, timeout_at};
 
-use super::lines::Lines;
+use super::pipes::Pipes;
 use crate::Local;
 use crate::secret::{Mask, printable};
 
@@ -20,30 +19,33 @@ const STDERR_BYTES: usize = 2048;
 
 pub(super) struct Process {
     child: Child,
-    stderr: JoinHandle<String>,
+    stderr: Tail,
+    pub(super) mask: Mask,
 }
 
 impl Process {
     /// `grace` is the time between TERM and KILL.
-    pub(super) async fn spawn(
-        program: &Local,
-        grace: Duration,
-        mask: &mut Mask,
-    ) -> Result<Self, String> {
+    pub(super) async fn spawn(program: &Local, grace: Duration) -> Result<Self, String> {
         let mut command = Command::new(&program.program)
             .args(&program.args)
             .current_dir(&program.folder)
             .inherit_env(PLAIN_VARIABLES)
             .envs(program.env.iter().cloned())
             .grace(grace);
+        let mut secrets = Vec::new();
         for (name, secret) in &program.secrets {
-            command = command.env(name, mask.reveal(secret)?);
+            let value = secret.reveal()?;
+            command = command.env(name, &value);
+            secrets.push(value);
         }
+        let mask = Mask::new(&secrets);
         let command = command.stdin(Stdio::Piped).stdout(Stdio::Piped).stderr(Stdio::Piped);
         let spawned = command.spawn().await;
         let mut child = spawned.map_err(|error| format!("did not start: {}", mask.quote(error)))?;
-        let stderr = tokio::spawn(read_end(child.stderr.take(), mask.clone()));
-        Ok(Self { child, stderr })
+        // With room for all of a secret, however escaped, that the part which is shown starts in.
+        let room = 8 * secrets.iter().map(String::len).max().unwrap_or(0);
+        let stderr = Tail::follow(child.stderr.take(), STDERR_BYTES + room);
+        Ok(Self { child, stderr, mask })
     }
 
     pub(super) fn id(&self) -> u32 {
@@ -51,22 +53,22 @@ impl Process {
     }
 
     /// A transport over copies of the pipes, since a handshake that fails takes its own with it.
-    pub(super) fn transport(&self, max_line_bytes: usize) -> io::Result<Lines> {
+    pub(super) fn transport(&self, max_line_bytes: usize) -> io::Result<Pipes> {
         let (Some(stdout), Some(stdin)) = (&self.child.stdout, &self.child.stdin) else {
             return Err(io::ErrorKind::BrokenPipe.into());
         };
         let stdout = pipe::Receiver::from_owned_fd(stdout.as_fd().try_clone_to_owned()?)?;
         let stdin = pipe::Sender::from_owned_fd(stdin.as_fd().try_clone_to_owned()?)?;
-        Ok(Lines::new(stdout, stdin, max_line_bytes))
+        Ok(Pipes::new(stdout, stdin, max_line_bytes))
     }
 
-    /// Leaves the input to the transport alone, so that it ends when that is closed.
+    /// Drops our copy of the input, so that closing the transport ends it.
     pub(super) fn release_input(&mut self) {
         self.child.stdin = None;
     }
 
-    /// Lets the tree end by itself until `deadline`, and then ends it. Says what there is to know
-    /// of how it went, as a clause to append.
+    /// Lets the tree end by itself until `deadline`, and then ends it. Returns its exit status and
+    /// last output, as a clause to append to a message.
     pub(super) async fn end(mut self, deadline: Instant) -> String {
         let exited = timeout_at(deadline, self.child.tree().leader_exit()).await;
         self.child.tree().terminate();
@@ -75,26 +77,11 @@ impl Process {
             Ok(Ok(status)) => format!(" ({status})"),
             _ => String::new(),
         };
-        // The pipe is at its end by now, unless the server handed it to some daemon.
-        let stderr = timeout(Duration::from_millis(250), &mut self.stderr).await;
-        self.stderr.abort();
-        if let Some(stderr) = stderr.ok().and_then(Result::ok).filter(|text| !text.is_empty()) {
+        let stderr = self.stderr.finish(Duration::from_millis(250)).await;
+        let stderr = printable(self.mask.0.end_of(&stderr, STDERR_BYTES).trim());
+        if !stderr.is_empty() {
             words += &format!("; its last output: {stderr}");
         }
         words
     }
-}
-
-/// Reads all of `stderr`, so that the server never waits for it, and gives the last of it.
-async fn read_end(stderr: Option<pipe::Receiver>, mask: Mask) -> String {
-    let Some(mut stderr) = stderr else { return String::new() };
-    let (mut kept, mut chunk) = (Vec::new(), vec![0; 16 << 10]);
-    while let Ok(count @ 1..) = stderr.read(&mut chunk).await {
-        kept.extend(&chunk[..count]);
-        // Hidden before the cut, which must not fall inside a secret that is still arriving either.
-        mask.hide_in_bytes(&mut kept);
-        kept.drain(..kept.len().saturating_sub(STDERR_BYTES.max(mask.longest())));
-    }
-    let end = &kept[kept.len().saturating_sub(STDERR_BYTES)..];
-    printable(String::from_utf8_lossy(end).trim())
 }

@@ -68,7 +68,7 @@ async fn g05_g06_a_crash_fails_its_calls_with_the_cause_and_only_the_next_call_r
 async fn g10_a_server_that_keeps_failing_is_given_up_for_a_while() {
     let puppet = Puppet::new(json!({"die": "no database"}));
     let host = Host::with(puppet.program(), |it| {
-        (it.rungs.max_restarts, it.rungs.cool_down) = (2, Duration::from_secs(3600));
+        (it.restart.max_restarts, it.restart.cool_down) = (2, Duration::from_secs(3600));
     });
     for attempt in 1..=5 {
         let error = assert_failed(host.act(json!({})).await, "server_failed", "no database");
@@ -122,7 +122,7 @@ async fn g05_g12_a_server_that_reads_nothing_is_ended_within_the_default_grace()
 #[tokio::test]
 async fn g05_g11_a_restart_ends_the_server_and_the_next_call_starts_another() {
     let puppet = Puppet::new(json!({}));
-    let host = Host::with(puppet.program(), |it| it.rungs.max_restarts = 0);
+    let host = Host::with(puppet.program(), |it| it.restart.max_restarts = 0);
     host.act(json!({"spawn": true})).await.unwrap();
     host.kernel.restart().await.unwrap();
     assert!(puppet.survivors().is_empty());

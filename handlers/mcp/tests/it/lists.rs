@@ -256,3 +256,24 @@ async fn a_subscription_that_ends_is_renewed_and_what_changed_in_between_is_foun
     };
     tokio::join!(check(false), check(true));
 }
+
+#[tokio::test]
+async fn g10_a_deny_or_ask_rule_that_names_no_tool_closes_the_server_to_its_scope() {
+    let puppet = Puppet::new(json!({"tools": [tool("act"), tool("push")]}));
+    let host = Host::new(puppet.program());
+    let all = || Grant::new().allow("mcp.s.*").unwrap();
+    let open = |grant: Result<Grant, _>| host.root().open(ScopeSpec::new().grant(grant.unwrap()));
+    // The first goes through the stand-in, before any tool is known.
+    for grant in [all().deny("mcp.s.psuh"), all().ask("mcp.s.psuh"), all().deny("mcp.s.psuh.*")] {
+        let beneath = open(grant).unwrap().open(ScopeSpec::new()).unwrap();
+        let refused = beneath.call("mcp.s.push", json!({})).await;
+        let error = assert_failed(refused, "unbound_rule", "the tools are: act, push");
+        assert!(error.message().contains("`mcp.s.psuh"), "{error}");
+    }
+    assert!(puppet.received("tools/call").is_empty());
+
+    open(all().deny("mcp.s.push")).unwrap().call("mcp.s.act", json!({})).await.unwrap();
+    // A tool that was added without a notice is found.
+    host.act(json!({"tools": [tool("act"), tool("new")], "quietly": true})).await.unwrap();
+    open(all().deny("mcp.s.new")).unwrap().call("mcp.s.act", json!({})).await.unwrap();
+}

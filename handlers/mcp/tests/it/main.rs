@@ -8,5 +8,6 @@ mod handler_check;
 mod http;
 mod lifetime;
 mod lists;
+mod logging;
 mod sdk;
 mod support;

@@ -115,7 +115,7 @@ impl Host {
     pub fn with(transport: impl Into<Transport>, change: impl FnOnce(&mut Settings)) -> Self {
         let mut settings = Settings::new(transport);
         settings.start_timeout = PATIENCE;
-        settings.rungs.first_delay = Duration::from_millis(1);
+        settings.restart.first_delay = Duration::from_millis(1);
         change(&mut settings);
         let server = Server::new("s", settings).unwrap();
         let mut limits = Limits::default();

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use serde_json::json;
 use tenure::policy::{self, Engine};
-use tenure::{Action, Auditor, CancellationToken, Program, Record, Ruling, Rungs, Session};
+use tenure::{Action, Auditor, CancellationToken, Program, Record, RestartPolicy, Ruling, Session};
 use tenure_agents::Agents;
 use tenure_http::{Bridge, Jobs, Listener, Routes};
 use tenure_js::extension::{self, Extensions};
@@ -160,11 +160,12 @@ fn shell() -> Program {
 }
 
 /// Helpers come back at once, however often they are killed.
-fn eager() -> Rungs {
-    let mut rungs = Rungs::default();
-    (rungs.first_delay, rungs.max_delay) = (Duration::from_millis(10), Duration::from_millis(50));
-    rungs.max_restarts = u32::MAX;
-    rungs
+fn eager() -> RestartPolicy {
+    let mut restart = RestartPolicy::default();
+    (restart.first_delay, restart.max_delay) =
+        (Duration::from_millis(10), Duration::from_millis(50));
+    restart.max_restarts = u32::MAX;
+    restart
 }
 
 fn agents(folder: &Path, limits: tenure_agents::Limits) -> Agents {
@@ -188,20 +189,20 @@ fn engine(folder: &Path, python: &Path) -> Result<Engine> {
     let mut settings = policy::Settings::new(python);
     settings.args = vec!["-IS".into(), folder.join("helper.py").into()];
     (settings.timeout, settings.start_timeout) = (PATIENCE, PATIENCE);
-    (settings.max_queued, settings.rungs) = (1024, eager());
+    (settings.max_queued, settings.restart) = (1024, eager());
     Ok(Engine::new(settings)?)
 }
 
 fn server(folder: &Path, python: &Path) -> Result<tenure_mcp_proxy::Server> {
     let program = tenure_mcp_proxy::Local::new(python).args(["-IS", "helper.py"]);
     let mut settings = tenure_mcp_proxy::Settings::new(program.current_dir(folder));
-    settings.rungs = eager();
+    settings.restart = eager();
     Ok(tenure_mcp_proxy::Server::new("helper", settings)?)
 }
 
 fn extensions(folder: &Path) -> Result<Extensions> {
     let mut settings = extension::Settings::default();
-    settings.rungs = eager();
+    settings.restart = eager();
     settings.log = Arc::new(|_| ());
     Ok(Extensions::load([folder.join("extension")], settings)?)
 }

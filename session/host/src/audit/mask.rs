@@ -1,45 +1,44 @@
 //! Keeping secrets out of recorded commands.
 //!
-//! This finds the values of the host's own secret variables, values that follow a telling name,
+//! This finds the values of the host's own secret variables, values that follow a secret's name,
 //! and well-known key formats. A secret that is none of those is recorded as it is.
 
 use std::borrow::Cow;
-use std::fmt;
-use std::ops::Range;
 use std::sync::LazyLock;
 
 use regex::Regex;
-use tenure_support::secrets::{self, KEY_FORMATS, PRIVATE_KEY_HEADER};
+use tenure_support::mask;
+use tenure_support::secrets::{self, KEY_FORMATS, NAMES, PRIVATE_KEY_HEADER};
 
+const MARK: &str = "***";
 const MAX_CHARS: usize = 2000;
 
 /// How much of a text is searched. The rest is cut, whatever masking saves.
 const WINDOW_BYTES: usize = 64 << 10;
 
-const TELLING_WORDS: &str =
-    "password|passwd|passphrase|secret|token|credential|api[_-]?key|access[_-]?key|private[_-]?key";
-
-/// How a quote inside a quoted argument is written, and the one character of the same length that
-/// stands for it while patterns run. A plain quote then always begins or ends an argument.
+/// The shell's spelling of a quote inside quotes. While the patterns run, a private-use character of
+/// the same length replaces it, so that a plain quote always begins or ends an argument.
 const INNER_QUOTE: (&str, &str) = (r"'\''", "\u{10FFFD}");
 
 /// Each pattern's group `secret` is masked, unless its group `script` matched too.
 static PATTERNS: LazyLock<Result<Vec<Regex>, regex::Error>> = LazyLock::new(|| {
     let q = INNER_QUOTE.1;
-    let telling = format!(r"(?i:[\w.-]*(?:{TELLING_WORDS})[\w.-]*)");
-    let name = format!(r"(?:{telling}|(?i:\w+_(?:key|pass|pwd)|key|pass))");
     let quoted = format!(r#"'[^']*'|"[^"]*"|{q}[^{q}]*{q}"#);
     [
-        format!(r#"(?:^|[^\w]){name}["'{q}]?(?:=|\s+=\s+|:\s*)(?<secret>{quoted}|[^\s'"&]+)"#),
+        format!(r#"(?:^|[^\w]){NAMES}["'{q}]?(?:=|\s+=\s+|:\s*)(?<secret>{quoted}|[^\s'"&]+)"#),
         // One quoted argument, whose value may have spaces. After `-c` it is a script instead.
-        format!(r"(?<script>-\w*c )?'-*{name}=(?<secret>[^']*)'"),
-        format!(r"(?:(?:^|[\s'])--?{name}|\b(?:set|config)\s+{telling})\s+(?<secret>{quoted}|[^\s'-][^\s']*)"),
+        format!(r"(?<script>-\w*c )?'-*{NAMES}=(?<secret>[^']*)'"),
+        format!(
+            r"(?:(?:^|[\s'])--?|\b(?:set|config)\s+){NAMES}\s+(?<secret>{quoted}|[^\s'-][^\s']*)"
+        ),
         format!(r#"(?i:authorization|cookie)["{q}]?:\s*(?<secret>{quoted}|[^'"{q}\n]+)"#),
         r"(?i:bearer)\s+(?<secret>[\w.~+/=-]{8,})".to_owned(),
         r"://[^\s/:@]*:(?<secret>[^\s/]+)@".to_owned(),
         r"https?://(?<secret>[^\s/:@]+)@".to_owned(),
         format!(r#"\s(?:-u|--user)[\s=]*["'{q}]?[^\s:']+:(?<secret>[^\s'"{q}]+)"#),
-        format!(r"\b(?:mysql\w*|mariadb|sshpass|login)\s(?:.*?\s)?-p ?(?<secret>{quoted}|[^\s'-]\S*)"),
+        format!(
+            r"\b(?:mysql\w*|mariadb|sshpass|login)\s(?:.*?\s)?-p ?(?<secret>{quoted}|[^\s'-]\S*)"
+        ),
         format!(r"(?s){PRIVATE_KEY_HEADER}(?<secret>.*?)(?:-----END|\z)"),
         format!(r"\b(?<secret>{KEY_FORMATS})"),
     ]
@@ -50,39 +49,32 @@ static PATTERNS: LazyLock<Result<Vec<Regex>, regex::Error>> = LazyLock::new(|| {
 });
 
 /// Hides secrets in a command or a path, as the [`AuditLog`](crate::AuditLog) does.
-pub struct Mask {
-    known: Vec<String>,
-}
-
-impl fmt::Debug for Mask {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Mask").finish_non_exhaustive()
-    }
-}
+#[derive(Debug)]
+pub struct Mask(mask::Mask);
 
 impl Mask {
     /// A mask that also knows the values of this process's secret variables.
     pub fn from_env() -> Self {
-        Self { known: secrets::from_env() }
+        Self(mask::Mask::new(MARK, secrets::from_env()))
     }
 
     /// `text` with each secret replaced by `***`, then cut visibly if it is still too long.
     pub fn apply<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        let Ok(patterns) = &*PATTERNS else { return "***".into() };
+        let Ok(patterns) = &*PATTERNS else { return MARK.into() };
         let window = &text[..text.floor_char_boundary(WINDOW_BYTES)];
-        let mut secrets: Vec<Range<usize>> = Vec::new();
+        let mut secrets = self.0.find(window);
         let searched = window.replace(INNER_QUOTE.0, INNER_QUOTE.1);
         for pattern in patterns.iter().filter(|pattern| pattern.is_match(&searched)) {
             let found =
                 pattern.captures_iter(&searched).filter(|found| found.name("script").is_none());
             secrets.extend(found.filter_map(|found| Some(found.name("secret")?.range())));
         }
-        for known in &self.known {
-            secrets
-                .extend(window.match_indices(known).map(|(start, _)| start..start + known.len()));
-        }
 
-        let masked = without(window, secrets);
+        let masked: Cow<'a, str> = if secrets.is_empty() {
+            window.into()
+        } else {
+            mask::replace(window, secrets, MARK).into()
+        };
         match masked.char_indices().nth(MAX_CHARS) {
             None if window.len() == text.len() => masked,
             end => {
@@ -93,32 +85,21 @@ impl Mask {
     }
 }
 
-/// Replaces the `ranges` of `text`, which may overlap.
-fn without(text: &str, mut ranges: Vec<Range<usize>>) -> Cow<'_, str> {
-    if ranges.is_empty() {
-        return text.into();
-    }
-    ranges.sort_by_key(|range| range.start);
-    let (mut masked, mut done) = (String::new(), 0);
-    for range in ranges {
-        if range.start > done || masked.is_empty() {
-            masked += &text[done..range.start];
-            masked += "***";
-        }
-        done = done.max(range.end);
-    }
-    (masked + &text[done..]).into()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn masked(text: &str) -> String {
-        let variables =
-            [("DEPLOY_TOKEN", "plum-orchard-7"), ("USE_TOKEN", "true"), ("HOME", "/home/someone")];
+        let variables = [
+            ("DEPLOY_TOKEN", "plum-orchard-7"),
+            ("DB_PASS", "p@ss/word"),
+            ("GPG_PASSPHRASE", "four red doors"),
+            ("PWD", "/home/someone"),
+            ("USE_TOKEN", "true"),
+            ("HOME", "/home/someone"),
+        ];
         let variables = variables.map(|(name, value)| (name.to_owned(), value.to_owned()));
-        Mask { known: secrets::among(variables.into_iter()) }.apply(text).into_owned()
+        Mask(mask::Mask::new(MARK, secrets::among(variables.into_iter()))).apply(text).into_owned()
     }
 
     #[test]
@@ -152,6 +133,8 @@ mod tests {
             ("docker login -p abc x.test", "docker login -p *** x.test"),
             ("deploy plum-orchard-7 now", "deploy *** now"),
             ("plum-orchard-7", "***"),
+            ("echo p@ss/word p%40ss%2Fword four red doors", "echo *** *** ***"),
+            ("env SIGNING_KEY_V2=abc make", "env SIGNING_KEY_V2=*** make"),
         ] {
             assert_eq!(masked(command), recorded);
         }

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use humantime::format_duration;
 use tenure_kernel::Ruling;
-use tenure_support::ladder::{Ladder, Standing};
+use tenure_support::restart::{Backoff, Standing};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
@@ -46,7 +46,7 @@ struct Check {
 
 pub(super) struct Desk {
     settings: Settings,
-    ladder: Ladder,
+    ladder: Backoff,
     last_id: u64,
     /// Each with its line.
     queue: VecDeque<(Check, String)>,
@@ -64,7 +64,7 @@ impl Desk {
     pub(super) fn new(settings: &Settings) -> Self {
         Self {
             settings: settings.clone(),
-            ladder: Ladder::new(settings.rungs.clone()),
+            ladder: Backoff::new(settings.restart.clone()),
             last_id: HANDSHAKE_ID,
             queue: VecDeque::new(),
             in_flight: BTreeMap::new(),

@@ -28,7 +28,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use serde_json::Value;
 use tenure_kernel::{Action, Auditor, BoxError, CancellationToken, Gate, Record, Resource, Ruling};
-use tenure_support::ladder::Standing;
+use tenure_support::restart::Standing;
 use tokio::sync::{Notify, broadcast};
 use tokio::time::{Instant, timeout_at};
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
-use crate::Rungs;
+use crate::RestartPolicy;
 
 /// Which engine to run, and how patient to be with it. Start from [`Settings::new`].
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,7 +28,7 @@ pub struct Settings {
     /// How many more may wait; the next is denied. Default: 64.
     pub max_queued: usize,
     /// When it is started again after a failure.
-    pub rungs: Rungs,
+    pub restart: RestartPolicy,
 }
 
 impl Settings {
@@ -46,7 +46,7 @@ impl Settings {
             max_frame_bytes: 1 << 20,
             max_in_flight: 64,
             max_queued: 64,
-            rungs: Rungs::default(),
+            restart: RestartPolicy::default(),
         }
     }
 

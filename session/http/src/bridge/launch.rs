@@ -7,7 +7,7 @@ use std::process::ExitStatus;
 use tenure::{CancellationToken, Door, Error, Guest, GuestError, Network, ScopeSpec};
 
 use super::Bridge;
-use crate::tenant::Tenant;
+use crate::guest::JobGuest;
 use crate::{Job, Jobs, Listener};
 
 impl Bridge {
@@ -21,9 +21,9 @@ impl Bridge {
     pub async fn run(self, door: &Door, guest: Guest) -> Result<ExitStatus, GuestError> {
         let (launcher, listening) = self.listen(door).await?;
         let run = async move {
-            let tenant = launcher.start(launcher.new_job(ScopeSpec::new())?, guest).await?;
-            tenant.exit().await;
-            tenant.end().await
+            let running = launcher.start(launcher.new_job(ScopeSpec::new())?, guest).await?;
+            running.exit().await;
+            running.end().await
         };
         tokio::join!(run, listening).0
     }
@@ -57,12 +57,12 @@ impl Launcher {
         self.jobs.start(self.door.scope(), spec)
     }
 
-    pub(crate) async fn start(&self, job: Job, guest: Guest) -> Result<Tenant, GuestError> {
-        let guest = self.equip(guest, job.token().expose());
-        Tenant::start(job, guest, &self.door).await
+    pub(crate) async fn start(&self, job: Job, guest: Guest) -> Result<JobGuest, GuestError> {
+        let guest = self.with_variables(guest, job.token().expose());
+        JobGuest::start(job, guest, &self.door).await
     }
 
-    fn equip(&self, guest: Guest, token: &str) -> Guest {
+    fn with_variables(&self, guest: Guest, token: &str) -> Guest {
         let url = format!("http://{}", self.address);
         let guest = ["OPENAI_API_KEY", "ANTHROPIC_API_KEY", "TENURE_TOKEN"]
             .into_iter()

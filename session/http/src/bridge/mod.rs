@@ -6,6 +6,7 @@ mod exchange;
 mod launch;
 mod problem;
 
+use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
@@ -16,6 +17,7 @@ use http::{HeaderValue, Method, Request, Response, StatusCode};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tenure::{DoorLimits, Error, ErrorKind, Scope};
+use tenure_support::text;
 
 use crate::{Body, Limits, Refusal, Routes};
 pub use check::Answer;
@@ -126,7 +128,7 @@ impl Bridge {
             response.headers_mut().extend(allowed.map(|allowed| (ALLOW, allowed)));
             return Ok(response);
         }
-        let params = self.json_text(body)?;
+        let params = &*self.json_text(body)?;
         let start = |method, streams| Exchange::start(&self.settings, job, method, params, streams);
         match route {
             // The handler sends progress only if the body asks for a stream.
@@ -145,20 +147,19 @@ impl Bridge {
     }
 
     /// An empty body stands for no params.
-    fn json_text<'a>(&self, body: &'a [u8]) -> Result<&'a str, Error> {
+    fn json_text<'a>(&self, body: &'a [u8]) -> Result<Cow<'a, str>, Error> {
         let wrong = |message| Error::new(ErrorKind::ParseError, message);
-        let text = str::from_utf8(body).map_err(|_| wrong("the body is not UTF-8".to_owned()))?;
-        let text = text.trim_start_matches('\u{feff}');
+        let text = text::decode(body).map_err(|_| wrong("the body is not UTF-8".to_owned()))?;
         if text.trim_ascii().is_empty() {
-            return Ok("{}");
+            return Ok("{}".into());
         }
         let mut limits = DoorLimits::default();
         limits.max_nesting = self.settings.max_nesting.min(limits.max_nesting);
-        if !limits.allows_nesting_of(body) {
+        if !limits.allows_nesting_of(text.as_bytes()) {
             let limit = limits.max_nesting;
             return Err(wrong(format!("the body nests deeper than {limit} levels; flatten it")));
         }
-        serde_json::from_str::<IgnoredAny>(text)
+        serde_json::from_str::<IgnoredAny>(&text)
             .map_err(|error| wrong(format!("the body is not JSON: {error}")))?;
         Ok(text)
     }

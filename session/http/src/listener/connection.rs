@@ -24,7 +24,7 @@ use tokio::time::{sleep, timeout};
 
 use super::{Refusal, Routes, Server, admit, source};
 use crate::Body;
-use crate::traffic::{Traffic, Visit};
+use crate::traffic::{OpenRequest, Traffic};
 
 const MAX_HEADER_BYTES: usize = 64 << 10;
 /// hyper adds the time-out to the clock, and panics if that overflows.
@@ -119,13 +119,13 @@ async fn overdue(mut answering: watch::Receiver<Option<Scope>>) {
 /// Marks a connection as answering for a job, until it is dropped.
 struct Turn {
     answering: Answering,
-    _visit: Option<Visit>,
+    _visit: Option<OpenRequest>,
 }
 
 impl Turn {
     fn begin(answering: &Answering, job: &Scope) -> Self {
         answering.send_replace(Some(job.clone()));
-        Self { answering: answering.clone(), _visit: job.data().map(Traffic::visit) }
+        Self { answering: answering.clone(), _visit: job.data().map(Traffic::open_request) }
     }
 }
 

@@ -13,7 +13,9 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::request::Parts;
 use http::{Request, Response};
+use serde::Deserialize;
 use tenure::Scope;
+use tenure_support::setting;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
@@ -25,19 +27,25 @@ pub use refusal::Refusal;
 const RETRY: Duration = Duration::from_millis(20);
 
 /// The bounds of a [`Listener`]. Start from [`Limits::default`] and change what you need.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Limits {
     /// The largest body of a request. Default: 32 MiB.
+    #[serde(deserialize_with = "setting::within::<1024, { 1 << 30 }, _>")]
     pub max_body_bytes: usize,
     /// The bytes of all bodies not yet answered, past which more are `busy`. It counts as at least
     /// `max_body_bytes`. Default: 256 MiB.
+    #[serde(deserialize_with = "setting::nonzero")]
     pub max_held_bytes: usize,
     /// How long a client has to send its headers, and may sit idle; at most a day. Default: 10 seconds.
+    #[serde(deserialize_with = "setting::timeout")]
     pub header_timeout: Duration,
     /// How long a client has to send its body. Default: 60 seconds.
+    #[serde(deserialize_with = "setting::timeout")]
     pub body_timeout: Duration,
     /// The most connections served at once; others wait. Default: 256.
+    #[serde(deserialize_with = "setting::nonzero")]
     pub max_connections: usize,
 }
 

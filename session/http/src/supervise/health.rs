@@ -40,6 +40,21 @@ pub enum Health {
     },
 }
 
+/// Parses `process`, `requests` or a [URL](Health::url).
+impl std::str::FromStr for Health {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text {
+            "process" => Ok(Self::Process),
+            "requests" => Ok(Self::Requests),
+            url => {
+                Self::url(url).map_err(|it| format!(r#"write "process" or "requests", or {it}"#))
+            }
+        }
+    }
+}
+
 impl Health {
     /// Probes `url`, such as `http://127.0.0.1:8080/health`, which must be on loopback.
     pub fn url(url: &str) -> Result<Self, Error> {

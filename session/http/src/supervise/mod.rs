@@ -8,10 +8,12 @@ use std::process::ExitStatus;
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::Deserialize;
 use tenure::{Door, Guest, GuestError, ScopeSpec};
-use tenure_support::ladder::{Ladder, Rungs, Standing};
+use tenure_support::restart::{Backoff, RestartPolicy, Standing, now};
+use tenure_support::setting;
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
 use crate::Bridge;
 use crate::bridge::Launcher;
@@ -19,23 +21,30 @@ pub use health::Health;
 use health::Prober;
 
 /// How a guest is watched. Start from [`Supervision::default`] and change what you need.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Supervision {
     /// What counts as a sign of life. Default: [`Health::Process`].
+    #[serde(deserialize_with = "setting::parsed")]
     pub health: Health,
     /// How long it has to give the first. Default: 90 seconds.
+    #[serde(deserialize_with = "setting::duration")]
     pub start_timeout: Duration,
     /// The time from one probe to the next. Default: 15 seconds.
+    #[serde(deserialize_with = "setting::duration")]
     pub probe_interval: Duration,
     /// This many missed probes in a row are a fault. Default: 3.
+    #[serde(deserialize_with = "setting::nonzero")]
     pub missed_probes: u32,
     /// The most memory that its processes may use together. It is measured twice a second, and
     /// needs Linux's `/proc`. Default: no cap.
+    #[serde(deserialize_with = "setting::nonzero")]
     pub max_memory_bytes: Option<u64>,
     /// How many restarts it gets within `restart_window`. Default: 3.
     pub max_restarts: usize,
     /// How long a restart counts. Default: 10 minutes.
+    #[serde(deserialize_with = "setting::duration")]
     pub restart_window: Duration,
 }
 
@@ -148,33 +157,33 @@ async fn watch(
         _ => ScopeSpec::new(),
     })?;
     let (scope, open_requests) = (job.scope().clone(), job.open_requests.clone());
-    let tenant = launcher.start(job, guest).await?;
-    let mut prober = Prober { supervision, pid: tenant.pid, job: scope, open_requests, requested };
-    report(Event::Started(tenant.pid));
+    let running = launcher.start(job, guest).await?;
+    let mut prober = Prober { supervision, pid: running.pid, job: scope, open_requests, requested };
+    report(Event::Started(running.pid));
     let unhealthy = async {
         if !prober.becomes_ready().await {
             return Fault::NeverReady;
         }
-        restarts.delays.started(Instant::now().into_std());
+        restarts.delays.started(now());
         report(Event::Ready);
         prober.falls_silent().await;
         Fault::Unresponsive
     };
     let mut fault = tokio::select! {
         biased;
-        () = tenant.exit() => None,
-        bytes = memory::exceeded(tenant.pid, supervision.max_memory_bytes) => {
+        () = running.exit() => None,
+        bytes = memory::exceeded(running.pid, supervision.max_memory_bytes) => {
             // A grace would be time to take more.
-            tenant.tree.kill();
+            running.tree.kill();
             Some(Fault::OverMemory(bytes))
         }
         fault = unhealthy => Some(fault),
     };
-    if fault.is_none() && !tenant.is_revoked() {
-        let status = tenant.tree.leader_exit().await.ok();
+    if fault.is_none() && !running.is_revoked() {
+        let status = running.tree.leader_exit().await.ok();
         fault = status.filter(|status| !status.success()).map(Fault::Exited);
     }
-    let (tree, ending) = (tenant.tree.clone(), tenant.end());
+    let (tree, ending) = (running.tree.clone(), running.end());
     fault.map(Event::Failed).into_iter().for_each(report);
     let status = match ending.await {
         // It is restarted as after any other crash.
@@ -185,23 +194,23 @@ async fn watch(
 }
 
 struct Restarts {
-    delays: Ladder,
-    /// Only its count of faults is used, which a ladder that is told of a failure would forget.
-    quota: Ladder,
+    delays: Backoff,
+    /// Counts restarts as faults. It is a second one because a failure clears the count of faults.
+    quota: Backoff,
 }
 
 impl Restarts {
     fn new(supervision: &Supervision) -> Self {
-        let mut rungs = Rungs::default();
-        rungs.max_restarts = u32::MAX;
-        rungs.max_faults = supervision.max_restarts.saturating_add(1);
-        rungs.fault_window = supervision.restart_window;
-        Self { delays: Ladder::new(rungs.clone()), quota: Ladder::new(rungs) }
+        let mut policy = RestartPolicy::default();
+        policy.max_restarts = u32::MAX;
+        policy.max_faults = supervision.max_restarts.saturating_add(1);
+        policy.fault_window = supervision.restart_window;
+        Self { delays: Backoff::new(policy.clone()), quota: Backoff::new(policy) }
     }
 
     /// Counts a failure, and says how long to wait, unless it was one too many.
     fn next_delay(&mut self) -> Option<Duration> {
-        let now = Instant::now().into_std();
+        let now = now();
         if self.quota.fault(now) {
             return None;
         }

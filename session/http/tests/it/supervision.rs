@@ -9,6 +9,7 @@ use std::time::Duration;
 use serde_json::Value;
 use tenure::{Context, Guest, GuestError, Handler, Reason, Session, Stdio};
 use tenure_http::{Bridge, Event, Fault, Health, Supervision};
+use tokio::io::AsyncBufReadExt;
 use tokio::time::{Instant, pause, resume};
 
 const PRELUDE: &str = r#"
@@ -21,6 +22,38 @@ def health(token=os.environ["TENURE_TOKEN"]):
     except urllib.error.HTTPError as error:
         return error.code
 "#;
+
+/// Under [`frequent_probes`], and within the time that a request may take.
+const MANY_PROBES: Duration = Duration::from_secs(5);
+
+fn frequent_probes() -> Supervision {
+    settings(|it| (it.probe_interval, it.max_restarts) = (MANY_PROBES / 10, 0))
+}
+
+/// Lets `time` pass at once, with each timer that is due within it.
+async fn skip(time: Duration) {
+    pause();
+    tokio::time::sleep(time).await;
+    resume();
+}
+
+/// A guest's input, and a listener that ends it `time` after the event that it `begins` with.
+fn input_that_lasts(
+    time: Duration,
+    begins: fn(Event) -> bool,
+) -> (Option<Stdio>, impl FnMut(Event, &Session)) {
+    let (reader, writer) = std::io::pipe().unwrap();
+    let mut writer = Some(writer);
+    let hear = move |event, _: &Session| {
+        if let Some(input) = writer.take_if(|_| begins(event)) {
+            tokio::spawn(async move {
+                skip(time).await;
+                drop(input);
+            });
+        }
+    };
+    (Some(Stdio::Fd(reader.into())), hear)
+}
 
 fn python(code: &str) -> Guest {
     Guest::new(["python3", "-uc", &format!("{PRELUDE}\n{code}")]).stdin(Stdio::Null)
@@ -39,7 +72,7 @@ async fn supervise(
     mut hear: impl FnMut(Event, &Session),
 ) -> (ExitStatus, Vec<Event>) {
     let think = Handler::define("lab.think").build(async |_: Context, _: Value| {
-        tokio::time::sleep(Duration::from_millis(300)).await;
+        skip(MANY_PROBES).await;
         Ok(())
     });
     let session = Session::builder().handler(think).allow("lab.*").build().unwrap();
@@ -83,7 +116,7 @@ fn sleeper() -> Guest {
 }
 
 #[tokio::test]
-async fn g14_a_silent_guest_gets_ninety_seconds_and_three_restarts_on_the_ladder() {
+async fn g14_a_silent_guest_gets_ninety_seconds_and_three_restarts_with_growing_delays() {
     let mut seconds = Vec::new();
     let (_, events) = supervise(settings(|_| {}), sleeper, timing(is_start, &mut seconds)).await;
     let failed = Event::Failed(Fault::NeverReady);
@@ -134,24 +167,18 @@ import http.client
 open_request = http.client.HTTPConnection(os.environ["TENURE_URL"].removeprefix("http://"))
 headers = {"x-api-key": os.environ["TENURE_TOKEN"], "content-type": "application/json"}
 open_request.request("POST", "/v1/call/host.ping", None, {**headers, "content-length": "2"})
-time.sleep(0.3)
+sys.stdin.read()
 os._exit(0)"#;
-    let supervision = settings(|it| {
-        (it.probe_interval, it.missed_probes) = (Duration::from_millis(20), 10);
-        it.max_restarts = 0;
-    });
-    let (status, events) = supervise(supervision, || python(code), |_, _| {}).await;
+    let (mut input, hear) = input_that_lasts(MANY_PROBES, |event| event == Event::Ready);
+    let guest = || python(code).stdin(input.take().unwrap());
+    let (status, events) = supervise(frequent_probes(), guest, hear).await;
     assert!(status.success() && events == [Event::Ready], "{events:?}");
 }
 
 #[tokio::test]
 async fn requests_on_a_guest_s_own_connection_are_signs_of_life() {
-    let supervision = settings(|it| {
-        (it.probe_interval, it.missed_probes) = (Duration::from_millis(20), 10);
-        it.max_restarts = 0;
-    });
     let guest = || python("import tenure; tenure.call('lab.think', {}); os._exit(0)");
-    let (status, events) = supervise(supervision, guest, |_, _| {}).await;
+    let (status, events) = supervise(frequent_probes(), guest, |_, _| {}).await;
     assert!(status.success() && events == [Event::Ready], "{events:?}");
 
     let hear = |event, _: &Session| match event {
@@ -166,20 +193,8 @@ async fn requests_on_a_guest_s_own_connection_are_signs_of_life() {
 
 #[tokio::test]
 async fn by_default_an_idle_guest_is_left_alone() {
-    let (reader, writer) = std::io::pipe().unwrap();
-    let (mut reader, mut writer) = (Some(reader), Some(writer));
-    let guest = || Guest::new(["cat"]).stdin(Stdio::Fd(reader.take().unwrap().into()));
-    let hear = |event, _: &Session| {
-        if is_start(event) {
-            pause();
-            let input = writer.take();
-            tokio::spawn(async move {
-                tokio::time::sleep(Duration::from_secs(600)).await;
-                resume();
-                drop(input);
-            });
-        }
-    };
+    let (mut input, hear) = input_that_lasts(Duration::from_secs(600), is_start);
+    let guest = || Guest::new(["cat"]).stdin(input.take().unwrap());
     let (status, events) = supervise(Supervision::default(), guest, hear).await;
     assert!(status.success() && events == [Event::Ready], "{events:?}");
 }
@@ -245,40 +260,58 @@ async fn memory_that_processes_share_is_counted_once() {
 held = b"x" * (40 << 20)
 for _ in range(5):
     if os.fork() == 0:
-        break
-time.sleep(1.2)"#;
+        time.sleep(300)
+own = b"y" * (120 << 20)
+time.sleep(300)"#;
     let supervision = settings(|it| (it.max_memory_bytes, it.max_restarts) = (Some(150 << 20), 0));
-    let (status, events) = supervise(supervision, || python(code), |_, _| {}).await;
-    assert!(status.success() && events.is_empty(), "{events:?}");
+    let (_, events) = supervise(supervision, || python(code), |_, _| {}).await;
+    // Counted in each of the six processes, the shared part alone would be 240 MiB.
+    let Event::Failed(Fault::OverMemory(bytes)) = events[0] else { panic!("{events:?}") };
+    assert!((150..240).contains(&(bytes >> 20)), "{bytes}");
 }
 
 #[tokio::test]
 async fn a_guest_with_a_server_is_probed_there() {
+    const HOUR: Duration = Duration::from_secs(3600);
     let code = r#"
 import http.server, socket
 statuses = iter([503, 200, 204, 500, 500, 200, 500, 404, 302])
 class Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
-        print(self.path)
         self.send_response_only(next(statuses, 200))
         self.end_headers()
+        self.connection.shutdown(socket.SHUT_WR)
+        self.rfile.read()
+        print(self.path)
 server = http.server.HTTPServer(None, Handler, bind_and_activate=False)
 server.socket = socket.socket(fileno=4)
 server.serve_forever()"#;
     let socket = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://localhost:{}/up?x=1", socket.local_addr().unwrap().port());
-    let (mut reader, writer) = std::io::pipe().unwrap();
+    let (reader, writer) = std::io::pipe().unwrap();
     let guest = python(code).without_sandbox().pass_fd(4, socket).stdout(Stdio::Fd(writer.into()));
     let supervision = settings(|it| {
         (it.health, it.max_restarts) = (Health::url(&url).unwrap(), 0);
-        it.probe_interval = Duration::from_secs(1);
+        it.probe_interval = HOUR;
+    });
+    // The guest prints once the prober has hung up. The first two probes come without an interval.
+    let probes = tokio::spawn(async move {
+        let reader = tokio::net::unix::pipe::Receiver::from_owned_fd(reader.into()).unwrap();
+        let (mut lines, mut paths) = (tokio::io::BufReader::new(reader).lines(), Vec::new());
+        while let Some(path) = lines.next_line().await.unwrap() {
+            paths.push(path);
+            if paths.len() > 2 {
+                pause();
+                tokio::time::advance(HOUR).await;
+                resume();
+            }
+        }
+        paths
     });
     let mut guest = Some(guest.stderr(Stdio::Null));
     let (_, events) = supervise(supervision, || guest.take().unwrap(), |_, _| {}).await;
     assert_eq!(events, [Event::Ready, Event::Failed(Fault::Unresponsive), Event::GivenUp]);
-    let mut probes = String::new();
-    reader.read_to_string(&mut probes).unwrap();
-    assert_eq!(probes, "/up?x=1\n".repeat(9));
+    assert_eq!(probes.await.unwrap(), ["/up?x=1"; 9]);
 
     for url in ["http://page.example:80/", "https://127.0.0.1:1/", "http://u@127.0.0.1:1/", ""] {
         assert!(Health::url(url).is_err(), "{url}");

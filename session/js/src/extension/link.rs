@@ -2,14 +2,15 @@
 
 use std::collections::HashMap;
 use std::future::pending;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
 
+use parking_lot::Mutex;
 use serde_json::Value;
 use tenure::{Context, Error, ErrorKind, Reason, Scope};
 use tokio::sync::{Notify, Semaphore, SemaphorePermit, mpsc};
 
-use super::{Limits, lock};
+use super::Limits;
 use crate::limits::size;
 use crate::wire::{Answer, Order, PING, Report};
 
@@ -77,7 +78,7 @@ impl Link {
         params: &Value,
     ) -> Result<(Ticket, Reports), Error> {
         let (sender, reports) = mpsc::channel(BACKLOG);
-        let mut table = lock(&self.table);
+        let mut table = self.table.lock();
         let limit = self.limits.max_in_flight;
         if table.requests.len() >= limit {
             let message = format!("the extension has {limit} requests in flight; call again later");
@@ -95,7 +96,7 @@ impl Link {
 
     /// Passes `report` to its request, if that is in flight here.
     pub(super) async fn deliver(&self, request: u64, report: Report) {
-        let sender = lock(&self.table).requests.get(&request).cloned();
+        let sender = self.table.lock().requests.get(&request).cloned();
         let awaiting = report.awaiting();
         if let Some(sender) = sender
             && sender.send(report).await.is_ok()
@@ -110,8 +111,8 @@ impl Link {
     }
 
     /// Fails every request, now and from now on. The first error stays.
-    pub(super) fn sever(&self, error: Error) {
-        let mut table = lock(&self.table);
+    pub(super) fn close(&self, error: Error) {
+        let mut table = self.table.lock();
         table.loss.get_or_insert(error);
         table.requests.clear();
     }
@@ -152,7 +153,7 @@ impl Outbox {
 impl Drop for Outbox {
     fn drop(&mut self) {
         let message = "the extension's process was ended; the next call starts another";
-        self.link.sever(Error::failed("crashed", message));
+        self.link.close(Error::failed("crashed", message));
     }
 }
 
@@ -185,14 +186,14 @@ impl Ticket {
         if self.link.root.revoked().is_some() {
             pending::<()>().await;
         }
-        let loss = lock(&self.link.table).loss.clone();
+        let loss = self.link.table.lock().loss.clone();
         loss.unwrap_or_else(|| Error::failed("crashed", "the extension's process is gone"))
     }
 }
 
 impl Drop for Ticket {
     fn drop(&mut self) {
-        lock(&self.link.table).requests.remove(&self.request);
+        self.link.table.lock().requests.remove(&self.request);
         let reason = self.cx.revoked().unwrap_or(Reason::Settled).as_str();
         self.link.send(&Order::End { request: self.request, reason });
     }

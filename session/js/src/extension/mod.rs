@@ -166,11 +166,6 @@ impl fmt::Debug for Extensions {
     }
 }
 
-/// No code that holds one of our locks leaves its state half changed.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}
-
 /// The start of an extension's `text`.
 fn cut(text: &str) -> &str {
     &text[..text.floor_char_boundary(2 * crate::job::MAX_TEXT)]

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use cap_std::ambient_authority;
 use cap_std::fs::Dir;
+use tenure_support::text;
 
 use super::{Manifest, cut};
 use crate::limits::size;
@@ -103,9 +104,5 @@ fn read(folder: &Dir, path: &str, max_bytes: usize) -> io::Result<String> {
     }
     let mut bytes = Vec::new();
     folder.open(path)?.take(max_bytes as u64).read_to_end(&mut bytes)?;
-    let mut text = source::decode(bytes).map_err(io::Error::other)?;
-    if text.starts_with('\u{feff}') {
-        text.remove(0);
-    }
-    Ok(text)
+    Ok(text::decode(&bytes)?.into_owned())
 }

@@ -5,15 +5,20 @@ use std::future::pending;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use tenure::{Door, DoorLimits, Error, Reason, RunningGuest, Scope};
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use parking_lot::Mutex;
+use tenure::{Door, DoorLimits, Error, RunningGuest};
+use tenure_support::lines::{Line, Lines};
+use tenure_support::supervisor::Run;
+use tokio::io::AsyncWriteExt;
 use tokio::net::UnixStream;
 use tokio::net::unix::{ReadHalf, WriteHalf};
 use tokio::time::{sleep, timeout};
 
+use super::console::Console;
 use super::cut;
 use super::link::{Link, Outbox};
-use super::service::Service;
+use super::package::Package;
+use super::settings::{Limits, Settings};
 use crate::job::{CONTROL_FD, Fault};
 use crate::limits::size;
 use crate::script::connected_pair;
@@ -32,17 +37,33 @@ enum Failure {
     Gone,
 }
 
-/// Runs a process in `scope` until it fails. Revoking the scope ends both.
-pub(super) async fn supervise(service: Arc<Service>, scope: Scope, mut outbox: Outbox) {
-    let mut has_loaded = false;
-    let (guest, failure) = match start(&service, &scope).await {
+/// What a process is started from.
+pub(super) struct Process {
+    pub(super) package: Arc<Package>,
+    pub(super) settings: Arc<Settings>,
+    pub(super) console: Arc<Mutex<Console>>,
+}
+
+impl Process {
+    /// Runs it until it fails. Revoking the run's scope ends this at once, and a close of the scope
+    /// waits for the guest.
+    pub(super) async fn run(self, outbox: Outbox, run: Run) {
+        let _scope = run.scope().clone().close_on_drop();
+        let revoked = run.scope().cancellation_token();
+        revoked.run_until_cancelled(supervise(&self, &run, outbox)).await;
+    }
+}
+
+async fn supervise(process: &Process, run: &Run, mut outbox: Outbox) {
+    let (id, limits) = (&process.package.manifest.id, process.settings.limits);
+    let (guest, failure) = match start(process, run).await {
         Ok((guest, mut socket)) => {
             let ((input, output), link) = (socket.split(), Arc::clone(&outbox.link));
             let silent_ticks = AtomicU32::new(0);
             let failure = tokio::select! {
-                failure = read(&service, &link, input, &mut has_loaded, &silent_ticks) => failure,
-                () = watch(&service, &link, &silent_ticks) => Failure::Silent,
-                failure = write(&service, &mut outbox, output) => failure,
+                failure = read(process, run, &link, input, &silent_ticks) => failure,
+                () = watch(limits, &link, &silent_ticks) => Failure::Silent,
+                failure = write(process, &mut outbox, output) => failure,
                 () = link.overflowed() => Failure::Overflow,
             };
             (Some(guest), failure)
@@ -51,32 +72,32 @@ pub(super) async fn supervise(service: Arc<Service>, scope: Scope, mut outbox: O
     };
 
     // The sources will not change, so one that cannot load would only fail again.
-    let is_fatal = !has_loaded
+    let is_fatal = !run.has_started()
         && matches!(failure, Failure::Fault(Fault::Uncaught { .. } | Fault::NeverSettles));
-    let why = failure.explain(&service);
-    service.failed(&scope, &why, is_fatal);
+    let why = failure.explain(limits);
+    if run.failed(&why, is_fatal) {
+        process.settings.say(id, "was ended", &why);
+    }
     if let Some(mut guest) = guest {
         let tree = guest.process().tree();
         tree.kill();
-        drop(timeout(scope.limits().grace, tree.gone()).await);
+        drop(timeout(run.scope().limits().grace, tree.gone()).await);
     }
-    let stage = if has_loaded { "was ended" } else { "did not start" };
-    let message = format!("the extension `{}` {stage}: {why}", service.id());
-    outbox.link.sever(Error::failed("crashed", message));
-    scope.revoke(Reason::Closed);
+    let stage = if run.has_started() { "was ended" } else { "did not start" };
+    outbox.link.close(Error::failed("crashed", format!("the extension `{id}` {stage}: {why}")));
 }
 
 async fn start(
-    service: &Service,
-    scope: &Scope,
+    process: &Process,
+    run: &Run,
 ) -> Result<(RunningGuest, UnixStream), tenure::BoxError> {
     let (ours, theirs) = connected_pair()?;
-    let door = Door::new(scope.clone(), DoorLimits::default());
-    Ok((service.settings.guest().pass_fd(CONTROL_FD, theirs).start(&door).await?, ours))
+    let door = Door::new(run.scope().clone(), DoorLimits::default());
+    Ok((process.settings.guest().pass_fd(CONTROL_FD, theirs).start(&door).await?, ours))
 }
 
-async fn write(service: &Service, outbox: &mut Outbox, mut output: WriteHalf<'_>) -> Failure {
-    let (package, limits) = (&service.package, service.settings.limits);
+async fn write(process: &Process, outbox: &mut Outbox, mut output: WriteHalf<'_>) -> Failure {
+    let (package, limits) = (&process.package, process.settings.limits);
     let setup = Setup {
         entry: package.manifest.entry.clone(),
         sources: Cow::Borrowed(&package.sources),
@@ -99,9 +120,9 @@ async fn write(service: &Service, outbox: &mut Outbox, mut output: WriteHalf<'_>
 
 /// Returns once the process has been silent for too long. A host that was itself stopped, as by
 /// Ctrl-Z, counts all that time as one tick, and so does not blame the extension for it.
-async fn watch(service: &Service, link: &Link, silent_ticks: &AtomicU32) {
+async fn watch(limits: Limits, link: &Link, silent_ticks: &AtomicU32) {
     loop {
-        sleep(service.settings.limits.watchdog / TICKS).await;
+        sleep(limits.watchdog / TICKS).await;
         if silent_ticks.fetch_add(1, Ordering::Relaxed) == TICKS {
             return;
         }
@@ -111,40 +132,36 @@ async fn watch(service: &Service, link: &Link, silent_ticks: &AtomicU32) {
 
 /// Only a beat holds off the watchdog, since a loop can send anything else.
 async fn read(
-    service: &Service,
+    Process { package, settings, console }: &Process,
+    run: &Run,
     link: &Link,
-    input: ReadHalf<'_>,
-    has_loaded: &mut bool,
+    mut input: ReadHalf<'_>,
     silent_ticks: &AtomicU32,
 ) -> Failure {
-    let mut input = BufReader::new(input);
+    let mut lines = Lines::new(settings.limits.max_frame_bytes).with_blanks();
     loop {
-        let mut line = Vec::new();
-        let mut frame = (&mut input).take(service.settings.limits.max_frame_bytes as u64);
-        let report = match frame.read_until(b'\n', &mut line).await {
-            Ok(0) | Err(_) => return Failure::Gone,
-            // The process died as it wrote.
-            Ok(_) if !line.ends_with(b"\n") && frame.limit() > 0 => return Failure::Gone,
-            Ok(_) => serde_json::from_slice(&line).ok().filter(|_| line.ends_with(b"\n")),
+        let report = match lines.read(&mut input).await {
+            Ok(Some(Line::Whole(line))) => serde_json::from_slice(line).ok(),
+            Ok(Some(Line::TooLong)) => None,
+            _ => return Failure::Gone,
         };
         match report {
             None => return Failure::BadLine,
             Some(Report::Fault(fault)) => return Failure::Fault(fault),
             Some(Report::Beat) => {
                 silent_ticks.store(0, Ordering::Relaxed);
-                if !std::mem::replace(has_loaded, true) {
-                    service.started();
-                }
+                run.started();
             }
-            Some(Report::Print(text)) => service.print(&text),
+            Some(Report::Print(text)) => {
+                console.lock().print(settings, &package.manifest.id, &text)
+            }
             Some(report) => link.deliver(report.request().unwrap_or_default(), report).await,
         }
     }
 }
 
 impl Failure {
-    fn explain(self, service: &Service) -> String {
-        let limits = service.settings.limits;
+    fn explain(self, limits: Limits) -> String {
         let (memory, stack) = (size(limits.max_memory_bytes), size(limits.max_stack_bytes));
         let (what, trace) = match self {
             Self::NoStart(error) => return error,

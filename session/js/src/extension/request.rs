@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde_json::Value;
 use serde_json::value::RawValue;
 use tenure::{Context, Error, ErrorKind, Handler};
+use tenure_support::rules;
 use tokio::sync::mpsc;
 
 use super::callbacks::{Callbacks, ensure_shallow};
@@ -22,7 +23,7 @@ const MAX_CODE_BYTES: usize = 64;
 pub(super) fn handler(service: &Arc<Service>, contribution: &Contribution) -> Handler {
     let Contribution { name, description, params, result, .. } = contribution.clone();
     let (service, name) = (Arc::clone(service), Arc::<str>::from(name));
-    Handler::define(format!("ext.{}.{name}", service.id()))
+    Handler::define(format!("{}.{name}", service.prefix))
         .describe(description)
         .params_schema(params.into())
         .result_schema(result.into())
@@ -38,6 +39,11 @@ async fn serve(
     params: Value,
 ) -> Result<Value, Error> {
     ensure_shallow(&cx)?;
+    rules::ensure_bound(
+        &cx.authority(),
+        &service.prefix,
+        service.methods.iter().map(String::as_str),
+    )?;
     let (ticket, reports) = service.link().await?.open(&cx, &name, &params)?;
     drop(params);
 

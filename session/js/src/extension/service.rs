@@ -1,38 +1,30 @@
-//! An enabled extension: at most one process, started on first use and again on the ladder.
+//! An enabled extension: at most one process, started on first use and again after a failure.
 
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use tenure::{Closing, Error, Grant, Registrar, Scope, ScopeSpec};
-use tenure_support::ladder::{Ladder, Standing};
+use parking_lot::Mutex;
+use tenure::{Closing, Error, Grant, Registrar, ScopeSpec};
+use tenure_support::supervisor::{Supervisor, Unavailable};
 
 use super::console::Console;
 use super::link::Link;
 use super::package::Package;
-use super::{Settings, lock, process};
+use super::process;
+use super::settings::Settings;
 
 pub(super) struct Service {
     pub(super) package: Arc<Package>,
+    /// `ext.ID`.
+    pub(super) prefix: String,
+    pub(super) methods: Vec<String>,
     /// The manifest's rules.
     pub(super) grant: Grant,
     pub(super) settings: Arc<Settings>,
     pub(super) registrar: Registrar,
-    console: Mutex<Console>,
-    state: Mutex<State>,
-}
-
-struct State {
-    ladder: Ladder,
-    /// The latest process: the scope that owns it, and its link.
-    latest: Option<(Scope, Arc<Link>)>,
-    /// Why the latest process failed.
-    failure: Option<String>,
-    is_retired: bool,
-}
-
-enum Turn {
-    Now(Arc<Link>),
-    After(Duration),
+    console: Arc<Mutex<Console>>,
+    supervisor: Supervisor<Arc<Link>>,
+    is_retired: AtomicBool,
 }
 
 impl Service {
@@ -41,10 +33,20 @@ impl Service {
         settings: Arc<Settings>,
         registrar: Registrar,
     ) -> Result<Arc<Self>, String> {
-        let ladder = Ladder::new(settings.rungs.clone());
-        let state = Mutex::new(State { ladder, latest: None, failure: None, is_retired: false });
-        let (grant, console) = (package.manifest.grant()?, Mutex::new(Console::new()));
-        Ok(Arc::new(Self { package, grant, settings, registrar, console, state }))
+        let name = format!("ending the extension `{}`", package.manifest.id);
+        let prefix = format!("ext.{}", package.manifest.id);
+        let contributions = package.manifest.contributions();
+        Ok(Arc::new(Self {
+            methods: contributions.map(|(_, it)| format!("{prefix}.{}", it.name)).collect(),
+            prefix,
+            grant: package.manifest.grant()?,
+            console: Arc::new(Mutex::new(Console::new())),
+            supervisor: Supervisor::new(name, settings.restart.clone()),
+            is_retired: AtomicBool::new(false),
+            package,
+            settings,
+            registrar,
+        }))
     }
 
     pub(super) fn id(&self) -> &str {
@@ -53,74 +55,39 @@ impl Service {
 
     /// The link to its process, which may still be starting. The start belongs to the session, so
     /// it does not matter which caller set it off, or whether that one stays.
-    pub(super) async fn link(self: &Arc<Self>) -> Result<Arc<Link>, Error> {
-        loop {
-            match self.try_link()? {
-                Turn::Now(link) => return Ok(link),
-                Turn::After(wait) => tokio::time::sleep(wait).await,
+    pub(super) async fn link(&self) -> Result<Arc<Link>, Error> {
+        let id = self.id();
+        let prepare = || {
+            if self.is_retired.load(Ordering::Relaxed) {
+                return Err(Error::failed("disabled", format!("the extension `{id}` is disabled")));
             }
-        }
-    }
-
-    fn try_link(self: &Arc<Self>) -> Result<Turn, Error> {
-        let (mut state, id) = (lock(&self.state), self.id());
-        if state.is_retired {
-            return Err(Error::failed("disabled", format!("the extension `{id}` is disabled")));
-        }
-        if let (Some((scope, link)), None) = (&state.latest, &state.failure)
-            && scope.revoked().is_none()
-        {
-            return Ok(Turn::Now(Arc::clone(link)));
-        }
-        match state.ladder.standing(Instant::now()) {
-            Standing::Ready => {}
-            Standing::BackingOff(wait) => return Ok(Turn::After(wait)),
-            Standing::Unhealthy(wait) => {
-                let (seconds, why) = (wait.as_secs() + 1, state.failure.as_deref().unwrap_or(""));
+            let root = self.registrar.root()?;
+            // The process has a connection to the door like any guest, and nothing is allowed there.
+            let nothing = Grant::new().deny("host.*").unwrap_or_default();
+            let scope = root.open(ScopeSpec::new().principal(&*self.prefix).grant(nothing))?;
+            let (link, outbox) = Link::new(root, self.settings.limits);
+            let (package, settings) = (self.package.clone(), self.settings.clone());
+            let process = process::Process { package, settings, console: self.console.clone() };
+            Ok((scope, link, |run, _| process.run(outbox, run)))
+        };
+        match self.supervisor.get(prepare).await {
+            Ok((link, _)) => Ok(link),
+            Err(Unavailable::Refused(error)) => Err(error),
+            Err(Unavailable::Unhealthy(wait, why)) => {
                 let message = format!(
-                    "the extension `{id}` will not be started for {seconds} s, or until it is \
-                     reloaded; it failed: {why}"
+                    "the extension `{id}` will not be started for {} s, or until it is reloaded; it \
+                     failed: {why}",
+                    wait.as_secs()
                 );
-                return Err(Error::failed("unhealthy", message));
+                Err(Error::failed("unhealthy", message))
             }
         }
-
-        let root = self.registrar.root()?;
-        // The process has a connection to the door like any guest, and nothing is allowed there.
-        let nothing = Grant::new().deny("host.*").unwrap_or_default();
-        let scope = root.open(ScopeSpec::new().principal(format!("ext.{id}")).grant(nothing))?;
-        let (link, outbox) = Link::new(root, self.settings.limits);
-        scope.spawn(process::supervise(Arc::clone(self), scope.clone(), outbox))?;
-        (state.latest, state.failure) = (Some((scope, Arc::clone(&link))), None);
-        Ok(Turn::Now(link))
-    }
-
-    pub(super) fn started(&self) {
-        lock(&self.state).ladder.started(Instant::now());
-    }
-
-    /// Notes that the process of `scope` has failed, so that no more requests go to it.
-    pub(super) fn failed(&self, scope: &Scope, why: &str, is_fatal: bool) {
-        let mut state = lock(&self.state);
-        // One that was told to end has not failed, and may have a successor already.
-        if scope.revoked().is_some() {
-            return;
-        }
-        state.failure = Some(why.to_owned());
-        let fall = if is_fatal { Ladder::fatal } else { Ladder::failed };
-        fall(&mut state.ladder, Instant::now());
-        drop(state);
-        self.settings.say(self.id(), "was ended", why);
-    }
-
-    pub(super) fn print(&self, text: &str) {
-        lock(&self.console).print(&self.settings, self.id(), text);
     }
 
     /// Ends its process, and starts no other.
     pub(super) fn retire(&self) -> Option<Closing> {
-        let mut state = lock(&self.state);
-        state.is_retired = true;
-        state.latest.take().map(|(scope, _)| scope.close())
+        // The supervisor's lock puts a start wholly before this, or after the store.
+        self.is_retired.store(true, Ordering::Relaxed);
+        self.supervisor.current().map(|(_, run)| run.scope().close())
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use tenure::approval::visible;
 use tenure::{Guest, Stdio};
-use tenure_support::ladder::Rungs;
+use tenure_support::restart::RestartPolicy;
 use tenure_support::setting;
 
 use crate::{EXTENSION_FLAG, INITIALIZED, ScriptLimits, engine_in, own_executable};
@@ -24,7 +24,7 @@ pub struct Settings {
     /// The bounds of each extension.
     pub limits: Limits,
     /// When a process that failed is started again.
-    pub rungs: Rungs,
+    pub restart: RestartPolicy,
     /// Whether the operating system confines the processes. Default: true.
     pub sandbox: bool,
     /// A program that calls [`init`](crate::init), such as this crate's `tenure-js-engine`.
@@ -71,7 +71,7 @@ impl Default for Settings {
         Self {
             disabled: Vec::new(),
             limits: Limits::default(),
-            rungs: Rungs::default(),
+            restart: RestartPolicy::default(),
             sandbox: true,
             engine: None,
             log: Arc::new(|line| tracing::warn!("{line}")),

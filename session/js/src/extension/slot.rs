@@ -1,14 +1,15 @@
 //! One extension's place in a host: what was loaded, and whether it is on offer.
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use futures_util::future::join_all;
+use parking_lot::Mutex;
 use tenure::{Closing, Error, ErrorKind, Registrar, Registration, SetupError, Unfinished};
 
 use super::package::{Loaded, Package};
 use super::service::Service;
-use super::{Extension, Settings, cut, lock, request};
+use super::{Extension, Settings, cut, request};
 
 pub(super) struct Slot {
     pub(super) id: String,
@@ -75,11 +76,11 @@ impl Slot {
     }
 
     pub(super) fn is_broken(&self) -> bool {
-        lock(&self.state).package.is_err()
+        self.state.lock().package.is_err()
     }
 
     pub(super) fn describe(&self) -> Extension {
-        let State { package, is_disabled, .. } = &*lock(&self.state);
+        let State { package, is_disabled, .. } = &*self.state.lock();
         Extension {
             id: self.id.clone(),
             folder: self.folder.clone(),
@@ -90,7 +91,7 @@ impl Slot {
 
     /// Why its method `name` is not registered; `None` if it has no such method.
     pub(super) fn excuse(&self, name: &str) -> Option<Error> {
-        let State { package, is_disabled, .. } = &*lock(&self.state);
+        let State { package, is_disabled, .. } = &*self.state.lock();
         let why = match package {
             _ if *is_disabled => "its host has turned it off",
             Err(problem) => problem,
@@ -116,7 +117,7 @@ impl Slot {
     }
 
     pub(super) fn enable(&self) -> Result<(), String> {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         state.is_disabled = false;
         self.offer(&mut state)
     }
@@ -138,7 +139,7 @@ impl Slot {
 
     /// Withdraws what is on offer, makes the change, and offers what there is then.
     fn change(&self, change: impl FnOnce(&mut State)) -> (Ending, Result<(), String>) {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         let ending = state.offer.take().map(Offer::withdraw).unwrap_or_default();
         change(&mut state);
         (ending, self.offer(&mut state))

@@ -266,3 +266,16 @@ async fn g08_a_guest_that_may_write_the_root_cannot_change_an_extension_in_it() 
     lab.bench.write("app/tools/x/main.js", "export const run = () => 'changed'");
     assert_eq!(lab.run("x", "return 'as loaded'").await.unwrap(), "as loaded");
 }
+
+#[tokio::test]
+async fn g10_a_deny_or_ask_rule_that_names_no_tool_closes_its_extension() {
+    for restrict in [tenure::SessionBuilder::deny, tenure::SessionBuilder::ask] {
+        let bench = Bench::new().runner("x", &[]).runner("y", &[]);
+        let lab = bench.open_with(|it| restrict(it.allow("ext.*"), "ext.x.rnu"));
+        let error = lab.run("x", "").await.unwrap_err();
+        let says = |words| error.message().contains(words);
+        assert!(says("`ext.x.rnu`") && says("the tools are: run"), "{error}");
+        assert_eq!((error.code(), lab.processes().len()), (Some("unbound_rule"), 0));
+        lab.run("y", "").await.unwrap();
+    }
+}

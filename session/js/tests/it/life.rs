@@ -226,10 +226,10 @@ async fn a_process_that_is_killed_from_outside_is_restarted() {
 }
 
 #[tokio::test]
-async fn g14_restarts_wait_on_the_ladder_which_gives_up_until_a_reload() {
+async fn g14_restarts_back_off_and_then_stop_until_a_reload() {
     let mut bench = Bench::new().runner("x", &[]);
-    bench.settings.rungs.max_restarts = 2;
-    bench.settings.rungs.cool_down = Duration::from_secs(3600);
+    bench.settings.restart.max_restarts = 2;
+    bench.settings.restart.cool_down = Duration::from_secs(3600);
     let lab = bench.open();
     let crash = "queueMicrotask(() => { throw 7 }); await new Promise(() => {})";
     for _ in 0..3 {
@@ -240,8 +240,8 @@ async fn g14_restarts_wait_on_the_ladder_which_gives_up_until_a_reload() {
     lab.run("x", "").await.unwrap();
 
     let mut bench = Bench::new().runner("x", &[]);
-    bench.settings.rungs.first_delay = Duration::from_secs(3600);
-    bench.settings.rungs.max_delay = Duration::from_secs(3600);
+    bench.settings.restart.first_delay = Duration::from_secs(3600);
+    bench.settings.restart.max_delay = Duration::from_secs(3600);
     let lab = bench.open();
     lab.run("x", crash).await.unwrap_err();
     let _waiting = lab.start("x", "");

@@ -39,7 +39,7 @@ impl Bench {
         let mut settings = Settings::default();
         settings.engine = Some(env!("CARGO_BIN_EXE_tenure-js-engine").into());
         settings.limits.watchdog = PATIENCE;
-        settings.rungs.first_delay = Duration::from_millis(1);
+        settings.restart.first_delay = Duration::from_millis(1);
         let bench = Self { home: TempDir::new().unwrap(), folders: Vec::new(), settings };
         bench.write("app/docs/a.txt", "one two\nthree\n");
         bench.write("app/docs/b.txt", "four");

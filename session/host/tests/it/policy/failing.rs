@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 use tenure::ErrorKind;
-use tenure::{Rungs, Standing};
+use tenure::{RestartPolicy, Standing};
 use tenure_testkit::report_cases;
 use tokio::sync::mpsc;
 use tokio::task::yield_now;
@@ -152,9 +152,9 @@ async fn g10_an_engine_that_cannot_be_started_denies() {
 
 #[tokio::test]
 async fn restarts_back_off_and_too_many_make_it_unhealthy_for_a_cool_down() {
-    let mut rungs = Rungs::default();
-    rungs.max_restarts = 2;
-    let stage = Stage::with(|it| it.rungs = rungs, |it| it);
+    let mut restart = RestartPolicy::default();
+    restart.max_restarts = 2;
+    let stage = Stage::with(|it| it.restart = restart, |it| it);
     let began = Instant::now();
     for _ in 0..3 {
         stage.ask("exit").await.unwrap_err();

@@ -47,8 +47,8 @@ impl Stage {
         settings.args = ["-IS", "-c", PUPPET].map(Into::into).into();
         settings.args.push(folder.path().into());
         (settings.timeout, settings.start_timeout) = (MINUTE, MINUTE);
-        settings.rungs.max_delay = Duration::from_millis(1);
-        settings.rungs.max_restarts = u32::MAX;
+        settings.restart.max_delay = Duration::from_millis(1);
+        settings.restart.max_restarts = u32::MAX;
         change(&mut settings);
         let engine = Engine::new(settings).unwrap();
 

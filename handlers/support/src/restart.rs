@@ -1,27 +1,27 @@
 //! When to start a failing helper process again.
 //!
-//! A [`Ladder`] starts nothing and reads no clock: its owner tells it what happened and when, and
-//! asks where it [stands](Ladder::standing).
+//! A [`Backoff`] starts nothing and reads no clock: its owner tells it what happened and when, and
+//! asks where it [stands](Backoff::standing).
 //!
 //! ```
 //! use std::time::{Duration, Instant};
-//! use tenure_support::ladder::{Ladder, Standing};
+//! use tenure_support::restart::{Backoff, Standing};
 //!
-//! let (mut ladder, now) = (Ladder::default(), Instant::now());
-//! ladder.started(now);
-//! ladder.failed(now);
+//! let (mut backoff, now) = (Backoff::default(), Instant::now());
+//! backoff.started(now);
+//! backoff.failed(now);
 //! let delay = Duration::from_millis(250);
-//! assert_eq!(ladder.standing(now), Standing::BackingOff(delay));
-//! assert_eq!(ladder.standing(now + delay), Standing::Ready);
+//! assert_eq!(backoff.standing(now), Standing::BackingOff(delay));
+//! assert_eq!(backoff.standing(now + delay), Standing::Ready);
 //! ```
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-/// The waits and limits of a [`Ladder`]. Start from [`Rungs::default`].
+/// When a helper process that failed is started again. Start from [`RestartPolicy::default`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Rungs {
+pub struct RestartPolicy {
     /// The wait after the first failure. Each further one doubles it. Default: 250 ms.
     pub first_delay: Duration,
     /// The longest wait between restarts. Default: 5 s.
@@ -32,15 +32,15 @@ pub struct Rungs {
     pub max_restarts: u32,
     /// How long it is unhealthy after too many restarts. Default: 1 minute.
     pub cool_down: Duration,
-    /// How long it is unhealthy after a [fatal](Ladder::fatal) failure. Default: 15 minutes.
+    /// How long it is unhealthy after a failure that no restart mends. Default: 15 minutes.
     pub fatal_cool_down: Duration,
-    /// This many [faults](Ladder::fault) within `fault_window` call for a restart. Default: 3.
+    /// This many lesser faults within `fault_window` call for a restart. Default: 3.
     pub max_faults: usize,
     /// How long a fault counts. Default: 1 minute.
     pub fault_window: Duration,
 }
 
-impl Default for Rungs {
+impl Default for RestartPolicy {
     fn default() -> Self {
         Self {
             first_delay: Duration::from_millis(250),
@@ -55,6 +55,11 @@ impl Default for Rungs {
     }
 }
 
+/// The time on Tokio's clock, which a test can pause.
+pub fn now() -> Instant {
+    tokio::time::Instant::now().into_std()
+}
+
 /// Whether the process may be started, and if not, how long until it may.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Standing {
@@ -66,27 +71,27 @@ pub enum Standing {
     Unhealthy(Duration),
 }
 
-/// The restart policy of one process.
+/// The failures of one process, under a [`RestartPolicy`].
 #[derive(Clone, Debug, Default)]
-pub struct Ladder {
-    rungs: Rungs,
-    /// Restarts since the last healthy spell or cool-down.
+pub struct Backoff {
+    policy: RestartPolicy,
+    /// Restarts since the last healthy run or cool-down.
     restarts: u32,
     running_since: Option<Instant>,
     /// The last failure, and the standing just after it.
-    fall: Option<(Instant, Standing)>,
+    failure: Option<(Instant, Standing)>,
     faults: VecDeque<Instant>,
 }
 
-impl Ladder {
-    /// A ladder for a process that has not failed yet.
-    pub fn new(rungs: Rungs) -> Self {
-        Self { rungs, ..Self::default() }
+impl Backoff {
+    /// For a process that has not failed yet.
+    pub fn new(policy: RestartPolicy) -> Self {
+        Self { policy, ..Self::default() }
     }
 
     /// Where it stands at `now`.
     pub fn standing(&self, now: Instant) -> Standing {
-        let Some((since, standing)) = self.fall else { return Standing::Ready };
+        let Some((since, standing)) = self.failure else { return Standing::Ready };
         let waited = now.saturating_duration_since(since);
         match standing {
             Standing::BackingOff(wait) if wait > waited => Standing::BackingOff(wait - waited),
@@ -95,7 +100,7 @@ impl Ladder {
         }
     }
 
-    /// The process is up and has answered. A healthy spell counts from here.
+    /// The process is up and has answered. A healthy run counts from here.
     pub fn started(&mut self, now: Instant) {
         self.running_since = Some(now);
     }
@@ -106,37 +111,38 @@ impl Ladder {
         if matches!(self.standing(now), Standing::Unhealthy(_)) {
             return;
         }
-        let Rungs { first_delay, max_delay, healthy_after, max_restarts, cool_down, .. } =
-            self.rungs;
+        let RestartPolicy {
+            first_delay, max_delay, healthy_after, max_restarts, cool_down, ..
+        } = self.policy;
         let run = self.running_since.map(|since| now.saturating_duration_since(since));
         let earlier = if run.is_some_and(|run| run >= healthy_after) { 0 } else { self.restarts };
         if earlier < max_restarts {
             let delay = first_delay.saturating_mul(2_u32.saturating_pow(earlier));
-            self.fall_to(now, Standing::BackingOff(delay.min(max_delay)), earlier + 1);
+            self.note_failure(now, Standing::BackingOff(delay.min(max_delay)), earlier + 1);
         } else {
-            self.fall_to(now, Standing::Unhealthy(cool_down), 0);
+            self.note_failure(now, Standing::Unhealthy(cool_down), 0);
         }
     }
 
     /// The process failed in a way that a restart will not mend.
     pub fn fatal(&mut self, now: Instant) {
-        self.fall_to(now, Standing::Unhealthy(self.rungs.fatal_cool_down), 0);
+        self.note_failure(now, Standing::Unhealthy(self.policy.fatal_cool_down), 0);
     }
 
     /// The process made a mistake that it may live with, such as one malformed answer. Returns
     /// whether that was one too many: then end it, and call [`failed`](Self::failed).
     #[must_use]
     pub fn fault(&mut self, now: Instant) -> bool {
-        self.faults.retain(|at| now.saturating_duration_since(*at) < self.rungs.fault_window);
-        let is_too_many = self.faults.len() + 1 >= self.rungs.max_faults;
+        self.faults.retain(|at| now.saturating_duration_since(*at) < self.policy.fault_window);
+        let is_too_many = self.faults.len() + 1 >= self.policy.max_faults;
         if !is_too_many {
             self.faults.push_back(now);
         }
         is_too_many
     }
 
-    fn fall_to(&mut self, now: Instant, standing: Standing, restarts: u32) {
-        (self.fall, self.restarts, self.running_since) = (Some((now, standing)), restarts, None);
+    fn note_failure(&mut self, now: Instant, standing: Standing, restarts: u32) {
+        (self.failure, self.restarts, self.running_since) = (Some((now, standing)), restarts, None);
         self.faults.clear();
     }
 }

@@ -1,21 +1,32 @@
-//! Keys that are known by their look. Prompts are full of code and images, which must stay whole.
+//! Finds keys by their format. Prompts are full of code and images, which must stay whole.
 
 use std::ops::Range;
+use std::sync::LazyLock;
 
 use regex::Regex;
-use tenure_support::secrets::{KEY_FORMATS, PRIVATE_KEY_HEADER};
+
+use crate::secrets::{KEY_FORMATS, PRIVATE_KEY_HEADER};
 
 /// A match with this much base64 around it is a chance part of some data.
 const DATA_BYTES: usize = 200;
 
-pub(super) struct Formats {
+static FORMATS: LazyLock<Result<Formats, regex::Error>> = LazyLock::new(Formats::new);
+
+pub(super) fn find(text: &str, found: &mut Vec<Range<usize>>) {
+    match &*FORMATS {
+        Ok(formats) => formats.find(text, found),
+        Err(_) => found.push(0..text.len()),
+    }
+}
+
+struct Formats {
     key: Regex,
     private_key: Regex,
     private_key_line: Regex,
 }
 
 impl Formats {
-    pub(super) fn new() -> Result<Self, regex::Error> {
+    fn new() -> Result<Self, regex::Error> {
         Ok(Self {
             key: Regex::new(&format!(r"(?-u)\b(?:{KEY_FORMATS})"))?,
             private_key: Regex::new(&format!(r"(?s){PRIVATE_KEY_HEADER}.*?(?:-----END|\z)"))?,
@@ -23,7 +34,7 @@ impl Formats {
         })
     }
 
-    pub(super) fn find(&self, text: &str, found: &mut Vec<Range<usize>>) {
+    fn find(&self, text: &str, found: &mut Vec<Range<usize>>) {
         let keys = self.key.find_iter(text).filter(|key| !is_words(key.as_str()));
         found.extend(keys.map(|key| key.range()).filter(|key| !is_in_data(text, key)));
         // Code that only mentions the header has no such lines after it.

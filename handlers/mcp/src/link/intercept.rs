@@ -16,7 +16,7 @@ use rmcp::transport::Transport;
 use serde_json::{Value, json};
 use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
 
-use super::signals::{Changes, Fuse};
+use super::signals::{Changes, Closed};
 use crate::secret::{Mask, shorten};
 
 const MAX_PROGRESS_BYTES: usize = 4096;
@@ -26,7 +26,7 @@ const MAX_PROGRESS_BYTES: usize = 4096;
 pub(super) struct Attachment {
     pub(super) progress: mpsc::Sender<Value>,
     /// Counts the call as in flight until it is written, even if its caller has gone.
-    pub(super) seat: Arc<OwnedSemaphorePermit>,
+    pub(super) permit: Arc<OwnedSemaphorePermit>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -35,10 +35,10 @@ pub(super) enum Wire {
     Http,
 }
 
-pub(super) struct Tap<T> {
+pub(super) struct Interceptor<T> {
     inner: T,
     wire: Wire,
-    fuse: Fuse,
+    closed: Closed,
     changes: Changes,
     mask: Mask,
     listeners: HashMap<ProgressToken, mpsc::Sender<Value>>,
@@ -46,9 +46,9 @@ pub(super) struct Tap<T> {
     last_write: Option<oneshot::Receiver<()>>,
 }
 
-impl<T> Tap<T> {
-    pub(super) fn new(inner: T, wire: Wire, fuse: Fuse, changes: Changes, mask: Mask) -> Self {
-        Self { inner, wire, fuse, changes, mask, listeners: HashMap::new(), last_write: None }
+impl<T> Interceptor<T> {
+    pub(super) fn new(inner: T, wire: Wire, closed: Closed, changes: Changes, mask: Mask) -> Self {
+        Self { inner, wire, closed, changes, mask, listeners: HashMap::new(), last_write: None }
     }
 
     /// Deals with `message`, or else returns true.
@@ -66,7 +66,7 @@ impl<T> Tap<T> {
                 // forgotten the session. Nothing tells which.
                 if self.wire == Wire::Http {
                     let words = self.mask.quote(&it.error.message);
-                    self.fuse.trip(format!("refused a request: {words}"));
+                    self.closed.set(format!("refused a request: {words}"));
                 }
             }
             _ => return true,
@@ -80,8 +80,7 @@ impl<T> Tap<T> {
         if let Some(total) = report.total {
             value["total"] = number(total);
         }
-        if let Some(mut message) = report.message.clone() {
-            self.mask.hide_in_text(&mut message);
+        if let Some(mut message) = report.message.as_deref().map(|text| self.mask.0.text(text)) {
             shorten(&mut message, MAX_PROGRESS_BYTES);
             value["message"] = message.into();
         }
@@ -101,28 +100,28 @@ fn number(value: f64) -> Value {
     if whole as f64 == value { whole.into() } else { value.into() }
 }
 
-impl<T: Transport<RoleClient>> Transport<RoleClient> for Tap<T> {
+impl<T: Transport<RoleClient>> Transport<RoleClient> for Interceptor<T> {
     type Error = T::Error;
 
     fn send(
         &mut self,
         mut message: ClientJsonRpcMessage,
     ) -> impl Future<Output = Result<(), T::Error>> + Send + 'static {
-        let mut seat = None;
+        let mut permit = None;
         if let JsonRpcMessage::Request(message) = &mut message
             && let Some(attachment) = message.request.extensions_mut().remove::<Attachment>()
             && let Some(token) = message.request.get_meta().get_progress_token()
         {
             self.listeners.retain(|_, listener| !listener.is_closed());
             self.listeners.insert(token, attachment.progress);
-            seat = Some(attachment.seat);
+            permit = Some(attachment.permit);
         }
         // An HTTP send may last until its answer, and rmcp withdraws one that is cancelled early.
         let (written, turn) = oneshot::channel();
         let previous = self.last_write.replace(turn).filter(|_| self.wire == Wire::Stdio);
         let write = self.inner.send(message);
         async move {
-            let _held = (written, seat);
+            let _held = (written, permit);
             if let Some(previous) = previous {
                 _ = previous.await;
             }
@@ -136,7 +135,7 @@ impl<T: Transport<RoleClient>> Transport<RoleClient> for Tap<T> {
                 return Some(message);
             }
         }
-        self.fuse.trip("closed the connection");
+        self.closed.set("closed the connection");
         None
     }
 

@@ -6,14 +6,14 @@ use tenure_process::Tree;
 use crate::Job;
 
 /// A guest, and the job that ends with it.
-pub(crate) struct Tenant {
+pub(crate) struct JobGuest {
     job: Job,
     guest: RunningGuest,
     pub(crate) tree: Tree,
     pub(crate) pid: u32,
 }
 
-impl Tenant {
+impl JobGuest {
     pub(crate) async fn start(job: Job, guest: Guest, above: &Door) -> Result<Self, GuestError> {
         let door = Door::new(job.scope().clone(), above.limits().clone());
         let mut guest = guest.start(&door).await?;

@@ -3,15 +3,19 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-pub(crate) struct JsonString<'a> {
+/// One string of a JSON text.
+#[derive(Debug)]
+pub struct JsonString<'a> {
     /// Without its quotes.
-    pub(crate) range: Range<usize>,
-    pub(crate) is_name: bool,
+    pub range: Range<usize>,
+    /// Whether it is the name of a member.
+    pub is_name: bool,
     /// The name of the member whose value it is.
-    pub(crate) field: Option<&'a str>,
+    pub field: Option<&'a str>,
 }
 
-pub(crate) fn strings(json: &str) -> impl Iterator<Item = JsonString<'_>> {
+/// Each string of `json`, in order.
+pub fn strings(json: &str) -> impl Iterator<Item = JsonString<'_>> {
     let (bytes, mut done, mut name) = (json.as_bytes(), 0, None);
     std::iter::from_fn(move || {
         let start = done + memchr::memchr(b'"', &bytes[done..])? + 1;
@@ -66,7 +70,7 @@ fn escape(text: &str) -> Option<(usize, char)> {
 }
 
 /// `text` with one level of escapes undone. It is borrowed if it has none.
-pub(crate) fn unescape(text: &str) -> Cow<'_, str> {
+pub fn unescape(text: &str) -> Cow<'_, str> {
     let (mut plain, mut done) = (String::new(), 0);
     for (range, character) in escapes(text) {
         plain += &text[done..range.start];
@@ -77,7 +81,7 @@ pub(crate) fn unescape(text: &str) -> Cow<'_, str> {
 }
 
 /// Turns ranges of `unescape(text)` into the ranges of `text` that they came from.
-pub(super) fn locate(text: &str, ranges: &mut [Range<usize>]) {
+pub(crate) fn locate(text: &str, ranges: &mut [Range<usize>]) {
     let mut offsets: Vec<&mut usize> =
         ranges.iter_mut().flat_map(|range| [&mut range.start, &mut range.end]).collect();
     offsets.sort_unstable();
