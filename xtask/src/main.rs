@@ -21,6 +21,8 @@ use clap::Parser;
 
 use shell::{Result, cargo, run};
 
+const CARGO_TEST: [&str; 4] = ["test", "--workspace", "--locked", "--no-fail-fast"];
+
 /// Tenure's development tasks.
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
@@ -89,5 +91,5 @@ fn main() -> ExitCode {
 
 fn test(args: &[OsString]) -> Result {
     let variables = tools::for_tests()?;
-    run(cargo(["test", "--workspace", "--locked", "--no-fail-fast"]).args(args).envs(variables))
+    run(cargo(CARGO_TEST).args(args).envs(variables))
 }

@@ -28,6 +28,9 @@ pub(crate) struct Options {
     /// Print the report as JSON
     #[arg(long)]
     json: bool,
+    /// Run every other test too, so that each test of the workspace runs once
+    #[arg(long, conflicts_with = "json")]
+    all: bool,
 }
 
 pub(crate) fn run(options: &Options) -> Result<ExitCode> {
@@ -37,14 +40,15 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode> {
     variables.extend(seed.into_iter().chain(cases).map(|(name, value)| (name, value.into())));
     let runner = Runner { variables, timeout: Duration::from_secs(options.timeout) };
 
-    let checks = runner.run_all(&runner.build()?)?;
+    let checks = runner.run_checks(&runner.build()?)?;
+    let others = if options.all { runner.run_others(&checks) } else { Ok(()) };
     let report = Report::new(&checks);
     if options.json {
         println!("{}", serde_json::to_string_pretty(&report)?);
     } else {
         println!("{report}");
     }
-    Ok(report.exit_code())
+    others.map(|()| report.exit_code())
 }
 
 #[cfg(test)]

@@ -46,7 +46,7 @@ impl Runner {
     }
 
     /// Runs every check in `binaries`, as many at once as there are cores.
-    pub(super) fn run_all(&self, binaries: &[Binary]) -> Result<Vec<Check>> {
+    pub(super) fn run_checks(&self, binaries: &[Binary]) -> Result<Vec<Check>> {
         let mut tests = Vec::new();
         for binary in binaries {
             let list = self.output(command(&binary.path, ["--list", "--format=terse"]))?;
@@ -73,6 +73,16 @@ impl Runner {
         }
         checks.sort_by(|a, b| (&a.package, &a.test).cmp(&(&b.package, &b.test)));
         Ok(checks)
+    }
+
+    /// Runs what `cargo xtask test` does, doctests included, except for `checks`.
+    pub(super) fn run_others(&self, checks: &[Check]) -> Result {
+        let mut tests = cargo(crate::CARGO_TEST);
+        tests.args(["--", "--exact"]).args(checks.iter().flat_map(|it| ["--skip", &it.test]));
+        match tests.envs(self.variables.clone()).status()? {
+            status if status.success() => Ok(()),
+            status => Err(format!("tests other than the checks failed ({status})").into()),
+        }
     }
 
     /// The output goes through a file, which unlike a pipe a surviving process cannot hold open.
