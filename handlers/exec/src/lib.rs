@@ -24,8 +24,6 @@
 //! assert_eq!(refused.kind(), ErrorKind::Denied);
 //! # Ok(()) }
 //! ```
-//!
-//! Call [`tenure_process::init`] at the top of `main` to make commands start faster.
 
 #![forbid(unsafe_code)]
 

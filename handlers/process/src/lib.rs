@@ -15,8 +15,11 @@
 //! # Ok(()) }
 //! ```
 //!
-//! A [`Sandbox`] confines the tree. Call [`init`] at the top of `main` to make reapers cheap in a
-//! host with a large heap, and use a [`ReaperPool`] for many short commands.
+//! A [`Sandbox`] confines the tree. Use a [`ReaperPool`] for many short commands.
+//!
+//! On Linux a reaper is the host's executable, run again and taken over before `main`. Where that
+//! cannot be, as in a shared library or a set-id program, it is a fork of the host. That is as safe,
+//! but costs time and memory in proportion to the host's heap.
 //!
 //! # Limits
 //!

@@ -17,8 +17,10 @@ pub(crate) const RULESET_FD: RawFd = 12;
 pub(crate) const NAMESPACE_FDS: [RawFd; 3] = [13, 14, 15];
 /// Where a re-run executable finds its plan.
 pub(crate) const PLAN_FD: RawFd = 16;
+/// Where it writes a byte once it has that plan. Until then the host can still fork instead.
+pub(crate) const READY_FD: RawFd = 17;
 /// The first number that means nothing to a reaper.
-pub(crate) const FIRST_FREE_FD: RawFd = 17;
+pub(crate) const FIRST_FREE_FD: RawFd = 18;
 
 /// From the host, one byte each.
 #[derive(Clone, Copy, Debug)]

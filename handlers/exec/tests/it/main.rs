@@ -10,6 +10,7 @@ mod confinement;
 mod ending;
 mod git;
 mod handler_check;
+mod hosts;
 mod log;
 mod recipes;
 mod rules;

@@ -1,8 +1,8 @@
 //! The ways to get a reaper: take one that waits, re-run the host's executable, or fork the host.
 
-#[cfg(target_os = "linux")]
-mod helper;
 mod pool;
+#[cfg(target_os = "linux")]
+mod reexec;
 #[cfg(target_os = "linux")]
 mod standby;
 
@@ -20,20 +20,8 @@ use crate::wire::FIRST_FREE_FD;
 pub(crate) use pool::PoolHandle;
 pub use pool::ReaperPool;
 
-/// Lets this executable serve as its own reaper. Call it first in `main`, before a runtime is
-/// built: when the process was started as a reaper, it does that job and never returns.
-///
-/// Without this call each reaper is a fork of the host. That is as safe, but takes time in
-/// proportion to the host's memory and keeps the pages of that moment alive until the tree ends.
-///
-/// ```no_run
-/// tenure_process::init();
-/// // Parse the flags, start the runtime, ...
-/// ```
-pub fn init() {
-    #[cfg(target_os = "linux")]
-    helper::init();
-}
+/// Does nothing, so it can be called anywhere or left out. Reapers are set up before `main`.
+pub fn init() {}
 
 /// How the processes of a tree are found when it is to end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -122,22 +110,23 @@ impl Reaper {
     /// Sets a reaper to work on `plan`, with every signal blocked and `fds` in place.
     pub(crate) fn start(
         plan: &Plan,
-        fds: Descriptors,
+        mut fds: Descriptors,
         view: Option<View>,
         pool: &PoolHandle,
     ) -> io::Result<Self> {
         let (user, view) = (hosts_user(), view.map(Box::new));
         #[cfg(target_os = "linux")]
-        if helper::is_enabled() && plan.adopts_orphans {
+        if reexec::is_enabled() && plan.adopts_orphans {
             use std::os::fd::AsFd;
 
-            let fds = helper::with_plan(fds, plan)?;
-            return match pool
-                .take(view.as_deref(), |link| standby::send(link.as_fd(), &fds).is_ok())
-            {
-                Some(waiting) => Ok(waiting),
-                None => Ok(Self { pid: Some(helper::start(&fds)?), user, view }),
-            };
+            reexec::add_plan(&mut fds, plan)?;
+            let accepts = |link: &tokio::net::UnixStream| standby::send(link.as_fd(), &fds).is_ok();
+            if let Some(waiting) = pool.take(view.as_deref(), accepts) {
+                return Ok(waiting);
+            }
+            if let Some(pid) = reexec::start(&mut fds) {
+                return Ok(Self { pid: Some(pid), user, view });
+            }
         }
         Ok(Self { pid: Some(fork(&Prepared::new(plan), &fds)?), user, view })
     }

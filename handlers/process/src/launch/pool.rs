@@ -25,7 +25,7 @@ use super::Reaper;
 ///
 /// A reaper waits for another command only if its tree ended without being signalled, and only
 /// until it is five seconds old. It goes sooner when the pool is dropped, when the runtime ends,
-/// and when the host dies. Without [`init`](crate::init), and outside Linux, none waits.
+/// and when the host dies. A reaper that is a fork of the host never waits.
 ///
 /// Under [namespaces](crate::Backend) a reaper serves only commands of the same
 /// [group](crate::SandboxGroup) that are granted the same files, and goes with that group.

@@ -1,6 +1,10 @@
 //! A reaper that is the host's own executable, run again.
+//!
+//! A constructor takes that process over before `main`, so none of the host's code runs in it. Any
+//! later would be too late: threads keep a process out of namespaces, and the reaper closes the
+//! descriptors of whatever has started.
 
-use std::ffi::{CStr, CString};
+use std::ffi::{CStr, CString, c_void};
 use std::fs::File;
 use std::io::{self, Read};
 use std::mem::MaybeUninit;
@@ -14,58 +18,111 @@ use std::{env, ptr};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::Pid;
 
-use super::{Descriptors, standby};
+use super::{Descriptors, standby, wait_for};
 use crate::plan::{Plan, Prepared, pointers};
 use crate::reaper::{self, Ending, NAME, signals};
-use crate::wire::{PLAN_FD, Report};
+use crate::wire::{PLAN_FD, READY_FD, Report};
 
-/// Still this very file after it has been replaced or removed.
+/// Names the running file even after it has been replaced or removed.
 const EXECUTABLE: &CStr = c"/proc/self/exe";
+/// In a host, the value `fork` turns this module off. In a reaper it is [`MARKER`].
+const VARIABLE: &str = "TENURE_REAPER";
+/// It has the version, because one executable can hold two versions of this crate.
+const MARKER: &str = concat!("serve-", env!("CARGO_PKG_VERSION"));
 /// An older reaper takes no further tree. This bounds both how long one lingers, and how stale the
 /// limits and umask are that it has from the host.
-const WORKING_LIFE: Duration = Duration::from_secs(5);
+const MAX_AGE: Duration = Duration::from_secs(5);
 
 static ENABLED: AtomicBool = AtomicBool::new(false);
 
-pub(super) fn is_enabled() -> bool {
-    ENABLED.load(Ordering::Relaxed)
-}
+/// Priority 100 runs after the C library's and the sanitizers' constructors, and before the host's.
+#[used]
+#[unsafe(link_section = ".init_array.00100")]
+static CONSTRUCTOR: extern "C" fn() = before_main;
 
-pub(super) fn init() {
-    // SAFETY: `getauxval` has no preconditions.
-    let (privileged, loader) =
-        unsafe { (libc::getauxval(libc::AT_SECURE), libc::getauxval(libc::AT_BASE)) };
-    // A set-id executable must not run plans for whoever starts it.
-    if privileged != 0 {
+extern "C" fn before_main() {
+    if !is_in_executable() {
         return;
     }
-    if env::args_os().next().is_some_and(|name| name.as_bytes() == NAME.to_bytes()) {
-        // SAFETY: This process was started to be a reaper, and has done nothing else.
-        unsafe { serve_trees() }
+    // SAFETY: `getauxval` has no preconditions.
+    let is_set_id = unsafe { libc::getauxval(libc::AT_SECURE) } != 0;
+    match env::var(VARIABLE).as_deref() {
+        // It must neither run plans for whoever starts it, nor go on to the host's `main`.
+        Ok(MARKER) if is_set_id => reaper::exit(125),
+        // SAFETY: This process was started to be a reaper, with every signal blocked.
+        Ok(MARKER) => unsafe { serve_trees() },
+        value => ENABLED.store(!is_set_id && value != Ok("fork"), Ordering::Relaxed),
     }
-    // Under `ld.so PROGRAM`, the executable is the loader.
-    ENABLED.store(loader != 0 || cfg!(target_feature = "crt-static"), Ordering::Relaxed);
+}
+
+/// Whether [`EXECUTABLE`] holds this code. It does not in a shared library, such as a Python
+/// extension, nor under `ld.so PROGRAM`, where it is the loader.
+fn is_in_executable() -> bool {
+    if cfg!(target_feature = "crt-static") {
+        return true;
+    }
+    let object_at = |address: *const c_void| {
+        let mut info = MaybeUninit::<libc::Dl_info>::uninit();
+        // SAFETY: Any address may be asked about, and success fills `info`.
+        unsafe {
+            (libc::dladdr(address, info.as_mut_ptr()) != 0).then(|| info.assume_init().dli_fbase)
+        }
+    };
+    // SAFETY: `getauxval` has no preconditions.
+    let [loader, entry] =
+        [libc::AT_BASE, libc::AT_ENTRY].map(|key| unsafe { libc::getauxval(key) });
+    let program = object_at(entry as _);
+    loader != 0 && program.is_some() && program == object_at(before_main as _)
+}
+
+pub(super) fn is_enabled() -> bool {
+    ENABLED.load(Ordering::Relaxed)
 }
 
 /// # Safety
 ///
 /// As for [`reaper::enter`].
 unsafe fn serve_trees() -> ! {
-    let retirement = Instant::now() + WORKING_LIFE;
+    let deadline = Instant::now() + MAX_AGE;
     // SAFETY: Passed on to the caller. The plan's descriptor is checked to be open.
     unsafe {
         let _never_unwind = reaper::enter();
         let file = (libc::fcntl(PLAN_FD, libc::F_GETFD) != -1).then(|| File::from_raw_fd(PLAN_FD));
         let Some(mut plan) = file.and_then(read_plan) else { reaper::exit(125) };
+        leave_other_threads();
+        if libc::write(READY_FD, c"".as_ptr().cast(), 1) != 1 {
+            reaper::exit(125);
+        }
+        libc::close(READY_FD);
         while reaper::serve(&Prepared::new(&plan)) == Ending::ByItself
             && plan.is_pooled
-            && Instant::now() < retirement
-            && let Some(next) = next_plan(retirement)
+            && Instant::now() < deadline
+            && let Some(next) = next_plan(deadline)
         {
             plan = next;
         }
     }
     reaper::exit(0)
+}
+
+/// Returns in a process that has one thread. Shared libraries' constructors run before ours, and
+/// some start threads.
+///
+/// # Safety
+///
+/// As for [`reaper::enter`].
+unsafe fn leave_other_threads() {
+    // The directory has two links of its own, and one for each thread.
+    if rustix::fs::stat(c"/proc/self/task").is_ok_and(|tasks| tasks.st_nlink <= 3) {
+        return;
+    }
+    // SAFETY: The child takes no lock but the allocator's, which `fork` hands over unlocked.
+    let child = unsafe { libc::fork() };
+    if child != 0 {
+        // SAFETY: Passed on to the caller.
+        Pid::from_raw(child.max(0)).into_iter().for_each(|child| unsafe { reaper::wait_on(child) });
+        reaper::exit(0);
+    }
 }
 
 /// Waits for another tree, and puts its descriptors in place.
@@ -93,17 +150,34 @@ fn read_plan(mut file: File) -> Option<Plan> {
 
 /// The plan travels in a file. As arguments, its variables would show in `ps`; as the reaper's own
 /// environment, an `LD_PRELOAD` among them would run outside the sandbox.
-pub(super) fn with_plan(mut fds: Descriptors, plan: &Plan) -> io::Result<Descriptors> {
+pub(super) fn add_plan(fds: &mut Descriptors, plan: &Plan) -> io::Result<()> {
     let file = File::from(memfd_create(c"plan", MemfdFlags::CLOEXEC)?);
     file.write_all_at(&postcard::to_allocvec(plan).map_err(io::Error::other)?, 0)?;
-    fds.insert(PLAN_FD, file.into())?;
-    Ok(fds)
+    fds.insert(PLAN_FD, file.into())
 }
 
-pub(super) fn start(fds: &Descriptors) -> io::Result<Pid> {
-    let libraries = env::var_os("LD_LIBRARY_PATH")
-        .and_then(|path| CString::new([b"LD_LIBRARY_PATH=", path.as_bytes()].concat()).ok());
-    let env = pointers(libraries.as_slice());
+/// `None` if no reaper came of it. Then nothing has been done with `fds`, and a fork can use them.
+pub(super) fn start(fds: &mut Descriptors) -> Option<Pid> {
+    let (mut ready, theirs) = io::pipe().ok()?;
+    fds.insert(READY_FD, theirs.into()).ok()?;
+    let spawned = spawn(fds);
+    fds.0.remove(&READY_FD);
+    let pid = spawned.ok()?;
+    if ready.read_exact(&mut [0]).is_ok() {
+        return Some(pid);
+    }
+    // A shared library is gone, or the executable now gains privileges. Neither will pass.
+    ENABLED.store(false, Ordering::Relaxed);
+    wait_for(pid);
+    None
+}
+
+fn spawn(fds: &Descriptors) -> io::Result<Pid> {
+    let libraries =
+        env::var_os("LD_LIBRARY_PATH").map(|path| [b"LD_LIBRARY_PATH=", path.as_bytes()].concat());
+    let variables = libraries.into_iter().chain([format!("{VARIABLE}={MARKER}").into()]);
+    let variables = variables.map(CString::new).collect::<Result<Vec<_>, _>>()?;
+    let env = pointers(&variables);
     let argv = [NAME.as_ptr(), ptr::null()];
     let (mut actions, mut attributes) = (MaybeUninit::uninit(), MaybeUninit::uninit());
     let (actions, attributes) = (actions.as_mut_ptr(), attributes.as_mut_ptr());

@@ -20,7 +20,7 @@ pub(crate) fn borrow(number: RawFd) -> BorrowedFd<'static> {
 pub(super) unsafe fn keep_only_planned(plan: &Plan) {
     // SAFETY: Passed on to the caller.
     unsafe {
-        for number in 3..=PLAN_FD {
+        for number in 3..FIRST_FREE_FD {
             if !plan.has_fd(number) {
                 libc::close(number);
             } else if number >= LINK_FD {

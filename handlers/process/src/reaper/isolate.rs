@@ -4,12 +4,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::fs::{Mode, OFlags, open};
 use rustix::io::read;
-use rustix::process::{WaitOptions, setpgid, waitpid};
 
-use super::{descriptors, exit, remove, report};
+use super::{exit, remove, report, wait_on};
 use crate::plan::Plan;
 use crate::sandbox::namespaces::enter::{become_init, fork_init};
-use crate::wire::{PLAN_FD, Report};
+use crate::wire::Report;
 
 /// A reaper that serves again has its namespaces already.
 static IS_INIT: AtomicBool = AtomicBool::new(false);
@@ -31,14 +30,9 @@ pub(super) unsafe fn if_planned(plan: &Plan) {
             report(Report::MountFailed, errno.raw_os_error());
             exit(125);
         }
-        Ok(Some(init)) => {
-            // The child has inherited the host's group, in case the leader is to share it.
-            let _ = setpgid(None, None);
-            // SAFETY: Passed on to the caller.
-            unsafe { descriptors::close_range(0, PLAN_FD) };
-            // The kernel lets pid 1 be collected only when the rest of its namespace is gone.
-            let _ = rustix::io::retry_on_intr(|| waitpid(Some(init), WaitOptions::empty()));
-        }
+        // SAFETY: Passed on to the caller. The kernel lets pid 1 be collected only when the rest of
+        // its namespace is gone.
+        Ok(Some(init)) => unsafe { wait_on(init) },
         Err(errno) => report(Report::MountFailed, errno.raw_os_error()),
     }
     plan.temp_dir.iter().for_each(|folder| remove::folder(folder));

@@ -31,7 +31,7 @@ use std::ffi::CStr;
 
 use rustix::fs::{Mode, OFlags, open};
 use rustix::io::Errno;
-use rustix::process::setpgid;
+use rustix::process::{Pid, WaitOptions, setpgid, waitpid};
 
 use crate::plan::{Plan, Prepared};
 use crate::wire::Report;
@@ -111,6 +111,19 @@ pub(crate) unsafe fn serve(prepared: &Prepared<'_>) -> Ending {
         return Ending::ByItself;
     }
     Ending::Otherwise
+}
+
+/// Leaves the tree to `child`, a fork of this reaper, and returns when that has exited.
+///
+/// # Safety
+///
+/// Nothing may use any descriptor afterwards.
+pub(crate) unsafe fn wait_on(child: Pid) {
+    // The child has inherited the host's group, in case the leader is to share it.
+    let _ = setpgid(None, None);
+    // SAFETY: Passed on to the caller.
+    unsafe { descriptors::close_range(0, i32::MAX) };
+    let _ = rustix::io::retry_on_intr(|| waitpid(Some(child), WaitOptions::empty()));
 }
 
 fn fill_home(plan: &Plan) -> Result<(), Errno> {

@@ -30,7 +30,7 @@ async fn waiting_reaper(pool: &ReaperPool) -> Pid {
 }
 
 fn reapers_are_forks() -> bool {
-    std::env::var("TEST_REAPER").unwrap() == "fork"
+    std::env::var("TENURE_REAPER").unwrap() == "fork"
 }
 
 /// Blocks until `reaper` has exited, and leaves it for its owner to collect.
@@ -165,16 +165,20 @@ fn a_command_that_inherits_from_the_host_gets_the_present_state() {
     });
 }
 
+/// Entering a user namespace changes a process's user without any privilege.
 #[test]
 fn a_command_runs_as_the_hosts_present_user() {
-    in_every_host(async {
-        let pool = ReaperPool::new();
+    in_a_lone_thread(async {
+        let (pool, old) = (ReaperPool::new(), geteuid().as_raw());
         waiting_reaper(&pool).await;
-        if geteuid().is_root() {
-            // SAFETY: `setuid` has no preconditions.
-            assert_eq!(unsafe { libc::setuid(65534) }, 0);
+        // SAFETY: `unshare` has no preconditions.
+        while unsafe { libc::unshare(libc::CLONE_NEWUSER) } != 0 {
+            // The last blocking thread has yet to exit.
+            assert_eq!(std::io::Error::last_os_error().raw_os_error(), Some(libc::EINVAL));
+            std::thread::yield_now();
         }
-        assert_eq!(output(pooled(&pool, "id -u")).await.trim(), geteuid().as_raw().to_string());
+        fs::write("/proc/self/uid_map", format!("{} {old} 1", old + 1)).unwrap();
+        assert_eq!(output(pooled(&pool, "id -u")).await.trim(), (old + 1).to_string());
     });
 }
 

@@ -21,10 +21,10 @@ fn the_status_is_the_leaders_own() {
 }
 
 #[test]
-fn the_reaper_is_a_fork_only_without_init() {
+fn the_reaper_is_a_fork_only_on_request() {
     in_every_host(async {
         let command_line = output(sh("cat /proc/$PPID/cmdline")).await;
-        let forked = std::env::var("TEST_REAPER").unwrap() == "fork";
+        let forked = std::env::var("TENURE_REAPER").unwrap() == "fork";
         assert_eq!(command_line != "tree-reaper\0", forked, "{command_line}");
     });
 }

@@ -12,18 +12,6 @@ pub const FOREVER: Duration = Duration::from_secs(300);
 const PATIENCE: Duration = Duration::from_secs(90);
 const NOBODY: u32 = 65534;
 
-/// The test harness owns `main`, so this runs before it.
-#[used]
-#[unsafe(link_section = ".init_array")]
-static BEFORE_MAIN: extern "C" fn() = {
-    extern "C" fn choose_reaper() {
-        if !env::var("TEST_REAPER").is_ok_and(|kind| kind == "fork") {
-            tenure_process::init();
-        }
-    }
-    choose_reaper
-};
-
 /// Runs the calling test in a process of its own for each kind of reaper and each user.
 pub fn in_every_host(test: impl Future<Output = ()>) {
     with_backends(&[Backend::Namespaces], test);
@@ -35,16 +23,16 @@ pub fn in_every_sandbox(test: impl Future<Output = ()>) {
 }
 
 fn with_backends(backends: &[Backend], test: impl Future<Output = ()>) {
-    if env::var_os("TEST_REAPER").is_some() {
+    if env::var_os("TEST_BACKEND").is_some() {
         return run_here(test);
     }
     let users = if geteuid().is_root() { vec![None, Some(NOBODY)] } else { vec![None] };
     for (user, backend) in
         users.into_iter().flat_map(|user| backends.iter().map(move |it| (user, it)))
     {
-        for reaper in ["helper", "fork"] {
+        for reaper in ["re-run", "fork"] {
             let mut host = this_test();
-            host.env("TEST_REAPER", reaper)
+            host.env("TENURE_REAPER", reaper)
                 .env("TEST_BACKEND", backend.to_string())
                 .current_dir("/");
             if let Some(id) = user {
@@ -88,6 +76,24 @@ fn run_here(test: impl Future<Output = ()>) {
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     runtime.worker_threads(2).enable_all().build().unwrap().block_on(test);
     assert_no_process_is_left();
+}
+
+/// Runs `test` in a process whose only other threads are blocking jobs.
+pub fn in_a_lone_thread(test: impl Future<Output = ()>) {
+    if !is_inner_host() {
+        let host = inner_host().env("TENURE_REAPER", "re-run").output().unwrap();
+        return assert!(String::from_utf8_lossy(&host.stdout).contains("1 passed"), "{host:?}");
+    }
+    // SAFETY: The one other thread is the harness's, which takes no lock that the test needs.
+    if unsafe { libc::fork() } != 0 {
+        return assert_eq!(wait(WaitOptions::empty()).unwrap().unwrap().1.exit_status(), Some(42));
+    }
+    // SAFETY: `alarm` has no preconditions.
+    unsafe { libc::alarm(PATIENCE.as_secs() as u32) };
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    runtime.enable_all().thread_keep_alive(Duration::ZERO).build().unwrap().block_on(test);
+    // Not zero, which a panic that ends the only thread would give too.
+    process::exit(42);
 }
 
 /// A command that runs the calling test again.
