@@ -53,7 +53,7 @@ impl AgentsBuilder {
     }
 
     /// The folder in which `agents/` holds the records and each agent's folder. It is opened on
-    /// first use, and hosts may share it. No guest or command should be able to write there.
+    /// first use, and hosts may share it. A session keeps `agents/` from guests and commands.
     pub fn state(mut self, folder: impl Into<PathBuf>) -> Self {
         self.0.state = Some(folder.into());
         self

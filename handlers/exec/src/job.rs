@@ -9,13 +9,13 @@ use serde::Deserialize;
 use tenure_fs::{Folder, Root};
 use tenure_kernel::{Error, ErrorKind, Probe, Resolved, Verdict};
 
-use crate::rules::{ENV, NETWORK, command_resource, network_verdict};
+use crate::rules::{ENV, NETWORK, command_resource, network_verdict, parse_command};
 
 /// Linux takes no more than this by default, for arguments and variables together.
 const MAX_COMMAND_BYTES: usize = 2 << 20;
 const MAX_VARIABLES: usize = 1024;
 
-#[derive(Clone, Deserialize, JsonSchema)]
+#[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Params {
     /// The program and its arguments. No shell reads them.
@@ -68,6 +68,17 @@ pub(crate) async fn resolve(
     let job = Job { argv, text, inner_commands, env, root, cwd, stdin, timeout, has_network };
     let resources = [command].into_iter().chain(variables).chain(network);
     Ok(resources.fold(Resolved::new(job), Resolved::using))
+}
+
+/// Resolves a command that a person typed.
+pub(crate) async fn dry_run(
+    probe: Probe,
+    text: String,
+    confined: bool,
+) -> Result<Resolved<Job>, Error> {
+    let invalid = |error| Error::invalid_params("resource", format!("not a command: {error}"));
+    let argv = parse_command(&text).map_err(invalid)?;
+    resolve(probe, Params { argv, ..Params::default() }, confined).await
 }
 
 /// The scope's root, and the working folder or the error that is held back for it.

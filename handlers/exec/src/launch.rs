@@ -55,7 +55,7 @@ impl Launcher {
         let slot = self.slots.clone().try_acquire_owned().map_err(|_| self.busy())?;
         let mut command = Command::new(&job.argv[0])
             .args(&job.argv[1..])
-            .envs(self.settings.environment())
+            .envs(self.settings.environment(cx.data()))
             .envs(&job.env)
             .stdin(if job.stdin.is_some() { Stdio::Piped } else { no_input })
             .stdout(Stdio::Piped)

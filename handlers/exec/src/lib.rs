@@ -66,6 +66,7 @@ pub fn handlers_with(settings: Settings) -> Vec<Handler> {
     let table = Arc::new(Table::default());
     let starting = |definition: Definition| {
         let definition = definition.covered_by(RUN).also_uses(ENV).also_uses(NETWORK);
+        let definition = definition.dry_run(move |probe, text| job::dry_run(probe, text, confined));
         definition.destructive().resolve(move |probe, params| job::resolve(probe, params, confined))
     };
 
@@ -81,8 +82,8 @@ pub fn handlers_with(settings: Settings) -> Vec<Handler> {
     let stop = Handler::define("exec.stop")
         .describe("End a started command and all its processes, and return its last output")
         .destructive();
-    let shell =
-        shell::definition().resolve(move |probe, params| shell::resolve(probe, params, confined));
+    let shell = shell::definition(confined)
+        .resolve(move |probe, params| shell::resolve(probe, params, confined));
     let for_shell = launcher.clone();
     let both = (launcher.clone(), table.clone());
     let (reading, writing) = (table.clone(), table.clone());

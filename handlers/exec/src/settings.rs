@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::Deserialize;
+use tenure_kernel::Assets;
 use tenure_support::setting;
 
 /// What every command inherits, where the host has it.
@@ -32,6 +33,7 @@ pub struct Settings {
     /// missing and has no extension, such as `target`, is made as a folder.
     pub write: Vec<PathBuf>,
     /// The host's variables that commands inherit, beyond `PATH`, the locale and the user's name.
+    /// They never inherit one that the scope's [`Assets`] call secret.
     #[serde(deserialize_with = "setting::variable_names")]
     pub env: Vec<String>,
     /// How many commands may run at once; one more is refused as busy. Default: 256.
@@ -61,9 +63,13 @@ impl Default for Settings {
 }
 
 impl Settings {
-    pub(crate) fn environment(&self) -> impl Iterator<Item = (&str, OsString)> {
+    pub(crate) fn environment(
+        &self,
+        assets: Option<&Assets>,
+    ) -> impl Iterator<Item = (&str, OsString)> {
+        let extra = self.env.iter().filter(move |name| assets.is_none_or(|it| !it.is_secret(name)));
         let unconfined = INHERITED_UNCONFINED.into_iter().filter(|_| !self.sandbox);
-        let names = INHERITED.into_iter().chain(unconfined).chain(self.env.iter().map(|n| &**n));
+        let names = INHERITED.into_iter().chain(unconfined).chain(extra.map(String::as_str));
         names.filter_map(|name| Some((name, env::var_os(name).or_else(|| in_home(name))?)))
     }
 }

@@ -6,15 +6,15 @@ use std::sync::Arc;
 use cap_std::ambient_authority;
 use cap_std::fs::Dir;
 use tenure_kernel::{
-    Authority, Decision, Error, ErrorKind, FileKind, Handler, Permission, Resource, Verdict,
+    Authority, Decision, Error, ErrorKind, FileKind, Handler, Permission, Resource,
 };
 
 use crate::fault::{self, At};
 use crate::open::{self, Found, Missing};
 use crate::protect::{HostFiles, Protected};
-use crate::resolve::{Follow, ROOT, join, resolve};
+use crate::resolve::{Follow, ROOT, resolve};
 use crate::rules::{self, READ, Rules, WRITE};
-use crate::target::{Access, depth_shown};
+use crate::target::Access;
 
 /// The folder that a scope's `fs.*` requests are confined to. Give it to the scope with
 /// [`ScopeSpec::data`](tenure_kernel::ScopeSpec::data). A session protects its own files in every
@@ -89,8 +89,7 @@ impl Root {
     /// What `authority` says to one of the `fs.*` handlers using `path`, and to which resource.
     ///
     /// Unlike a check of [`resource`](Self::resource), this knows that a deny on a folder holds
-    /// beneath it, that `fs.remove` takes a link itself, that `fs.edit` also reads, and that a
-    /// listing or a search may start above what is allowed.
+    /// beneath it, that `fs.remove` takes a link itself, and that `fs.edit` also reads.
     pub fn decide(
         &self,
         authority: &Authority,
@@ -102,36 +101,9 @@ impl Root {
         let rules = Rules { authority: authority.clone(), handler: handler.clone() };
         let own = rules.judge(access.permission(), &path);
         let stricter = access.restriction(&rules, &path);
-        let mut judged =
+        let judged =
             stricter.filter(|it| it.decision.verdict > own.decision.verdict).unwrap_or(own);
-        let depth = depth_shown(handler);
-        if depth > 0 && judged.decision.rule.is_none() {
-            if let Some(decision) = self.first_shown(&rules, &path, depth) {
-                judged.decision = decision;
-            } else if path == ROOT && authority.could_allow(handler) {
-                // The root is no secret, so it is listed even if nothing in it shows.
-                let mut all = authority.rules_for(READ).into_iter().flatten();
-                judged.decision.rule = all.find(|rule| rule.verdict() == Verdict::Allow);
-                judged.decision.verdict = Verdict::Allow;
-            }
-        }
         Ok((judged.resource, judged.decision))
-    }
-
-    /// The decision on something allowed that lies at most `depth` folders down from `folder`.
-    fn first_shown(&self, rules: &Rules, folder: &str, depth: usize) -> Option<Decision> {
-        let deeper = depth.checked_sub(1)?;
-        self.dir().read_dir(folder).ok()?.flatten().find_map(|entry| {
-            let path = join(folder, entry.file_name().to_str()?);
-            let judged = rules.judge_alone(READ, &path);
-            if judged.is_forbidden() || self.protected.covers(&path) {
-                return None;
-            }
-            if judged.decision.verdict == Verdict::Allow {
-                return Some(judged.decision);
-            }
-            entry.file_type().ok()?.is_dir().then(|| self.first_shown(rules, &path, deeper))?
-        })
     }
 
     /// Opens the folder that a guest's `path` names, as for a command's working folder. No rule is

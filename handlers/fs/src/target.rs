@@ -1,12 +1,14 @@
 //! The resolve step that every method shares: from a caller's path to what the grants judge.
 
-use tenure_kernel::{Context, Error, Handler, Permission, Probe, Resolved, Verdict};
+use tenure_kernel::{
+    Context, Error, ErrorKind, Handler, Permission, Probe, Resolved, Resource, Verdict,
+};
 
 use crate::fault::failed;
 use crate::open::{self, Found};
-use crate::resolve::{Follow, ROOT};
+use crate::resolve::{Follow, ROOT, join};
 use crate::rules::{Judged, Rules};
-use crate::{READ, Root, WRITE, methods};
+use crate::{READ, Root, WRITE};
 
 /// What a method does with its path.
 #[derive(Clone, Copy, PartialEq)]
@@ -20,9 +22,9 @@ pub(crate) enum Access {
 impl Access {
     pub(crate) fn of(handler: &Handler) -> Self {
         match handler.name() {
-            methods::write::NAME => Self::Write,
-            methods::edit::NAME => Self::Edit,
-            methods::remove::NAME => Self::Remove,
+            "fs.write" => Self::Write,
+            "fs.edit" => Self::Edit,
+            "fs.remove" => Self::Remove,
             _ => Self::Read,
         }
     }
@@ -44,13 +46,26 @@ impl Access {
     }
 }
 
-/// How many folders down a method shows what is allowed, when its start is not.
-pub(crate) fn depth_shown(handler: &Handler) -> usize {
-    match handler.name() {
-        methods::list::NAME => 1,
-        methods::glob::NAME | methods::grep::NAME => open::MAX_DEPTH,
-        _ => 0,
-    }
+/// What a request for `path` would be judged on. Unlike a resolve step, it may look at what exists.
+pub(crate) async fn dry_run(probe: Probe, path: String) -> Result<Resolved<(Target, ())>, Error> {
+    let target = Target::find(&probe, path).await?;
+    let look = move || {
+        if let Some(denial) = target.look().err().filter(|it| it.kind() == ErrorKind::Denied) {
+            return Err(denial);
+        }
+        let depth = match target.rules.handler.name() {
+            "fs.list" if target.judged.decision.rule.is_none() => 1,
+            "fs.glob" | "fs.grep" if target.judged.decision.rule.is_none() => open::MAX_DEPTH,
+            _ => return Ok(target.claim(())),
+        };
+        Ok(match target.first_shown(&target.path, depth) {
+            Some(shown) => Resolved::new((target, ())).using(shown),
+            // The root is no secret, so it is listed even if nothing in it shows.
+            None if target.path == ROOT => target.claim_beneath(()),
+            None => target.claim(()),
+        })
+    };
+    probe.blocking(look).await?
 }
 
 /// A resolved path, and what the grants said to it.
@@ -65,10 +80,10 @@ pub(crate) struct Target {
 }
 
 impl Target {
-    pub(crate) async fn find(probe: &Probe, method: &str, path: String) -> Result<Self, Error> {
+    pub(crate) async fn find(probe: &Probe, path: String) -> Result<Self, Error> {
         let no_root = || Error::denied("this scope has no root folder; the host must give it one");
         let root = probe.data::<Root>().ok_or_else(no_root)?.clone();
-        let rules = Rules { authority: probe.authority(), handler: methods::named(method)? };
+        let rules = Rules { authority: probe.authority(), handler: probe.handler().clone() };
         probe.blocking(move || Self::resolve(root, rules, &path)).await?
     }
 
@@ -129,6 +144,22 @@ impl Target {
             return cx.ensure_live();
         }
         cx.authorize(self.judged.resource.clone()).await
+    }
+
+    /// Something allowed that lies at most `depth` folders down from `folder`.
+    fn first_shown(&self, folder: &str, depth: usize) -> Option<Resource> {
+        let deeper = depth.checked_sub(1)?;
+        self.root.dir().read_dir(folder).ok()?.flatten().find_map(|entry| {
+            let path = join(folder, entry.file_name().to_str()?);
+            let judged = self.rules.judge_alone(READ, &path);
+            if judged.is_forbidden() || self.root.protected().covers(&path) {
+                return None;
+            }
+            if judged.decision.verdict == Verdict::Allow {
+                return Some(judged.resource);
+            }
+            entry.file_type().ok()?.is_dir().then(|| self.first_shown(&path, deeper))?
+        })
     }
 
     /// Whether a listing or a search may show the resolved `path`.

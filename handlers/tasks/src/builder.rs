@@ -26,7 +26,8 @@ impl TasksBuilder {
         self
     }
 
-    /// The folder for records, which is made on first use. Keep it out of every guest's reach.
+    /// The folder in which `tasks/` holds the records. That is made on first use, and a session
+    /// keeps it from guests and commands.
     pub fn state(mut self, folder: impl Into<PathBuf>) -> Self {
         self.0.state = Some(folder.into());
         self

@@ -12,12 +12,13 @@ mod spawn;
 mod timing;
 pub(crate) mod upkeep;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tenure_kernel::{Context, Definition, Error, Handler};
+use tenure_kernel::{Assets, Context, Definition, Error, Handler};
 
 use crate::caller::Caller;
 use crate::family::Family;
@@ -130,13 +131,17 @@ where
     Fut: Future<Output = Result<R, Error>> + Send + 'static,
 {
     let family = family.clone();
-    definition.build(move |cx: Context, params: P| {
-        let family = family.clone();
-        async move {
-            let me = Caller::of(&family, &cx)?;
-            body(Call { family, cx, me }, params).await
-        }
-    })
+    let declare =
+        |state: &PathBuf| Assets::new().directory(state.join("agents"), "the agents' records");
+    definition.assets(family.settings.state.as_ref().map(declare).unwrap_or_default()).build(
+        move |cx: Context, params: P| {
+            let family = family.clone();
+            async move {
+                let me = Caller::of(&family, &cx)?;
+                body(Call { family, cx, me }, params).await
+            }
+        },
+    )
 }
 
 impl Call {

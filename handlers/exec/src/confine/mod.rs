@@ -63,6 +63,11 @@ impl Confiner<'_> {
     ) -> Result<(Sandbox, Arc<Confined>), Error> {
         let (root, own_files) = (self.root.path(), self.root.protected_paths());
         let set = SetPaths::new(self.settings, self.root);
+        // Without surveys this is a preview, which changes nothing.
+        if self.surveys.is_some() {
+            let may_reach = |path: &Path| path.starts_with(root) || set.allow(path, Access::Read);
+            self.root.host_files().create_directories(may_reach);
+        }
         let source = Source::new(self.root, self.authority, &set);
         let survey = match self.surveys {
             Some(surveys) => surveys.of(self.root, source),
@@ -70,13 +75,7 @@ impl Confiner<'_> {
         };
         let (findings, news) = survey.look(self.go_on)?;
         let mut files = self.by_rules_and_settings(&survey, &findings, &set);
-        for path in own_files {
-            files.withhold(
-                path,
-                Access::Read,
-                Reason::new("it is one of the host's own files", None),
-            );
-        }
+        self.withhold_host_files(&mut files);
         for path in paths::cargo_credentials().filter(|it| !set.iter().any(|(set, _)| set == it)) {
             files.withhold(&path, Access::Read, None);
         }
@@ -120,6 +119,19 @@ impl Confiner<'_> {
         let confined =
             Arc::new(Confined::new(root, survey, (findings, news), files, set, git, runs_git));
         Ok((sandbox.watch(watch).withhold_by_name(confined.clone()), confined))
+    }
+
+    /// No rule or setting grants the host's own files, or anything in them.
+    fn withhold_host_files(&self, files: &mut Files) {
+        let own = self.root.host_files();
+        let read_only = own.read_only(|folder| files.allows(folder, Access::Write));
+        // A path such as `../config` passes through the root, which must stay writable.
+        let read_only = read_only.into_iter().filter(|path| !self.root.path().starts_with(path));
+        let private = own.private().iter().map(|path| (path.as_path(), Access::Read));
+        for (path, lost) in private.chain(read_only.map(|path| (path, Access::Write))) {
+            files.take_grants(|granted, access| granted.starts_with(path) && lost <= access);
+            files.withhold(path, lost, Reason::new("it is one of the host's own files", None));
+        }
     }
 
     fn by_rules_and_settings(&self, survey: &Survey, findings: &Findings, set: &SetPaths) -> Files {

@@ -9,7 +9,6 @@ mod word;
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::sync::LazyLock;
 use std::time::Duration;
 use std::{env, fmt};
 
@@ -31,11 +30,7 @@ const PROGRAM: &str = "/bin/sh";
 /// Linux takes no longer argument.
 const MAX_LINE_BYTES: usize = (128 << 10) - 1;
 
-/// Asking the grants about a method takes its handler, but not its body.
-static STAND_IN: LazyLock<Handler> =
-    LazyLock::new(|| definition().build(|_: Context, (): ()| async { Ok(()) }));
-
-#[derive(Clone, Deserialize, JsonSchema)]
+#[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Params {
     /// A POSIX shell line. Each command, variable and redirection in it needs a rule.
@@ -50,10 +45,13 @@ pub(crate) struct Params {
     timeout_ms: Option<u64>,
 }
 
-pub(crate) fn definition() -> Definition {
+pub(crate) fn definition(confined: bool) -> Definition {
     let definition = Handler::define(SHELL.name())
         .describe("Run a shell line, and return its status and output")
         .covered_by(RUN)
+        .dry_run(move |probe, command| {
+            resolve(probe, Params { command, ..Params::default() }, confined)
+        })
         .destructive();
     let others = [SHELL, UNJUDGED, ENV, NETWORK, tenure_fs::READ, tenure_fs::WRITE];
     others.into_iter().fold(definition, Definition::also_uses)
@@ -71,7 +69,7 @@ pub(crate) async fn resolve(
     let watcher = probe.clone();
     let resolve = move || {
         let (authority, within) = (&watcher.authority(), job::within(&root, &cwd));
-        let judge = Judge { root: &root, authority, handler: &STAND_IN, cwd: within };
+        let judge = Judge { root: &root, authority, handler: watcher.handler(), cwd: within };
         let mut parts = read(&line, &|| watcher.ensure_live())?;
         if env.keys().any(|name| builtins::steers_the_shell(name)) {
             parts.doubt("is given a variable that changes how the shell works, such as PATH");
@@ -105,7 +103,8 @@ impl Settings {
         authority: &Authority,
         line: &str,
     ) -> Result<Vec<(Resource, Decision)>, Error> {
-        let judge = Judge { root, authority, handler: &STAND_IN, cwd: Path::new("") };
+        let handler = &definition(self.sandbox).build(|_: Context, (): ()| async { Ok(()) });
+        let judge = Judge { root, authority, handler, cwd: Path::new("") };
         let claims = judge.claims(line, &read(line, &|| Ok(()))?, self.sandbox)?;
         let decide = |resource| {
             let decision = judge.decide(&resource);

@@ -12,8 +12,6 @@ use crate::open;
 use crate::target::Target;
 use crate::{READ, WRITE, replace};
 
-pub(crate) const NAME: &str = "fs.edit";
-
 /// The largest file, before and after an edit.
 const MAX_BYTES: usize = 16 << 20;
 
@@ -44,7 +42,7 @@ struct Edited {
 }
 
 pub(super) fn handler() -> Handler {
-    Handler::define(NAME)
+    super::define("fs.edit")
         .describe("Replace exact text in a file, atomically, keeping its line ends")
         .covered_by(WRITE)
         .also_uses(READ)
@@ -54,7 +52,7 @@ pub(super) fn handler() -> Handler {
                 let problem = "it is empty; to create or fill a file, use `fs.write`";
                 return Err(Error::invalid_params("old_text", problem));
             }
-            Ok(Target::find(&probe, NAME, params.path.clone()).await?.claim(params))
+            Ok(Target::find(&probe, params.path.clone()).await?.claim(params))
         })
         .build(|cx: Context, request| edit(cx, Arc::new(request)))
 }

@@ -7,8 +7,6 @@ use crate::reply::{self, MAX_LIMIT};
 use crate::target::Target;
 use crate::walk::{self, Candidate, Filter, Hits, Query, Skipped, Visitor};
 
-pub(crate) const NAME: &str = "fs.glob";
-
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Params {
@@ -39,7 +37,7 @@ struct Paths {
 }
 
 pub(super) fn handler() -> Handler {
-    Handler::define(NAME)
+    super::define("fs.glob")
         .describe("Find files whose paths match a glob, leaving out what .gitignore does")
         .covered_by(READ)
         .read_only()
@@ -47,7 +45,7 @@ pub(super) fn handler() -> Handler {
             let filter = probe.blocking(move || Filter::new(&pattern)).await?;
             let filter = Some(filter.map_err(|problem| Error::invalid_params("pattern", problem))?);
             let query = Query { filter, limit, include_ignored };
-            Ok(Target::find(&probe, NAME, path).await?.claim_beneath(query))
+            Ok(Target::find(&probe, path).await?.claim_beneath(query))
         })
         .build(|cx: Context, (target, query): (Target, Query)| async move {
             let found = walk::search(&cx, target, query, Names).await?;

@@ -11,8 +11,6 @@ use crate::target::Target;
 use crate::walk::{self, Candidate, Filter, Hits, Query, Skipped, Visitor};
 use crate::{READ, lines, open};
 
-pub(crate) const NAME: &str = "fs.grep";
-
 const MAX_PATTERN_BYTES: usize = 16 << 10;
 const MAX_COMPILED_BYTES: usize = 10 << 20;
 
@@ -75,14 +73,14 @@ struct Match {
 }
 
 pub(super) fn handler() -> Handler {
-    Handler::define(NAME)
+    super::define("fs.grep")
         .describe("Find lines that match a regular expression, leaving out what .gitignore does")
         .covered_by(READ)
         .read_only()
         .resolve(|probe: Probe, params: Params| async move {
             let path = params.path.clone();
             let search = probe.blocking(move || compile(&params)).await??;
-            Ok(Target::find(&probe, NAME, path).await?.claim_beneath(search))
+            Ok(Target::find(&probe, path).await?.claim_beneath(search))
         })
         .build(|cx: Context, (target, (query, lines)): (Target, (Query, Lines))| async move {
             let found = walk::search(&cx, target, query, lines).await?;

@@ -12,8 +12,6 @@ use crate::reply::{self, Attempt, MAX_LIMIT};
 use crate::resolve::join;
 use crate::target::Target;
 
-pub(crate) const NAME: &str = "fs.list";
-
 /// The most that an entry takes as JSON, besides its name.
 const ENTRY_BYTES: usize = 72;
 
@@ -55,12 +53,12 @@ struct Entry {
 }
 
 pub(super) fn handler() -> Handler {
-    Handler::define(NAME)
+    super::define("fs.list")
         .describe("List one folder, hidden and ignored entries included")
         .covered_by(READ)
         .read_only()
         .resolve(|probe: Probe, params: Params| async move {
-            Ok(Target::find(&probe, NAME, params.path.clone()).await?.claim_beneath(params))
+            Ok(Target::find(&probe, params.path.clone()).await?.claim_beneath(params))
         })
         .build(|cx: Context, (target, params): (Target, Params)| async move {
             let look = || {

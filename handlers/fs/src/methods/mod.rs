@@ -1,19 +1,21 @@
 //! The methods, one to a file.
 
-pub(crate) mod edit;
-pub(crate) mod glob;
-pub(crate) mod grep;
-pub(crate) mod list;
+mod edit;
+mod glob;
+mod grep;
+mod list;
 mod read;
-pub(crate) mod remove;
+mod remove;
 mod stat;
-pub(crate) mod write;
+mod write;
 
 use std::sync::LazyLock;
 
-use tenure_kernel::{Error, ErrorKind, Handler};
+use tenure_kernel::{Definition, Handler};
 
-/// Made once and kept, since asking the grants about a method takes its handler.
+use crate::target::dry_run;
+
+/// Made once and kept, since [`Root::decide`](crate::Root::decide) takes a handler.
 static HANDLERS: LazyLock<[Handler; 8]> = LazyLock::new(|| {
     [
         read::handler(),
@@ -32,9 +34,8 @@ pub fn handlers() -> Vec<Handler> {
     HANDLERS.to_vec()
 }
 
-pub(crate) fn named(name: &str) -> Result<Handler, Error> {
-    let handler = HANDLERS.iter().find(|handler| handler.name() == name).cloned();
-    handler.ok_or_else(|| Error::new(ErrorKind::UnknownMethod, format!("no method is `{name}`")))
+fn define(name: &str) -> Definition {
+    Handler::define(name).dry_run(dry_run)
 }
 
 fn the_root() -> String {

@@ -14,8 +14,6 @@ use crate::open;
 use crate::reply::{self, Attempt, FRAME_BYTES};
 use crate::target::Target;
 
-const NAME: &str = "fs.read";
-
 /// The most bytes of one UTF-8 character that can lie before a given byte of it.
 const MAX_LEAD: u64 = 3;
 
@@ -59,12 +57,12 @@ struct Content {
 }
 
 pub(super) fn handler() -> Handler {
-    Handler::define(NAME)
+    super::define("fs.read")
         .describe("Read a file, or a range of its bytes, as UTF-8 text or as base64")
         .covered_by(READ)
         .read_only()
         .resolve(|probe: Probe, params: Params| async move {
-            Ok(Target::find(&probe, NAME, params.path.clone()).await?.claim(params))
+            Ok(Target::find(&probe, params.path.clone()).await?.claim(params))
         })
         .build(|cx: Context, (target, params): (Target, Params)| async move {
             reply::within_room(&cx, move |cx, room| read(cx, &target, &params, room)).await

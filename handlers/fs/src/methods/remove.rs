@@ -15,8 +15,6 @@ use crate::rules::{Rules, names_git};
 use crate::target::Target;
 use crate::{WRITE, replace};
 
-pub(crate) const NAME: &str = "fs.remove";
-
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Params {
@@ -34,12 +32,12 @@ struct Removed {
 }
 
 pub(super) fn handler() -> Handler {
-    Handler::define(NAME)
+    super::define("fs.remove")
         .describe("Remove a file, a link or a folder")
         .covered_by(WRITE)
         .destructive()
         .resolve(|probe: Probe, Params { path, recursive }| async move {
-            let target = Target::find(&probe, NAME, path).await?;
+            let target = Target::find(&probe, path).await?;
             if target.path == ROOT {
                 return Err(Error::denied("the root itself cannot be removed; name what it holds"));
             }

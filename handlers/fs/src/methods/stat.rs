@@ -7,8 +7,6 @@ use crate::READ;
 use crate::open;
 use crate::target::Target;
 
-const NAME: &str = "fs.stat";
-
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Params {
@@ -56,12 +54,12 @@ struct Status {
 }
 
 pub(super) fn handler() -> Handler {
-    Handler::define(NAME)
+    super::define("fs.stat")
         .describe("Give the kind, size, mode and modification time of a file or folder")
         .covered_by(READ)
         .read_only()
         .resolve(|probe: Probe, params: Params| async move {
-            Ok(Target::find(&probe, NAME, params.path).await?.claim(()))
+            Ok(Target::find(&probe, params.path).await?.claim(()))
         })
         .build(|cx: Context, (target, ())| async move { cx.blocking(move || stat(target)).await? })
 }

@@ -8,8 +8,6 @@ use crate::open::Found;
 use crate::target::Target;
 use crate::{WRITE, replace};
 
-pub(crate) const NAME: &str = "fs.write";
-
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Params {
@@ -28,7 +26,7 @@ struct Written {
 }
 
 pub(super) fn handler() -> Handler {
-    Handler::define(NAME)
+    super::define("fs.write")
         .describe("Create a file or replace its whole content, atomically")
         .covered_by(WRITE)
         .destructive()
@@ -38,7 +36,7 @@ pub(super) fn handler() -> Handler {
                 (None, Some(base64)) => probe.blocking(move || decode(base64)).await??,
                 _ => return Err(Error::invalid_params("text", "give one of `text` and `base64`")),
             };
-            Ok(Target::find(&probe, NAME, path).await?.claim(content))
+            Ok(Target::find(&probe, path).await?.claim(content))
         })
         .build(|cx: Context, (target, content)| write(cx, target, content))
 }

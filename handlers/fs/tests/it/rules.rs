@@ -148,9 +148,7 @@ async fn a_dry_run_agrees_with_listings_and_searches_that_start_above_what_is_al
         let guest = tree.guest(rules);
         for path in [".", "src", "src/deep", "src-old", "a.md", "missing"] {
             for (method, params) in &every_method(path)[..5] {
-                let handler = tenure_fs::handlers().into_iter().find(|it| it.name() == *method);
-                let authority = guest.scope.authority();
-                let decision = tree.root().decide(&authority, &handler.unwrap(), path).unwrap().1;
+                let decision = guest.scope.dry_run(method, Some(path)).await.unwrap().decision;
                 let outcome = guest.call(method, params.clone()).await;
                 let is_denied = outcome.is_err_and(|it| it.kind() == ErrorKind::Denied);
                 assert_eq!(

@@ -7,12 +7,13 @@ mod reach;
 mod start;
 mod status;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tenure_kernel::{Context, Definition, Error, Handler};
+use tenure_kernel::{Assets, Context, Definition, Error, Handler};
 
 use crate::tasks::Shared;
 
@@ -56,5 +57,9 @@ where
     Fut: Future<Output = Result<R, Error>> + Send + 'static,
 {
     let shared = shared.clone();
-    definition.build(move |cx, params| body(shared.clone(), cx, params))
+    let declare =
+        |state: &PathBuf| Assets::new().directory(state.join("tasks"), "the tasks' records");
+    definition
+        .assets(shared.settings.state.as_ref().map(declare).unwrap_or_default())
+        .build(move |cx, params| body(shared.clone(), cx, params))
 }

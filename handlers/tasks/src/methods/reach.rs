@@ -119,10 +119,14 @@ impl Task {
         cx: &Context,
         method: &str,
     ) -> Result<impl Fn(&str) -> Result<Option<Decision>, Error>, Error> {
-        let protected = self.record.protected.iter().chain(root(cx)?.protected_paths());
+        let protected_now = root(cx)?.host_files();
         // The working tree that it came from may be gone, and its patch still be wanted.
         let root = Root::open(self.record.root()).or_else(|_| worker::root(&self.record))?;
-        let root = protected.into_iter().try_fold(root, Root::protect)?;
+        let root = self
+            .record
+            .protected
+            .iter()
+            .try_fold(root.protect_all(protected_now), Root::protect)?;
         let handler = tenure_fs::handlers().into_iter().find(|it| it.name() == method);
         let authority = cx.authority();
         Ok(move |path: &str| {

@@ -45,7 +45,7 @@ async fn agents() -> Result<(), BoxError> {
             Ok(Ended::success(file["text"].to_string()))
         })
         .build();
-    let session = Session::builder().handlers(agents.handlers()).protect("/var/lib/my-host").allow("agent.*").build()?;
+    let session = Session::builder().handlers(agents.handlers()).allow("agent.*").build()?;
     let mut events = agents.subscribe();
     while let Some(event) = events.next().await {
         println!("{}: {:?}", event.agent, event.kind);
