@@ -90,11 +90,6 @@ impl Local {
         earlier.into_iter().chain(found).chain(named).map(|file| self.folder.join(file))
     }
 
-    /// Those of its [`files`](Self::files) that lie in `folder`, or are reached through it.
-    pub fn files_in(&self, folder: &Path) -> impl Iterator<Item = PathBuf> {
-        self.files().filter(|file| leads_into(file, folder))
-    }
-
     /// This, with its `PATH` trimmed by the root of `scope`.
     pub(crate) fn for_scope(&self, scope: &Scope) -> Self {
         scope.data().map(Root::path).into_iter().fold(self.clone(), Self::trim_path)

@@ -1,10 +1,9 @@
 use std::fmt::{self, Display};
 
 use rustix::process::Signal;
+use tenure::operator::ClientError;
 use tenure::{GuestError, SpawnError, Unfinished};
-
-use crate::signals::status_after;
-use crate::terminal;
+use tenure_config::ConfigError;
 
 /// Why a command stopped short, and the exit status that says so.
 #[derive(Debug)]
@@ -28,9 +27,7 @@ impl Failure {
         Self::new(125, message)
     }
 
-    /// Prints the message, and gives the exit status.
-    pub(crate) fn report(self) -> u8 {
-        terminal::say(&self.message);
+    pub(crate) fn status(&self) -> u8 {
         self.status
     }
 }
@@ -72,4 +69,27 @@ impl From<Unfinished> for Failure {
     fn from(error: Unfinished) -> Self {
         Self::own(error)
     }
+}
+
+impl From<ConfigError> for Failure {
+    fn from(error: ConfigError) -> Self {
+        match error {
+            ConfigError::Sandbox(error) => error.into(),
+            _ => Self::usage(error),
+        }
+    }
+}
+
+impl From<ClientError> for Failure {
+    fn from(error: ClientError) -> Self {
+        match error {
+            ClientError::Incompatible(..) => Self::own(error),
+            _ => Self::new(1, error),
+        }
+    }
+}
+
+/// The status that a shell gives for a program that `signal` ended.
+pub(crate) fn status_after(signal: i32) -> u8 {
+    u8::try_from(128 + signal).unwrap_or(u8::MAX)
 }

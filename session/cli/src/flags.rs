@@ -1,16 +1,16 @@
 //! The flags that several commands share.
 
-use std::ffi::OsString;
 use std::os::fd::AsFd;
 use std::path::PathBuf;
-use std::sync::OnceLock;
+use std::sync::Arc;
 use std::time::Duration;
 
-use tenure::{Backend, Guest, Stdio};
+use tenure::{Backend, Guest, Stdio, Verdict};
+use tenure_config::Config;
+use tenure_support::setting::{VariableName, parse_duration, parse_positive_duration};
 
-use crate::Failure;
-use crate::approver::{self, Choice};
-use crate::config::Config;
+use crate::approver::Choice;
+use crate::{Failure, terminal};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Host")]
@@ -40,20 +40,20 @@ pub(crate) struct HostFlags {
     #[arg(long, value_name = "DIR")]
     pub(crate) state: Option<PathBuf>,
     /// How long each request may take
-    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = positive_duration)]
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = parse_positive_duration)]
     pub(crate) timeout: Duration,
     /// How long to wait for clean-up
-    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = positive_duration)]
+    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = parse_positive_duration)]
     pub(crate) grace: Duration,
     /// How long running requests may go on after a connection's input has ended
-    #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = duration)]
+    #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = parse_duration)]
     pub(crate) drain: Duration,
     /// Let the guest read this file or folder directly
     #[arg(long, value_name = "PATH", help_heading = "Sandbox")]
     pub(crate) expose: Vec<PathBuf>,
     /// Pass this variable on to the guest
     #[arg(long, value_name = "NAME", help_heading = "Sandbox", value_parser = variable_name)]
-    pub(crate) env: Vec<OsString>,
+    pub(crate) env: Vec<String>,
     /// How to confine guests and commands; `tenure doctor` says what `auto` picks
     #[arg(
         long,
@@ -66,14 +66,9 @@ pub(crate) struct HostFlags {
     /// Run guests and commands with your own rights, so that rules bind only what they ask for
     #[arg(long, help_heading = "Sandbox")]
     pub(crate) no_sandbox: bool,
-    /// The variables that no guest or command gets, whatever else is said.
-    #[arg(skip)]
-    pub(crate) withheld: Vec<OsString>,
     /// The command may ask for confirmation, whatever the rules say.
     #[arg(skip)]
     pub(crate) confirms: bool,
-    #[arg(skip)]
-    settings: OnceLock<Box<Config>>,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -94,70 +89,50 @@ impl From<BackendChoice> for Option<Backend> {
 }
 
 impl HostFlags {
-    /// What the config file says. It is read once, since it may be a pipe.
-    pub(crate) fn config(&self) -> Result<&Config, Failure> {
-        if let Some(config) = self.settings.get() {
-            return Ok(config);
+    /// The config file, with the flags that say what is allowed and where.
+    pub(crate) fn read_config(&self) -> Result<Config, Failure> {
+        let mut config = self.config.as_ref().map(Config::read).transpose()?.unwrap_or_default();
+        for (verdict, rules) in
+            [(Verdict::Allow, &self.allow), (Verdict::Ask, &self.ask), (Verdict::Deny, &self.deny)]
+        {
+            rules
+                .iter()
+                .try_for_each(|rule| config.add_rule(verdict, rule, format!("--{verdict}")))?;
         }
-        let config = self.config.as_deref().map(Config::read).transpose()?.unwrap_or_default();
-        Ok(self.settings.get_or_init(|| Box::new(config)))
+        (config.root, config.audit) = (self.root.clone(), self.audit.clone());
+        config.state = self.state.clone().or(config.state);
+        (config.limits.timeout, config.limits.grace) = (self.timeout, self.grace);
+        config.door_limits.drain = self.drain;
+        config.sandbox.backend = self.sandbox.into();
+        (config.is_sandboxed, config.exec.sandbox) = (!self.no_sandbox, !self.no_sandbox);
+        config.log = Arc::new(|line| terminal::say(line));
+        Ok(config)
     }
 
-    pub(crate) fn state_folder(&self) -> Option<PathBuf> {
-        let xdg = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|p| p.is_absolute());
-        let default = || {
-            Some(xdg.or_else(|| Some(std::env::home_dir()?.join(".local/state")))?.join("tenure"))
-        };
-        self.state.clone().or_else(default)
-    }
-
-    /// Applies the sandbox flags to `guest`, and keeps it off a terminal that prompts will use.
-    pub(crate) fn confine(&self, guest: Guest) -> Result<Guest, Failure> {
-        Ok(self.confinement()?(guest))
-    }
-
-    /// The sandbox flags, checked once, to apply to any number of guests.
-    pub(crate) fn confinement(
-        &self,
-    ) -> Result<impl Fn(Guest) -> Guest + Send + Sync + use<>, Failure> {
+    /// The same, with the approver and the guests' flags too. This may take the terminal over.
+    pub(crate) fn host_config(&self) -> Result<Config, Failure> {
+        let mut config = self.read_config()?;
         let resolve = |path: &PathBuf| {
             let unreadable = |error| Failure::usage(format!("cannot expose {path:?}: {error}"));
             path.canonicalize().map_err(unreadable)
         };
         let exposed = self.expose.iter().map(resolve).collect::<Result<Vec<_>, _>>()?;
-        let (variables, no_sandbox) = (self.env.clone(), self.no_sandbox);
-        let withheld = self.withheld.clone();
-        let prompts_here = approver::settle(self)? == Choice::Terminal;
-        Ok(move |mut guest: Guest| {
-            if prompts_here {
-                // The same stream, but only a guest that inherits it joins our session.
+        let variables = self.env.clone();
+        let may_ask = self.confirms || config.may_ask();
+        let choice = if may_ask { self.approver.resolve()? } else { Choice::None };
+        config.set_approver(choice.approver(config.approvals.clone()));
+        config.adjust_guest = Arc::new(move |mut guest| {
+            if choice == Choice::Terminal {
+                // A copy, since a guest that inherits its input would share the prompts' terminal.
                 let input = std::io::stdin().as_fd().try_clone_to_owned();
                 guest = guest.stdin(input.map_or(Stdio::Null, Stdio::Fd));
             }
-            let guest = exposed.iter().fold(guest, Guest::expose);
-            let guest = guest.inherit_env(&variables);
-            let guest = withheld.iter().fold(guest, Guest::without_env);
-            if no_sandbox { guest.without_sandbox() } else { guest }
-        })
+            exposed.iter().fold(guest, Guest::expose).inherit_env(&variables)
+        });
+        Ok(config)
     }
 }
 
-pub(crate) fn duration(text: &str) -> Result<Duration, String> {
-    humantime::parse_duration(text)
-        .map_err(|error| format!("{error}; write it like 500ms, 30s or 10m"))
-}
-
-pub(crate) fn positive_duration(text: &str) -> Result<Duration, String> {
-    Some(duration(text)?)
-        .filter(|it| !it.is_zero())
-        .ok_or_else(|| "it must be more than zero".to_owned())
-}
-
-pub(crate) fn variable_name(name: &str) -> Result<OsString, String> {
-    if name.is_empty() || name.contains(['=', '\0']) {
-        return Err(
-            "give a variable's name alone, and set its value in Tenure's environment".into()
-        );
-    }
-    Ok(name.into())
+pub(crate) fn variable_name(name: &str) -> Result<String, &'static str> {
+    VariableName::try_from(name.to_owned()).map(|VariableName(name)| name)
 }

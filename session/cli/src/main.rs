@@ -5,15 +5,12 @@
 mod approver;
 mod bridge;
 mod commands;
-mod config;
 mod console;
-mod control;
 mod failure;
-mod families;
 mod flags;
 mod host;
 mod judge;
-mod policy;
+mod operator;
 mod signals;
 mod terminal;
 
@@ -56,9 +53,9 @@ enum Command {
     Check(check::Args),
     /// Run a command as exec.run would, and list what the sandbox refused it
     Explain(explain::Args),
-    /// Show the scopes, requests, processes and waiting approvals of running hosts
+    /// Show the scopes, requests, processes and approvals of running hosts
     Ps(ps::Args),
-    /// Cut a scope or a request out of a running host, and wait until it is quiet
+    /// Cut a scope or a request out of a running host, or withdraw an "always"
     Revoke(revoke::Args),
     /// Answer a running host's requests for approval
     Approve(approve::Args),
@@ -86,7 +83,7 @@ fn main() -> ExitCode {
             outcome
         });
     console::release();
-    ExitCode::from(outcome.unwrap_or_else(Failure::report))
+    ExitCode::from(outcome.unwrap_or_else(terminal::report))
 }
 
 async fn execute(command: Command) -> Result<u8, Failure> {
@@ -96,7 +93,7 @@ async fn execute(command: Command) -> Result<u8, Failure> {
         Command::Ipython(args) => ipython::execute(args).await,
         Command::Serve(args) => serve::execute(args).await,
         Command::Mcp(args) => mcp::execute(args).await,
-        Command::Call(args) => call::execute(&args),
+        Command::Call(args) => call::execute(args).await,
         Command::Check(args) => check::execute(&args),
         Command::Explain(args) => explain::execute(args).await,
         Command::Ps(args) => ps::execute(args).await,

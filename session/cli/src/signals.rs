@@ -2,7 +2,7 @@ use std::fs;
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use crate::Failure;
+use crate::failure::{Failure, status_after};
 
 /// SIGINT, SIGTERM and SIGHUP, from the moment that this is made.
 pub(crate) struct Signals {
@@ -32,7 +32,7 @@ impl Signals {
             _ = self.terminate.recv() => SignalKind::terminate(),
             Some(()) = async { self.hangup.as_mut()?.recv().await } => SignalKind::hangup(),
         };
-        // A closing terminal and its shell each send one, so it is no sign of impatience.
+        // A closing terminal and its shell each send a SIGHUP, so a second one must not cut the wait.
         self.hangup = None;
         status_after(kind.as_raw_value())
     }
@@ -44,8 +44,4 @@ fn heeds_hangups() -> bool {
     let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
     let ignored = ignored.and_then(|mask| u128::from_str_radix(mask.trim(), 16).ok());
     ignored.is_some_and(|mask| mask & (1 << (SignalKind::hangup().as_raw_value() - 1)) == 0)
-}
-
-pub(crate) fn status_after(signal: i32) -> u8 {
-    u8::try_from(128 + signal).unwrap_or(u8::MAX)
 }

@@ -17,6 +17,12 @@ pub(crate) fn say(message: impl Display) {
     drop(writeln!(io::stderr(), "tenure: {}", visible(&message.to_string())));
 }
 
+/// Says why a command failed, and gives its exit status.
+pub(crate) fn report(failure: Failure) -> u8 {
+    say(&failure);
+    failure.status()
+}
+
 /// Writes a command's answer to standard output. A reader that has left is no failure.
 pub(crate) fn print(answer: impl Display) -> Result<(), Failure> {
     let written = writeln!(io::stdout(), "{}", visible(&answer.to_string()));

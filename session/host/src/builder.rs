@@ -10,7 +10,7 @@ use tenure_kernel::{
 };
 
 use crate::policy::Engine;
-use crate::{AuditLog, BuildError, DoorLimits, Session, assets, builtin};
+use crate::{AuditLog, BuildError, DoorLimits, Session, assets, builtin, operator};
 
 /// Describes a [`Session`]. Mistakes, such as a bad rule, are reported by [`build`](Self::build).
 #[derive(Debug)]
@@ -207,6 +207,9 @@ impl SessionBuilder {
         if !self.auditors.0.is_empty() {
             self.kernel = self.kernel.auditor(self.auditors);
         }
+        // Even a session that has no control socket must keep its guests from those of other hosts.
+        self.assets =
+            self.assets.directory(operator::socket_folder(), "the control socket's folder");
         let scope = assets::protect(self.scope, self.root.as_deref(), self.assets)?;
         let kernel = self.kernel.root(scope.grant(grant.clone())).limits(self.limits).build()?;
         for rule in grant.rules() {

@@ -31,17 +31,19 @@
 //! # Ok(()) }
 //! ```
 //!
-//! All of `tenure-kernel` is re-exported here.
+//! All of `tenure-kernel` is re-exported here. `tenure-config` builds a session from a config file.
 
 #![forbid(unsafe_code)]
 
 pub mod approval;
 mod assets;
-mod audit;
+pub mod audit;
 mod builder;
 mod builtin;
+mod client;
 mod error;
 mod guest;
+pub mod operator;
 pub mod policy;
 mod program;
 mod rpc;
@@ -49,6 +51,7 @@ mod session;
 
 pub use audit::{AuditLog, Mask};
 pub use builder::SessionBuilder;
+pub use client::{CallError, Client};
 pub use error::BuildError;
 pub use guest::{Guest, GuestError, PYTHON_CLIENT, RunningGuest};
 pub use program::Program;

@@ -1,12 +1,11 @@
 use std::future::pending;
 
-use serde_json::json;
 use tenure::approval::Answer;
+use tenure::operator::{Client, ClientError, Offer};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader, Stdin, stdin};
 
 use crate::console::{AFTER_WITHDRAWAL, Question, Tty, parse_answer};
-use crate::control::view::{Answered, Offer};
-use crate::control::{Client, HostChoice};
+use crate::operator::HostChoice;
 use crate::{Failure, terminal};
 
 const MAX_ANSWER_BYTES: u64 = 64;
@@ -15,7 +14,7 @@ const MAX_ANSWER_BYTES: u64 = 64;
 pub(crate) struct Args {
     /// Say yes to this approval, such as a1; without it, show each prompt and read its answer
     id: Option<String>,
-    /// Also allow what the prompt's rules cover, for the rest of the session
+    /// Also allow the asker what the prompt's rules cover, until `tenure revoke` withdraws it
     #[arg(long, requires = "id")]
     always: bool,
     /// Say no instead
@@ -29,48 +28,47 @@ pub(crate) async fn execute(Args { id, always, deny, host }: Args) -> Result<u8,
     let mut client = host.one().await?;
     if let Some(id) = id {
         let yes = if always { Answer::Always } else { Answer::Once };
-        let answered = answer(&mut client, &id, if deny { Answer::No } else { yes }).await?;
+        let answered = client.answer(&id, if deny { Answer::No } else { yes }).await?;
         return terminal::print(format!("{}\n{}", answered.prompt, answered.outcome)).map(|()| 0);
     }
 
-    client.call::<bool>("attend", json!({})).await?;
-    terminal::say(format!("attached to host {}; waiting for requests", client.host));
+    client.attend().await?;
+    terminal::say(format!("attached to host {}; waiting for requests", client.host()));
     let attended = match Tty::of_input() {
         Some(terminal) => on_terminal(&mut client, &terminal).await,
         None => from_lines(&mut client).await,
     };
-    if client.has_ended() {
-        terminal::say(format!("host {} has ended", client.host));
-        return Ok(0);
+    match attended {
+        Err(Stop::Host(ClientError::Ended(host))) => {
+            terminal::say(format!("host {host} has ended"))
+        }
+        Err(Stop::Host(error)) => return Err(error.into()),
+        Err(Stop::Own(failure)) => return Err(failure),
+        Ok(()) => {}
     }
-    attended.map(|()| 0)
+    Ok(0)
 }
 
-async fn answer(client: &mut Client, id: &str, answer: Answer) -> Result<Answered, Failure> {
-    let word = match answer {
-        Answer::Once => "once",
-        Answer::Always => "always",
-        _ => "no",
-    };
-    client.call("answer", json!({"id": id, "answer": word})).await
+/// Why attending stopped short.
+enum Stop {
+    Host(ClientError),
+    Own(Failure),
 }
 
-/// Answers `offer`; an answer that came too late is an outcome like any other.
+/// Answers `offer`. An answer that came too late is an outcome like any other.
 async fn outcome_of(client: &mut Client, offer: &Offer, given: Answer) -> Result<String, String> {
-    match answer(client, &offer.id, given).await {
-        Ok(answered) => Ok(answered.outcome),
-        Err(failure) => Err(failure.to_string()),
-    }
+    let answered = client.answer(&offer.id, given).await;
+    answered.map(|it| it.outcome).map_err(|error| error.to_string())
 }
 
-async fn on_terminal(client: &mut Client, terminal: &Tty) -> Result<(), Failure> {
-    let lost = |error| Failure::own(format!("cannot use the terminal: {error}"));
+async fn on_terminal(client: &mut Client, terminal: &Tty) -> Result<(), Stop> {
+    let lost = |error| Stop::Own(Failure::own(format!("cannot use the terminal: {error}")));
     loop {
-        let offer: Offer = client.call("next", json!({})).await?;
+        let offer = client.next_prompt().await.map_err(Stop::Host)?;
         let text = terminal::visible(&offer.text);
         let question = Question { text: &text, offers_always: offer.offers_always };
         let asked = tokio::select! {
-            closed = client.call::<String>("closed", json!({"id": offer.id})) => Err(closed),
+            closed = client.prompt_closed(&offer.id) => Err(closed),
             given = terminal.ask(&question) => Ok(given.map_err(lost)?),
         };
         let was_typed = asked.is_ok();
@@ -80,7 +78,7 @@ async fn on_terminal(client: &mut Client, terminal: &Tty) -> Result<(), Failure>
         };
         let (Ok(text) | Err(text)) = &outcome;
         terminal.conclude(&terminal::visible(text), was_typed).await.map_err(lost)?;
-        if outcome.is_err() && !client.has_ended() {
+        if outcome.is_err() && client.ping().await.is_ok() {
             tokio::time::sleep(AFTER_WITHDRAWAL).await;
         }
     }
@@ -88,29 +86,32 @@ async fn on_terminal(client: &mut Client, terminal: &Tty) -> Result<(), Failure>
 
 /// Each prompt that is shown takes one line, even if it is withdrawn, so no answer slips to the
 /// next. Ends with the input.
-async fn from_lines(client: &mut Client) -> Result<(), Failure> {
+async fn from_lines(client: &mut Client) -> Result<(), Stop> {
     let mut input = BufReader::new(stdin());
     let mut has_answered = false;
     loop {
         let offer: Offer = tokio::select! {
-            offer = client.call("next", json!({})) => offer?,
+            offer = client.next_prompt() => offer.map_err(Stop::Host)?,
             () = end_of(&mut input) => break,
         };
         let question = Question { text: &offer.text, offers_always: offer.offers_always };
-        terminal::print(format!("{}\n{}", question.text, question.choices().trim_end()))?;
+        terminal::print(format!("{}\n{}", question.text, question.choices().trim_end()))
+            .map_err(Stop::Own)?;
         let mut line = String::new();
         if !matches!((&mut input).take(MAX_ANSWER_BYTES).read_line(&mut line).await, Ok(1..)) {
             break;
         }
         let given = parse_answer(line.trim_start_matches('\u{feff}')).ok_or_else(|| {
-            Failure::usage(format!("{:?} is no answer; write y, a or n", line.trim()))
+            Stop::Own(Failure::usage(format!("{:?} is no answer; write y, a or n", line.trim())))
         })?;
         let (Ok(outcome) | Err(outcome)) = outcome_of(client, &offer, given).await;
-        terminal::print(outcome)?;
+        terminal::print(outcome).map_err(Stop::Own)?;
         has_answered = true;
     }
     let remedy = "name an approval, as in `tenure approve a1`, or send one line for each prompt";
-    has_answered.then_some(()).ok_or_else(|| Failure::usage(format!("no answer came; {remedy}")))
+    has_answered
+        .then_some(())
+        .ok_or_else(|| Stop::Own(Failure::usage(format!("no answer came; {remedy}"))))
 }
 
 async fn end_of(input: &mut BufReader<Stdin>) {

@@ -1,7 +1,6 @@
 use tenure::{Root, Verdict};
 
 use crate::flags::HostFlags;
-use crate::host::Plan;
 use crate::judge::{Finding, Judge};
 use crate::{Failure, terminal};
 
@@ -16,12 +15,14 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn execute(Args { method, resource, flags }: &Args) -> Result<u8, Failure> {
-    let mut plan = Plan::new(flags)?;
-    plan.code_run = tenure_mcp::CodeRun::new().handler();
-    let session = plan.dry_run()?;
+    let mut config = flags.read_config()?;
+    config.code_run = tenure_mcp::CodeRun::new().handler();
+    let session = config.dry_run()?;
     let scope = session.scope()?;
     let Finding { decision, reason, parts, argv, .. } =
-        Judge::of(&plan).judge(&scope, method, resource.as_deref()).map_err(Failure::usage)?;
+        Judge::of(&crate::host::Plan { config: &config, exec: &config.exec })
+            .judge(&scope, method, resource.as_deref())
+            .map_err(Failure::usage)?;
 
     let (verdict, rule) = decision.map_or((Verdict::Deny, None), |it| (it.verdict, it.rule));
     terminal::print(match rule {
@@ -34,7 +35,7 @@ pub(crate) fn execute(Args { method, resource, flags }: &Args) -> Result<u8, Fai
     }
     if let Some((argv, root)) = argv.filter(|_| verdict != Verdict::Deny).zip(scope.data::<Root>())
     {
-        match plan.exec.preview(root, &scope.authority(), &argv)? {
+        match config.exec.preview(root, &scope.authority(), &argv)? {
             Some(preview) => terminal::print(preview)?,
             None => terminal::print("the command would not be confined")?,
         }

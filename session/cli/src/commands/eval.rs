@@ -2,11 +2,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use tenure_js::{Script, ScriptError, ScriptLimits};
+use tenure_support::setting::parse_positive_duration;
 
 use super::run::exit_status;
 use crate::Failure;
-use crate::flags::{HostFlags, positive_duration};
-use crate::host::Plan;
+use crate::flags::HostFlags;
+use crate::host::Host;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -14,10 +15,10 @@ pub(crate) struct Args {
     #[arg(value_name = "FILE.js")]
     file: PathBuf,
     /// How long the script may compute; waiting is free [default: 10s]
-    #[arg(long, value_name = "DURATION", value_parser = positive_duration)]
+    #[arg(long, value_name = "DURATION", value_parser = parse_positive_duration)]
     max_cpu: Option<Duration>,
     /// How long the script may run, waiting included [default: 1h]
-    #[arg(long, value_name = "DURATION", value_parser = positive_duration)]
+    #[arg(long, value_name = "DURATION", value_parser = parse_positive_duration)]
     max_time: Option<Duration>,
     /// How large the script's heap may grow [default: 256MiB]
     #[arg(long, value_name = "SIZE", value_parser = size)]
@@ -40,8 +41,9 @@ pub(crate) async fn execute(args: Args) -> Result<u8, Failure> {
     let Args { file, flags, .. } = args;
     let unreadable = |error| Failure::usage(format!("cannot read {}: {error}", file.display()));
     let script = Script::read(&file).map_err(unreadable)?.limits(limits);
-    let engine = flags.confine(tenure_js::engine())?;
-    let host = Plan::new(&flags)?.start()?;
+    let config = flags.host_config()?;
+    let engine = config.guest_setup()(tenure_js::engine());
+    let host = Host::start(config).await?;
     host.supervise(async |session| {
         script.start(engine, &session.door()?).await?.wait().await?;
         Ok(0)

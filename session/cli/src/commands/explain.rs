@@ -6,9 +6,9 @@ use tenure::{ErrorKind, Outlet, Progress, Request, ScopeSpec};
 use tenure_exec::Explanation;
 use tenure_process::Support;
 
+use crate::failure::status_after;
 use crate::flags::HostFlags;
-use crate::host::Plan;
-use crate::signals::status_after;
+use crate::host::Host;
 use crate::{Failure, terminal};
 
 #[derive(clap::Args)]
@@ -34,7 +34,7 @@ pub(crate) async fn execute(Args { command, flags }: Args) -> Result<u8, Failure
             "without a sandbox there is nothing to explain; drop --no-sandbox",
         ));
     }
-    let host = Plan::new(&flags)?.start()?;
+    let host = Host::start(flags.host_config()?).await?;
     host.supervise(async |session| {
         let explanation = Explanation::new();
         let scope = session.scope()?.open(ScopeSpec::new().data(explanation.clone()))?;

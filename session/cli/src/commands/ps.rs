@@ -3,9 +3,9 @@ use std::time::Duration;
 
 use serde_json::json;
 use tenure::approval::visible;
+use tenure::operator::ClientError;
 
-use crate::control::HostChoice;
-use crate::control::view::Snapshot;
+use crate::operator::HostChoice;
 use crate::{Failure, terminal};
 
 const REFRESH: Duration = Duration::from_millis(500);
@@ -28,14 +28,14 @@ pub(crate) async fn execute(args: Args) -> Result<u8, Failure> {
     while !clients.is_empty() {
         let (mut views, mut living) = (Vec::new(), Vec::new());
         for mut client in clients {
-            match client.call_promptly::<Snapshot>("snapshot").await {
+            match client.snapshot().await {
                 Ok(snapshot) if args.json => {
                     views.push(visible(&json!(snapshot).to_string()).into())
                 }
                 Ok(snapshot) => views.push(snapshot.to_string()),
-                Err(_) if client.has_ended() && !shown.is_empty() => continue,
-                Err(failure) => {
-                    status = failure.report();
+                Err(ClientError::Ended(_)) if !shown.is_empty() => continue,
+                Err(error) => {
+                    status = terminal::report(error.into());
                     continue;
                 }
             }

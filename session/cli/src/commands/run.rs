@@ -6,11 +6,12 @@ use std::path::Path;
 use std::process::ExitStatus;
 
 use tenure::Guest;
+use tenure_config::Config;
 use tenure_http::{Event, Health, Supervision};
 
+use crate::failure::status_after;
 use crate::flags::HostFlags;
-use crate::host::Plan;
-use crate::signals::status_after;
+use crate::host::Host;
 use crate::{Failure, bridge, terminal};
 
 #[derive(clap::Args)]
@@ -28,16 +29,15 @@ pub(crate) struct Args {
     flags: HostFlags,
 }
 
-pub(crate) async fn execute(mut args: Args) -> Result<u8, Failure> {
+pub(crate) async fn execute(args: Args) -> Result<u8, Failure> {
+    let mut config = args.flags.host_config()?;
     if args.bridge {
-        bridge::withhold_keys(&mut args.flags, None)?;
+        config.withhold_provider_keys();
     }
-    let (flags, supervision) = (&args.flags, args.supervision()?);
-    let confine = flags.confinement()?;
-    let guest = || confine(Guest::new(&args.command));
-    let plan = Plan::new(flags)?;
-    let bridge = args.bridge.then(|| bridge::of(&plan));
-    let host = plan.start()?;
+    let (supervision, setup) = (args.supervision(&config)?, config.guest_setup());
+    let guest = || setup(Guest::new(&args.command));
+    let bridge = args.bridge.then(|| bridge::of(&config));
+    let host = Host::start(config).await?;
     host.supervise(async |session| {
         let (door, mut is_given_up) = (session.door()?, false);
         let status = match (bridge, supervision) {
@@ -52,7 +52,7 @@ pub(crate) async fn execute(mut args: Args) -> Result<u8, Failure> {
             }
         };
         if is_given_up {
-            // One that was stopped for a fault may well have exited politely.
+            // One that was stopped for a fault may still have exited with 0.
             return Ok(if status.success() { 125 } else { exit_status(status) });
         }
         let has_failed = !status.success() && session.scope().is_ok();
@@ -68,8 +68,8 @@ pub(crate) async fn execute(mut args: Args) -> Result<u8, Failure> {
 }
 
 impl Args {
-    fn supervision(&self) -> Result<Option<Supervision>, Failure> {
-        let configured = self.flags.config()?.bridge.supervision().filter(|_| self.bridge);
+    fn supervision(&self, config: &Config) -> Result<Option<Supervision>, Failure> {
+        let configured = config.supervision.clone().filter(|_| self.bridge);
         if configured.as_ref().is_some_and(|it| matches!(it.health, Health::Url { .. }))
             && !self.flags.no_sandbox
         {

@@ -1,16 +1,14 @@
-use std::ffi::OsString;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use rustix::event::{PollFd, PollFlags, poll};
-use tenure::{Door, Listener, ScopeSpec};
-use tenure_http::{Jobs, Token};
+use tenure::{Door, Listener};
+use tenure_config::Config;
 use tokio::io::{stdin, stdout};
 
-use crate::approver::Choice;
 use crate::flags::{HostFlags, variable_name};
-use crate::host::Plan;
-use crate::{Failure, bridge, console};
+use crate::host::Host;
+use crate::{Failure, bridge};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("door").required(true))]
@@ -28,36 +26,23 @@ pub(crate) struct Args {
     /// The variable that holds the token for --http, of at least 32 characters
     #[arg(long, value_name = "NAME", conflicts_with_all = ["stdio", "socket"])]
     #[arg(value_parser = variable_name)]
-    token_env: Option<OsString>,
+    token_env: Option<String>,
     #[command(flatten)]
     flags: HostFlags,
 }
 
 pub(crate) async fn execute(mut args: Args) -> Result<u8, Failure> {
-    args.flags.approver = match args.flags.approver {
-        // Any terminal belongs to the program that started us, which is the guest.
-        Choice::Auto if args.stdio => Choice::Unattended,
-        Choice::Auto if !console::is_available() => Choice::Operator,
-        choice => choice,
-    };
-    if let Some((address, name)) = args.http.zip(args.token_env) {
-        let token = bridge::token(&name)?;
-        bridge::withhold_keys(&mut args.flags, Some(&name))?;
-        return on_http(Plan::new(&args.flags)?, address, token).await;
+    args.flags.approver = args.flags.approver.for_server(args.stdio);
+    let config = args.flags.host_config()?;
+    if let Some(http) = args.http.zip(args.token_env) {
+        let routes = bridge::of(&config);
+        return bridge::serve(config, http, routes).await;
     }
-    let plan = Plan::new(&args.flags)?;
-    match args.socket {
-        Some(path) => on_socket(plan, path).await,
-        None => on_stdio(plan).await,
+    if let Some(path) = args.socket {
+        return on_socket(config, path).await;
     }
-}
-
-async fn on_stdio(plan: Plan<'_>) -> Result<u8, Failure> {
-    plan.start()?
-        .supervise(async |session| {
-            let door = session.door()?;
-            serve_stdio(door.serve(stdin(), stdout())).await
-        })
+    let host = Host::start(config).await?;
+    host.supervise(async |session| serve_stdio(session.door()?.serve(stdin(), stdout())).await)
         .await
 }
 
@@ -79,34 +64,20 @@ fn await_reader_gone() {
     while poll(&mut output, None).is_err() {}
 }
 
-async fn on_socket(mut plan: Plan<'_>, path: PathBuf) -> Result<u8, Failure> {
+async fn on_socket(mut config: Config, path: PathBuf) -> Result<u8, Failure> {
     // One client's denials must not close the session for all the others.
-    let denial_limit = plan.denial_limit.take();
-    plan.own_file(path.clone(), "--socket")
-        .start()?
-        .supervise(async |session| {
-            let unusable =
-                |error| Failure::own(format!("cannot listen on {}: {error}", path.display()));
-            let listener = Listener::bind(&path).await.map_err(unusable)?;
-            crate::terminal::say(format!("listening on {}", path.display()));
-            let mut limits = session.door()?.limits().clone();
-            limits.denial_limit = denial_limit.unwrap_or_default();
-            listener.serve(&Door::new(session.scope()?, limits)).await;
-            Ok(0)
-        })
-        .await
-}
-
-/// There is one token, and so one job, which lasts until it is revoked.
-async fn on_http(plan: Plan<'_>, address: SocketAddr, token: Token) -> Result<u8, Failure> {
-    let (routes, limits) = (bridge::of(&plan), plan.config.bridge.settings().listener);
-    plan.start()?
-        .supervise(async |session| {
-            let jobs = Jobs::new();
-            let job = jobs.start_with(token, &session.scope()?, ScopeSpec::new())?;
-            let ended = job.scope().cancellation_token().cancelled_owned();
-            bridge::listen(address, limits).await?.serve(jobs, routes, ended).await;
-            Ok(0)
-        })
-        .await
+    let denial_limit = config.denial_limit.take();
+    config.assets = config.assets.file(&path, "the socket");
+    let host = Host::start(config).await?;
+    host.supervise(async |session| {
+        let unusable =
+            |error| Failure::own(format!("cannot listen on {}: {error}", path.display()));
+        let listener = Listener::bind(&path).await.map_err(unusable)?;
+        crate::terminal::say(format!("listening on {}", path.display()));
+        let mut limits = session.door()?.limits().clone();
+        limits.denial_limit = denial_limit.unwrap_or_default();
+        listener.serve(&Door::new(session.scope()?, limits)).await;
+        Ok(0)
+    })
+    .await
 }

@@ -11,9 +11,9 @@ mod tty;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 
+use parking_lot::Mutex;
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout, stderr, stdin, stdout};
 use tenure::approval::Attendant;
 use tokio::sync::{mpsc, oneshot};
@@ -35,18 +35,15 @@ struct Console {
     relay: JoinHandle<()>,
 }
 
-fn console() -> MutexGuard<'static, Option<Console>> {
-    CONSOLE.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// Whether this process runs in the foreground of a terminal.
 pub(crate) fn is_available() -> bool {
-    console().is_some() || tty::of_streams().is_some_and(|terminal| tty::is_foreground(&terminal))
+    CONSOLE.lock().is_some()
+        || tty::of_streams().is_some_and(|terminal| tty::is_foreground(&terminal))
 }
 
 /// Puts the relay between this process and its terminal, unless it is there already.
 pub(crate) fn take_over() -> Result<(), Failure> {
-    let mut console = console();
+    let mut console = CONSOLE.lock();
     if console.is_none() {
         let remedy = "to answer with `tenure approve` instead, pass --approver operator";
         let terminal = tty::of_streams().or_else(tty::controlling).ok_or_else(|| {
@@ -61,14 +58,14 @@ pub(crate) fn take_over() -> Result<(), Failure> {
 
 /// Shows `attendant`'s prompts on the terminal that was taken over.
 pub(crate) fn attend(attendant: Attendant) {
-    if let Some(console) = &*console() {
+    if let Some(console) = &*CONSOLE.lock() {
         drop(console.attendants.send(attendant));
     }
 }
 
 /// Gives the terminal back, once all that was printed has reached it.
 pub(crate) fn release() {
-    let Some(Console { originals, stop, relay, .. }) = console().take() else { return };
+    let Some(Console { originals, stop, relay, .. }) = CONSOLE.lock().take() else { return };
     drop(stop);
     drop(relay.join());
     for (original, replace) in originals {

@@ -392,3 +392,19 @@ fn on_a_socket_the_limit_of_denials_closes_only_the_connection_that_reached_it()
     host.signal(Signal::TERM);
     assert!(host.status() == Some(143) && !project.beside("door.sock").exists());
 }
+
+#[test]
+fn g08_ps_lists_an_always_and_revoke_withdraws_it() {
+    let project = Project::new();
+    let code = "write('a'); input(); write('a')";
+    let mut host = Running::start(guest(&project, &["--approver", "operator"], code));
+    project.tenure(&["approve", &approval(&project), "--always"]).success();
+    assert_eq!(host.line(), "got ok");
+    assert!(project.tenure(&["ps"]).success().ends_with("always r1  guest  fs.write:a\n"));
+    assert_eq!(project.tenure(&["revoke", "r1"]).success(), "r1 is withdrawn: fs.write:a\n");
+    project.tenure(&["revoke", "r1"]).assert_fails(1, "no rule \"r1\" is stored");
+
+    writeln!(host.0.stdin.as_ref().unwrap()).unwrap();
+    project.tenure(&["approve", &approval(&project), "--deny"]).success();
+    assert_eq!(host.line(), "got denied");
+}

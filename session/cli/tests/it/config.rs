@@ -38,19 +38,25 @@ fn a_mistake_in_the_config_file_names_its_line() {
         (b"\n[grants]", "line 2"),
         (b"[grant]\r\nallow = \"fs.read\"\r\n", "line 2"),
         (b"[grant]\nallow = [\n'fs.read',\n'fs.raed']", "line 4: bad rule"),
-        (b"[grant]\nask = ['fs.read:']", "line 2: bad rule"),
+        (b"[grant]\nask = ['fs.read:']", "line 2, column 8: bad rule"),
         (b"[grant]\ndeny = ['fs.read:[']", "line 2: bad rule"),
         (b"[limits]\nmax_nesting = 129", "from 2 to 128"),
         (b"[budget]\ncalls = -1", "line 2"),
         (b"[exec]\nenv = ['A=b']", "line 2"),
         (b"# one\n# caf\xE9", "line 2 is not UTF-8"),
-        (b"\xFF\xFE[\0", "save the file as UTF-8"),
+        (b"[limits]\nmax_in_fligth = 1", "line 2, column 1: unknown field `max_in_fligth`"),
+        (
+            b"[limits]\nmax_in_fligth = 1",
+            "`max_batch`, `max_held_bytes`, `max_connections`, `max_in_flight`",
+        ),
+        (b"[exec]\nsandbox = false", "line 2, column 1: unknown field `sandbox`"),
+        (b"\nagents = 3", "line 2, column 10: expected a table"),
     ] {
         check(config, &["host.ping"]).assert_fails(2, complaint);
     }
     Project::new()
         .tenure(&["check", "--config", "/dev/zero", "host.ping"])
-        .assert_fails(2, "at most 1 MiB");
+        .assert_fails(2, "over the limit of 1048576 bytes");
 }
 
 #[test]

@@ -237,9 +237,9 @@ fn g08_a_folder_in_the_root_is_beyond_guests_and_their_commands() {
     let calls = "show('fs.write', path='x/main.js', text='')";
     assert!(run(&project, &["--allow", "fs.write"], calls).success().starts_with("\"denied"));
     for rule in ["fs.write", "fs.write:x/main.js"] {
-        let flags = ["--allow", rule, "--allow", "exec.run:true"];
-        let finished = run(&project, &flags, "show('exec.run', argv=['true'])");
-        finished.assert_fails(2, "give [extensions] paths a path outside");
+        let flags = ["--allow", rule, "--allow", "exec.run:rm"];
+        let finished = run(&project, &flags, "show('exec.run', argv=['rm', 'x/main.js'])");
+        assert_eq!(finished.json_lines()[0]["code"], 1, "{finished:?}");
     }
 }
 

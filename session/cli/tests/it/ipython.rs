@@ -68,12 +68,12 @@ fn bad_input_is_refused_before_any_cell_runs() {
     let project = Project::new();
     let in_r = json!({"cells": [], "metadata": {"kernelspec": {"language": "R"}}});
     project.write("torn.ipynb", "{\"cells\": [").write("r.ipynb", in_r.to_string());
-    project.write("wide.py", b"\xff\xfe1\0");
+    project.write("latin.py", b"1\n# caf\xe9");
     for (file, complaint) in [
         ("absent.py", "cannot run absent.py"),
         ("torn.ipynb", "not a notebook of format 4"),
         ("r.ipynb", "a notebook in R"),
-        ("wide.py", "not text in UTF-8"),
+        ("latin.py", "line 2 is not UTF-8"),
     ] {
         let run = Finished::of(&mut ipython(&project, 7, &["-c", "print(1)", file]));
         run.assert_fails(2, complaint);

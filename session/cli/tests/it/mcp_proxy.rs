@@ -126,8 +126,14 @@ fn g10_whoever_may_write_the_root_cannot_change_what_a_server_runs() {
     assert_eq!([&answers[0]["kind"], &answers[1]["kind"]], ["denied"; 2]);
     assert!(text(&answers[2]).contains(project.root().to_str().unwrap()));
 
-    let refused = run(&project, config, &[&flags[..], &["--allow", "exec.run"]].concat(), &[]);
-    refused.assert_fails(2, "which the MCP server `missing` would run, lies where commands may");
+    let line = r#"{"argv": ["sh", "-c", "echo >server.py; echo >later.py; echo >other.py"]}"#;
+    run(&project, config, &[&flags[..], &["--allow", "exec.run"]].concat(), &["exec.run", line])
+        .success();
+    assert_eq!(fs::read_to_string(project.root().join("server.py")).unwrap(), SERVER);
+    assert_eq!(
+        ["later.py", "other.py"].map(|name| project.root().join(name).exists()),
+        [false, true]
+    );
 
     // Nor put a program where it would be found first.
     let planting = ["fs.write", r#"{"path": "bin/python3", "text": ""}"#];
@@ -228,7 +234,7 @@ fn a_wrong_setting_is_reported_with_its_line() {
         ("command = [\"a\"]\nrevision = \"2020\"", 4, "2025-11-25"),
         ("command = [\"a\"]\nargs = []", 4, "unknown field `args`"),
         ("url = \"http://example.com\"", 3, "must be https"),
-        ("url = \"https://me:hunter2@example.com\"", 2, "no user or password"),
+        ("url = \"https://me:hunter2@example.com\"", 3, "no user or password"),
         ("url = \"https://example.com\"\nenv = [\"A\"]", 2, "go with `command`"),
         ("url = \"https://example.com\"\nheader_env = { \"a b\" = \"A\" }", 2, "name of a header"),
         ("command = [\"a\"]\n[mcp.servers.\"a.b\"]\ncommand = [\"a\"]", 4, "a server's name is"),

@@ -4,6 +4,7 @@
 
 mod audit;
 mod crash;
+mod embedded;
 
 use std::fs::{self, Permissions};
 use std::io::Write;

@@ -14,7 +14,7 @@ fn input_saved_on_windows_works_or_is_refused_with_its_cause() {
     let ping = r#"{"jsonrpc":"2.0","id":1,"method":"ping"}"#;
     // The arguments, the file (which is also standard input), and what must be said.
     let cases: [(&[&str], Vec<u8>, &str); 11] = [
-        (&["check", "--config", name, "fs.read"], utf16("[grant]"), "save the file as UTF-8"),
+        (&["check", "--config", name, "fs.read"], utf16("grant.ask = ['fs.*']"), "ask fs.*"),
         (&["eval", name], "\u{feff}console.log(6 * 7)  \r\n".into(), "42"),
         (&["mcp"], utf16(ping), "the input is UTF-16"),
         (&["run", "--", name], "#!/bin/sh\r\n".into(), "CR LF"),

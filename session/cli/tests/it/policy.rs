@@ -77,11 +77,15 @@ fn a_wrong_key_is_named_with_its_line() {
 }
 
 #[test]
-fn an_engine_that_commands_could_rewrite_is_refused() {
+fn g10_no_command_can_rewrite_the_engine() {
     let project = Project::new();
-    let section = section_for(&project.root().join("engine"));
-    let refused = run(&project, &section, &["--allow", "exec.run", "--allow", "fs.write"], &[]);
-    refused.assert_fails(2, "the policy engine's file");
+    let section = section_for(&project.beside("engine"));
+    project.write("../config.toml", format!("[policy]\n{section}\n[exec]\nwrite = ['..']"));
+    let flags = ["explain", "--config", "../config.toml", "--allow", "exec.run", "--"];
+    let line = "echo >../engine; echo >../other";
+    project.tenure(&[&flags[..], &["sh", "-c", line]].concat()).success();
+    assert_eq!(fs::read_to_string(project.beside("engine")).unwrap(), ENGINE);
+    assert!(project.beside("other").exists());
 }
 
 #[test]

@@ -5,6 +5,8 @@ use std::fmt::{self, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use tenure_kernel::{Action, Resource, Rule, Verdict};
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -15,7 +17,8 @@ use super::stored::cover;
 const MAX_RULE_BYTES: usize = 4096;
 
 /// What a person says to a [`Prompt`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Answer {
     /// Yes, to this request.

@@ -9,7 +9,7 @@ use tenure_jupyter::{Exception, Finished, IPython, IPythonError};
 
 use super::run::exit_status;
 use crate::flags::HostFlags;
-use crate::host::Plan;
+use crate::host::Host;
 use crate::{Failure, terminal};
 use inputs::Inputs;
 use screen::Screen;
@@ -29,11 +29,12 @@ pub(crate) struct Args {
 pub(crate) async fn execute(Args { inputs, python, flags }: Args) -> Result<u8, Failure> {
     // All is read first, so that a bad file stops the run before any cell has had an effect.
     let cells = source::read_all(inputs)?;
-    let confine = flags.confinement()?;
-    let host = Plan::new(&flags)?.start()?;
+    let config = flags.host_config()?;
+    let setup = config.guest_setup();
+    let host = Host::start(config).await?;
     let ctrl_c = CancellationToken::new();
     let job = async |session: &Session| {
-        let ipython = IPython::builder(session.door()?).python(python).guest(confine).build();
+        let ipython = IPython::builder(session.door()?).python(python).guest(setup).build();
         let status = run_all(&ipython, cells, &ctrl_c).await;
         let gone = ipython.shutdown().await;
         status.and_then(|status| Ok(gone.map(|()| status)?))

@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal};
 use tenure_jupyter::Output;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
-use crate::signals::status_after;
+use crate::failure::status_after;
 use crate::{Failure, terminal};
 
 const SIGPIPE: i32 = 13;

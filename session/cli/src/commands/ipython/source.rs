@@ -1,17 +1,16 @@
 //! From scripts and notebooks to cells.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
 use serde::Deserialize;
 use serde_json::Value;
+use tenure_support::text;
 
 use super::inputs::{Input, Inputs};
 use crate::Failure;
 
 /// Notebooks hold their pictures.
-const MAX_FILE_BYTES: u64 = 256 << 20;
+const MAX_FILE_BYTES: usize = 256 << 20;
 
 /// A cell, and how a message names it.
 pub(super) struct Source {
@@ -62,18 +61,17 @@ pub(super) fn read_all(inputs: Inputs) -> Result<Vec<Source>, Failure> {
 }
 
 fn read(path: &Path) -> Result<Vec<Source>, String> {
-    let text = read_text(path)?;
-    let text = text.strip_prefix('\u{feff}').unwrap_or(&text);
+    let text = text::read(path, MAX_FILE_BYTES).map_err(|error| error.to_string())?;
     // A notebook under another name would run as one expression, and do nothing.
     let is_named_so = path.extension().is_some_and(|it| it.eq_ignore_ascii_case("ipynb"));
-    let notebook = match serde_json::from_str::<Notebook>(text) {
+    let notebook = match serde_json::from_str::<Notebook>(&text) {
         Ok(notebook) => notebook,
         Err(error) if is_named_so => {
             return Err(format!(
                 "it is not a notebook of format 4 ({error}); save it again in Jupyter"
             ));
         }
-        Err(_) => return Ok(vec![Source { place: path.display().to_string(), code: text.into() }]),
+        Err(_) => return Ok(vec![Source { place: path.display().to_string(), code: text }]),
     };
 
     let metadata = &notebook.metadata;
@@ -93,16 +91,4 @@ fn read(path: &Path) -> Result<Vec<Source>, String> {
         },
     };
     Ok(code_cells.map(source).collect())
-}
-
-fn read_text(path: &Path) -> Result<String, String> {
-    let mut bytes = Vec::new();
-    let read =
-        File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes));
-    if read.map_err(|error| error.to_string())? as u64 > MAX_FILE_BYTES {
-        return Err(format!("it is over the limit of {MAX_FILE_BYTES} bytes; clear its outputs"));
-    }
-    // UTF-16 without a byte-order mark can pass for UTF-8, but for its zeros.
-    let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
-    text.ok_or_else(|| "it is not text in UTF-8; save it in that encoding".into())
 }

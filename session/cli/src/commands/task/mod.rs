@@ -10,7 +10,7 @@ use tenure_tasks::Operator;
 
 use crate::approver::Choice;
 use crate::flags::HostFlags;
-use crate::host::Plan;
+use crate::host::Host;
 use crate::{Failure, terminal};
 
 #[derive(clap::Args)]
@@ -124,24 +124,28 @@ const GIVEN: Consent = Consent { yes: true, discard: false };
 
 pub(crate) async fn execute(Args { command }: Args) -> Result<u8, Failure> {
     match command {
-        // The worker inherits the approver, so here the command answers nothing.
+        // The worker inherits the approver, so an automatic yes would approve its requests too.
         Command::Start(it) => it.run(Consent { yes: false, ..GIVEN }, start).await,
         Command::Status(it) => it.run(GIVEN, status).await,
         Command::Review(it) => it.run(GIVEN, review).await,
         Command::Diff(it) => it.run(GIVEN, diff).await,
         Command::Cancel(it) => {
-            it.run(GIVEN, async |desk, it| desk.change("task.cancel", json!({"id": it.id})).await)
-                .await
+            it.run(GIVEN, async |requester, it| {
+                requester.change("task.cancel", json!({"id": it.id})).await
+            })
+            .await
         }
         Command::Apply(it) => {
             let consent = Consent { yes: it.own.yes, discard: false };
             let params = json!({"id": it.own.id, "digest": it.own.digest});
-            it.run(consent, async |desk, _| desk.change("task.apply", params).await).await
+            it.run(consent, async |requester, _| requester.change("task.apply", params).await).await
         }
         Command::Clean(it) => {
             let consent = Consent { yes: it.own.yes, discard: it.own.discard };
-            it.run(consent, async |desk, it| desk.change("task.clean", json!({"id": it.id})).await)
-                .await
+            it.run(consent, async |requester, it| {
+                requester.change("task.clean", json!({"id": it.id})).await
+            })
+            .await
         }
     }
 }
@@ -150,7 +154,7 @@ impl<T: clap::Args> With<T> {
     async fn run(
         self,
         consent: Consent,
-        job: impl AsyncFnOnce(Desk, T) -> Result<u8, Failure>,
+        job: impl AsyncFnOnce(Requester, T) -> Result<u8, Failure>,
     ) -> Result<u8, Failure> {
         let Self { own, json, mut flags } = self;
         flags.allow.push("task.*".to_owned());
@@ -162,21 +166,21 @@ impl<T: clap::Args> With<T> {
             spec = spec.approver(|_: Action| ready(Ruling::Allow));
         }
         flags.confirms = !consent.yes;
-        let host = Plan::new(&flags)?.start()?;
+        let host = Host::start(flags.host_config()?).await?;
         host.supervise(async |session| {
-            job(Desk { scope: session.scope()?.open(spec)?, json }, own).await
+            job(Requester { scope: session.scope()?.open(spec)?, json }, own).await
         })
         .await
     }
 }
 
-/// Where the operator's requests are made.
-struct Desk {
+/// Makes the operator's requests, and prints their results.
+struct Requester {
     scope: Scope,
     json: bool,
 }
 
-impl Desk {
+impl Requester {
     async fn call(&self, method: &str, params: Value) -> Result<Value, Failure> {
         self.scope.call(method, params).await.map_err(refusal)
     }
@@ -200,56 +204,60 @@ fn refusal(error: Error) -> Failure {
     }
 }
 
-async fn start(desk: Desk, Start { task, path, model, brief }: Start) -> Result<u8, Failure> {
+async fn start(
+    requester: Requester,
+    Start { task, path, model, brief }: Start,
+) -> Result<u8, Failure> {
     let paths = Some(path).filter(|paths| !paths.is_empty());
     let params = json!({"task": task, "paths": paths, "model": model, "brief": brief});
-    let started = desk.call("task.start", params).await?;
+    let started = requester.call("task.start", params).await?;
     let id = &started["id"];
     terminal::say(format!("task {} has started", show::text(id)));
     started["warning"].as_str().into_iter().for_each(terminal::say);
     for (permission, verb) in [(tenure_fs::READ, "read"), (tenure_fs::WRITE, "write")] {
-        let authority = desk.scope.authority();
+        let authority = requester.scope.authority();
         let grants = authority.rules_for(permission);
         if grants.iter().any(|rules| rules.iter().all(|it| it.verdict() == Verdict::Deny)) {
             terminal::say(format!("no rule lets the worker {verb}; pass --allow fs.{verb}"));
         }
     }
     let ended = loop {
-        match desk.scope.call("task.wait", json!({"id": id})).await {
+        match requester.scope.call("task.wait", json!({"id": id})).await {
             // `--timeout` is for each request, not for the task.
             Err(error) if error.reason() == Some(Reason::Deadline) => {}
             ended => break ended.map_err(refusal)?,
         }
     };
-    desk.print(&ended, show::task)?;
+    requester.print(&ended, show::task)?;
     Ok(u8::from(ended["status"] != "completed"))
 }
 
-async fn status(desk: Desk, Status { id }: Status) -> Result<u8, Failure> {
+async fn status(requester: Requester, Status { id }: Status) -> Result<u8, Failure> {
     if let Some(id) = id {
-        let task = desk.call("task.status", json!({"id": id})).await?;
-        return desk.print(&task, show::task).map(|()| 0);
+        let task = requester.call("task.status", json!({"id": id})).await?;
+        return requester.print(&task, show::task).map(|()| 0);
     }
-    let listing = desk.call("task.list", json!({})).await?;
-    desk.print(&listing, show::listing)?;
+    let listing = requester.call("task.list", json!({})).await?;
+    requester.print(&listing, show::listing)?;
     let unreadable = show::items(&listing["unreadable"]);
     unreadable.iter().map(show::text).for_each(terminal::say);
     Ok(u8::from(!unreadable.is_empty()))
 }
 
-async fn review(desk: Desk, Named { id }: Named) -> Result<u8, Failure> {
-    let mut task = desk.call("task.status", json!({"id": id})).await?;
-    task["diff"] = desk.call("task.diff", json!({"id": id})).await?;
-    desk.print(&task, |task| format!("{}\n{}\n", show::task(task), show::files(&task["diff"])))?;
-    if !desk.json {
+async fn review(requester: Requester, Named { id }: Named) -> Result<u8, Failure> {
+    let mut task = requester.call("task.status", json!({"id": id})).await?;
+    task["diff"] = requester.call("task.diff", json!({"id": id})).await?;
+    requester
+        .print(&task, |task| format!("{}\n{}\n", show::task(task), show::files(&task["diff"])))?;
+    if !requester.json {
         show::patch(&task["diff"], false)?;
     }
     Ok(0)
 }
 
-async fn diff(desk: Desk, Diff { id, raw }: Diff) -> Result<u8, Failure> {
-    let diff = desk.call("task.diff", json!({"id": id})).await?;
-    if desk.json {
+async fn diff(requester: Requester, Diff { id, raw }: Diff) -> Result<u8, Failure> {
+    let diff = requester.call("task.diff", json!({"id": id})).await?;
+    if requester.json {
         return terminal::print(diff).map(|()| 0);
     }
     show::omissions(&diff).for_each(terminal::say);

@@ -69,6 +69,15 @@ async fn approvals(dialog: impl Dialog) -> Result<(), BoxError> {
     }
 }
 
+async fn whole_host() -> Result<(), BoxError> {
+    let mut config = tenure_config::Config::read("tenure.toml")?;
+    config.audit = Some("audit.jsonl".into());
+    let host = config.start().await?;
+    host.run_guest(["python3", "agent.py"]).await?;
+    host.close().await?;
+    Ok(())
+}
+
 fn embedding() {
     async fn append(_: Note) {}
 

@@ -87,6 +87,9 @@ fn the_summary_counts_requests_however_the_log_was_saved() {
         project.write("../log", saved);
         assert_eq!(report(&project), expected);
     }
+    let utf16 =
+        format!("\u{feff}{log}").encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
+    assert_eq!(report(project.write("../log", utf16)), expected);
     project.write("../log", "");
     assert_eq!(report(&project)["requests"], 0);
     project.write("../log", "time,method\n1,fs.read\n");

@@ -70,33 +70,74 @@ fn fs_writes_under_git_only_by_a_rule_that_names_it() {
     });
 }
 
+/// Runs each of `lines` as a command that may write the root, and gives those that succeeded.
+fn succeeding(stage: &Stage, own: &[&str], lines: &[&str]) -> Vec<String> {
+    let guest = "import sys, tenure
+for line in sys.argv[1:]:
+    if tenure.call('exec.run', {'argv': ['sh', '-c', line]})['code'] == 0: print(line)";
+    let rest = ["--allow", "fs.*", "--allow", "exec.run", "--", "python3", "-c", guest];
+    let run = stage.tenure(&[&["run"], own, &rest, lines].concat());
+    run.success().lines().map(String::from).collect()
+}
+
 #[test]
-fn g10_tenure_refuses_to_start_with_its_own_files_where_commands_may_write() {
+fn g10_commands_cannot_change_tenures_own_files_in_a_root_that_they_may_write() {
     as_each_user(|stage| {
-        stage.project.write("tenure.toml", "");
-        let run = |own: &[&str], writable| {
-            let rules = ["--allow", "exec.run:true", "--allow", writable];
-            stage.tenure(&[&["run"], own, &rules, &["--", "echo", "ran"]].concat())
-        };
-        for own in OWN.chunks(2) {
-            let refused = run(own, "fs.write");
-            refused.assert_fails(2, &format!("commands may write; give {} a path outside", own[0]));
-            assert_eq!(refused.stdout, "");
-        }
-        assert!(!stage.project.root().join("audit.jsonl").exists());
-        assert_eq!(run(&OWN, "fs.write:data/**").success(), "ran\n");
-        assert_eq!(run(&["--audit", "../audit.jsonl"], "fs.write").success(), "ran\n");
+        stage.project.write("tenure.toml", "# ours");
+        let lines = [
+            "echo >tenure.toml",
+            "cat tenure.toml",
+            "mv tenure.toml old",
+            "echo >audit.jsonl",
+            "rm audit.jsonl",
+            "mkdir -p state && echo >state/db",
+            "rm -rf state && ln -s data state",
+            "echo >other",
+        ];
+        assert_eq!(succeeding(stage, &OWN, &lines), ["echo >other"]);
+        assert_eq!(stage.read("tenure.toml"), "# ours");
     });
 }
 
 #[test]
-fn g10_tenure_refuses_to_start_with_its_control_socket_in_a_write_path() {
+fn g10_commands_cannot_redirect_the_way_to_tenures_own_files() {
     as_each_user(|stage| {
-        let run = |writable| {
-            stage.project.write("../host.toml", format!("[exec]\nwrite = [\"{writable}\"]"));
-            stage.tenure(&["run", "--config", "../host.toml", "--allow", "exec.run:true", "true"])
-        };
-        run("../tmp").assert_fails(2, "commands may write; set XDG_RUNTIME_DIR");
-        run("data").success();
+        stage.project.write("../etc/tenure.toml", "").write("logs/old", "");
+        symlink("../etc", stage.project.root().join("etc")).unwrap();
+        let own = ["--config", "etc/tenure.toml", "--audit", "logs/../../audit.jsonl"];
+        let lines = ["rm etc", "mv etc old", "ln -sfT data etc", "mv logs old", "echo >other"];
+        assert_eq!(succeeding(stage, &own, &lines), ["echo >other"]);
     });
+}
+
+#[test]
+fn g10_no_write_path_opens_tenures_own_files_or_the_programs_that_it_runs() {
+    as_each_user(|stage| {
+        let (state, script) = (stage.beside("state/tenure/tasks"), stage.beside("tmp/server.sh"));
+        let config = format!(
+            "exec.write = ['../tmp', '{state}']\nmcp.servers.s.command = ['sh', '{script}']"
+        );
+        stage
+            .project
+            .write("../host.toml", config)
+            .write(&script, "")
+            .write(format!("{state}/a"), "");
+        let (record, socket) = (format!("echo >{state}/a"), "rm ../tmp/tenure/*.sock");
+        let possible = ["cat ../tmp/server.sh", "echo >../tmp/other"];
+        let lines = [&[&record, socket, "echo >../tmp/server.sh"], &possible[..]].concat();
+        assert_eq!(succeeding(stage, &["--config", "../host.toml"], &lines), possible);
+    });
+}
+
+#[test]
+fn a_refused_start_leaves_no_file() {
+    let project = crate::support::Project::new();
+    for (flags, complaint) in
+        [(["--allow", "fs.raed"], "bad rule"), (["--state", ".."], "move one of them")]
+    {
+        let run = [&["run", "--audit", "audit.jsonl"], &flags[..], &["true"]].concat();
+        project.tenure(&run).assert_fails(2, complaint);
+    }
+    assert_eq!(project.root().read_dir().unwrap().count(), 0);
+    assert_eq!(project.beside("").read_dir().unwrap().count(), 1);
 }

@@ -1,0 +1,112 @@
+//! `[mcp.servers.NAME]`.
+
+use std::collections::BTreeMap;
+use std::path::{self, Path, PathBuf};
+
+use serde::Deserialize;
+use serde::de::Error as _;
+use tenure::SessionBuilder;
+use tenure_mcp_proxy::{Local, Remote, Secret, Server, Settings, Transport};
+use tenure_support::setting::{self, VariableName};
+use toml::de::{Error, ValueDeserializer};
+
+use super::command::Command;
+use crate::config::Family;
+use crate::section::{self, Section};
+use crate::{Config, ConfigError};
+
+struct ServerSection {
+    name: String,
+    settings: Settings,
+    /// The working folder, from the root.
+    folder: Option<PathBuf>,
+}
+
+pub(super) fn read(mut section: Section<'_>) -> section::Result<impl Family + use<>> {
+    let servers = section.section("servers")?;
+    section.finish()?;
+    servers.sections().map(|entry| server(entry?)).collect::<section::Result<Vec<_>>>()
+}
+
+fn server((name, mut section): (String, Section<'_>)) -> section::Result<ServerSection> {
+    Server::check_name(&name).map_err(|error| section.mistake(error))?;
+    let url =
+        |url: ValueDeserializer<'_>| Remote::new(&String::deserialize(url)?).map_err(Error::custom);
+    let (mut settings, folder) = match (section.take("command")?, section.take_with("url", url)?) {
+        (Some(command), None) => local(command, &mut section)?,
+        (None, Some(url)) => (remote(url, &mut section)?, None),
+        _ => return Err(section.mistake("give the server either a `command` or a `url`")),
+    };
+    settings.revision = section.take_with("revision", setting::parsed)?;
+    settings.timeout = section.take_with("timeout", setting::duration)?;
+    section.set("start_timeout", &mut settings.start_timeout, setting::duration)?;
+    section.set("max_message_bytes", &mut settings.max_message_bytes, setting::nonzero)?;
+    section.set("max_tools", &mut settings.max_tools, setting::nonzero)?;
+    section.finish().map(|()| ServerSection { name, settings, folder })
+}
+
+fn local(
+    Command(mut args): Command,
+    section: &mut Section<'_>,
+) -> section::Result<(Settings, Option<PathBuf>)> {
+    if section.has("token_env") || section.has("header_env") {
+        return Err(
+            section.mistake("`token_env` and `header_env` go with `url`; a command has `env`")
+        );
+    }
+    let name = args.remove(0);
+    let folder = section.take("cwd")?.or_else(|| runs_in_root(&name, &args).then(|| ".".into()));
+    let set: BTreeMap<VariableName, String> = section.take("set")?.unwrap_or_default();
+    let program =
+        set.into_iter().fold(Local::new(name).args(args), |it, (name, to)| it.env(name.0, to));
+    let secrets = section.take_with("env", setting::variable_names)?.unwrap_or_default();
+    let program = secrets.iter().fold(program, |it, name| it.secret(name, Secret::from_env(name)));
+    Ok((Settings::new(program), folder))
+}
+
+fn remote(mut remote: Remote, section: &mut Section<'_>) -> section::Result<Settings> {
+    if ["cwd", "env", "set"].iter().any(|key| section.has(key)) {
+        return Err(
+            section.mistake("`cwd`, `env` and `set` go with `command`; a URL has `token_env`")
+        );
+    }
+    if let Some(VariableName(name)) = section.take("token_env")? {
+        remote = remote.bearer(Secret::from_env(name));
+    }
+    let headers: BTreeMap<String, VariableName> = section.take("header_env")?.unwrap_or_default();
+    for (header, VariableName(name)) in headers {
+        remote =
+            remote.header(&header, Secret::from_env(name)).map_err(|it| section.mistake(it))?;
+    }
+    Ok(Settings::new(remote))
+}
+
+/// Only the spelling counts, since what the root holds must not decide where a server runs.
+///
+/// A program with arguments may be a launcher, such as `npx` or `python -m`, which runs what it
+/// finds in its working folder. So it gets the root only if it names something there.
+fn runs_in_root(program: &str, args: &[String]) -> bool {
+    let is_path = |word: &str| word == "." || word.starts_with("./") || word.starts_with("../");
+    let is_relative = |word: &str| Path::new(word).is_relative();
+    args.is_empty()
+        || program.contains('/') && is_relative(program)
+        || args.iter().any(|arg| is_path(arg) || Local::is_script(arg) && is_relative(arg))
+}
+
+impl Family for Vec<ServerSection> {
+    fn install(
+        &self,
+        config: &Config,
+        builder: SessionBuilder,
+    ) -> Result<SessionBuilder, ConfigError> {
+        self.iter().try_fold(builder, |builder, ServerSection { name, settings, folder }| {
+            let mut settings = settings.clone();
+            if let (Transport::Stdio(program), Some(folder)) = (&mut settings.transport, folder) {
+                let folder =
+                    path::absolute(config.root.join(folder)).map_err(ConfigError::invalid)?;
+                *program = program.clone().current_dir(folder);
+            }
+            Ok(builder.provider(Server::new(name, settings).map_err(ConfigError::invalid)?))
+        })
+    }
+}

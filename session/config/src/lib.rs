@@ -1,0 +1,34 @@
+//! A whole host from a config file: the one that the `tenure` command runs.
+//!
+//! ```no_run
+//! use tenure_config::Config;
+//!
+//! # async fn example() -> Result<(), tenure::BoxError> {
+//! let mut config = Config::read("tenure.toml")?;
+//! config.root = "repo".into();
+//! let host = config.start().await?; // `tenure ps` shows it
+//! host.run_guest(["python3", "agent.py"]).await?;
+//! host.close().await?;
+//! # Ok(()) }
+//! ```
+//!
+//! `fs.*` and `[policy]` are always there. Each other family is a feature, on by default: `agents`,
+//! `bridge`, `exec`, `extensions`, `llm`, `mcp` and `tasks`. A section whose feature is off is an
+//! error. Extensions need `tenure_js::init()` at the top of `main`.
+
+#![forbid(unsafe_code)]
+
+mod config;
+mod error;
+mod families;
+mod file;
+mod host;
+#[cfg(feature = "exec")]
+mod least_grant;
+mod section;
+
+pub use config::Config;
+pub use error::ConfigError;
+pub use host::Host;
+#[cfg(feature = "exec")]
+pub use least_grant::LeastGrant;
