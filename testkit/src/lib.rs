@@ -54,8 +54,6 @@ mod seeded;
 pub mod strategy;
 mod trail;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 use tenure_kernel::Reason;
 
 pub use check::{Counterexample, Coverage, Fault, Trial, check_handler, try_check_handler};
@@ -74,8 +72,3 @@ pub const REASONS: &[Reason] = &[
     Reason::GrantChanged,
     Reason::Removed,
 ];
-
-/// A poisoned lock means that a test is failing already, and its own message is the one to see.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

@@ -1,10 +1,9 @@
 //! An audit trail in memory.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tenure_kernel::{Auditor, BoxError, ErrorKind, Reason, Record, RequestId};
-
-use crate::lock;
 
 /// A copy of an audit [`Record`].
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,13 +40,13 @@ pub(crate) struct Trail(Arc<Mutex<Vec<Audited>>>);
 
 impl Trail {
     pub(crate) fn records(&self) -> Vec<Audited> {
-        lock(&self.0).clone()
+        self.0.lock().clone()
     }
 }
 
 impl Auditor for Trail {
     fn record(&self, record: &Record<'_>) -> Result<(), BoxError> {
-        lock(&self.0).push(Audited {
+        self.0.lock().push(Audited {
             request: record.request,
             caller: record.caller,
             method: record.method.to_owned(),

@@ -1,18 +1,19 @@
-//! A cell's two ends: the embedder's [`Cell`], and the [`Ticket`] of the task that serves it.
+//! A cell's two ends: the embedder's [`Cell`], and the [`CellSender`] of the task that serves it.
 
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use crate::output::Backlog;
-use crate::{Exception, IPythonError, Output, lock};
+use crate::{Exception, IPythonError, Output};
 
 /// A cell that is queued, runs, or has ended. Dropping it [interrupts](Self::interrupt) it.
 #[must_use = "dropping a cell interrupts it"]
 pub struct Cell(Arc<Slot>);
 
-/// A cell that the guest saw through.
+/// A cell that the guest ran to its end.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Finished {
@@ -42,11 +43,11 @@ struct State {
     end: Option<Result<Finished, IPythonError>>,
 }
 
-pub(crate) fn new(code: Arc<str>, max_output_bytes: usize) -> (Cell, Ticket) {
+pub(crate) fn new(code: Arc<str>, max_output_bytes: usize) -> (Cell, CellSender) {
     let state =
         Mutex::new(State { is_sent: false, backlog: Backlog::new(max_output_bytes), end: None });
     let slot = Arc::new(Slot { code, state, changed: Notify::new(), interrupt: Notify::new() });
-    (Cell(slot.clone()), Ticket { slot, shown_in: None })
+    (Cell(slot.clone()), CellSender { slot, shown_in: None })
 }
 
 impl Cell {
@@ -59,7 +60,7 @@ impl Cell {
         .await
     }
 
-    /// Waits for the cell to end. An error means that the guest did not see it through.
+    /// Waits for the cell to end. An error means that the guest did not run it to its end.
     pub async fn finish(self) -> Result<Finished, IPythonError> {
         self.until(|state| {
             let end = state.end.clone()?;
@@ -72,7 +73,7 @@ impl Cell {
     /// Withdraws the cell if it is queued. If it runs, it gets a `KeyboardInterrupt`, its requests
     /// are revoked, and it can make no more. No other cell is ever touched.
     pub fn interrupt(&self) {
-        let mut state = lock(&self.0.state);
+        let mut state = self.0.state.lock();
         if state.is_sent {
             self.0.interrupt.notify_one();
         } else {
@@ -82,7 +83,7 @@ impl Cell {
 
     async fn until<T>(&self, mut ready: impl FnMut(&mut State) -> Option<T>) -> T {
         loop {
-            if let Some(value) = ready(&mut lock(&self.0.state)) {
+            if let Some(value) = ready(&mut self.0.state.lock()) {
                 return value;
             }
             self.0.changed.notified().await;
@@ -97,7 +98,7 @@ impl Drop for Cell {
 }
 
 impl Slot {
-    /// The first end stays.
+    /// Does nothing if the cell has ended already.
     fn end(&self, state: &mut State, end: Result<Finished, IPythonError>) {
         state.end.get_or_insert(end);
         self.changed.notify_one();
@@ -108,27 +109,27 @@ impl RunningCell {
     /// The cell's source, or `None` between cells. A request from a background task or thread sees
     /// whichever cell runs at the time.
     pub fn source(&self) -> Option<Arc<str>> {
-        lock(&self.0).as_ref().map(|slot| slot.code.clone())
+        self.0.lock().as_ref().map(|slot| slot.code.clone())
     }
 
     pub(crate) fn interrupt(&self) {
-        lock(&self.0).iter().for_each(|slot| slot.interrupt.notify_one());
+        self.0.lock().iter().for_each(|slot| slot.interrupt.notify_one());
     }
 }
 
-/// The duty to end a cell, which dropping it also does.
-pub(crate) struct Ticket {
+/// The serving task's end of a cell. Dropping it ends the cell with an error.
+pub(crate) struct CellSender {
     slot: Arc<Slot>,
     shown_in: Option<RunningCell>,
 }
 
-impl Ticket {
+impl CellSender {
     /// The code to send, unless the cell was withdrawn. It then shows in `running` until it ends.
     pub(crate) fn claim(&mut self, running: &RunningCell) -> Option<Arc<str>> {
-        let mut state = lock(&self.slot.state);
+        let mut state = self.slot.state.lock();
         state.is_sent = state.end.is_none();
         state.is_sent.then(|| {
-            *lock(&running.0) = Some(self.slot.clone());
+            *running.0.lock() = Some(self.slot.clone());
             self.shown_in = Some(running.clone());
             self.slot.code.clone()
         })
@@ -140,7 +141,7 @@ impl Ticket {
 
     /// Adds output that came in a message of `bytes`.
     pub(crate) fn push(&self, output: Output, bytes: usize) {
-        lock(&self.slot.state).backlog.push(output, bytes);
+        self.slot.state.lock().backlog.push(output, bytes);
         self.slot.changed.notify_one();
     }
 
@@ -154,13 +155,13 @@ impl Ticket {
 
     fn conclude(&mut self, end: Result<Finished, IPythonError>) {
         if let Some(running) = self.shown_in.take() {
-            *lock(&running.0) = None;
+            *running.0.lock() = None;
         }
-        self.slot.end(&mut lock(&self.slot.state), end);
+        self.slot.end(&mut self.slot.state.lock(), end);
     }
 }
 
-impl Drop for Ticket {
+impl Drop for CellSender {
     fn drop(&mut self) {
         self.conclude(Err(match self.shown_in {
             Some(_) => IPythonError::abandoned(),

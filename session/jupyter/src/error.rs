@@ -4,7 +4,7 @@ use std::{fmt, io};
 
 use tenure::{GuestError, Reason, SpawnError};
 
-/// Why an IPython guest did not start, did not end cleanly, or did not see a cell through.
+/// Why an IPython guest did not start, did not end cleanly, or did not finish a cell.
 ///
 /// A `stderr` is the end of what the guest wrote there. It is the guest's own text.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -23,16 +23,16 @@ pub enum IPythonError {
     Start {
         /// What the host saw.
         problem: String,
-        /// Often the cause.
+        /// The end of its standard error.
         stderr: String,
     },
-    /// The guest ended unasked.
+    /// The guest exited by itself.
     #[error("the IPython guest ended ({status}), and its variables are lost{}", Stderr(stderr))]
     #[non_exhaustive]
     Exited {
         /// How its process ended.
         status: ExitStatus,
-        /// Often the cause.
+        /// The end of its standard error.
         stderr: String,
     },
     /// The host stopped the guest.

@@ -1,11 +1,12 @@
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tenure::{Door, Reason};
 
 use crate::builder::Settings;
-use crate::life::Life;
-use crate::{Cell, IPythonBuilder, IPythonError, cell, lock};
+use crate::guest::GuestHandle;
+use crate::{Cell, IPythonBuilder, IPythonError, cell};
 
 /// A persistent IPython, which runs cells one at a time in a sandboxed guest.
 ///
@@ -19,7 +20,7 @@ pub struct IPython {
 #[derive(Default)]
 struct State {
     /// The newest guest, which may have ended.
-    life: Option<Life>,
+    guest: Option<GuestHandle>,
     is_shut_down: bool,
 }
 
@@ -39,7 +40,7 @@ impl IPython {
     /// # Panics
     /// Outside a Tokio runtime.
     pub fn start(&self) -> impl Future<Output = Result<(), IPythonError>> + Send + use<> {
-        self.replace_unless(|life| !life.is_ending())
+        self.replace_unless(|guest| !guest.is_ending())
     }
 
     /// Revokes the guest's requests and leases, fails its cells, and starts a fresh guest once it
@@ -48,57 +49,60 @@ impl IPython {
     /// # Panics
     /// Outside a Tokio runtime.
     pub fn restart(&self) -> impl Future<Output = Result<(), IPythonError>> + Send + use<> {
-        self.replace_unless(Life::is_untouched)
+        self.replace_unless(GuestHandle::is_untouched)
     }
 
     /// Queues a cell for the guest that runs or is starting. It never passes to a later guest.
     pub fn run(&self, code: impl Into<Arc<str>>) -> Cell {
         let (code, limit) = (code.into(), self.settings.door.limits().max_frame_bytes);
         let size = code.len();
-        let (cell, ticket) = cell::new(code, self.settings.limits.max_output_bytes);
-        match &lock(&self.state).life {
-            _ if size > limit => ticket.refuse(format!("it is over the limit of {limit} bytes")),
-            Some(life) => life.queue(ticket),
-            None => ticket.refuse("the IPython guest has not been started"),
+        let (cell, sender) = cell::new(code, self.settings.limits.max_output_bytes);
+        match &self.state.lock().guest {
+            _ if size > limit => sender.refuse(format!("it is over the limit of {limit} bytes")),
+            Some(guest) => guest.queue(sender),
+            None => sender.refuse("the IPython guest has not been started"),
         }
         cell
     }
 
     /// [Interrupts](Cell::interrupt) the cell that runs now, if there is one.
     pub fn interrupt(&self) {
-        lock(&self.state).life.iter().for_each(Life::interrupt);
+        self.state.lock().guest.iter().for_each(GuestHandle::interrupt);
     }
 
     /// Revokes the guest's requests and leases, fails its cells, and kills its processes; await the
     /// result to wait until they are gone. This also cuts a shutdown short.
     pub fn kill(&self) -> impl Future<Output = Result<(), IPythonError>> + Send + use<> {
-        gone(lock(&self.state).life.as_ref().inspect(|life| life.kill()))
+        gone(self.state.lock().guest.as_ref().inspect(|guest| guest.kill()))
     }
 
     /// As [`kill`](Self::kill), but Python gets half the kernel's grace to exit in order, and no
     /// guest starts here again. A later call reruns the clean-up steps that failed.
     pub fn shutdown(&self) -> impl Future<Output = Result<(), IPythonError>> + Send + use<> {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         state.is_shut_down = true;
-        gone(state.life.as_ref().inspect(|life| life.stop(Reason::Shutdown)))
+        gone(state.guest.as_ref().inspect(|guest| guest.stop(Reason::Shutdown)))
     }
 
     fn replace_unless(
         &self,
-        will_do: fn(&Life) -> bool,
+        will_do: fn(&GuestHandle) -> bool,
     ) -> impl Future<Output = Result<(), IPythonError>> + Send + use<> {
-        let mut state = lock(&self.state);
-        if !state.is_shut_down && !state.life.as_ref().is_some_and(will_do) {
-            let previous = state.life.take().inspect(|life| life.stop(Reason::Restart));
-            state.life = Some(Life::begin(self.settings.clone(), previous));
+        let mut state = self.state.lock();
+        if !state.is_shut_down && !state.guest.as_ref().is_some_and(will_do) {
+            let previous = state.guest.take().inspect(|guest| guest.stop(Reason::Restart));
+            state.guest = Some(GuestHandle::begin(self.settings.clone(), previous));
         }
-        let started = state.life.as_ref().filter(|_| !state.is_shut_down).map(Life::started);
+        let started =
+            state.guest.as_ref().filter(|_| !state.is_shut_down).map(GuestHandle::started);
         async { started.ok_or(IPythonError::Revoked(Reason::Shutdown))?.await }
     }
 }
 
-fn gone(life: Option<&Life>) -> impl Future<Output = Result<(), IPythonError>> + Send + use<> {
-    let gone = life.map(Life::gone);
+fn gone(
+    guest: Option<&GuestHandle>,
+) -> impl Future<Output = Result<(), IPythonError>> + Send + use<> {
+    let gone = guest.map(GuestHandle::gone);
     async {
         match gone {
             Some(gone) => gone.await,
@@ -109,7 +113,7 @@ fn gone(life: Option<&Life>) -> impl Future<Output = Result<(), IPythonError>> +
 
 impl Drop for IPython {
     fn drop(&mut self) {
-        lock(&self.state).life.iter().for_each(Life::kill);
+        self.state.lock().guest.iter().for_each(GuestHandle::kill);
     }
 }
 

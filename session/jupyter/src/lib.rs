@@ -30,20 +30,13 @@ mod builder;
 mod cell;
 mod comms;
 mod error;
+mod guest;
 mod ipython;
-mod life;
 mod output;
 mod wire;
-
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use builder::{IPythonBuilder, IPythonLimits};
 pub use cell::{Cell, Finished, RunningCell};
 pub use error::IPythonError;
 pub use ipython::IPython;
 pub use output::{Bundle, Exception, Output};
-
-/// No section under a lock of this crate can panic half-way.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

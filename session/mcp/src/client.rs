@@ -1,15 +1,17 @@
 //! One client's scope, and what the door keeps for it.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tenure::{Error, ErrorKind, Outlet, Scope, ScopeSpec};
+use tenure_support::in_flight::check_room;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::call::{Desk, Threshold, Tickets};
+use crate::Settings;
+use crate::call::{QuestionRouter, Threshold, Tickets};
 use crate::tools::{Catalog, Names};
-use crate::{Settings, lock};
 
 /// Room for what surrounds a result in its frame.
 const ENVELOPE_BYTES: usize = 1024;
@@ -34,11 +36,11 @@ impl Shared {
 pub(crate) struct Client {
     pub(crate) scope: Scope,
     pub(crate) shared: Arc<Shared>,
-    pub(crate) desk: Arc<Desk>,
+    pub(crate) router: Arc<QuestionRouter>,
     pub(crate) tickets: Tickets,
     pub(crate) log_threshold: Mutex<Threshold>,
     catalog: Mutex<Arc<Catalog>>,
-    seats: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
     held_bytes: Arc<AtomicUsize>,
 }
 
@@ -48,19 +50,19 @@ impl Client {
         // A result is sent twice, and as text its quotes and backslashes are escaped again.
         let max_result = limits.max_frame_bytes.saturating_sub(ENVELOPE_BYTES) / 3;
         let (outlet, _) = Outlet::new(max_result, limits.max_held_bytes / 3);
-        let desk = Arc::new(Desk::new(outlet, max_result));
-        let mut spec = ScopeSpec::new().denial_limit(limits.denial_limit).data(desk.clone());
+        let router = Arc::new(QuestionRouter::new(outlet, max_result));
+        let mut spec = ScopeSpec::new().denial_limit(limits.denial_limit).data(router.clone());
         if *elicit {
-            spec = spec.approver(desk.clone().approver(above.approver()));
+            spec = spec.approver(router.clone().approver(above.approver()));
         }
         let scope = above.open(spec)?;
-        let seats = scope.limits().max_in_flight.min(Semaphore::MAX_PERMITS);
+        let permits = scope.limits().max_in_flight.min(Semaphore::MAX_PERMITS);
         Ok(Arc::new(Self {
-            desk,
+            router,
             tickets: Tickets::new(approvals),
             log_threshold: Mutex::default(),
             catalog: Mutex::default(),
-            seats: Arc::new(Semaphore::new(seats)),
+            permits: Arc::new(Semaphore::new(permits)),
             held_bytes: Arc::default(),
             shared: shared.clone(),
             scope,
@@ -69,16 +71,16 @@ impl Client {
 
     /// The tools as they are now.
     pub(crate) fn catalog(&self) -> Arc<Catalog> {
-        let mut catalog = lock(&self.catalog);
+        let mut catalog = self.catalog.lock();
         if catalog.revision != Some(self.scope.revision()) {
-            *catalog = Arc::new(Catalog::of(&self.scope, &mut lock(&self.shared.names)));
+            *catalog = Arc::new(Catalog::of(&self.scope, &mut self.shared.names.lock()));
         }
         catalog.clone()
     }
 
     /// The method that has the tool name `name`, whether or not this client could be allowed it.
     pub(crate) fn method_named(&self, name: &str) -> Option<String> {
-        lock(&self.shared.names).method(name).map(str::to_owned)
+        self.shared.names.lock().method(name).map(str::to_owned)
     }
 
     /// Waits until the tools differ from `known`, and gives them; `None` once the scope is closed.
@@ -94,37 +96,34 @@ impl Client {
     }
 
     /// A place for one more request, of `bytes`.
-    pub(crate) fn seat(&self, bytes: usize) -> Result<Seat, Error> {
-        let busy = |what: String| {
-            Error::new(ErrorKind::Busy, format!("{what} in flight already; wait for a reply"))
-        };
-        let full = |_| busy(format!("{} requests are", self.scope.limits().max_in_flight));
-        let _place = self.seats.clone().try_acquire_owned().map_err(full)?;
+    pub(crate) fn admit(&self, bytes: usize) -> Result<Permit, Error> {
+        let _place = self.permits.clone().try_acquire_owned().map_err(|_| {
+            let limit = self.scope.limits().max_in_flight;
+            let message = format!("{limit} requests are in flight already; wait for a reply");
+            Error::new(ErrorKind::Busy, message)
+        })?;
         let held = self.held_bytes.fetch_add(bytes, Ordering::Relaxed);
-        let seat = Seat { _place, bytes, held_bytes: self.held_bytes.clone() };
-        if held > self.shared.settings.limits.max_held_bytes {
-            return Err(busy(format!("{held} bytes of requests are")));
-        }
-        Ok(seat)
+        let permit = Permit { _place, bytes, held_bytes: self.held_bytes.clone() };
+        check_room(held, bytes, self.shared.settings.limits.max_held_bytes).map(|()| permit)
     }
 
-    pub(crate) fn has_a_free_seat(&self) -> bool {
-        self.seats.available_permits() > 0
+    pub(crate) fn has_room(&self) -> bool {
+        self.permits.available_permits() > 0
     }
 
-    pub(crate) async fn free_seat(&self) {
-        drop(self.seats.acquire().await);
+    pub(crate) async fn until_room(&self) {
+        drop(self.permits.acquire().await);
     }
 }
 
 /// A request's share of its client's limits.
-pub(crate) struct Seat {
+pub(crate) struct Permit {
     _place: OwnedSemaphorePermit,
     bytes: usize,
     held_bytes: Arc<AtomicUsize>,
 }
 
-impl Drop for Seat {
+impl Drop for Permit {
     fn drop(&mut self) {
         self.held_bytes.fetch_sub(self.bytes, Ordering::Relaxed);
     }

@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tenure::{Context, Door, DoorLimits, Error, Guest, Handler, ScopeSpec, Stdio};
 use tenure_js::{Script, ScriptError, ScriptLimits};
+use tenure_support::text;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::sync::Semaphore;
 
@@ -150,9 +151,7 @@ impl CodeRun {
         let mut kept = Vec::new();
         drop((&mut stream).take(self.max_output_bytes as u64).read_to_end(&mut kept).await);
         let rest = tokio::io::copy(&mut stream, &mut tokio::io::sink()).await;
-        // The cut may have fallen inside a character.
-        let text = kept.utf8_chunks().map(|chunk| chunk.valid()).collect();
-        (text, !matches!(rest, Ok(0)))
+        (text::lossy(&kept).into_owned(), !matches!(rest, Ok(0)))
     }
 }
 

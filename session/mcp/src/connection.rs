@@ -6,8 +6,9 @@
 
 use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
-use std::sync::{Arc, Mutex, Once};
+use std::sync::{Arc, Once};
 
+use parking_lot::Mutex;
 use rmcp::RoleServer;
 use rmcp::model::{
     ClientJsonRpcMessage, ClientNotification, GetExtensions, GetMeta, JsonRpcMessage, RequestId,
@@ -19,7 +20,6 @@ use tokio::sync::{mpsc, watch};
 
 use crate::client::Client;
 use crate::flight::Flight;
-use crate::lock;
 use crate::wire::protocol_error;
 
 /// Where messages go to be written.
@@ -35,7 +35,7 @@ impl Outgoing {
         Self { message, flight: None }
     }
 
-    /// Ask at the last moment: a cancel may have come while it waited its turn.
+    /// Call this just before writing: a cancel may have come while it waited its turn.
     pub(crate) fn is_wanted(&self) -> bool {
         !self.flight.as_ref().is_some_and(|flight| flight.is_cancelled())
     }
@@ -46,7 +46,7 @@ impl Outgoing {
 pub(crate) struct PartOf(pub(crate) RequestId);
 
 #[derive(Default)]
-struct Switchboard {
+struct Routing {
     flights: Mutex<HashMap<RequestId, (Arc<Flight>, Sink)>>,
     /// Our own requests that the client has yet to answer.
     asked: Mutex<HashSet<RequestId>>,
@@ -59,7 +59,7 @@ pub(crate) struct Connection {
     pub(crate) client: Arc<Client>,
     /// Its depth is bounded by the requests in flight, in both directions.
     inbox: mpsc::UnboundedSender<ClientJsonRpcMessage>,
-    board: Arc<Switchboard>,
+    routing: Arc<Routing>,
     input_ended: CancellationToken,
     announcing: Once,
     _scope: CloseOnDrop,
@@ -69,27 +69,27 @@ impl Connection {
     /// A connection, and the transport for rmcp to serve.
     pub(crate) fn new(client: Arc<Client>) -> (Self, Link) {
         let (inbox, messages) = mpsc::unbounded_channel();
-        let board = Arc::<Switchboard>::default();
+        let routing = Arc::<Routing>::default();
         let connection = Self {
             _scope: client.scope.clone().close_on_drop(),
             client,
             inbox,
-            board: board.clone(),
+            routing: routing.clone(),
             input_ended: CancellationToken::new(),
             announcing: Once::new(),
         };
-        (connection, Link { messages, board })
+        (connection, Link { messages, routing })
     }
 
     /// Sets where messages go that are part of no request.
     pub(crate) fn set_general_sink(&self, sink: Sink) {
-        self.board.general.send_replace(Some(sink));
+        self.routing.general.send_replace(Some(sink));
     }
 
     /// Ends subscriptions and open questions, and lets go of the general sink.
     pub(crate) fn end_input(&self) {
         self.input_ended.cancel();
-        self.board.general.send_replace(None);
+        self.routing.general.send_replace(None);
     }
 
     /// Takes a message of `bytes`. For a request, all that is said about it goes to `sink`, and
@@ -117,14 +117,14 @@ impl Connection {
             JsonRpcMessage::Response(response) => Some(&response.id),
             JsonRpcMessage::Error(error) => error.id.as_ref(),
         };
-        if answered.is_some_and(|id| lock(&self.board.asked).remove(id)) {
+        if answered.is_some_and(|id| self.routing.asked.lock().remove(id)) {
             drop(self.inbox.send(message));
         }
         Ok(None)
     }
 
     fn admit(&self, id: &RequestId, bytes: usize, sink: &Sink) -> Result<Arc<Flight>, Error> {
-        let mut flights = lock(&self.board.flights);
+        let mut flights = self.routing.flights.lock();
         if self.inbox.is_closed() {
             return Err(Error::new(ErrorKind::Closed, "the connection has ended; connect again"));
         }
@@ -140,7 +140,7 @@ impl Connection {
     fn take_notice(&self, notice: &ClientNotification) {
         match notice {
             ClientNotification::CancelledNotification(cancel) => {
-                let target = cancel.params.request_id.as_ref().and_then(|id| self.board.find(id));
+                let target = cancel.params.request_id.as_ref().and_then(|id| self.routing.find(id));
                 if let Some((flight, _)) = target {
                     flight.cancel();
                 }
@@ -154,7 +154,7 @@ impl Connection {
 
     /// A client that began with `initialize` hears of changes without subscribing.
     fn announce_changes(&self) {
-        let (client, mut general) = (self.client.clone(), self.board.general.subscribe());
+        let (client, mut general) = (self.client.clone(), self.routing.general.subscribe());
         let mut known = client.catalog();
         drop(self.client.scope.spawn(async move {
             while let Some(now) = client.changed_from(&known).await {
@@ -176,25 +176,25 @@ impl Connection {
     }
 }
 
-impl Switchboard {
+impl Routing {
     fn find(&self, id: &RequestId) -> Option<(Arc<Flight>, Sink)> {
-        lock(&self.flights).get(id).cloned()
+        self.flights.lock().get(id).cloned()
     }
 
     /// Where `message` goes, if anywhere, and the flight that it is part of.
     fn route(&self, message: &ServerJsonRpcMessage) -> Option<(Option<Arc<Flight>>, Sink)> {
         let owner = |part: Option<&PartOf>| part.map(|PartOf(id)| id.clone());
         let route = match message {
-            JsonRpcMessage::Response(response) => lock(&self.flights).remove(&response.id),
-            JsonRpcMessage::Error(error) => lock(&self.flights).remove(error.id.as_ref()?),
+            JsonRpcMessage::Response(response) => self.flights.lock().remove(&response.id),
+            JsonRpcMessage::Error(error) => self.flights.lock().remove(error.id.as_ref()?),
             JsonRpcMessage::Request(request) => {
-                lock(&self.asked).insert(request.id.clone());
+                self.asked.lock().insert(request.id.clone());
                 self.find(&owner(request.request.extensions().get())?)
             }
             JsonRpcMessage::Notification(notice) => {
                 let notice = &notice.notification;
                 if let ServerNotification::CancelledNotification(withdrawal) = notice {
-                    lock(&self.asked).remove(withdrawal.params.request_id.as_ref()?);
+                    self.asked.lock().remove(withdrawal.params.request_id.as_ref()?);
                 }
                 match owner(notice.extensions().get()).or(notice.get_meta().subscription_id()) {
                     Some(id) => self.find(&id),
@@ -209,7 +209,7 @@ impl Switchboard {
 /// rmcp's end of a [`Connection`].
 pub(crate) struct Link {
     messages: mpsc::UnboundedReceiver<ClientJsonRpcMessage>,
-    board: Arc<Switchboard>,
+    routing: Arc<Routing>,
 }
 
 impl Transport<RoleServer> for Link {
@@ -219,7 +219,7 @@ impl Transport<RoleServer> for Link {
         &mut self,
         message: ServerJsonRpcMessage,
     ) -> impl Future<Output = Result<(), Infallible>> + Send + 'static {
-        let route = self.board.route(&message);
+        let route = self.routing.route(&message);
         async move {
             let Some((flight, sink)) = route else { return Ok(()) };
             let sending = sink.send(Outgoing { message, flight: flight.clone() });
@@ -244,7 +244,7 @@ impl Drop for Link {
     /// Nobody is left to answer, so whoever waits on a sink must see it close.
     fn drop(&mut self) {
         self.messages.close();
-        let flights = std::mem::take(&mut *lock(&self.board.flights));
+        let flights = std::mem::take(&mut *self.routing.flights.lock());
         flights.values().for_each(|(flight, _)| flight.cancel());
     }
 }

@@ -1,11 +1,11 @@
 //! One MCP request, from its arrival until its reply is sent.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tenure::{Call, CancellationToken, Error, Reason, Reply, Request, Revoker};
 
-use crate::client::{Client, Seat};
-use crate::lock;
+use crate::client::{Client, Permit};
 
 pub(crate) struct Flight {
     pub(crate) client: Arc<Client>,
@@ -16,7 +16,7 @@ pub(crate) struct Flight {
     revoker: Mutex<Option<Revoker>>,
     /// Counts against the client's unread replies.
     reply: Mutex<Option<Reply>>,
-    _seat: Seat,
+    _permit: Permit,
 }
 
 impl Flight {
@@ -27,7 +27,7 @@ impl Flight {
         input_ended: CancellationToken,
     ) -> Result<Arc<Self>, Error> {
         Ok(Arc::new(Self {
-            _seat: client.seat(bytes)?,
+            _permit: client.admit(bytes)?,
             client: client.clone(),
             input_ended,
             cancelled: CancellationToken::new(),
@@ -38,7 +38,7 @@ impl Flight {
 
     /// Starts the kernel's request, unless the flight has been cancelled.
     pub(crate) fn dispatch(&self, request: Request<'_>) -> Option<Call> {
-        let mut revoker = lock(&self.revoker);
+        let mut revoker = self.revoker.lock();
         let call = (!self.is_cancelled()).then(|| self.client.scope.dispatch(request))?;
         *revoker = Some(call.revoker());
         Some(call)
@@ -47,7 +47,7 @@ impl Flight {
     /// Revokes the request before it returns. Nothing more is sent for it.
     pub(crate) fn cancel(&self) {
         self.cancelled.cancel();
-        let revoker = lock(&self.revoker).take();
+        let revoker = self.revoker.lock().take();
         if let Some(revoker) = revoker {
             revoker.revoke(Reason::Cancelled);
         }
@@ -68,6 +68,6 @@ impl Flight {
 
     /// Holds the room of `reply` until the flight is over.
     pub(crate) fn hold(&self, reply: Reply) {
-        *lock(&self.reply) = Some(reply);
+        *self.reply.lock() = Some(reply);
     }
 }

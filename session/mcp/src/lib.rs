@@ -43,14 +43,8 @@ mod stdio;
 mod tools;
 mod wire;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 pub use call::sampling_handler;
 pub use code::CodeRun;
 pub use http::Endpoint;
 pub use settings::Settings;
 pub use stdio::Door;
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

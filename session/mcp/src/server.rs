@@ -1,8 +1,9 @@
 //! The methods of MCP, as rmcp calls them.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, ErrorData, Implementation, ListToolsResult,
     PaginatedRequestParams, ServerCapabilities, ServerConfig, SubscriptionFilter, Tool,
@@ -11,11 +12,11 @@ use rmcp::service::{RequestContext, SubscriptionContext};
 use rmcp::{RoleServer, ServerHandler};
 use tenure::{CancellationToken, Error, ErrorKind};
 
+use crate::call;
 use crate::client::Client;
 use crate::flight::Flight;
 use crate::tools::Catalog;
 use crate::wire::protocol_error;
-use crate::{call, lock};
 
 const INSTRUCTIONS: &str = "These tools run under rules that the user set. A tool may be allowed \
     for some files or commands and denied for others. A denial names the rule that would allow \
@@ -44,7 +45,7 @@ impl Server {
     }
 }
 
-/// Runs `work`, which must end when `flight` is cancelled. rmcp's own signal does cancel it.
+/// Runs `work`, which must end when `flight` is cancelled. rmcp's own cancellation cancels the flight.
 async fn attend<T>(
     flight: &Flight,
     context: &RequestContext<RoleServer>,
@@ -112,18 +113,18 @@ impl ServerHandler for Server {
         params: rmcp::model::SetLevelRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<(), ErrorData> {
-        *lock(&self.flight(&context)?.client.log_threshold) = call::Threshold(Some(params.level));
+        *self.flight(&context)?.client.log_threshold.lock() = call::Threshold(Some(params.level));
         Ok(())
     }
 
     fn accepted_subscription_filter(&self, _: &SubscriptionFilter) -> Option<SubscriptionFilter> {
-        lock(&self.subscribing).push_back(self.client.catalog());
+        self.subscribing.lock().push_back(self.client.catalog());
         Some(SubscriptionFilter::builder().tools_list_changed().build())
     }
 
     async fn listen(&self, subscription: SubscriptionContext) -> Result<(), ErrorData> {
         let context = subscription.request_context();
-        let mut known = lock(&self.subscribing).pop_front().unwrap_or_default();
+        let mut known = self.subscribing.lock().pop_front().unwrap_or_default();
         let flight = self.flight(context)?;
         let announce = async {
             while let Some(now) = flight.client.changed_from(&known).await {

@@ -6,8 +6,7 @@ use rmcp::model::{
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tenure::{DoorLimits, Error, ErrorKind};
-
-const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
+use tenure_support::lines::Envelope;
 
 /// Why some bytes are no message.
 pub(crate) struct Malformed {
@@ -34,25 +33,20 @@ impl Malformed {
     }
 }
 
-/// `bytes` without a byte-order mark or the space around them.
-pub(crate) fn trim(bytes: &[u8]) -> &[u8] {
-    bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(bytes).trim_ascii()
-}
-
 pub(crate) fn decode(bytes: &[u8], limits: &DoorLimits) -> Result<ClientJsonRpcMessage, Malformed> {
     if bytes.len() > limits.max_frame_bytes {
-        return Err(Malformed::too_large(find_id(bytes, bytes), limits));
+        return Err(Malformed::too_large(id_in(&Envelope::of(bytes)), limits));
     }
     let unreadable =
-        |message| Malformed::new(find_id(bytes, bytes), ErrorKind::ParseError, message);
-    if matches!(bytes, [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..]) {
-        return Err(unreadable("the input is UTF-16; send UTF-8".to_owned()));
-    }
+        |message| Malformed::new(id_in(&Envelope::of(bytes)), ErrorKind::ParseError, message);
+    let text = str::from_utf8(bytes).map_err(|error| {
+        unreadable(format!("the message is not UTF-8 ({error}); UTF-16 and others are not read"))
+    })?;
     if !limits.allows_nesting_of(bytes) {
         let limit = limits.max_nesting;
         return Err(unreadable(format!("the message nests more than {limit} deep; flatten it")));
     }
-    let value: Value = serde_json::from_slice(bytes)
+    let value: Value = serde_json::from_str(text)
         .map_err(|error| unreadable(format!("the message is not JSON: {error}")))?;
 
     let has = |member| value.get(member).is_some();
@@ -73,20 +67,9 @@ pub(crate) fn decode(bytes: &[u8], limits: &DoorLimits) -> Result<ClientJsonRpcM
     }
 }
 
-/// The id of a message that cannot be read whole, so that its sender is not left waiting. Clients
-/// write it either among the first members or last.
-pub(crate) fn find_id(head: &[u8], tail: &[u8]) -> Option<RequestId> {
-    const WINDOW: usize = 256;
-    let id_of = |object: Vec<u8>| {
-        RequestId::deserialize(serde_json::from_slice::<Value>(&object).ok()?.get("id")?).ok()
-    };
-    let (head, tail) =
-        (&head[..head.len().min(WINDOW)], &tail[tail.len().saturating_sub(WINDOW)..]);
-    // Only a cut between the outermost object's members leaves JSON that one brace completes.
-    let commas = |bytes: &[u8]| Vec::from_iter((0..bytes.len()).filter(|at| bytes[*at] == b','));
-    let starts = commas(head).into_iter().map(|at| [&head[..at], b"}"].concat());
-    let ends = commas(tail).into_iter().map(|at| [b"{", &tail[at + 1..]].concat());
-    starts.chain(ends).find_map(id_of)
+/// The id of a message that cannot be read whole, so that its sender is not left waiting.
+pub(crate) fn id_in(envelope: &Envelope) -> Option<RequestId> {
+    serde_json::from_str(envelope.id()?).ok()
 }
 
 pub(crate) fn encode(message: &ServerJsonRpcMessage) -> serde_json::Result<Vec<u8>> {

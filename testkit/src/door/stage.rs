@@ -1,16 +1,16 @@
 //! The kernel and the handlers behind a door under test, and the waits that the checks share.
 
 use std::pin::Pin;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
 use tenure_kernel::{BoxError, Context, Error, Grant, Handler, Kernel, Scope, ScopeSpec};
 use tokio::sync::{Notify, mpsc};
 
 use super::{Door, Feature, Guest, Message};
-use crate::lock;
 use crate::trail::Trail;
 
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -118,7 +118,7 @@ impl<'a, D: Door> Stage<'a, D> {
     pub(super) async fn lease(&self, line: &mut Line<D::Guest>, id: u64) -> Checked<Scope> {
         line.send(id, "suite.lease", json!({})).await?;
         line.expect_result(id, &json!({})).await?;
-        Ok(lock(&self.backstage.leases).pop().ok_or("the handler made no lease")?)
+        Ok(self.backstage.leases.lock().pop().ok_or("the handler made no lease")?)
     }
 }
 
@@ -170,7 +170,7 @@ fn wait(arrivals: mpsc::UnboundedSender<Waiter>, backstage: Arc<Backstage>) -> H
 
 fn lease(backstage: Arc<Backstage>) -> Handler {
     Handler::define("suite.lease").build(move |cx: Context, _: Object| {
-        let lease = cx.lease(ScopeSpec::new()).map(|lease| lock(&backstage.leases).push(lease));
+        let lease = cx.lease(ScopeSpec::new()).map(|lease| backstage.leases.lock().push(lease));
         async { lease.map(|()| Object::new()) }
     })
 }

@@ -1,8 +1,9 @@
 //! Holds a runtime's blocking jobs back, so that running them is a step like any other.
 
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::{Condvar, Mutex};
 use tokio::runtime::Builder;
 
 /// How long a step waits for blocking jobs, which is ample for short ones on a busy machine. Longer
@@ -50,8 +51,9 @@ impl Pool {
                 "harness-blocking".to_owned()
             })
             .on_thread_start(move || {
-                let waited = started.changed.wait_while(started.lock(), |all| all.passes == 0);
-                waited.unwrap_or_else(PoisonError::into_inner).passes -= 1;
+                let mut threads = started.threads.lock();
+                started.changed.wait_while(&mut threads, |all| all.passes == 0);
+                threads.passes -= 1;
             })
             .on_thread_stop(move || stopped.change(|threads| threads.running -= 1));
         pool
@@ -62,7 +64,11 @@ impl Pool {
         let any = self.held() > 0;
         if any {
             self.change(Threads::let_go);
-            drop(self.changed.wait_timeout_while(self.lock(), JOB_PATIENCE, |all| all.running > 0));
+            self.changed.wait_while_for(
+                &mut self.threads.lock(),
+                |all| all.running > 0,
+                JOB_PATIENCE,
+            );
         }
         any
     }
@@ -76,19 +82,15 @@ impl Pool {
     }
 
     pub(super) fn held(&self) -> usize {
-        self.lock().held
+        self.threads.lock().held
     }
 
     pub(super) fn running(&self) -> usize {
-        self.lock().running
+        self.threads.lock().running
     }
 
     fn change(&self, change: impl FnOnce(&mut Threads)) {
-        change(&mut self.lock());
+        change(&mut self.threads.lock());
         self.changed.notify_all();
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Threads> {
-        crate::lock(&self.threads)
     }
 }

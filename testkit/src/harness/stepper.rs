@@ -10,16 +10,16 @@ use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::mem;
 use std::pin::{Pin, pin};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant as RealInstant};
 
+use parking_lot::Mutex;
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::task::JoinHandle;
 use tokio::time::{self, Instant};
 
 use super::pool::Pool;
-use crate::lock;
 
 /// How long the outside world may take before the clock is made to jump, so that the kernel's
 /// deadline and grace name what is stuck. After twice this, a wait is given up.
@@ -56,7 +56,7 @@ impl Stepper {
             .start_paused(!real_time)
             .event_interval(1)
             .global_queue_interval(1)
-            .on_thread_unpark(move || lock(&waker).take().into_iter().for_each(Waker::wake))
+            .on_thread_unpark(move || waker.lock().take().into_iter().for_each(Waker::wake))
             .build()
             .unwrap_or_else(|error| panic!("the harness cannot start its runtime: {error}"));
         let front = RefCell::new(Some(runtime.spawn(async {})));
@@ -187,13 +187,13 @@ impl Stepper {
             let began = Instant::now();
             let mut bound = pin!(time::sleep(LONGEST_JUMP));
             poll_fn(|cx| {
-                *lock(&self.wake_after_park) = Some(cx.waker().clone());
+                *self.wake_after_park.lock() = Some(cx.waker().clone());
                 let moved = bound.as_mut().poll(cx).is_ready() || Instant::now() > began;
                 if moved { Poll::Ready(()) } else { Poll::Pending }
             })
             .await;
         });
-        lock(&self.wake_after_park).take();
+        self.wake_after_park.lock().take();
         self.pool.set_open(false);
     }
 }

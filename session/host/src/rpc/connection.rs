@@ -8,20 +8,20 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use tenure_kernel::{CancellationToken, CloseOnDrop, Error, Reason, ScopeSpec};
+use tenure_support::lines::Lines;
 use tokio::io::{AsyncRead, AsyncWrite, Interest};
 use tokio::net::UnixStream;
 use tokio::time::{sleep, timeout};
 
 use super::Door;
 use super::exchange::Exchange;
-use super::frame::Framer;
 
 /// How many reads a busy connection makes before it lets other tasks run.
 const READS_PER_TURN: usize = 8;
 
 pub(crate) struct Connection {
     scope: CloseOnDrop,
-    framer: Framer,
+    lines: Lines,
     exchange: Exchange,
     drain: Duration,
     /// Cancelled with the door's scope, which outlasts the connection's own.
@@ -32,7 +32,7 @@ impl Connection {
     pub(super) fn open(Door { scope: above, limits }: &Door) -> Result<Self, Error> {
         let scope = above.open(ScopeSpec::new().denial_limit(limits.denial_limit))?.close_on_drop();
         Ok(Self {
-            framer: Framer::new(limits.max_frame_bytes),
+            lines: Lines::new(limits.max_frame_bytes),
             exchange: Exchange::new(scope.clone(), limits.clone()),
             drain: limits.drain,
             host_stops: above.cancellation_token(),
@@ -54,7 +54,8 @@ impl Connection {
         mut output: impl AsyncWrite + Unpin,
         hang_up: impl Future<Output = ()>,
     ) -> io::Result<()> {
-        let served = self.converse(Pin::new(&mut input), Pin::new(&mut output), hang_up).await;
+        let served =
+            self.exchange_until_over(Pin::new(&mut input), Pin::new(&mut output), hang_up).await;
         let closing = self.scope.close();
         drop((input, output));
         // The handlers end first, which is more urgent than freeing the tables.
@@ -69,7 +70,7 @@ impl Connection {
         })
     }
 
-    async fn converse(
+    async fn exchange_until_over(
         &mut self,
         mut input: Pin<&mut impl AsyncRead>,
         mut output: Pin<&mut impl AsyncWrite>,
@@ -110,9 +111,9 @@ impl Connection {
     ) -> Poll<io::Result<()>> {
         for _ in 0..READS_PER_TURN {
             while self.exchange.has_room()
-                && let Some(frame) = self.framer.next()
+                && let Some(line) = self.lines.buffered()
             {
-                self.exchange.receive(frame);
+                self.exchange.receive(line);
             }
             let was_paused = !self.exchange.has_room();
             let _sent = self.poll_replies(cx, output.as_mut())?;
@@ -120,9 +121,9 @@ impl Connection {
                 return Poll::Pending;
             } else if was_paused {
                 continue;
-            } else if self.framer.has_ended() {
+            } else if self.lines.has_ended() {
                 return Poll::Ready(Ok(()));
-            } else if self.framer.poll_fill(cx, input.as_mut())?.is_pending() {
+            } else if self.lines.poll_fill(cx, input.as_mut())?.is_pending() {
                 return Poll::Pending;
             }
         }

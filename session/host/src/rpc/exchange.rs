@@ -1,25 +1,16 @@
 //! One connection's requests and replies, with no I/O: frames go in, and the outbox fills.
 
-use std::collections::HashMap;
-use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::Context;
 
-use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
 use slotmap::SlotMap;
-use tenure_kernel::{
-    Call, Error, ErrorKind, Outcome, Outlet, Progress, Reason, Request, Revoker, Scope,
-};
-use tokio::sync::mpsc;
+use tenure_kernel::{Error, ErrorKind, Outcome, Request, Scope};
+use tenure_support::in_flight::{Arrival, Event, InFlight, PROGRESS_WINDOW, check_room};
+use tenure_support::lines;
 
 use super::DoorLimits;
-use super::frame::Frame;
 use super::message::{self, Line, Message, Rejection};
 use super::outbox::{Outbox, envelope_len, write_error, write_result};
 use super::scan::Members;
-
-/// Progress waits in its handlers, rather than here, while this much is unsent.
-const PROGRESS_WINDOW: usize = 256 << 10;
 
 slotmap::new_key_type! {
     struct BatchKey;
@@ -28,25 +19,17 @@ slotmap::new_key_type! {
 pub(super) struct Exchange {
     scope: Scope,
     limits: DoorLimits,
-    outlet: Outlet,
-    progress: mpsc::Receiver<Progress>,
     pub(super) outbox: Outbox,
-    /// The tag of the last request. Tags are never reused, though ids may be.
-    last_tag: u64,
-    /// Only requests that had to wait are in these three.
-    calls: FuturesUnordered<TaggedCall>,
-    waiting: HashMap<u64, Waiting>,
-    tags_by_id: HashMap<Box<str>, u64>,
+    /// A notification has nobody to answer.
+    in_flight: InFlight<Option<Caller>>,
     batches: SlotMap<BatchKey, Batch>,
-    /// The bytes of waiting requests, and of replies that wait for the rest of their batch.
-    held: usize,
+    /// The bytes of replies that wait for the rest of their batch.
+    batched_bytes: usize,
 }
 
-struct Waiting {
-    id: Option<Box<str>>,
+struct Caller {
+    id: Box<str>,
     batch: Option<BatchKey>,
-    revoker: Revoker,
-    bytes: usize,
 }
 
 struct Batch {
@@ -55,36 +38,20 @@ struct Batch {
     outstanding: usize,
 }
 
-struct TaggedCall(u64, Call);
-
-impl Future for TaggedCall {
-    type Output = (u64, Outcome);
-
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        Pin::new(&mut self.1).poll(cx).map(|outcome| (self.0, outcome))
-    }
-}
-
 impl Exchange {
     pub(super) fn new(scope: Scope, limits: DoorLimits) -> Self {
-        let (outlet, progress) = Outlet::new(limits.max_frame_bytes, limits.max_held_bytes);
         Self {
             scope,
-            limits,
-            outlet,
-            progress,
             outbox: Outbox::default(),
-            last_tag: 0,
-            calls: FuturesUnordered::new(),
-            waiting: HashMap::new(),
-            tags_by_id: HashMap::new(),
+            in_flight: InFlight::new(limits.max_frame_bytes, limits.max_held_bytes),
             batches: SlotMap::with_key(),
-            held: 0,
+            batched_bytes: 0,
+            limits,
         }
     }
 
     pub(super) fn is_idle(&self) -> bool {
-        self.calls.is_empty()
+        self.in_flight.is_empty()
     }
 
     /// Whether the peer has read enough of its replies for more of its requests to be read.
@@ -96,146 +63,96 @@ impl Exchange {
         !self.is_idle() && self.outbox.unsent() >= PROGRESS_WINDOW
     }
 
-    pub(super) fn receive(&mut self, frame: Frame<'_>) {
-        match frame {
-            Frame::Oversize(head) => {
+    pub(super) fn receive(&mut self, line: lines::Line<'_>) {
+        match line {
+            // It is answered at its end, when its id is known.
+            lines::Line::TooLong => {}
+            lines::Line::Skipped(envelope) => {
                 let limit = self.limits.max_frame_bytes;
                 let message = format!("the line is over the limit of {limit} bytes; send less");
                 let error = Error::new(ErrorKind::TooLarge, message).with("limit", limit);
-                self.reply(message::leading_id(head), None, Err(error));
+                self.reply(message::id_in(envelope), None, Err(error));
             }
-            Frame::Line(line) => match message::split(line, &self.limits) {
-                Ok(Line::Single(members)) => self.receive_message(Ok(members), line.len(), None),
-                Ok(Line::Batch(members)) => {
-                    let batch = self.batches.insert(Batch { replies: Vec::new(), outstanding: 1 });
-                    for member in members {
-                        let text = member.get();
-                        self.receive_message(message::members(text), text.len(), Some(batch));
+            lines::Line::Whole(line) | lines::Line::Unterminated(line) => {
+                match message::split(line, &self.limits) {
+                    Ok(Line::Single(members)) => {
+                        self.receive_message(Ok(members), line.len(), None)
                     }
-                    self.leave_batch(batch);
+                    Ok(Line::Batch(members)) => {
+                        let batch =
+                            self.batches.insert(Batch { replies: Vec::new(), outstanding: 1 });
+                        for member in members {
+                            let text = member.get();
+                            self.receive_message(message::members(text), text.len(), Some(batch));
+                        }
+                        self.leave_batch(batch);
+                    }
+                    Err(rejection) => self.receive_message(Err(rejection), line.len(), None),
                 }
-                Err(rejection) => self.receive_message(Err(rejection), line.len(), None),
-            },
+            }
         }
     }
 
     /// Moves the progress and the outcomes that are ready into the outbox.
     pub(super) fn collect(&mut self, cx: &mut Context<'_>) {
-        if self.is_idle() {
-            return;
+        while !self.is_idle() && self.in_flight.poll_ready(cx, self.outbox.unsent()).is_ready() {
+            self.deliver();
         }
-        while !self.holds_progress_back()
-            && let Poll::Ready(Some(progress)) = self.progress.poll_recv(cx)
-        {
-            self.report(&progress);
-        }
-        while let Poll::Ready(Some((tag, outcome))) = self.calls.poll_next_unpin(cx) {
-            self.flush_progress(tag, None);
-            let Some(waiting) = self.waiting.remove(&tag) else { continue };
-            self.held -= waiting.bytes;
-            if let Some(id) = &waiting.id {
-                self.tags_by_id.remove(&*message::id_key(id));
-                self.reply(id, waiting.batch, outcome);
-            }
-            if let Some(batch) = waiting.batch {
-                self.leave_batch(batch);
+    }
+
+    fn deliver(&mut self) {
+        while let Some(event) = self.in_flight.next_event(self.outbox.unsent()) {
+            match event {
+                Event::Progress(Some(Caller { id, .. }), value) => {
+                    self.outbox.notify("$/progress", id, &value, self.limits.max_frame_bytes);
+                }
+                Event::Ended(Some(Caller { id, batch }), outcome) => {
+                    self.reply(&id, batch, outcome);
+                    batch.inspect(|batch| self.leave_batch(*batch));
+                }
+                Event::Progress(None, _) | Event::Ended(None, _) => {}
             }
         }
     }
 
-    #[inline]
+    fn held_bytes(&self) -> usize {
+        self.in_flight.held_bytes() + self.batched_bytes
+    }
+
     fn receive_message(
         &mut self,
         members: Result<Members<'_>, Rejection<'_>>,
         bytes: usize,
         batch: Option<BatchKey>,
     ) {
-        let message = match members.and_then(message::parse) {
+        let Message { id, method, params } = match members.and_then(message::parse) {
             Ok(message) => message,
-            Err(Rejection(id, error)) => return self.reply(id, batch, Err(error)),
+            Err(Rejection(id, error)) => return self.reply(&id, batch, Err(error)),
         };
-        let refusal = if message.id.is_some_and(|id| self.tag_of(id).is_some()) {
-            message::invalid("a request with this id is still in flight; use a new id")
-        } else if message.method == "$/cancelRequest" {
-            self.cancel(message.params);
-            message::invalid("`$/cancelRequest` is a notification; it was heeded, but needs no id")
-        } else if self.held > 0 && self.held + bytes > self.limits.max_held_bytes {
-            let limit = self.limits.max_held_bytes;
-            let message =
-                format!("requests in flight hold the limit of {limit} bytes; wait for one");
-            Error::new(ErrorKind::Busy, message)
+        let key = id.map(message::id_key);
+        let admitted = if key.as_ref().is_some_and(|key| self.in_flight.contains(key)) {
+            Err(message::invalid("a request with this id is still in flight; use a new id"))
+        } else if method == "$/cancelRequest" {
+            message::cancelled_id(params).inspect(|id| self.in_flight.cancel(&message::id_key(id)));
+            Err(message::invalid(
+                "`$/cancelRequest` is a notification; it was heeded, but needs no id",
+            ))
         } else {
-            return self.dispatch(&message, bytes, batch);
+            check_room(self.held_bytes(), bytes, self.limits.max_held_bytes)
         };
-        if let Some(id) = message.id {
-            self.reply(id, batch, Err(refusal));
+        if let Err(refusal) = admitted {
+            return id.map_or((), |id| self.reply(id, batch, Err(refusal)));
         }
-    }
-
-    #[inline]
-    fn dispatch(&mut self, message: &Message<'_>, bytes: usize, batch: Option<BatchKey>) {
-        self.last_tag += 1;
-        let tag = self.last_tag;
-        let request = Request::text(&message.method, message.params)
-            .outlet(&self.outlet, tag)
-            .envelope(message.id.map_or(0, envelope_len));
-        let call = match (self.scope.dispatch(request).try_outcome(), message.id) {
-            (Ok(_), None) => return self.flush_progress(tag, None),
-            (Ok(outcome), Some(id)) => {
-                self.flush_progress(tag, Some(id));
-                return self.reply(id, batch, outcome);
-            }
-            (Err(call), _) => call,
-        };
 
         // Nothing waits for a notification, not even its batch.
-        let batch = batch.filter(|_| message.id.is_some());
-        if let Some(batch) = batch.and_then(|batch| self.batches.get_mut(batch)) {
+        if let Some(batch) = id.and(batch).and_then(|batch| self.batches.get_mut(batch)) {
             batch.outstanding += 1;
         }
-        self.tags_by_id.extend(message.id.map(|id| (message::id_key(id).into(), tag)));
-        let id = message.id.map(Box::from);
-        self.waiting.insert(tag, Waiting { id, batch, revoker: call.revoker(), bytes });
-        self.held += bytes;
-        self.calls.push(TaggedCall(tag, call));
-    }
-
-    #[inline]
-    fn tag_of(&self, id: &str) -> Option<u64> {
-        if self.is_idle() { None } else { self.tags_by_id.get(&*message::id_key(id)).copied() }
-    }
-
-    fn cancel(&self, params: &str) {
-        let tag = message::cancelled_id(params).and_then(|id| self.tag_of(id));
-        if let Some(waiting) = tag.and_then(|tag| self.waiting.get(&tag)) {
-            waiting.revoker.revoke(Reason::Cancelled);
-        }
-    }
-
-    /// Sends the progress that is queued, so that the reply to `tag` comes after all of its own.
-    /// `id` is for a request that never waited. A peer that is past its budget gets none.
-    fn flush_progress(&mut self, tag: u64, id: Option<&str>) {
-        if self.progress.is_empty() || !self.has_room() {
-            return;
-        }
-        for _ in 0..self.progress.max_capacity() {
-            let Ok(progress) = self.progress.try_recv() else { break };
-            match id.filter(|_| progress.tag == tag) {
-                Some(id) => self.outbox.notify(
-                    "$/progress",
-                    id,
-                    &progress.value,
-                    self.limits.max_frame_bytes,
-                ),
-                None => self.report(&progress),
-            }
-        }
-    }
-
-    fn report(&mut self, progress: &Progress) {
-        if let Some(Waiting { id: Some(id), .. }) = self.waiting.get(&progress.tag) {
-            self.outbox.notify("$/progress", id, &progress.value, self.limits.max_frame_bytes);
-        }
+        let (envelope, data) =
+            (id.map_or(0, envelope_len), id.map(|id| Caller { id: id.into(), batch }));
+        let arrival = Arrival { id: key.as_deref(), bytes, envelope, data };
+        self.in_flight.start(&self.scope, Request::text(&method, params), arrival);
+        self.deliver();
     }
 
     fn reply(&mut self, id: &str, batch: Option<BatchKey>, outcome: Outcome) {
@@ -258,12 +175,13 @@ impl Exchange {
     }
 
     fn reply_in_batch(&mut self, id: &str, batch: BatchKey, outcome: Outcome) {
+        let held = self.held_bytes();
         let Some(Batch { replies, .. }) = self.batches.get_mut(batch) else { return };
         let before = replies.len();
         replies.push(if before == 0 { b'[' } else { b',' });
         let limit = self.limits.max_frame_bytes;
         let room = (limit.saturating_sub(replies.len() + "]".len()))
-            .min(self.limits.max_held_bytes.saturating_mul(2).saturating_sub(self.held));
+            .min(self.limits.max_held_bytes.saturating_mul(2).saturating_sub(held));
         match outcome.map(|mut reply| reply.take_text()) {
             Ok(result) if envelope_len(id) + result.len() <= room => {
                 write_result(replies, id, &result)
@@ -278,7 +196,7 @@ impl Exchange {
             }
             Err(error) => write_error(replies, id, &error, room),
         }
-        self.held += replies.len() - before;
+        self.batched_bytes += replies.len() - before;
     }
 
     fn leave_batch(&mut self, key: BatchKey) {
@@ -288,7 +206,7 @@ impl Exchange {
             && let Some(Batch { replies, .. }) = self.batches.remove(key)
             && !replies.is_empty()
         {
-            self.held -= replies.len();
+            self.batched_bytes -= replies.len();
             self.outbox.push(|out| {
                 out.extend_from_slice(&replies);
                 out.push(b']');

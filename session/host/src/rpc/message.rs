@@ -4,9 +4,10 @@ use std::borrow::Cow;
 use std::fmt;
 
 use serde::Deserialize;
-use serde::de::{self, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde::de::{self, Deserializer, IgnoredAny, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 use tenure_kernel::{Error, ErrorKind};
+use tenure_support::lines;
 
 use super::DoorLimits;
 use super::scan::{self, Members};
@@ -33,11 +34,11 @@ pub(super) struct Message<'a> {
 }
 
 /// An error, and the id to send it under.
-pub(super) struct Rejection<'a>(pub(super) &'a str, pub(super) Error);
+pub(super) struct Rejection<'a>(pub(super) Cow<'a, str>, pub(super) Error);
 
 impl From<Error> for Rejection<'_> {
     fn from(error: Error) -> Self {
-        Self(NO_ID, error)
+        Self(NO_ID.into(), error)
     }
 }
 
@@ -59,9 +60,8 @@ fn even_null<'de, D: Deserializer<'de>>(value: D) -> Result<Option<&'de RawValue
 
 #[inline]
 pub(super) fn split<'a>(line: &'a [u8], limits: &DoorLimits) -> Result<Line<'a>, Rejection<'a>> {
-    let text = str::from_utf8(line).map_err(|error| match line {
-        [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..] => parse_error("the input is UTF-16; send UTF-8"),
-        _ => parse_error(format_args!("the line is not UTF-8: {error}")),
+    let text = str::from_utf8(line).map_err(|error| {
+        parse_error(format_args!("the line is not UTF-8 ({error}); UTF-16 and others are not read"))
     })?;
     let max_nesting = limits.max_nesting.min(MAX_NESTING);
     if let Some(members) = scan::members(text, max_nesting) {
@@ -71,7 +71,7 @@ pub(super) fn split<'a>(line: &'a [u8], limits: &DoorLimits) -> Result<Line<'a>,
         let error =
             parse_error(format_args!("the line nests deeper than the limit, {max_nesting}"));
         // The specification wants a null id here, which alone would leave the sender waiting.
-        let id = serde_json::from_str::<serde_json::Value>(leading_id(line));
+        let id = serde_json::from_str::<serde_json::Value>(id_in(&lines::Envelope::of(line)));
         return Err(error.with("id", id.unwrap_or_default()).into());
     }
     if !text.trim_ascii_start().starts_with('[') {
@@ -102,7 +102,10 @@ fn no_request(text: &str) -> Rejection<'_> {
     match serde_json::from_str::<IgnoredAny>(text) {
         Ok(_) => {
             let problem = "a request is an object, with each of its members once";
-            Rejection(leading_id(text.as_bytes()), invalid(problem))
+            Rejection(
+                id_in(&lines::Envelope::of(text.as_bytes())).to_owned().into(),
+                invalid(problem),
+            )
         }
         Err(error) => not_json(&error).into(),
     }
@@ -123,9 +126,9 @@ pub(super) fn parse(members: Members<'_>) -> Result<Message<'_>, Rejection<'_>> 
     let Members { jsonrpc, id, method, params } = members;
     if id.is_some_and(|id| !is_id(id)) {
         let problem = format!("an id is a string or a number, of at most {MAX_ID_BYTES} bytes");
-        return Err(Rejection(NO_ID, invalid(&problem)));
+        return Err(invalid(&problem).into());
     }
-    let reject = |problem| Rejection(id.unwrap_or(NO_ID), invalid(problem));
+    let reject = |problem| Rejection(id.unwrap_or(NO_ID).into(), invalid(problem));
     if !jsonrpc.is_some_and(|it| it == r#""2.0""# || string(it).as_deref() == Some("2.0")) {
         return Err(reject(r#"a request needs the member "jsonrpc": "2.0""#));
     }
@@ -157,11 +160,9 @@ pub(super) fn id_key(id: &str) -> Cow<'_, str> {
     }
 }
 
-/// The id of a line that cannot be read in full, if it comes early enough; otherwise null.
-pub(super) fn leading_id(head: &[u8]) -> &str {
-    let mut id = NO_ID;
-    drop(serde_json::Deserializer::from_slice(head).deserialize_map(LeadingId(&mut id)));
-    id
+/// The id of a line that cannot be read in full, or else null.
+pub(super) fn id_in(envelope: &lines::Envelope) -> &str {
+    envelope.id().filter(|id| is_id(id)).unwrap_or(NO_ID)
 }
 
 #[inline]
@@ -237,27 +238,5 @@ impl<'de> Visitor<'de> for BatchOf {
             members.push(member);
         }
         Ok(members)
-    }
-}
-
-struct LeadingId<'slot, 'de>(&'slot mut &'de str);
-
-impl<'de> Visitor<'de> for LeadingId<'_, 'de> {
-    type Value = ();
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a request")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut request: A) -> Result<(), A::Error> {
-        while let Some((key, value)) = request.next_entry::<&str, &RawValue>()? {
-            if key == "id" && is_id(value.get()) {
-                // A number is known to be whole only once something follows it.
-                request.next_key::<IgnoredAny>()?;
-                *self.0 = value.get();
-                break;
-            }
-        }
-        Ok(())
     }
 }

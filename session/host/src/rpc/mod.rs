@@ -2,7 +2,6 @@
 
 mod connection;
 mod exchange;
-mod frame;
 mod listener;
 mod message;
 mod outbox;

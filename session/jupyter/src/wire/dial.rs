@@ -55,7 +55,7 @@ impl Folder {
         UnixStream::connect(format!("/proc/self/fd/{}", socket.as_raw_fd())).await
     }
 
-    /// There is no sandbox here, so a guest that wins the race gains nothing.
+    /// Outside Linux there is no sandbox, so a guest gains nothing by swapping the socket for a link.
     #[cfg(not(target_os = "linux"))]
     async fn connect(&self, name: &str) -> io::Result<UnixStream> {
         let flags = rustix::fs::AtFlags::SYMLINK_NOFOLLOW;

@@ -14,9 +14,9 @@ use serde_json::json;
 use tenure::{CancellationToken, Error, Reason, Revoker};
 use tokio::time::{Instant, sleep};
 
-use super::desk::Questions;
 use super::failure;
 use super::question::{Answer, Asked, Question, Unanswered, elicitation};
+use super::router::Questions;
 use super::sampling::NO_SAMPLING;
 use super::tickets::Ticket;
 use crate::connection::PartOf;
@@ -93,7 +93,7 @@ impl<'a> Asking<'a> {
             let answer = match self.recall(&asked) {
                 Some(answer) => Ok(answer),
                 None if !self.can_put(&question) => Err(Unanswered::Incapable),
-                None if !self.spans_requests => self.put(&asked, &mut question).await,
+                None if !self.spans_requests => self.ask(&asked, &mut question).await,
                 None if question.action.follows_an_effect() => Err(Unanswered::AfterAnEffect),
                 None if self.is_full() => Err(Unanswered::TooMany),
                 None => {
@@ -111,7 +111,7 @@ impl<'a> Asking<'a> {
         let ClientCapabilities { elicitation, sampling, .. } = &self.capabilities;
         match question.prompt {
             Some(_) => sampling.is_some(),
-            // One that names no mode has forms.
+            // A client that names no mode of elicitation supports forms.
             None => elicitation.as_ref().is_some_and(|it| it.form.is_some() || it.url.is_none()),
         }
     }
@@ -121,7 +121,7 @@ impl<'a> Asking<'a> {
         self.answers.len() >= MAX_ANSWERS || bytes > MAX_ANSWER_BYTES
     }
 
-    /// The answer that was given to just this question. Each serves once.
+    /// The earlier answer to this very question. Each answer is used once.
     fn recall(&mut self, question: &Asked) -> Option<Answer> {
         let mut unused = self.answers.iter_mut().filter(|(_, _, is_used)| !is_used);
         let (_, answer, is_used) = unused.find(|(asked, ..)| asked.is_the_same_as(question))?;
@@ -130,7 +130,7 @@ impl<'a> Asking<'a> {
     }
 
     /// Asks by a request of our own, and waits.
-    async fn put(&self, asked: &Asked, question: &mut Question) -> Result<Answer, Unanswered> {
+    async fn ask(&self, asked: &Asked, question: &mut Question) -> Result<Answer, Unanswered> {
         let mut request = match question.prompt.take() {
             Some(prompt) => ServerRequest::CreateMessageRequest(prompt),
             None => ServerRequest::ElicitRequest(elicitation(&question.action)),
@@ -168,7 +168,7 @@ impl<'a> Asking<'a> {
     /// The reply to a request that ended in `error`.
     pub(super) fn conclude(self, error: &Error) -> Result<CallToolResponse, ErrorData> {
         let client = &self.flight.client;
-        // The outcome has the last word: an effect may have begun just before the revocation.
+        // Check the outcome too: an effect may have begun just before the revocation.
         let is_untouched = error.effect_started() == Some(false) && error.unfinished().is_empty();
         if is_untouched && self.spans_requests && error.code() == Some(NO_SAMPLING) {
             let mut required = ClientCapabilities::default();

@@ -11,7 +11,6 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::client::Client;
-use crate::lock;
 
 /// The least severe level that a client wants to hear of. By default it wants none.
 #[derive(Clone, Copy, Default)]
@@ -22,7 +21,7 @@ impl Threshold {
     pub(super) fn of(client: &Client, context: &RequestContext<RoleServer>) -> Self {
         match context.protocol_version() {
             Some(version) if !version.has_initialize() => Self(context.meta.log_level()),
-            _ => *lock(&client.log_threshold),
+            _ => *client.log_threshold.lock(),
         }
     }
 }

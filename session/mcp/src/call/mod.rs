@@ -1,11 +1,11 @@
 //! One `tools/call`: from a tool's name to the kernel's request, and from its outcome to a result.
 
 mod asking;
-mod desk;
 mod failure;
 mod logging;
 mod progress;
 mod question;
+mod router;
 mod sampling;
 mod tickets;
 
@@ -19,8 +19,8 @@ use crate::flight::Flight;
 use crate::tools::Target;
 use crate::wire::protocol_error;
 use asking::Asking;
-pub(crate) use desk::Desk;
 pub(crate) use logging::Threshold;
+pub(crate) use router::QuestionRouter;
 pub use sampling::sampling_handler;
 pub(crate) use tickets::Tickets;
 
@@ -37,10 +37,10 @@ pub(crate) async fn run(
         Err(error) => return Some(Err(protocol_error(&error))),
     };
 
-    let (outlet, values) = client.desk.outlet.fork();
+    let (outlet, values) = client.router.outlet.fork();
     // Otherwise the receiver is dropped, which tells the handler that nobody listens.
     let values = progress::is_wanted(client, context).then_some(values);
-    let mut questions = client.desk.open();
+    let mut questions = client.router.open();
     let arguments = target.input.params(params.arguments.take().unwrap_or_default());
     let call = flight
         .dispatch(Request::value(&target.method, arguments).outlet(&outlet, questions.tag))?;

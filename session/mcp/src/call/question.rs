@@ -45,7 +45,7 @@ pub(super) enum Unanswered {
     Expired(Duration),
 }
 
-/// A question, as far as it takes to know it when it comes up again.
+/// What identifies a question, to match it with its answer when the call runs again.
 pub(super) struct Asked {
     pub(super) action: Action,
     /// The digest of the prompt, if it has one.

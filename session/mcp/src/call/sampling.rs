@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tenure::{Context, Error, ErrorKind, Handler};
 
-use super::desk::Desk;
 use super::question::{Answer, Unanswered};
+use super::router::QuestionRouter;
 
 /// The code of the error for a client that has no sampling.
 pub(super) const NO_SAMPLING: &str = "no_sampling";
@@ -96,9 +96,9 @@ pub fn sampling_handler() -> Handler {
 }
 
 async fn sample(cx: Context, params: Params) -> Result<Sampled, Error> {
-    let desk = cx.data::<Arc<Desk>>().ok_or_else(|| failure(Unanswered::NoClient))?;
-    let prompt = prompt(params, desk.max_prompt_bytes)?;
-    match desk.put(cx.action(), Some(prompt)).await.map_err(failure)? {
+    let router = cx.data::<Arc<QuestionRouter>>().ok_or_else(|| failure(Unanswered::NoClient))?;
+    let prompt = prompt(params, router.max_prompt_bytes)?;
+    match router.ask(cx.action(), Some(prompt)).await.map_err(failure)? {
         Answer::Sampled(sampled) => Ok(sampled),
         Answer::Ruled(_) => Err(Error::new(ErrorKind::Internal, "a prompt was given a ruling")),
     }

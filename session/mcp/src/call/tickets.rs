@@ -5,15 +5,14 @@
 
 use std::collections::VecDeque;
 use std::hash::{BuildHasher, Hash, RandomState};
-use std::sync::Mutex;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use rmcp::transport::common::server_side_http::session_id as random_id;
 use tenure::{Error, approval};
 use tokio::time::Instant;
 
 use super::question::{Answer, Asked};
-use crate::lock;
 
 pub(crate) struct Tickets {
     expiry: Duration,
@@ -46,7 +45,7 @@ impl Tickets {
 
     /// Keeps `ticket`, at the cost of the oldest if there is no room, and gives its id.
     pub(super) fn issue(&self, ticket: Ticket) -> String {
-        let (id, mut unused) = (random_id().to_string(), lock(&self.unused));
+        let (id, mut unused) = (random_id().to_string(), self.unused.lock());
         unused.push_back((id.clone(), ticket));
         if unused.len() > self.capacity {
             unused.pop_front();
@@ -56,7 +55,7 @@ impl Tickets {
 
     /// Takes the ticket `id` for `call`. It is spent even if it was for another call.
     pub(super) fn redeem(&self, id: &str, call: u64) -> Result<Ticket, Error> {
-        let mut unused = lock(&self.unused);
+        let mut unused = self.unused.lock();
         let found = unused.iter().position(|(other, _)| other == id);
         let problem = match found.and_then(|at| unused.remove(at)) {
             None => "is unknown, or has been used",

@@ -2,10 +2,12 @@
 
 mod sessions;
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use rmcp::model::{ClientJsonRpcMessage, ClientRequest, JsonRpcMessage, RequestId};
 use rmcp::transport::streamable_http_server::{StreamableHttpServerConfig, StreamableHttpService};
 use serde_json::{Value, json};
@@ -14,11 +16,12 @@ use tenure_http::http::header::CONTENT_TYPE;
 use tenure_http::http::request::Parts;
 use tenure_http::http::{HeaderValue, Method, Request, Response, StatusCode};
 use tenure_http::{Body, Bytes, Refusal, Routes};
+use tenure_support::text;
 
+use crate::Settings;
 use crate::client::{Client, Shared};
 use crate::server::Server;
 use crate::wire::{self, protocol_error};
-use crate::{Settings, lock};
 use sessions::Sessions;
 
 type Service = StreamableHttpService<Server, Sessions>;
@@ -58,7 +61,7 @@ impl Endpoint {
     }
 
     fn service(&self, job: &Scope) -> Result<Service, Error> {
-        let mut jobs = lock(&self.jobs);
+        let mut jobs = self.jobs.lock();
         if let Some(service) = jobs.get(&job.id()) {
             return Ok(service.clone());
         }
@@ -76,7 +79,7 @@ impl Endpoint {
         tokio::spawn(async move {
             ended.cancelled().await;
             let table = jobs.upgrade()?;
-            let service = lock(&table).remove(&id);
+            let service = table.lock().remove(&id);
             service.map(drop)
         });
         Ok(service)
@@ -92,7 +95,12 @@ impl Routes for Endpoint {
             let error = Error::new(ErrorKind::InvalidRequest, "MCP is served at /mcp");
             return refuse(StatusCode::NOT_FOUND, error, None);
         }
-        let request = request.map(|body| body.slice_ref(wire::trim(&body)));
+        let request = request.map(|body| match text::decode(&body) {
+            Ok(Cow::Borrowed(text)) => body.slice_ref(text.as_bytes()),
+            Ok(Cow::Owned(text)) => text.into(),
+            // It is refused below.
+            Err(_) => body.clone(),
+        });
         let limits = &self.shared.settings.limits;
         let posted =
             (request.method() == Method::POST).then(|| wire::decode(request.body(), limits));

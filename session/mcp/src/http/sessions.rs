@@ -5,10 +5,11 @@
 
 use std::collections::HashMap;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use futures_util::{Stream, StreamExt, stream};
+use parking_lot::Mutex;
 use rmcp::model::{ClientJsonRpcMessage, JsonRpcMessage, ServerJsonRpcMessage};
 use rmcp::transport::common::server_side_http::session_id;
 use rmcp::transport::streamable_http_server::session::{
@@ -21,7 +22,6 @@ use tokio::time::timeout;
 use crate::client::Client;
 use crate::connection::{Connection, Link, Outgoing};
 use crate::flight::Flight;
-use crate::lock;
 
 /// How many messages may wait in one stream before their senders wait too.
 const BACKLOG: usize = 8;
@@ -52,7 +52,7 @@ impl Sessions {
     }
 
     fn find(&self, id: &SessionId) -> Result<Arc<Session>, Error> {
-        let session = lock(&self.open).get(id).cloned();
+        let session = self.open.lock().get(id).cloned();
         session
             .filter(|session| session.connection.client.scope.revoked().is_none())
             .ok_or_else(ended)
@@ -97,7 +97,7 @@ impl SessionManager for Sessions {
     type Transport = Link;
 
     async fn create_session(&self) -> Result<(SessionId, Link), Error> {
-        let mut open = lock(&self.open);
+        let mut open = self.open.lock();
         let limit = self.job.shared.settings.limits.max_connections;
         if open.len() >= limit {
             return Err(too_many(limit));
@@ -113,7 +113,7 @@ impl SessionManager for Sessions {
             scope.cancellation_token().run_until_cancelled(session.abandoned()).await;
             scope.revoke(Reason::Closed);
             session.connection.end_input();
-            lock(&open).remove(&key);
+            open.lock().remove(&key);
         });
         Ok((id, link))
     }
@@ -132,7 +132,7 @@ impl SessionManager for Sessions {
     }
 
     async fn close_session(&self, id: &SessionId) -> Result<(), Error> {
-        let Some(session) = lock(&self.open).remove(id) else { return Ok(()) };
+        let Some(session) = self.open.lock().remove(id) else { return Ok(()) };
         if let Err(left) = session.connection.client.scope.close().await {
             tracing::warn!(%left, "a session ended with work left over");
         }

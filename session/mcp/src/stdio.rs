@@ -1,7 +1,5 @@
 //! The stdio transport: one message a line, over any pair of byte streams.
 
-mod lines;
-
 use std::io;
 use std::pin::pin;
 use std::sync::Arc;
@@ -10,7 +8,8 @@ use std::time::Duration;
 use rmcp::ServiceExt;
 use rmcp::model::JsonRpcMessage;
 use tenure::{CancellationToken, Reason, Scope};
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader, BufWriter};
+use tenure_support::lines::{Line, Lines};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufWriter};
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
@@ -19,7 +18,6 @@ use crate::client::{Client, Shared};
 use crate::connection::{Connection, Outgoing, Sink};
 use crate::server::Server;
 use crate::wire::{self, Malformed};
-use lines::Line;
 
 /// How many messages may wait to be written before their senders wait too.
 const BACKLOG: usize = 32;
@@ -62,7 +60,7 @@ impl Door {
         connection.set_general_sink(sink.clone());
         let served = tokio::select! {
             written = write(output, outgoing) => written,
-            error = self.converse(&connection, input, sink) => Err(error),
+            error = self.read_and_drain(&connection, input, sink) => Err(error),
         };
         if let Err(left) = client.scope.close().await {
             tracing::warn!(%left, "a connection ended with work left over");
@@ -73,8 +71,9 @@ impl Door {
         })
     }
 
-    /// Reads requests, and then keeps the time. When all goes well, the writer finishes first.
-    async fn converse(
+    /// Reads requests, then gives those that run the drain, and the client a while to read. When
+    /// all goes well, the writer finishes first.
+    async fn read_and_drain(
         &self,
         connection: &Connection,
         input: impl AsyncRead + Unpin,
@@ -102,27 +101,26 @@ impl Door {
 
 async fn read(
     connection: &Connection,
-    input: impl AsyncRead + Unpin,
+    mut input: impl AsyncRead + Unpin,
     sink: Sink,
 ) -> io::Result<()> {
     let client = &connection.client;
     let limits = &client.shared.settings.limits;
-    let (mut input, mut is_stalled) = (BufReader::with_capacity(64 << 10, input), false);
-    while let Some(line) = lines::next(&mut input, limits.max_frame_bytes).await? {
-        let decoded = match &line {
-            Line::Whole(line) => match wire::trim(line) {
-                [] => continue,
-                line => wire::decode(line, limits).map(|message| (message, line.len())),
-            },
-            Line::Oversize { head, tail } => {
-                Err(Malformed::too_large(wire::find_id(wire::trim(head), tail), limits))
+    let (mut lines, mut is_stalled) = (Lines::new(limits.max_frame_bytes), false);
+    while let Some(line) = lines.read(&mut input).await? {
+        let decoded = match line {
+            Line::Whole(line) | Line::Unterminated(line) => {
+                wire::decode(line, limits).map(|message| (message, line.len()))
             }
+            // It is answered at its end, when its id is known.
+            Line::TooLong => continue,
+            Line::Skipped(envelope) => Err(Malformed::too_large(wire::id_in(envelope), limits)),
         };
         let refusal = match decoded {
             Ok((message, bytes)) => {
                 if matches!(message, JsonRpcMessage::Request(_)) {
-                    is_stalled = !client.has_a_free_seat()
-                        && (is_stalled || timeout(BURST_PAUSE, client.free_seat()).await.is_err());
+                    is_stalled = !client.has_room()
+                        && (is_stalled || timeout(BURST_PAUSE, client.until_room()).await.is_err());
                 }
                 connection.receive(message, bytes, &sink).err().map(|refusal| *refusal)
             }
@@ -132,8 +130,6 @@ async fn read(
         if let Some(refusal) = refusal {
             drop(sink.send(refusal).await);
         }
-        // The writer shares this task, and an input that is always ready must not starve it.
-        tokio::task::consume_budget().await;
     }
     Ok(())
 }
@@ -150,7 +146,7 @@ async fn write(
             line.push(b'\n');
             output.write_all(&line).await?;
         }
-        // Its place is free, or about to be, by the time that the client can have read it.
+        // Free the request's permit before the flush, so that a client which has the reply has room.
         drop(next);
         if outgoing.is_empty() {
             output.flush().await?;

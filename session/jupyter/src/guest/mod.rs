@@ -9,36 +9,36 @@
 mod execution;
 mod launch;
 mod serve;
-mod stderr;
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tenure::{CancellationToken, GuestError, Reason, Scope, ScopeSpec};
 use tokio::sync::mpsc::error::TrySendError;
 use tokio::sync::{Semaphore, mpsc, watch};
 
 use crate::builder::Settings;
-use crate::cell::Ticket;
+use crate::cell::CellSender;
 use crate::comms::Comms;
-use crate::{IPythonError, RunningCell, lock};
+use crate::{IPythonError, RunningCell};
 use launch::Process;
 use serve::Server;
 
 type Done = Result<(), IPythonError>;
 
-pub(crate) struct Life {
-    cells: mpsc::Sender<Ticket>,
-    levers: Arc<Levers>,
+pub(crate) struct GuestHandle {
+    cells: mpsc::Sender<CellSender>,
+    controls: Arc<Controls>,
     status: watch::Receiver<Status>,
 }
 
-/// How others reach the guest's task.
+/// What other tasks use to stop or interrupt the guest.
 #[derive(Default)]
-struct Levers {
+struct Controls {
     scopes: Mutex<Scopes>,
     killed: CancellationToken,
     /// Those of the guest that this one waits to replace, which a kill must reach too.
-    previous: Mutex<Option<Arc<Levers>>>,
+    previous: Mutex<Option<Arc<Controls>>>,
     running: RunningCell,
 }
 
@@ -58,20 +58,20 @@ struct Status {
     gone: Option<Done>,
 }
 
-impl Life {
+impl GuestHandle {
     pub(crate) fn begin(settings: Arc<Settings>, previous: Option<Self>) -> Self {
         let (cells, queue) =
             mpsc::channel(settings.limits.max_queued_cells.clamp(1, Semaphore::MAX_PERMITS));
         let (publish, status) = watch::channel(Status::default());
-        let levers = Arc::<Levers>::default();
-        *lock(&levers.previous) = previous.as_ref().map(|life| life.levers.clone());
-        let task = Task { settings, levers: levers.clone(), queue, publish };
+        let controls = Arc::<Controls>::default();
+        *controls.previous.lock() = previous.as_ref().map(|guest| guest.controls.clone());
+        let task = Task { settings, controls: controls.clone(), queue, publish };
         tokio::spawn(task.run(previous));
-        Self { cells, levers, status }
+        Self { cells, controls, status }
     }
 
     pub(crate) fn is_ending(&self) -> bool {
-        self.levers.reason().is_some() || self.status.borrow().ended.is_some()
+        self.controls.reason().is_some() || self.status.borrow().ended.is_some()
     }
 
     /// Whether it is still starting, and has been given no cell.
@@ -81,33 +81,33 @@ impl Life {
         is_empty && !self.is_ending() && self.status.borrow().started.is_none()
     }
 
-    pub(crate) fn queue(&self, ticket: Ticket) {
-        let stopped = self.levers.reason().map(IPythonError::Revoked);
+    pub(crate) fn queue(&self, sender: CellSender) {
+        let stopped = self.controls.reason().map(IPythonError::Revoked);
         // Held while sending, or the cell could land in the queue after the task has emptied it.
         let status = self.status.borrow();
         if let Some(why) = status.ended.clone().or(stopped) {
-            return ticket.refuse(why);
+            return sender.refuse(why);
         }
-        if let Err(TrySendError::Full(ticket)) = self.cells.try_send(ticket) {
+        if let Err(TrySendError::Full(sender)) = self.cells.try_send(sender) {
             let limit = self.cells.max_capacity();
-            ticket.refuse(format!("the limit of {limit} cells are queued; wait for one"));
+            sender.refuse(format!("the limit of {limit} cells are queued; wait for one"));
         }
     }
 
     pub(crate) fn interrupt(&self) {
-        self.levers.running.interrupt();
+        self.controls.running.interrupt();
     }
 
     pub(crate) fn stop(&self, reason: Reason) {
-        self.levers.stop(reason);
+        self.controls.stop(reason);
     }
 
     pub(crate) fn kill(&self) {
-        let mut next = Some(self.levers.clone());
-        while let Some(levers) = next {
-            levers.stop(Reason::Closed);
-            levers.killed.cancel();
-            next = lock(&levers.previous).clone();
+        let mut next = Some(self.controls.clone());
+        while let Some(controls) = next {
+            controls.stop(Reason::Closed);
+            controls.killed.cancel();
+            next = controls.previous.lock().clone();
         }
     }
 
@@ -118,7 +118,7 @@ impl Life {
     /// Waits until all of the guest has ended. If that has failed before, it is tried again.
     pub(crate) fn gone(&self) -> impl Future<Output = Done> + Send + use<> {
         let has_failed = matches!(self.status.borrow().gone, Some(Err(_)));
-        let scope = lock(&self.levers.scopes).guest.clone().filter(|_| has_failed);
+        let scope = self.controls.scopes.lock().guest.clone().filter(|_| has_failed);
         let (retry, gone) = (scope.map(|scope| scope.close()), self.until(|status| &status.gone));
         async {
             match retry {
@@ -140,10 +140,10 @@ impl Life {
     }
 }
 
-impl Levers {
+impl Controls {
     fn stop(&self, reason: Reason) {
         let reason = self.reason().unwrap_or(reason);
-        let mut scopes = lock(&self.scopes);
+        let mut scopes = self.scopes.lock();
         let (reason, requests) =
             (*scopes.stopped_for.get_or_insert(reason), scopes.requests.clone());
         drop(scopes);
@@ -152,7 +152,7 @@ impl Levers {
 
     /// Why the guest must stop, if it must: by order, or because a scope above it was revoked.
     fn reason(&self) -> Option<Reason> {
-        let scopes = lock(&self.scopes);
+        let scopes = self.scopes.lock();
         scopes.stopped_for.or_else(|| scopes.requests.as_ref()?.revoked())
     }
 
@@ -162,7 +162,7 @@ impl Levers {
 
     /// Opens the scope of the guest's requests.
     fn open_requests(&self, guest: &Scope) -> Result<Scope, tenure::Error> {
-        let mut scopes = lock(&self.scopes);
+        let mut scopes = self.scopes.lock();
         scopes.guest = Some(guest.clone());
         let requests = guest.open(ScopeSpec::new().data(self.running.clone()))?;
         scopes.stopped_for.inspect(|reason| requests.revoke(*reason));
@@ -172,24 +172,24 @@ impl Levers {
 
 struct Task {
     settings: Arc<Settings>,
-    levers: Arc<Levers>,
-    queue: mpsc::Receiver<Ticket>,
+    controls: Arc<Controls>,
+    queue: mpsc::Receiver<CellSender>,
     publish: watch::Sender<Status>,
 }
 
 impl Task {
-    async fn run(mut self, previous: Option<Life>) {
+    async fn run(mut self, previous: Option<GuestHandle>) {
         if let Some(previous) = previous {
             // What it left behind stays in the tree, for the session's close to report.
             drop(previous.until(|status| &status.gone).await);
-            *lock(&self.levers.previous) = None;
+            *self.controls.previous.lock() = None;
         }
-        let spawned = match self.levers.reason() {
+        let spawned = match self.controls.reason() {
             Some(reason) => Err(IPythonError::Revoked(reason)),
             None => Process::spawn(&self.settings).await.map_err(IPythonError::from),
         };
         let gone = match spawned {
-            Ok(process) => self.live(process).await,
+            Ok(process) => self.serve(process).await,
             Err(error) => {
                 self.end(error);
                 Ok(())
@@ -198,17 +198,15 @@ impl Task {
         self.publish.send_modify(|status| status.gone = Some(gone));
     }
 
-    async fn live(&mut self, mut process: Process) -> Done {
+    async fn serve(&mut self, mut process: Process) -> Done {
         let server = match self.connect(&process).await {
             Ok(server) => server,
             Err(problem) => {
-                let stopped = self.levers.reason().map(IPythonError::Revoked);
-                let remains = process.kill().await;
-                let problem = remains.own_exit().map_or(problem, |it| format!("it ended ({it})"));
-                self.end(
-                    stopped.unwrap_or(IPythonError::Start { problem, stderr: remains.stderr }),
-                );
-                return remains.closed;
+                let stopped = self.controls.reason().map(IPythonError::Revoked);
+                let exit = process.kill().await;
+                let problem = exit.own_exit().map_or(problem, |it| format!("it ended ({it})"));
+                self.end(stopped.unwrap_or(IPythonError::Start { problem, stderr: exit.stderr }));
+                return exit.closed;
             }
         };
         self.publish.send_modify(|status| status.started = Some(Ok(())));
@@ -217,7 +215,7 @@ impl Task {
 
     /// The error is what kept the guest from answering.
     async fn connect(&self, process: &Process) -> Result<Server, String> {
-        let requests = self.levers.open_requests(process.scope()).map_err(|e| e.to_string())?;
+        let requests = self.controls.open_requests(process.scope()).map_err(|e| e.to_string())?;
         let limits = self.settings.door.limits();
         let comms = Comms::new(requests.clone(), limits.clone()).map_err(|e| e.to_string())?;
         let timeout = self.settings.limits.start_timeout;
@@ -241,8 +239,8 @@ impl Task {
             status.ended.get_or_insert_with(|| why.clone());
         });
         self.queue.close();
-        while let Ok(ticket) = self.queue.try_recv() {
-            ticket.refuse(&why);
+        while let Ok(sender) = self.queue.try_recv() {
+            sender.refuse(&why);
         }
     }
 }

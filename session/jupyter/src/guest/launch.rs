@@ -1,4 +1,4 @@
-//! The guest's process: its folder, its start, the first words with it, and its end.
+//! The guest's process: its folder, its start, the handshake, and its end.
 
 use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
@@ -10,17 +10,18 @@ use std::time::Duration;
 use serde_json::json;
 use tenure::{Guest, GuestError, Network, RunningGuest, Scope, Stdio};
 use tenure_process::{TempDir, Tree};
+use tenure_support::tail::Tail;
 use tokio::net::unix::pipe;
 use tokio::time::timeout;
 
 use super::Done;
-use super::stderr::Tail;
 use crate::builder::Settings;
 use crate::error::cannot_prepare;
 use crate::wire::{self, Channel, Folder, Inbox, Key, Outbox};
 
 const LAUNCHER: &str = include_str!("../../python/launch.py");
 const LAUNCHER_NAME: &str = "launch.py";
+const MAX_STDERR_BYTES: usize = 4 << 10;
 
 /// How long a probe's echo on IOPub may lag behind its reply, before another probe is sent.
 const ECHO_PATIENCE: Duration = Duration::from_millis(100);
@@ -29,8 +30,7 @@ pub(super) struct Process {
     guest: RunningGuest,
     tree: Tree,
     stderr: Tail,
-    /// Its standard input.
-    bell: Option<pipe::Sender>,
+    stdin: Option<pipe::Sender>,
     folder: Folder,
     key: Key,
 }
@@ -47,13 +47,13 @@ pub(super) struct Links {
 }
 
 /// What is known of a guest that is gone.
-pub(super) struct Remains {
+pub(super) struct Exit {
     pub(super) status: Result<ExitStatus, GuestError>,
     pub(super) stderr: String,
     pub(super) closed: Done,
 }
 
-impl Remains {
+impl Exit {
     /// How the guest ended, unless our kill ended it.
     pub(super) fn own_exit(&self) -> Option<ExitStatus> {
         const SIGKILL: i32 = 9;
@@ -74,9 +74,9 @@ impl Process {
             .stdout(Stdio::Null)
             .stderr(Stdio::Piped);
         let mut guest = guest.start(&settings.door).await?;
-        let stderr = Tail::follow(guest.process().stderr.take());
-        let bell = guest.process().stdin.take();
-        Ok(Self { tree: guest.process().tree().clone(), guest, stderr, bell, folder, key })
+        let stderr = Tail::follow(guest.process().stderr.take(), MAX_STDERR_BYTES);
+        let stdin = guest.process().stdin.take();
+        Ok(Self { tree: guest.process().tree().clone(), guest, stderr, stdin, folder, key })
     }
 
     pub(super) fn scope(&self) -> &Scope {
@@ -94,8 +94,8 @@ impl Process {
 
     /// Makes Python's main thread let the others run for a moment. A signal would do so too, but
     /// could hit a script that stands between us and Python.
-    pub(super) fn ring(&self) {
-        self.bell.iter().for_each(|bell| drop(bell.try_write(&[0])));
+    pub(super) fn yield_main_thread(&self) {
+        self.stdin.iter().for_each(|stdin| drop(stdin.try_write(&[0])));
     }
 
     pub(super) async fn exited(&self) {
@@ -121,7 +121,7 @@ impl Process {
     }
 
     /// Revokes all that the guest holds, kills what is left of it, and waits for both.
-    pub(super) async fn kill(&mut self) -> Remains {
+    pub(super) async fn kill(&mut self) -> Exit {
         let closing = self.scope().close();
         self.tree.kill();
         let closed = closing.await.map_err(|left| GuestError::from(left).into());
@@ -129,7 +129,7 @@ impl Process {
             Ok(status) => status.map_err(GuestError::Lost),
             Err(elapsed) => Err(GuestError::Lost(elapsed.into())),
         };
-        Remains { status, stderr: self.stderr.finish(self.patience()).await, closed }
+        Exit { status, stderr: self.stderr.finish(self.patience()).await, closed }
     }
 }
 

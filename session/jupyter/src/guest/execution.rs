@@ -7,12 +7,12 @@
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use crate::cell::Ticket;
+use crate::cell::CellSender;
 use crate::wire::{Message, Outbox};
 use crate::{Bundle, Exception, Finished, Output, RunningCell};
 
 pub(super) struct Execution {
-    pub(super) ticket: Ticket,
+    pub(super) sender: CellSender,
     /// The id of its `execute_request`.
     pub(super) id: String,
     /// Until the guest has begun the cell, it ignores interrupts.
@@ -34,12 +34,12 @@ const MAX_PROBES: usize = 64;
 impl Execution {
     /// Sends the cell, unless it was withdrawn.
     pub(super) fn send(
-        mut ticket: Ticket,
+        mut sender: CellSender,
         running: &RunningCell,
         shell: &mut Outbox,
     ) -> Option<Self> {
         let request = json!({
-            "code": &*ticket.claim(running)?,
+            "code": &*sender.claim(running)?,
             "silent": false,
             "store_history": true,
             "user_expressions": {},
@@ -47,7 +47,7 @@ impl Execution {
             "stop_on_error": false,
         });
         Some(Self {
-            ticket,
+            sender,
             id: shell.request("execute_request", &request.to_string()),
             has_begun: false,
             is_idle: false,
@@ -61,12 +61,12 @@ impl Execution {
 
     pub(super) fn interrupt(&mut self, control: &mut Outbox) {
         (self.is_interrupted, self.owes_interrupt) = (true, true);
-        self.pay_interrupt(control);
+        self.send_owed_interrupt(control);
     }
 
     /// It goes by message rather than by signal, so that it arrives before the replies to the
     /// requests that it revokes, and the next cell can wait until it has landed.
-    fn pay_interrupt(&mut self, control: &mut Outbox) {
+    fn send_owed_interrupt(&mut self, control: &mut Outbox) {
         if self.owes_interrupt && self.has_begun && self.interrupt.is_none() && !self.is_over() {
             self.owes_interrupt = false;
             self.interrupt = Some(control.request("interrupt_request", "{}"));
@@ -75,10 +75,10 @@ impl Execution {
 
     pub(super) fn on_iopub(&mut self, message: &Message, control: &mut Outbox) {
         if let Some(output) = Output::parse(message) {
-            self.ticket.push(output, message.size);
+            self.sender.push(output, message.size);
         } else if message.kind == "execute_input" && message.parent == self.id {
             self.has_begun = true;
-            self.pay_interrupt(control);
+            self.send_owed_interrupt(control);
         } else if message.parent == self.id || self.probes.contains(&message.parent) {
             self.is_idle |= message.is_idle();
         }
@@ -100,7 +100,7 @@ impl Execution {
             let Reply { status, payload } =
                 reply.parse().unwrap_or(Reply { status: "too large".into(), payload: None });
             for page in payload.into_iter().flatten().filter_map(|payload| payload.data) {
-                self.ticket.push(Output::Display(Bundle(page)), reply.size);
+                self.sender.push(Output::Display(Bundle(page)), reply.size);
             }
             let unknown = || Exception::presumed("Exception", &format!("the reply was {status}"));
             self.reply =
@@ -123,23 +123,23 @@ impl Execution {
         }
         // The signal alone does not wake a cell that is parked in `await`.
         self.probe(shell);
-        self.pay_interrupt(control);
+        self.send_owed_interrupt(control);
         !self.is_over() && reply.parse().is_some_and(|reply: Value| reply["status"] != "ok")
     }
 
-    /// Whether one sign of its end has come without the other.
+    /// Whether only one of its reply and its idle status has come.
     pub(super) fn is_half_over(&self) -> bool {
         self.is_idle != self.reply.is_some()
     }
 
     /// Whether the guest has yet to take up an interrupt.
-    pub(super) fn is_heedless(&self) -> bool {
+    pub(super) fn has_pending_interrupt(&self) -> bool {
         self.owes_interrupt || self.interrupt.is_some()
     }
 
-    /// Whether the guest may need a push to get on.
+    /// Whether the guest may be stuck, and need a probe.
     pub(super) fn is_overdue(&self) -> bool {
-        self.is_half_over() || self.is_heedless()
+        self.is_half_over() || self.has_pending_interrupt()
     }
 
     pub(super) fn probe(&mut self, shell: &mut Outbox) {
@@ -162,6 +162,6 @@ impl Execution {
 
     pub(super) fn finish(self) {
         let (exception, interrupted) = (self.reply.flatten(), self.is_interrupted);
-        self.ticket.end(Ok(Finished { outputs: Vec::new(), exception, interrupted }));
+        self.sender.end(Ok(Finished { outputs: Vec::new(), exception, interrupted }));
     }
 }

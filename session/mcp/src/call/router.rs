@@ -3,15 +3,15 @@
 #![expect(deprecated, reason = "revision 2026-07-28 deprecates sampling, but has it")]
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
 
+use parking_lot::Mutex;
 use rmcp::model::CreateMessageRequest;
 use tenure::{Action, Gate, Outlet, Ruling};
 use tokio::sync::{mpsc, oneshot};
 
 use super::question::{Answer, Question, Unanswered};
-use crate::lock;
 
 const CANNOT_PAUSE: &str = "it needs approval, which this client can give only before the call has \
     begun an effect, and no operator is attached; call that method as a tool of its own";
@@ -19,7 +19,7 @@ const CANNOT_PAUSE: &str = "it needs approval, which this client can give only b
 const TOO_MANY: &str = "it needs approval, this call has asked the client as often as it may, and \
     no operator is attached; split the work into several calls";
 
-pub(crate) struct Desk {
+pub(crate) struct QuestionRouter {
     /// Each call reports to a fork of this, under a tag from [`open`](Self::open).
     pub(super) outlet: Outlet,
     pub(super) max_prompt_bytes: usize,
@@ -27,7 +27,7 @@ pub(crate) struct Desk {
     calls: Mutex<HashMap<u64, mpsc::Sender<Question>>>,
 }
 
-impl Desk {
+impl QuestionRouter {
     pub(crate) fn new(outlet: Outlet, max_prompt_bytes: usize) -> Self {
         Self { outlet, max_prompt_bytes, last_tag: AtomicU64::new(0), calls: Mutex::default() }
     }
@@ -36,9 +36,9 @@ impl Desk {
     pub(crate) fn approver(self: Arc<Self>, operator: Option<impl Gate>) -> impl Gate {
         let operator = Arc::new(operator);
         move |action: Action| {
-            let (desk, operator) = (self.clone(), operator.clone());
+            let (router, operator) = (self.clone(), operator.clone());
             async move {
-                let unattended = match desk.put(action.clone(), None).await {
+                let unattended = match router.ask(action.clone(), None).await {
                     Ok(Answer::Ruled(ruling)) => return ruling,
                     Err(Unanswered::Expired(wait)) => {
                         return Ruling::Deny(format!(
@@ -61,14 +61,14 @@ impl Desk {
         }
     }
 
-    pub(super) async fn put(
+    pub(super) async fn ask(
         &self,
         action: Action,
         prompt: Option<CreateMessageRequest>,
     ) -> Result<Answer, Unanswered> {
         let asking = async {
             let tag = action.tag_at(&self.outlet)?;
-            let call = lock(&self.calls).get(&tag)?.clone();
+            let call = self.calls.lock().get(&tag)?.clone();
             let (answer, answered) = oneshot::channel();
             call.send(Question { action, prompt, answer }).await.ok()?;
             answered.await.ok()
@@ -79,20 +79,20 @@ impl Desk {
     pub(super) fn open(&self) -> Questions<'_> {
         let tag = self.last_tag.fetch_add(1, Ordering::Relaxed);
         let (sender, receiver) = mpsc::channel(1);
-        lock(&self.calls).insert(tag, sender);
-        Questions { desk: self, tag, receiver }
+        self.calls.lock().insert(tag, sender);
+        Questions { router: self, tag, receiver }
     }
 }
 
 /// The questions of one call.
 pub(super) struct Questions<'a> {
-    desk: &'a Desk,
+    router: &'a QuestionRouter,
     pub(super) tag: u64,
     pub(super) receiver: mpsc::Receiver<Question>,
 }
 
 impl Drop for Questions<'_> {
     fn drop(&mut self) {
-        lock(&self.desk.calls).remove(&self.tag);
+        self.router.calls.lock().remove(&self.tag);
     }
 }

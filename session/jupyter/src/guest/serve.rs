@@ -11,7 +11,7 @@ use tokio::time::{Interval, MissedTickBehavior, interval, timeout};
 use super::execution::Execution;
 use super::launch::{Links, Process};
 use super::{Done, Task};
-use crate::cell::Ticket;
+use crate::cell::CellSender;
 use crate::comms::Comms;
 use crate::wire::Message;
 use crate::{IPythonError, RunningCell};
@@ -35,50 +35,50 @@ impl Server {
 
     /// Serves the guest until it ends or must end, and waits until it is gone.
     pub(super) async fn serve(mut self, mut process: Process, task: &mut Task) -> Done {
-        let (levers, revoked) = (task.levers.clone(), self.requests.cancellation_token());
+        let (controls, revoked) = (task.controls.clone(), self.requests.cancellation_token());
         tokio::select! {
             biased;
             () = revoked.cancelled() => {}
             () = process.exited() => {}
-            () = self.pump(&mut task.queue, &levers.running, &process) => {}
+            () = self.pump(&mut task.queue, &controls.running, &process) => {}
         }
 
-        let was_stopped = levers.reason().is_some();
-        levers.stop(Reason::Closed);
+        let was_stopped = controls.reason().is_some();
+        controls.stop(Reason::Closed);
         if was_stopped {
-            task.end(levers.stop_error());
-            self.ask_to_exit(levers.stop_error());
+            task.end(controls.stop_error());
+            self.ask_to_exit(controls.stop_error());
         }
-        let last_words = async {
-            self.pump(&mut mpsc::channel(1).1, &levers.running, &process).await;
+        let final_output = async {
+            self.pump(&mut mpsc::channel(1).1, &controls.running, &process).await;
             std::future::pending().await
         };
         tokio::select! {
             biased;
-            () = levers.killed.cancelled() => {}
+            () = controls.killed.cancelled() => {}
             _ = timeout(process.patience(), process.exited()) => {}
-            () = last_words => {}
+            () = final_output => {}
         }
 
-        let (patience, remains) = (process.patience(), process.kill().await);
+        let (patience, exit) = (process.patience(), process.kill().await);
         drop(timeout(patience, self.read_to_the_end()).await);
-        let why = match remains.status {
-            Ok(status) => IPythonError::Exited { status, stderr: remains.stderr },
+        let why = match exit.status {
+            Ok(status) => IPythonError::Exited { status, stderr: exit.stderr },
             Err(error) => error.into(),
         };
         task.end(why.clone());
         match self.cell {
             Some(cell) if cell.is_settled() => cell.finish(),
-            Some(cell) => cell.ticket.end(Err(why)),
+            Some(cell) => cell.sender.end(Err(why)),
             None => {}
         }
-        remains.closed
+        exit.closed
     }
 
     fn ask_to_exit(&mut self, why: IPythonError) {
         if let Some(cell) = self.cell.take() {
             self.links.control.request("interrupt_request", "{}");
-            cell.ticket.end(Err(why));
+            cell.sender.end(Err(why));
         }
         self.links.control.request("shutdown_request", r#"{"restart":false}"#);
     }
@@ -86,7 +86,7 @@ impl Server {
     /// Runs until a connection ends. Cancel safe.
     async fn pump(
         &mut self,
-        queue: &mut mpsc::Receiver<Ticket>,
+        queue: &mut mpsc::Receiver<CellSender>,
         running: &RunningCell,
         process: &Process,
     ) {
@@ -99,7 +99,7 @@ impl Server {
 
     async fn step(
         &mut self,
-        queue: &mut mpsc::Receiver<Ticket>,
+        queue: &mut mpsc::Receiver<CellSender>,
         running: &RunningCell,
         process: &Process,
     ) -> Option<()> {
@@ -108,12 +108,12 @@ impl Server {
         let takes_cell = self.cell.is_none() && self.requests.revoked().is_none();
         let is_overdue = self.cell.as_ref().is_some_and(Execution::is_overdue);
         let interrupted =
-            OptionFuture::from(self.cell.as_ref().map(|cell| cell.ticket.interrupted()));
+            OptionFuture::from(self.cell.as_ref().map(|cell| cell.sender.interrupted()));
         tokio::select! {
             message = iopub.next(), if has_room => self.on_iopub(&message?),
             written = control.write() => written.ok()?,
             written = shell.write() => written.ok()?,
-            event = self.comms.next(unsent) => self.comms.handle(event, control),
+            () = self.comms.ready(unsent) => self.comms.deliver(control),
             reply = shell_replies.next() => {
                 let reply = reply?;
                 self.cell.iter_mut().for_each(|cell| cell.on_shell_reply(&reply));
@@ -131,16 +131,16 @@ impl Server {
                 }
             }
             _ = self.probe_time.tick(), if is_overdue => {
-                if self.cell.as_ref().is_some_and(Execution::is_heedless) {
-                    process.ring();
+                if self.cell.as_ref().is_some_and(Execution::has_pending_interrupt) {
+                    process.yield_main_thread();
                 }
                 if let Some(cell) = self.cell.as_mut().filter(|cell| cell.is_half_over()) {
                     cell.probe(shell);
                 }
             }
-            Some(ticket) = queue.recv(), if takes_cell => match self.requests.revoked() {
-                Some(reason) => ticket.refuse(IPythonError::Revoked(reason)),
-                None => self.cell = Execution::send(ticket, running, shell),
+            Some(sender) = queue.recv(), if takes_cell => match self.requests.revoked() {
+                Some(reason) => sender.refuse(IPythonError::Revoked(reason)),
+                None => self.cell = Execution::send(sender, running, shell),
             },
         }
         if !is_overdue && self.cell.as_ref().is_some_and(Execution::is_overdue) {
