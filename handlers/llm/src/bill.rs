@@ -109,10 +109,10 @@ impl Bill {
             return Err(Error::failed("not_configured", message));
         }
         // Any of the input may turn out to be written to the cache.
-        let dearest = model.prices.map(|it| Prices::new(it.input.max(it.cache_write), it.output));
+        let highest = model.prices.map(|it| Prices::new(it.input.max(it.cache_write), it.output));
         let input = Usage { input: draft.input.likely, ..Usage::default() };
         let limit = draft.output_limit.unwrap_or_else(|| {
-            let affordable = affordable_output(cx, input, dearest) / draft.outputs;
+            let affordable = affordable_output(cx, input, highest) / draft.outputs;
             let usual = model.default_output_tokens.min(model.max_output_tokens);
             usual.min(affordable.max(MIN_OUTPUT_TOKENS))
         });
@@ -133,14 +133,14 @@ impl Bill {
         let tokens =
             reserve(cx, Meter::TOKENS, reserved.tokens(), worst.tokens()).map_err(explain)?;
         let mut bill = Self { tokens: Some(tokens), cost: None, reserved, owed: Usage::default() };
-        if let Some((prices, dearest)) = model.prices.zip(dearest) {
-            let cost = reserve(cx, COST, reserved.cost(dearest), worst.cost(dearest));
+        if let Some((prices, highest)) = model.prices.zip(highest) {
+            let cost = reserve(cx, COST, reserved.cost(highest), worst.cost(highest));
             bill.cost = Some((cost.map_err(explain)?, prices));
         }
         Ok((bill, limit))
     }
 
-    /// For a call that may have run to its limit unseen.
+    /// For a call that the provider may have run to its output limit.
     pub(crate) fn owe_all(&mut self) {
         self.owed = self.reserved;
     }

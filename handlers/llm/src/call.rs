@@ -13,7 +13,7 @@ use tenure_kernel::{Context, Error};
 use tokio::time::timeout;
 
 use crate::bill::{Bill, Usage, tokens_in};
-use crate::methods::{Catalog, Masks, Route};
+use crate::catalog::{Catalog, Masks, Route};
 use crate::request::{Body, Draft};
 use crate::stream::{Assembly, Events};
 use crate::{Api, fault};
@@ -64,8 +64,7 @@ struct Call {
 impl Call {
     fn request(&self, client: &Client) -> Result<RequestBuilder, Error> {
         let model = &self.route.model;
-        let mut request =
-            client.post(model.url.route(model.api)).header(CONTENT_TYPE, "application/json");
+        let mut request = client.post(self.route.url()).header(CONTENT_TYPE, "application/json");
         if model.api == Api::Anthropic {
             request = request.header("anthropic-version", ANTHROPIC_VERSION);
             if !model.betas.is_empty() {
@@ -89,7 +88,7 @@ impl Call {
         Ok(request.header(name, value))
     }
 
-    /// Keeps `bill` true before each wait, since any of them may be the last.
+    /// Updates `bill` before each await, since the request may be dropped at any of them.
     async fn exchange(
         self: &Arc<Self>,
         cx: &Context,
@@ -117,9 +116,9 @@ impl Call {
             }
             let retry_after = fault::retry_after(response.headers());
             let body = self.read(response, MAX_ERROR_BYTES).await.unwrap_or_default();
-            let account =
-                self.account(cx, serde_json::from_slice(&body).unwrap_or_default()).await?;
-            return Err(fault::from_status(status.as_u16(), retry_after, &account));
+            let reason =
+                self.provider_error(cx, serde_json::from_slice(&body).unwrap_or_default()).await?;
+            return Err(fault::from_status(status.as_u16(), retry_after, &reason));
         }
         let kind = response.headers().get(CONTENT_TYPE).map(HeaderValue::as_bytes);
         // Some compatible servers answer whole whatever was asked.
@@ -136,7 +135,7 @@ impl Call {
                 return Err(fault::broken("it is not in this API's format"));
             }
             bill.owe_so_far(None, 0);
-            return Err(fault::from_event(&self.account(cx, reply.take()).await?));
+            return Err(fault::from_event(&self.provider_error(cx, reply.take()).await?));
         }
         match Usage::reported(api, &reply["usage"]) {
             Some(usage) => bill.owed = usage,
@@ -170,7 +169,7 @@ impl Call {
                 let data = data.filter(Value::is_object);
                 let data = data.ok_or_else(|| fault::broken("an event is not a JSON object"))?;
                 if event.name.as_deref() == Some("error") || !data["error"].is_null() {
-                    return Err(fault::from_event(&self.account(cx, data).await?));
+                    return Err(fault::from_event(&self.provider_error(cx, data).await?));
                 }
                 assembly.add(&data)?;
                 assembly.charge(bill);
@@ -227,10 +226,14 @@ impl Call {
             .map_err(|_| fault::timed_out("send anything", limit, "idle_timeout"))
     }
 
-    async fn account(self: &Arc<Self>, cx: &Context, body: Value) -> Result<fault::Account, Error> {
+    async fn provider_error(
+        self: &Arc<Self>,
+        cx: &Context,
+        body: Value,
+    ) -> Result<fault::ProviderError, Error> {
         let call = self.clone();
         cx.blocking(move || {
-            fault::Account::new(&body, call.draft.guests_text(), &call.masks.requests)
+            fault::ProviderError::new(&body, call.draft.guests_text(), &call.masks.requests)
         })
         .await
     }

@@ -6,11 +6,9 @@ use reqwest::{Client, Url};
 use tenure_kernel::BoxError;
 use tenure_support::http;
 
-use crate::Api;
-
 /// A provider's address: https, or http to loopback, with no credentials in it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct BaseUrl(Url);
+pub struct BaseUrl(pub(crate) Url);
 
 /// Why a text is no [`BaseUrl`]. It never quotes the text.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -44,18 +42,6 @@ impl BaseUrl {
     pub(crate) fn is_openai(&self) -> bool {
         let host = self.0.host_str().unwrap_or_default();
         [".openai.com", ".azure.com"].iter().any(|domain| host.ends_with(domain))
-    }
-
-    pub(crate) fn route(&self, api: Api) -> Url {
-        let base = self.0.path().trim_end_matches('/');
-        let path = match api {
-            Api::OpenAi if base.is_empty() => "/v1/chat/completions".to_owned(),
-            Api::OpenAi => format!("{base}/chat/completions"),
-            Api::Anthropic => format!("{}/v1/messages", base.strip_suffix("/v1").unwrap_or(base)),
-        };
-        let mut url = self.0.clone();
-        url.set_path(&path);
-        url
     }
 
     /// It blocks, since for https it reads the system's root certificates.

@@ -16,13 +16,13 @@ const MAX_MESSAGE_BYTES: usize = 400;
 const QUOTATION_BYTES: usize = 12;
 
 /// What a provider said about its error.
-pub(crate) struct Account {
+pub(crate) struct ProviderError {
     /// Such as `context_length_exceeded`.
     code: Option<String>,
     message: String,
 }
 
-impl Account {
+impl ProviderError {
     pub(crate) fn new(body: &Value, request: &str, mask: &Mask) -> Self {
         let error = body.get("error").unwrap_or(body);
         let clean = |text: &str| {
@@ -74,7 +74,7 @@ fn without_quotations(message: &str, request: &str) -> String {
     replace(message, ranges.map(|(at, it)| at..at + it.len_utf8()).collect(), "…")
 }
 
-pub(crate) fn from_status(status: u16, retry_after: Option<u64>, account: &Account) -> Error {
+pub(crate) fn from_status(status: u16, retry_after: Option<u64>, reason: &ProviderError) -> Error {
     let failed = |message: String| Error::failed("upstream_error", message);
     let error = match status {
         ..400 => failed(format!(
@@ -86,18 +86,18 @@ pub(crate) fn from_status(status: u16, retry_after: Option<u64>, account: &Accou
              its account"
         )),
         408 | 504 => {
-            account.error("upstream_timeout", &format!("the provider timed out with {status}"))
+            reason.error("upstream_timeout", &format!("the provider timed out with {status}"))
         }
         429 => {
             let when = retry_after.map_or("later".to_owned(), |seconds| format!("in {seconds} s"));
             // Its message names the host's account.
-            let account =
-                Account { code: account.code.clone(), message: format!("try again {when}") };
-            account.error("rate_limited", "the provider's rate limit is reached")
+            let reason =
+                ProviderError { code: reason.code.clone(), message: format!("try again {when}") };
+            reason.error("rate_limited", "the provider's rate limit is reached")
         }
-        400..500 => account
+        400..500 => reason
             .error("upstream_refused", &format!("the provider refused the request with {status}")),
-        _ => account.error("upstream_error", &format!("the provider failed with {status}")),
+        _ => reason.error("upstream_error", &format!("the provider failed with {status}")),
     };
     retry_after
         .into_iter()
@@ -105,10 +105,10 @@ pub(crate) fn from_status(status: u16, retry_after: Option<u64>, account: &Accou
 }
 
 /// For an error that comes after a status of success.
-pub(crate) fn from_event(account: &Account) -> Error {
-    match account.code.as_deref() {
-        Some("rate_limit_error" | "rate_limit_exceeded") => from_status(429, None, account),
-        _ => account.error("upstream_error", "the provider failed during its reply"),
+pub(crate) fn from_event(reason: &ProviderError) -> Error {
+    match reason.code.as_deref() {
+        Some("rate_limit_error" | "rate_limit_exceeded") => from_status(429, None, reason),
+        _ => reason.error("upstream_error", "the provider failed during its reply"),
     }
 }
 

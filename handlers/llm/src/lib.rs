@@ -26,6 +26,7 @@
 
 mod bill;
 mod call;
+mod catalog;
 mod endpoint;
 mod fault;
 mod methods;

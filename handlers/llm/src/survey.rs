@@ -1,4 +1,4 @@
-//! How large a request's input is, and whether it has the provider reach beyond it.
+//! How large a request's input is, and whether it makes the provider run or fetch anything.
 //!
 //! Every member is looked at, however its name is spelled and however often it is repeated, since
 //! servers differ in which one they would take.
@@ -43,7 +43,7 @@ pub(crate) struct Survey {
     pub(crate) remote: Option<&'static str>,
 }
 
-/// From the cheapest for its size to the dearest.
+/// In rising order of tokens for each byte.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Media {
     Image,

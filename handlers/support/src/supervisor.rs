@@ -180,6 +180,11 @@ impl Run {
         counts
     }
 
+    /// Why it [failed](Self::failed), if it has.
+    pub fn failure(&self) -> Option<&str> {
+        self.0.failure.get().map(String::as_str)
+    }
+
     /// Waits until it has wholly ended, and says why.
     pub async fn ended(&self) -> String {
         self.0.ended.cancelled().await;

@@ -25,7 +25,6 @@ pub struct SessionBuilder {
     assets: Assets,
     audit_log: Option<PathBuf>,
     auditors: Auditors,
-    engines: Vec<Engine>,
 }
 
 impl Default for SessionBuilder {
@@ -40,7 +39,6 @@ impl Default for SessionBuilder {
             assets: Assets::new(),
             audit_log: None,
             auditors: Auditors::default(),
-            engines: Vec::new(),
         }
     }
 }
@@ -145,7 +143,6 @@ impl SessionBuilder {
     pub fn policy(mut self, engine: Engine) -> Self {
         let declare = |assets: Assets, file| assets.program(file, "the policy engine");
         self.assets = engine.files().fold(self.assets, declare);
-        self.engines.push(engine.clone());
         self.gate(engine.clone()).auditor(engine)
     }
 
@@ -218,7 +215,7 @@ impl SessionBuilder {
         if let Some(file) = &self.audit_log {
             drop(log.set(AuditLog::open(file).map_err(BuildError::path(file, AUDIT_LOG))?));
         }
-        Ok(Session { kernel, door_limits: self.door_limits, engines: self.engines })
+        Ok(Session { kernel, door_limits: self.door_limits })
     }
 }
 

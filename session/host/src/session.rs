@@ -1,11 +1,9 @@
 use std::ffi::OsStr;
 use std::process::ExitStatus;
 
-use futures_util::future::join_all;
 use serde_json::Value;
 use tenure_kernel::{Error, Kernel, Scope, Unfinished};
 
-use crate::policy::{CloseOnDrop, Engine};
 use crate::{Door, DoorLimits, Guest, GuestError, SessionBuilder};
 
 /// One agent's kernel, with its grant, its root folder and its guests.
@@ -15,7 +13,6 @@ use crate::{Door, DoorLimits, Guest, GuestError, SessionBuilder};
 pub struct Session {
     pub(crate) kernel: Kernel,
     pub(crate) door_limits: DoorLimits,
-    pub(crate) engines: Vec<Engine>,
 }
 
 impl Session {
@@ -60,19 +57,6 @@ impl Session {
     /// share one attempt. The session keeps what it holds until a close has succeeded, and calling
     /// again reruns exactly the steps that failed.
     pub fn close(&self) -> impl Future<Output = Result<(), Unfinished>> + Send + use<> {
-        let closing = self.kernel.shutdown();
-        // Engines end last, to hear the last outcomes; or at once, if nobody waits.
-        let engines: Vec<_> = self.engines.iter().map(Engine::close_on_drop).collect();
-        async move {
-            let closed = closing.await;
-            join_all(engines.iter().map(CloseOnDrop::shutdown)).await;
-            closed
-        }
-    }
-}
-
-impl Drop for Session {
-    fn drop(&mut self) {
-        self.engines.iter().for_each(|engine| drop(engine.shutdown()));
+        self.kernel.shutdown()
     }
 }

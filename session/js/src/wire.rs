@@ -41,7 +41,7 @@ pub(crate) enum Order<'a> {
         params: &'a Value,
         wants_progress: bool,
     },
-    /// Follows every `Serve`, and stands for the reply to each call that has had none.
+    /// Ends a request. Its calls that have had no reply will get none.
     End {
         request: u64,
         reason: &'a str,
@@ -71,7 +71,7 @@ pub(crate) enum Report {
     /// The event loop is turning. The first says that the entry module has loaded.
     Beat,
     Print(String),
-    /// The engine's last words.
+    /// Why the engine is about to exit.
     Fault(Fault),
     Call {
         request: u64,
@@ -100,7 +100,7 @@ pub(crate) enum Report {
     TooLarge {
         request: u64,
     },
-    /// `call` names the call whose error was thrown on, if that is what happened.
+    /// `call` names the call whose error was rethrown, if any.
     Threw {
         request: u64,
         code: String,

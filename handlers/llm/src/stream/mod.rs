@@ -51,7 +51,7 @@ impl Assembly {
         }
     }
 
-    /// Whether Anthropic's last event has come. What the connection does next is of no account.
+    /// Whether Anthropic's last event has come. A later failure of the connection is ignored.
     pub(crate) fn is_stopped(&self) -> bool {
         matches!(&self.reply, Reply::Anthropic(message) if message.is_stopped)
     }

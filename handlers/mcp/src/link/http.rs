@@ -36,7 +36,7 @@ impl Connector {
         let mut resume = ExponentialBackoff::default();
         resume.max_times = Some(3);
         config.retry_config = Arc::new(resume);
-        // It would send calls again.
+        // A new session would send the failed calls again.
         config.reinit_on_expired_session = false;
         // With room for the listing and the subscription.
         config.max_concurrent_requests = MAX_CALLS + 2;

@@ -51,7 +51,7 @@ impl<T> Interceptor<T> {
         Self { inner, wire, closed, changes, mask, listeners: HashMap::new(), last_write: None }
     }
 
-    /// Deals with `message`, or else returns true.
+    /// Whether `message` goes on to rmcp. If not, it has been handled here.
     fn passes(&self, message: &ServerJsonRpcMessage) -> bool {
         match message {
             JsonRpcMessage::Notification(message) => match &message.notification {

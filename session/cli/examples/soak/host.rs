@@ -132,7 +132,6 @@ impl Host {
 
     pub(crate) async fn close(self) -> Result {
         self.session.close().await?;
-        self.engine.shutdown().await;
         self.stop.cancel();
         let folder = self.folder.clone();
         drop(self);

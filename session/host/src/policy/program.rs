@@ -7,13 +7,11 @@ use std::time::Duration;
 
 use tenure_process::{Child, Command, Stdio};
 
-use super::desk::Failure;
-use super::{Digest, Settings};
+use super::settings::{Digest, Settings};
+use super::wire::Failure;
 
-/// The time between TERM and KILL.
-const GRACE: Duration = Duration::from_millis(500);
-
-pub(super) async fn start(settings: &Settings) -> Result<Child, Failure> {
+/// `grace` is the time between TERM and KILL.
+pub(super) async fn start(settings: &Settings, grace: Duration) -> Result<Child, Failure> {
     let unstarted = |cause: &dyn std::fmt::Display| Failure::new(format!("did not start: {cause}"));
     let command = match settings.sha256 {
         None => Command::new(&settings.program),
@@ -32,7 +30,7 @@ pub(super) async fn start(settings: &Settings) -> Result<Child, Failure> {
             Command::new("/proc/self/fd/3").pass_fd(3, copy)
         }
     };
-    let command = command.args(&settings.args).current_dir("/").grace(GRACE);
+    let command = command.args(&settings.args).current_dir("/").grace(grace);
     let command = command.stdin(Stdio::Piped).stdout(Stdio::Piped).stderr(Stdio::Piped);
     command.spawn().await.map_err(|error| unstarted(&error))
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
-use crate::RestartPolicy;
+use tenure_support::restart::RestartPolicy;
 
 /// Which engine to run, and how patient to be with it. Start from [`Settings::new`].
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,7 +17,7 @@ pub struct Settings {
     /// What the program's file must hash to, at each start. What is run is then a sealed copy of
     /// the bytes that were hashed, under the name `/proc/self/fd/3`. Linux only.
     pub sha256: Option<Digest>,
-    /// The time for one check, including its wait in the queue. Default: 2 s.
+    /// The time for one check, once those sent before it have been answered. Default: 2 s.
     pub timeout: Duration,
     /// The time to start and answer `initialize`. Default: 5 s.
     pub start_timeout: Duration,
@@ -25,7 +25,7 @@ pub struct Settings {
     pub max_frame_bytes: usize,
     /// How many checks the engine may have at once. Default: 64.
     pub max_in_flight: usize,
-    /// How many more may wait; the next is denied. Default: 64.
+    /// How many more may wait; the next is `busy`. Default: 65,536.
     pub max_queued: usize,
     /// When it is started again after a failure.
     pub restart: RestartPolicy,
@@ -45,7 +45,7 @@ impl Settings {
             start_timeout: Duration::from_secs(5),
             max_frame_bytes: 1 << 20,
             max_in_flight: 64,
-            max_queued: 64,
+            max_queued: 65_536,
             restart: RestartPolicy::default(),
         }
     }

@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 use tenure_kernel::{Action, Record, Resource, Ruling};
 
 const VERSION: u64 = 1;
-/// The id of `initialize`. Checks count up from here, and no id is used twice.
+/// The id of `initialize`. Each process's checks count up from here.
 pub(super) const HANDSHAKE_ID: u64 = 0;
-/// How much of a resource an observation has, and of the engine's words a message.
+/// Where a resource is cut in an outcome, and the engine's words in a message.
 const MAX_TEXT_BYTES: usize = 2000;
 
 pub(super) fn initialize() -> String {
@@ -151,7 +151,23 @@ impl Body<'_> {
     }
 }
 
-/// `cause` goes on from the words "the policy engine".
+/// Why a process is given up. The cause follows the words "the policy engine".
+pub(super) struct Failure {
+    pub(super) cause: String,
+    pub(super) is_fatal: bool,
+}
+
+impl Failure {
+    pub(super) fn new(cause: impl Into<String>) -> Self {
+        Self { cause: cause.into(), is_fatal: false }
+    }
+
+    pub(super) fn fatal(cause: String) -> Self {
+        Self { cause, is_fatal: true }
+    }
+}
+
+/// `cause` follows the words "the policy engine".
 pub(super) fn denial(cause: &str) -> Ruling {
     Ruling::Deny(format!("the policy engine {cause}"))
 }

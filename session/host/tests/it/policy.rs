@@ -11,10 +11,10 @@ use std::sync::{Arc, Mutex};
 
 use serde_json::json;
 use tenure::policy::{Engine, Settings};
-use tenure::{Action, BoxError, ErrorKind, Record, Ruling, Session};
+use tenure::{Action, BoxError, ErrorKind, Record, Ruling, ScopeSpec, Session};
 use tokio::task::yield_now;
 
-use stage::{MINUTE, PYTHON, Stage, assert_denied, is_alive};
+use stage::{MINUTE, PYTHON, Stage, assert_denied, is_alive, skipping_time};
 
 #[tokio::test]
 async fn g08_the_engine_can_only_narrow_the_grant() {
@@ -99,13 +99,14 @@ async fn g10_the_audit_log_gets_each_record_and_any_auditor_can_hold_back_an_eff
 
 #[tokio::test]
 async fn g14_checks_in_flight_and_the_queue_are_bounded() {
-    let mut stage = Stage::with(|it| it.max_in_flight = 2, |it| it);
+    let mut stage = Stage::with(|it| (it.max_in_flight, it.max_queued) = (2, 64), |it| it);
     let held = [stage.hold().await, stage.hold().await];
     let mut queued: Vec<_> = (0..64).map(|_| stage.start("allow")).collect();
     while stage.engine.status().queued < 64 {
         yield_now().await;
     }
-    assert_denied(stage.ask("allow").await, "full queue of 64");
+    let refusal = stage.ask("allow").await.unwrap_err();
+    assert!(refusal.kind() == ErrorKind::Busy && refusal.message().contains("full queue of 64"));
     assert_eq!(stage.heard("policy/check").len(), 2);
 
     // A cancelled request gives its place back.
@@ -114,14 +115,59 @@ async fn g14_checks_in_flight_and_the_queue_are_bounded() {
     assert!(cancelled.await.unwrap_err().is_cancelled());
     assert_eq!(stage.engine.status().queued, 63);
 
-    // Shutdown denies all that waits, and whatever comes later.
     let process = stage.engine.status().process.unwrap();
-    stage.engine.shutdown().await;
+    stage.session.close().await.unwrap();
     assert!(!is_alive(process));
     for call in queued.into_iter().chain(held) {
-        assert_denied(call.await.unwrap(), "shut down");
+        assert_eq!(call.await.unwrap().unwrap_err().kind(), ErrorKind::Revoked);
     }
-    assert_denied(stage.ask("allow").await, "shut down");
+}
+
+#[tokio::test]
+async fn a_thousand_parallel_requests_wait_for_a_healthy_engine() {
+    let stage = Stage::new();
+    for call in Vec::from_iter((0..1000).map(|_| stage.start("allow"))) {
+        call.await.unwrap().unwrap();
+    }
+    assert_eq!(stage.heard("initialize").len(), 1);
+}
+
+#[tokio::test]
+async fn the_wait_behind_other_checks_is_not_held_against_the_engine() {
+    let mut stage = Stage::with(|_| {}, |it| it.timeout(60 * MINUTE));
+    let held = [stage.hold().await, stage.hold().await, stage.hold().await];
+    // The first check of a process has the id 1.
+    for (id, call) in (1..).zip(held) {
+        skipping_time(tokio::time::sleep(MINUTE / 2)).await;
+        let allow =
+            |id: &str| format!("{{\"id\": {id}, \"result\": {{\"verdict\": \"allow\"}}}}\n");
+        stage.ask(&format!("say {}{}", allow(&id.to_string()), allow("ID"))).await.unwrap();
+        call.await.unwrap().unwrap();
+    }
+}
+
+#[tokio::test]
+async fn g05_g11_a_restart_ends_the_engine_and_the_next_check_starts_another() {
+    let mut stage = Stage::with(|it| it.restart.max_restarts = 0, |it| it);
+    let (process, _held) = (stage.working_process().await, stage.hold().await);
+    stage.session.kernel().restart().await.unwrap();
+    assert!(!is_alive(process));
+    assert_eq!(stage.heard("policy/observe").last().unwrap()["outcome"], "revoked");
+    assert_ne!(stage.working_process().await, process);
+}
+
+#[tokio::test]
+async fn g05_an_engine_that_gates_one_scope_ends_with_its_last_handle() {
+    let Stage { session: other, engine, mut events, folder: _folder } = Stage::new();
+    drop(other);
+    let session = Session::builder().build().unwrap();
+    let tenant = session.scope().unwrap().open(ScopeSpec::new().gate(engine.clone())).unwrap();
+    tenant.call("host.ping", json!({})).await.unwrap();
+    let process = engine.status().process.unwrap();
+    tenant.close().await.unwrap();
+    drop((tenant, engine));
+    events.recv().await.unwrap_err();
+    assert!(!is_alive(process));
 }
 
 #[tokio::test]

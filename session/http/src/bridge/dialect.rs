@@ -82,7 +82,7 @@ impl Dialect {
         .into()
     }
 
-    /// What ends a stream that went well. A model's events have told its result already.
+    /// What ends a stream that went well. A model's events already hold its result.
     pub(super) fn result_event(self, result: impl FnOnce() -> String) -> String {
         match self {
             Self::OpenAi => event(None, "[DONE]"),

@@ -23,7 +23,7 @@ impl Problem {
         Self { status, error: Error::new(kind, message).with("code", code) }
     }
 
-    /// The most exact name that it has.
+    /// Its `code`, or else its kind.
     pub(super) fn code(&self) -> &str {
         self.error.code().unwrap_or(self.error.kind().as_str())
     }

@@ -32,7 +32,7 @@ pub(super) fn authenticate(jobs: &Jobs, headers: &mut HeaderMap) -> Result<Scope
     })
 }
 
-/// A form or a beacon cannot claim to be JSON, and a script that does must ask leave first.
+/// A form or a beacon cannot claim to be JSON, and a script that does needs a CORS preflight.
 pub(super) fn check_content_type(head: &Parts, body: &Incoming) -> Result<(), Refusal> {
     if head.method != Method::POST && body.is_end_stream() {
         return Ok(());

@@ -117,7 +117,7 @@ impl Listener {
     }
 
     /// Serves `routes` to the holders of the tokens in `jobs` until `stop` completes, and then
-    /// until the replies under way have been sent. End the jobs first, and that is soon.
+    /// until the replies under way have been sent. End the jobs first to keep that short.
     ///
     /// Dropping the future cuts every connection.
     pub async fn serve(self, jobs: Jobs, routes: impl Routes, stop: impl Future<Output = ()>) {

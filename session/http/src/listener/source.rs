@@ -23,7 +23,7 @@ pub(super) fn check(peer: IpAddr, head: &Parts) -> Result<(), Refusal> {
         let message = "the Host header must name localhost or a loopback address";
         return forbidden("forbidden_host", message);
     };
-    // No page is served here, so none has our own origin; some clients send it for form's sake.
+    // No page is served here, so none has our own origin; some other clients send it anyway.
     let is_own = |origin: &str| origin.strip_prefix("http://") == Some(host);
     let is_foreign =
         head.headers.contains_key(ORIGIN) && !only(&head.headers, &ORIGIN).is_some_and(is_own);

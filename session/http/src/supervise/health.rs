@@ -70,7 +70,7 @@ impl Health {
     }
 }
 
-/// Has the job that `spec` describes tell of each request made beneath it, by any door.
+/// Notifies `requested` of each request beneath the job that `spec` describes, by any door.
 pub(super) fn noting_requests(spec: ScopeSpec, requested: Arc<Notify>) -> ScopeSpec {
     spec.gate(move |_: Action| {
         requested.notify_one();
@@ -155,7 +155,7 @@ async fn get(address: SocketAddr, path: &str) -> io::Result<bool> {
     server.write_all(request.as_bytes()).await?;
     let mut start = [0; b"HTTP/1.1 2".len()];
     server.read_exact(&mut start).await?;
-    // Or the server would see a reset, and log it. One that keeps the connection has answered too.
+    // Read the rest, or the server would log a reset. A server may also keep the connection open.
     let mut rest = server.take(1 << 16);
     drop(timeout(STARTING_POLL, tokio::io::copy(&mut rest, &mut tokio::io::sink())).await);
     Ok(start.starts_with(b"HTTP/1.") && start.ends_with(b" 2"))

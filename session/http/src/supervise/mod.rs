@@ -173,7 +173,7 @@ async fn watch(
         biased;
         () = running.exit() => None,
         bytes = memory::exceeded(running.pid, supervision.max_memory_bytes) => {
-            // A grace would be time to take more.
+            // No grace, during which it could allocate more.
             running.tree.kill();
             Some(Fault::OverMemory(bytes))
         }

@@ -21,7 +21,7 @@ use super::timers::Timers;
 use crate::ScriptLimits;
 use crate::job::{Fault, MAX_TEXT, Outcome};
 
-/// Lent after the script has ended, so that a full heap does not keep its error from being told.
+/// Extra heap for after the script has ended, so that its error can be formatted in a full heap.
 const MEMORY_TO_EXPLAIN: usize = 16 << 20;
 
 pub(super) struct Machine {
@@ -128,7 +128,7 @@ impl Machine {
         }
     }
 
-    /// Runs the promise jobs, after which a rejection that has no handler will get none in time.
+    /// Runs the promise jobs. A rejection that has no handler after that counts as unhandled.
     fn run_jobs<'js>(&self, ctx: &Ctx<'js>, main: &Promise<'js>) -> Result<(), Stop> {
         drain_jobs(ctx)?;
         if let Some(Err(error)) = main.result::<()>() {

@@ -2,12 +2,12 @@
 //! build from those all that a script sees.
 
 mod bounds;
+mod extension;
 mod inbox;
 mod machine;
 mod modules;
 mod natives;
 mod rejections;
-mod resident;
 mod timers;
 
 use std::io::{self, BufRead, BufReader, Write};

@@ -16,7 +16,7 @@ use tenure::{
 };
 use tokio::sync::mpsc;
 
-use super::link::Ticket;
+use super::link::OpenRequest;
 use super::service::Service;
 
 /// What the approver is asked about. Its resource is `ID RULE`.
@@ -25,7 +25,7 @@ const PERMISSION: Permission = Permission::new("ext.permission").matched_exactly
 const MAX_PERMISSIONS: usize = 8;
 const MAX_RULE_BYTES: usize = 1024;
 
-/// How many errors are kept, for the extension to throw on as they are.
+/// How many errors are kept, for the extension to rethrow unchanged.
 const MAX_ERRORS: usize = 64;
 
 /// How many requests to extensions a scope lies beneath.
@@ -35,7 +35,7 @@ fn depth(cx: &Context) -> usize {
     cx.data::<Depth>().map_or(0, |depth| depth.0)
 }
 
-/// The kernel bounds nested calls, but those in a scope of their own start again from nothing.
+/// The kernel bounds nested calls, but its count starts again in a new scope.
 pub(super) fn ensure_shallow(cx: &Context) -> Result<(), Error> {
     let limit = cx.limits().max_call_depth;
     if depth(cx) < limit {
@@ -53,7 +53,7 @@ enum Answered {
 pub(super) struct Callbacks<'a> {
     cx: &'a Context,
     service: &'a Service,
-    ticket: &'a Ticket,
+    open: &'a OpenRequest,
     scope: CloseOnDrop,
     grant: Grant,
     /// For calls that want no progress, and for those that do.
@@ -69,7 +69,7 @@ impl<'a> Callbacks<'a> {
     pub(super) fn new(
         cx: &'a Context,
         service: &'a Service,
-        ticket: &'a Ticket,
+        open: &'a OpenRequest,
     ) -> Result<Self, Error> {
         let grant = service.grant.clone();
         let scope =
@@ -80,7 +80,7 @@ impl<'a> Callbacks<'a> {
         Ok(Self {
             cx,
             service,
-            ticket,
+            open,
             scope: scope.close_on_drop(),
             grant,
             outlets: [quiet, streaming],
@@ -96,7 +96,7 @@ impl<'a> Callbacks<'a> {
         if !DoorLimits::default().allows_nesting_of(params.as_bytes()) {
             return self.refuse(call, Error::invalid_params("", "they are nested too deep"));
         }
-        let room = match self.ticket.room_for(params.len()) {
+        let room = match self.open.room_for(params.len()) {
             Ok(room) => room,
             Err(error) => return self.refuse(call, error),
         };
@@ -127,7 +127,7 @@ impl<'a> Callbacks<'a> {
             Err(error) => return self.refuse(call, error),
         };
         if self.grant.rules().contains(&rule) {
-            return self.ticket.reply(call, Ok(&Value::Null));
+            return self.open.reply(call, Ok(&Value::Null));
         }
         if self.permissions_asked == MAX_PERMISSIONS {
             let message = format!("a request may ask for at most {MAX_PERMISSIONS} permissions");
@@ -153,7 +153,7 @@ impl<'a> Callbacks<'a> {
     pub(super) async fn advance(&mut self) {
         tokio::select! {
             Some((call, answered)) = self.waiting.next() => self.answer(call, answered),
-            Some(it) = self.progress.recv() => self.ticket.progress(it.tag, &it.value),
+            Some(it) = self.progress.recv() => self.open.progress(it.tag, &it.value),
         }
     }
 
@@ -168,7 +168,7 @@ impl<'a> Callbacks<'a> {
                 " (the caller's grant and the extension's manifest must both allow it)"
             }
             Busy | Denied | Failed | OverBudget | TooLarge => "",
-            // These would say something untrue of this request.
+            // Other kinds, such as `revoked`, would be untrue of this request.
             _ => return None,
         };
         let message = format!("in `{}`: {error}{advice}", self.cx.method());
@@ -180,7 +180,7 @@ impl<'a> Callbacks<'a> {
         // A call's progress comes before its reply.
         for _ in 0..self.progress.len() {
             if let Ok(it) = self.progress.try_recv() {
-                self.ticket.progress(it.tag, &it.value);
+                self.open.progress(it.tag, &it.value);
             }
         }
         let outcome = match answered {
@@ -192,13 +192,13 @@ impl<'a> Callbacks<'a> {
             }),
         };
         match outcome {
-            Ok(result) => self.ticket.reply(call, Ok(&result)),
+            Ok(result) => self.open.reply(call, Ok(&result)),
             Err(error) => self.refuse(call, error),
         }
     }
 
     fn refuse(&mut self, call: u64, error: Error) {
-        self.ticket.reply(call, Err(&error));
+        self.open.reply(call, Err(&error));
         self.errors.truncate(MAX_ERRORS - 1);
         self.errors.push_front((call, with_details(error.abridged(), &error)));
     }

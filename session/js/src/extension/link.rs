@@ -45,8 +45,8 @@ pub(super) struct Outbox {
     lines: mpsc::UnboundedReceiver<Vec<u8>>,
 }
 
-/// One request's place on a link. Its number is dead once this is dropped.
-pub(super) struct Ticket {
+/// One request's place on a link. Once this is dropped, reports about it are refused.
+pub(super) struct OpenRequest {
     link: Arc<Link>,
     request: u64,
     cx: Context,
@@ -76,7 +76,7 @@ impl Link {
         cx: &Context,
         name: &str,
         params: &Value,
-    ) -> Result<(Ticket, Reports), Error> {
+    ) -> Result<(OpenRequest, Reports), Error> {
         let (sender, reports) = mpsc::channel(BACKLOG);
         let mut table = self.table.lock();
         let limit = self.limits.max_in_flight;
@@ -91,7 +91,7 @@ impl Link {
         }
         drop(table);
         self.send(&Order::Serve { request, name, params, wants_progress: cx.wants_progress() });
-        Ok((Ticket { link: Arc::clone(self), request, cx: cx.clone() }, reports))
+        Ok((OpenRequest { link: Arc::clone(self), request, cx: cx.clone() }, reports))
     }
 
     /// Passes `report` to its request, if that is in flight here.
@@ -157,7 +157,7 @@ impl Drop for Outbox {
     }
 }
 
-impl Ticket {
+impl OpenRequest {
     /// Room in the host for a call of this size. The process's own limit does not count that.
     pub(super) fn room_for(&self, bytes: usize) -> Result<SemaphorePermit<'_>, Error> {
         let limit = self.link.limits.max_memory_bytes;
@@ -181,8 +181,8 @@ impl Ticket {
     }
 
     /// Why the reports have ended.
-    pub(super) async fn loss(&self) -> Error {
-        // A shutdown may reach the process first, and the request should give that as its reason.
+    pub(super) async fn why_closed(&self) -> Error {
+        // A shutdown may end the process first. Wait to be revoked, so that the request reports that.
         if self.link.root.revoked().is_some() {
             pending::<()>().await;
         }
@@ -191,7 +191,7 @@ impl Ticket {
     }
 }
 
-impl Drop for Ticket {
+impl Drop for OpenRequest {
     fn drop(&mut self) {
         self.link.table.lock().requests.remove(&self.request);
         let reason = self.cx.revoked().unwrap_or(Reason::Settled).as_str();

@@ -108,8 +108,8 @@ impl Extensions {
             let folder = folder.as_ref();
             let folder = std::path::absolute(folder).unwrap_or_else(|_| folder.to_owned());
             let (id, mut package) = Package::read(&folder);
-            let namesake = id.as_deref().and_then(|id| slots.iter().find(|it| it.declares(id)));
-            if let Some(first) = namesake {
+            let same_id = id.as_deref().and_then(|id| slots.iter().find(|it| it.declares(id)));
+            if let Some(first) = same_id {
                 package = Err(format!("`id`: the extension in {:?} has it already", first.folder));
             }
             slots.push(Slot::new(id, folder, package, Arc::clone(&settings)));

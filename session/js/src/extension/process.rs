@@ -114,7 +114,7 @@ async fn write(process: &Process, outbox: &mut Outbox, mut output: WriteHalf<'_>
             next = outbox.next().await;
         }
     }
-    // The reader sees the same end, after the process's last words.
+    // The reader reports the closed socket, after the process's last messages.
     pending().await
 }
 

@@ -26,13 +26,13 @@ impl Source {
             prefix: format!("ext.{}", slot.id),
             extensions: Extensions([Arc::clone(slot)].into()),
         };
-        extensions.holders().map(source).collect()
+        extensions.with_own_id().map(source).collect()
     }
 }
 
 impl Extensions {
-    /// Leaves out those whose id is another's.
-    fn holders(&self) -> impl Iterator<Item = &Arc<Slot>> {
+    /// Leaves out those whose id an earlier extension has.
+    fn with_own_id(&self) -> impl Iterator<Item = &Arc<Slot>> {
         self.0.iter().filter(|slot| self.find(&slot.id).is_some_and(|it| Arc::ptr_eq(it, slot)))
     }
 }
@@ -43,7 +43,7 @@ impl Provider for Source {
     }
 
     fn attach(&self, registrar: Registrar) -> Result<(), SetupError> {
-        self.extensions.holders().for_each(|slot| slot.attach(registrar.clone()));
+        self.extensions.with_own_id().for_each(|slot| slot.attach(registrar.clone()));
         Ok(())
     }
 
@@ -51,8 +51,8 @@ impl Provider for Source {
     fn stand_in(&self, method: &str) -> Option<Handler> {
         let (id, name) = method.strip_prefix("ext.")?.split_once('.')?;
         let nameless = || self.extensions.0.iter().find(|slot| !slot.has_id && slot.is_broken());
-        let excuse = self.extensions.find(id).or_else(nameless)?.excuse(name)?;
-        let refuse = move |_: Context, _: Value| ready(Err::<Value, _>(excuse.clone()));
+        let why_missing = self.extensions.find(id).or_else(nameless)?.why_missing(name)?;
+        let refuse = move |_: Context, _: Value| ready(Err::<Value, _>(why_missing.clone()));
         Some(Handler::define(method).build(refuse))
     }
 }

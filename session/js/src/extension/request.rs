@@ -9,7 +9,7 @@ use tenure_support::rules;
 use tokio::sync::mpsc;
 
 use super::callbacks::{Callbacks, ensure_shallow};
-use super::link::{Reports, Ticket};
+use super::link::{OpenRequest, Reports};
 use super::service::Service;
 use super::{Contribution, cut};
 use crate::wire::Report;
@@ -44,7 +44,7 @@ async fn serve(
         &service.prefix,
         service.methods.iter().map(String::as_str),
     )?;
-    let (ticket, reports) = service.link().await?.open(&cx, &name, &params)?;
+    let (open, reports) = service.link().await?.open(&cx, &name, &params)?;
     drop(params);
 
     let (progress, mut waiting) = mpsc::channel::<Box<RawValue>>(MAX_PROGRESS_WAITING);
@@ -55,25 +55,25 @@ async fn serve(
             }
         }
     };
-    tokio::join!(converse(&cx, &service, ticket, reports, progress), forward).0
+    tokio::join!(relay(&cx, &service, open, reports, progress), forward).0
 }
 
 /// Serves the process's side of one request. It waits for nothing else, since the process's other
 /// requests are read behind this one's.
-async fn converse(
+async fn relay(
     cx: &Context,
     service: &Service,
-    ticket: Ticket,
+    open: OpenRequest,
     mut reports: Reports,
     progress: mpsc::Sender<Box<RawValue>>,
 ) -> Result<Value, Error> {
-    let (mut callbacks, method) = (Callbacks::new(cx, service, &ticket)?, cx.method());
+    let (mut callbacks, method) = (Callbacks::new(cx, service, &open)?, cx.method());
     loop {
         let report = tokio::select! {
             report = reports.recv() => report,
             () = callbacks.advance() => continue,
         };
-        let Some(report) = report else { return Err(ticket.loss().await) };
+        let Some(report) = report else { return Err(open.why_closed().await) };
         match report {
             Report::Call { call, method, params, wants_progress, .. } => {
                 callbacks.call(call, &method, params.get(), wants_progress);
@@ -96,7 +96,7 @@ async fn converse(
             }
             Report::Threw { code, message, trace, call, .. } => {
                 let error = call.and_then(|call| callbacks.error_of(call)).unwrap_or_else(|| {
-                    Error::failed(vetted(&code), format!("`{method}` failed: {}", cut(&message)))
+                    Error::failed(safe_code(&code), format!("`{method}` failed: {}", cut(&message)))
                 });
                 return Err(if trace.is_empty() {
                     error
@@ -111,7 +111,7 @@ async fn converse(
 
 /// A thrown code goes into the audit log, and callers act on it. So it must be one word, and none
 /// of those by which the host tells of the extension's process.
-fn vetted(code: &str) -> &str {
+fn safe_code(code: &str) -> &str {
     let is_word = (1..=MAX_CODE_BYTES).contains(&code.len())
         && code.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
     if is_word && !["crashed", "disabled", "unhealthy"].contains(&code) { code } else { "threw" }

@@ -1,4 +1,4 @@
-//! One extension's place in a host: what was loaded, and whether it is on offer.
+//! One extension: what was loaded, and whether its methods are registered.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -26,11 +26,11 @@ struct State {
     package: Loaded,
     is_disabled: bool,
     registrar: Option<Registrar>,
-    offer: Option<Offer>,
+    offer: Option<Registered>,
 }
 
 /// The methods that are registered, and what runs them.
-struct Offer {
+struct Registered {
     service: Arc<Service>,
     registrations: Vec<Registration>,
 }
@@ -45,7 +45,7 @@ impl Ending {
     }
 }
 
-impl Offer {
+impl Registered {
     fn withdraw(self) -> Ending {
         // Requests first, so that they end as `removed`, and not for the loss of their process.
         let mut closings: Vec<_> = self.registrations.iter().map(Registration::remove).collect();
@@ -90,7 +90,7 @@ impl Slot {
     }
 
     /// Why its method `name` is not registered; `None` if it has no such method.
-    pub(super) fn excuse(&self, name: &str) -> Option<Error> {
+    pub(super) fn why_missing(&self, name: &str) -> Option<Error> {
         let State { package, is_disabled, .. } = &*self.state.lock();
         let why = match package {
             _ if *is_disabled => "its host has turned it off",
@@ -140,7 +140,7 @@ impl Slot {
     /// Withdraws what is on offer, makes the change, and offers what there is then.
     fn change(&self, change: impl FnOnce(&mut State)) -> (Ending, Result<(), String>) {
         let mut state = self.state.lock();
-        let ending = state.offer.take().map(Offer::withdraw).unwrap_or_default();
+        let ending = state.offer.take().map(Registered::withdraw).unwrap_or_default();
         change(&mut state);
         (ending, self.offer(&mut state))
     }
@@ -153,7 +153,7 @@ impl Slot {
             return Ok(());
         };
         let service = Service::new(package, Arc::clone(&self.settings), registrar.clone())?;
-        let mut offer = Offer { service, registrations: Vec::new() };
+        let mut offer = Registered { service, registrations: Vec::new() };
         match register(&mut offer) {
             Ok(()) => state.offer = Some(offer),
             Err((field, error)) => {
@@ -175,8 +175,8 @@ impl Slot {
 }
 
 /// An error comes with the manifest's field.
-fn register(offer: &mut Offer) -> Result<(), (String, SetupError)> {
-    let Offer { service, registrations } = offer;
+fn register(offer: &mut Registered) -> Result<(), (String, SetupError)> {
+    let Registered { service, registrations } = offer;
     for (index, rule) in service.grant.rules().iter().enumerate() {
         service
             .registrar

@@ -85,17 +85,18 @@ async fn g07_late_and_unknown_ids_and_unknown_notifications_are_ignored() {
 }
 
 #[tokio::test]
-async fn g10_a_check_times_out_from_when_it_was_queued_and_the_engine_is_restarted() {
+async fn g10_a_check_times_out_and_those_that_waited_go_to_the_next_process() {
     let mut stage = Stage::with(|it| it.max_in_flight = 1, |it| it);
     let process = stage.working_process().await;
     let held = stage.hold().await;
-    let (began, queued) = (Instant::now(), stage.start("hold"));
-    while stage.engine.status().queued == 0 {
+    let queued = [stage.start("allow"), stage.start("allow")];
+    while stage.engine.status().queued < 2 {
         yield_now().await;
     }
     assert_denied(skipping_time(held).await.unwrap(), "no answer within 1m");
-    assert_denied(queued.await.unwrap(), "no answer within 1m");
-    assert!(began.elapsed() < 2 * MINUTE, "its time began again when it was sent");
+    for call in queued {
+        call.await.unwrap().unwrap();
+    }
     assert_ne!(stage.working_process().await, process);
 }
 

@@ -29,7 +29,7 @@ pub struct Stage {
     pub session: Session,
     pub engine: Engine,
     pub events: Receiver<Value>,
-    folder: TempDir,
+    pub folder: TempDir,
 }
 
 impl Stage {

@@ -14,7 +14,7 @@ use super::machine::{Machine, Stop, drain_jobs, stop};
 use super::modules::Modules;
 use crate::wire::{PING, Report, Setup};
 
-/// With no request in flight, the limit of one turn lasts for this many times as long by the clock.
+/// With no request in flight, one turn's processor time must last for this many turns' wall time.
 const IDLE_PERIOD_IN_TURNS: u32 = 100;
 
 impl Machine {
@@ -52,7 +52,7 @@ impl Machine {
         self.finish_turn(ctx)
     }
 
-    /// Takes timers and messages in turn, and tells the host every `beat` that it still does.
+    /// Takes timers and messages in turn, and sends the host a heartbeat every `beat`.
     fn serve(
         &self,
         ctx: &Ctx<'_>,
@@ -68,7 +68,7 @@ impl Machine {
                 drop(tell(host, &Report::Beat));
                 last_beat = Some(Instant::now());
             }
-            // Or housekeeping, and even these beats, would add up to the limit in the end.
+            // Otherwise idle work, even these beats, would use up the limit of processor time.
             if renewed.elapsed() >= idle_period {
                 self.renew_cpu();
                 renewed = Instant::now();
