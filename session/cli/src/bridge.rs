@@ -5,22 +5,10 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 use tenure::ScopeSpec;
 use tenure_config::Config;
-use tenure_http::{Answer, Bridge, Jobs, Listener, Routes, Token};
+use tenure_http::{Jobs, Listener, Routes, Token};
 
-use crate::host::{Host, Plan};
-use crate::judge::{Finding, Judge};
+use crate::host::Host;
 use crate::{Failure, terminal};
-
-pub(crate) fn of(config: &Config) -> Bridge {
-    let judge = Judge::of(&Plan { config, exec: &config.exec });
-    Bridge::new(config.bridge.clone()).checker(move |job, method, resource| {
-        let Finding { decision, reason, resources, .. } = judge.judge(job, method, resource)?;
-        Ok(match decision {
-            Some(it) => reason.into_iter().fold(Answer::new(it, resources), Answer::because),
-            None => Answer::refused(reason.unwrap_or_default()),
-        })
-    })
-}
 
 /// Parses `127.0.0.1:8080`, `[::1]:8080`, `localhost:8080` or `8080`. No name is looked up.
 pub(crate) fn loopback_address(text: &str) -> Result<SocketAddr, String> {

@@ -9,12 +9,6 @@ use tenure_process::{Tracking, tracking};
 use crate::signals::Signals;
 use crate::{Failure, terminal};
 
-/// What [`Judge`](crate::judge::Judge) reads of a config.
-pub(crate) struct Plan<'a> {
-    pub(crate) config: &'a Config,
-    pub(crate) exec: &'a tenure_exec::Settings,
-}
-
 /// A running host, and the signals that end it.
 pub(crate) struct Host {
     running: tenure_config::Host,

@@ -9,7 +9,6 @@ mod console;
 mod failure;
 mod flags;
 mod host;
-mod judge;
 mod operator;
 mod signals;
 mod terminal;
@@ -94,7 +93,7 @@ async fn execute(command: Command) -> Result<u8, Failure> {
         Command::Serve(args) => serve::execute(args).await,
         Command::Mcp(args) => mcp::execute(args).await,
         Command::Call(args) => call::execute(args).await,
-        Command::Check(args) => check::execute(&args),
+        Command::Check(args) => check::execute(&args).await,
         Command::Explain(args) => explain::execute(args).await,
         Command::Ps(args) => ps::execute(args).await,
         Command::Revoke(args) => revoke::execute(args).await,

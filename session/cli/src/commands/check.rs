@@ -1,7 +1,6 @@
-use tenure::{Root, Verdict};
+use tenure::{Decision, DryRun, Root, Verdict};
 
 use crate::flags::HostFlags;
-use crate::judge::{Finding, Judge};
 use crate::{Failure, terminal};
 
 #[derive(clap::Args)]
@@ -14,27 +13,29 @@ pub(crate) struct Args {
     flags: HostFlags,
 }
 
-pub(crate) fn execute(Args { method, resource, flags }: &Args) -> Result<u8, Failure> {
+pub(crate) async fn execute(Args { method, resource, flags }: &Args) -> Result<u8, Failure> {
     let mut config = flags.read_config()?;
     config.code_run = tenure_mcp::CodeRun::new().handler();
     let session = config.dry_run()?;
     let scope = session.scope()?;
-    let Finding { decision, reason, parts, argv, .. } =
-        Judge::of(&crate::host::Plan { config: &config, exec: &config.exec })
-            .judge(&scope, method, resource.as_deref())
-            .map_err(Failure::usage)?;
+    let DryRun { decision: Decision { verdict, rule, .. }, reason, resources, .. } =
+        scope.dry_run(method, resource.as_deref()).await.map_err(Failure::usage)?;
 
-    let (verdict, rule) = decision.map_or((Verdict::Deny, None), |it| (it.verdict, it.rule));
     terminal::print(match rule {
         Some(rule) => format!("{verdict} {rule}"),
-        None => format!("{verdict} ({})", reason.unwrap_or_default()),
+        None => format!("{verdict} ({reason})"),
     })?;
-    for (resource, decision) in &parts {
-        let part = resource.to_string().replace('\n', "\\n");
-        terminal::print(format!("  {:5} {part}", decision.verdict.as_str()))?;
-    }
-    if let Some((argv, root)) = argv.filter(|_| verdict != Verdict::Deny).zip(scope.data::<Root>())
+    // A shell line is shown part by part, and a plain command with the sandbox that it would get.
+    let command = resources.iter().find(|(it, _)| it.permission() == tenure_exec::RUN);
+    if method == tenure_exec::SHELL.name() {
+        for (resource, decision) in &resources {
+            let part = resource.to_string().replace('\n', "\\n");
+            terminal::print(format!("  {:5} {part}", decision.verdict.as_str()))?;
+        }
+    } else if let (Some((command, _)), Some(root)) = (command, scope.data::<Root>())
+        && verdict != Verdict::Deny
     {
+        let argv = tenure_exec::parse_command(command.as_str()).map_err(Failure::usage)?;
         match config.exec.preview(root, &scope.authority(), &argv)? {
             Some(preview) => terminal::print(preview)?,
             None => terminal::print("the command would not be confined")?,

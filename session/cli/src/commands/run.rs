@@ -12,7 +12,7 @@ use tenure_http::{Event, Health, Supervision};
 use crate::failure::status_after;
 use crate::flags::HostFlags;
 use crate::host::Host;
-use crate::{Failure, bridge, terminal};
+use crate::{Failure, terminal};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -36,7 +36,7 @@ pub(crate) async fn execute(args: Args) -> Result<u8, Failure> {
     }
     let (supervision, setup) = (args.supervision(&config)?, config.guest_setup());
     let guest = || setup(Guest::new(&args.command));
-    let bridge = args.bridge.then(|| bridge::of(&config));
+    let bridge = args.bridge.then(|| tenure_http::Bridge::new(config.bridge.clone()));
     let host = Host::start(config).await?;
     host.supervise(async |session| {
         let (door, mut is_given_up) = (session.door()?, false);

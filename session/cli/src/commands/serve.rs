@@ -35,7 +35,7 @@ pub(crate) async fn execute(mut args: Args) -> Result<u8, Failure> {
     args.flags.approver = args.flags.approver.for_server(args.stdio);
     let config = args.flags.host_config()?;
     if let Some(http) = args.http.zip(args.token_env) {
-        let routes = bridge::of(&config);
+        let routes = tenure_http::Bridge::new(config.bridge.clone());
         return bridge::serve(config, http, routes).await;
     }
     if let Some(path) = args.socket {

@@ -6,7 +6,7 @@ use http::Response;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::json;
-use tenure::{Decision, Error, ErrorKind, Resource, Root, Rule, Ruling, Scope, Verdict};
+use tenure::{Decision, DryRun, Error, ErrorKind, Resource, Rule, Ruling, Scope, Verdict};
 use tokio::sync::Semaphore;
 
 use super::exchange::json_response;
@@ -67,36 +67,12 @@ impl Answer {
     }
 }
 
-/// The default checker. It resolves paths, and takes other resources as rules spell them.
-fn by_the_rules(job: &Scope, method: &str, text: Option<&str>) -> Result<Answer, Error> {
-    let unknown = || Error::new(ErrorKind::UnknownMethod, "there is no such method");
-    let (handler, authority) = (job.handler(method).ok_or_else(unknown)?, job.authority());
-    let Some(text) = text else { return Ok(Answer::new(authority.check(&handler, None), [])) };
-    let takes_none = || Error::invalid_params("resource", "this method takes none");
-    let permission = handler.permission().ok_or_else(takes_none)?;
-    Ok(match (permission.name(), job.data::<Root>()) {
-        ("fs.read" | "fs.write", None) => Answer::refused("the job has no root folder"),
-        ("fs.read" | "fs.write", Some(root)) => match root.decide(&authority, &handler, text) {
-            Ok((resource, decision)) => Answer::new(decision, [resource]),
-            Err(refusal) => Answer::refused(refusal.message()),
-        },
-        // By its leading words alone, `echo a && rm b` would pass for an `echo`.
-        (name, _) if name.starts_with("exec.") => {
-            let message = "commands cannot be checked here; the host must set `Bridge::checker`";
-            return Err(Error::failed("not_configured", message));
-        }
-        _ => {
-            let resource = permission.on(text);
-            Answer::new(authority.check(&handler, Some(&resource)), [resource])
-        }
-    })
-}
-
 type Check = dyn Fn(&Scope, &str, Option<&str>) -> Result<Answer, Error> + Send + Sync;
 
 #[derive(Clone)]
 pub(super) struct Checker {
-    check: Arc<Check>,
+    /// `None` asks the handlers for a dry run.
+    check: Option<Arc<Check>>,
     turns: Arc<Semaphore>,
 }
 
@@ -116,13 +92,13 @@ struct Question {
 
 impl Default for Checker {
     fn default() -> Self {
-        Self::new(Arc::new(by_the_rules))
+        Self { check: None, turns: Arc::new(Semaphore::new(MAX_AT_ONCE)) }
     }
 }
 
 impl Checker {
     pub(super) fn new(check: Arc<Check>) -> Self {
-        Self { check, turns: Arc::new(Semaphore::new(MAX_AT_ONCE)) }
+        Self { check: Some(check), ..Self::default() }
     }
 
     pub(super) async fn answer(&self, job: &Scope, body: &str) -> Result<Response<Body>, Problem> {
@@ -132,14 +108,28 @@ impl Checker {
         let Question { method, resource, .. } = serde_json::from_str(body).map_err(|_| {
             Error::invalid_params("", "give `method`, and perhaps `resource`, each as a string")
         })?;
-        let turn = self.turns.clone().acquire_owned().await;
-        let (check, scope, name) = (self.check.clone(), job.clone(), method.clone());
-        let checking = move || (check(&scope, &name, resource.as_deref()), turn);
-        let broken = |_| Error::new(ErrorKind::Internal, "the check broke off");
-        let (answer, _turn) = tokio::task::spawn_blocking(checking).await.map_err(broken)?;
-        let Answer { verdict, rule, reason, .. } = answer?.past_gates(job, &method).await?;
+        let answer = self.ask_grants(job, method.clone(), resource).await?;
+        let Answer { verdict, rule, reason, .. } = answer.past_gates(job, &method).await?;
         let rule = rule.map(|rule| rule.to_string());
         let answer = json!({"verdict": verdict.as_str(), "rule": rule, "reason": reason});
         Ok(json_response(answer.to_string()))
+    }
+
+    async fn ask_grants(
+        &self,
+        job: &Scope,
+        method: String,
+        resource: Option<String>,
+    ) -> Result<Answer, Error> {
+        let turn = self.turns.clone().acquire_owned().await;
+        let Some(check) = self.check.clone() else {
+            let DryRun { decision, reason, resources, .. } =
+                job.dry_run(&method, resource.as_deref()).await?;
+            return Ok(Answer::new(decision, resources.into_iter().map(|it| it.0)).because(reason));
+        };
+        let job = job.clone();
+        let checking = move || (check(&job, &method, resource.as_deref()), turn);
+        let broken = |_| Error::new(ErrorKind::Internal, "the check broke off");
+        tokio::task::spawn_blocking(checking).await.map_err(broken)?.0
     }
 }

@@ -2,18 +2,24 @@
 
 use std::future::ready;
 
-use serde_json::{Value, json};
-use tenure::{Action, Context, Handler, Permission, Ruling, ScopeSpec, Session};
+use serde_json::json;
+use tenure::{Action, Context, Handler, Permission, Probe, Resolved, Ruling, ScopeSpec, Session};
 use tenure_http::{Answer, Bridge, Limits};
 
 use crate::support::{Lab, post, serve};
 
 const CHECK: &str = "/v1/policy/check";
 
-fn covered(method: &str, permission: &'static str) -> Handler {
+const NOTES: Permission = Permission::new("notes.write").matched_exactly();
+
+/// It takes the names of notes, joined by `&&`.
+fn save() -> Handler {
+    let resolve = async |_: Probe, names: String| {
+        Ok(names.split(" && ").map(|it| NOTES.on(it)).fold(Resolved::new(()), Resolved::using))
+    };
     let definition =
-        Handler::define(method).covered_by(Permission::new(permission).matched_exactly());
-    definition.build(async |_: Context, _: Value| -> Result<(), tenure::Error> { panic!("it ran") })
+        Handler::define("notes.save").covered_by(NOTES).dry_run(resolve).resolve(resolve);
+    definition.build(async |_: Context, ()| -> Result<(), tenure::Error> { panic!("it ran") })
 }
 
 #[tokio::test]
@@ -27,8 +33,7 @@ async fn g08_by_default_a_check_gives_the_strictest_of_the_grants_and_the_gates(
         })
     };
     let builder = Session::builder().root(root.path()).handlers(tenure_fs::handlers());
-    let builder = builder.handlers([covered("notes.save", "notes.write")]);
-    let builder = builder.handler(covered("exec.shell", "exec.run")).allow("exec.*");
+    let builder = builder.handler(save());
     let builder =
         builder.allow("fs.read:src/**").allow("notes.write:diary").ask("notes.write:vetoed");
     let approver = async |_: Action| -> Ruling { panic!("somebody was asked") };
@@ -44,6 +49,7 @@ async fn g08_by_default_a_check_gives_the_strictest_of_the_grants_and_the_gates(
         ("fs.read", Some("src/doubted"), "ask", "a gate"),
         ("notes.save", Some("diary"), "allow", "matches"),
         ("notes.save", Some("vetoed"), "deny", "not today"),
+        ("notes.save", Some("diary && todo"), "deny", "`notes.write:todo` would"),
         ("notes.save", None, "deny", "no rule"),
         ("host.ping", None, "allow", "needs no rule"),
     ] {
@@ -51,8 +57,6 @@ async fn g08_by_default_a_check_gives_the_strictest_of_the_grants_and_the_gates(
         assert_eq!(answer["verdict"], verdict, "{resource:?}: {answer}");
         assert!(answer["reason"].as_str().unwrap().contains(reason), "{answer}");
     }
-    let line = lab.post(CHECK, json!({"method": "exec.shell", "resource": "a && b"})).await;
-    assert!(line.status == 503 && line.text.contains("Bridge::checker"), "{line:#?}");
 }
 
 #[tokio::test]
