@@ -10,13 +10,9 @@
 //! use tenure_js::{Script, ScriptError};
 //! use tokio::io::AsyncReadExt;
 //!
-//! fn main() -> Result<(), tenure::BoxError> {
-//!     tenure::init();
+//! #[tokio::main]
+//! async fn main() -> Result<(), tenure::BoxError> {
 //!     tenure_js::init();
-//!     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(host())
-//! }
-//!
-//! async fn host() -> Result<(), tenure::BoxError> {
 //!     let session =
 //!         Session::builder().handlers(tenure_fs::handlers()).root(".").allow("fs.read").build()?;
 //!     let door = session.door()?;
@@ -69,6 +65,8 @@ static INITIALIZED: AtomicBool = AtomicBool::new(false);
 
 /// Call this at the top of `main`. In a process that was started as an [`engine`], it runs the
 /// script or extension and never returns; in any other it returns at once.
+///
+/// Whatever `main` does before it is done again in each engine, inside the sandbox.
 pub fn init() {
     if env::args_os().skip(1).eq([ENGINE_FLAG]) {
         process::exit(engine::main(engine::run_script));

@@ -102,8 +102,7 @@ impl Bridge {
     /// Has `check` say what the grants make of a `POST /v1/policy/check`, given the job's scope, a
     /// method and perhaps a resource. It may block.
     ///
-    /// The default resolves the paths of `fs.*`, and takes any other resource as a rule would spell
-    /// it. It cannot parse the commands of `exec.*`, and answers those with `not_configured`.
+    /// The default is [`Scope::dry_run`], which asks the method's own handler.
     pub fn checker(
         mut self,
         check: impl Fn(&Scope, &str, Option<&str>) -> Result<Answer, Error> + Send + Sync + 'static,

@@ -19,7 +19,7 @@ const IDLE_PERIOD_IN_TURNS: u32 = 100;
 
 impl Machine {
     /// Loads the extension and serves its requests. Gives the exit status.
-    pub(super) fn reside(&self, setup: Setup<'_>, host: &UnixStream) -> io::Result<i32> {
+    pub(super) fn serve_extension(&self, setup: Setup<'_>, host: &UnixStream) -> io::Result<i32> {
         let Setup { entry, sources, beat, limits, .. } = setup;
         let idle_period = limits.cpu.saturating_mul(IDLE_PERIOD_IN_TURNS);
         let modules = Modules(Rc::new(sources.into_owned()));

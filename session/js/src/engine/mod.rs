@@ -63,7 +63,7 @@ pub(crate) fn serve_extension() -> io::Result<i32> {
 
     within(setup.limits, move || {
         let prelude = Prelude::Extension { max_frame_bytes: setup.max_frame_bytes };
-        Machine::new(input, setup.limits, prelude)?.reside(setup, &control)
+        Machine::new(input, setup.limits, prelude)?.serve_extension(setup, &control)
     })
 }
 

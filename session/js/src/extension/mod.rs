@@ -9,13 +9,9 @@
 //! use tenure::Session;
 //! use tenure_js::extension::{Extensions, Settings};
 //!
-//! fn main() -> Result<(), tenure::BoxError> {
-//!     tenure::init();
+//! #[tokio::main]
+//! async fn main() -> Result<(), tenure::BoxError> {
 //!     tenure_js::init();
-//!     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(host())
-//! }
-//!
-//! async fn host() -> Result<(), tenure::BoxError> {
 //!     let extensions = Extensions::load(["examples/word-count"], Settings::default())?;
 //!     let builder = Session::builder().handlers(tenure_fs::handlers()).root(".");
 //!     let session = extensions.install(builder).allow("ext.word-count.*").allow("fs.read").build()?;
