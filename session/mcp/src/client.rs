@@ -36,6 +36,8 @@ impl Shared {
 pub(crate) struct Client {
     pub(crate) scope: Scope,
     pub(crate) shared: Arc<Shared>,
+    /// The embedder's subscriber, for our own code that rmcp calls. rmcp itself gets none.
+    pub(crate) subscriber: tracing::Dispatch,
     pub(crate) router: Arc<QuestionRouter>,
     pub(crate) tickets: Tickets,
     pub(crate) log_threshold: Mutex<Threshold>,
@@ -65,6 +67,7 @@ impl Client {
             permits: Arc::new(Semaphore::new(permits)),
             held_bytes: Arc::default(),
             shared: shared.clone(),
+            subscriber: tracing::dispatcher::get_default(Clone::clone),
             scope,
         }))
     }

@@ -11,8 +11,9 @@ use std::sync::{Arc, Once};
 use parking_lot::Mutex;
 use rmcp::RoleServer;
 use rmcp::model::{
-    ClientJsonRpcMessage, ClientNotification, GetExtensions, GetMeta, JsonRpcMessage, RequestId,
-    ServerJsonRpcMessage, ServerNotification,
+    ClientJsonRpcMessage, ClientNotification, GetExtensions, GetMeta, InitializeRequest,
+    InitializeRequestParams, JsonRpcMessage, ProtocolVersion, RequestId, ServerJsonRpcMessage,
+    ServerNotification,
 };
 use rmcp::transport::Transport;
 use tenure::{CancellationToken, CloseOnDrop, Error, ErrorKind};
@@ -210,6 +211,20 @@ impl Routing {
 pub(crate) struct Link {
     messages: mpsc::UnboundedReceiver<ClientJsonRpcMessage>,
     routing: Arc<Routing>,
+}
+
+impl Link {
+    /// A link that only ever says `initialize`, and that ends when the sender is dropped.
+    pub(crate) fn idle() -> (mpsc::UnboundedSender<ClientJsonRpcMessage>, Self) {
+        let (sender, messages) = mpsc::unbounded_channel();
+        let hello = InitializeRequest::new(
+            InitializeRequestParams::default()
+                .with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE),
+        )
+        .into();
+        drop(sender.send(JsonRpcMessage::request(hello, RequestId::Number(0))));
+        (sender, Self { messages, routing: Arc::default() })
+    }
 }
 
 impl Transport<RoleServer> for Link {

@@ -9,11 +9,16 @@ use rmcp::model::{
     PaginatedRequestParams, ServerCapabilities, ServerConfig, SubscriptionFilter, Tool,
 };
 use rmcp::service::{RequestContext, SubscriptionContext};
-use rmcp::{RoleServer, ServerHandler};
+use rmcp::{RoleServer, ServerHandler, ServiceExt};
+
 use tenure::{CancellationToken, Error, ErrorKind};
 
 use crate::call;
+use tenure_support::quiet;
+use tracing::instrument::WithSubscriber;
+
 use crate::client::Client;
+use crate::connection::Link;
 use crate::flight::Flight;
 use crate::tools::Catalog;
 use crate::wire::protocol_error;
@@ -35,6 +40,14 @@ impl Server {
         Self { client, subscribing: Mutex::default() }
     }
 
+    /// Has rmcp serve `link` until it ends or `stop` is cancelled.
+    pub(crate) async fn run(self, link: Link, stop: CancellationToken) {
+        if let Ok(service) = self.serve_with_ct(link, stop).with_subscriber(quiet::dispatch()).await
+        {
+            drop(service.waiting().await);
+        }
+    }
+
     fn flight(&self, context: &RequestContext<RoleServer>) -> Result<Arc<Flight>, ErrorData> {
         match context.extensions.get::<Arc<Flight>>() {
             Some(flight) => Ok(flight.clone()),
@@ -51,7 +64,7 @@ async fn attend<T>(
     context: &RequestContext<RoleServer>,
     work: impl Future<Output = Option<Result<T, ErrorData>>>,
 ) -> Result<T, ErrorData> {
-    let mut work = std::pin::pin!(work);
+    let mut work = std::pin::pin!(work.with_subscriber(flight.client.subscriber.clone()));
     let output = tokio::select! {
         biased;
         () = context.ct.cancelled() => {

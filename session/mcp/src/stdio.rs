@@ -5,7 +5,6 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rmcp::ServiceExt;
 use rmcp::model::JsonRpcMessage;
 use tenure::{CancellationToken, Reason, Scope};
 use tenure_support::lines::{Line, Lines};
@@ -53,8 +52,7 @@ impl Door {
         let stop = CancellationToken::new();
         let _stop_on_drop = stop.clone().drop_guard();
         let (connection, link) = Connection::new(client.clone());
-        let starting = Server::new(client.clone()).serve_with_ct(link, stop);
-        tokio::spawn(async move { starting.await.ok()?.waiting().await.ok() });
+        tokio::spawn(Server::new(client.clone()).run(link, stop));
 
         let (sink, outgoing) = mpsc::channel(BACKLOG);
         connection.set_general_sink(sink.clone());

@@ -19,6 +19,9 @@ use tenure_http::{Body, Bytes, Refusal, Routes};
 use tenure_support::text;
 
 use crate::Settings;
+use tenure_support::quiet;
+use tracing::instrument::WithSubscriber;
+
 use crate::client::{Client, Shared};
 use crate::server::Server;
 use crate::wire::{self, protocol_error};
@@ -115,7 +118,9 @@ impl Routes for Endpoint {
             }
         };
         let response = match self.service(&job) {
-            Ok(service) => service.handle(request.map(Body::full)).await,
+            Ok(service) => {
+                service.handle(request.map(Body::full)).with_subscriber(quiet::dispatch()).await
+            }
             Err(error) => return refuse(StatusCode::SERVICE_UNAVAILABLE, error, opening),
         };
         // That is how rmcp reports a session that could not be had.
@@ -126,7 +131,7 @@ impl Routes for Endpoint {
             };
             return refuse(status, error, opening);
         }
-        response.map(Body::new)
+        response.map(|body| Body::new(body).with_subscriber(quiet::dispatch()))
     }
 
     fn refusal(&self, _: &Parts, refusal: &Refusal) -> Value {

@@ -18,10 +18,12 @@ use rmcp::transport::streamable_http_server::session::{
 use tenure::{Error, ErrorKind, Reason};
 use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
+use tracing::dispatcher::with_default;
 
 use crate::client::Client;
 use crate::connection::{Connection, Link, Outgoing};
 use crate::flight::Flight;
+use crate::server::Server;
 
 /// How many messages may wait in one stream before their senders wait too.
 const BACKLOG: usize = 8;
@@ -102,20 +104,28 @@ impl SessionManager for Sessions {
         if open.len() >= limit {
             return Err(too_many(limit));
         }
-        let (connection, link) = Connection::new(Client::open(&self.job.scope, &self.job.shared)?);
+        let Client { scope, shared, subscriber, .. } = &*self.job;
+        let client = with_default(subscriber, || Client::open(scope, shared))?;
+        let (connection, link) = Connection::new(client.clone());
+        // rmcp would serve the link in a task whose log we cannot silence, so it gets an idle one.
+        let (keep_idle, idle) = Link::idle();
+        tokio::spawn(async move {
+            let _scope = client.scope.clone().close_on_drop();
+            Server::new(client).run(link, Default::default()).await;
+        });
         let session = Arc::new(Session { connection, streams: watch::Sender::default() });
         let id = session_id();
         open.insert(id.clone(), session.clone());
 
         let (open, key) = (self.open.clone(), id.clone());
         tokio::spawn(async move {
-            let scope = &session.connection.client.scope;
+            let (scope, _keep_idle) = (&session.connection.client.scope, keep_idle);
             scope.cancellation_token().run_until_cancelled(session.abandoned()).await;
             scope.revoke(Reason::Closed);
             session.connection.end_input();
             open.lock().remove(&key);
         });
-        Ok((id, link))
+        Ok((id, idle))
     }
 
     async fn initialize_session(
@@ -134,7 +144,10 @@ impl SessionManager for Sessions {
     async fn close_session(&self, id: &SessionId) -> Result<(), Error> {
         let Some(session) = self.open.lock().remove(id) else { return Ok(()) };
         if let Err(left) = session.connection.client.scope.close().await {
-            tracing::warn!(%left, "a session ended with work left over");
+            with_default(
+                &self.job.subscriber,
+                || tracing::warn!(%left, "a session ended with work left over"),
+            );
         }
         Ok(())
     }

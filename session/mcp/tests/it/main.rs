@@ -8,6 +8,7 @@ mod handler_check;
 mod http;
 mod logging;
 mod sampling;
+mod subscriber;
 mod support;
 mod tickets;
 mod tools;
