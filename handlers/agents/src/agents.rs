@@ -6,15 +6,15 @@ use std::sync::atomic::Ordering;
 use tenure_kernel::Handler;
 use tenure_support::runtime::{AnyRuntime, Runtime};
 
-use crate::family::{Family, Settings};
+use crate::shared::{Settings, Shared};
 use crate::{Limits, Subscription, Upkeep, methods};
 
 /// One host's agents. This is a handle: clones share them.
 #[derive(Clone)]
-pub struct Agents(Arc<Family>);
+pub struct Agents(Arc<Shared>);
 
 impl Agents {
-    /// Starts to describe a family.
+    /// Starts to describe a host's agents.
     pub fn builder() -> AgentsBuilder {
         AgentsBuilder(Settings::default())
     }
@@ -84,9 +84,9 @@ impl AgentsBuilder {
         self
     }
 
-    /// Makes the family. It opens and starts nothing.
+    /// Makes the handle. It opens and starts nothing.
     pub fn build(self) -> Agents {
-        Agents(Arc::new(Family::new(self.0)))
+        Agents(Arc::new(Shared::new(self.0)))
     }
 }
 

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use tenure_kernel::{Context, Error, Reason, Scope, ScopeSpec};
 
-use crate::catalog::{RootKey, Tether};
-use crate::family::Family;
-use crate::{Id, lock};
+use crate::Id;
+use crate::catalog::{RootHandle, RootKey};
+use crate::shared::Shared;
 
 /// The data of a run's scope.
 pub(crate) struct Identity {
@@ -22,37 +22,37 @@ impl Identity {
     }
 }
 
-/// A subagent, or else a *root*: any other scope, which is the head of a family of its own.
+/// A subagent, or else a *root*: any other scope, whose subagents form a tree of their own.
 #[derive(Clone)]
 pub(crate) struct Caller {
     pub(crate) id: Id,
-    tether: Option<Arc<Tether>>,
+    root_handle: Option<Arc<RootHandle>>,
 }
 
 impl Caller {
-    pub(crate) fn of(family: &Family, cx: &Context) -> Result<Self, Error> {
+    pub(crate) fn of(shared: &Shared, cx: &Context) -> Result<Self, Error> {
         if let Some(identity) = Identity::of(cx) {
-            return Ok(Self { id: identity.agent.clone(), tether: None });
+            return Ok(Self { id: identity.agent.clone(), root_handle: None });
         }
         // A worker that a subagent started must not get the depth of a first generation.
         let depth = cx.data::<Identity>().map_or(0, |above| above.depth);
-        let tether = family.catalog().root(RootKey::of(cx), cx.principal(), depth)?;
-        let caller = Self { id: tether.id.clone(), tether: Some(tether.clone()) };
-        if !is_live(&lock(&tether.anchor)) {
-            caller.anchor(cx, tether)?;
+        let root_handle = shared.catalog().root(RootKey::of(cx), cx.principal(), depth)?;
+        let caller = Self { id: root_handle.id.clone(), root_handle: Some(root_handle.clone()) };
+        if !is_live(&root_handle.keep_alive.lock()) {
+            caller.keep_alive(cx, root_handle)?;
         }
         Ok(caller)
     }
 
     /// An empty lease keeps a root's id and inbox for as long as its scope lasts. A request that
     /// fails takes its lease with it, so each offers one until one of them has succeeded.
-    fn anchor(&self, cx: &Context, tether: Arc<Tether>) -> Result<(), Error> {
+    fn keep_alive(&self, cx: &Context, root_handle: Arc<RootHandle>) -> Result<(), Error> {
         let lease = self.lease(cx, ScopeSpec::new(), || {})?;
         lease.label("its place among agents");
         cx.defer("keep one place among agents", async move {
-            let mut anchor = lock(&tether.anchor);
-            let spare = if is_live(&anchor) { Some(lease) } else { anchor.replace(lease) };
-            drop(anchor);
+            let mut keep_alive = root_handle.keep_alive.lock();
+            let spare = if is_live(&keep_alive) { Some(lease) } else { keep_alive.replace(lease) };
+            drop(keep_alive);
             spare.iter().for_each(|spare| spare.revoke(Reason::Closed));
         })
     }
@@ -64,9 +64,9 @@ impl Caller {
         spec: ScopeSpec,
         ended: impl Fn() + Send + 'static,
     ) -> Result<Scope, Error> {
-        let (lease, tether) = (cx.lease(spec)?, self.tether.clone());
+        let (lease, root_handle) = (cx.lease(spec)?, self.root_handle.clone());
         lease.defer("update the catalog of agents", move || {
-            let _kept_until_now = &tether;
+            let _kept_until_now = &root_handle;
             ended();
             async { Ok(()) }
         })?;
@@ -74,6 +74,6 @@ impl Caller {
     }
 }
 
-fn is_live(anchor: &Option<Scope>) -> bool {
-    anchor.as_ref().is_some_and(|lease| lease.revoked().is_none())
+fn is_live(keep_alive: &Option<Scope>) -> bool {
+    keep_alive.as_ref().is_some_and(|lease| lease.revoked().is_none())
 }

@@ -1,6 +1,6 @@
 //! The end of a child: the one transaction that deletes it, its close, and the end of its lease.
 //!
-//! Whoever wants a child gone (a request, the reaper, a failed spawn) joins its transaction and
+//! Whoever wants a child gone (a request, a retry, a failed spawn) joins its transaction and
 //! queues for the records. The first that is still live when SQLite grants the write lock commits
 //! for all; one that is not leaves the transaction to the next.
 
@@ -11,43 +11,33 @@ use std::time::Duration;
 
 use tenure_kernel::{BoxError, Reason, Scope};
 
-use crate::catalog::{Agent, Standing, Status};
-use crate::family::Family;
-use crate::store::{Folder, Note, RecordState, Records, Tombstone};
+use crate::catalog::{Agent, Commit, Lifecycle, Status};
+use crate::shared::Shared;
+use crate::store::{Folder, RecordState, Records, StatusUpdate, Tombstone};
 use crate::{EventKind, Id};
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
 
-/// How a transaction ended.
-#[derive(Clone)]
-pub(crate) enum Commit {
-    Deleted,
-    /// The records have no such agent.
-    Absent,
-    /// The records failed, in these words.
-    Unknown(String),
-}
-
-/// A caller's place in one child's transaction. It can never reach another child.
-pub(crate) struct Joined {
+/// One child's deletion, which several callers may share. It never applies to another child.
+pub(crate) struct PendingDeletion {
     id: Id,
     outcome: Arc<OnceLock<Commit>>,
 }
 
-impl Joined {
+impl PendingDeletion {
     pub(crate) fn to(agent: &Agent) -> Self {
         Self { id: agent.id.clone(), outcome: agent.deletion.clone() }
     }
 }
 
-impl Family {
+impl Shared {
     /// The transaction's outcome, which this caller brings about unless another has. `None` if it
     /// was not live at the commit. It blocks.
     pub(crate) fn commit(
         self: &Arc<Self>,
         mut records: Records,
-        Joined { id, outcome }: Joined,
+        PendingDeletion { id, outcome }: PendingDeletion,
         is_live: impl FnOnce() -> bool,
     ) -> Option<Commit> {
         if let Some(commit) = outcome.get() {
@@ -71,50 +61,50 @@ impl Family {
     /// Hides the child and stops it. A quarantined one is stopped too, since it may be deleted.
     fn apply(self: &Arc<Self>, id: &Id, commit: &Commit) {
         let mut catalog = self.catalog();
-        let Some(agent) = catalog.get_mut(id).filter(|it| it.standing != Standing::Tombstoned)
+        let Some(agent) = catalog.get_mut(id).filter(|it| it.lifecycle != Lifecycle::Tombstoned)
         else {
             return;
         };
-        agent.standing = Standing::Tombstoned;
+        agent.lifecycle = Lifecycle::Tombstoned;
         if let Commit::Unknown(_) = commit {
-            (agent.standing, agent.deletion) = (Standing::Quarantined, Arc::default());
+            (agent.lifecycle, agent.deletion) = (Lifecycle::Quarantined, Arc::default());
         }
-        let (folder, is_settled) = (agent.folder.clone(), agent.standing == Standing::Tombstoned);
+        let (folder, is_settled) = (agent.folder.clone(), agent.lifecycle == Lifecycle::Tombstoned);
         let Some(child) = agent.child_mut() else {
             if is_settled {
                 catalog.remove(id, self.limits());
             }
             return;
         };
-        child.account.revoke(Reason::Closed);
-        if !std::mem::replace(&mut child.has_reaper, true) {
-            let (lease, account) = (child.lease.clone(), child.account.clone());
-            let reaper = Reaper { id: id.clone(), lease, account, folder };
+        child.budget_scope.revoke(Reason::Closed);
+        if !std::mem::replace(&mut child.is_closing, true) {
+            let (lease, budget_scope) = (child.lease.clone(), child.budget_scope.clone());
+            let closing = Closing { id: id.clone(), lease, budget_scope, folder };
             // If the lease has ended, its own clean-up does the rest.
-            drop(child.lease.spawn(self.clone().reap(reaper)));
+            drop(child.lease.spawn(self.clone().close_deleted(closing)));
         }
         catalog.announce_close(id, self.limits());
     }
 
     /// Joins the transaction on the host's behalf, which is always live.
-    async fn delete_unasked(self: &Arc<Self>, id: &Id) {
+    async fn delete_as_host(self: &Arc<Self>, id: &Id) {
         let records = self.store.lock().await;
-        let Some(joined) = self.catalog().get(id).map(Joined::to) else { return };
-        let family = self.clone();
-        drop(tokio::task::spawn_blocking(move || family.commit(records, joined, || true)).await);
+        let Some(pending) = self.catalog().get(id).map(PendingDeletion::to) else { return };
+        let shared = self.clone();
+        drop(tokio::task::spawn_blocking(move || shared.commit(records, pending, || true)).await);
     }
 
-    fn standing(&self, id: &Id) -> Option<Standing> {
-        self.catalog().get(id).map(|agent| agent.standing)
+    fn lifecycle(&self, id: &Id) -> Option<Lifecycle> {
+        self.catalog().get(id).map(|agent| agent.lifecycle)
     }
 
     /// Settles a quarantine, closes the child, and only then lets go of its lease.
-    async fn reap(self: Arc<Self>, reaper: Reaper) {
-        let Reaper { id, lease, account, folder } = reaper;
+    async fn close_deleted(self: Arc<Self>, closing: Closing) {
+        let Closing { id, lease, budget_scope, folder } = closing;
         self.settle_quarantine(&id).await;
         let mut pauses = backoff();
         loop {
-            let closed = match account.close().await {
+            let closed = match budget_scope.close().await {
                 Ok(()) => self.remove_folder(&folder).await,
                 Err(unfinished) => Err(io::Error::other(unfinished)),
             };
@@ -135,11 +125,11 @@ impl Family {
         };
         let mut pauses = backoff();
         let mut pause = std::pin::pin!(pauses());
-        while self.standing(id) == Some(Standing::Quarantined) {
+        while self.lifecycle(id) == Some(Lifecycle::Quarantined) {
             tokio::select! {
                 _ = changes.changed() => {}
                 () = &mut pause => {
-                    self.delete_unasked(id).await;
+                    self.delete_as_host(id).await;
                     pause.set(pauses());
                 }
             }
@@ -154,15 +144,18 @@ impl Family {
     }
 
     /// The last step of a child's lease, however that ends. It runs again if it fails.
-    pub(crate) async fn retire(self: Arc<Self>, remains: Arc<Remains>) -> Result<(), BoxError> {
-        let Remains { id, folder, is_deleted } = &*remains;
+    pub(crate) async fn retire(
+        self: Arc<Self>,
+        retirement: Arc<Retirement>,
+    ) -> Result<(), BoxError> {
+        let Retirement { id, folder, is_deleted } = &*retirement;
         let is_failed_spawn =
             self.catalog().get(id).and_then(Agent::child).is_some_and(|it| !it.is_admitted);
         if is_failed_spawn {
             self.catalog().retract_messages_of(id);
         }
-        if is_failed_spawn || self.standing(id) == Some(Standing::Quarantined) {
-            self.delete_unasked(id).await;
+        if is_failed_spawn || self.lifecycle(id) == Some(Lifecycle::Quarantined) {
+            self.delete_as_host(id).await;
         }
         let removed = self.catalog().remove(id, self.limits());
         if let Some(mut agent) = removed {
@@ -170,15 +163,15 @@ impl Family {
                 agent.status = Status::Cancelled;
                 self.record(&mut agent, EventKind::Cancelled);
             }
-            let state = match agent.standing {
-                Standing::Starting | Standing::Listed => Some(RecordState::Closed),
-                Standing::Quarantined => Some(RecordState::Deleted),
-                Standing::Tombstoned => None,
+            let state = match agent.lifecycle {
+                Lifecycle::Starting | Lifecycle::Listed => Some(RecordState::Closed),
+                Lifecycle::Quarantined => Some(RecordState::Deleted),
+                Lifecycle::Tombstoned => None,
             };
             is_deleted.store(state != Some(RecordState::Closed), Ordering::Release);
-            state
-                .into_iter()
-                .for_each(|state| self.store.note(id, Note { status: agent.status, state }));
+            state.into_iter().for_each(|state| {
+                self.store.note(id, StatusUpdate { status: agent.status, state })
+            });
         }
         self.store.flush(id).await?;
         if is_deleted.load(Ordering::Acquire) {
@@ -188,21 +181,21 @@ impl Family {
     }
 }
 
-struct Reaper {
+struct Closing {
     id: Id,
     lease: Scope,
-    account: Scope,
+    budget_scope: Scope,
     folder: Arc<Folder>,
 }
 
 /// What the last step of a lease needs once the child has left the catalog.
-pub(crate) struct Remains {
+pub(crate) struct Retirement {
     id: Id,
     folder: Arc<Folder>,
     is_deleted: AtomicBool,
 }
 
-impl Remains {
+impl Retirement {
     pub(crate) fn of(agent: &Agent) -> Arc<Self> {
         let (id, folder) = (agent.id.clone(), agent.folder.clone());
         Arc::new(Self { id, folder, is_deleted: AtomicBool::new(false) })

@@ -113,3 +113,31 @@ impl Counts {
         self.done.max(self.failed).max(self.total) <= 1_000_000
     }
 }
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Status {
+    Running,
+    Completed,
+    Failed,
+    Cancelled,
+    Interrupted,
+}
+
+impl Status {
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::Completed => "completed",
+            Self::Failed => "failed",
+            Self::Cancelled => "cancelled",
+            Self::Interrupted => "interrupted",
+        }
+    }
+
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        let all =
+            [Self::Running, Self::Completed, Self::Failed, Self::Cancelled, Self::Interrupted];
+        all.into_iter().find(|status| status.as_str() == text)
+    }
+}

@@ -33,26 +33,20 @@ mod caller;
 mod catalog;
 mod deletion;
 mod event;
-mod family;
 mod limits;
 mod methods;
 mod run;
+mod shared;
 mod store;
 mod subscription;
-
-use std::sync::{Mutex, MutexGuard, PoisonError};
+mod upkeep;
 
 pub use agents::{Agents, AgentsBuilder};
 pub use event::{Counts, Event, EventKind, Outcome, Phase, Report, State};
 pub use limits::Limits;
-pub use methods::upkeep::{Upkeep, UpkeepStatus};
 pub use subscription::Subscription;
 pub use tenure_support::runtime::{Assignment, Ended, Running, Runtime};
-
-/// No section under a lock of this crate can panic half-way.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
+pub use upkeep::{Upkeep, UpkeepStatus};
 
 /// The id of an agent, a run, a host or the like. It is safe as a file's name.
 type Id = std::sync::Arc<str>;

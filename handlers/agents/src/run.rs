@@ -1,6 +1,5 @@
 //! A child's run: its guest, from the start to the record of how it ended.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use tenure_kernel::{Error, ErrorKind, Reason, Scope, ScopeSpec, Task};
@@ -8,45 +7,26 @@ use tenure_support::runtime::{AnyRuntime, Ended, Runtime};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use crate::caller::Identity;
-use crate::catalog::{Agent, Status, closed};
-use crate::family::Family;
-use crate::store::{Note, RecordState};
+use crate::catalog::{Agent, Run, Status, closed};
+use crate::shared::Shared;
+use crate::store::{RecordState, StatusUpdate};
 use crate::{Event, EventKind, Id};
 
 /// How many events a run keeps, the newest.
 const MAX_EVENTS: usize = 256;
 
-pub(crate) struct Run {
-    pub(crate) id: Id,
-    pub(crate) attempt: u32,
-    /// Until the run has ended.
-    pub(crate) scope: Option<Scope>,
-    pub(crate) ended: Option<Ended>,
-    /// What did not end within the grace.
-    pub(crate) unfinished: Vec<String>,
-    pub(crate) events: VecDeque<EventKind>,
-    pub(crate) last_seq: Option<u32>,
-}
-
-impl Run {
-    pub(crate) fn new(id: Id, attempt: u32) -> Self {
-        let (unfinished, events) = Default::default();
-        Self { id, attempt, scope: None, ended: None, unfinished, events, last_seq: None }
-    }
-}
-
-/// The wait for a guest to have started.
+/// Resolves once the guest has started, or has failed to.
 pub(crate) type Start = oneshot::Receiver<Result<(), Error>>;
 
-impl Family {
+impl Shared {
     pub(crate) fn runtime(&self) -> Result<&AnyRuntime, Error> {
         let message =
             "this host cannot run subagents; set `command` in the config's [agents] section";
         self.settings.runtime.as_ref().ok_or_else(|| Error::failed("not_configured", message))
     }
 
-    pub(crate) fn take_seat(&self) -> Result<OwnedSemaphorePermit, Error> {
-        self.seats.clone().try_acquire_owned().map_err(|_| {
+    pub(crate) fn take_permit(&self) -> Result<OwnedSemaphorePermit, Error> {
+        self.permits.clone().try_acquire_owned().map_err(|_| {
             let most = self.limits().max_running;
             let message =
                 format!("{most} agents are running, which is `max_running`; wait for one to end");
@@ -58,13 +38,13 @@ impl Family {
     pub(crate) fn launch(
         self: &Arc<Self>,
         agent: &mut Agent,
-        seat: OwnedSemaphorePermit,
+        permit: OwnedSemaphorePermit,
     ) -> Result<Start, Error> {
         let (id, depth, runtime) = (agent.id.clone(), agent.depth, self.runtime()?.clone());
         let child = agent.child_mut().ok_or_else(|| closed(&id, "interrupted"))?;
         let attempt = child.run.attempt.saturating_add(1);
         let identity = Identity { agent: id.clone(), depth, attempt };
-        let scope = child.account.open(ScopeSpec::new().data(identity))?;
+        let scope = child.budget_scope.open(ScopeSpec::new().data(identity))?;
 
         let (report_start, start) = oneshot::channel();
         let (guests, assignment) = (scope.clone(), child.assignment.clone());
@@ -73,7 +53,7 @@ impl Family {
             drop(report_start.send(running.as_ref().map(drop).map_err(Error::clone)));
             running?.await
         })?;
-        child.lease.spawn(self.clone().supervise(id, scope.clone(), guest, seat))?;
+        child.lease.spawn(self.clone().supervise(id, scope.clone(), guest, permit))?;
 
         child.run = Run { scope: Some(scope), ..Run::new(child.run.id.clone(), attempt) };
         agent.status = Status::Running;
@@ -87,7 +67,7 @@ impl Family {
         id: Id,
         scope: Scope,
         guest: Task<Result<Ended, Error>>,
-        seat: OwnedSemaphorePermit,
+        permit: OwnedSemaphorePermit,
     ) {
         let ended = guest.await.flatten();
         let (status, event) = match (&ended, scope.revoked()) {
@@ -96,9 +76,9 @@ impl Family {
             (Err(_), Some(_)) => (Status::Cancelled, EventKind::Cancelled),
         };
         let unfinished = scope.close().await.err().map(|left| left.items().to_vec());
-        drop(seat);
+        drop(permit);
         // Written first, so that a status which somebody has seen survives a crash.
-        self.store.note(&id, Note { status, state: RecordState::Open });
+        self.store.note(&id, StatusUpdate { status, state: RecordState::Open });
         if let Err(error) = self.store.flush(&id).await {
             tracing::warn!(agent = &*id, %error, "the end of a run is not recorded yet");
         }

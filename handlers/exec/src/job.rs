@@ -38,7 +38,7 @@ pub(crate) struct Job {
     pub(crate) inner_commands: Vec<Vec<String>>,
     pub(crate) env: BTreeMap<String, String>,
     pub(crate) root: Root,
-    /// An error is held back until the request has been allowed, as it tells what exists.
+    /// An error reveals what exists, so it is reported only once the request is allowed.
     pub(crate) cwd: Result<Folder, Error>,
     pub(crate) stdin: Option<String>,
     pub(crate) timeout: Option<Duration>,
@@ -52,7 +52,7 @@ pub(crate) async fn resolve(
 ) -> Result<Resolved<Job>, Error> {
     let (mut argv, env) = (params.argv, params.env.unwrap_or_default());
     validate(&argv, &env)?;
-    let (root, cwd) = place(&probe, params.cwd).await?;
+    let (root, cwd) = locate(&probe, params.cwd).await?;
     let judged = as_seen_from_the_root(&argv[0], within(&root, &cwd));
     let program = std::mem::replace(&mut argv[0], judged);
     let command = command_resource(&argv);
@@ -81,8 +81,8 @@ pub(crate) async fn dry_run(
     resolve(probe, Params { argv, ..Params::default() }, confined).await
 }
 
-/// The scope's root, and the working folder or the error that is held back for it.
-pub(crate) async fn place(
+/// The scope's root, and the working folder or its deferred error.
+pub(crate) async fn locate(
     probe: &Probe,
     cwd: Option<String>,
 ) -> Result<(Root, Result<Folder, Error>), Error> {

@@ -2,46 +2,49 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tenure_fs::Root;
 use tenure_kernel::{Context, Error, ErrorKind, ScopeId};
 use tenure_process::{
     Child, Command, PreparedCommand, ReaperPool, SandboxGroup, SandboxSettings, SpawnError, Stdio,
     Tree, Watch,
 };
+use tenure_support::disk::{Missing, descend};
 use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::Settings;
-use crate::attend::{Attendant, Explanation};
-use crate::confine::{Confined, Confiner, Programs, Surveys, make_folder, missing_folders};
+use crate::confine::{Confined, Confiner, Programs, ScanCache, missing_folders};
 use crate::job::Job;
+use crate::monitor::{Explanation, Monitor};
 
 pub(crate) struct Launcher {
     pub(crate) settings: Settings,
     slots: Arc<Semaphore>,
     reapers: ReaperPool,
-    surveys: Surveys,
+    scans: ScanCache,
     /// What the commands of each scope share.
     groups: Mutex<HashMap<ScopeId, SandboxGroup>>,
 }
 
-/// What is to be seen to while a command runs.
-pub(crate) struct Duties {
+/// What the caller still needs once the command has started.
+pub(crate) struct RunOptions {
     pub(crate) stdin: Option<String>,
     pub(crate) timeout: Option<Duration>,
-    /// Its place among the running commands.
+    /// Counts it against `max_running`.
     pub(crate) slot: OwnedSemaphorePermit,
 }
 
 impl Launcher {
     pub(crate) fn new(settings: Settings) -> Self {
         let slots = Arc::new(Semaphore::new(settings.max_running.min(Semaphore::MAX_PERMITS)));
-        let (reapers, surveys, groups) = Default::default();
-        Self { settings, slots, reapers, surveys, groups }
+        let (reapers, scans, groups) = Default::default();
+        Self { settings, slots, reapers, scans, groups }
     }
 
     /// Does all that comes before the effect. `no_input` is the input of a job that brings none.
@@ -50,7 +53,7 @@ impl Launcher {
         cx: &Context,
         job: Job,
         no_input: Stdio,
-    ) -> Result<(Launch, Duties), Error> {
+    ) -> Result<(Launch, RunOptions), Error> {
         let cwd = job.cwd?;
         let slot = self.slots.clone().try_acquire_owned().map_err(|_| self.busy())?;
         let mut command = Command::new(&job.argv[0])
@@ -74,8 +77,8 @@ impl Launcher {
                     settings: &this.settings,
                     root: &job.root,
                     authority: &request.authority(),
-                    surveys: Some(&this.surveys),
-                    go_on: &|| request.ensure_live(),
+                    scans: Some(&this.scans),
+                    ensure_live: &|| request.ensure_live(),
                 };
                 let programs = Programs {
                     argv: &job.argv,
@@ -96,8 +99,8 @@ impl Launcher {
                     (command.sandbox(sandbox.settings(limits).group(&group)), Some(kept));
             }
             let command = command.current_dir_fd(cwd).prepare().map_err(explain)?;
-            let duties = Duties { stdin: job.stdin, timeout: job.timeout, slot };
-            Ok((Launch { command, confined, text: job.text }, duties))
+            let options = RunOptions { stdin: job.stdin, timeout: job.timeout, slot };
+            Ok((Launch { command, confined, text: job.text }, options))
         };
         cx.blocking(prepare).await?
     }
@@ -105,22 +108,18 @@ impl Launcher {
     /// The group ends with the scope.
     fn group_of_scope(self: &Arc<Self>, cx: &Context) -> Result<SandboxGroup, Error> {
         let scope = cx.id().scope();
-        let mut groups = self.groups();
+        let mut groups = self.groups.lock();
         if let Some(group) = groups.get(&scope) {
             return Ok(group.clone());
         }
         let this = self.clone();
         cx.defer_to_scope("ending the commands' /tmp and loopback", async move {
-            let group = this.groups().remove(&scope);
+            let group = this.groups.lock().remove(&scope);
             if let Some(group) = group {
                 group.close().await;
             }
         })?;
         Ok(groups.entry(scope).or_default().clone())
-    }
-
-    fn groups(&self) -> MutexGuard<'_, HashMap<ScopeId, SandboxGroup>> {
-        self.groups.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// It is an effect only if one is missing.
@@ -129,14 +128,15 @@ impl Launcher {
         cx: &Context,
         root: &Root,
     ) -> Result<(), Error> {
-        let (this, looked_at, root) = (self.clone(), root.clone(), root.clone());
+        let (this, looked_at) = (self.clone(), root.clone());
         let missing = cx.blocking(move || missing_folders(&this.settings, &looked_at)).await?;
         if missing.is_empty() {
             return Ok(());
         }
         // If this fails, the command will say what it could not write.
-        cx.blocking_effect(move || missing.iter().for_each(|path| drop(make_folder(&root, path))))
-            .await
+        let top = root.folder(".")?;
+        let make = move |path: &PathBuf| drop(descend(&top, path, Missing::Create));
+        cx.blocking_effect(move || missing.iter().for_each(make)).await
     }
 
     fn busy(&self) -> Error {
@@ -156,10 +156,10 @@ pub(crate) struct Launch {
 }
 
 impl Launch {
-    pub(crate) async fn spawn(self, cx: &Context) -> Result<(Child, Arc<Attendant>), Error> {
+    pub(crate) async fn spawn(self, cx: &Context) -> Result<(Child, Arc<Monitor>), Error> {
         let child = self.command.spawn().await.map_err(explain)?;
-        let attendant = Attendant::new(cx, child.tree(), self.text, self.confined);
-        Ok((child, attendant))
+        let monitor = Monitor::new(cx, child.tree(), self.text, self.confined);
+        Ok((child, monitor))
     }
 }
 

@@ -27,12 +27,11 @@
 
 #![forbid(unsafe_code)]
 
-mod attend;
 mod background;
 mod confine;
 mod job;
 mod launch;
-mod log;
+mod monitor;
 mod rules;
 mod run;
 mod settings;
@@ -42,16 +41,19 @@ mod text;
 use std::future::ready;
 use std::sync::Arc;
 
-use tenure_kernel::{Definition, Handler, Resolved, Resolving};
+use tenure_kernel::{Definition, Error, Handler, Resolved, Resolving};
 
-pub use attend::Explanation;
 use background::Table;
 pub use confine::{Blocked, Preview};
 use launch::Launcher;
-pub use log::{CommandLog, Seen, SeenCommand};
+pub use monitor::Explanation;
 pub use rules::{ENV, NETWORK, ParseError, RUN, SHELL, UNJUDGED, command_resource, parse_command};
 pub use settings::Settings;
 pub use tenure_process::{Access, Backend, PathRule, SandboxSettings};
+pub use tenure_support::command_log::{CommandLog, Seen, SeenCommand};
+
+/// Lets blocking work stop early: it fails once the request is revoked.
+type EnsureLive<'a> = &'a dyn Fn() -> Result<(), Error>;
 
 /// `exec.run`, `exec.shell`, `exec.start`, `exec.read`, `exec.write` and `exec.stop`, with the
 /// default settings.

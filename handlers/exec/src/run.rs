@@ -10,10 +10,10 @@ use tenure_kernel::{Context, Error};
 use tenure_process::Stdio;
 
 use crate::Blocked;
-use crate::attend::{fitting, share_of_result};
 use crate::job::Job;
-use crate::launch::{Duties, Launcher, feed, lost, time_out};
-use crate::text::{Room, TextStream};
+use crate::launch::{Launcher, RunOptions, feed, lost, time_out};
+use crate::monitor::{split_result_limit, that_fit};
+use crate::text::{OutputBudget, TextStream};
 
 #[derive(Serialize, JsonSchema)]
 pub(crate) struct Finished {
@@ -33,34 +33,35 @@ pub(crate) struct Finished {
 }
 
 pub(crate) async fn run(launcher: Arc<Launcher>, cx: Context, job: Job) -> Result<Finished, Error> {
-    let (launch, Duties { stdin, timeout, slot }) = launcher.prepare(&cx, job, Stdio::Null).await?;
+    let (launch, RunOptions { stdin, timeout, slot }) =
+        launcher.prepare(&cx, job, Stdio::Null).await?;
     let start = async {
-        let (child, attendant) = launch.spawn(&cx).await?;
+        let (child, monitor) = launch.spawn(&cx).await?;
         cx.label(format!("process {}", child.id()));
         // Revocation drops `child`, which begins the end. This makes the reply wait for it.
-        let (tree, ending) = (child.tree().clone(), attendant.clone());
+        let (tree, ending) = (child.tree().clone(), monitor.clone());
         cx.defer(format!("ending process {}", child.id()), async move {
             tree.terminate();
             ending.end().await;
             drop(slot);
         })?;
-        Ok::<_, Error>((child, attendant))
+        Ok::<_, Error>((child, monitor))
     };
-    let (mut child, attendant) = cx.effect(start).await??;
+    let (mut child, monitor) = cx.effect(start).await??;
 
     let tree = child.tree().clone();
-    let (room_for_blocked, max_result_bytes) = share_of_result(cx.max_result_bytes());
-    let room = Room::new(launcher.settings.max_output_bytes, max_result_bytes);
+    let (room_for_blocked, max_result_bytes) = split_result_limit(cx.max_result_bytes());
+    let room = OutputBudget::new(launcher.settings.max_output_bytes, max_result_bytes);
     let ((stdout, stdout_is_cut), (stderr, stderr_is_cut), timed_out, (), ()) = tokio::join!(
         capture(&cx, "stdout", TextStream::new(child.stdout.take(), &tree), room),
         capture(&cx, "stderr", TextStream::new(child.stderr.take(), &tree), room),
         time_out(&tree, timeout),
         feed(child.stdin.take(), stdin, &tree),
-        attendant.guard(),
+        monitor.enforce(),
     );
     let status = child.wait().await.map_err(lost)?;
     status.code().into_iter().for_each(|code| cx.audit_exit_code(code));
-    let blocked = attendant.end().await.map(|all| fitting(all, room_for_blocked));
+    let blocked = monitor.end().await.map(|all| that_fit(all, room_for_blocked));
     cx.reserve_reply(stdout.len() + stderr.len()).await?;
     let truncated = stdout_is_cut || stderr_is_cut;
     Ok(Finished {
@@ -79,15 +80,15 @@ async fn capture(
     cx: &Context,
     name: &str,
     mut stream: TextStream,
-    mut room: Room,
+    mut room: OutputBudget,
 ) -> (String, bool) {
     let mut kept = String::new();
     while let Some(text) = stream.next().await {
-        let (fitting, excess) = text.split_at(room.take(&text));
-        kept.push_str(fitting);
-        if !fitting.is_empty() && cx.wants_progress() {
+        let (head, excess) = text.split_at(room.take(&text));
+        kept.push_str(head);
+        if !head.is_empty() && cx.wants_progress() {
             // This fails only once the request is revoked, when the whole future is dropped.
-            let _ = cx.progress(json!({ "stream": name, "text": fitting })).await;
+            let _ = cx.progress(json!({ "stream": name, "text": head })).await;
         }
         if !excess.is_empty() {
             stream.discard().await;

@@ -76,13 +76,13 @@ fn unfinished(bytes: &[u8]) -> usize {
 
 /// How much more of one stream a reply can take.
 #[derive(Clone, Copy)]
-pub(crate) struct Room {
+pub(crate) struct OutputBudget {
     bytes: usize,
     /// The same text as JSON, where one byte can become six.
     json_bytes: usize,
 }
 
-impl Room {
+impl OutputBudget {
     /// Room for one of the two streams of a result that may be `max_result_bytes` long.
     pub(crate) fn new(bytes: usize, max_result_bytes: Option<usize>) -> Self {
         const OTHER_FIELDS: usize = 256;

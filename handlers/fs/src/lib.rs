@@ -28,7 +28,7 @@
 
 #![forbid(unsafe_code)]
 
-mod fault;
+mod errors;
 mod lines;
 mod methods;
 mod open;
@@ -46,3 +46,4 @@ pub use methods::handlers;
 pub use protect::HostFiles;
 pub use root::{Folder, Root};
 pub use rules::{READ, WRITE};
+pub use walk::Ignores;

@@ -4,10 +4,6 @@ use std::borrow::Cow;
 
 const BOM: &str = "\u{feff}";
 
-pub(crate) fn is_utf16(bytes: &[u8]) -> bool {
-    matches!(bytes, [0xff, 0xfe, ..] | [0xfe, 0xff, ..])
-}
-
 #[derive(Clone, Copy)]
 enum End {
     Lf,

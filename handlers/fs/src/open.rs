@@ -3,24 +3,16 @@
 
 use std::ffi::{CStr, CString};
 use std::fs::File;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 
-use rustix::fs::{AtFlags, FileType, Mode, OFlags, Stat};
+use rustix::fs::{FileType, Stat};
 use rustix::io::{self, Errno};
-use rustix::path::Arg;
 use tenure_kernel::{Context, Error};
+use tenure_support::disk::{self, Missing, descend, stat_in};
 
 use crate::Root;
-use crate::fault::{self, At};
+use crate::errors::{self, At};
 use crate::resolve::split;
-
-const ALWAYS: OFlags = OFlags::NOFOLLOW.union(OFlags::CLOEXEC);
-
-/// Enough to reach what a folder holds, which needs no right to list it.
-#[cfg(target_os = "linux")]
-const PASS_THROUGH: OFlags = OFlags::PATH;
-#[cfg(not(target_os = "linux"))]
-const PASS_THROUGH: OFlags = OFlags::RDONLY;
 
 pub(crate) fn kind(stat: &Stat) -> FileType {
     FileType::from_raw_mode(stat.st_mode)
@@ -30,27 +22,10 @@ pub(crate) fn size(stat: &Stat) -> u64 {
     stat.st_size.try_into().unwrap_or(0)
 }
 
-pub(crate) fn stat_in(folder: impl AsFd, name: impl Arg) -> io::Result<Stat> {
-    rustix::fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW)
-}
-
-/// Opens the folder `name`, to list it.
-pub(crate) fn folder_in(folder: impl AsFd, name: impl Arg) -> io::Result<OwnedFd> {
-    rustix::fs::openat(folder, name, ALWAYS | OFlags::DIRECTORY, Mode::empty())
-}
-
-/// Opens `name` to read it. It never waits, even if a FIFO has taken the file's place.
-pub(crate) fn file_in(folder: impl AsFd, name: impl Arg) -> io::Result<(File, Stat)> {
-    let flags = ALWAYS | OFlags::NONBLOCK | OFlags::NOCTTY;
-    let file = rustix::fs::openat(folder, name, flags, Mode::empty())?;
-    let stat = rustix::fs::fstat(&file)?;
-    Ok((file.into(), stat))
-}
-
 /// How many folders deep a search or a removal goes. Each level may hold a descriptor.
 pub(crate) const MAX_DEPTH: usize = 128;
 
-/// The names in a folder just opened by [`folder_in`], in order. Revocation cuts it short with an
+/// The names in a folder just opened by [`disk::open_dir`], in order. Revocation cuts it short with an
 /// error.
 pub(crate) fn entries(cx: &Context, folder: &OwnedFd) -> io::Result<Vec<(CString, FileType)>> {
     let mut entries = Vec::new();
@@ -81,33 +56,6 @@ pub(crate) fn entries(cx: &Context, folder: &OwnedFd) -> io::Result<Vec<(CString
     Ok(entries)
 }
 
-/// What to do about a folder on the way that does not exist.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Missing {
-    Fail,
-    Create,
-}
-
-/// Opens the folder at the resolved `path`, to reach what it holds.
-pub(crate) fn descend(root: &Root, path: &str, missing: Missing) -> io::Result<OwnedFd> {
-    let mut folder: Option<OwnedFd> = None;
-    for name in path.split('/') {
-        let parent = folder.as_ref().map_or(root.dir().as_fd(), AsFd::as_fd);
-        let flags = ALWAYS | OFlags::DIRECTORY | PASS_THROUGH;
-        let open = || rustix::fs::openat(parent, name, flags, Mode::empty());
-        folder = Some(match open() {
-            Err(Errno::NOENT) if missing == Missing::Create => {
-                match rustix::fs::mkdirat(parent, name, Mode::from_raw_mode(0o777)) {
-                    Ok(()) | Err(Errno::EXIST) => open()?,
-                    Err(errno) => return Err(errno),
-                }
-            }
-            opened => opened?,
-        });
-    }
-    folder.ok_or(Errno::NOENT)
-}
-
 /// Something that exists in the root and is not one of the host's own files.
 pub(crate) struct Found<'a> {
     root: &'a Root,
@@ -120,10 +68,10 @@ pub(crate) struct Found<'a> {
 impl<'a> Found<'a> {
     pub(crate) fn at(root: &'a Root, path: &'a str) -> Result<Self, Error> {
         let (folder, name) = split(path);
-        let folder = descend(root, folder, Missing::Fail).at(path)?;
+        let folder = descend(root.dir(), folder, Missing::Fail).at(path)?;
         let stat = stat_in(&folder, name).at(path)?;
         if root.protected().is_linked_to(&stat) {
-            return Err(fault::protected(path));
+            return Err(errors::protected(path));
         }
         Ok(Self { root, path, folder, name, stat })
     }
@@ -139,10 +87,10 @@ impl<'a> Found<'a> {
     /// Opens it, if it is a regular file. Merely opening a device or a FIFO can change things.
     pub(crate) fn open_file(&self) -> Result<(File, Stat), Error> {
         ensure_regular(self.path, &self.stat)?;
-        let (file, stat) = file_in(&self.folder, self.name).at(self.path)?;
+        let (file, stat) = disk::open_file(&self.folder, self.name).at(self.path)?;
         ensure_regular(self.path, &stat)?;
         if stat.st_ino != self.stat.st_ino && self.root.protected().is_linked_to(&stat) {
-            return Err(fault::protected(self.path));
+            return Err(errors::protected(self.path));
         }
         Ok((file, stat))
     }
@@ -151,6 +99,6 @@ impl<'a> Found<'a> {
 pub(crate) fn ensure_regular(path: &str, stat: &Stat) -> Result<(), Error> {
     match kind(stat) {
         FileType::RegularFile => Ok(()),
-        other => Err(fault::not_a_file(path, other)),
+        other => Err(errors::not_a_file(path, other)),
     }
 }

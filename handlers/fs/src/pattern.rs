@@ -15,7 +15,7 @@ pub(crate) fn is_plain(part: &str) -> bool {
     !part.contains(SPECIAL)
 }
 
-/// The parts of `glob` between slashes, without those that say nothing.
+/// The parts of `glob` between slashes, except empty ones and `.`.
 pub(crate) fn parts(glob: &str) -> Result<Vec<&str>, String> {
     let parts: Vec<_> = glob.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
     let problem = if glob.len() > MAX_GLOB_BYTES {

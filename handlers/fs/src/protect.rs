@@ -4,14 +4,15 @@ use std::collections::{HashSet, VecDeque};
 use std::ffi::CStr;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use rustix::fs::Stat;
 use tenure_kernel::FileKind;
+use tenure_support::disk::{self, Step};
 
 use crate::open;
-use crate::resolve::{MAX_LINKS, ROOT};
+use crate::resolve::ROOT;
 
 /// How many entries of each protected folder are searched for hard links, shallowest first.
 const MAX_LINK_SEARCH: usize = 4096;
@@ -32,8 +33,13 @@ pub struct HostFiles {
 impl HostFiles {
     /// Adds `path`, which need not exist. It is an error if `root` lies within it. This blocks.
     pub fn add(&mut self, path: &Path, kind: FileKind, root: Option<&Path>) -> io::Result<()> {
-        let (mut real, mut detours) = (PathBuf::new(), Vec::new());
-        trace(&std::path::absolute(path)?, &mut real, &mut detours, &mut 0)?;
+        let mut detours = Vec::<PathBuf>::new();
+        let real = disk::follow_links(path, |step, place| match step {
+            Step::Enter => {}
+            // The directory of a link is kept in place along with that link.
+            Step::Leave if detours.iter().any(|known| known.starts_with(place)) => {}
+            Step::Leave | Step::Follow => detours.push(place.into()),
+        })?;
         if let Some(root) = root.filter(|root| root.starts_with(&real)) {
             let (root, path) = (root.display(), path.display());
             let problem = format!(
@@ -155,45 +161,11 @@ pub(crate) struct HardLinks(HashSet<(u64, u64)>);
 impl HardLinks {
     /// Whether `name` in `folder` is one of them. With none, as is usual, it asks the system nothing.
     pub(crate) fn include(&self, folder: &OwnedFd, name: &CStr) -> bool {
-        !self.0.is_empty() && open::stat_in(folder, name).is_ok_and(|stat| self.contains(&stat))
+        !self.0.is_empty() && disk::stat_in(folder, name).is_ok_and(|stat| self.contains(&stat))
     }
 
     #[allow(clippy::unnecessary_cast, reason = "the fields' types differ between systems")]
     pub(crate) fn contains(&self, stat: &Stat) -> bool {
         self.0.contains(&(stat.st_dev as u64, stat.st_ino as u64))
     }
-}
-
-/// Moves `real` along `path`, through links that may dangle, noting each link and each `..`.
-fn trace(
-    path: &Path,
-    real: &mut PathBuf,
-    detours: &mut Vec<PathBuf>,
-    links: &mut usize,
-) -> io::Result<()> {
-    for component in path.components() {
-        match component {
-            Component::CurDir => {}
-            Component::ParentDir => {
-                // The directory of a link is kept in place along with that link.
-                if !detours.iter().any(|step| step.starts_with(&real)) {
-                    detours.push(real.clone());
-                }
-                real.pop();
-            }
-            _ => {
-                real.push(component);
-                if let Ok(target) = fs::read_link(&real) {
-                    *links += 1;
-                    if *links > MAX_LINKS {
-                        return Err(rustix::io::Errno::LOOP.into());
-                    }
-                    detours.push(real.clone());
-                    real.pop();
-                    trace(&target, real, detours, links)?;
-                }
-            }
-        }
-    }
-    Ok(())
 }

@@ -47,7 +47,7 @@ pub(crate) async fn reserve(cx: &Context, bytes: usize) -> Result<(), Error> {
     if bytes > SMALL_BYTES { cx.reserve_reply(bytes).await } else { Ok(()) }
 }
 
-/// A try at building a result in a given amount of room.
+/// A result, or how many bytes must be reserved to build it.
 pub(crate) enum Attempt<T> {
     Built(T),
     Needs(usize),

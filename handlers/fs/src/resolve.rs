@@ -6,7 +6,7 @@ use std::path::{Component, Path, PathBuf};
 use tenure_kernel::Error;
 
 use crate::Root;
-use crate::fault::{self, failed};
+use crate::errors::{self, failed};
 
 /// How the root itself is spelled, in resources and results.
 pub(crate) const ROOT: &str = ".";
@@ -15,7 +15,7 @@ pub(crate) const ROOT: &str = ".";
 pub(crate) const MAX_PATH_BYTES: usize = 4096;
 
 /// As many links as Linux follows for one path.
-pub(crate) const MAX_LINKS: usize = 40;
+const MAX_LINKS: usize = 40;
 
 /// Which links a resolution follows.
 #[derive(Clone, Copy, PartialEq)]
@@ -54,12 +54,12 @@ pub(crate) fn validate(path: &str) -> Result<(), Error> {
 /// the answer depends only on the links along the way. Nothing outside the root is looked at.
 pub(crate) fn resolve(root: &Root, path: &str, follow: Follow) -> Result<String, Error> {
     validate(path)?;
-    let mut place = Place { root, asked: path, above: 0, beneath: PathBuf::new(), links: 0 };
-    place.travel(Path::new(path), follow)?;
-    if place.above > 0 {
-        return Err(fault::outside(path));
+    let mut cursor = Cursor { root, asked: path, above: 0, beneath: PathBuf::new(), links: 0 };
+    cursor.walk(Path::new(path), follow)?;
+    if cursor.above > 0 {
+        return Err(errors::outside(path));
     }
-    match place.beneath.into_os_string().into_string() {
+    match cursor.beneath.into_os_string().into_string() {
         Ok(resolved) if resolved.is_empty() => Ok(ROOT.to_owned()),
         Ok(resolved) => Ok(resolved),
         Err(_) => {
@@ -69,7 +69,7 @@ pub(crate) fn resolve(root: &Root, path: &str, follow: Follow) -> Result<String,
 }
 
 /// Where a resolution has got to: `above` folders over the root, or at `beneath` under it.
-struct Place<'a> {
+struct Cursor<'a> {
     root: &'a Root,
     asked: &'a str,
     above: usize,
@@ -77,8 +77,8 @@ struct Place<'a> {
     links: usize,
 }
 
-impl Place<'_> {
-    fn travel(&mut self, mut path: &Path, follow: Follow) -> Result<(), Error> {
+impl Cursor<'_> {
+    fn walk(&mut self, mut path: &Path, follow: Follow) -> Result<(), Error> {
         let root_depth = self.root.path().components().count() - 1;
         if let Some(rest) = self.root.alias().and_then(|alias| path.strip_prefix(alias).ok()) {
             (self.above, self.beneath, path) = (0, PathBuf::new(), rest);
@@ -104,7 +104,7 @@ impl Place<'_> {
         if self.above > 0 {
             self.above -= 1;
             let leads_back = self.root.path().iter().nth_back(self.above) == Some(name);
-            return if leads_back { Ok(()) } else { Err(fault::outside(self.asked)) };
+            return if leads_back { Ok(()) } else { Err(errors::outside(self.asked)) };
         }
         self.beneath.push(name);
         if self.beneath.as_os_str().len() > MAX_PATH_BYTES {
@@ -114,7 +114,7 @@ impl Place<'_> {
             return Ok(());
         }
         if self.root.protected().covers(&self.beneath.to_string_lossy()) {
-            // What links a protected folder holds is nobody's business.
+            // Following a link in a protected folder would reveal its target.
             return Ok(());
         }
         let Ok(target) = self.root.dir().read_link_contents(&self.beneath) else { return Ok(()) };
@@ -123,6 +123,6 @@ impl Place<'_> {
             return Err(failed("link_loop", self.asked, "leads through more than 40 links"));
         }
         self.beneath.pop();
-        self.travel(&target, Follow::All)
+        self.walk(&target, Follow::All)
     }
 }

@@ -8,9 +8,10 @@ use cap_std::fs::Dir;
 use tenure_kernel::{
     Authority, Decision, Error, ErrorKind, FileKind, Handler, Permission, Resource,
 };
+use tenure_support::disk::{self, Missing};
 
-use crate::fault::{self, At};
-use crate::open::{self, Found, Missing};
+use crate::errors::{self, At};
+use crate::open::Found;
 use crate::protect::{HostFiles, Protected};
 use crate::resolve::{Follow, ROOT, resolve};
 use crate::rules::{self, READ, Rules, WRITE};
@@ -110,7 +111,7 @@ impl Root {
     /// consulted, but the folder must lie in the root and not be protected.
     pub fn folder(&self, path: &str) -> Result<Folder, Error> {
         let relative = self.reach(READ, path, Follow::All)?;
-        let fd = open::descend(self, &relative, Missing::Fail).at(path)?;
+        let fd = disk::descend(self.dir(), &relative, Missing::Fail).at(path)?;
         let path = if relative == ROOT { self.path().into() } else { self.path().join(&relative) };
         Ok(Folder { fd, path })
     }
@@ -130,7 +131,7 @@ impl Root {
         if self.protected.covers(&resolved)
             || permission == WRITE && self.protected.depends_on(&resolved)
         {
-            return Err(named(fault::protected(path)));
+            return Err(named(errors::protected(path)));
         }
         Ok(resolved)
     }

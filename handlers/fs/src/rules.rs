@@ -53,13 +53,12 @@ impl Judged {
 }
 
 impl Rules {
-    /// As [`resource`], and a history is sensitive if it may hold a file that a rule holds back.
+    /// As [`resource`], and a history is sensitive if it may hold a file that a rule restricts.
     pub(crate) fn resource(&self, permission: Permission, path: &str) -> Resource {
-        let holds_back =
-            |rule: &Rule| rule.verdict() != Verdict::Allow && rule.resource().is_some();
-        let any_is_held_back = || self.authority.rules_for(READ).iter().flatten().any(holds_back);
+        let restricts = |rule: &Rule| rule.verdict() != Verdict::Allow && rule.resource().is_some();
+        let any_is_restricted = || self.authority.rules_for(READ).iter().flatten().any(restricts);
         match resource(permission, path) {
-            it if permission == READ && is_in_history(path) && any_is_held_back() => {
+            it if permission == READ && is_in_history(path) && any_is_restricted() => {
                 it.only_by_rules_that(names_git)
             }
             it => it,

@@ -4,7 +4,7 @@ use tenure_kernel::{
     Context, Error, ErrorKind, Handler, Permission, Probe, Resolved, Resource, Verdict,
 };
 
-use crate::fault::failed;
+use crate::errors::failed;
 use crate::open::{self, Found};
 use crate::resolve::{Follow, ROOT, join};
 use crate::rules::{Judged, Rules};
@@ -37,7 +37,7 @@ impl Access {
         if self == Self::Remove { Follow::AllButLast } else { Follow::All }
     }
 
-    /// The deny or ask rule for reading that binds an edit too. Whether `old_text` matches tells
+    /// The deny or ask rule for reading that applies to an edit too. Whether `old_text` matches tells
     /// what a file holds, so guess by guess an edit can read it.
     pub(crate) fn restriction(self, rules: &Rules, path: &str) -> Option<Judged> {
         let reading = (self == Self::Edit).then(|| rules.judge(READ, path))?;
@@ -114,7 +114,7 @@ impl Target {
         Ok(found)
     }
 
-    /// Has the request judged on this path.
+    /// Names this path as the request's resource.
     pub(crate) fn claim<T>(self, input: T) -> Resolved<(Self, T)> {
         let access = Access::of(&self.rules.handler);
         let own = self.rules.resource(access.permission(), &self.path);
@@ -124,7 +124,7 @@ impl Target {
         resources.fold(Resolved::new((self, input)), Resolved::using)
     }
 
-    /// Has a listing or a search judged. It may start at a folder that is not itself allowed, on
+    /// Names the resource of a listing or a search. That may start at a folder that is not itself allowed, on
     /// the way to things that are.
     pub(crate) fn claim_beneath<T>(self, input: T) -> Resolved<(Self, T)> {
         if self.is_allowed() || self.judged.is_forbidden() {
@@ -139,7 +139,7 @@ impl Target {
 
     /// For a listing or a search that failed or saw nothing. If its start is not allowed, the caller
     /// gets the same denial whether the start is missing, a file, or a folder full of secrets.
-    pub(crate) async fn justify(&self, cx: &Context) -> Result<(), Error> {
+    pub(crate) async fn authorize_start(&self, cx: &Context) -> Result<(), Error> {
         if self.is_allowed() || self.path == ROOT {
             return cx.ensure_live();
         }

@@ -17,9 +17,9 @@ use crate::wire::{Order, Report};
 use crate::{Access, Refusal};
 
 #[cfg(not(target_vendor = "apple"))]
-const QUIETLY: SendFlags = SendFlags::NOSIGNAL;
+const NO_SIGPIPE: SendFlags = SendFlags::NOSIGNAL;
 #[cfg(target_vendor = "apple")]
-const QUIETLY: SendFlags = SendFlags::empty();
+const NO_SIGPIPE: SendFlags = SendFlags::empty();
 
 /// A signal for a tree's leader.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -118,7 +118,7 @@ impl Tree {
         let path = path.strip_prefix("/").unwrap_or(path).as_os_str().as_bytes();
         let message = [&[order.encode()], path, &[0]].concat();
         // A message this short is sent whole or not at all.
-        let send = || Ok(rustix::net::send(&*link, &message, QUIETLY)?);
+        let send = || Ok(rustix::net::send(&*link, &message, NO_SIGPIPE)?);
         if link.async_io(Interest::WRITABLE, send).await.is_err() {
             self.kill();
         }
@@ -174,7 +174,7 @@ impl Tree {
 
     fn send(&self, order: Order) {
         let Some(link) = self.link.upgrade().filter(|_| !self.is_gone()) else { return };
-        let sent = rustix::net::send(&*link, &[order.encode()], QUIETLY);
+        let sent = rustix::net::send(&*link, &[order.encode()], NO_SIGPIPE);
         if sent.is_err() && !matches!(order, Order::SignalLeader(_)) {
             // Cutting the lifeline needs no room in the socket.
             let _ = rustix::net::shutdown(&*link, Shutdown::Write);

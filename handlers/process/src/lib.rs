@@ -40,9 +40,9 @@
 mod child;
 mod command;
 mod error;
-mod follow;
 mod launch;
 mod lookup;
+mod monitor;
 mod passed;
 mod plan;
 mod reaper;
@@ -59,7 +59,7 @@ pub use launch::{ReaperPool, Tracking, init, tracking};
 pub use lookup::find_program;
 pub use passed::passed_fd;
 pub use sandbox::{
-    Access, Backend, NameRules, Network, PathRule, Refusal, Sandbox, SandboxGroup, SandboxSettings,
-    Support, Watch,
+    Access, Backend, NameRules, Network, PathRule, Refusal, Rights, Sandbox, SandboxGroup,
+    SandboxSettings, Support, Watch,
 };
 pub use temp::TempDir;

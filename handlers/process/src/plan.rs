@@ -67,6 +67,18 @@ pub(crate) struct Isolation {
     pub(crate) null_streams: [bool; 3],
 }
 
+/// A tree's file system and network. A pooled reaper serves only trees with an equal one.
+#[derive(Debug, PartialEq)]
+pub(crate) struct View {
+    pub(crate) mounts: Vec<Step>,
+    /// A mount stays with the file that it was made for, and not with its name.
+    pub(crate) files: Vec<Option<FileId>>,
+    pub(crate) has_hosts_network: bool,
+}
+
+/// A device, an inode number and a time. The time tells apart files that get the same number.
+pub(crate) type FileId = (u32, u32, u64, i64, u32);
+
 /// One step in building a file system, at a path relative to its root.
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub(crate) struct Step {

@@ -1,16 +1,17 @@
-//! Keeps the limits that the kernel cannot: one thread samples all trees, and kills those that are
+//! Enforces the limits that the kernel cannot: one thread samples all trees, and kills those that are
 //! over. It runs only while there is a tree to watch.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 use std::{io, thread};
+
+use parking_lot::Mutex;
 
 use crate::usage::{self, Processes};
 use crate::{Refusal, SandboxSettings, Tree};
 
 const INTERVAL: Duration = Duration::from_millis(100);
 /// On a machine with very many processes, sampling gets a tenth of one core.
-const REST_PER_WORK: u32 = 9;
+const SLEEP_PER_WORK: u32 = 9;
 
 #[derive(Clone)]
 struct Watched {
@@ -22,12 +23,8 @@ struct Watched {
 /// The thread runs exactly while this is not empty.
 static WATCHED: Mutex<Vec<Watched>> = Mutex::new(Vec::new());
 
-fn lock() -> MutexGuard<'static, Vec<Watched>> {
-    WATCHED.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 pub(crate) fn watch(leader: u32, tree: Tree, limits: SandboxSettings) -> io::Result<()> {
-    let mut watched = lock();
+    let mut watched = WATCHED.lock();
     if watched.is_empty() {
         thread::Builder::new().name("tree-watchdog".into()).spawn(run)?;
     }
@@ -40,7 +37,7 @@ fn run() {
     loop {
         thread::sleep(rest);
         let trees = {
-            let mut watched = lock();
+            let mut watched = WATCHED.lock();
             // Once the leader has exited, its id may be another process's.
             watched.retain(|it| it.tree.leader_is_running());
             watched.clone()
@@ -50,7 +47,7 @@ fn run() {
         }
         let began = Instant::now();
         sample(&trees);
-        rest = INTERVAL.max(began.elapsed() * REST_PER_WORK);
+        rest = INTERVAL.max(began.elapsed() * SLEEP_PER_WORK);
     }
 }
 

@@ -2,6 +2,8 @@
 
 #![forbid(unsafe_code)]
 
+pub mod command_log;
+pub mod disk;
 mod envelope;
 #[cfg(feature = "http")]
 pub mod http;

@@ -3,21 +3,19 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, RawMode};
+use rustix::fs::{self, AtFlags, CWD, FileType, Mode, RawMode};
 use rustix::io::Errno;
+use tenure_support::disk::{self, Draft, Missing};
 
 /// The largest file that a patch may change.
 pub(crate) const MAX_FILE_BYTES: u64 = 16 << 20;
 
 const LINK: u32 = 0o120_000;
 const REGULAR: u32 = 0o100_000;
-const FOLDER: OFlags =
-    OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
-const FILE: OFlags = OFlags::NOFOLLOW.union(OFlags::NONBLOCK).union(OFlags::CLOEXEC);
 
 /// A file, or a link and its target.
 #[derive(Clone, PartialEq)]
@@ -54,7 +52,7 @@ pub(crate) enum Found {
     /// A file or a link stands where a folder on the way should be.
     Blocked,
     /// What no patch can hold, and why.
-    Unfit(&'static str),
+    Unsupported(&'static str),
 }
 
 pub(crate) const TOO_LARGE: &str = "it is larger than 16 MiB";
@@ -67,7 +65,7 @@ pub(crate) struct Tree {
 
 impl Tree {
     pub(crate) fn open(path: &Path) -> io::Result<Self> {
-        Ok(Self { fd: fs::open(path, FOLDER, Mode::empty())?, path: path.to_owned() })
+        Ok(Self { fd: disk::open_dir(CWD, path)?, path: path.to_owned() })
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -75,28 +73,20 @@ impl Tree {
     }
 
     /// The folder that holds `path`, and the name in it.
-    fn parent<'a>(&self, path: &'a Path, make: bool) -> Result<(OwnedFd, &'a OsStr), Errno> {
-        let mut names = path.iter();
-        let name = names.next_back().ok_or(Errno::INVAL)?;
-        let top = rustix::io::fcntl_dupfd_cloexec(&self.fd, 0)?;
-        let folder = names.try_fold(top, |folder, name| {
-            if make && fs::mkdirat(&folder, name, Mode::from_raw_mode(0o777)).is_ok() {
-                fs::fsync(&folder)?;
-            }
-            fs::openat(&folder, name, FOLDER, Mode::empty())
-        })?;
-        Ok((folder, name))
+    fn parent<'a>(&self, path: &'a Path) -> Result<(OwnedFd, &'a OsStr), Errno> {
+        let (folder, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
+        Ok((disk::descend(&self.fd, folder, Missing::Fail)?, name))
     }
 
     pub(crate) fn open_file(&self, path: &Path) -> io::Result<File> {
-        let (folder, name) = self.parent(path, false)?;
-        Ok(fs::openat(folder, name, FILE, Mode::empty())?.into())
+        let (folder, name) = self.parent(path)?;
+        Ok(disk::open_file(folder, name)?.0)
     }
 
     pub(crate) fn look(&self, path: impl AsRef<Path>) -> io::Result<Found> {
-        let found = self.parent(path.as_ref(), false).and_then(|(folder, name)| {
-            Ok((fs::statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW)?, folder, name))
-        });
+        let found = self.parent(path.as_ref());
+        let found =
+            found.and_then(|(folder, name)| Ok((disk::stat_in(&folder, name)?, folder, name)));
         let (stat, folder, name) = match found {
             Err(Errno::NOENT) => return Ok(Found::Nothing),
             Err(Errno::NOTDIR | Errno::LOOP) => return Ok(Found::Blocked),
@@ -109,15 +99,15 @@ impl Tree {
                 Found::Entry(Entry { mode: LINK, content })
             }
             FileType::RegularFile if stat.st_size.unsigned_abs() > MAX_FILE_BYTES => {
-                Found::Unfit(TOO_LARGE)
+                Found::Unsupported(TOO_LARGE)
             }
             FileType::RegularFile => {
-                let file = File::from(fs::openat(folder, name, FILE, Mode::empty())?);
+                let (file, _) = disk::open_file(folder, name)?;
                 let (mode, mut content) = (file.metadata()?.mode(), Vec::new());
                 file.take(MAX_FILE_BYTES + 1).read_to_end(&mut content)?;
                 Found::Entry(Entry { mode, content })
             }
-            _ => Found::Unfit("it is neither a file, a folder nor a link"),
+            _ => Found::Unsupported("it is neither a file, a folder nor a link"),
         })
     }
 
@@ -130,34 +120,40 @@ impl Tree {
         temp: &str,
         is_new: bool,
     ) -> io::Result<()> {
-        let (folder, name) = self.parent(path.as_ref(), true)?;
+        let (above, name) = path.rsplit_once('/').unwrap_or(("", path));
+        let is_missing = disk::descend(&self.fd, above, Missing::Fail).is_err();
+        let folder = disk::descend(&self.fd, above, Missing::Create)?;
+        for made in folders_above(path).filter(|_| is_missing) {
+            sync_folder(self.parent(made.as_ref())?.0)?;
+        }
         if entry.is_link() {
             fs::symlinkat(&entry.content[..], &folder, temp)?;
+            fs::renameat(&folder, temp, &folder, name)?;
         } else {
-            let mode = if is_new { entry.mode | 0o022 } else { entry.mode };
             // A `mode_t` has 16 bits on some systems.
-            let mode = Mode::from_raw_mode(mode as RawMode);
-            let flags = FILE | OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL;
-            let mut file = File::from(fs::openat(&folder, temp, flags, mode)?);
-            file.write_all(&entry.content)?;
+            let mode = Mode::from_raw_mode(
+                if is_new { entry.mode | 0o022 } else { entry.mode } as RawMode
+            );
+            let mut draft = Draft::new(folder.as_fd(), mode, Some(temp))?;
+            draft.file.write_all(&entry.content)?;
             if !is_new {
-                fs::fchmod(&file, mode)?;
+                fs::fchmod(&draft.file, mode)?;
             }
-            file.sync_all()?;
+            draft.file.sync_all()?;
+            draft.publish(name)?;
         }
-        fs::renameat(&folder, temp, &folder, name)?;
-        Ok(fs::fsync(folder)?)
+        sync_folder(folder)
     }
 
     pub(crate) fn remove_file(&self, path: impl AsRef<Path>) -> io::Result<()> {
-        let (folder, name) = self.parent(path.as_ref(), false)?;
+        let (folder, name) = self.parent(path.as_ref())?;
         fs::unlinkat(&folder, name, AtFlags::empty())?;
-        Ok(fs::fsync(folder)?)
+        sync_folder(folder)
     }
 
     /// Removes a folder that is empty.
     pub(crate) fn remove_folder(&self, path: impl AsRef<Path>) -> io::Result<()> {
-        let (folder, name) = self.parent(path.as_ref(), false)?;
+        let (folder, name) = self.parent(path.as_ref())?;
         Ok(fs::unlinkat(folder, name, AtFlags::REMOVEDIR)?)
     }
 
@@ -174,6 +170,10 @@ impl Tree {
         }
         Ok((folders, others))
     }
+}
+
+fn sync_folder(folder: OwnedFd) -> io::Result<()> {
+    Ok(fs::fsync(disk::open_dir(folder, ".")?)?)
 }
 
 /// The folders on the way to `path`, outermost first.

@@ -1,14 +1,15 @@
 //! A task in the host that started it: from the queue to its recorded end.
 //!
-//! Three scopes nest. The *claim* is the lease, and marks the task as its parent's until that ends
+//! Three scopes nest. The lease marks the task as its parent's until that ends
 //! or cleans it. The job's own scope holds the supervisor and the denial limit, and records the end
 //! once all beneath it has gone. The worker's scope has the narrow grant. Which of them was revoked
 //! first says why a task was cancelled.
 
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 
-use tenure_exec::{CommandLog, Seen};
+use parking_lot::Mutex;
 use tenure_kernel::{BoxError, CancellationToken, Error, Reason, Scope, ScopeId};
+use tenure_support::command_log::{CommandLog, Seen};
 use tenure_support::runtime::{AnyRuntime, Assignment, Ended, Runtime};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
@@ -23,7 +24,7 @@ const MAX_REPORT_BYTES: usize = 64 << 10;
 pub(crate) struct Job {
     pub(crate) owner: ScopeId,
     pub(crate) store: Store,
-    pub(crate) claim: Scope,
+    pub(crate) lease: Scope,
     pub(crate) scope: Scope,
     pub(crate) worker: Scope,
     pub(crate) log: CommandLog,
@@ -45,10 +46,10 @@ pub(crate) enum Outcome {
 impl Job {
     /// Revokes the worker before it returns. An earlier outcome stands.
     pub(crate) fn cancel(&self, cause: Cause) {
-        self.conclude(Outcome::Cancelled(cause));
+        self.set_outcome(Outcome::Cancelled(cause));
     }
 
-    fn conclude(&self, outcome: Outcome) {
+    fn set_outcome(&self, outcome: Outcome) {
         if self.scope.revoked().is_none() {
             drop(self.outcome.set(outcome));
             self.scope.revoke(Reason::Closed);
@@ -68,8 +69,8 @@ impl Job {
             () = worker_revoked.cancelled() => None,
             Ok(_) = stop.read_u8() => return self.cancel(Cause::Requested),
         };
-        // A revocation from above reaches the job first, and then `conclude` does nothing.
-        self.conclude(match (self.worker.revoked(), ran) {
+        // A revocation from above reaches the job first, and then `set_outcome` does nothing.
+        self.set_outcome(match (self.worker.revoked(), ran) {
             (None, Some(ran)) => Outcome::Ran(ran),
             (Some(Reason::GrantChanged), _) => Outcome::Cancelled(Cause::GrantChanged),
             _ => Outcome::Cancelled(Cause::Requested),
@@ -82,10 +83,10 @@ impl Job {
         runtime: AnyRuntime,
         assignment: Assignment,
     ) -> Result<Ended, Error> {
-        let was_queued = lock(&self.slot).is_none();
+        let was_queued = self.slot.lock().is_none();
         if was_queued {
             let slot = shared.slots.clone().acquire_owned().await;
-            *lock(&self.slot) = slot.ok();
+            *self.slot.lock() = slot.ok();
         }
         self.admitted.cancelled().await;
         let mut known = Seen::default();
@@ -109,7 +110,7 @@ impl Job {
     async fn note_running(self: &Arc<Self>, seen: Seen) -> Result<(), Error> {
         let this = self.clone();
         let save = move || {
-            let Some((record, _)) = &mut *lock(&this.record) else { return Ok(()) };
+            let Some((record, _)) = &mut *this.record.lock() else { return Ok(()) };
             record.summary.status = Status::Running;
             record.summary.commands = commands(seen);
             this.store.save(record)
@@ -121,17 +122,17 @@ impl Job {
     pub(crate) async fn finish(self: Arc<Self>, shared: Arc<Shared>) -> Result<(), BoxError> {
         let this = self.clone();
         let save = move || {
-            let mut held = lock(&this.record);
+            let mut held = this.record.lock();
             let (mut record, _running) = held.take()?;
             this.describe_end(&mut record.summary);
             Some((this.store.save(&record), record.summary))
         };
         let saved = tokio::task::spawn_blocking(save).await;
-        lock(&self.slot).take();
+        self.slot.lock().take();
         self.ended.cancel();
         let Some((saved, Summary { id, status, .. })) = saved? else { return Ok(()) };
         if self.admitted.is_cancelled() {
-            shared.announce(&Notice { id, status, parent: self.owner });
+            shared.notify_listeners(&Notice { id, status, parent: self.owner });
         }
         Ok(saved?)
     }
@@ -156,7 +157,7 @@ impl Job {
     }
 
     fn cause_of_revocation(&self) -> Cause {
-        match (self.scope.revoked(), self.claim.revoked()) {
+        match (self.scope.revoked(), self.lease.revoked()) {
             (Some(Reason::GrantChanged), _) => Cause::GrantChanged,
             (Some(Reason::Deadline), _) => Cause::ApprovalExpired,
             (Some(Reason::Closed), None) => Cause::DenialLimit,
@@ -181,8 +182,4 @@ fn report(ended: &Ended) -> Report {
         text,
         stderr,
     }
-}
-
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

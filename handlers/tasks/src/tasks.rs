@@ -2,13 +2,14 @@
 
 use std::collections::HashMap;
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tenure_kernel::{Handler, ScopeId};
 use tokio::sync::Semaphore;
 
 use crate::builder::Settings;
-use crate::job::{Job, lock};
+use crate::job::Job;
 use crate::store::{Cause, Status};
 use crate::{TasksBuilder, methods};
 
@@ -50,8 +51,8 @@ pub(crate) struct Shared {
 pub(crate) struct Table {
     /// The tasks whose parents are still open.
     pub(crate) jobs: HashMap<String, Arc<Job>>,
-    /// How often the user has asked for something new.
-    pub(crate) turn: u64,
+    /// How often [`Tasks::supersede`] was called.
+    pub(crate) generation: u64,
 }
 
 impl Tasks {
@@ -78,20 +79,20 @@ impl Tasks {
 
     /// Calls `listener` whenever a task has ended and that is on record. It must not block.
     pub fn on_end(&self, listener: impl Fn(&Notice) + Send + Sync + 'static) {
-        lock(&self.0.listeners).push(Arc::new(listener));
+        self.0.listeners.lock().push(Arc::new(listener));
     }
 
     /// Says that the user has asked for something new. Every task that is being set up, is queued or
     /// runs is cancelled before this returns; await the result to wait until their workers are gone.
     pub fn supersede(&self) -> impl Future<Output = ()> + Send + use<> {
         let jobs = {
-            let mut table = lock(&self.0.table);
-            table.turn += 1;
+            let mut table = self.0.table.lock();
+            table.generation += 1;
             Vec::from_iter(table.jobs.values().cloned())
         };
         // Those in the queue first, or one could take the place that another leaves.
         let (queued, running): (Vec<_>, Vec<_>) =
-            jobs.iter().partition(|it| lock(&it.slot).is_none());
+            jobs.iter().partition(|it| it.slot.lock().is_none());
         queued.into_iter().chain(running).for_each(|job| job.cancel(Cause::Superseded));
         async move {
             for job in jobs {
@@ -102,8 +103,8 @@ impl Tasks {
 }
 
 impl Shared {
-    pub(crate) fn announce(&self, notice: &Notice) {
-        let listeners = lock(&self.listeners).clone();
+    pub(crate) fn notify_listeners(&self, notice: &Notice) {
+        let listeners = self.listeners.lock().clone();
         listeners.iter().for_each(|listener| listener(notice));
     }
 }

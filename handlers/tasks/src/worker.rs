@@ -13,9 +13,9 @@ use crate::store::{Record, Summary};
 pub(crate) fn root(record: &Record) -> io::Result<Root> {
     let worktree = &record.summary.worktree;
     let root = Root::open(worktree.join(&record.prefix))?.protect(worktree.join(".git"))?;
-    let twins = record.protected.iter().filter_map(|path| path.strip_prefix(&record.top).ok());
-    let twins = twins.map(|path| worktree.join(path));
-    twins.chain(record.protected.iter().cloned()).try_fold(root, Root::protect)
+    let copies = record.protected.iter().filter_map(|path| path.strip_prefix(&record.top).ok());
+    let copies = copies.map(|path| worktree.join(path));
+    copies.chain(record.protected.iter().cloned()).try_fold(root, Root::protect)
 }
 
 pub(crate) fn scope(settings: &Settings, task: &Summary, root: Root) -> Result<ScopeSpec, Error> {

@@ -1,18 +1,18 @@
 //! Making a task's worktree, and removing one that is provably ours. All of this blocks.
 
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
 use tenure_fs::Root;
 use tenure_kernel::Error;
+use tenure_support::disk;
 
 use crate::files::{Found, Tree};
 use crate::git::{Git, Repository, Scratch};
 use crate::store::{Record, Stage, Store, make_private, unless_missing};
 
 /// The folder for worktrees, which need not exist yet.
-pub(crate) fn home(
+pub(crate) fn folder(
     chosen: Option<&Path>,
     state: &Path,
     repository: &Repository,
@@ -36,17 +36,9 @@ pub(crate) fn home(
     })
 }
 
-/// `path` without links, as far as it exists.
+/// `path` without links. It need not exist.
 fn real(path: &Path) -> io::Result<PathBuf> {
-    let mut real = PathBuf::new();
-    for component in std::path::absolute(path)?.components() {
-        match component {
-            Component::ParentDir => drop(real.pop()),
-            name => real.push(name),
-        }
-        real = real.canonicalize().unwrap_or(real);
-    }
-    Ok(real)
+    disk::follow_links(path, |_, _| {})
 }
 
 /// Makes the worktree, with each file exactly as the commit has it.
@@ -58,9 +50,9 @@ pub(crate) fn make(
 ) -> Result<(), Error> {
     let task = &record.summary;
     make_private(&task.worktree)?;
-    let roll = store.lock_roll(|| git.go_on())?;
+    let registry = store.lock_registry(|| git.ensure_live())?;
     repository.add_worktree(git, &task.worktree, &task.base)?;
-    drop(roll);
+    drop(registry);
     let scratch = Scratch::new(&store.folder_of(&task.id), &store.common, &task.base)?;
     let scratch = scratch.without_conversion()?;
     let checkout = scratch.command_in(&task.worktree, &registration(store, record).join("index"));
@@ -92,7 +84,7 @@ fn pointer(folder: &Path, name: &str, prefix: &str) -> Option<PathBuf> {
 }
 
 /// Whether there is anything in the worktree. It is an error if that is not provably ours.
-pub(crate) fn prove(store: &Store, record: &Record) -> Result<bool, Error> {
+pub(crate) fn verify_ours(store: &Store, record: &Record) -> Result<bool, Error> {
     let (path, registration) = (&record.summary.worktree, registration(store, record));
     let refuse = |why: &str| {
         let message =
@@ -120,13 +112,14 @@ pub(crate) fn prove(store: &Store, record: &Record) -> Result<bool, Error> {
 /// Removes the worktree, its registration and the record, in an order that can be taken up again.
 pub(crate) fn remove(store: &Store, record: &Record) -> Result<(), Error> {
     let (path, registration) = (&record.summary.worktree, registration(store, record));
-    if prove(store, record)? {
+    if verify_ours(store, record)? {
         store.save(&Record { stage: Stage::Removing, ..record.clone() })?;
+        let top = disk::open_dir(rustix::fs::CWD, path).map_err(io::Error::from)?;
         for entry in path.read_dir()? {
-            let entry = entry?;
-            // The proof goes last.
-            if entry.file_name() != ".git" {
-                remove_all(&entry.path())?;
+            let name = entry?.file_name();
+            // It shows that the folder is ours, so it goes last.
+            if name != ".git" {
+                disk::remove_tree(&top, name.as_os_str()).map_err(io::Error::from)?;
             }
         }
         fs::remove_file(path.join(".git"))?;
@@ -134,25 +127,9 @@ pub(crate) fn remove(store: &Store, record: &Record) -> Result<(), Error> {
     unless_missing(fs::remove_dir(path))?;
     // One that points elsewhere belongs to a worktree that the user has moved.
     if pointer(&registration, "gitdir", "").is_none_or(|back| back == path.join(".git")) {
-        let _roll = store.lock_roll(|| Ok(()))?;
+        let _registry = store.lock_registry(|| Ok(()))?;
         unless_missing(fs::remove_dir_all(&registration))?;
         drop(fs::remove_dir(store.common.join("worktrees")));
     }
     Ok(store.remove(&record.summary.id)?)
-}
-
-fn remove_all(path: &Path) -> io::Result<()> {
-    if !path.symlink_metadata()?.is_dir() {
-        return fs::remove_file(path);
-    }
-    fs::remove_dir_all(path).or_else(|_| {
-        // Some tools leave folders that their owner may not write.
-        let mut folders = vec![path.to_owned()];
-        while let Some(folder) = folders.pop() {
-            fs::set_permissions(&folder, fs::Permissions::from_mode(0o700))?;
-            let is_folder = |it: &fs::DirEntry| it.file_type().is_ok_and(|kind| kind.is_dir());
-            folders.extend(folder.read_dir()?.flatten().filter(is_folder).map(|it| it.path()));
-        }
-        fs::remove_dir_all(path)
-    })
 }

@@ -3,18 +3,13 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, OnceLock};
 
-use schemars::JsonSchema;
-use serde::Serialize;
 use tenure_kernel::{Error, Meter, Reason, Scope};
 use tenure_support::runtime::Assignment;
 use tokio::sync::watch;
 
-use super::Mailbox;
+use super::{Commit, Goal, Job, Mailbox, Run};
 use crate::Id;
-use crate::deletion::Commit;
-use crate::methods::goal::Goal;
-use crate::methods::schedule::Job;
-use crate::run::Run;
+use crate::event::Status;
 use crate::store::Folder;
 
 pub(crate) struct Agent {
@@ -24,7 +19,7 @@ pub(crate) struct Agent {
     pub(crate) incarnation: u64,
     pub(crate) depth: usize,
     pub(crate) role: Role,
-    pub(crate) standing: Standing,
+    pub(crate) lifecycle: Lifecycle,
     pub(crate) status: Status,
     pub(crate) folder: Arc<Folder>,
     /// The deletion that callers join.
@@ -51,13 +46,13 @@ pub(crate) struct Child {
     pub(crate) lease: Scope,
     /// Beneath the lease and above each run. It has the budgets, and is what a deletion closes
     /// while the lease is held.
-    pub(crate) account: Scope,
+    pub(crate) budget_scope: Scope,
     pub(crate) budgeted: Vec<Meter>,
     /// Its spawn has succeeded.
     pub(crate) is_admitted: bool,
     /// It has sent a message.
     pub(crate) has_sent: bool,
-    pub(crate) has_reaper: bool,
+    pub(crate) is_closing: bool,
     pub(crate) close_failed: bool,
     pub(crate) model: Option<String>,
     pub(crate) assignment: Assignment,
@@ -82,41 +77,13 @@ impl Children {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Standing {
+pub(crate) enum Lifecycle {
     /// It has its name, but others cannot see it yet.
     Starting,
     Listed,
     /// Nobody knows whether its tombstone was written. It keeps its name.
     Quarantined,
     Tombstoned,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Status {
-    Running,
-    Completed,
-    Failed,
-    Cancelled,
-    Interrupted,
-}
-
-impl Status {
-    pub(crate) fn as_str(self) -> &'static str {
-        match self {
-            Self::Running => "running",
-            Self::Completed => "completed",
-            Self::Failed => "failed",
-            Self::Cancelled => "cancelled",
-            Self::Interrupted => "interrupted",
-        }
-    }
-
-    pub(crate) fn parse(text: &str) -> Option<Self> {
-        let all =
-            [Self::Running, Self::Completed, Self::Failed, Self::Cancelled, Self::Interrupted];
-        all.into_iter().find(|status| status.as_str() == text)
-    }
 }
 
 impl Agent {
@@ -126,7 +93,11 @@ impl Agent {
             name,
             incarnation: 0,
             depth,
-            standing: if let Role::Child(_) = role { Standing::Starting } else { Standing::Listed },
+            lifecycle: if let Role::Child(_) = role {
+                Lifecycle::Starting
+            } else {
+                Lifecycle::Listed
+            },
             role,
             status: Status::Running,
             folder: Arc::new(folder),
@@ -153,10 +124,10 @@ impl Agent {
 
     /// Why it is closed, if it is.
     pub(crate) fn closed(&self) -> Option<&'static str> {
-        match self.standing {
-            Standing::Tombstoned => Some("deleted"),
-            Standing::Quarantined => Some("quarantined"),
-            Standing::Starting | Standing::Listed => self.revoked().map(Reason::as_str),
+        match self.lifecycle {
+            Lifecycle::Tombstoned => Some("deleted"),
+            Lifecycle::Quarantined => Some("quarantined"),
+            Lifecycle::Starting | Lifecycle::Listed => self.revoked().map(Reason::as_str),
         }
     }
 
@@ -165,11 +136,11 @@ impl Agent {
     }
 
     pub(crate) fn is_visible(&self) -> bool {
-        self.standing == Standing::Listed && self.revoked().is_none()
+        self.lifecycle == Lifecycle::Listed && self.revoked().is_none()
     }
 
     pub(crate) fn holds_its_name(&self) -> bool {
-        self.standing != Standing::Tombstoned && self.revoked().is_none()
+        self.lifecycle != Lifecycle::Tombstoned && self.revoked().is_none()
     }
 
     pub(crate) fn wake_waiters(&self) {

@@ -14,19 +14,19 @@ use super::{Agent, Relationship, closed};
 use crate::{Id, Limits, timestamp};
 
 /// How many messages `agent.observe` can look back on.
-const REMEMBERED: usize = 50;
+const MAX_HISTORY: usize = 50;
 
 #[derive(Default)]
 pub(crate) struct Mailbox {
-    unread: VecDeque<Letter>,
+    unread: VecDeque<QueuedMessage>,
     /// Has one receiver for each request that waits in `agent.inbox`.
     pub(crate) arrivals: watch::Sender<()>,
-    pub(crate) history: VecDeque<Said>,
-    /// When the sends so far will have been paid for at the steady rate.
+    pub(crate) history: VecDeque<HistoryEntry>,
+    /// When the sends so far will have drained at the steady rate, as in a leaky bucket.
     paid_at: Option<Instant>,
 }
 
-pub(crate) struct Letter {
+pub(crate) struct QueuedMessage {
     pub(crate) message: Message,
     /// A sender that waits until it is read.
     pub(crate) receipt: Option<oneshot::Sender<Result<(), Error>>>,
@@ -61,7 +61,7 @@ pub(crate) struct Party {
 }
 
 /// A message that an agent sent or was sent.
-pub(crate) struct Said {
+pub(crate) struct HistoryEntry {
     pub(crate) other: Id,
     pub(crate) was_sent: bool,
     pub(crate) text: Arc<str>,
@@ -80,7 +80,7 @@ impl Message {
     }
 }
 
-impl Letter {
+impl QueuedMessage {
     pub(crate) fn read(self) -> Message {
         if let Some(receipt) = self.receipt {
             drop(receipt.send(Ok(())));
@@ -108,18 +108,18 @@ impl Mailbox {
     }
 
     pub(crate) fn has_unread(&self, id: &str) -> bool {
-        self.unread.iter().any(|letter| letter.message.id == id)
+        self.unread.iter().any(|queued| queued.message.id == id)
     }
 
-    pub(crate) fn put(&mut self, letter: Letter) {
-        self.unread.push_back(letter);
+    pub(crate) fn put(&mut self, queued: QueuedMessage) {
+        self.unread.push_back(queued);
         self.arrivals.send_replace(());
     }
 
     /// The host's notices have room of their own, so that a full inbox does not hide a loss.
     pub(super) fn notify(&mut self, message: Message, limits: &Limits) {
         if self.unread.len() < limits.max_backlog.saturating_mul(2) {
-            self.put(Letter { message, receipt: None });
+            self.put(QueuedMessage { message, receipt: None });
         }
     }
 
@@ -127,21 +127,21 @@ impl Mailbox {
     /// lose them all. It is at least one, so that no message blocks the inbox.
     pub(crate) fn fitting(&self, bytes: usize) -> usize {
         // JSON can take six bytes for one, and 1 KiB covers all of a message but its text.
-        let sizes = self.unread.iter().map(|letter| 6 * letter.message.message.len() + 1024);
+        let sizes = self.unread.iter().map(|queued| 6 * queued.message.message.len() + 1024);
         sizes
             .scan(bytes, |room, size| room.checked_sub(size).inspect(|left| *room = *left))
             .count()
             .max(1)
     }
 
-    pub(crate) fn take(&mut self, most: usize) -> Vec<Letter> {
+    pub(crate) fn take(&mut self, most: usize) -> Vec<QueuedMessage> {
         self.unread.drain(..most.min(self.unread.len())).collect()
     }
 
     /// Fails the senders that wait on an agent whose run has ended. Other messages stay, for a retry.
     pub(crate) fn release_senders(&mut self, error: &Error) {
-        self.unread.retain_mut(|letter| {
-            letter.receipt.take().is_none_or(|receipt| receipt.send(Err(error.clone())).is_err())
+        self.unread.retain_mut(|queued| {
+            queued.receipt.take().is_none_or(|receipt| receipt.send(Err(error.clone())).is_err())
         });
     }
 
@@ -150,15 +150,15 @@ impl Mailbox {
         self.unread.retain(|it| it.message.from.id != source && it.message.id != source);
     }
 
-    pub(crate) fn remember(&mut self, said: Said) {
-        if self.history.len() == REMEMBERED {
+    pub(crate) fn remember(&mut self, entry: HistoryEntry) {
+        if self.history.len() == MAX_HISTORY {
             self.history.pop_front();
         }
-        self.history.push_back(said);
+        self.history.push_back(entry);
     }
 
     /// Counts one send against the rate, or refuses it.
-    pub(crate) fn pay_for_send(&mut self, limits: &Limits) -> Result<(), Error> {
+    pub(crate) fn count_send(&mut self, limits: &Limits) -> Result<(), Error> {
         let (now, cost) = (Instant::now(), Duration::from_secs(1) / limits.message_rate.max(1));
         let paid_at = self.paid_at.map_or(now, |at| at.max(now)) + cost;
         let early = (paid_at - now).saturating_sub(cost * limits.message_burst);

@@ -2,26 +2,30 @@
 
 mod agent;
 mod mailbox;
-mod reach;
+mod parts;
+mod relatives;
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 use std::{mem, ptr};
 
+use parking_lot::Mutex;
 use tenure_kernel::{Context, Error, ErrorKind, Scope, ScopeId};
 
+pub(crate) use crate::event::Status;
 use crate::store::{Folder, Leftover};
-use crate::{Id, Limits, is_id, lock, new_id};
-pub(crate) use agent::{Agent, Child, Role, Standing, Status, closed};
-pub(crate) use mailbox::{Kind, Letter, Mailbox, Message, Party, Said};
-pub(crate) use reach::Relationship;
+use crate::{Id, Limits, is_id, new_id};
+pub(crate) use agent::{Agent, Child, Lifecycle, Role, closed};
+pub(crate) use mailbox::{HistoryEntry, Kind, Mailbox, Message, Party, QueuedMessage};
+pub(crate) use parts::{Commit, Due, Goal, Job, Run, Timing};
+pub(crate) use relatives::Relationship;
 
 const MAX_NAME_CHARS: usize = 64;
 
 #[derive(Default)]
 pub(crate) struct Catalog {
     agents: HashMap<Id, Agent>,
-    roots: HashMap<RootKey, Weak<Tether>>,
+    roots: HashMap<RootKey, Weak<RootHandle>>,
     departed: Departed,
     /// How many of the agents are not roots.
     subagents: usize,
@@ -31,7 +35,7 @@ pub(crate) struct Catalog {
 
 type Departed = Arc<Mutex<Vec<(RootKey, Id)>>>;
 
-/// Names a scope among those of all kernels, since several may share one family.
+/// Names a scope among those of all kernels, since several may share one [`Agents`](crate::Agents).
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct RootKey {
     kernel: usize,
@@ -40,24 +44,24 @@ pub(crate) struct RootKey {
 
 impl RootKey {
     pub(crate) fn of(cx: &Context) -> Self {
-        // Each kernel has one `Limits`, which stays put for as long as a tether's holder exists.
+        // Each kernel has one `Limits`, which stays put for as long as any of its scopes exists.
         Self { kernel: ptr::from_ref(cx.limits()).addr(), scope: cx.id().scope() }
     }
 }
 
 /// Keeps a root in the catalog. Its requests and its leases each hold it.
-pub(crate) struct Tether {
+pub(crate) struct RootHandle {
     pub(crate) id: Id,
     /// The lease that holds it between requests.
-    pub(crate) anchor: Mutex<Option<Scope>>,
+    pub(crate) keep_alive: Mutex<Option<Scope>>,
     key: RootKey,
     departed: Departed,
 }
 
-impl Drop for Tether {
-    /// This may happen under the catalog's lock, so it only leaves word.
+impl Drop for RootHandle {
+    /// This may happen under the catalog's lock, so it only queues the removal.
     fn drop(&mut self) {
-        lock(&self.departed).push((self.key, self.id.clone()));
+        self.departed.lock().push((self.key, self.id.clone()));
     }
 }
 
@@ -91,24 +95,24 @@ impl Catalog {
         key: RootKey,
         principal: &str,
         depth: usize,
-    ) -> Result<Arc<Tether>, Error> {
-        if let Some(tether) = self.roots.get(&key).and_then(Weak::upgrade) {
-            return Ok(tether);
+    ) -> Result<Arc<RootHandle>, Error> {
+        if let Some(root_handle) = self.roots.get(&key).and_then(Weak::upgrade) {
+            return Ok(root_handle);
         }
         let id = new_id("root")?;
         let root = Agent::new(id.clone(), principal.into(), depth, Folder::top(&id), Role::Root);
         self.agents.insert(id.clone(), root);
         let departed = self.departed.clone();
-        let tether = Arc::new(Tether { id, anchor: Mutex::default(), key, departed });
-        self.roots.insert(key, Arc::downgrade(&tether));
-        Ok(tether)
+        let root_handle = Arc::new(RootHandle { id, keep_alive: Mutex::default(), key, departed });
+        self.roots.insert(key, Arc::downgrade(&root_handle));
+        Ok(root_handle)
     }
 
     pub(crate) fn forget_departed_roots(&mut self) {
-        let departed = mem::take(&mut *lock(&self.departed));
+        let departed = mem::take(&mut *self.departed.lock());
         for (key, id) in departed {
             self.agents.remove(&id);
-            if self.roots.get(&key).is_some_and(|tether| tether.strong_count() == 0) {
+            if self.roots.get(&key).is_some_and(|root_handle| root_handle.strong_count() == 0) {
                 self.roots.remove(&key);
             }
         }
@@ -171,7 +175,7 @@ impl Catalog {
         Ok(())
     }
 
-    /// Enters a child that has passed the checks, and reserves its name.
+    /// Adds a child that has passed the checks, and reserves its name.
     pub(crate) fn enter(&mut self, agent: Agent) {
         if let Some(parent) = agent.parent().and_then(|id| self.agents.get_mut(id)) {
             parent.children.count += 1;
@@ -204,8 +208,8 @@ impl Catalog {
         agent.wake_waiters();
         let cause = agent.closed().unwrap_or("closed");
         let receiver = Party::of(agent);
-        for letter in agent.mailbox.take(usize::MAX) {
-            if let Some((sender, notice)) = letter.fail(&receiver, cause)
+        for queued in agent.mailbox.take(usize::MAX) {
+            if let Some((sender, notice)) = queued.fail(&receiver, cause)
                 && let Ok(sender) = self.live(&sender)
             {
                 sender.mailbox.notify(notice, limits);

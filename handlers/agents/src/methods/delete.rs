@@ -7,8 +7,8 @@ use tenure_kernel::Error;
 use super::observe::View;
 use super::{Call, Short};
 use crate::Id;
-use crate::catalog::{Agent, Catalog, Relationship, Standing};
-use crate::deletion::{Commit, Joined};
+use crate::catalog::{Agent, Catalog, Commit, Lifecycle, Relationship};
+use crate::deletion::PendingDeletion;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -42,25 +42,33 @@ enum Outcome {
 const ABSENT: Deletion = Deletion { outcome: Outcome::Absent, agent: None, closed: None };
 
 pub(super) async fn delete(call: Call, params: Params) -> Result<Deletion, Error> {
-    let (Call { family, cx, me }, target) = (&call, params.target.0);
-    family.open(cx).await?;
-    let found = match find(&family.catalog(), &me.id, &target)? {
+    let (Call { shared, cx, me }, target) = (&call, params.target.0);
+    shared.open(cx).await?;
+    let found = match find(&shared.catalog(), &me.id, &target)? {
         Some(agent) => match params.incarnation {
-            Some(wanted) if wanted != agent.incarnation => return Ok(spare(&call, agent, wanted)),
+            Some(wanted) if wanted != agent.incarnation => {
+                return Ok(outcome_for_holder(&call, agent, wanted));
+            }
             _ => {
-                let view = View::of(family, Some(Relationship::Child), agent);
+                let view = View::of(shared, Some(Relationship::Child), agent);
                 let lease = agent.child().map(|child| child.lease.clone());
-                Some((Joined::to(agent), view, agent.id.clone(), lease, agent.folder.clone()))
+                Some((
+                    PendingDeletion::to(agent),
+                    view,
+                    agent.id.clone(),
+                    lease,
+                    agent.folder.clone(),
+                ))
             }
         },
         None => None,
     };
-    let Some((joined, view, id, lease, folder)) = found else {
-        return look_back(&call, target).await;
+    let Some((pending, view, id, lease, folder)) = found else {
+        return outcome_from_records(&call, target).await;
     };
 
-    let (for_commit, caller, records) = (family.clone(), cx.clone(), family.store.lock().await);
-    let commit = move || for_commit.commit(records, joined, || caller.revoked().is_none());
+    let (for_commit, caller, records) = (shared.clone(), cx.clone(), shared.store.lock().await);
+    let commit = move || for_commit.commit(records, pending, || caller.revoked().is_none());
     let outcome = match cx.blocking_effect(commit).await? {
         Some(Commit::Deleted) => Outcome::Deleted,
         Some(Commit::Absent) => return Ok(ABSENT),
@@ -74,7 +82,7 @@ pub(super) async fn delete(call: Call, params: Params) -> Result<Deletion, Error
                 .unwrap_or_else(|| unknown("it was withdrawn".into())));
         }
     };
-    let closed = match (lease, family.store.folders().cloned()) {
+    let closed = match (lease, shared.store.folders().cloned()) {
         (Some(lease), _) => has_closed(&call, &id).await && lease.close().await.is_ok(),
         // If this fails, the tombstone has the next host try again.
         (None, folders) => {
@@ -88,41 +96,41 @@ pub(super) async fn delete(call: Call, params: Params) -> Result<Deletion, Error
 fn find<'a>(catalog: &'a Catalog, me: &Id, target: &str) -> Result<Option<&'a Agent>, Error> {
     let found = catalog.find(me, target, |(relationship, agent)| {
         *relationship == Relationship::Child
-            && agent.standing != Standing::Starting
+            && agent.lifecycle != Lifecycle::Starting
             && agent.holds_its_name()
     });
     Ok(found?.map(|(_, agent)| agent))
 }
 
 /// The answer for an `incarnation` whose name `holder` has now.
-fn spare(call: &Call, holder: &Agent, incarnation: u64) -> Deletion {
+fn outcome_for_holder(call: &Call, holder: &Agent, incarnation: u64) -> Deletion {
     if holder.incarnation < incarnation || !holder.is_visible() {
         return ABSENT;
     }
-    let agent = Some(View::of(&call.family, Some(Relationship::Child), holder));
+    let agent = Some(View::of(&call.shared, Some(Relationship::Child), holder));
     Deletion { outcome: Outcome::PreservedNewer, agent, closed: None }
 }
 
 /// Asks the records about a target that is no child now. Without them, nothing is proven.
-async fn look_back(call: &Call, target: String) -> Result<Deletion, Error> {
-    let Call { family, cx, me } = call;
-    if family.store.folders().is_none() {
+async fn outcome_from_records(call: &Call, target: String) -> Result<Deletion, Error> {
+    let Call { shared, cx, me } = call;
+    if shared.store.folders().is_none() {
         return Ok(ABSENT);
     }
-    let (parent, mut records) = (me.id.clone(), family.store.lock().await);
-    let record = cx.blocking(move || records.run(|it| it.recall(&parent, &target))).await?;
+    let (parent, mut records) = (me.id.clone(), shared.store.lock().await);
+    let record = cx.blocking(move || records.run(|it| it.find_child(&parent, &target))).await?;
     let Some((name, incarnation)) = record.map_err(|why| unknown(why.to_string()))? else {
         return Ok(ABSENT);
     };
-    let catalog = family.catalog();
+    let catalog = shared.catalog();
     let holder = find(&catalog, &me.id, &name)?.filter(|holder| holder.name == name);
-    Ok(holder.map_or(ABSENT, |holder| spare(call, holder, incarnation)))
+    Ok(holder.map_or(ABSENT, |holder| outcome_for_holder(call, holder, incarnation)))
 }
 
-/// Waits for the reaper's first attempt.
+/// Waits for the first attempt to close it.
 async fn has_closed(call: &Call, id: &Id) -> bool {
     loop {
-        let mut changes = match call.family.catalog().get(id) {
+        let mut changes = match call.shared.catalog().get(id) {
             Some(agent) if agent.child().is_some_and(|child| child.close_failed) => return false,
             Some(agent) => agent.changes.subscribe(),
             None => return true,

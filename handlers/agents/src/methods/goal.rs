@@ -4,27 +4,14 @@ use std::time::{Duration, SystemTime};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tenure_kernel::{Context, Error, Scope, ScopeSpec};
+use tenure_kernel::{Context, Error, ScopeSpec};
 use tokio::time::Instant;
 
 use super::{Call, NoParams, check_text};
-use crate::catalog::Agent;
-use crate::{Id, new_id, timestamp};
+use crate::catalog::{Agent, Goal};
+use crate::{new_id, timestamp};
 
 const MAX_OBJECTIVE_CHARS: usize = 4000;
-
-pub(crate) struct Goal {
-    id: Id,
-    lease: Scope,
-    objective: String,
-    token_budget: Option<u64>,
-    /// What its owner had spent when it was set.
-    tokens_before: u64,
-    began: Instant,
-    created_at: SystemTime,
-    /// Its tokens and its time, once it is complete.
-    cost: Option<(u64, Duration)>,
-}
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -64,7 +51,7 @@ enum GoalStatus {
 }
 
 fn tokens_spent(cx: &Context, agent: &Agent) -> u64 {
-    agent.child().map_or_else(|| cx.tokens_spent(), |child| child.account.tokens_spent())
+    agent.child().map_or_else(|| cx.tokens_spent(), |child| child.budget_scope.tokens_spent())
 }
 
 impl Goal {
@@ -101,10 +88,10 @@ impl Standing {
 }
 
 pub(super) async fn create(call: Call, params: Params) -> Result<Standing, Error> {
-    let (Call { family, cx, me }, Params { objective, token_budget }) = (&call, params);
+    let (Call { shared, cx, me }, Params { objective, token_budget }) = (&call, params);
     check_text("objective", &objective, MAX_OBJECTIVE_CHARS)?;
     let id = new_id("goal")?;
-    let (for_end, owner, ended) = (family.clone(), me.id.clone(), id.clone());
+    let (for_end, owner, ended) = (shared.clone(), me.id.clone(), id.clone());
     let lease = me.lease(cx, ScopeSpec::new(), move || {
         if let Some(owner) = for_end.catalog().get_mut(&owner) {
             owner.goal.take_if(|goal| goal.id == ended);
@@ -139,8 +126,8 @@ pub(super) async fn create(call: Call, params: Params) -> Result<Standing, Error
     .await
 }
 
-pub(super) async fn get(Call { family, cx, me }: Call, _: NoParams) -> Result<Standing, Error> {
-    Ok(Standing::of(&cx, family.catalog().caller(&me.id)?))
+pub(super) async fn get(Call { shared, cx, me }: Call, _: NoParams) -> Result<Standing, Error> {
+    Ok(Standing::of(&cx, shared.catalog().caller(&me.id)?))
 }
 
 pub(super) async fn complete(call: Call, _: NoParams) -> Result<Standing, Error> {

@@ -12,7 +12,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::{Call, Short, check_text};
 use crate::catalog::{
-    Catalog, Kind, Letter, Message, Party, Relationship, Role, Said, Status, closed,
+    Catalog, HistoryEntry, Kind, Message, Party, QueuedMessage, Relationship, Role, Status, closed,
 };
 use crate::{Id, Limits, new_id};
 
@@ -65,17 +65,17 @@ struct Posted {
 }
 
 pub(super) async fn send(call: Call, params: SendParams) -> Result<Sent, Error> {
-    let Call { family, cx, me } = &call;
-    let limits = family.limits();
+    let Call { shared, cx, me } = &call;
+    let limits = shared.limits();
     check_text("message", &params.message, limits.max_message_chars)?;
-    family.open(cx).await?;
+    shared.open(cx).await?;
     let (is_for_all, text) = (params.target.0 == "all", Arc::<str>::from(&*params.message));
     // So that a request which names nobody says that no effect began.
-    receivers(&family.catalog(), &me.id, &params)?;
+    receivers(&shared.catalog(), &me.id, &params)?;
     let posted = call.change(|catalog| {
         let receivers = receivers(catalog, &me.id, &params)?;
         let sender = catalog.live(&me.id)?;
-        sender.mailbox.pay_for_send(limits)?;
+        sender.mailbox.count_send(limits)?;
         sender.child_mut().into_iter().for_each(|child| child.has_sent = true);
         let post = |to| post(catalog, limits, &me.id, to, &text, params.wait);
         receivers.into_iter().map(post).collect::<Result<Vec<_>, _>>()
@@ -144,9 +144,17 @@ fn post(
         Relationship::Child => Relationship::Parent,
     });
     let (on_read, read) = wait.then(oneshot::channel).unzip();
-    receiver.mailbox.put(Letter { message, receipt: on_read });
-    receiver.mailbox.remember(Said { other: me.clone(), was_sent: false, text: text.clone() });
-    catalog.live(me)?.mailbox.remember(Said { other: to, was_sent: true, text: text.clone() });
+    receiver.mailbox.put(QueuedMessage { message, receipt: on_read });
+    receiver.mailbox.remember(HistoryEntry {
+        other: me.clone(),
+        was_sent: false,
+        text: text.clone(),
+    });
+    catalog.live(me)?.mailbox.remember(HistoryEntry {
+        other: to,
+        was_sent: true,
+        text: text.clone(),
+    });
     Ok(Posted { receipt, read: Ok(read) })
 }
 
@@ -184,20 +192,22 @@ pub(super) struct Inbox {
 }
 
 pub(super) async fn inbox(call: Call, params: InboxParams) -> Result<Inbox, Error> {
-    let Call { family, cx, me } = &call;
+    let Call { shared, cx, me } = &call;
     let deadline = Instant::now() + Duration::from_millis(params.wait_ms.unwrap_or(0).into());
-    let mut arrivals = family.catalog().live(&me.id)?.mailbox.arrivals.subscribe();
+    let mut arrivals = shared.catalog().live(&me.id)?.mailbox.arrivals.subscribe();
     loop {
-        if family.catalog().live(&me.id)?.mailbox.unread() > 0 {
-            let letters = call.change(|catalog| {
+        if shared.catalog().live(&me.id)?.mailbox.unread() > 0 {
+            let queued = call.change(|catalog| {
                 let mailbox = &mut catalog.live(&me.id)?.mailbox;
                 let fitting = cx.max_result_bytes().map_or(usize::MAX, |it| mailbox.fitting(it));
                 Ok(mailbox.take(fitting.min(params.limit.unwrap_or(usize::MAX))))
             });
-            let letters = letters.await?;
+            let queued = queued.await?;
             // Another request of the same agent may have come first.
-            if !letters.is_empty() {
-                return Ok(Inbox { messages: letters.into_iter().map(Letter::read).collect() });
+            if !queued.is_empty() {
+                return Ok(Inbox {
+                    messages: queued.into_iter().map(QueuedMessage::read).collect(),
+                });
             }
         }
         if Instant::now() >= deadline {

@@ -1,16 +1,16 @@
 //! The methods, one module for each group.
 
 mod delete;
-pub(crate) mod goal;
+mod goal;
 mod messages;
 mod observe;
 mod rename;
 mod report;
 mod runs;
-pub(crate) mod schedule;
+mod schedule;
 mod spawn;
 mod timing;
-pub(crate) mod upkeep;
+mod upkeep;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -21,11 +21,11 @@ use serde::{Deserialize, Serialize};
 use tenure_kernel::{Assets, Context, Definition, Error, Handler};
 
 use crate::caller::Caller;
-use crate::family::Family;
+use crate::shared::Shared;
 
-pub(crate) fn all(family: &Arc<Family>) -> Vec<Handler> {
+pub(crate) fn all(shared: &Arc<Shared>) -> Vec<Handler> {
     let define = |name: &str, description: &str| Handler::define(name).describe(description);
-    let f = family;
+    let f = shared;
     vec![
         method(
             f,
@@ -115,13 +115,13 @@ pub(crate) fn all(family: &Arc<Family>) -> Vec<Handler> {
 
 /// One request, and whose it is.
 pub(crate) struct Call {
-    family: Arc<Family>,
+    shared: Arc<Shared>,
     cx: Context,
     me: Caller,
 }
 
 fn method<P, R, Fut>(
-    family: &Arc<Family>,
+    shared: &Arc<Shared>,
     definition: Definition,
     body: fn(Call, P) -> Fut,
 ) -> Handler
@@ -130,15 +130,15 @@ where
     R: Serialize + JsonSchema + 'static,
     Fut: Future<Output = Result<R, Error>> + Send + 'static,
 {
-    let family = family.clone();
+    let shared = shared.clone();
     let declare =
         |state: &PathBuf| Assets::new().directory(state.join("agents"), "the agents' records");
-    definition.assets(family.settings.state.as_ref().map(declare).unwrap_or_default()).build(
+    definition.assets(shared.settings.state.as_ref().map(declare).unwrap_or_default()).build(
         move |cx: Context, params: P| {
-            let family = family.clone();
+            let shared = shared.clone();
             async move {
-                let me = Caller::of(&family, &cx)?;
-                body(Call { family, cx, me }, params).await
+                let me = Caller::of(&shared, &cx)?;
+                body(Call { shared, cx, me }, params).await
             }
         },
     )
@@ -150,7 +150,7 @@ impl Call {
         &self,
         change: impl FnOnce(&mut crate::catalog::Catalog) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        self.cx.effect(async { change(&mut self.family.catalog()) }).await?
+        self.cx.effect(async { change(&mut self.shared.catalog()) }).await?
     }
 }
 

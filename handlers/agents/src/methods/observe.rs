@@ -7,7 +7,7 @@ use tenure_kernel::{Error, Meter};
 use super::{Call, Short};
 use crate::EventKind;
 use crate::catalog::{Agent, Relationship, Status};
-use crate::family::Family;
+use crate::shared::Shared;
 
 /// An agent, as the caller may see it.
 #[derive(Serialize, JsonSchema)]
@@ -37,10 +37,10 @@ pub(super) struct View {
 }
 
 impl View {
-    pub(super) fn of(family: &Family, relationship: Option<Relationship>, agent: &Agent) -> Self {
+    pub(super) fn of(shared: &Shared, relationship: Option<Relationship>, agent: &Agent) -> Self {
         let child = agent.child();
         let is_own = matches!(relationship, None | Some(Relationship::Child));
-        let folders = family.store.folders().filter(|_| is_own && agent.incarnation > 0);
+        let folders = shared.store.folders().filter(|_| is_own && agent.incarnation > 0);
         Self {
             id: agent.id.to_string(),
             name: agent.name.clone(),
@@ -52,7 +52,7 @@ impl View {
             model: child.and_then(|child| child.model.clone()),
             run_id: child.map(|child| child.run.id.to_string()),
             attempt: child.map(|child| child.run.attempt),
-            tokens_used: child.map(|child| child.account.tokens_spent()),
+            tokens_used: child.map(|child| child.budget_scope.tokens_spent()),
         }
     }
 }
@@ -80,17 +80,17 @@ struct Remaining {
 }
 
 pub(super) async fn list(
-    Call { family, cx, me }: Call,
+    Call { shared, cx, me }: Call,
     params: ListParams,
 ) -> Result<Listing, Error> {
-    family.open(&cx).await?;
-    let catalog = family.catalog();
+    shared.open(&cx).await?;
+    let catalog = shared.catalog();
     let me = catalog.caller(&me.id)?;
     let wanted =
         catalog.relatives(me).filter(|it| params.relationship.is_none_or(|only| only == it.0));
     Ok(Listing {
-        current: View::of(&family, None, me),
-        agents: wanted.map(|(how, agent)| View::of(&family, Some(how), agent)).collect(),
+        current: View::of(&shared, None, me),
+        agents: wanted.map(|(how, agent)| View::of(&shared, Some(how), agent)).collect(),
         remaining: Remaining {
             calls: cx.remaining(Meter::CALLS),
             tokens: cx.remaining(Meter::TOKENS),
@@ -138,9 +138,9 @@ enum Part {
 }
 
 pub(super) async fn observe(call: Call, params: ObserveParams) -> Result<Observation, Error> {
-    let (Call { family, cx, me }, target) = (call, params.target.0);
-    family.open(&cx).await?;
-    let catalog = family.catalog();
+    let (Call { shared, cx, me }, target) = (call, params.target.0);
+    shared.open(&cx).await?;
+    let catalog = shared.catalog();
     let caller = catalog.caller(&me.id)?;
     let (relationship, agent) = match catalog.select(&me.id, &target, None) {
         Ok((relationship, agent)) => (Some(relationship), agent),
@@ -154,7 +154,7 @@ pub(super) async fn observe(call: Call, params: ObserveParams) -> Result<Observa
 
     // What it exchanged with others may be with agents that the caller cannot reach.
     let history = agent.mailbox.history.iter();
-    let between = history.filter(|said| relationship.is_none() || said.other == me.id);
+    let between = history.filter(|entry| relationship.is_none() || entry.other == me.id);
     let between =
         between.map(|it| (if it.was_sent { Part::Sent } else { Part::Received }, &*it.text));
     let child = agent.child();
@@ -170,7 +170,7 @@ pub(super) async fn observe(call: Call, params: ObserveParams) -> Result<Observa
         Excerpt { role, text }
     });
     Ok(Observation {
-        agent: View::of(&family, relationship, agent),
+        agent: View::of(&shared, relationship, agent),
         events: child.iter().flat_map(|child| &child.run.events).copied().collect(),
         messages: messages.collect(),
         truncated,

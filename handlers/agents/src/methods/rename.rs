@@ -8,7 +8,7 @@ use super::observe::View;
 use super::{Call, Short};
 use crate::Id;
 use crate::catalog::{Catalog, Relationship};
-use crate::family::Family;
+use crate::shared::Shared;
 use crate::store::Records;
 
 #[derive(Deserialize, JsonSchema)]
@@ -20,19 +20,19 @@ pub(super) struct Params {
     name: String,
 }
 
-pub(super) async fn rename(Call { family, cx, me }: Call, params: Params) -> Result<View, Error> {
+pub(super) async fn rename(Call { shared, cx, me }: Call, params: Params) -> Result<View, Error> {
     let Params { target, name } = params;
-    family.open(&cx).await?;
+    shared.open(&cx).await?;
     let relationship = target.as_ref().map(|_| Relationship::Child);
     let id = match target {
-        Some(target) => family.catalog().select(&me.id, &target.0, relationship)?.1.id.clone(),
+        Some(target) => shared.catalog().select(&me.id, &target.0, relationship)?.1.id.clone(),
         None => me.id.clone(),
     };
-    check(&family.catalog(), &id, &name)?;
-    let records = family.store.lock().await;
+    check(&shared.catalog(), &id, &name)?;
+    let records = shared.store.lock().await;
     let effect = move || {
-        write(&family, records, &id, name)?;
-        Ok(View::of(&family, relationship, family.catalog().live(&id)?))
+        write(&shared, records, &id, name)?;
+        Ok(View::of(&shared, relationship, shared.catalog().live(&id)?))
     };
     cx.blocking_effect(effect).await?
 }
@@ -51,8 +51,8 @@ fn check(catalog: &Catalog, id: &Id, name: &str) -> Result<(Id, String), Error> 
 }
 
 /// The agent holds both names while its record is written, so that neither outcome can collide.
-fn write(family: &Family, mut records: Records, id: &Id, name: String) -> Result<(), Error> {
-    let mut catalog = family.catalog();
+fn write(shared: &Shared, mut records: Records, id: &Id, name: String) -> Result<(), Error> {
+    let mut catalog = shared.catalog();
     let (parent, old) = check(&catalog, id, &name)?;
     if old == name {
         return Ok(());
@@ -63,13 +63,13 @@ fn write(family: &Family, mut records: Records, id: &Id, name: String) -> Result
 
     let written = records.run(|it| it.rename(id, &name, leftover.as_ref()));
 
-    let mut catalog = family.catalog();
+    let mut catalog = shared.catalog();
     let is_renamed = written.is_ok() && catalog.get(id).is_some();
     if let Some(parent) = catalog.get_mut(&parent) {
         parent.children.release(if is_renamed { &old } else { &name }, id);
     }
     written?;
-    leftover.iter().for_each(|leftover| drop(catalog.remove(leftover, family.limits())));
+    leftover.iter().for_each(|leftover| drop(catalog.remove(leftover, shared.limits())));
     catalog.get_mut(id).into_iter().for_each(|agent| agent.name.clone_from(&name));
     Ok(())
 }

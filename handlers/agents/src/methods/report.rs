@@ -49,7 +49,7 @@ pub(super) async fn report(call: Call, Params(params): Params) -> Result<Reporte
     let report = report.filter(|report| report.counts.is_none_or(Counts::are_in_range));
     let reason = call.change(|catalog| Ok(record(&call, catalog, report).err())).await?;
     if let Some(reason) = reason {
-        let dropped = call.family.dropped_reports.fetch_add(1, Ordering::Relaxed) + 1;
+        let dropped = call.shared.dropped_reports.fetch_add(1, Ordering::Relaxed) + 1;
         // At ever longer gaps, so that a guest cannot fill the log.
         if dropped.is_power_of_two() {
             tracing::warn!(agent = &*call.me.id, reason, dropped, "a report was dropped");
@@ -75,6 +75,6 @@ fn record(call: &Call, catalog: &mut Catalog, report: Option<Report>) -> Result<
         return Err("`seq` must be greater than that of the previous report");
     }
     run.last_seq = Some(report.seq);
-    call.family.record(agent, EventKind::Progress(report));
+    call.shared.record(agent, EventKind::Progress(report));
     Ok(())
 }

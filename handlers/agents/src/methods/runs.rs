@@ -11,7 +11,7 @@ use super::{Call, Short};
 use crate::Id;
 use crate::catalog::{Agent, Relationship, Status};
 use crate::run::started;
-use crate::store::{Note, RecordState};
+use crate::store::{RecordState, StatusUpdate};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -64,13 +64,13 @@ impl Ending {
 
 impl Call {
     async fn child(&self, target: &Short) -> Result<Id, Error> {
-        self.family.open(&self.cx).await?;
-        let catalog = self.family.catalog();
+        self.shared.open(&self.cx).await?;
+        let catalog = self.shared.catalog();
         Ok(catalog.select(&self.me.id, &target.0, Some(Relationship::Child))?.1.id.clone())
     }
 
     async fn ending(&self, id: &Id) -> Result<Ending, Error> {
-        self.family.until(id, |it| (it.status != Status::Running).then(|| Ending::of(it))).await
+        self.shared.until(id, |it| (it.status != Status::Running).then(|| Ending::of(it))).await
     }
 }
 
@@ -78,7 +78,7 @@ pub(super) async fn wait(call: Call, params: WaitParams) -> Result<Ending, Error
     let id = call.child(&params.target).await?;
     let Some(millis) = params.timeout_ms else { return call.ending(&id).await };
     let ending = tokio::time::timeout(Duration::from_millis(millis.into()), call.ending(&id)).await;
-    ending.unwrap_or_else(|_| Ok(Ending::of(call.family.catalog().live(&id)?)))
+    ending.unwrap_or_else(|_| Ok(Ending::of(call.shared.catalog().live(&id)?)))
 }
 
 /// Replies once the run is gone. One that had ended keeps its status.
@@ -100,24 +100,26 @@ pub(super) async fn cancel(call: Call, Target { target }: Target) -> Result<Endi
         Status::Running => None,
         _ => Some(Ending::of(agent)),
     };
-    call.family.until(&id, check).await
+    call.shared.until(&id, check).await
 }
 
 pub(super) async fn retry(call: Call, Target { target }: Target) -> Result<View, Error> {
-    let (family, id) = (&call.family, call.child(&target).await?);
-    check_retry(family.catalog().live(&id)?)?;
-    let seat = family.take_seat()?;
+    let (shared, id) = (&call.shared, call.child(&target).await?);
+    check_retry(shared.catalog().live(&id)?)?;
+    let permit = shared.take_permit()?;
     let launch = call.cx.effect(async {
         let launched = {
-            let mut catalog = family.catalog();
+            let mut catalog = shared.catalog();
             let agent = catalog.live(&id)?;
             check_retry(agent)?;
-            let start = family.launch(agent, seat)?;
-            family.store.note(&id, Note { status: Status::Running, state: RecordState::Open });
+            let start = shared.launch(agent, permit)?;
+            shared
+                .store
+                .note(&id, StatusUpdate { status: Status::Running, state: RecordState::Open });
             agent.wake_waiters();
-            (start, View::of(family, Some(Relationship::Child), agent))
+            (start, View::of(shared, Some(Relationship::Child), agent))
         };
-        if let Err(error) = family.store.flush(&id).await {
+        if let Err(error) = shared.store.flush(&id).await {
             tracing::warn!(agent = &*id, %error, "the start of a run is not recorded yet");
         }
         Ok::<_, Error>(launched)
@@ -136,7 +138,7 @@ fn check_retry(agent: &Agent) -> Result<(), Error> {
         Some(_) if agent.status == Status::Running => {
             ("running", format!("{id} is still running; wait for it or cancel it first"))
         }
-        Some(child) if child.account.revoked() == Some(Reason::Budget) => {
+        Some(child) if child.budget_scope.revoked() == Some(Reason::Budget) => {
             ("overspent", format!("{id} has overspent its budget; spawn a new agent"))
         }
         Some(_) => return Ok(()),

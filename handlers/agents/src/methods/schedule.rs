@@ -6,34 +6,17 @@ use std::time::{Duration, SystemTime};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tenure_kernel::{Error, ErrorKind, Reason, Scope, ScopeSpec};
+use tenure_kernel::{Error, ErrorKind, Reason, ScopeSpec};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
-use super::timing::{Interval, LONGEST_INTERVAL, Timing};
+use super::timing::{Interval, LONGEST_INTERVAL};
 use super::{Call, Short, check_text};
-use crate::catalog::{Agent, Kind, Letter, Message, Party};
-use crate::family::Family;
+use crate::catalog::{Agent, Due, Job, Kind, Message, Party, QueuedMessage, Timing};
+use crate::shared::Shared;
 use crate::{Id, new_id, timestamp};
 
 const DEFAULT_TIMING: Timing = Timing::Every(Duration::from_secs(5 * 60));
-
-pub(crate) struct Job {
-    id: Id,
-    /// `None` once it is cancelled. It is then kept only for listings.
-    lease: Option<Scope>,
-    label: Option<String>,
-    message: String,
-    timing: Timing,
-    /// `None` while it is paused. Its timer follows this.
-    due: watch::Sender<Option<Due>>,
-    last_run_at: Option<SystemTime>,
-    run_count: u64,
-}
-
-/// One moment, on the wall clock and on the timer's.
-#[derive(Clone, Copy, PartialEq)]
-struct Due(SystemTime, Instant);
 
 #[derive(Serialize, JsonSchema)]
 pub(super) struct JobView {
@@ -99,7 +82,7 @@ fn find<'a>(owner: &'a mut Agent, id: &str) -> Result<&'a mut Job, Error> {
     })
 }
 
-async fn run_timer(family: Arc<Family>, owner: Id, id: Id, mut due: watch::Receiver<Option<Due>>) {
+async fn run_timer(shared: Arc<Shared>, owner: Id, id: Id, mut due: watch::Receiver<Option<Due>>) {
     loop {
         let next = *due.borrow_and_update();
         let ring = async {
@@ -109,26 +92,26 @@ async fn run_timer(family: Arc<Family>, owner: Id, id: Id, mut due: watch::Recei
             }
         };
         tokio::select! {
-            () = ring => if deliver(&family, &owner, &id, next).is_err() { return },
+            () = ring => if deliver(&shared, &owner, &id, next).is_err() { return },
             changed = due.changed() => if changed.is_err() { return },
         }
     }
 }
 
 /// A turn is skipped while the inbox is full or the last one is unread, so that none pile up.
-fn deliver(family: &Family, owner: &Id, id: &Id, due: Option<Due>) -> Result<(), Error> {
-    let mut catalog = family.catalog();
+fn deliver(shared: &Shared, owner: &Id, id: &Id, due: Option<Due>) -> Result<(), Error> {
+    let mut catalog = shared.catalog();
     let owner = catalog.live(owner)?;
-    let is_wanted = owner.mailbox.has_room(family.limits()) && !owner.mailbox.has_unread(id);
+    let is_wanted = owner.mailbox.has_room(shared.limits()) && !owner.mailbox.has_unread(id);
     let (from, job) = (Party::of(owner), find(owner, id)?);
     let Some(Due(at, _)) = due.filter(|_| due == *job.due.borrow()) else { return Ok(()) };
     // Cron's fields can name turns that are closer together than any interval may be.
-    let least = family.limits().min_interval.min(LONGEST_INTERVAL);
+    let least = shared.limits().min_interval.min(LONGEST_INTERVAL);
     job.arm(at + least.saturating_sub(Duration::from_nanos(1)));
     if is_wanted {
         (job.run_count, job.last_run_at) = (job.run_count + 1, Some(SystemTime::now()));
         let message = Message::new(Kind::Schedule, id, from, job.message.clone());
-        owner.mailbox.put(Letter { message, receipt: None });
+        owner.mailbox.put(QueuedMessage { message, receipt: None });
     }
     Ok(())
 }
@@ -139,7 +122,7 @@ impl Call {
         interval: Option<Interval>,
         cron: Option<Short>,
     ) -> Result<Option<Timing>, Error> {
-        let timing = Timing::parse(interval, cron, self.family.limits())?;
+        let timing = Timing::parse(interval, cron, self.shared.limits())?;
         if let Some(cron @ Timing::Cron(_)) = timing.clone() {
             let first = self.cx.blocking(move || cron.next_after(SystemTime::now())).await?;
             first.ok_or_else(|| Error::invalid_params("cron", "no such date ever comes"))?;
@@ -162,18 +145,18 @@ pub(super) struct CreateParams {
 }
 
 pub(super) async fn create(call: Call, params: CreateParams) -> Result<JobView, Error> {
-    let (Call { family, cx, me }, CreateParams { message, interval, cron, label }) =
+    let (Call { shared, cx, me }, CreateParams { message, interval, cron, label }) =
         (&call, params);
-    check_text("message", &message, family.limits().max_message_chars)?;
+    check_text("message", &message, shared.limits().max_message_chars)?;
     let (id, timing) =
         (new_id("job")?, call.timing(interval, cron).await?.unwrap_or(DEFAULT_TIMING));
     call.change(|catalog| {
-        let (owner, most) = (catalog.live(&me.id)?, family.limits().max_jobs);
+        let (owner, most) = (catalog.live(&me.id)?, shared.limits().max_jobs);
         if owner.jobs.iter().filter(|job| job.is_live()).count() >= most {
             let message = format!("this agent has {most} jobs, which is `max_jobs`; cancel one");
             return Err(Error::new(ErrorKind::Busy, message).with("limit", "max_jobs"));
         }
-        let (for_end, owner_id, ended) = (family.clone(), me.id.clone(), id.clone());
+        let (for_end, owner_id, ended) = (shared.clone(), me.id.clone(), id.clone());
         let lease = me.lease(cx, ScopeSpec::new(), move || {
             if let Some(owner) = for_end.catalog().get_mut(&owner_id) {
                 owner.jobs.retain(|job| job.id != ended || job.lease.is_none());
@@ -182,7 +165,7 @@ pub(super) async fn create(call: Call, params: CreateParams) -> Result<JobView, 
         })?;
         lease.label(format!("{id}, {timing}"));
         let (due, for_timer) = watch::channel(None);
-        lease.spawn(run_timer(family.clone(), me.id.clone(), id.clone(), for_timer))?;
+        lease.spawn(run_timer(shared.clone(), me.id.clone(), id.clone(), for_timer))?;
 
         let (lease, label) = (Some(lease), label.map(|label| label.0));
         let job = Job { id, lease, label, message, timing, due, last_run_at: None, run_count: 0 };
@@ -207,8 +190,8 @@ pub(super) struct Jobs {
     jobs: Vec<JobView>,
 }
 
-pub(super) async fn list(Call { family, me, .. }: Call, params: ListParams) -> Result<Jobs, Error> {
-    let catalog = family.catalog();
+pub(super) async fn list(Call { shared, me, .. }: Call, params: ListParams) -> Result<Jobs, Error> {
+    let catalog = shared.catalog();
     let is_listed = |job: &&Job| job.is_live() || params.include_inactive && job.lease.is_none();
     Ok(Jobs {
         jobs: catalog.caller(&me.id)?.jobs.iter().filter(is_listed).map(Job::view).collect(),
@@ -228,10 +211,10 @@ pub(super) struct UpdateParams {
 
 pub(super) async fn update(call: Call, params: UpdateParams) -> Result<JobView, Error> {
     let UpdateParams { id, status, message, interval, cron, label } = params;
-    let most = call.family.limits().max_message_chars;
+    let most = call.shared.limits().max_message_chars;
     message.iter().try_for_each(|message| check_text("message", message, most))?;
     let timing = call.timing(interval, cron).await?;
-    find(call.family.catalog().live(&call.me.id)?, &id.0)?;
+    find(call.shared.catalog().live(&call.me.id)?, &id.0)?;
     call.change(|catalog| {
         let job = find(catalog.live(&call.me.id)?, &id.0)?;
         let was_active = job.due.borrow().is_some();
@@ -260,7 +243,7 @@ pub(super) async fn cancel(
     call: Call,
     CancelParams { id }: CancelParams,
 ) -> Result<JobView, Error> {
-    find(call.family.catalog().live(&call.me.id)?, &id.0)?;
+    find(call.shared.catalog().live(&call.me.id)?, &id.0)?;
     let cancelled = call.change(|catalog| {
         let owner = catalog.live(&call.me.id)?;
         let job = find(owner, &id.0)?;
@@ -269,7 +252,7 @@ pub(super) async fn cancel(
         lease.iter().for_each(|lease| lease.revoke(Reason::Cancelled));
         let mut kept = owner.jobs.iter().enumerate().filter(|(_, job)| job.lease.is_none());
         if let Some((oldest, _)) = kept.next()
-            && kept.count() >= call.family.limits().max_jobs
+            && kept.count() >= call.shared.limits().max_jobs
         {
             owner.jobs.remove(oldest);
         }

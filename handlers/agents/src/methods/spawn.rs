@@ -9,10 +9,10 @@ use tenure_support::runtime::Assignment;
 
 use super::observe::View;
 use super::{Call, Short};
-use crate::catalog::{Agent, Catalog, Child, Relationship, Role, Standing, Status};
-use crate::deletion::Remains;
-use crate::family::Family;
-use crate::run::{Run, started};
+use crate::catalog::{Agent, Catalog, Child, Lifecycle, Relationship, Role, Run, Status};
+use crate::deletion::Retirement;
+use crate::run::started;
+use crate::shared::Shared;
 use crate::store::{NewRecord, Records, failure};
 use crate::{Id, new_id};
 
@@ -50,7 +50,7 @@ impl Params {
             let problem = "it can have at most 64 KiB; put the rest in a file";
             return Err(Error::invalid_params("prompt", problem));
         }
-        let with_nul = self.wishes().map(|(field, _, text)| (field, text));
+        let with_nul = self.hints().map(|(field, _, text)| (field, text));
         match with_nul.chain([("prompt", &*self.prompt)]).find(|(_, text)| text.contains('\0')) {
             Some((field, _)) => Err(Error::invalid_params(field, "it cannot hold a NUL character")),
             None => Ok(()),
@@ -58,7 +58,7 @@ impl Params {
     }
 
     /// What is passed on to the child: the field, its variable and its text.
-    fn wishes(&self) -> impl Iterator<Item = (&str, &str, &str)> {
+    fn hints(&self) -> impl Iterator<Item = (&str, &str, &str)> {
         [("model", "TENURE_MODEL", &self.model), ("thinking", "TENURE_THINKING", &self.thinking)]
             .into_iter()
             .filter_map(|(field, variable, text)| Some((field, variable, &*text.as_ref()?.0)))
@@ -92,54 +92,54 @@ impl Params {
 }
 
 pub(super) async fn spawn(call: Call, params: Params) -> Result<View, Error> {
-    let Call { family, cx, .. } = &call;
+    let Call { shared, cx, .. } = &call;
     params.check_texts()?;
     let grant = params.grant(cx)?;
-    family.runtime()?;
-    family.open(cx).await?;
-    family.tidy(cx).await?;
+    shared.runtime()?;
+    shared.open(cx).await?;
+    shared.prune(cx).await?;
 
-    let (record, seat) = reserve(&call, params, grant)?;
+    let (record, permit) = reserve(&call, params, grant)?;
     let id = record.id.clone();
-    let (for_record, records) = (family.clone(), family.store.lock().await);
+    let (for_record, records) = (shared.clone(), shared.store.lock().await);
     cx.blocking_effect(move || write(&for_record, records, &record)).await??;
 
-    let start = family.launch(family.catalog().live(&id)?, seat)?;
+    let start = shared.launch(shared.catalog().live(&id)?, permit)?;
     started(start).await?;
 
-    let mut catalog = family.catalog();
+    let mut catalog = shared.catalog();
     let agent = catalog.live(&id)?;
-    agent.standing = Standing::Listed;
-    Ok(View::of(family, Some(Relationship::Child), agent))
+    agent.lifecycle = Lifecycle::Listed;
+    Ok(View::of(shared, Some(Relationship::Child), agent))
 }
 
-/// Passes the limits, takes the name, and opens the lease, all on one state of the catalog.
+/// Checks the limits, takes the name, and opens the lease, all on one state of the catalog.
 fn reserve(
-    Call { family, cx, me }: &Call,
+    Call { shared, cx, me }: &Call,
     params: Params,
     grant: Option<Grant>,
 ) -> Result<(NewRecord, tokio::sync::OwnedSemaphorePermit), Error> {
     let (id, run, budgets) = (new_id("agent")?, Run::new(new_id("run")?, 0), params.budgets());
     let name = params.name.clone().unwrap_or_else(|| id.to_string());
-    let mut catalog = family.catalog();
+    let mut catalog = shared.catalog();
     let parent = catalog.caller(&me.id)?;
-    catalog.check_room(parent, family.limits())?;
+    catalog.check_room(parent, shared.limits())?;
     params.name.iter().try_for_each(|name| catalog.check_name(parent, name))?;
     budgets
         .iter()
         .try_for_each(|&(meter, wanted)| check_budget(cx, &catalog, parent, meter, wanted))?;
-    let seat = family.take_seat()?;
+    let permit = shared.take_permit()?;
 
     let spec = grant.into_iter().fold(ScopeSpec::new().principal(id.clone()), ScopeSpec::grant);
     let lease = cx.lease(spec)?;
     lease.label(format!("agent {name}"));
     let spec = budgets.iter().fold(ScopeSpec::new(), |spec, &(meter, n)| spec.budget(meter, n));
-    let account = lease.open(spec)?;
+    let budget_scope = lease.open(spec)?;
 
     let (depth, folder) = (parent.depth + 1, parent.folder.child(&id));
     let mut assignment = Assignment::default();
     let about = [("TENURE_AGENT_ID", &*id), ("TENURE_AGENT_NAME", &*name)];
-    let variables = about.into_iter().chain(params.wishes().map(|(_, name, text)| (name, text)));
+    let variables = about.into_iter().chain(params.hints().map(|(_, name, text)| (name, text)));
     assignment.variables = variables.map(|(name, text)| (name.into(), text.into())).collect();
     assignment.prompt = params.prompt;
     let record = NewRecord {
@@ -152,11 +152,11 @@ fn reserve(
     let child = Child {
         parent: me.id.clone(),
         lease: lease.clone(),
-        account,
+        budget_scope,
         budgeted: budgets.iter().map(|(meter, _)| *meter).collect(),
         is_admitted: false,
         has_sent: false,
-        has_reaper: false,
+        is_closing: false,
         close_failed: false,
         model: params.model.map(|model| model.0),
         assignment,
@@ -164,19 +164,19 @@ fn reserve(
     };
     let agent = Agent::new(id.clone(), name, depth, folder, Role::Child(Box::new(child)));
 
-    let (for_end, remains, parent) = (family.clone(), Remains::of(&agent), me.clone());
+    let (for_end, retirement, parent) = (shared.clone(), Retirement::of(&agent), me.clone());
     lease.defer("retire the agent", move || {
         let _kept_until_now = &parent;
-        for_end.clone().retire(remains.clone())
+        for_end.clone().retire(retirement.clone())
     })?;
-    cx.defer("admit the agent", admit(family.clone(), id))?;
+    cx.defer("admit the agent", admit(shared.clone(), id))?;
     catalog.enter(agent);
-    Ok((record, seat))
+    Ok((record, permit))
 }
 
 /// Runs once the request has its outcome: a lease that is still live then was not rolled back.
-async fn admit(family: Arc<Family>, id: Id) {
-    let mut catalog = family.catalog();
+async fn admit(shared: Arc<Shared>, id: Id) {
+    let mut catalog = shared.catalog();
     if let Some(child) = catalog.get_mut(&id).and_then(Agent::child_mut) {
         child.is_admitted = child.lease.revoked().is_none();
     }
@@ -196,7 +196,7 @@ fn check_budget(
     let running = children.filter(|it| it.status == Status::Running && it.closed().is_none());
     let budgeted = running.filter_map(Agent::child).filter(|it| it.budgeted.contains(&meter));
     let promised =
-        budgeted.filter_map(|it| it.account.remaining(meter)).fold(0, u64::saturating_add);
+        budgeted.filter_map(|it| it.budget_scope.remaining(meter)).fold(0, u64::saturating_add);
     let free = remaining.saturating_sub(promised);
     if wanted <= free {
         return Ok(());
@@ -209,24 +209,24 @@ fn check_budget(
 }
 
 /// Makes the record and then the folder, so that no crash leaves a folder that nothing names.
-fn write(family: &Family, mut records: Records, record: &NewRecord) -> Result<(), Error> {
+fn write(shared: &Shared, mut records: Records, record: &NewRecord) -> Result<(), Error> {
     let NewRecord { id, parent, name, .. } = record;
     let (folder, leftover) = {
-        let mut catalog = family.catalog();
+        let mut catalog = shared.catalog();
         (catalog.live(id)?.folder.clone(), catalog.leftover_named(parent, name))
     };
     let incarnation = records.run(|it| it.insert(record, leftover.as_ref()))?;
     {
-        let mut catalog = family.catalog();
-        leftover.iter().for_each(|leftover| drop(catalog.remove(leftover, family.limits())));
+        let mut catalog = shared.catalog();
+        leftover.iter().for_each(|leftover| drop(catalog.remove(leftover, shared.limits())));
         catalog.get_mut(id).into_iter().for_each(|agent| agent.incarnation = incarnation);
         if let Some(parent) = catalog.get_mut(parent) {
             parent.children.by_incarnation.insert(incarnation, id.clone());
         }
     }
-    let files = family.store.folders().map(|folders| folders.create(&folder)).transpose();
+    let files = shared.store.folders().map(|folders| folders.create(&folder)).transpose();
     let files = files.map_err(|error| failure(format!("cannot make a child's folder: {error}")))?;
-    if let (Some(child), Some(files)) = (family.catalog().live(id)?.child_mut(), files) {
+    if let (Some(child), Some(files)) = (shared.catalog().live(id)?.child_mut(), files) {
         let variable = ("TENURE_AGENT_DIR".to_owned(), files.to_string_lossy().into_owned());
         child.assignment.variables.push(variable);
         child.assignment.folder = Some(files);

@@ -3,7 +3,6 @@
 use std::fmt;
 use std::time::{Duration, SystemTime};
 
-use croner::Cron;
 use croner::parser::{CronParser, Seconds, Year};
 use jiff::Timestamp;
 use jiff::tz::Offset;
@@ -13,6 +12,7 @@ use tenure_kernel::Error;
 
 use super::Short;
 use crate::Limits;
+use crate::catalog::Timing;
 
 pub(super) const LONGEST_INTERVAL: Duration = Duration::from_secs(366 * 24 * 60 * 60);
 
@@ -21,12 +21,6 @@ pub(super) const LONGEST_INTERVAL: Duration = Duration::from_secs(366 * 24 * 60 
 pub(super) enum Interval {
     Seconds(f64),
     Text(Short),
-}
-
-#[derive(Clone)]
-pub(super) enum Timing {
-    Every(Duration),
-    Cron(Box<Cron>),
 }
 
 impl Timing {

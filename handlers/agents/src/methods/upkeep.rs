@@ -1,34 +1,11 @@
-//! Compaction and refinement, which only the embedding agent can do.
+//! `agent.compact`, `agent.refine` and `agent.upkeep`.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tenure_kernel::{Context, Error};
 
 use super::{Call, NoParams};
-
-/// Work on an agent's conversation that the embedder does between turns. Neither method may block.
-pub trait Upkeep: Send + Sync + 'static {
-    /// Takes note of the caller's wish. It returns a note for the caller, or the reason why
-    /// nothing was scheduled. `instructions` are the guest's own words.
-    fn schedule(&self, cx: &Context, instructions: Option<&str>) -> Result<String, String>;
-
-    /// How things stand for the caller.
-    fn status(&self, cx: &Context) -> UpkeepStatus;
-}
-
-/// How compaction or refinement stands for one agent.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
-#[non_exhaustive]
-pub struct UpkeepStatus {
-    /// It is scheduled.
-    pub pending: bool,
-    /// It is under way.
-    pub in_flight: bool,
-    /// The size of the conversation, if known.
-    pub tokens: Option<u64>,
-    /// The most that the model takes, if known.
-    pub context_window: Option<u64>,
-}
+use crate::{Upkeep, UpkeepStatus};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -54,11 +31,11 @@ pub(super) struct Both {
 }
 
 pub(super) async fn compact(call: Call, params: Params) -> Result<Scheduled, Error> {
-    ask(&call.cx, call.family.settings.compaction.as_deref(), "compaction", params).await
+    ask(&call.cx, call.shared.settings.compaction.as_deref(), "compaction", params).await
 }
 
 pub(super) async fn refine(call: Call, params: Params) -> Result<Scheduled, Error> {
-    ask(&call.cx, call.family.settings.refinement.as_deref(), "refinement", params).await
+    ask(&call.cx, call.shared.settings.refinement.as_deref(), "refinement", params).await
 }
 
 async fn ask(
@@ -76,8 +53,8 @@ async fn ask(
     Ok(Scheduled { scheduled: answer.is_ok(), note: answer.clone().ok(), reason: answer.err() })
 }
 
-pub(super) async fn status(Call { family, cx, .. }: Call, _: NoParams) -> Result<Both, Error> {
-    let [compaction, refinement] = [&family.settings.compaction, &family.settings.refinement]
+pub(super) async fn status(Call { shared, cx, .. }: Call, _: NoParams) -> Result<Both, Error> {
+    let [compaction, refinement] = [&shared.settings.compaction, &shared.settings.refinement]
         .map(|hook| hook.as_ref().map(|hook| hook.status(&cx)).unwrap_or_default());
     Ok(Both { compaction, refinement })
 }

@@ -5,7 +5,7 @@ use std::fs::File;
 
 use rusqlite::{Connection, OptionalExtension, Result, Transaction, TransactionBehavior, params};
 
-use super::{Note, RecordState};
+use super::{RecordState, StatusUpdate};
 use crate::Id;
 
 /// The ids of the agent `?1` and of all beneath it. `UNION` ends even on a cycle.
@@ -18,7 +18,7 @@ pub(crate) struct Database {
     pub(super) host: Id,
     pub(super) workspace: String,
     /// Locked for as long as this host lives, which is how other hosts know that it does.
-    pub(super) _life: File,
+    pub(super) _liveness_lock: File,
 }
 
 pub(crate) struct NewRecord {
@@ -63,7 +63,7 @@ impl Database {
     }
 
     /// The name and incarnation that `parent`'s child `id` has, or last had.
-    pub(crate) fn recall(&mut self, parent: &Id, id: &str) -> Result<Option<(String, u64)>> {
+    pub(crate) fn find_child(&mut self, parent: &Id, id: &str) -> Result<Option<(String, u64)>> {
         let sql = "SELECT name, incarnation FROM agents WHERE id = ? AND parent = ?";
         let read =
             |row: &rusqlite::Row<'_>| Ok((row.get(0)?, row.get::<_, i64>(1)?.unsigned_abs()));
@@ -99,11 +99,11 @@ impl Database {
     /// Writes all that it can, and returns the rest. A record that has ended stays ended.
     pub(super) fn write_notes(
         &mut self,
-        notes: &HashMap<Id, Note>,
+        notes: &HashMap<Id, StatusUpdate>,
     ) -> Result<Vec<(Id, rusqlite::Error)>> {
         let transaction = self.begin()?;
         let mut failed = Vec::new();
-        for (id, Note { status, state }) in notes {
+        for (id, StatusUpdate { status, state }) in notes {
             let sql = "UPDATE agents SET status = ?2, state = ?3, updated = unixepoch()
                 WHERE id = ?1 AND state = 'open'";
             let update = |state: &str| {
@@ -132,7 +132,7 @@ fn mark_deleted(connection: &Connection, id: &Id) -> Result<usize> {
     connection.prepare_cached(&sql)?.execute([id])
 }
 
-/// Takes a leftover out of sight. Its folder stays, like that of any agent that has closed.
+/// Hides a leftover. Its folder stays, like that of any agent that has closed.
 pub(super) fn supersede(connection: &Connection, leftover: Option<&Id>) -> Result<()> {
     let Some(id) = leftover else { return Ok(()) };
     let sql =

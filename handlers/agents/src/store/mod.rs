@@ -8,14 +8,15 @@ mod schema;
 mod sweep;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 use std::{fmt, mem};
 
+use parking_lot::Mutex;
 use tenure_kernel::Error;
 use tokio::sync::OwnedMutexGuard;
 
-use crate::catalog::Status;
-use crate::{Id, lock};
+use crate::Id;
+use crate::event::Status;
 pub(crate) use database::{Database, NewRecord, Tombstone};
 pub(crate) use folders::{Folder, Folders};
 pub(crate) use recover::Leftover;
@@ -25,12 +26,12 @@ pub(crate) struct Store {
     database: Arc<tokio::sync::Mutex<Option<Database>>>,
     /// Set once the records are open.
     folders: OnceLock<Arc<Folders>>,
-    notes: Mutex<Notes>,
+    notes: Mutex<PendingUpdates>,
 }
 
 /// A change to a record that needs no answer, and so can be written along with others.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) struct Note {
+pub(crate) struct StatusUpdate {
     pub(crate) status: Status,
     pub(crate) state: RecordState,
 }
@@ -43,15 +44,15 @@ pub(crate) enum RecordState {
 }
 
 #[derive(Default)]
-struct Notes {
-    /// A note stays here until it is written.
-    unwritten: HashMap<Id, Note>,
+struct PendingUpdates {
+    /// An update stays here until it is written.
+    unwritten: HashMap<Id, StatusUpdate>,
     /// How many times writing has begun.
     rounds: u64,
     last_failure: Option<Error>,
 }
 
-/// The sole use of the records. It moves to the blocking thread, so that dropping a future cannot
+/// The lock on the database. It moves to the blocking thread, so that dropping a future cannot
 /// let the next user in early.
 pub(crate) struct Records(OwnedMutexGuard<Option<Database>>);
 
@@ -81,16 +82,16 @@ impl Store {
         self.folders.get()
     }
 
-    pub(crate) fn note(&self, id: &Id, note: Note) {
-        lock(&self.notes).unwritten.insert(id.clone(), note);
+    pub(crate) fn note(&self, id: &Id, note: StatusUpdate) {
+        self.notes.lock().unwritten.insert(id.clone(), note);
     }
 
-    /// Waits until the note on `id` is written. Callers that queue share one transaction, and one
+    /// Waits until the update for `id` is written. Callers that queue share one transaction, and one
     /// failure, so that closing many agents costs little and cannot wait many times for a lock.
     pub(crate) async fn flush(self: &Arc<Self>, id: &Id) -> Result<(), Error> {
-        let rounds_before = lock(&self.notes).rounds;
+        let rounds_before = self.notes.lock().rounds;
         let outcome = || {
-            let notes = lock(&self.notes);
+            let notes = self.notes.lock();
             let failure = notes.last_failure.clone().filter(|_| notes.rounds > rounds_before);
             if notes.unwritten.contains_key(id) { failure.map(Err) } else { Some(Ok(())) }
         };
@@ -106,7 +107,7 @@ impl Store {
 
     fn write_notes(&self, mut records: Records) -> Records {
         let batch = {
-            let mut notes = lock(&self.notes);
+            let mut notes = self.notes.lock();
             notes.rounds += 1;
             mem::take(&mut notes.unwritten)
         };
@@ -117,7 +118,7 @@ impl Store {
             }
             Err(error) => (batch.keys().cloned().collect::<Vec<_>>(), Some(error)),
         };
-        let mut notes = lock(&self.notes);
+        let mut notes = self.notes.lock();
         notes.last_failure = last_failure;
         for (id, note) in failed.iter().filter_map(|id| batch.get_key_value(id)) {
             notes.unwritten.entry(id.clone()).or_insert(*note);

@@ -15,7 +15,7 @@ use tenure_kernel::{BoxError, Error};
 use super::database::supersede;
 use super::sweep::folder_of;
 use super::{Database, Folder, Folders, schema};
-use crate::catalog::Status;
+use crate::event::Status;
 use crate::{Id, Limits, is_id, new_id};
 
 /// How long to wait for another host's transaction. It fits in the default grace.
@@ -69,14 +69,19 @@ fn open(home: &Path, workspace: &str, retention: Duration) -> Result<Opened, Box
     let folders = Folders::open(&home)?;
 
     // SQLite's own wait does not cover the switch to WAL, which two first hosts would race for.
-    let opening = take_turn(&home.join("opening.lock"))?;
+    let opening = wait_for_lock(&home.join("opening.lock"))?;
     let mut connection = connect(&home.join("records.sqlite"))?;
     schema::migrate(&mut connection, schema::MIGRATIONS)?;
     let host = new_id("host")?;
-    let life = enrol(&mut connection, &home.join("hosts"), &host)?;
+    let liveness_lock = register_host(&mut connection, &home.join("hosts"), &host)?;
     drop(opening);
 
-    let mut database = Database { connection, host, workspace: workspace.to_owned(), _life: life };
+    let mut database = Database {
+        connection,
+        host,
+        workspace: workspace.to_owned(),
+        _liveness_lock: liveness_lock,
+    };
     database.sweep_dead_hosts(&folders, retention)?;
     // In one transaction, so that another host's changes cannot look like a contradiction.
     let snapshot = database.begin()?;
@@ -101,7 +106,7 @@ fn try_lock(path: &Path) -> io::Result<Option<File>> {
     }
 }
 
-fn take_turn(path: &Path) -> Result<File, BoxError> {
+fn wait_for_lock(path: &Path) -> Result<File, BoxError> {
     let start = Instant::now();
     while start.elapsed() < OPENING_TIMEOUT {
         match try_lock(path)? {
@@ -131,9 +136,9 @@ fn connect(path: &Path) -> Result<Connection, BoxError> {
     Ok(connection)
 }
 
-/// Enters this host, and takes out each whose lock is free. A process id could be reused, or be
+/// Registers this host, and unregisters each whose lock is free. A process id could be reused, or be
 /// from another namespace; the operating system frees a lock exactly when its holder is gone.
-fn enrol(connection: &mut Connection, locks: &Path, host: &Id) -> Result<File, BoxError> {
+fn register_host(connection: &mut Connection, locks: &Path, host: &Id) -> Result<File, BoxError> {
     for entry in fs::read_dir(locks)? {
         let path = entry?.path();
         if let Ok(Some(_unowned)) = try_lock(&path) {
@@ -155,13 +160,13 @@ fn enrol(connection: &mut Connection, locks: &Path, host: &Id) -> Result<File, B
         WHERE state = 'open' AND host NOT IN (SELECT id FROM hosts)",
         [],
     )?;
-    let life = try_lock(&locks.join(&**host))?.ok_or("this host's lock is taken")?;
+    let liveness_lock = try_lock(&locks.join(&**host))?.ok_or("this host's lock is taken")?;
     transaction.execute("INSERT INTO hosts (id) VALUES (?)", [host])?;
     transaction.commit()?;
-    Ok(life)
+    Ok(liveness_lock)
 }
 
-/// Reads all that killed hosts left in this workspace, and believes it only if it forms trees.
+/// Reads all that killed hosts left in this workspace, and accepts it only if it forms trees.
 fn leftovers(connection: &Connection, workspace: &str) -> Result<Vec<Leftover>, BoxError> {
     type Row = (Id, Id, i64, String, i64, String, String);
     let most = Limits::MAX_AGENTS;

@@ -62,21 +62,21 @@ pub(crate) async fn start(
     cx: Context,
     job: Job,
 ) -> Result<Started, Error> {
-    let (launch, duties) = launcher.prepare(&cx, job, Stdio::Piped).await?;
+    let (launch, options) = launcher.prepare(&cx, job, Stdio::Piped).await?;
     let start = async {
-        let (child, attendant) = launch.spawn(&cx).await?;
+        let (child, monitor) = launch.spawn(&cx).await?;
         let tree = child.tree().clone();
         let leased = cx.lease(ScopeSpec::new()).and_then(|lease| {
             lease.label(format!("process {}", child.id()));
             let name = format!("ending process {}", child.id());
             let limit = launcher.settings.max_output_bytes;
             let (process, pump) =
-                Process::new(child, attendant.clone(), lease.clone(), duties, limit);
-            // The lease keeps the step, and so the listing, until the tree is gone.
-            let listing = table.insert(cx.id().scope(), process);
-            let id = listing.id().to_owned();
+                Process::new(child, monitor.clone(), lease.clone(), options, limit);
+            // The lease keeps the step, and so the registration, until the tree is gone.
+            let registration = table.insert(cx.id().scope(), process);
+            let id = registration.id().to_owned();
             lease.defer(name, move || {
-                let process = listing.process().clone();
+                let process = registration.process().clone();
                 async move {
                     process.end().await;
                     Ok(())
@@ -87,7 +87,7 @@ pub(crate) async fn start(
         if leased.is_err() {
             // Nobody else will wait for this tree, and the reply waits for the effect.
             tree.terminate();
-            attendant.end().await;
+            monitor.end().await;
         }
         leased
     };
@@ -100,8 +100,8 @@ pub(crate) async fn read(
     params: ReadParams,
 ) -> Result<Output, Error> {
     let process = table.get(cx.id().scope(), &params.id)?;
-    let patience = Duration::from_millis(params.wait_ms.unwrap_or(0));
-    let _ = tokio::time::timeout(patience, process.news()).await;
+    let timeout = Duration::from_millis(params.wait_ms.unwrap_or(0));
+    let _ = tokio::time::timeout(timeout, process.wait_for_output()).await;
     process.take_output(&cx).await
 }
 
@@ -122,7 +122,7 @@ pub(crate) async fn stop(
 ) -> Result<Output, Error> {
     let process = table.get(cx.id().scope(), &params.id)?;
     cx.work(process.end()).await?;
-    process.all_output().await;
+    process.wait_for_end().await;
     let output = process.take_output(&cx).await;
     // A request that was revoked meanwhile has taken nothing, and can be made again.
     if !output.as_ref().is_err_and(|error| error.reason().is_some()) {

@@ -13,9 +13,9 @@ use tokio::net::unix::pipe;
 use tokio::sync::{Mutex, OwnedSemaphorePermit, watch};
 
 use crate::Blocked;
-use crate::attend::{Attendant, fitting, share_of_result};
-use crate::launch::{Duties, feed, lost, time_out};
-use crate::text::{Room, TextStream};
+use crate::launch::{RunOptions, feed, lost, time_out};
+use crate::monitor::{Monitor, split_result_limit, that_fit};
+use crate::text::{OutputBudget, TextStream};
 
 #[derive(Serialize, JsonSchema)]
 pub(crate) struct Output {
@@ -51,7 +51,7 @@ struct State {
 pub(super) struct Process {
     lease: Scope,
     tree: Tree,
-    attendant: Arc<Attendant>,
+    monitor: Arc<Monitor>,
     stdin: Mutex<Option<pipe::Sender>>,
     state: watch::Sender<State>,
 }
@@ -60,15 +60,15 @@ impl Process {
     /// The process, and the future that owns its tree and collects its output.
     pub(super) fn new(
         mut child: Child,
-        attendant: Arc<Attendant>,
+        monitor: Arc<Monitor>,
         lease: Scope,
-        Duties { stdin: text, timeout, slot }: Duties,
+        RunOptions { stdin: text, timeout, slot }: RunOptions,
         limit: usize,
     ) -> (Arc<Self>, impl Future<Output = ()> + Send + use<>) {
         let process = Arc::new(Self {
             lease,
             tree: child.tree().clone(),
-            attendant,
+            monitor,
             stdin: Mutex::new(child.stdin.take_if(|_| text.is_none())),
             state: watch::Sender::new(State { slot: Some(slot), ..State::default() }),
         });
@@ -79,9 +79,9 @@ impl Process {
                 feed(child.stdin.take(), text, &this.tree),
                 this.collect(0, child.stdout.take(), limit),
                 this.collect(1, child.stderr.take(), limit),
-                this.attendant.guard(),
+                this.monitor.enforce(),
             );
-            let blocked = this.attendant.end().await;
+            let blocked = this.monitor.end().await;
             let outcome = child.wait().await.map_err(lost);
             this.stdin.lock().await.take();
             this.state.send_modify(|state| {
@@ -100,12 +100,12 @@ impl Process {
     }
 
     /// Waits for unread output, or for the end.
-    pub(super) async fn news(&self) {
+    pub(super) async fn wait_for_output(&self) {
         self.until(|state| state.outcome.is_some() || state.unread_bytes() > 0).await;
     }
 
     /// Waits until nothing more will be added to the output.
-    pub(super) async fn all_output(&self) {
+    pub(super) async fn wait_for_end(&self) {
         self.until(|state| state.outcome.is_some()).await;
     }
 
@@ -151,7 +151,7 @@ impl Process {
 
     pub(super) async fn end(&self) {
         self.tree.terminate();
-        self.attendant.end().await;
+        self.monitor.end().await;
         self.state.send_modify(|state| state.slot = None);
     }
 
@@ -179,8 +179,8 @@ impl State {
     }
 
     fn take(&mut self, max_result_bytes: Option<usize>) -> Result<Output, Error> {
-        let (room_for_blocked, max_result_bytes) = share_of_result(max_result_bytes);
-        let room = Room::new(usize::MAX, max_result_bytes);
+        let (room_for_blocked, max_result_bytes) = split_result_limit(max_result_bytes);
+        let room = OutputBudget::new(usize::MAX, max_result_bytes);
         let truncated = self.unread.iter().any(|backlog| backlog.overflowed);
         let [stdout, stderr] = self.unread.each_mut().map(|backlog| backlog.take(room));
         let status = self.outcome.clone().filter(|_| self.unread_bytes() == 0).transpose()?;
@@ -192,7 +192,7 @@ impl State {
             signal: status.and_then(|status| status.signal()),
             timed_out: self.timed_out,
             truncated,
-            blocked: status.and(self.blocked.clone()).map(|all| fitting(all, room_for_blocked)),
+            blocked: status.and(self.blocked.clone()).map(|all| that_fit(all, room_for_blocked)),
         })
     }
 }
@@ -222,7 +222,7 @@ impl Backlog {
         }
     }
 
-    fn take(&mut self, mut room: Room) -> String {
+    fn take(&mut self, mut room: OutputBudget) -> String {
         let (taken, rest) = self.text().split_at(room.take(self.text()));
         let taken = taken.to_owned();
         *self = Self { buffer: rest.to_owned(), ..Self::default() };

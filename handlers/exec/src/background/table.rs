@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use parking_lot::Mutex;
 use tenure_kernel::{Error, ScopeId};
 
 use super::process::Process;
@@ -24,22 +25,22 @@ pub(crate) struct Table {
 }
 
 impl Table {
-    pub(super) fn insert(self: &Arc<Self>, owner: ScopeId, process: Arc<Process>) -> Listing {
+    pub(super) fn insert(self: &Arc<Self>, owner: ScopeId, process: Arc<Process>) -> Registration {
         let number = self.started.fetch_add(1, Ordering::Relaxed);
         let id = format!("{:016x}", self.hasher.hash_one(number));
-        let mut by_owner = self.lock();
+        let mut by_owner = self.by_owner.lock();
         let owned = by_owner.entry(owner).or_default();
         let ended = owned.values().rev().map(|(_, process)| process).filter(|p| p.has_ended());
         let forgotten: Vec<_> = ended.skip(MAX_ENDED).cloned().collect();
         owned.insert(number, (id.clone(), process.clone()));
         drop(by_owner);
         forgotten.iter().for_each(|process| process.release());
-        Listing { table: self.clone(), owner, number, id, process }
+        Registration { table: self.clone(), owner, number, id, process }
     }
 
     /// Another scope's command is not found, just like one that never existed.
     pub(super) fn get(&self, owner: ScopeId, id: &str) -> Result<Arc<Process>, Error> {
-        let by_owner = self.lock();
+        let by_owner = self.by_owner.lock();
         let mut owned = by_owner.get(&owner).into_iter().flat_map(Owned::values);
         let found = owned.find(|(known, process)| known == id && !process.is_released());
         found.map(|(_, process)| process.clone()).ok_or_else(|| {
@@ -48,14 +49,10 @@ impl Table {
             Error::failed("not_found", message)
         })
     }
-
-    fn lock(&self) -> MutexGuard<'_, HashMap<ScopeId, Owned>> {
-        self.by_owner.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
-/// A command's place in the table, which it leaves when this is dropped.
-pub(super) struct Listing {
+/// Removes a command from the table when it is dropped.
+pub(super) struct Registration {
     table: Arc<Table>,
     owner: ScopeId,
     number: u64,
@@ -63,7 +60,7 @@ pub(super) struct Listing {
     process: Arc<Process>,
 }
 
-impl Listing {
+impl Registration {
     pub(super) fn id(&self) -> &str {
         &self.id
     }
@@ -73,9 +70,9 @@ impl Listing {
     }
 }
 
-impl Drop for Listing {
+impl Drop for Registration {
     fn drop(&mut self) {
-        let mut by_owner = self.table.lock();
+        let mut by_owner = self.table.by_owner.lock();
         let Some(owned) = by_owner.get_mut(&self.owner) else { return };
         owned.remove(&self.number);
         if owned.is_empty() {

@@ -62,7 +62,7 @@ impl Blocked {
     }
 
     fn because(self, reason: &Reason) -> Self {
-        let rule = reason.opener.as_ref().map(|it| it.suggested_rule());
+        let rule = reason.needs.as_ref().map(|it| it.suggested_rule());
         Self { reason: Some(reason.why.clone()), rule, ..self }
     }
 }
@@ -84,15 +84,15 @@ impl fmt::Display for Blocked {
 
 impl Confined {
     /// A guest is told of nothing outside the root, where it may not even know what exists. With
-    /// `tells_all`, the reader is the operator.
-    pub(crate) fn explain(&self, refusals: &[Refusal], tells_all: bool) -> Vec<Blocked> {
+    /// `for_operator`, the reader is the operator.
+    pub(crate) fn explain(&self, refusals: &[Refusal], for_operator: bool) -> Vec<Blocked> {
         let histories =
             self.files.withheld().filter(|(.., why)| why.is_some_and(|it| it.is_history));
         let own_history =
             histories.take(self.runs_git.into()).map(|(path, ..)| Refusal::Read(path.into()));
         let explained = own_history
             .chain(refusals.iter().cloned())
-            .filter_map(|it| self.explain_one(it, tells_all));
+            .filter_map(|it| self.explain_one(it, for_operator));
         // A rule is named once, however many files it is about.
         let mut seen = HashSet::new();
         let is_new = |it: &Blocked| {
@@ -113,10 +113,10 @@ impl Confined {
         files.iter().map(explain).collect()
     }
 
-    fn explain_one(&self, refusal: Refusal, tells_all: bool) -> Option<Blocked> {
+    fn explain_one(&self, refusal: Refusal, for_operator: bool) -> Option<Blocked> {
         Some(match refusal {
-            Refusal::Read(path) => self.explain_path(&path, Access::Read, tells_all)?,
-            Refusal::Write(path) => self.explain_path(&path, Access::Write, tells_all)?,
+            Refusal::Read(path) => self.explain_path(&path, Access::Read, for_operator)?,
+            Refusal::Write(path) => self.explain_path(&path, Access::Write, for_operator)?,
             Refusal::Network => {
                 Blocked { rule: Some(NETWORK.name().into()), ..Blocked::new("use the network") }
             }
@@ -141,22 +141,22 @@ impl Confined {
         })
     }
 
-    fn explain_path(&self, path: &Path, access: Access, tells_all: bool) -> Option<Blocked> {
+    fn explain_path(&self, path: &Path, access: Access, for_operator: bool) -> Option<Blocked> {
         let name = self.name_of(path);
         if let Some((withheld, access, reason)) = self.files.reason_for(path, access) {
-            let is_told = tells_all || name.is_some() || reason.opener.is_some();
+            let is_told = for_operator || name.is_some() || reason.needs.is_some();
             return is_told.then(|| self.action(access, withheld).because(reason));
         }
         // Only what exists can be granted.
         let existing =
             path.ancestors().find(|path| path.symlink_metadata().is_ok()).unwrap_or(path);
         let blocked = self.action(access, path);
-        let limit = name.and_then(|name| self.survey.rules.limit_on(&name, access));
+        let limit = name.and_then(|name| self.scan.rules.limit_on(&name, access));
         if let Some(rule) = limit {
             return Some(Blocked { denied_by: Some(rule.to_string()), ..blocked });
         }
         let Ok(relative) = path.strip_prefix(&self.root) else {
-            return tells_all.then(|| blocked.outside_the_root(path, existing, access));
+            return for_operator.then(|| blocked.outside_the_root(path, existing, access));
         };
         if access == Access::Write && self.is_closed_git_folder(path, relative) {
             let marker =

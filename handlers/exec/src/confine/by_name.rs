@@ -6,29 +6,29 @@ use std::{fs, io};
 use tenure_process::{Access, NameRules};
 
 use super::Confined;
+use super::file_rules::Findings;
 use super::git::{self, GIT, is_in_git};
-use super::survey::{Findings, lock};
 
 impl NameRules for Confined {
     fn withholds(&self, path: &Path, access: Access) -> bool {
-        let (Some(name), rules) = (self.name_of(path), &self.survey.rules) else { return false };
+        let (Some(name), rules) = (self.name_of(path), &self.scan.rules) else { return false };
         rules.is_own_file(&name)
-            || !self.set.allow(path, access) && rules.limit_on(&name, access).is_some()
+            || !self.configured.allow(path, access) && rules.limit_on(&name, access).is_some()
             || access == Access::Write
-                && (self.is_closed_git_folder(path, &name) || self.is_obeyed_by_newcomer(path))
+                && (self.is_closed_git_folder(path, &name) || self.controls_new_repository(path))
     }
 
     fn forbids_move(&self, from: &Path, to: &Path) -> bool {
-        let is_judged =
-            from.starts_with(&self.root) && !self.set.written().any(|it| from.starts_with(it));
-        let may_be_limited = |to| self.survey.rules.may_limit_in(to, is_judged);
+        let is_judged = from.starts_with(&self.root)
+            && !self.configured.written().any(|it| from.starts_with(it));
+        let may_be_limited = |to| self.scan.rules.may_limit_in(to, is_judged);
         self.holds_denied(from)
             || to.strip_prefix(&self.root).is_ok_and(may_be_limited)
                 && self.would_be_denied(from, to)
     }
 
     fn note_new(&self, path: &Path) {
-        lock(&self.made).add(path);
+        self.created.lock().add(path);
     }
 }
 
@@ -37,33 +37,38 @@ impl Confined {
         is_in_git(relative)
             && !self.runs_git
             && !self.git.writable.iter().any(|folder| path.starts_with(folder))
-            && !self.set.written().any(|set| path.starts_with(set) && is_in_git(set))
-            && !self.survey.rules.allows_by_name(relative, Access::Write, GIT.as_ref())
+            && !self
+                .configured
+                .written()
+                .any(|configured| path.starts_with(configured) && is_in_git(configured))
+            && !self.scan.rules.allows_by_name(relative, Access::Write, GIT.as_ref())
     }
 
-    /// A repository that somebody else has made since the start is neither covered nor swept.
-    fn is_obeyed_by_newcomer(&self, path: &Path) -> bool {
+    /// Whether `path` controls a repository that somebody else has made since the start. No mount
+    /// covers such a file, and no sweep checks it.
+    fn controls_new_repository(&self, path: &Path) -> bool {
         let Ok(relative) = path.strip_prefix(&self.root) else { return false };
-        git::obeyed_at(relative).is_some_and(|(marker, name)| {
+        git::control_file_at(relative).is_some_and(|(marker, name)| {
             !self.findings.contains_key(marker)
-                && !lock(&self.made).may_hold(&self.root.join(marker))
-                && !self.survey.rules.allows_by_name(relative, Access::Write, name)
+                && !self.created.lock().may_hold(&self.root.join(marker))
+                && !self.scan.rules.allows_by_name(relative, Access::Write, name)
         })
     }
 
     fn is_denied(&self, path: &Path) -> bool {
-        let is_limited = |name| self.survey.rules.limit_on(name, Access::Write).is_some();
-        path.strip_prefix(&self.root).is_ok_and(is_limited) && !self.set.allow(path, Access::Write)
+        let is_limited = |name| self.scan.rules.limit_on(name, Access::Write).is_some();
+        path.strip_prefix(&self.root).is_ok_and(is_limited)
+            && !self.configured.allow(path, Access::Write)
     }
 
     fn holds_denied(&self, folder: &Path) -> bool {
-        let rules = &self.survey.rules;
+        let rules = &self.scan.rules;
         let Ok(folder) = folder.strip_prefix(&self.root) else { return false };
         let holds_one = |found: Findings| {
             found.iter().any(|(path, it)| it.is_unsearched || self.is_denied(&self.root.join(path)))
         };
-        rules.may_differ_in(folder, rules.standing(folder, true))
-            && self.survey.look_at(folder).map_or(true, holds_one)
+        rules.may_differ_in(folder, rules.judge_from_root(folder, true))
+            && self.scan.findings_at(folder).map_or(true, holds_one)
     }
 
     /// Whether anything in the folder `from` would have a denied path in `to`.

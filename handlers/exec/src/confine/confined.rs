@@ -3,47 +3,49 @@
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tenure_kernel::Authority;
 use tenure_process::{Access, NameRules, Support, Tree};
 
+use super::created::CreatedPaths;
+use super::file_rules::Findings;
 use super::files::Files;
-use super::git::{self, Decided, GIT, is_git, is_in_git};
-use super::made::Made;
-use super::paths::SetPaths;
-use super::survey::{Findings, News, Survey, lock};
+use super::git::{self, GIT, GitAccess, is_git, is_in_git};
+use super::paths::ConfiguredPaths;
+use super::scan::{Scan, Updates};
 
 pub(crate) struct Confined {
     pub(super) root: PathBuf,
-    pub(super) survey: Arc<Survey>,
+    pub(super) scan: Arc<Scan>,
     pub(super) findings: Findings,
-    news: Mutex<Option<News>>,
+    updates: Mutex<Option<Updates>>,
     pub(super) files: Files,
-    pub(super) set: SetPaths,
-    pub(super) made: Mutex<Made>,
-    pub(super) git: Decided,
+    pub(super) configured: ConfiguredPaths,
+    pub(super) created: Mutex<CreatedPaths>,
+    pub(super) git: GitAccess,
     pub(super) runs_git: bool,
 }
 
 impl Confined {
     pub(super) fn new(
         root: &Path,
-        survey: Arc<Survey>,
-        (findings, news): (Findings, News),
+        scan: Arc<Scan>,
+        (findings, updates): (Findings, Updates),
         files: Files,
-        set: SetPaths,
-        git: Decided,
+        configured: ConfiguredPaths,
+        git: GitAccess,
         runs_git: bool,
     ) -> Self {
         Self {
             root: root.into(),
-            survey,
+            scan,
             findings,
-            news: Mutex::new(Some(news)),
+            updates: Mutex::new(Some(updates)),
             files,
-            set,
-            made: Mutex::default(),
+            configured,
+            created: Mutex::default(),
             git,
             runs_git,
         }
@@ -55,7 +57,7 @@ impl Confined {
 
     /// Whether `authority` still gives all that the sandbox has.
     pub(crate) fn is_within(&self, authority: &Authority) -> bool {
-        let then = &self.survey.rules;
+        let then = &self.scan.rules;
         let Some(now) = then.changed_to(authority) else { return true };
         self.git.named.iter().all(|named| named.holds_under(&now))
             && (!self.files.writes_anything() || now.still_name(then, GIT.as_ref()))
@@ -71,12 +73,12 @@ impl Confined {
         path.strip_prefix(&self.root).ok().map(Cow::from).or_else(|| in_git().map(Cow::from))
     }
 
-    /// Has `tree` lose each withheld file that appears, until it is gone. A mount stays with a file,
+    /// Withholds each denied file that appears from `tree`, until that is gone. A mount stays with a file,
     /// so an editor that replaces the file takes the mount away.
     pub(crate) async fn withhold_what_appears(&self, tree: &Tree) {
-        let Some(mut news) = lock(&self.news).take() else { return };
+        let Some(mut updates) = self.updates.lock().take() else { return };
         let pass_on = async {
-            while let Some((path, access)) = news.recv().await {
+            while let Some((path, access)) = updates.recv().await {
                 let path = self.root.join(path);
                 if self.withholds(&path, access) {
                     tree.withhold(&path, access).await;
@@ -101,20 +103,20 @@ impl Confined {
         let is_allowed = |path: &Path| {
             let named = self.name_of(path).zip(path.file_name().filter(|it| !is_git(it)));
             named.is_some_and(|(path, name)| {
-                self.survey.rules.allows_by_name(&path, Access::Write, name)
-            }) || self.set.names(path, Access::Write)
+                self.scan.rules.allows_by_name(&path, Access::Write, name)
+            }) || self.configured.names(path, Access::Write)
         };
-        sweep.after(&self.markers_made(), is_allowed)
+        sweep.after(&self.created_markers(), is_allowed)
     }
 
     /// The `.git`s in the root that the command may have put there.
-    fn markers_made(&self) -> BTreeSet<PathBuf> {
-        let (made, is_noted) =
-            (std::mem::take(&mut *lock(&self.made)), Support::detect().has_broker());
-        let may_hide_one = !made.markers.is_empty() || !is_noted && self.runs_git;
+    fn created_markers(&self) -> BTreeSet<PathBuf> {
+        let (created, is_noted) =
+            (std::mem::take(&mut *self.created.lock()), Support::detect().has_broker());
+        let may_hide_one = !created.markers.is_empty() || !is_noted && self.runs_git;
         // If the root cannot be searched, the noted ones are all that there is to go by.
-        let (mut markers, mut revealed) = (made.markers.clone(), BTreeSet::new());
-        while let Ok((findings, _)) = self.survey.look(&|| Ok(())) {
+        let (mut markers, mut revealed) = (created.markers.clone(), BTreeSet::new());
+        while let Ok((findings, _)) = self.scan.findings_now(&|| Ok(())) {
             markers.extend(git::markers(&self.root, &findings));
             let new = findings.iter().filter(|(path, it)| {
                 (it.is_unsearched || is_in_git(path)) && !self.findings.contains_key(*path)
@@ -130,7 +132,7 @@ impl Confined {
         markers.retain(|it| {
             it.starts_with(&self.root)
                 && self.files.allows(it, Access::Write)
-                && (!is_noted || made.may_hold(it))
+                && (!is_noted || created.may_hold(it))
         });
         markers
     }

@@ -11,14 +11,14 @@ use tenure_process::{Access, Sandbox};
 pub(super) struct Reason {
     pub(super) why: String,
     /// What a rule would have to allow.
-    pub(super) opener: Option<Resource>,
-    /// Git looks for its folder without opening anything, so it is never seen to be refused.
+    pub(super) needs: Option<Resource>,
+    /// It is a withheld Git folder. Git finds that out without opening it, so no refusal is recorded.
     pub(super) is_history: bool,
 }
 
 impl Reason {
-    pub(super) fn new(why: impl Into<String>, opener: Option<Resource>) -> Self {
-        Self { why: why.into(), opener, is_history: false }
+    pub(super) fn new(why: impl Into<String>, needs: Option<Resource>) -> Self {
+        Self { why: why.into(), needs, is_history: false }
     }
 }
 
@@ -40,7 +40,7 @@ impl Files {
         access: Access,
         reason: impl Into<Option<Reason>>,
     ) {
-        // Reading takes writing with it, and the first reason is as good as a later one.
+        // Withholding reads also withholds writes. For the same access the first reason is kept.
         if self.withheld.get(path).is_none_or(|(known, _)| access < *known) {
             self.withheld.insert(path.into(), (access, reason.into()));
         }

@@ -1,5 +1,5 @@
 //! What a file rule can say about a whole folder. Whether it matches one path is for the grants to
-//! answer; each doubt here leads to a closer look or a narrower sandbox.
+//! answer; in doubt, a folder is searched or the sandbox is narrower.
 
 use std::path::{Path, PathBuf};
 
@@ -76,7 +76,7 @@ impl Shape {
     }
 
     /// The one file or folder that it names, if it has no wildcard.
-    pub(super) fn spelled(&self) -> Option<&Path> {
+    pub(super) fn literal(&self) -> Option<&Path> {
         let is_plain = matches!(self.folders, WholeFolders::Anchor);
         Some(self.anchor.as_path()).filter(|path| is_plain && !path.as_os_str().is_empty())
     }

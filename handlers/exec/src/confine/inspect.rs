@@ -7,9 +7,9 @@ use tenure_fs::Root;
 use tenure_kernel::{Authority, Error, Verdict};
 use tenure_process::{Access, PathRule};
 
-use super::file_rules::Source;
-use super::paths::SetPaths;
-use super::survey::Survey;
+use super::file_rules::RuleSource;
+use super::paths::ConfiguredPaths;
+use super::scan::Scan;
 use super::{Confiner, Programs, paths};
 use crate::Settings;
 use crate::rules::{command_resource, network_verdict};
@@ -56,7 +56,7 @@ impl Settings {
         }
         let network = network_verdict(authority, command_resource(argv).as_str());
         let confiner =
-            Confiner { settings: self, root, authority, surveys: None, go_on: &|| Ok(()) };
+            Confiner { settings: self, root, authority, scans: None, ensure_live: &|| Ok(()) };
         let has_network = network != Verdict::Deny;
         let (sandbox, _) =
             confiner.confine(&Programs { argv, inner: &[], cwd: root.path(), has_network })?;
@@ -90,12 +90,13 @@ impl Settings {
             return Ok(false);
         }
         let confiner =
-            Confiner { settings: self, root, authority, surveys: None, go_on: &|| Ok(()) };
+            Confiner { settings: self, root, authority, scans: None, ensure_live: &|| Ok(()) };
         // Opened anew, so that the rules alone are asked, and not what the root protects.
-        let (bare, set) = (Root::open(root.path()).map_err(io_error)?, SetPaths::new(self, root));
-        let survey = Survey::once(&bare, Source::new(&bare, authority, &set));
-        let (findings, _) = survey.look(confiner.go_on)?;
-        let files = confiner.by_rules_and_settings(&survey, &findings, &set);
+        let (bare, configured) =
+            (Root::open(root.path()).map_err(io_error)?, ConfiguredPaths::new(self, root));
+        let scan = Scan::once(&bare, RuleSource::new(&bare, authority, &configured));
+        let (findings, _) = scan.findings_now(confiner.ensure_live)?;
+        let files = confiner.by_rules_and_settings(&scan, &findings, &configured);
 
         let (real, passed) = paths::trace(&path::absolute(path).map_err(io_error)?);
         // A folder on the way to something withheld cannot be renamed or removed.

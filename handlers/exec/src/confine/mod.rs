@@ -3,14 +3,14 @@
 mod blocked;
 mod by_name;
 mod confined;
+mod created;
 mod file_rules;
 mod files;
 mod git;
 mod glob;
 mod inspect;
-mod made;
 mod paths;
-mod survey;
+mod scan;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -19,18 +19,18 @@ use tenure_fs::Root;
 use tenure_kernel::{Authority, Error};
 use tenure_process::{Access, Network, Sandbox, Watch};
 
-use crate::Settings;
 use crate::rules::{command_resource, names_program};
+use crate::{EnsureLive, Settings};
 pub use blocked::Blocked;
 pub(crate) use confined::Confined;
-use file_rules::Source;
+use file_rules::{Findings, RuleSource};
 use files::{Files, Reason};
-use git::{Decided, Git, Repositories};
+use git::{Git, GitAccess, Repositories};
 pub use inspect::Preview;
-use paths::SetPaths;
-pub(crate) use paths::{make_folder, missing_folders};
-pub(crate) use survey::Surveys;
-use survey::{Findings, Survey};
+use paths::ConfiguredPaths;
+pub(crate) use paths::missing_folders;
+use scan::Scan;
+pub(crate) use scan::ScanCache;
 
 /// Scripts, shells and build tools reach for these, and they are often installed in the home folder.
 /// Wherever the host's `PATH` finds them, they count as a part of the system.
@@ -50,10 +50,9 @@ pub(crate) struct Confiner<'a> {
     pub(crate) settings: &'a Settings,
     pub(crate) root: &'a Root,
     pub(crate) authority: &'a Authority,
-    /// Where surveys are kept, if this is not a single look.
-    pub(crate) surveys: Option<&'a Surveys>,
-    /// Fails once the work is no longer wanted.
-    pub(crate) go_on: &'a dyn Fn() -> Result<(), Error>,
+    /// `None` for a preview, which keeps no scan.
+    pub(crate) scans: Option<&'a ScanCache>,
+    pub(crate) ensure_live: EnsureLive<'a>,
 }
 
 impl Confiner<'_> {
@@ -62,21 +61,24 @@ impl Confiner<'_> {
         programs: &Programs<'_>,
     ) -> Result<(Sandbox, Arc<Confined>), Error> {
         let (root, own_files) = (self.root.path(), self.root.protected_paths());
-        let set = SetPaths::new(self.settings, self.root);
-        // Without surveys this is a preview, which changes nothing.
-        if self.surveys.is_some() {
-            let may_reach = |path: &Path| path.starts_with(root) || set.allow(path, Access::Read);
+        let configured = ConfiguredPaths::new(self.settings, self.root);
+        // A preview changes nothing.
+        if self.scans.is_some() {
+            let may_reach =
+                |path: &Path| path.starts_with(root) || configured.allow(path, Access::Read);
             self.root.host_files().create_directories(may_reach);
         }
-        let source = Source::new(self.root, self.authority, &set);
-        let survey = match self.surveys {
-            Some(surveys) => surveys.of(self.root, source),
-            None => Survey::once(self.root, source),
+        let source = RuleSource::new(self.root, self.authority, &configured);
+        let scan = match self.scans {
+            Some(scans) => scans.of(self.root, source),
+            None => Scan::once(self.root, source),
         };
-        let (findings, news) = survey.look(self.go_on)?;
-        let mut files = self.by_rules_and_settings(&survey, &findings, &set);
+        let (findings, updates) = scan.findings_now(self.ensure_live)?;
+        let mut files = self.by_rules_and_settings(&scan, &findings, &configured);
         self.withhold_host_files(&mut files);
-        for path in paths::cargo_credentials().filter(|it| !set.iter().any(|(set, _)| set == it)) {
+        for path in paths::cargo_credentials()
+            .filter(|it| !configured.iter().any(|(configured, _)| configured == it))
+        {
             files.withhold(&path, Access::Read, None);
         }
 
@@ -85,16 +87,17 @@ impl Confiner<'_> {
         let runs_git =
             commands().any(|argv| self.is_git_program(argv)) && !commands().any(removes_repository);
         let git = Git { untrusted: files.writable().chain([root]).map(Into::into).collect() };
-        let decided = Decided::default();
+        let access = GitAccess::default();
         let repositories = Repositories {
             root,
             own_files,
-            survey: &survey,
+            rules: &scan.rules,
+            cache: &scan.git,
             git,
             runs_git,
-            set: &set,
+            configured: &configured,
             files: &mut files,
-            decided,
+            access,
         };
         let mut git = repositories.decide(&findings)?;
 
@@ -109,15 +112,22 @@ impl Confiner<'_> {
         }
         // A setting may lead through a link, which a command must then find as well.
         for setting in self.settings.read.iter().chain(&self.settings.write) {
-            sandbox = sandbox.keep_links(paths::spell_out(setting, self.root));
+            sandbox = sandbox.keep_links(paths::expand(setting, self.root));
         }
 
         let reads_all = files.allows(root, Access::Read)
-            && !survey.rules.limits_reading()
+            && !scan.rules.limits_reading()
             && !own_files.iter().any(|path| path.starts_with(root));
         let watch = if reads_all { Watch::Writes } else { Watch::ReadsAndWrites };
-        let confined =
-            Arc::new(Confined::new(root, survey, (findings, news), files, set, git, runs_git));
+        let confined = Arc::new(Confined::new(
+            root,
+            scan,
+            (findings, updates),
+            files,
+            configured,
+            git,
+            runs_git,
+        ));
         Ok((sandbox.watch(watch).withhold_by_name(confined.clone()), confined))
     }
 
@@ -134,16 +144,26 @@ impl Confiner<'_> {
         }
     }
 
-    fn by_rules_and_settings(&self, survey: &Survey, findings: &Findings, set: &SetPaths) -> Files {
-        let (root, rules) = (self.root.path(), &survey.rules);
+    fn by_rules_and_settings(
+        &self,
+        scan: &Scan,
+        findings: &Findings,
+        configured: &ConfiguredPaths,
+    ) -> Files {
+        let (root, rules) = (self.root.path(), &scan.rules);
         let mut files = Files::default();
-        for (path, access) in set.iter() {
+        for (path, access) in configured.iter() {
             files.grant(path, Access::Read);
             files.grant(path, access);
         }
         let withhold = |files: &mut Files, path: &Path, lost: Access| {
             // The settings' paths are granted whatever the rules say.
-            match set.iter().filter(|(set, _)| path.starts_with(set)).map(|(_, it)| it).max() {
+            match configured
+                .iter()
+                .filter(|(configured, _)| path.starts_with(configured))
+                .map(|(_, it)| it)
+                .max()
+            {
                 Some(Access::Write) => {}
                 Some(_) => files.withhold(path, Access::Write, None),
                 None => files.withhold(path, lost, None),
@@ -159,7 +179,7 @@ impl Confiner<'_> {
                 .for_each(|it| withhold(&mut files, &path, it));
         }
         for path in
-            rules.spelled_limits().filter(|path| root.join(path).symlink_metadata().is_err())
+            rules.literal_limits().filter(|path| root.join(path).symlink_metadata().is_err())
         {
             let lost = if rules.limit_on(path, Access::Read).is_some() {
                 Access::Read
@@ -196,7 +216,7 @@ impl Confiner<'_> {
     }
 }
 
-/// Agents start afresh with `rm -rf .git && git init`, which running Git is no reason to allow.
+/// Agents often run `rm -rf .git && git init`. That the line also runs Git must not allow it.
 fn removes_repository(argv: &[String]) -> bool {
     let names_one = |word: &String| Path::new(word).file_name().is_some_and(git::is_git);
     matches!(argv, [program, words @ ..] if Path::new(program).ends_with("rm") && words.iter().any(names_one))

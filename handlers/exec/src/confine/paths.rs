@@ -1,19 +1,18 @@
 //! The paths that the settings name, and where paths really lead.
 
-use std::os::fd::OwnedFd;
+use std::env;
 use std::path::{Component, Path, PathBuf};
-use std::{env, fs};
 
-use rustix::fs::{Mode, OFlags, mkdirat, openat};
 use tenure_fs::Root;
 use tenure_process::Access;
+use tenure_support::disk::{Step, follow_links};
 
 use crate::Settings;
 
 /// Where the `read` and `write` paths of the settings lead.
-pub(super) struct SetPaths(Vec<(PathBuf, Access)>);
+pub(super) struct ConfiguredPaths(Vec<(PathBuf, Access)>);
 
-impl SetPaths {
+impl ConfiguredPaths {
     pub(super) fn new(settings: &Settings, root: &Root) -> Self {
         let read = settings.read.iter().map(|path| (path, Access::Read));
         let all = read.chain(settings.write.iter().map(|path| (path, Access::Write)));
@@ -28,25 +27,25 @@ impl SetPaths {
         self.iter().filter(|(_, access)| *access == Access::Write).map(|(path, _)| path)
     }
 
-    /// Whether `path` itself is set for just this access.
+    /// Whether the settings name `path` itself, for exactly this access.
     pub(super) fn names(&self, path: &Path, access: Access) -> bool {
         self.iter().any(|it| it == (path, access))
     }
 
-    /// Whether `path`, or a folder above it, is set for at least this access.
+    /// Whether the settings name `path` or a folder above it, for at least this access.
     pub(super) fn allow(&self, path: &Path, access: Access) -> bool {
-        self.iter().any(|(set, given)| path.starts_with(set) && access <= given)
+        self.iter().any(|(configured, given)| path.starts_with(configured) && access <= given)
     }
 }
 
 /// Links are resolved only where no command could have planted them.
 fn locate(setting: &Path, settings: &Settings, root: &Root) -> PathBuf {
     let is_writable = |folder: &Path| {
-        let mut written = settings.write.iter().map(|path| spell_out(path, root));
+        let mut written = settings.write.iter().map(|path| expand(path, root));
         folder.starts_with(root.path()) || written.any(|path| folder.starts_with(path))
     };
     let mut located = PathBuf::new();
-    for component in spell_out(setting, root).components() {
+    for component in expand(setting, root).components() {
         let may_be_planted = component != Component::ParentDir && is_writable(&located);
         located.push(component);
         if !may_be_planted {
@@ -56,7 +55,7 @@ fn locate(setting: &Path, settings: &Settings, root: &Root) -> PathBuf {
     located
 }
 
-pub(super) fn spell_out(setting: &Path, root: &Root) -> PathBuf {
+pub(super) fn expand(setting: &Path, root: &Root) -> PathBuf {
     match (setting.strip_prefix("~"), env::home_dir()) {
         (Ok(rest), Some(home)) => home.join(rest),
         _ => root.path().join(setting),
@@ -86,36 +85,10 @@ pub(crate) fn missing_folders(settings: &Settings, root: &Root) -> Vec<PathBuf> 
     settings.write.iter().filter(is_missing_folder).cloned().collect()
 }
 
-pub(crate) fn make_folder(root: &Root, path: &Path) -> Option<OwnedFd> {
-    let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    path.iter().try_fold(root.folder(".").ok()?.into(), |folder: OwnedFd, name| {
-        let _ = mkdirat(&folder, name, Mode::from_raw_mode(0o777));
-        openat(&folder, name, flags, Mode::empty()).ok()
-    })
-}
-
-/// Where an absolute `path` leads, through links that may dangle, and every name on the way.
+/// Where an absolute `path` leads, or would but for a loop of links, and every name on the way.
 pub(super) fn trace(path: &Path) -> (PathBuf, Vec<PathBuf>) {
-    let (mut real, mut passed) = Default::default();
-    walk(path, &mut real, &mut passed);
-    (real, passed)
-}
-
-fn walk(path: &Path, real: &mut PathBuf, passed: &mut Vec<PathBuf>) {
-    const MAX_STEPS: usize = 1024;
-    for component in path.components() {
-        match component {
-            Component::CurDir => {}
-            Component::ParentDir => _ = real.pop(),
-            _ => {
-                real.push(component);
-                passed.push(real.clone());
-                if let Some(target) = fs::read_link(&real).ok().filter(|_| passed.len() < MAX_STEPS)
-                {
-                    real.pop();
-                    walk(&target, real, passed);
-                }
-            }
-        }
-    }
+    let mut passed = Vec::new();
+    let real =
+        follow_links(path, |step, at| passed.extend((step != Step::Leave).then(|| at.into())));
+    (real.unwrap_or_else(|_| passed.last().cloned().unwrap_or_default()), passed)
 }

@@ -132,7 +132,7 @@ impl Judge<'_> {
         rules.iter().any(|rule| rule.verdict() != Verdict::Allow && rule.covers(resource))
     }
 
-    /// The line as one resource, if a rule speaks of it so.
+    /// The line as one resource, if a rule matches it as a whole.
     fn whole(&self, line: &str, is_in_doubt: bool) -> Option<Resource> {
         let permissions = [Some(SHELL), is_in_doubt.then_some(UNJUDGED)];
         let resources = permissions.into_iter().flatten().map(|permission| permission.on(line));

@@ -19,12 +19,11 @@ use tenure_kernel::{
     Authority, Context, Decision, Definition, Error, ErrorKind, Handler, Probe, Resolved, Resource,
 };
 
-use crate::Settings;
 use crate::job::{self, Job};
 use crate::rules::{ENV, NETWORK, RUN, SHELL, UNJUDGED};
+use crate::{EnsureLive, Settings};
 use judge::{Claims, Judge};
 use parts::Parts;
-use syntax::GoOn;
 
 const PROGRAM: &str = "/bin/sh";
 /// Linux takes no longer argument.
@@ -65,7 +64,7 @@ pub(crate) async fn resolve(
     let Params { command: line, cwd, stdin, env, timeout_ms } = params;
     let mut env = env.unwrap_or_default();
     job::validate(&[PROGRAM.to_owned()], &env)?;
-    let (root, cwd) = job::place(&probe, cwd).await?;
+    let (root, cwd) = job::locate(&probe, cwd).await?;
     let watcher = probe.clone();
     let resolve = move || {
         let (authority, within) = (&watcher.authority(), job::within(&root, &cwd));
@@ -114,7 +113,7 @@ impl Settings {
     }
 }
 
-fn read(line: &str, go_on: GoOn) -> Result<Parts, Error> {
+fn read(line: &str, ensure_live: EnsureLive) -> Result<Parts, Error> {
     let problem = if line.trim().is_empty() {
         "it is empty; give a line such as `git status`"
     } else if line.len() > MAX_LINE_BYTES {
@@ -122,7 +121,7 @@ fn read(line: &str, go_on: GoOn) -> Result<Parts, Error> {
     } else if line.contains('\0') {
         "it cannot hold a NUL character"
     } else {
-        return syntax::parts_of(line, go_on);
+        return syntax::parts_of(line, ensure_live);
     };
     Err(Error::invalid_params("command", problem))
 }

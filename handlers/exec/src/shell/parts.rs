@@ -5,8 +5,7 @@ use std::mem;
 use tenure_kernel::{Error, Permission};
 
 use super::builtins::{self, KEYWORDS};
-use super::syntax::Token;
-use super::word::{Doubt, UNCLEAR, Word};
+use super::word::{Doubt, Token, UNCLEAR, Word};
 
 const MAX_PARTS: usize = 256;
 const SEPARATORS: [&str; 8] = ["\n", ";", "&", "&&", "||", "|", "(", ")"];

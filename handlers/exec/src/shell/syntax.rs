@@ -1,7 +1,7 @@
 //! From a line to its words and operators.
 //!
 //! The parser says whether the line is well formed, and where tokens and substitutions lie. It
-//! knows bash and forgives much, while `/bin/sh` runs the line, so its word is not taken for it:
+//! knows bash and forgives much, while `/bin/sh` runs the line, so its answer is not trusted:
 //! every byte must belong to a token, a blank, a comment or a here-document that all POSIX shells
 //! read alike. Anything else is a doubt. Reading goes on after one, to find what parts it can.
 
@@ -13,36 +13,25 @@ use tree_sitter::{Node, ParseOptions, ParseState, Parser};
 
 use super::heredoc::{self, HereDocument};
 use super::parts::Parts;
-use super::word::{Doubt, UNCLEAR, Word};
+use super::word::{Doubt, Token, UNCLEAR, Word};
+use crate::EnsureLive;
 
 const MAX_NESTING: usize = 16;
 const SUBSTITUTION: &str = "command_substitution";
 const HERE_DOCUMENT: Doubt = "has a here-document whose end is not clear";
 
-pub(super) enum Token<'a> {
-    Word(Word<'a>),
-    /// A newline is one too.
-    Operator {
-        text: &'a str,
-        touches_previous: bool,
-    },
-}
-
-/// Fails once the work is no longer wanted.
-pub(super) type GoOn<'a> = &'a dyn Fn() -> Result<(), Error>;
-
-pub(super) fn parts_of(source: &str, go_on: GoOn) -> Result<Parts, Error> {
-    let (mut parts, effort) = (Parts::default(), Effort { spent: Cell::new(0), go_on });
-    read(source, &mut parts, 0, &effort).map(|()| parts)
+pub(super) fn parts_of(source: &str, ensure_live: EnsureLive) -> Result<Parts, Error> {
+    let (mut parts, budget) = (Parts::default(), ParseBudget { spent: Cell::new(0), ensure_live });
+    read(source, &mut parts, 0, &budget).map(|()| parts)
 }
 
 /// Some lines would take the parser quadratic time, in its own steps or in reading ahead.
-struct Effort<'a> {
+struct ParseBudget<'a> {
     spent: Cell<usize>,
-    go_on: GoOn<'a>,
+    ensure_live: EnsureLive<'a>,
 }
 
-impl Effort<'_> {
+impl ParseBudget<'_> {
     /// The unit is one byte read.
     const MAX: usize = 4 << 20;
     const CHUNK: usize = 64;
@@ -55,31 +44,37 @@ impl Effort<'_> {
             let problem = "it has too many words and operators; put the script in a file";
             return Err(Error::invalid_params("command", problem));
         }
-        (self.go_on)()
+        (self.ensure_live)()
     }
 }
 
 /// Adds the parts of `source` to `parts`.
-fn read(source: &str, parts: &mut Parts, depth: usize, effort: &Effort<'_>) -> Result<(), Error> {
+fn read(
+    source: &str,
+    parts: &mut Parts,
+    depth: usize,
+    budget: &ParseBudget<'_>,
+) -> Result<(), Error> {
     let documents = heredoc::find(source);
     let text = heredoc::disguise(source, &documents);
     let mut parser = Parser::new();
     parser.set_language(&tree_sitter_bash::LANGUAGE.into()).map_err(super::broken)?;
     let mut progress = |_: &ParseState| {
-        effort.spend(Effort::REPORT).map_or(ControlFlow::Break(()), ControlFlow::Continue)
+        budget.spend(ParseBudget::REPORT).map_or(ControlFlow::Break(()), ControlFlow::Continue)
     };
     let options = ParseOptions::new().progress_callback(&mut progress);
     let mut input = |offset: usize, _| {
-        let rest = effort.spend(Effort::CHUNK).ok().and(text.get(offset..)).unwrap_or_default();
-        &rest[..rest.len().min(Effort::CHUNK)]
+        let rest =
+            budget.spend(ParseBudget::CHUNK).ok().and(text.get(offset..)).unwrap_or_default();
+        &rest[..rest.len().min(ParseBudget::CHUNK)]
     };
     let tree = parser.parse_with_options(&mut input, None, Some(options));
-    effort.spend(0)?;
+    budget.spend(0)?;
     let tree = tree.ok_or_else(|| super::broken("it gave no tree"))?;
     if tree.root_node().has_error() {
         parts.doubt("does not parse");
     }
-    let line = Line { source, documents: &documents, effort };
+    let line = Line { source, documents: &documents, budget };
     Level::read(line, tree.root_node(), 0..source.len(), parts, depth)
 }
 
@@ -87,7 +82,7 @@ fn read(source: &str, parts: &mut Parts, depth: usize, effort: &Effort<'_>) -> R
 struct Line<'a> {
     source: &'a str,
     documents: &'a [HereDocument],
-    effort: &'a Effort<'a>,
+    budget: &'a ParseBudget<'a>,
 }
 
 /// The reading of a whole line, or of the inside of one substitution.
@@ -171,7 +166,7 @@ impl<'a, 'p> Level<'a, 'p> {
         self.parts.doubt("has a here-document with expansions; quote its delimiter");
         // The body is expanded much as a string is, so this finds the commands in it.
         let string = format!("\"$_{}\"", body.replace('"', " "));
-        read(&string, self.parts, self.depth + 1, self.line.effort)
+        read(&string, self.parts, self.depth + 1, self.line.budget)
     }
 
     /// Reads one token, or one piece of a word, and returns where it ends.

@@ -8,6 +8,15 @@ pub(super) type Doubt = &'static str;
 pub(super) const UNCLEAR: Doubt = "has syntax that shells may read in different ways";
 const EXPANSION: Doubt = "has an expansion other than `$NAME`, `${NAME}` and `$(COMMAND)`";
 
+pub(super) enum Token<'a> {
+    Word(Word<'a>),
+    /// A newline is one too.
+    Operator {
+        text: &'a str,
+        touches_previous: bool,
+    },
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Word<'a> {
     /// As it was written.

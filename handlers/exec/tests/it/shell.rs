@@ -4,8 +4,6 @@ use std::fs;
 use std::os::unix::fs::symlink;
 
 use serde_json::{Value, json};
-use tenure_exec::Settings;
-use tenure_fs::Root;
 use tenure_kernel::{Error, ErrorKind, ScopeSpec, Verdict};
 
 use crate::support::{Host, grant, settings};
@@ -28,10 +26,16 @@ impl Host {
         error.message().to_owned()
     }
 
+    /// It blocks, for the sake of property tests, so the dry run has a runtime of its own.
     pub fn judged(&self, line: &str) -> Result<Vec<(String, Verdict)>, Error> {
-        let root = self.scope.data::<Root>().unwrap();
-        let parts = Settings::default().judge_line(root, &self.scope.authority(), line)?;
-        Ok(parts.into_iter().map(|(part, decision)| (part.to_string(), decision.verdict)).collect())
+        let runtime =
+            || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let ask = || runtime().block_on(self.scope.dry_run("exec.shell", Some(line)));
+        let answer = std::thread::scope(|threads| threads.spawn(ask).join().unwrap())?;
+        if answer.resources.is_empty() {
+            return Err(Error::denied(answer.reason));
+        }
+        Ok(answer.resources.into_iter().map(|(part, it)| (part.to_string(), it.verdict)).collect())
     }
 
     fn verdict(&self, line: &str) -> Verdict {

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tenure_kernel::{Context, Error, Handler, Probe};
 
-use crate::fault::{self, At, failed};
+use crate::errors::{self, At, failed};
 use crate::lines::Text;
 use crate::open;
 use crate::target::Target;
@@ -60,11 +60,11 @@ pub(super) fn handler() -> Handler {
 async fn edit(cx: Context, request: Arc<(Target, Params)>) -> Result<Edited, Error> {
     let Target { root, path, .. } = &request.0;
     for _ in 0..MAX_ATTEMPTS {
-        let turn = replace::take_turn(root, path).await;
+        let lock = replace::lock_path(root, path).await;
         let (reading, writing) = (request.clone(), request.clone());
         let plan = cx.blocking(move || Plan::make(&reading.0, &reading.1)).await??;
         let commit = move || {
-            let _turn = turn;
+            let _lock = lock;
             plan.commit(&writing.0)
         };
         match cx.blocking_effect(commit).await? {
@@ -90,7 +90,7 @@ impl Plan {
         let too_large = |verb: &str| {
             let problem =
                 format!("{verb} over 16 MiB, the most that `fs.edit` takes; use a command");
-            fault::too_large(path, problem, MAX_BYTES)
+            errors::too_large(path, problem, MAX_BYTES)
         };
         let found = target.look()?;
         replace::ensure_replaceable(&found, path)?;
@@ -100,7 +100,7 @@ impl Plan {
         }
         let bytes = super::read::bytes(&old, 0..open::size(&stat)).at(path)?;
         let text = str::from_utf8(&bytes)
-            .map_err(|error| fault::not_utf8(path, &bytes, 0, error.valid_up_to()))?;
+            .map_err(|error| errors::not_utf8(path, &bytes, 0, error.valid_up_to()))?;
 
         let text = Text::new(text);
         let change = text.change(&params.old_text, &params.new_text);

@@ -5,11 +5,12 @@ use grep_searcher::{Searcher, SearcherBuilder, sinks};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tenure_kernel::{Context, Error, Handler, Probe};
+use tenure_support::{disk, text};
 
 use crate::reply::{self, MAX_LIMIT};
 use crate::target::Target;
 use crate::walk::{self, Candidate, Filter, Hits, Query, Skipped, Visitor};
-use crate::{READ, lines, open};
+use crate::{READ, open};
 
 const MAX_PATTERN_BYTES: usize = 16 << 10;
 const MAX_COMPILED_BYTES: usize = 10 << 20;
@@ -113,7 +114,7 @@ fn compile(params: &Params) -> Result<(Query, Lines), Error> {
         limit: params.limit,
         include_ignored: params.include_ignored,
     };
-    Ok((query, Lines { matcher, tools: None }))
+    Ok((query, Lines { matcher, searcher: None }))
 }
 
 fn explain(error: &grep_regex::Error) -> String {
@@ -130,23 +131,25 @@ fn explain(error: &grep_regex::Error) -> String {
 struct Lines {
     matcher: RegexMatcher,
     /// Made by each thread when it meets its first file.
-    tools: Option<(Searcher, Vec<u8>)>,
+    searcher: Option<(Searcher, Vec<u8>)>,
 }
 
 impl Visitor for Lines {
     const READS_FILES: bool = true;
 
     fn visit(&mut self, cx: &Context, file: &Candidate<'_>, hits: &mut Hits<'_>) -> io::Result<()> {
-        let (searcher, head) = self.tools.get_or_insert_with(|| {
+        let (searcher, head) = self.searcher.get_or_insert_with(|| {
             (SearcherBuilder::new().heap_limit(Some(MAX_LINE_BYTES)).build(), vec![0; HEAD_BYTES])
         });
-        let (mut opened, stat) = open::file_in(file.folder, file.name)?;
+        let (mut opened, stat) = disk::open_file(file.folder, file.name)?;
         if !open::kind(&stat).is_file() || file.hard_links.contains(&stat) {
             return Ok(());
         }
         let read = opened.read(head)?;
         let head = &head[..read];
-        if memchr::memchr(0, &head[..read.min(SNIFF_BYTES)]).is_some() && !lines::is_utf16(head) {
+        let start = &head[..read.min(SNIFF_BYTES)];
+        // Text in UTF-16 has NUL bytes, but no NUL character.
+        if memchr::memchr(0, start).is_some() && text::lossy(start).contains('\0') {
             return if file.is_named { Err(io::Error::other("it is binary")) } else { Ok(()) };
         }
         let matcher = &self.matcher;
@@ -156,7 +159,7 @@ impl Visitor for Lines {
         }
         let rest = WhileLive { cx, file: opened.take(open::size(&stat) - read as u64) };
         searcher.search_reader(matcher, head.chain(rest), sink).map_err(|error| {
-            // The searcher's own errors have no type, and it has but one.
+            // The searcher's errors are untyped, and its only one is for a line that is too long.
             let is_the_systems = error.raw_os_error().is_some();
             if is_the_systems { error } else { io::Error::other("it has a line over 8 MiB") }
         })

@@ -3,10 +3,11 @@ use std::borrow::Cow;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tenure_kernel::{Context, Error, Handler, Probe};
+use tenure_support::disk;
 
 use super::stat::Kind;
 use crate::READ;
-use crate::fault::{At, failed};
+use crate::errors::{At, failed};
 use crate::open::{self, Found};
 use crate::reply::{self, Attempt, MAX_LIMIT};
 use crate::resolve::join;
@@ -69,8 +70,8 @@ pub(super) fn handler() -> Handler {
             if target.is_allowed() || matches!(listed, Ok(Seen { anything: true, .. })) {
                 return Ok(listed?.listing);
             }
-            // A yes to the folder shows what was left out.
-            target.justify(&cx).await?;
+            // An approval of the folder allows entries that the first listing left out.
+            target.authorize_start(&cx).await?;
             Ok(look().await?.listing)
         })
 }
@@ -92,7 +93,7 @@ fn list(
     if !open::kind(&found.stat).is_dir() {
         return Err(failed("not_a_directory", path, "is not a folder; use `fs.stat` or `fs.read`"));
     }
-    let folder = open::folder_in(&found.folder, found.name).at(path)?;
+    let folder = disk::open_dir(&found.folder, found.name).at(path)?;
     let names = open::entries(cx, &folder).at(path)?;
     let hard_links = target.root.protected().hard_links();
 
@@ -109,7 +110,7 @@ fn list(
         if !target.shows(cx, &join(path, &name)) {
             continue;
         }
-        let stat = (!kind.is_dir()).then(|| open::stat_in(&folder, raw).ok()).flatten();
+        let stat = (!kind.is_dir()).then(|| disk::stat_in(&folder, raw).ok()).flatten();
         if stat.is_some_and(|stat| hard_links.contains(&stat)) {
             continue;
         }

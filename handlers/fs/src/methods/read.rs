@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use tenure_kernel::{Context, Error, Handler, Probe};
 
 use crate::READ;
-use crate::fault::{self, At};
+use crate::errors::{self, At};
 use crate::open;
 use crate::reply::{self, Attempt, FRAME_BYTES};
 use crate::target::Target;
@@ -89,7 +89,7 @@ fn read(
                 "is {size} bytes, and what was asked for does not fit in a reply of {max}; \
                  read it in smaller parts with `offset` and `limit`"
             );
-            Err(fault::too_large(path, problem, max).with("size", size))
+            Err(errors::too_large(path, problem, max).with("size", size))
         }
     };
     let is_base64 = params.encoding == Some(Encoding::Base64);
@@ -129,7 +129,7 @@ fn text(file: &File, path: &str, range: Range<u64>, size: u64) -> Result<String,
     bytes.drain(..first.min(bytes.len()));
 
     let refuse = |bytes: &[u8], valid| {
-        fault::not_utf8(path, bytes, range.start - lead + first as u64, valid)
+        errors::not_utf8(path, bytes, range.start - lead + first as u64, valid)
     };
     match String::from_utf8(bytes) {
         Ok(text) => Ok(text),

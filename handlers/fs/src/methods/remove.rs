@@ -5,8 +5,9 @@ use rustix::fs::{AtFlags, FileType};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tenure_kernel::{Context, Error, Handler, Matcher, Probe, Verdict};
+use tenure_support::disk;
 
-use crate::fault::{self, At, failed, quoted};
+use crate::errors::{self, At, failed, quoted};
 use crate::open::{self, MAX_DEPTH};
 use crate::pattern::PathGlobs;
 use crate::protect::HardLinks;
@@ -44,13 +45,13 @@ pub(super) fn handler() -> Handler {
             Ok(target.claim(recursive))
         })
         .build(|cx: Context, (target, recursive): (Target, bool)| async move {
-            let turn = replace::take_turn(&target.root, &target.path).await;
-            let mut removal = Removal { cx: cx.clone(), target, recursive, is_rehearsal: true };
-            // A rehearsal first, so that a refusal leaves everything in place.
+            let lock = replace::lock_path(&target.root, &target.path).await;
+            let mut removal = Removal { cx: cx.clone(), target, recursive, is_check_only: true };
+            // A pass that only checks comes first, so that a refusal leaves everything in place.
             removal = cx.blocking(move || removal.run().map(|_| removal)).await??;
-            removal.is_rehearsal = false;
+            removal.is_check_only = false;
             cx.blocking_effect(move || {
-                let _turn = turn;
+                let _lock = lock;
                 removal.run()
             })
             .await?
@@ -61,7 +62,7 @@ struct Removal {
     cx: Context,
     target: Target,
     recursive: bool,
-    is_rehearsal: bool,
+    is_check_only: bool,
 }
 
 impl Removal {
@@ -69,7 +70,7 @@ impl Removal {
         let Target { root, path, .. } = &self.target;
         let found = self.target.look()?;
         let (name, kind) = (CString::new(found.name).at(path)?, open::kind(&found.stat));
-        let is_racing_edits = !self.is_rehearsal && kind.is_file();
+        let is_racing_edits = !self.is_check_only && kind.is_file();
         let _locked = is_racing_edits.then(|| replace::lock_folder(&found.folder));
         let hard_links = root.protected().hard_links();
         let removed =
@@ -91,7 +92,7 @@ impl Removal {
                 let problem = "holds folders more than 128 deep; remove the deeper ones first";
                 return Err(failed("too_deep", asked, problem));
             }
-            let folder = &open::folder_in(entry.folder, entry.name).at(asked)?;
+            let folder = &disk::open_dir(entry.folder, entry.name).at(asked)?;
             for (name, kind) in &open::entries(&self.cx, folder).at(asked)? {
                 let path = &join(entry.path, &name.to_string_lossy());
                 let held = Entry { folder, name, kind: *kind, path };
@@ -99,7 +100,7 @@ impl Removal {
                 removed += self.remove(&held, depth + 1, hard_links)?;
             }
         }
-        if !self.is_rehearsal {
+        if !self.is_check_only {
             let flags = if entry.kind.is_dir() { AtFlags::REMOVEDIR } else { AtFlags::empty() };
             match rustix::fs::unlinkat(entry.folder, entry.name, flags) {
                 Err(rustix::io::Errno::NOENT) if depth > 0 => removed -= 1,
@@ -121,7 +122,7 @@ impl Removal {
             ));
         }
         if root.protected().depends_on(entry.path) || hard_links.include(entry.folder, entry.name) {
-            return Err(fault::protected(asked));
+            return Err(errors::protected(asked));
         }
         let rules = Rules { authority: self.cx.authority(), handler: rules.handler.clone() };
         let decision = rules.judge_alone(WRITE, entry.path).decision;

@@ -51,7 +51,7 @@ fn decode(base64: String) -> Result<Vec<u8>, Error> {
 
 async fn write(cx: Context, target: Target, content: Vec<u8>) -> Result<Written, Error> {
     let Target { root, path, names_a_folder, .. } = target;
-    let turn = replace::take_turn(&root, &path).await;
+    let lock = replace::lock_path(&root, &path).await;
     // Apart from the effect, so that a refusal can say that nothing was changed.
     let look = move || {
         if let Some(found) = Found::if_any(&root, &path)? {
@@ -65,7 +65,7 @@ async fn write(cx: Context, target: Target, content: Vec<u8>) -> Result<Written,
     };
     let (root, path) = cx.blocking(look).await??;
     cx.blocking_effect(move || {
-        let _turn = turn;
+        let _lock = lock;
         replace::replace(&root, &path, &content, None)?;
         Ok(Written { bytes: content.len() as u64 })
     })

@@ -18,6 +18,7 @@ use std::sync::Arc;
 use tenure_kernel::{Context, Error};
 
 pub(crate) use filter::Filter;
+pub use ignores::Ignores;
 pub(crate) use results::{Found, Hit, Hits, Skipped};
 
 use crate::protect::HardLinks;
@@ -71,7 +72,7 @@ pub(crate) async fn search<V: Visitor>(
         if let Ok((found, tree::Saw::Something)) = walk(false, visitor.clone()).await? {
             return cx.ensure_live().map(|()| found);
         }
-        target.justify(cx).await?;
+        target.authorize_start(cx).await?;
     }
     let (found, _) = walk(true, visitor).await??;
     // A walk that was cut short must not pass for a whole one.

@@ -3,9 +3,11 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::num::NonZero;
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Condvar, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::thread;
+
+use parking_lot::{Condvar, Mutex};
 
 /// The most threads for one search, its own included.
 const MAX_THREADS: usize = 12;
@@ -15,11 +17,7 @@ const MAX_THREADS: usize = 12;
 static SPARE_THREADS: LazyLock<AtomicUsize> =
     LazyLock::new(|| AtomicUsize::new(thread::available_parallelism().map_or(1, NonZero::get) - 1));
 
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Works off `jobs`, and all that they add. Each thread gets its own worker from `new_worker`.
+/// Runs `jobs`, and all that they add. Each thread gets its own worker from `new_worker`.
 pub(super) fn run<J: Ord + Send, W: FnMut(J, &mut Vec<J>)>(
     jobs: Vec<J>,
     new_worker: impl Fn() -> W + Sync,
@@ -77,7 +75,7 @@ struct State<J> {
 
 impl<J: Ord> Queue<J> {
     fn next(&self) -> Option<J> {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         loop {
             if let Some(Reverse(job)) = state.jobs.pop() {
                 state.running += 1;
@@ -87,7 +85,7 @@ impl<J: Ord> Queue<J> {
                 return None;
             }
             state.idle += 1;
-            state = self.changed.wait(state).unwrap_or_else(PoisonError::into_inner);
+            self.changed.wait(&mut state);
             state.idle -= 1;
         }
     }
@@ -101,7 +99,7 @@ struct Running<'a, J: Ord> {
 
 impl<J: Ord> Drop for Running<'_, J> {
     fn drop(&mut self) {
-        let mut state = lock(&self.queue.state);
+        let mut state = self.queue.state.lock();
         state.jobs.extend(self.added.drain(..).map(Reverse));
         state.running -= 1;
         if state.idle > 0 {

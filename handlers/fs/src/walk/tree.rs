@@ -3,19 +3,21 @@ use std::cmp::Ordering;
 use std::ffi::{CStr, CString};
 use std::io;
 use std::os::fd::OwnedFd;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
 
+use parking_lot::Mutex;
 use rustix::fs::FileType;
 use tenure_kernel::{Context, Error};
+use tenure_support::disk::{self, Missing};
 
 use super::ignores::Ignores;
-use super::queue::{self, lock};
+use super::queue;
 use super::results::{Capacity, Results};
 use super::{Candidate, Found, Hits, Query, Skipped, Visitor};
 use crate::READ;
-use crate::fault::{At, failed};
-use crate::open::{self, MAX_DEPTH, Missing};
+use crate::errors::{At, failed};
+use crate::open::{self, MAX_DEPTH};
 use crate::protect::HardLinks;
 use crate::resolve::{MAX_PATH_BYTES, ROOT, join};
 use crate::target::Target;
@@ -30,7 +32,7 @@ pub(super) enum Saw {
 }
 
 /// An open folder.
-struct Place {
+struct OpenFolder {
     folder: OwnedFd,
     ignores: Ignores,
     depth: usize,
@@ -39,7 +41,7 @@ struct Place {
 struct Job {
     /// No path that the job can find sorts before this.
     first: String,
-    place: Arc<Place>,
+    parent: Arc<OpenFolder>,
     work: Work,
 }
 
@@ -85,11 +87,11 @@ impl<'a> Walk<'a> {
         let start = self.target.look()?;
         if open::kind(&start.stat).is_dir() {
             let (folder, mut jobs) =
-                (open::folder_in(&start.folder, start.name).at(path)?, Vec::new());
+                (disk::open_dir(&start.folder, start.name).at(path)?, Vec::new());
             self.list::<V>(folder, path, &self.ignores_above(), 0, &mut jobs).at(path)?;
             let (walk, visitor) = (&self, Mutex::new(visitor));
             queue::run(jobs, || {
-                let mut visitor = lock(&visitor).clone();
+                let mut visitor = visitor.lock().clone();
                 move |job, added: &mut Vec<Job>| walk.work(job, &mut visitor, added)
             });
         } else if !V::READS_FILES {
@@ -100,7 +102,7 @@ impl<'a> Walk<'a> {
             self.visit(&start.folder, &name, path, &mut visitor);
         }
         let saw = if self.saw_something.load(Relaxed) { Saw::Something } else { Saw::Nothing };
-        Ok((std::mem::take(&mut *lock(&self.results)).finish(self.spare_bytes), saw))
+        Ok((std::mem::take(&mut *self.results.lock()).finish(self.spare_bytes), saw))
     }
 
     /// The ignore files from the root down to the start's parent.
@@ -111,24 +113,24 @@ impl<'a> Walk<'a> {
         }
         let above = start.match_indices('/').map(|(end, _)| &start[..end]);
         [ROOT].into_iter().chain(above).fold(Ignores::default(), |outer, path| {
-            let Ok(folder) = open::descend(&self.target.root, path, Missing::Fail) else {
+            let Ok(folder) = disk::descend(self.target.root.dir(), path, Missing::Fail) else {
                 return outer;
             };
             outer
-                .enter(&folder, path, &self.hard_links, |name| open::stat_in(&folder, name).is_ok())
+                .enter(&folder, path, &self.hard_links, |name| disk::stat_in(&folder, name).is_ok())
         })
     }
 
     fn work<V: Visitor>(&self, job: Job, visitor: &mut V, added: &mut Vec<Job>) {
-        let Job { first, place, work } = job;
-        if self.cx.revoked().is_some() || lock(&self.results).is_past(&first) {
+        let Job { first, parent, work } = job;
+        if self.cx.revoked().is_some() || self.results.lock().is_past(&first) {
             return;
         }
         match work {
             Work::Enter(name) => {
                 let path = first.trim_end_matches('/');
-                let listed = open::folder_in(&place.folder, &name).and_then(|folder| {
-                    self.list::<V>(folder, path, &place.ignores, place.depth + 1, added)
+                let listed = disk::open_dir(&parent.folder, &name).and_then(|folder| {
+                    self.list::<V>(folder, path, &parent.ignores, parent.depth + 1, added)
                 });
                 if let Err(errno) = listed {
                     self.skip_folder(path, errno.into());
@@ -136,7 +138,7 @@ impl<'a> Walk<'a> {
             }
             Work::Visit(files) => {
                 for (name, path) in files {
-                    if !self.visit(&place.folder, &name, &path, visitor) {
+                    if !self.visit(&parent.folder, &name, &path, visitor) {
                         return;
                     }
                 }
@@ -161,7 +163,7 @@ impl<'a> Walk<'a> {
                     .is_ok()
         };
         let ignores = outer.enter(&folder, path, &self.hard_links, holds);
-        let place = Arc::new(Place { folder, ignores, depth });
+        let parent = Arc::new(OpenFolder { folder, ignores, depth });
 
         let mut files = Vec::new();
         for (name, kind) in entries {
@@ -170,7 +172,7 @@ impl<'a> Walk<'a> {
             }
             let shown = name.to_string_lossy();
             let path = join(path, &shown);
-            if shown == ".git" || !self.takes::<V>(&place, &name, &path, kind) {
+            if shown == ".git" || !self.takes::<V>(&parent, &name, &path, kind) {
                 continue;
             }
             let obstacle = match shown {
@@ -185,7 +187,7 @@ impl<'a> Walk<'a> {
                 None if kind.is_dir() => {
                     jobs.push(Job {
                         first: path + "/",
-                        place: place.clone(),
+                        parent: parent.clone(),
                         work: Work::Enter(name),
                     });
                 }
@@ -195,24 +197,30 @@ impl<'a> Walk<'a> {
         let mut files = files.into_iter().peekable();
         while let Some(first) = files.peek().map(|(_, path)| path.clone()) {
             let work = Work::Visit(files.by_ref().take(FILES_IN_A_JOB).collect());
-            jobs.push(Job { first, place: place.clone(), work });
+            jobs.push(Job { first, parent: parent.clone(), work });
         }
         Ok(())
     }
 
     /// Whether to enter a folder, or to visit anything else.
-    fn takes<V: Visitor>(&self, place: &Place, name: &CStr, path: &str, kind: FileType) -> bool {
+    fn takes<V: Visitor>(
+        &self,
+        parent: &OpenFolder,
+        name: &CStr,
+        path: &str,
+        kind: FileType,
+    ) -> bool {
         let Target { root, path: start, rules, .. } = self.target;
         let relative = if start == ROOT { path } else { &path[start.len() + 1..] };
         let filter = self.query.filter.as_ref();
         if kind.is_dir() {
             // A folder that no rule matches may still hold something that one does.
             return filter.is_none_or(|filter| filter.could_match_beneath(relative))
-                && !place.ignores.leave_out(path, true)
+                && !parent.ignores.leave_out(path, true)
                 && !root.protected().covers(path)
                 && !rules.judge_alone(READ, path).is_forbidden();
         }
-        if !self.target.shows(self.cx, path) || self.hard_links.include(&place.folder, name) {
+        if !self.target.shows(self.cx, path) || self.hard_links.include(&parent.folder, name) {
             return false;
         }
         if !self.saw_something.load(Relaxed) {
@@ -220,7 +228,7 @@ impl<'a> Walk<'a> {
         }
         (kind.is_file() || !V::READS_FILES)
             && filter.is_none_or(|filter| filter.matches(relative))
-            && !place.ignores.leave_out(path, false)
+            && !parent.ignores.leave_out(path, false)
     }
 
     /// Says whether files after this one could still matter.
@@ -234,7 +242,7 @@ impl<'a> Walk<'a> {
         if hits.is_empty() {
             return self.cx.revoked().is_none();
         }
-        let mut results = lock(&self.results);
+        let mut results = self.results.lock();
         results.add(hits);
         !results.is_past(path)
     }
@@ -246,9 +254,9 @@ impl<'a> Walk<'a> {
     }
 
     fn skip(&self, path: String, why: &io::Error) {
-        // What has gone since it was listed is no loss.
+        // A file that was removed after the listing is not reported.
         if why.kind() != io::ErrorKind::NotFound {
-            lock(&self.results).skip(Skipped { path, reason: why.to_string() });
+            self.results.lock().skip(Skipped { path, reason: why.to_string() });
         }
     }
 }

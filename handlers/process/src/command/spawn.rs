@@ -14,10 +14,10 @@ use tokio::net::unix::pipe;
 
 use super::{Command, Stdio};
 use crate::child::{Child, Pipes};
-use crate::follow::Starting;
 use crate::launch::{Descriptors, PoolHandle, Reaper};
-use crate::plan::{Plan, Restrictions};
-use crate::sandbox::confinement::{Confinement, Escort, Surroundings, View};
+use crate::monitor::Starting;
+use crate::plan::{Plan, Restrictions, View};
+use crate::sandbox::confinement::{CommandInfo, Confinement, HostServices};
 use crate::wire::{CWD_FD, LINK_FD, PASSED_FDS, Report};
 use crate::{SpawnError, TempDir, Tracking, find_program};
 
@@ -33,7 +33,7 @@ pub struct PreparedCommand {
     temp_dir: Option<TempDir>,
     pipes: Pipes,
     view: Option<View>,
-    escort: Escort,
+    services: HostServices,
 }
 
 impl PreparedCommand {
@@ -54,11 +54,21 @@ async fn start(
     prepare: impl FnOnce() -> Result<PreparedCommand, SpawnError> + Send + 'static,
 ) -> Result<Child, SpawnError> {
     let launched = tokio::task::spawn_blocking(|| {
-        let PreparedCommand { program, cwd, plan, fds, pool, link, temp_dir, pipes, view, escort } =
-            prepare()?;
+        let PreparedCommand {
+            program,
+            cwd,
+            plan,
+            fds,
+            pool,
+            link,
+            temp_dir,
+            pipes,
+            view,
+            services,
+        } = prepare()?;
         let (confined, reaper) =
             (plan.restrictions.is_some(), Reaper::start(&plan, fds, view, &pool)?);
-        let starting = Starting::watch(reaper, pool, link, temp_dir, pipes, escort);
+        let starting = Starting::watch(reaper, pool, link, temp_dir, pipes, services);
         Ok::<_, SpawnError>((starting, confined, program, cwd))
     });
     let (starting, confined, program, cwd) = launched.await.map_err(io::Error::other)??;
@@ -98,7 +108,7 @@ impl Command {
             None => self.cwd_fd.take(),
         };
         let mut fds = Descriptors::default();
-        let (mut restrictions, mut view, mut escort) = Default::default();
+        let (mut restrictions, mut view, mut services) = Default::default();
         if let Some(confinement) = self.confine(cwd.as_ref().map(AsFd::as_fd))? {
             confinement.fds.into_iter().try_for_each(|(number, fd)| fds.insert(number, fd))?;
             for (name, value) in confinement.env {
@@ -110,7 +120,7 @@ impl Command {
                 (view, self.pool) =
                     (Some(planned), if is_pooled { pool } else { PoolHandle::default() });
             }
-            (restrictions, escort) = (Some(confinement.restrictions), confinement.escort);
+            (restrictions, services) = (Some(confinement.restrictions), confinement.services);
         }
         let mut plan = self.plan(restrictions)?;
         let from = cwd.as_ref().map_or(rustix::fs::CWD, AsFd::as_fd);
@@ -157,7 +167,7 @@ impl Command {
         fds.insert(LINK_FD, theirs.into())?;
         plan.fds = fds.mask();
         let (cwd, pool, temp_dir) = (self.cwd_path, self.pool, self.temp_dir);
-        Ok(PreparedCommand { program, cwd, plan, fds, pool, link, temp_dir, pipes, view, escort })
+        Ok(PreparedCommand { program, cwd, plan, fds, pool, link, temp_dir, pipes, view, services })
     }
 
     /// Whether it needs something that only a new reaper has from the host.
@@ -180,7 +190,7 @@ impl Command {
             Stdio::Fd(fd) => Some(fd.as_fd()),
             Stdio::Null | Stdio::Piped => None,
         });
-        let surroundings = Surroundings {
+        let info = CommandInfo {
             program: self.program.as_ref(),
             // The host's own working folder may have been removed.
             cwd: real_path.as_deref().unwrap_or("/".as_ref()),
@@ -190,7 +200,7 @@ impl Command {
             null_streams: self.stdio.each_ref().map(|stdio| matches!(stdio, Stdio::Null)),
             shares_terminal: self.shares_terminal,
         };
-        sandbox.prepare(surroundings).map(Some)
+        sandbox.prepare(info).map(Some)
     }
 
     fn plan(&self, restrictions: Option<Restrictions>) -> Result<Plan, SpawnError> {

@@ -1,10 +1,10 @@
 //! The ways to get a reaper: take one that waits, re-run the host's executable, or fork the host.
 
+#[cfg(target_os = "linux")]
+mod handoff;
 mod pool;
 #[cfg(target_os = "linux")]
 mod reexec;
-#[cfg(target_os = "linux")]
-mod standby;
 
 use std::collections::BTreeMap;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
@@ -13,9 +13,8 @@ use std::{fmt, io};
 
 use rustix::process::{Gid, Pid, Uid, WaitOptions, getegid, geteuid, getgid, getuid, waitpid};
 
-use crate::plan::{Plan, Prepared};
+use crate::plan::{Plan, Prepared, View};
 use crate::reaper::{self, signals};
-use crate::sandbox::confinement::View;
 use crate::wire::FIRST_FREE_FD;
 pub(crate) use pool::PoolHandle;
 pub use pool::ReaperPool;
@@ -120,7 +119,7 @@ impl Reaper {
             use std::os::fd::AsFd;
 
             reexec::add_plan(&mut fds, plan)?;
-            let accepts = |link: &tokio::net::UnixStream| standby::send(link.as_fd(), &fds).is_ok();
+            let accepts = |link: &tokio::net::UnixStream| handoff::send(link.as_fd(), &fds).is_ok();
             if let Some(waiting) = pool.take(view.as_deref(), accepts) {
                 return Ok(waiting);
             }

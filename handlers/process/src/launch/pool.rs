@@ -1,8 +1,9 @@
 //! Reapers whose tree has ended, waiting for another.
 
 use std::os::fd::AsRawFd;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 
+use parking_lot::Mutex;
 use rustix::net::Shutdown;
 use tokio::net::UnixStream;
 
@@ -42,7 +43,7 @@ impl ReaperPool {
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        lock(&self.0).is_empty()
+        self.0.lock().is_empty()
     }
 
     pub(crate) fn handle(&self) -> PoolHandle {
@@ -51,10 +52,6 @@ impl ReaperPool {
 }
 
 type Waiting = Mutex<Vec<Idle>>;
-
-fn lock(waiting: &Waiting) -> MutexGuard<'_, Vec<Idle>> {
-    waiting.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// Does not keep its pool alive. The default one has none.
 #[derive(Clone, Debug, Default)]
@@ -69,13 +66,13 @@ impl PoolHandle {
     pub(crate) fn offer(self, reaper: Reaper, link: &Arc<UnixStream>) -> Offer<'_> {
         let idle = Idle { reaper: Some(reaper), link: link.clone() };
         if let Some(waiting) = self.0.upgrade() {
-            lock(&waiting).push(idle);
+            waiting.lock().push(idle);
         }
         Offer { pool: self, link }
     }
 
     /// The first reaper with this `view` that `accepts` a command over its link. Those that do not
-    /// accept it are dismissed.
+    /// accept it are ended.
     #[cfg(target_os = "linux")]
     pub(super) fn take(
         &self,
@@ -85,7 +82,7 @@ impl PoolHandle {
         let waiting = self.0.upgrade()?;
         let fits = |idle: &Idle| idle.reaper.as_ref().is_some_and(|it| it.view.as_deref() == view);
         let mut newest_first = std::iter::from_fn(|| {
-            let mut waiting = lock(&waiting);
+            let mut waiting = waiting.lock();
             let newest = waiting.iter().rposition(fits)?;
             Some(waiting.remove(newest))
         });
@@ -95,7 +92,7 @@ impl PoolHandle {
     }
 }
 
-/// Dismisses a reaper when it is dropped, unless a command has taken it.
+/// Ends the reaper when it is dropped, unless a command has taken it.
 pub(crate) struct Offer<'a> {
     pool: PoolHandle,
     link: &'a Arc<UnixStream>,
@@ -105,7 +102,7 @@ impl Drop for Offer<'_> {
     fn drop(&mut self) {
         if let Some(waiting) = self.pool.0.upgrade() {
             let is_ours = |idle: &mut Idle| Arc::ptr_eq(&idle.link, self.link);
-            let untaken = lock(&waiting).extract_if(.., is_ours).next();
+            let untaken = waiting.lock().extract_if(.., is_ours).next();
             drop(untaken);
         }
     }
@@ -121,12 +118,12 @@ struct Idle {
 /// that exits next.
 impl Drop for Idle {
     fn drop(&mut self) {
-        const PATIENCE_MS: i32 = 1000;
+        const TIMEOUT_MS: i32 = 1000;
         let Some(reaper) = self.reaper.take() else { return };
         let _ = rustix::net::shutdown(&*self.link, Shutdown::Write);
         let mut end = libc::pollfd { fd: self.link.as_raw_fd(), events: libc::POLLIN, revents: 0 };
         // SAFETY: The pointer leads to one entry.
-        if unsafe { libc::poll(&mut end, 1, PATIENCE_MS) } == 1 {
+        if unsafe { libc::poll(&mut end, 1, TIMEOUT_MS) } == 1 {
             reaper.collect();
         }
     }

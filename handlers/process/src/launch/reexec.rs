@@ -18,7 +18,7 @@ use std::{env, ptr};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::Pid;
 
-use super::{Descriptors, standby, wait_for};
+use super::{Descriptors, handoff, wait_for};
 use crate::plan::{Plan, Prepared, pointers};
 use crate::reaper::{self, Ending, NAME, signals};
 use crate::wire::{PLAN_FD, READY_FD, Report};
@@ -132,7 +132,7 @@ unsafe fn leave_other_threads() {
 /// As for [`reaper::enter`].
 unsafe fn next_plan(deadline: Instant) -> Option<Plan> {
     reaper::report(Report::Idle, 0);
-    let mut received = standby::receive(deadline)?.into_iter();
+    let mut received = handoff::receive(deadline)?.into_iter();
     let plan = read_plan(received.next_back()?.into())?;
     let mut fds = Descriptors::default();
     for number in (0..PLAN_FD).filter(|number| plan.has_fd(*number)) {
@@ -166,7 +166,7 @@ pub(super) fn start(fds: &mut Descriptors) -> Option<Pid> {
     if ready.read_exact(&mut [0]).is_ok() {
         return Some(pid);
     }
-    // A shared library is gone, or the executable now gains privileges. Neither will pass.
+    // A shared library is gone, or the executable now gains privileges. Both are lasting.
     ENABLED.store(false, Ordering::Relaxed);
     wait_for(pid);
     None

@@ -76,7 +76,7 @@ fn set_up_and_exec(
     #[cfg(target_os = "linux")]
     if let Some(restrictions) = &plan.restrictions {
         let ruleset = Some(crate::wire::RULESET_FD).filter(|fd| plan.has_fd(*fd));
-        crate::sandbox::restrict::enter(restrictions, ruleset.map(descriptors::borrow))
+        super::restrict::enter(restrictions, ruleset.map(descriptors::borrow))
             .map_err(at(Report::SandboxFailed))?;
     }
     signals::unblock_all();

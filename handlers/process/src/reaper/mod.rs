@@ -17,11 +17,15 @@
 mod descendants;
 pub(crate) mod descriptors;
 #[cfg(target_os = "linux")]
-mod isolate;
+pub(crate) mod isolate;
 mod leader;
+#[cfg(target_os = "linux")]
+pub(crate) mod mounts;
 #[cfg(target_os = "linux")]
 mod remove;
 mod report;
+#[cfg(target_os = "linux")]
+pub(crate) mod restrict;
 pub(crate) mod signals;
 mod supervise;
 #[cfg(target_os = "linux")]
@@ -36,8 +40,6 @@ use rustix::process::{Pid, WaitOptions, setpgid, waitpid};
 use crate::plan::{Plan, Prepared};
 use crate::wire::Report;
 pub(crate) use report::report;
-#[cfg(target_os = "linux")]
-pub(crate) use report::report_listener;
 pub(crate) use supervise::Ending;
 #[cfg(target_os = "linux")]
 pub(crate) use vfork::vfork;

@@ -17,10 +17,10 @@ const POLL: Duration = Duration::from_millis(20);
 /// How long the leader's group has to empty the tree, before `/proc` is searched for the rest. A
 /// search reads about every process of the machine, which adds up when many trees end at once.
 const HEAD_START: Duration = Duration::from_millis(100);
-/// How many children to collect before listening again, so that a fork storm cannot deafen us.
+/// How many children to collect before listening again, so that a fork storm cannot delay orders.
 const BATCH: usize = 256;
 /// A stopped process handles TERM only once it is continued.
-const WARNING: [Signal; 2] = [Signal::TERM, Signal::CONT];
+const TERM_SIGNALS: [Signal; 2] = [Signal::TERM, Signal::CONT];
 
 #[derive(Clone, Copy)]
 enum Phase {
@@ -50,9 +50,9 @@ struct Supervisor<'a> {
     /// The leader's process group, if it has its own.
     group: Option<Pid>,
     /// The group that has had TERM, for as long as the processes outside it have not.
-    warned_group: Option<Pid>,
+    signalled_group: Option<Pid>,
     phase: Phase,
-    host_is_there: bool,
+    is_host_connected: bool,
     /// Its mounts are no longer those that the host planned.
     has_new_mounts: bool,
 }
@@ -63,9 +63,9 @@ pub(super) fn until_empty(plan: &Plan, leader: Pid) -> Ending {
         plan,
         leader: Some(leader),
         group: (!plan.shares_terminal).then_some(leader),
-        warned_group: None,
+        signalled_group: None,
         phase: Phase::Running,
-        host_is_there: true,
+        is_host_connected: true,
         has_new_mounts: false,
     };
     loop {
@@ -87,8 +87,8 @@ pub(super) fn until_empty(plan: &Plan, leader: Pid) -> Ending {
         if matches!(children, Children::MoreToCollect) {
             timeout = Some(Duration::ZERO);
         }
-        if signals::sleep(tree.host_is_there, timeout) {
-            tree.obey();
+        if signals::sleep(tree.is_host_connected, timeout) {
+            tree.read_order();
         }
     }
 }
@@ -116,9 +116,9 @@ impl Supervisor<'_> {
             && self.group.is_some_and(|group| test_kill_process_group(group).is_ok())
     }
 
-    fn obey(&mut self) {
+    fn read_order(&mut self) {
         let Some(order) = next_byte().map(Order::decode) else {
-            self.host_is_there = false;
+            self.is_host_connected = false;
             return self.terminate();
         };
         match order {
@@ -147,7 +147,7 @@ impl Supervisor<'_> {
         #[cfg(target_os = "linux")]
         if let Ok(path) = CStr::from_bytes_until_nul(&buffer)
             && self.plan.isolation().is_some()
-            && crate::sandbox::namespaces::mounts::withhold(path, action).is_ok()
+            && super::mounts::withhold(path, action).is_ok()
         {
             return;
         }
@@ -159,13 +159,13 @@ impl Supervisor<'_> {
         match self.phase {
             Phase::Running => return None,
             Phase::Terminating { since } => {
-                if let Some(group) = self.warned_group {
+                if let Some(group) = self.signalled_group {
                     let left = HEAD_START.min(self.plan.grace / 4).saturating_sub(since.elapsed());
                     if !left.is_zero() && test_kill_process_group(group).is_ok() {
                         return Some(left);
                     }
-                    self.warned_group = None;
-                    self.warn(None, |_, theirs| theirs != group.as_raw_pid());
+                    self.signalled_group = None;
+                    self.send_term(None, |_, theirs| theirs != group.as_raw_pid());
                 }
                 let left = self.plan.grace.saturating_sub(since.elapsed());
                 if !left.is_zero() {
@@ -184,21 +184,21 @@ impl Supervisor<'_> {
         }
         self.phase = Phase::Terminating { since: Instant::now() };
         let Some(group) = self.safe_group() else {
-            return self.warn(self.leader, |pid, _| Some(pid) != self.leader);
+            return self.send_term(self.leader, |pid, _| Some(pid) != self.leader);
         };
-        for signal in WARNING {
+        for signal in TERM_SIGNALS {
             let _ = kill_process_group(group, signal);
         }
-        self.warned_group = self.plan.adopts_orphans.then_some(group);
+        self.signalled_group = self.plan.adopts_orphans.then_some(group);
     }
 
     /// Sends TERM to `leader`, and to each descendant for whose id and group `wanted` holds.
     #[inline(never)] // Its large frame stays off the common path.
-    fn warn(&self, leader: Option<Pid>, wanted: impl Fn(Pid, i32) -> bool) {
+    fn send_term(&self, leader: Option<Pid>, wanted: impl Fn(Pid, i32) -> bool) {
         // The list is made first, so that what a TERM handler starts to clean up is left to run.
         #[cfg(target_os = "linux")]
         let others = self.plan.adopts_orphans.then(|| super::descendants::Snapshot::take(wanted));
-        for signal in WARNING {
+        for signal in TERM_SIGNALS {
             let _ = leader.map(|leader| kill_process(leader, signal));
             #[cfg(target_os = "linux")]
             others.iter().for_each(|others| others.signal(signal));

@@ -10,11 +10,11 @@ use super::forward::forward;
 use super::installation::Variables;
 use super::refusal::Refusals;
 use crate::launch::PoolHandle;
-use crate::plan::{Restrictions, Step};
+use crate::plan::{Restrictions, View};
 use crate::{SandboxSettings, TempDir};
 
-/// What a command has been handed, and so may also open by name.
-pub(crate) struct Surroundings<'a> {
+/// The command's program, working folder and descriptors, which its sandbox must allow for.
+pub(crate) struct CommandInfo<'a> {
     pub(crate) program: &'a Path,
     /// Its real path.
     pub(crate) cwd: &'a Path,
@@ -33,22 +33,12 @@ pub(crate) struct Confinement {
     pub(crate) env: Variables,
     /// Under namespaces: what a waiting reaper must have built in order to serve, and where one waits.
     pub(crate) view: Option<(View, PoolHandle)>,
-    pub(crate) escort: Escort,
-}
-
-/// A tree's file system and network.
-#[derive(Debug, PartialEq)]
-pub(crate) struct View {
-    pub(super) mounts: Vec<Step>,
-    /// A mount stays with the file that it was made for, and not with its name.
-    #[cfg(target_os = "linux")]
-    pub(super) files: Vec<Option<super::policy::FileInfo>>,
-    pub(super) has_hosts_network: bool,
+    pub(crate) services: HostServices,
 }
 
 /// What the host does for a confined tree while it runs.
 #[derive(Default)]
-pub(crate) struct Escort {
+pub(crate) struct HostServices {
     #[cfg(target_os = "linux")]
     pub(super) broker: Option<super::broker::Broker>,
     /// A listener on the private loopback, and the host's port that it stands for.
@@ -58,7 +48,7 @@ pub(crate) struct Escort {
     pub(crate) refusals: Refusals,
 }
 
-impl Escort {
+impl HostServices {
     /// Has the broker serve `listener`. The result closes when its thread has ended.
     pub(crate) fn start_broker(
         &mut self,
@@ -78,7 +68,7 @@ impl Escort {
 
 #[cfg(not(target_os = "linux"))]
 impl crate::Sandbox {
-    pub(crate) fn prepare(&self, _: Surroundings<'_>) -> Result<Confinement, crate::SpawnError> {
+    pub(crate) fn prepare(&self, _: CommandInfo<'_>) -> Result<Confinement, crate::SpawnError> {
         Err(crate::Support::detect().refusal())
     }
 }

@@ -76,16 +76,16 @@ impl Filter {
         self.add(call, all_of, SECCOMP_RET_ERRNO | errno as u32);
     }
 
-    /// Has these calls wait for the broker.
-    pub(super) fn show(&mut self, calls: &[c_long]) {
-        calls.iter().for_each(|call| self.show_if(*call, []));
+    /// Sends these calls to the broker.
+    pub(super) fn notify(&mut self, calls: &[c_long]) {
+        calls.iter().for_each(|call| self.notify_if(*call, []));
     }
 
-    pub(super) fn show_if(&mut self, call: c_long, all_of: impl IntoIterator<Item = Test>) {
+    pub(super) fn notify_if(&mut self, call: c_long, all_of: impl IntoIterator<Item = Test>) {
         self.add(call, all_of, SECCOMP_RET_USER_NOTIF);
     }
 
-    pub(super) fn shows_any(&self) -> bool {
+    pub(super) fn notifies_any(&self) -> bool {
         self.0.values().flatten().any(|case| case.action == SECCOMP_RET_USER_NOTIF)
     }
 

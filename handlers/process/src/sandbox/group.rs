@@ -1,6 +1,4 @@
 use std::sync::Arc;
-#[cfg(target_os = "linux")]
-use std::sync::{Mutex, PoisonError};
 
 #[cfg(target_os = "linux")]
 use super::namespaces::Handles;
@@ -19,7 +17,7 @@ struct Shared {
     /// A reaper stays in its namespaces, so it can serve no other group.
     reapers: ReaperPool,
     #[cfg(target_os = "linux")]
-    namespaces: Mutex<Option<Handles>>,
+    namespaces: parking_lot::Mutex<Option<Handles>>,
 }
 
 impl SandboxGroup {
@@ -40,7 +38,7 @@ impl SandboxGroup {
         &self,
         temp_size: &str,
     ) -> Result<(Handles, crate::launch::PoolHandle), crate::SpawnError> {
-        let mut shared = self.0.namespaces.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut shared = self.0.namespaces.lock();
         let handles = match &*shared {
             Some(handles) => handles,
             None => shared.insert(Handles::create(temp_size, None)?),

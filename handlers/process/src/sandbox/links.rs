@@ -14,7 +14,7 @@ pub(super) struct Links {
     pub(super) texts: BTreeMap<PathBuf, PathBuf>,
     /// The folders that a path enters and leaves again by `..`.
     pub(super) detours: BTreeSet<PathBuf>,
-    /// Most paths begin alike, so the system is asked about each name once.
+    /// The paths that were read already. Most paths share their first names.
     asked: HashSet<OsString>,
 }
 
@@ -37,8 +37,8 @@ impl Links {
         self.texts.get(path).cloned()
     }
 
-    /// Has the system asked anew from here on.
-    pub(super) fn forget_answers(&mut self) {
+    /// Makes later calls read each link again.
+    pub(super) fn clear_cache(&mut self) {
         self.asked.clear();
     }
 

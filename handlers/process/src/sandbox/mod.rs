@@ -1,6 +1,7 @@
 //! What a confined command may reach. The host turns this into mounts, a Landlock ruleset and a
 //! seccomp program, and the leader enters them just before `exec`, so the reaper stays outside.
 
+mod access;
 #[cfg(target_os = "linux")]
 mod broker;
 pub(crate) mod confinement;
@@ -12,15 +13,13 @@ mod installation;
 mod links;
 mod names;
 #[cfg(target_os = "linux")]
-pub(crate) mod namespaces;
+mod namespaces;
 #[cfg(target_os = "linux")]
 mod policy;
 #[cfg(target_os = "linux")]
 mod prepare;
 pub(crate) mod refusal;
 mod resolve;
-#[cfg(target_os = "linux")]
-pub(crate) mod restrict;
 #[cfg(target_os = "linux")]
 mod ruleset;
 mod settings;
@@ -30,10 +29,10 @@ mod syscalls;
 mod system;
 
 use std::ffi::OsString;
-use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+pub use access::{Access, Rights};
 pub use group::SandboxGroup;
 pub use names::NameRules;
 pub use refusal::Refusal;
@@ -99,25 +98,6 @@ pub enum Watch {
     ReadsAndWrites,
     /// Also those that run programs, look for files, and change their modes.
     Everything,
-}
-
-/// What may be done with a file, or with a folder and everything beneath it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
-pub enum Access {
-    /// List, read and run.
-    Read,
-    /// Create, change, rename and remove, but not read.
-    Write,
-}
-
-impl fmt::Display for Access {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Read => "read",
-            Self::Write => "write",
-        })
-    }
 }
 
 /// What a confined command may reach through sockets. It never reaches another program's Unix socket.
@@ -243,7 +223,7 @@ impl Sandbox {
     /// environments, conda, nvm, rustup, managers with shims, such as pyenv, and the caches of Cargo
     /// and Maven. Variables by which those find their files are passed on.
     ///
-    /// Links and `#!` lines are believed, so name only a program that the host chose. Those in a
+    /// Links and `#!` lines are trusted, so name only a program that the host chose. Those in a
     /// [hidden](Self::hide) or writable folder may have been planted, and lead only to the system's
     /// files or into a `bin` or `shims` folder.
     pub fn program(mut self, program: impl Into<OsString>, cwd: impl Into<PathBuf>) -> Self {

@@ -17,7 +17,7 @@ pub trait NameRules: Send + Sync + 'static {
         false
     }
 
-    /// Hears that the tree is about to make `path`, or to rename something to it.
+    /// Called when the tree is about to make `path`, or to rename something to it.
     fn note_new(&self, _path: &Path) {}
 }
 

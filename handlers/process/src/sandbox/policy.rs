@@ -9,28 +9,10 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, CWD, FileType, StatxFlags, lstat, statx};
 use rustix::io::Errno;
 
-use super::{Access, PathRule};
+use super::{Access, PathRule, Rights};
+use crate::plan::FileId;
 
 const DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Rights {
-    pub(super) read: bool,
-    pub(super) write: bool,
-}
-
-impl Rights {
-    pub(super) const NONE: Self = Self { read: false, write: false };
-    pub(super) const READ: Self = Self { read: true, write: false };
-    pub(super) const ALL: Self = Self { read: true, write: true };
-
-    pub(super) fn allow(self, access: Access) -> bool {
-        match access {
-            Access::Read => self.read,
-            Access::Write => self.write,
-        }
-    }
-}
 
 /// Why a path has an entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,8 +57,7 @@ impl Entry {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct FileInfo {
     pub(super) kind: FileType,
-    /// Differs once the name has led to another file, even one that got the same inode number.
-    identity: (u32, u32, u64, i64, u32),
+    pub(super) identity: FileId,
 }
 
 impl FileInfo {
@@ -153,7 +134,7 @@ impl Policy {
         }
     }
 
-    /// Adds an entry that owes nothing to those above it, unless `path` has one.
+    /// Adds an entry that inherits no rights from those above it, unless `path` has one.
     pub(super) fn add(&mut self, path: &Path, origin: Origin, rights: Rights) {
         let is_the_hosts = !matches!(origin, Origin::Private | Origin::Scaffold);
         let file = is_the_hosts.then(|| FileInfo::at(path)).flatten();

@@ -9,58 +9,58 @@ use rustix::fs::{FileType, fstat};
 use rustix::process::{getegid, geteuid};
 
 use super::broker::Broker;
-use super::confinement::{Confinement, Escort, Surroundings, View};
+use super::confinement::{CommandInfo, Confinement, HostServices};
 use super::installation::maven_folders;
 use super::namespaces::Handles;
 use super::namespaces::layout::{self, c_string};
-use super::policy::{Entry, Origin, Policy, Rights};
+use super::policy::{Entry, Origin, Policy};
 use super::resolve::Resolved;
 use super::ruleset::{Rules, Splits};
 use super::support::abi;
 use super::syscalls::Profile;
-use super::{Backend, Network, Sandbox, Support, Watch, filter};
+use super::{Backend, Network, Rights, Sandbox, Support, Watch, filter};
 use crate::launch::PoolHandle;
-use crate::plan::{Isolation, Restrictions};
+use crate::plan::{Isolation, Restrictions, View};
 use crate::wire::{NAMESPACE_FDS, RULESET_FD};
 use crate::{SpawnError, TempDir, usage};
 
 impl Sandbox {
-    pub(crate) fn prepare(&self, around: Surroundings<'_>) -> Result<Confinement, SpawnError> {
+    pub(crate) fn prepare(&self, command: CommandInfo<'_>) -> Result<Confinement, SpawnError> {
         let support = self.support();
         let backend = support.choose(self.settings.backend)?;
         let is_isolated = backend == Backend::Namespaces;
         let Resolved { system, granted, mut links, mut env } = self.resolve();
         let mut policy = Policy::new(&system, &granted, &self.withheld);
 
-        if !is_isolated && around.temp_dir.is_none() {
-            *around.temp_dir = Some(TempDir::new()?);
+        if !is_isolated && command.temp_dir.is_none() {
+            *command.temp_dir = Some(TempDir::new()?);
         }
-        let temp_dir = around.temp_dir.as_ref().map(TempDir::path);
+        let temp_dir = command.temp_dir.as_ref().map(TempDir::path);
         if let Some(real) = temp_dir.and_then(|path| links.follow(path)) {
             policy.add(&real, Origin::TempDir, Rights::ALL);
         }
-        if around.shares_terminal {
+        if command.shares_terminal {
             policy.add(Path::new("/dev/tty"), Origin::Device, Rights::ALL);
         }
         let private_home =
-            is_isolated.then(|| layout::add_private_folders(&mut policy, &mut links, around.cwd));
+            is_isolated.then(|| layout::add_private_folders(&mut policy, &mut links, command.cwd));
         let home = temp_dir.or(private_home.as_deref()).unwrap_or(Path::new("/"));
         let temp = temp_dir.unwrap_or(Path::new("/tmp"));
         env.extend([("HOME", home.into()), ("TMPDIR", temp.into())]);
         env.entry("MAVEN_OPTS").and_modify(|options| options.push(maven_folders(home, temp)));
 
         let splits = Splits::of(&policy, backend, self.by_name.is_some() && support.has_broker());
-        let mut rules = self.ruleset(&policy, &splits, &around, support, backend)?;
-        let profile = self.profile(&policy, &splits, &around, support, backend)?;
+        let mut rules = self.ruleset(&policy, &splits, &command, support, backend)?;
+        let profile = self.profile(&policy, &splits, &command, support, backend)?;
         let filter = profile.filter();
-        let filter_flags = support.listener.filter(|_| filter.shows_any());
+        let filter_flags = support.listener.filter(|_| filter.notifies_any());
 
-        let mut escort = Escort::default();
+        let mut services = HostServices::default();
         let (mut fds, mut isolation, mut view) = (Vec::new(), None, None);
         if let Some(private_home) = &private_home {
-            let mounts = layout::steps(&policy, &links, around.cwd, &self.settings.temp_size())?;
-            let pool = self.join_namespaces(&mut fds, &mut escort)?;
-            let files = policy.entries().map(|(_, entry)| entry.file).collect();
+            let mounts = layout::steps(&policy, &links, command.cwd, &self.settings.temp_size())?;
+            let pool = self.join_namespaces(&mut fds, &mut services)?;
+            let files = policy.entries().map(|(_, entry)| Some(entry.file?.identity)).collect();
             let has_hosts_network = self.network == Network::Open;
             view = Some((View { mounts: mounts.clone(), files, has_hosts_network }, pool));
             let late_rules = rules.iter().flat_map(|rules| &rules.late);
@@ -70,8 +70,8 @@ impl Sandbox {
                 mounts,
                 late_rules: late_rules.map(|(path, rights)| (c_string(path), *rights)).collect(),
                 home: c_string(private_home),
-                cwd: c_string(around.cwd),
-                null_streams: around.null_streams,
+                cwd: c_string(command.cwd),
+                null_streams: command.null_streams,
             });
         }
         let readable = rules.as_mut().map(|rules| std::mem::take(&mut rules.readable));
@@ -82,7 +82,7 @@ impl Sandbox {
         // Only in a user namespace does the kernel count the tree alone, and it never limits root.
         let others = if is_isolated { Some(1) } else { usage::tasks_on_machine() };
         let is_counted = is_isolated && !geteuid().is_root();
-        escort.limits =
+        services.limits =
             Some(self.settings).filter(|it| !is_counted || it.max_memory_bytes.is_some());
         let in_home =
             |(name, contents): &(PathBuf, Vec<u8>)| (c_string(home.join(name)), contents.clone());
@@ -94,7 +94,7 @@ impl Sandbox {
             home_files: self.home_files.iter().map(in_home).collect(),
             isolation,
         };
-        escort.broker = filter_flags.map(|_| Broker {
+        services.broker = filter_flags.map(|_| Broker {
             backend,
             policy,
             splits,
@@ -102,10 +102,10 @@ impl Sandbox {
             by_name: self.by_name.clone(),
             network: self.network,
             makes_connections: profile.makes_connections(),
-            refusals: escort.refusals.clone(),
+            refusals: services.refusals.clone(),
             waiting: Default::default(),
         });
-        Ok(Confinement { restrictions, fds, env, view, escort })
+        Ok(Confinement { restrictions, fds, env, view, services })
     }
 
     #[cfg(not(test))]
@@ -122,7 +122,7 @@ impl Sandbox {
         &self,
         policy: &Policy,
         splits: &Splits,
-        around: &Surroundings<'_>,
+        command: &CommandInfo<'_>,
         support: Support,
         backend: Backend,
     ) -> Result<Option<Rules>, SpawnError> {
@@ -132,7 +132,7 @@ impl Sandbox {
         if support.landlock_abi < abi::RENAME
             && splits.is_empty()
             && !has_write_only
-            && !around.has_file()
+            && !command.has_file()
         {
             return Ok(None);
         }
@@ -141,7 +141,7 @@ impl Sandbox {
             rules.add_all_that_is_visible();
         }
         rules.add_policy(policy, splits)?;
-        around.streams.iter().for_each(|stream| rules.add_stream(*stream));
+        command.streams.iter().for_each(|stream| rules.add_stream(*stream));
         for rule in self.granted.iter().filter(|rule| is_magic(&rule.path)) {
             rules.add_magic_link(&rule.path)?;
         }
@@ -152,7 +152,7 @@ impl Sandbox {
         &self,
         policy: &Policy,
         splits: &Splits,
-        around: &Surroundings<'_>,
+        command: &CommandInfo<'_>,
         support: Support,
         backend: Backend,
     ) -> Result<Profile, SpawnError> {
@@ -170,8 +170,8 @@ impl Sandbox {
             false => Watch::Writes,
         };
         // Files from the host lie on the host's mounts, which are not read-only.
-        let has_hosts_files = is_magic(around.program)
-            || around.streams.iter().chain(&around.passed).any(|fd| is_on_disk(*fd));
+        let has_hosts_files = is_magic(command.program)
+            || command.streams.iter().chain(&command.passed).any(|fd| is_on_disk(*fd));
         // Landlock gives a folder the rights of the private folder that it lies in.
         let may_hold_sockets = |(path, entry): (&Path, &Entry)| {
             let is_in_own =
@@ -192,12 +192,12 @@ impl Sandbox {
             backend,
             landlock_abi: support.landlock_abi,
             network: self.network,
-            shares_terminal: around.shares_terminal,
+            shares_terminal: command.shares_terminal,
             has_broker,
             watch: self.watch.max(needed),
             is_split: !splits.is_empty(),
             splits_reading,
-            has_file: around.has_file(),
+            has_file: command.has_file(),
             exposes_metadata: !is_isolated || has_hosts_files,
             exposes_sockets,
         })
@@ -207,7 +207,7 @@ impl Sandbox {
     fn join_namespaces(
         &self,
         fds: &mut Vec<(RawFd, OwnedFd)>,
-        escort: &mut Escort,
+        services: &mut HostServices,
     ) -> Result<PoolHandle, SpawnError> {
         let size = self.settings.temp_size();
         let (handles, pool) = match (self.network, &self.group) {
@@ -215,7 +215,7 @@ impl Sandbox {
                 let mut handles = Handles::create(&size, Some(port))?;
                 let listener = handles.listener.take().map(net::TcpListener::from);
                 let listener = listener.map(tokio::net::TcpListener::from_std).transpose()?;
-                escort.port = listener.map(|listener| (listener, port));
+                services.port = listener.map(|listener| (listener, port));
                 (handles, PoolHandle::default())
             }
             (_, Some(group)) => group.join(&size)?,
@@ -228,7 +228,7 @@ impl Sandbox {
     }
 }
 
-impl Surroundings<'_> {
+impl CommandInfo<'_> {
     /// Whether it is handed a regular file or a folder.
     fn has_file(&self) -> bool {
         let kinds = self.streams.iter().chain(&self.passed).filter_map(|fd| fstat(fd).ok());

@@ -1,6 +1,8 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 /// Later ones are dropped, so that a tree cannot fill the host's memory with them.
 const MAX_REFUSALS: usize = 1024;
@@ -34,7 +36,7 @@ pub(crate) struct Refusals(Arc<Mutex<BTreeSet<Refusal>>>);
 
 impl Refusals {
     pub(crate) fn add(&self, refusal: Refusal) {
-        let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut all = self.0.lock();
         if all.len() < MAX_REFUSALS
             || matches!(refusal, Refusal::Memory | Refusal::Processes | Refusal::Network)
         {
@@ -43,6 +45,6 @@ impl Refusals {
     }
 
     pub(crate) fn to_vec(&self) -> Vec<Refusal> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).iter().cloned().collect()
+        self.0.lock().iter().cloned().collect()
     }
 }

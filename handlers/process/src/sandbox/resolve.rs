@@ -3,16 +3,17 @@
 use std::env;
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::installation::{Needs, Variables};
+use parking_lot::Mutex;
+
+use super::installation::{ProgramFiles, Variables};
 use super::links::Links;
 use super::{Access, Network, PathRule, Sandbox, system};
 
 /// How long the system's files and the toolchains are taken to stay where they are. Finding them
 /// takes about as long as a small command runs.
-const FRESH: Duration = Duration::from_secs(1);
+const CACHE_TTL: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Default)]
 pub(super) struct Resolved {
@@ -63,24 +64,23 @@ impl Sandbox {
 impl Search {
     fn system_and_toolchains(&self) -> Resolved {
         static LAST: Mutex<Option<(Search, Instant, Resolved)>> = Mutex::new(None);
-        let last = || LAST.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((.., known)) =
-            last().as_ref().filter(|(it, at, _)| it == self && at.elapsed() < FRESH)
+            LAST.lock().as_ref().filter(|(it, at, _)| it == self && at.elapsed() < CACHE_TTL)
         {
             return known.clone();
         }
         let (began, mut resolved) = (Instant::now(), Resolved::default());
         resolved.system = system::readable(&self.hidden, &mut resolved.links);
         resolved.add_programs(self, &self.toolchains);
-        resolved.links.forget_answers();
-        *last() = Some((self.clone(), began, resolved.clone()));
+        resolved.links.clear_cache();
+        *LAST.lock() = Some((self.clone(), began, resolved.clone()));
         resolved
     }
 }
 
 impl Resolved {
     fn add_programs(&mut self, search: &Search, programs: &[(OsString, PathBuf)]) {
-        let mut needs = Needs::new(&self.system, search, &mut self.links);
+        let mut needs = ProgramFiles::new(&self.system, search, &mut self.links);
         programs.iter().for_each(|(program, cwd)| needs.add_program(program, cwd));
         let (found, env) = needs.finish();
         let is_new = |path: &PathBuf| !self.granted.iter().any(|known| known.path == *path);

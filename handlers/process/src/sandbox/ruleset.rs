@@ -17,9 +17,9 @@ use landlock::{
 use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, fcntl_getfl, fstat, openat2};
 use rustix::io::Errno;
 
-use super::policy::{Entry, Origin, Policy, Rights};
+use super::policy::{Entry, Origin, Policy};
 use super::support::abi;
-use super::{Access, Backend};
+use super::{Backend, Rights};
 use crate::SpawnError;
 use crate::error::is_out_of_descriptors;
 
@@ -118,16 +118,9 @@ impl Splits {
     }
 }
 
-fn flags_of(access: Access) -> Flags {
-    match access {
-        Access::Read => READ,
-        Access::Write => WRITE,
-    }
-}
-
-fn flags_for(rights: Rights) -> Flags {
-    let granted = [Access::Read, Access::Write].into_iter().filter(|access| rights.allow(*access));
-    granted.map(flags_of).fold(Flags::empty(), |all, flags| all | flags)
+fn flags_for(Rights { read, write }: Rights) -> Flags {
+    let given = |has, flags| if has { flags } else { Flags::empty() };
+    given(read, READ) | given(write, WRITE)
 }
 
 /// A ruleset that is being filled.
@@ -268,7 +261,7 @@ fn flags_at(entry: &Entry) -> Flags {
     }
 }
 
-/// A lack of descriptors passes, so it must not read as a machine that has no sandbox.
+/// Running out of descriptors is temporary, so it must not be reported as a missing sandbox.
 fn refusal(cause: &(dyn Error + 'static), context: &str) -> SpawnError {
     let causes = iter::successors(Some(cause), |cause| (*cause).source());
     if causes.filter_map(|cause| cause.downcast_ref()).any(is_out_of_descriptors) {

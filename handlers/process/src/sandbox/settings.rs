@@ -43,7 +43,7 @@ impl Default for SandboxSettings {
 }
 
 impl SandboxSettings {
-    /// The size of a private folder, as tmpfs spells it. To tmpfs, zero would mean no limit.
+    /// The size of a private folder, as a tmpfs option. To tmpfs, zero would mean no limit.
     pub(super) fn temp_size(&self) -> String {
         let bytes = self.max_temp_bytes.or(self.max_memory_bytes);
         bytes.map_or_else(|| "25%".to_owned(), |bytes| bytes.max(1).to_string())

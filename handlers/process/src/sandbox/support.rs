@@ -27,7 +27,7 @@ impl Support {
     /// Asks the kernel.
     pub fn detect() -> Self {
         static SUPPORT: OnceLock<Support> = OnceLock::new();
-        let support = *SUPPORT.get_or_init(ask_the_kernel);
+        let support = *SUPPORT.get_or_init(query_kernel);
         #[cfg(target_os = "linux")]
         let support =
             Self { listener: support.seccomp.then(super::broker::flags).flatten(), ..support };
@@ -40,11 +40,11 @@ impl Support {
         if !self.seccomp || self.landlock_abi == 0 {
             return Err(self.refusal());
         }
-        let fault = match wanted {
+        let failure = match wanted {
             Some(Backend::Landlock) => None,
             _ => match try_namespaces() {
                 Ok(()) => return Ok(Backend::Namespaces),
-                Err(SpawnError::Sandbox(fault)) if wanted.is_none() => Some(fault),
+                Err(SpawnError::Sandbox(failure)) if wanted.is_none() => Some(failure),
                 Err(error) => return Err(error),
             },
         };
@@ -53,7 +53,7 @@ impl Support {
         }
         let too_old = "without namespaces this kernel's Landlock is too old; that needs Linux 6.2";
         Err(SpawnError::Sandbox(
-            fault.map_or(too_old.into(), |fault| format!("{fault}, and {too_old}")),
+            failure.map_or(too_old.into(), |failure| format!("{failure}, and {too_old}")),
         ))
     }
 
@@ -82,7 +82,7 @@ impl Support {
 }
 
 #[cfg(target_os = "linux")]
-fn ask_the_kernel() -> Support {
+fn query_kernel() -> Support {
     const GET_VERSION: u32 = 1;
     let (nothing, action) = (std::ptr::null::<u8>(), libc::SECCOMP_RET_KILL_PROCESS);
     // SAFETY: Both calls only ask. The first takes no memory, and the second reads `action`.
@@ -100,13 +100,13 @@ fn ask_the_kernel() -> Support {
 }
 
 #[cfg(not(target_os = "linux"))]
-fn ask_the_kernel() -> Support {
+fn query_kernel() -> Support {
     Support { landlock_abi: 0, seccomp: false, listener: None }
 }
 
 fn try_namespaces() -> Result<(), SpawnError> {
     #[cfg(target_os = "linux")]
-    super::namespaces::trial()?;
+    super::namespaces::probe()?;
     Ok(())
 }
 

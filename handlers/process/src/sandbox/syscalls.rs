@@ -71,11 +71,11 @@ pub(super) struct Profile {
     /// Whether there is a broker to show calls to.
     pub(super) has_broker: bool,
     pub(super) watch: Watch,
-    /// Whether Landlock goes without some right that the broker makes up for.
+    /// Whether the ruleset lacks an allowed right, so that the broker must act for the tree.
     pub(super) is_split: bool,
     /// Whether the tree is handed one of the host's files.
     pub(super) has_file: bool,
-    /// Whether Landlock goes without the right to read in some folder.
+    /// Whether the ruleset lacks the right to read in some allowed folder.
     pub(super) splits_reading: bool,
     /// Whether the tree can name a file that it may not write, on a mount that is not read-only.
     pub(super) exposes_metadata: bool,
@@ -125,14 +125,14 @@ impl Profile {
         }
         self.guard_metadata(&mut filter);
         if self.has_broker {
-            self.show_files(&mut filter);
+            self.notify_files(&mut filter);
         }
         filter
     }
 
     /// With a pid namespace, only two things outside the tree can be named.
     fn guard_reaper(&self, filter: &mut Filter) {
-        // Lowering the reaper's limits would disarm it.
+        // With lower limits the reaper might fail to end the tree.
         filter.deny_if(libc::SYS_prlimit64, [Is(0, 1)]);
         // The process group that the tree shares with the host.
         if self.shares_terminal && self.landlock_abi < abi::SCOPES {
@@ -157,7 +157,7 @@ impl Profile {
             return;
         }
         if self.has_broker {
-            filter.show(calls::METADATA);
+            filter.notify(calls::METADATA);
         } else {
             filter.deny(calls::METADATA);
         }
@@ -167,7 +167,7 @@ impl Profile {
         }
     }
 
-    fn show_files(&self, filter: &mut Filter) {
+    fn notify_files(&self, filter: &mut Filter) {
         // This would hide a process's descriptors, and under Landlock its memory, from the broker.
         filter.fail_if(libc::SYS_prctl, [Is(0, libc::PR_SET_DUMPABLE), Is(1, 0)], 0);
         // What the broker does for a program would get past a sandbox of the program's own.
@@ -177,17 +177,18 @@ impl Profile {
         if self.watch == Watch::Nothing {
             return;
         }
-        filter.show(calls::ENTRIES);
-        filter.show(&[calls::RENAMEAT, libc::SYS_openat2]);
+        filter.notify(calls::ENTRIES);
+        filter.notify(&[calls::RENAMEAT, libc::SYS_openat2]);
         for &(call, flags) in calls::OPENING {
             let changing = libc::O_ACCMODE | libc::O_CREAT | libc::O_TRUNC;
-            filter.show_if(call, (self.watch == Watch::Writes).then_some(HasAny(flags, changing)));
+            filter
+                .notify_if(call, (self.watch == Watch::Writes).then_some(HasAny(flags, changing)));
         }
         if self.splits_reading || self.watch == Watch::Everything {
-            filter.show(calls::RUNNING);
+            filter.notify(calls::RUNNING);
         }
         if self.watch == Watch::Everything && self.backend == Backend::Namespaces {
-            filter.show(calls::LOOKING);
+            filter.notify(calls::LOOKING);
         }
     }
 
@@ -202,7 +203,7 @@ impl Profile {
         }
         let reports_network = self.watch > Watch::Nothing && self.network != Network::Open;
         if self.has_broker && (self.exposes_sockets || reports_network) {
-            filter.show(&[libc::SYS_connect]);
+            filter.notify(&[libc::SYS_connect]);
         } else if self.exposes_sockets && self.network == Network::UnixListen {
             filter.deny(&[libc::SYS_connect]);
         } else if self.exposes_sockets {
@@ -223,7 +224,7 @@ impl Profile {
             Network::None => {
                 if self.has_broker && self.watch > Watch::Nothing {
                     // Libraries make an IPv6 socket only to see whether there is such a thing.
-                    filter.show_if(socket, [Is(0, AF_INET)]);
+                    filter.notify_if(socket, [Is(0, AF_INET)]);
                 }
                 filter.deny(&[socket, libc::SYS_bind, libc::SYS_connect]);
             }
@@ -248,7 +249,7 @@ impl Profile {
                 {
                     filter.deny_if(call, [HasAny(flags, MSG_FASTOPEN)]);
                 }
-                filter.show(&[libc::SYS_connect]);
+                filter.notify(&[libc::SYS_connect]);
             }
             Network::Open => {
                 let families = [AF_INET, AF_INET6, AF_NETLINK].into_iter();

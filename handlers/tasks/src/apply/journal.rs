@@ -88,7 +88,8 @@ impl Journal {
         tree.put(&step.path, new, &self.temp_name(), step.old.as_ref().is_none_or(Entry::is_link))
     }
 
-    /// Rolls back unless the record says that it was applied, which it returns, and then goes.
+    /// Rolls back unless the record says that the patch was applied, and removes the journal.
+    /// Returns whether it was applied.
     fn settle(&self, store: &Store) -> Result<bool, Error> {
         let record = store.load(&self.id).map_err(|error| {
             let journal = store.journal();
@@ -111,7 +112,7 @@ impl Journal {
         Ok(is_applied)
     }
 
-    /// It goes by what is there, so it can be repeated, and spares what the user has edited since.
+    /// It looks at each file first, so it can be repeated, and keeps what the user has edited since.
     fn roll_back(&self) -> io::Result<()> {
         let Some(tree) = store::unless_missing(Tree::open(&self.top))? else { return Ok(()) };
         let temp = self.temp_name();

@@ -18,7 +18,7 @@ pub(crate) use journal::{commit, recover};
 pub(crate) struct Plan {
     steps: Vec<Change>,
     pub(crate) digest: String,
-    /// Names every destination's present state.
+    /// A digest of every destination's present state.
     pub(crate) destinations: String,
 }
 
@@ -36,7 +36,7 @@ pub(crate) fn plan(
     let removed = BTreeSet::from_iter(removed.map(|it| Path::new(&it.path)));
     let (mut steps, mut conflicts, mut seen) = (Vec::new(), Vec::new(), Fingerprint::default());
     for change in &changes.files {
-        git.go_on()?;
+        git.ensure_live()?;
         let path = &change.path;
         let goes = |path: &Path| removed.contains(path);
         let now = match tree.look(path)? {

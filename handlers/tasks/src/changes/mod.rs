@@ -65,7 +65,7 @@ impl Changes {
         Ok((changes, scratch))
     }
 
-    /// Names the patch: every byte and mode of both sides, withheld or not.
+    /// The patch's digest, over every byte and mode of both sides, withheld or not.
     pub(crate) fn digest(&self) -> String {
         let mut digest = Fingerprint::default();
         for change in &self.files {

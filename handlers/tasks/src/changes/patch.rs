@@ -7,7 +7,7 @@ use serde::Serialize;
 use tenure_kernel::Error;
 
 use super::{Changes, is_configuration, is_sensitive};
-use crate::git::{Git, Scratch, garbled};
+use crate::git::{Git, Scratch, malformed};
 
 const HEADER: &[u8] = b"diff --git ";
 
@@ -53,12 +53,12 @@ pub(crate) fn render(
     let mut fields = listing.split_terminator('\0');
     let mut lines = text.split_inclusive(|byte| *byte == b'\n').peekable();
     while let Some(about) = fields.next() {
-        let mut file = describe(about, &mut fields).ok_or_else(|| garbled("list of changes"))?;
+        let mut file = describe(about, &mut fields).ok_or_else(|| malformed("list of changes"))?;
         file.withheld =
             file.sensitive || file.from.iter().chain([&file.path]).any(|it| is_hidden(it));
         // Git writes a change of type as a removal and an addition.
         for _ in 0..if file.change == "type_changed" { 2 } else { 1 } {
-            patch.extend(lines.next().ok_or_else(|| garbled("patch"))?);
+            patch.extend(lines.next().ok_or_else(|| malformed("patch"))?);
             let mut is_cut = false;
             while let Some(line) = lines.next_if(|line| !line.starts_with(HEADER)) {
                 file.binary |= line == b"GIT binary patch\n";
@@ -70,7 +70,7 @@ pub(crate) fn render(
         }
         files.push(file);
     }
-    if lines.next().is_some() { Err(garbled("patch")) } else { Ok((files, patch)) }
+    if lines.next().is_some() { Err(malformed("patch")) } else { Ok((files, patch)) }
 }
 
 fn describe<'a>(about: &str, paths: &mut impl Iterator<Item = &'a str>) -> Option<File> {

@@ -8,8 +8,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use sha2::Digest;
+use tenure_fs::Ignores;
 use tenure_kernel::Error;
 
 use super::{Change, Changes, LeftOut};
@@ -27,9 +27,9 @@ struct Walk<'a> {
     record: &'a Record,
     tree: Tree,
     tracked: &'a BTreeMap<Vec<u8>, Tracked>,
-    /// What the commit has that was not met yet.
-    unmet: BTreeMap<&'a [u8], &'a Tracked>,
-    ignores: BTreeMap<&'a Path, Gitignore>,
+    /// The commit's files that the walk has not reached yet.
+    unvisited: BTreeMap<&'a [u8], &'a Tracked>,
+    ignore_files: BTreeMap<&'a Path, Vec<u8>>,
     changed: BTreeMap<String, (Option<&'a Tracked>, Option<Entry>)>,
     bytes: u64,
     found: Changes,
@@ -45,22 +45,22 @@ pub(super) fn compare(git: &Git, scratch: &Scratch, record: &Record) -> Result<C
         record,
         tree,
         tracked,
-        unmet: tracked.iter().map(|(path, it)| (&path[..], it)).collect(),
-        ignores: ignores(git, scratch, tracked)?,
+        unvisited: tracked.iter().map(|(path, it)| (&path[..], it)).collect(),
+        ignore_files: ignore_files(git, scratch, tracked)?,
         changed: BTreeMap::new(),
         bytes: 0,
         found: Changes::default(),
     };
     // Each with whether it is ignored, and entered only for what the commit has in it.
-    let mut folders = vec![(PathBuf::new(), false)];
-    while let Some((folder, is_ignored)) = folders.pop() {
-        git.go_on()?;
-        if let Err(error) = walk.folder(&folder, is_ignored, &mut folders) {
-            walk.unmet.retain(|path, _| !as_path(path).starts_with(&folder));
+    let mut folders = vec![(PathBuf::new(), Ignores::default(), false)];
+    while let Some((folder, outer, is_ignored)) = folders.pop() {
+        git.ensure_live()?;
+        if let Err(error) = walk.folder(&folder, outer, is_ignored, &mut folders) {
+            walk.unvisited.retain(|path, _| !as_path(path).starts_with(&folder));
             walk.leave_out(&folder, error);
         }
     }
-    for (path, old) in std::mem::take(&mut walk.unmet) {
+    for (path, old) in std::mem::take(&mut walk.unvisited) {
         walk.note(as_path(path), Some(old), None);
     }
 
@@ -80,21 +80,25 @@ impl<'a> Walk<'a> {
     fn folder(
         &mut self,
         folder: &Path,
+        mut ignores: Ignores,
         in_ignored: bool,
-        folders: &mut Vec<(PathBuf, bool)>,
+        folders: &mut Vec<(PathBuf, Ignores, bool)>,
     ) -> io::Result<()> {
+        if let Some(file) = self.ignore_files.get(folder) {
+            ignores = ignores.with(folder, file);
+        }
         for entry in self.tree.path().join(folder).read_dir()? {
             let entry = entry?;
             let (name, metadata) = (entry.file_name(), entry.metadata()?);
             let (path, is_folder) = (folder.join(&name), metadata.is_dir());
             let bytes = path.as_os_str().as_bytes();
             let tracked = self.tracked.get(bytes).filter(|it| !is_folder || it.mode == SUBMODULE);
-            let is_ignored = in_ignored || self.is_ignored(&path, is_folder);
+            let is_ignored = in_ignored || ignores.leave_out(&path, is_folder);
             if bytes == b".git" && metadata.is_file() {
                 continue;
             }
             if let Some(old) = tracked {
-                self.unmet.remove(bytes);
+                self.unvisited.remove(bytes);
                 match self.is_unchanged(&path, &metadata, old) {
                     Ok(true) => {}
                     Ok(false) => self.read(&path, Some(old)),
@@ -113,17 +117,10 @@ impl<'a> Walk<'a> {
                 self.leave_out(&path, "it is more than 128 folders deep");
             } else {
                 let is_ignored = is_ignored && !self.record.delegated().any(|it| it == path);
-                folders.push((path, is_ignored));
+                folders.push((path, ignores.clone(), is_ignored));
             }
         }
         Ok(())
-    }
-
-    fn is_ignored(&self, path: &Path, is_folder: bool) -> bool {
-        let verdicts = path.ancestors().skip(1).filter_map(|folder| {
-            Some(self.ignores.get(folder)?.matched(path.strip_prefix(folder).ok()?, is_folder))
-        });
-        verdicts.into_iter().find(|it| !it.is_none()).is_some_and(|it| it.is_ignore())
     }
 
     /// Whether the parent delegated this very path, or one beneath it, and so expects it back.
@@ -157,7 +154,7 @@ impl<'a> Walk<'a> {
             Ok(Found::Entry(new)) => {
                 self.note(path, old, Some(Entry { mode: new.git_mode(), ..new }))
             }
-            Ok(Found::Unfit(why)) => self.leave_out(path, why),
+            Ok(Found::Unsupported(why)) => self.leave_out(path, why),
             Ok(_) => self.note(path, old, None),
             Err(error) => self.leave_out(path, error),
         }
@@ -192,24 +189,16 @@ impl<'a> Walk<'a> {
 }
 
 /// The commit's `.gitignore` files, by folder. The worker's versions have no say.
-fn ignores<'a>(
+fn ignore_files<'a>(
     git: &Git,
     scratch: &Scratch,
     tracked: &'a BTreeMap<Vec<u8>, Tracked>,
-) -> Result<BTreeMap<&'a Path, Gitignore>, Error> {
+) -> Result<BTreeMap<&'a Path, Vec<u8>>, Error> {
     let (folders, objects): (Vec<_>, Vec<_>) = (tracked.iter())
         .filter(|(path, it)| as_path(path).ends_with(".gitignore") && it.mode != SUBMODULE)
         .filter_map(|(path, it)| Some((as_path(path).parent()?, &*it.object)))
         .unzip();
-    let parse = |(folder, text): (&'a Path, Vec<u8>)| {
-        let mut builder = GitignoreBuilder::new(".");
-        for line in String::from_utf8_lossy(&text).trim_start_matches('\u{feff}').lines() {
-            // A line that is no pattern ignores nothing.
-            drop(builder.add_line(None, line));
-        }
-        Some((folder, builder.build().ok()?))
-    };
-    Ok(folders.into_iter().zip(scratch.blobs(git, &objects)?).filter_map(parse).collect())
+    Ok(folders.into_iter().zip(scratch.blobs(git, &objects)?).collect())
 }
 
 /// The name that Git gives to this content.

@@ -34,8 +34,8 @@ impl Git {
         Ok(Self { runtime, revoked: cx.cancellation_token() })
     }
 
-    /// Fails once the work is no longer wanted.
-    pub(crate) fn go_on(&self) -> Result<(), Error> {
+    /// Fails once the request is revoked.
+    pub(crate) fn ensure_live(&self) -> Result<(), Error> {
         if self.revoked.is_cancelled() { Err(revoked()) } else { Ok(()) }
     }
 
@@ -46,7 +46,7 @@ impl Git {
     }
 
     pub(crate) fn run(&self, command: Command, input: &[u8]) -> Result<Output, Error> {
-        self.go_on()?;
+        self.ensure_live()?;
         let command = command.stdin(Stdio::Piped).stdout(Stdio::Piped).stderr(Stdio::Piped);
         self.runtime.as_ref().ok_or_else(revoked)?.block_on(async {
             let mut child = command.spawn().await.map_err(|error| {
@@ -82,12 +82,12 @@ impl Drop for Git {
 }
 
 impl Output {
-    pub(crate) fn complaint(&self) -> String {
+    pub(crate) fn error_text(&self) -> String {
         String::from_utf8_lossy(&self.stderr).trim().to_owned()
     }
 
     fn failure(&self) -> Error {
-        Error::failed("git", format!("Git failed: {}", self.complaint()))
+        Error::failed("git", format!("Git failed: {}", self.error_text()))
     }
 }
 
@@ -116,6 +116,6 @@ fn revoked() -> Error {
     Error::failed("cancelled", "the request was revoked")
 }
 
-pub(crate) fn garbled(what: &str) -> Error {
+pub(crate) fn malformed(what: &str) -> Error {
     Error::failed("git", format!("Git's {what} is not in the expected form"))
 }

@@ -36,7 +36,7 @@ impl Repository {
             Error::failed("not_a_repository", message)
         };
         if output.code != Some(0) {
-            return Err(unfit(&output.complaint()));
+            return Err(unfit(&output.error_text()));
         }
         let lines = Vec::from_iter(str::from_utf8(&output.stdout).unwrap_or_default().lines());
         let [top, common, own] = lines[..] else {

@@ -8,10 +8,10 @@ use std::path::{Path, PathBuf};
 use tenure_kernel::Error;
 use tenure_process::Command;
 
-use super::{Git, command, garbled};
+use super::{Git, command, malformed};
 use crate::store::random_id;
 
-/// It beats every `.gitattributes`: bytes stay as they are, and content alone says what is binary.
+/// It overrides every `.gitattributes`: bytes stay as they are, and content alone says what is binary.
 const NO_CONVERSION: &str = "* -text -filter -ident !eol !working-tree-encoding !diff\n";
 
 pub(crate) struct Scratch(PathBuf);
@@ -70,7 +70,7 @@ impl Scratch {
             Some((path[1..].to_vec(), Tracked { mode, object, size }))
         };
         let lines = listing.split(|byte| *byte == 0).filter(|line| !line.is_empty());
-        lines.map(|line| parse(line).ok_or_else(|| garbled("list of files"))).collect()
+        lines.map(|line| parse(line).ok_or_else(|| malformed("list of files"))).collect()
     }
 
     /// The content of each of `objects`.
@@ -88,7 +88,7 @@ impl Scratch {
             rest = after.get(1..)?;
             Some(blob.to_vec())
         };
-        objects.iter().map(|_| next().ok_or_else(|| garbled("copy of a file"))).collect()
+        objects.iter().map(|_| next().ok_or_else(|| malformed("copy of a file"))).collect()
     }
 
     /// Both sides' changes to `base`, unless they conflict or the content is binary.

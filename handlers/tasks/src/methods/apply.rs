@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tenure_kernel::{Context, Error, Permission, Verdict};
 
-use super::reach::{Task, with_git};
+use super::lookup::{Task, with_git};
 use crate::apply::{self, Plan};
 use crate::changes::{Change, Changes, is_configuration, is_sensitive, some_of};
 use crate::files::{Entry, is_git};
@@ -56,7 +56,7 @@ pub(super) async fn apply(
     let (own, confirmed) = (cx.clone(), digest.clone());
     let commit = move || {
         let git = Git::new(&own)?;
-        let lock = task.store.lock(&git)?;
+        let lock = task.store.lock(|| own.ensure_live())?;
         apply::recover(&task.store, &lock)?;
         task.reload()?;
         let (changes, plan) = check(&git, &own, &task)?;
@@ -109,7 +109,7 @@ fn check(git: &Git, cx: &Context, task: &Task) -> Result<(Changes, Plan), Error>
     Ok((changes, plan))
 }
 
-/// What the person is asked. Flagged paths come first, so that no crowd of others hides one.
+/// What the person is asked. Flagged paths come first, since only the first few are shown.
 fn question(task: &Task, changes: &Changes, digest: &str) -> String {
     let describe = |Change { path, old, new }: &Change| {
         let verb = match (old, new) {

@@ -7,7 +7,7 @@ use serde::Serialize;
 use tenure_kernel::{Context, Error, Permission};
 
 use super::Named;
-use super::reach::{Task, with_git};
+use super::lookup::{Task, with_git};
 use crate::changes::{Changes, some_of};
 use crate::git::Git;
 use crate::store::{Stage, Status};
@@ -44,7 +44,7 @@ pub(super) async fn clean(shared: Arc<Shared>, cx: Context, task: Named) -> Resu
     let (job, own) = (task.job.clone(), cx.clone());
     let remove = move || {
         let git = Git::new(&own)?;
-        let lock = task.store.lock(&git)?;
+        let lock = task.store.lock(|| own.ensure_live())?;
         apply::recover(&task.store, &lock)?;
         task.reload()?;
         check(&git, &task, discard)?;
@@ -53,14 +53,14 @@ pub(super) async fn clean(shared: Arc<Shared>, cx: Context, task: Named) -> Resu
     };
     cx.blocking_effect(remove).await??;
     if let Some(job) = job {
-        drop(job.claim.close().await);
+        drop(job.lease.close().await);
     }
     Ok(Cleaned { id, status: Status::Cleaned })
 }
 
 /// Fails unless the worktree is ours, and nothing in it would be lost unasked.
 fn check(git: &Git, Task { store, record, .. }: &Task, discard: bool) -> Result<(), Error> {
-    if !worktree::prove(store, record)? || discard || record.stage != Stage::Whole {
+    if !worktree::verify_ours(store, record)? || discard || record.stage != Stage::Whole {
         return Ok(());
     }
     let (changes, _) = Changes::find(git, store, record)?;

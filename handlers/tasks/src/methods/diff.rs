@@ -10,7 +10,7 @@ use serde::Serialize;
 use tenure_kernel::{Context, Error, Verdict};
 
 use super::Named;
-use super::reach::{Task, with_git};
+use super::lookup::{Task, with_git};
 use crate::changes::{Changes, File, LeftOut, render};
 use crate::store::Status;
 use crate::tasks::Shared;

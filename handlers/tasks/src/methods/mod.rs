@@ -3,7 +3,7 @@
 mod apply;
 mod clean;
 mod diff;
-mod reach;
+mod lookup;
 mod start;
 mod status;
 

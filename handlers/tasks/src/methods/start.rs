@@ -1,20 +1,21 @@
 //! `task.start`.
 
 use std::io;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 
+use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Serialize;
-use tenure_exec::CommandLog;
 use tenure_fs::Root;
 use tenure_kernel::{CancellationToken, Context, Error, Reason, ScopeSpec};
+use tenure_support::command_log::CommandLog;
 use tokio::net::unix::pipe;
 
-use super::reach::{self, with_git};
+use super::lookup::{self, with_git};
 use crate::brief::Params;
 use crate::git::{Git, Repository, Scratch};
-use crate::job::{Job, MAX_COMMANDS, lock};
-use crate::store::{self, Holdings, Record, Stage, Status, Store, Summary, VERSION};
+use crate::job::{Job, MAX_COMMANDS};
+use crate::store::{self, Record, Stage, Status, Store, Summary, TaskLocks, VERSION};
 use crate::tasks::Shared;
 use crate::{worker, worktree};
 
@@ -39,19 +40,19 @@ pub(super) async fn start(
     params: Params,
 ) -> Result<Started, Error> {
     let settings = &shared.settings;
-    let (prompt, paths) = (params.prompt()?, params.paths(reach::root(&cx)?.path())?);
+    let (prompt, paths) = (params.prompt()?, params.paths(lookup::root(&cx)?.path())?);
     let model = params.model(&settings.models)?;
     let runtime = settings.runtime.clone().ok_or_else(|| {
         let message = "no worker is configured; set `command` under [tasks] in the config file";
         Error::failed("not_configured", message)
     })?;
-    // Taken before the set-up, so that what would cancel the task cancels that too.
-    let turn = lock(&shared.table).turn;
-    let claim = cx.lease(ScopeSpec::new())?;
+    // These come first, so that whatever would cancel the task also cancels its set-up.
+    let generation = shared.table.lock().generation;
+    let lease = cx.lease(ScopeSpec::new())?;
     let watched = ScopeSpec::new().end_on_grant_change().end_on_expired_approval();
-    let scope = claim.open(watched.denial_limit(settings.limits.denial_limit))?;
+    let scope = lease.open(watched.denial_limit(settings.limits.denial_limit))?;
 
-    let (repository, store) = reach::open(&shared, &cx).await?;
+    let (repository, store) = lookup::open(&shared, &cx).await?;
     let planned = (shared.clone(), repository.clone(), store.clone());
     let record = with_git(&cx, move |git, cx| {
         plan(git, cx, &planned.0, (&planned.1, &planned.2), (params.task, paths, model))
@@ -63,15 +64,15 @@ pub(super) async fn start(
     let max_tasks = settings.limits.max_tasks;
     let set_up = move || {
         let (store, mut record, git) = (for_set_up, record, Git::new(&own)?);
-        let holdings = store.create(&git, &record, max_tasks)?;
-        own.defer("undo the set-up", admit_or_undo(&own, pending, &store, &record, claim.clone()))?;
+        let locks = store.create(&record, max_tasks, || own.ensure_live())?;
+        own.defer("undo the set-up", admit_or_undo(&own, pending, &store, &record, lease.clone()))?;
         let root = prepare(&git, &store, &repository, &mut record)?;
         let slot = slots.try_acquire_owned().ok();
         record.summary.status = if slot.is_some() { Status::Running } else { Status::Queued };
         store.save(&record)?;
-        Ok::<_, Error>((claim, record, holdings, root, slot))
+        Ok::<_, Error>((lease, record, locks, root, slot))
     };
-    let (claim, record, Holdings { running, owned, stop }, root, slot) =
+    let (lease, record, TaskLocks { running, owned, stop }, root, slot) =
         cx.blocking_effect(set_up).await??;
 
     let task = record.summary.clone();
@@ -82,7 +83,7 @@ pub(super) async fn start(
         owner: cx.id().scope(),
         store,
         worker: scope.open(worker::scope(settings, &task, root)?.data(log.clone()))?,
-        claim,
+        lease,
         scope,
         log,
         admitted: CancellationToken::new(),
@@ -91,10 +92,10 @@ pub(super) async fn start(
         slot: Mutex::new(slot),
         record: Mutex::new(Some((record, running))),
     });
-    job.claim.label(format!("task {}", task.id));
+    job.lease.label(format!("task {}", task.id));
     let ending = (job.clone(), shared.clone());
     job.scope.defer("record the task's end", move || ending.0.clone().finish(ending.1.clone()))?;
-    list(&shared, &job, &task.id, turn, owned)?;
+    list(&shared, &job, &task.id, generation, owned)?;
     job.scope.spawn(job.clone().supervise(shared.clone(), runtime, assignment, stop))?;
     drop(launched.set(job));
     let warning = "the worker starts from HEAD, and does not see the uncommitted changes";
@@ -109,12 +110,12 @@ fn plan(
     (repository, store): (&Repository, &Store),
     (task, paths, model): (String, Vec<String>, Option<String>),
 ) -> Result<Record, Error> {
-    let root = reach::root(cx)?;
+    let root = lookup::root(cx)?;
     store.ensure_room(shared.settings.limits.max_tasks)?;
     let chosen = shared.settings.worktrees.as_deref();
     let id = store::random_id();
     let summary = Summary {
-        worktree: worktree::home(chosen, reach::state(shared)?, repository, root)?.join(&id),
+        worktree: worktree::folder(chosen, lookup::state(shared)?, repository, root)?.join(&id),
         id,
         status: Status::Queued,
         reason: None,
@@ -165,14 +166,14 @@ fn admit_or_undo(
     launched: Launched,
     store: &Store,
     record: &Record,
-    claim: tenure_kernel::Scope,
+    lease: tenure_kernel::Scope,
 ) -> impl Future<Output = ()> + use<> {
     let (cx, store, record) = (cx.clone(), store.clone(), record.clone());
     async move {
         if let (Some(job), Some(Reason::Settled)) = (launched.get(), cx.revoked()) {
             return job.admitted.cancel();
         }
-        drop(claim.close().await);
+        drop(lease.close().await);
         let undone = tokio::task::spawn_blocking(move || worktree::remove(&store, &record)).await;
         if let Ok(Err(error)) = undone {
             tracing::warn!(%error, "a task that did not start is left for `task clean`");
@@ -180,23 +181,23 @@ fn admit_or_undo(
     }
 }
 
-/// Puts the job in the table for as long as its claim lasts.
+/// Puts the job in the table for as long as its lease lasts.
 fn list(
     shared: &Arc<Shared>,
     job: &Arc<Job>,
     id: &str,
-    turn: u64,
+    generation: u64,
     owned: store::Lock,
 ) -> Result<(), Error> {
     let (listed_in, listed_as, mut owned) = (shared.clone(), id.to_owned(), Some(owned));
-    job.claim.defer("release the task", move || {
-        lock(&listed_in.table).jobs.remove(&listed_as);
+    job.lease.defer("release the task", move || {
+        listed_in.table.lock().jobs.remove(&listed_as);
         owned.take();
         std::future::ready(Ok(()))
     })?;
-    let mut table = lock(&shared.table);
-    // A claim that is live under the lock has yet to run the step above.
-    if table.turn != turn || job.claim.revoked().is_some() {
+    let mut table = shared.table.lock();
+    // A lease that is live under the lock has yet to run the step above.
+    if table.generation != generation || job.lease.revoked().is_some() {
         return Err(Error::failed("cancelled", "the task was cancelled while it was set up"));
     }
     table.jobs.insert(id.to_owned(), job.clone());

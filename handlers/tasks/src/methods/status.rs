@@ -8,9 +8,8 @@ use serde::{Deserialize, Serialize};
 use tenure_kernel::{Context, Error};
 
 use super::Named;
-use super::reach::{self, Task};
+use super::lookup::{self, Task};
 use crate::Operator;
-use crate::job::lock;
 use crate::store::{Status, Summary};
 use crate::tasks::Shared;
 
@@ -68,8 +67,8 @@ pub(super) async fn wait(
     params: WaitParams,
 ) -> Result<Summary, Error> {
     let ended = Task::find(&shared, &cx, params.id.clone()).await?.ended(&cx);
-    let patience = params.timeout_ms.map_or(Duration::MAX, Duration::from_millis);
-    match tokio::time::timeout(patience, ended).await {
+    let timeout = params.timeout_ms.map_or(Duration::MAX, Duration::from_millis);
+    match tokio::time::timeout(timeout, ended).await {
         Ok(task) => Ok(task?.record.summary),
         Err(_) => status(shared, cx, Named { id: params.id }).await,
     }
@@ -80,11 +79,11 @@ pub(super) async fn list(
     cx: Context,
     _: ListParams,
 ) -> Result<Listing, Error> {
-    let store = reach::open(&shared, &cx).await?.1;
+    let store = lookup::open(&shared, &cx).await?.1;
     let (caller, is_operator) = (cx.id().scope(), cx.data::<Operator>().is_some());
     cx.blocking(move || {
         let is_own =
-            |id: &str| lock(&shared.table).jobs.get(id).is_some_and(|it| it.owner == caller);
+            |id: &str| shared.table.lock().jobs.get(id).is_some_and(|it| it.owner == caller);
         let mut listing = Listing::default();
         for id in store.ids()?.into_iter().filter(|id| is_operator || is_own(id)) {
             match store.load(&id).map(|record| record.summary) {

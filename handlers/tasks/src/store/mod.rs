@@ -8,9 +8,11 @@
 
 mod record;
 
+use std::ffi::OsStr;
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Write};
+use std::os::fd::AsFd;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -20,8 +22,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use tenure_kernel::{Error, ErrorKind};
+use tenure_support::disk::Draft;
 
-use crate::git::Git;
 pub use record::Status;
 pub(crate) use record::{Cause, Ran, Record, Report, Stage, Summary, VERSION, now_ms};
 
@@ -46,8 +48,8 @@ impl Drop for Lock {
     }
 }
 
-/// What the host of a new task holds.
-pub(crate) struct Holdings {
+/// The locks and the FIFO that a task's host keeps open.
+pub(crate) struct TaskLocks {
     pub(crate) running: Lock,
     pub(crate) owned: Lock,
     pub(crate) stop: File,
@@ -77,13 +79,13 @@ impl Store {
     /// Adds a record, unless the repository has `limit` already.
     pub(crate) fn create(
         &self,
-        git: &Git,
         record: &Record,
         limit: usize,
-    ) -> Result<Holdings, Error> {
+        ensure_live: impl Fn() -> Result<(), Error>,
+    ) -> Result<TaskLocks, Error> {
         let folder = self.folder_of(&record.summary.id);
         make_private(&self.folder)?;
-        let _roll = self.lock_roll(|| git.go_on())?;
+        let _registry = self.lock_registry(ensure_live)?;
         self.ensure_room(limit)?;
         DirBuilder::new().mode(0o700).create(&folder)?;
         let fill = || {
@@ -94,7 +96,7 @@ impl Store {
             let (running, owned) = (hold("running")?, hold("owned")?);
             rustix::fs::mkfifoat(CWD, folder.join("stop"), Mode::RUSR | Mode::WUSR)?;
             let stop = OpenOptions::new().read(true).write(true).open(folder.join("stop"))?;
-            self.save(record).map(|()| Holdings { running, owned, stop })
+            self.save(record).map(|()| TaskLocks { running, owned, stop })
         };
         Ok(fill().inspect_err(|_| drop(fs::remove_dir_all(&folder)))?)
     }
@@ -116,7 +118,7 @@ impl Store {
         if !is_id(id) {
             return Err(not_found());
         }
-        // Asked first, since a host records the end before it lets go.
+        // Checked first, since a host records the end before it releases the lock.
         let has_host = self.is_held(id, "running")?;
         let mut record: Record = read(&self.record_path(id))?.ok_or_else(not_found)?;
         if record.summary.id != id {
@@ -147,22 +149,29 @@ impl Store {
     }
 
     /// Waits for the right to change the user's files, or a record whose task has ended.
-    pub(crate) fn lock(&self, git: &Git) -> Result<Lock, Error> {
-        self.wait_for("lock", || git.go_on())
+    pub(crate) fn lock(&self, ensure_live: impl Fn() -> Result<(), Error>) -> Result<Lock, Error> {
+        self.wait_for("lock", ensure_live)
     }
 
     /// Waits for the right to add a task, or to register or unregister a worktree. Git takes no lock
     /// for that, and fails on a registration that is half made or half removed.
-    pub(crate) fn lock_roll(&self, go_on: impl Fn() -> Result<(), Error>) -> Result<Lock, Error> {
-        self.wait_for("roll.lock", go_on)
+    pub(crate) fn lock_registry(
+        &self,
+        ensure_live: impl Fn() -> Result<(), Error>,
+    ) -> Result<Lock, Error> {
+        self.wait_for("roll.lock", ensure_live)
     }
 
-    fn wait_for(&self, lock: &str, go_on: impl Fn() -> Result<(), Error>) -> Result<Lock, Error> {
+    fn wait_for(
+        &self,
+        lock: &str,
+        ensure_live: impl Fn() -> Result<(), Error>,
+    ) -> Result<Lock, Error> {
         let file = private_file().open(self.folder.join(lock))?;
         loop {
             match file.try_lock() {
                 Ok(()) => return Ok(Lock(file)),
-                Err(TryLockError::WouldBlock) => go_on()?,
+                Err(TryLockError::WouldBlock) => ensure_live()?,
                 Err(TryLockError::Error(error)) => return Err(error.into()),
             }
             std::thread::sleep(POLL);
@@ -201,12 +210,13 @@ pub(crate) fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, Error>
 
 /// Replaces a file in one step that survives a power cut.
 pub(crate) fn write(path: &Path, value: &impl Serialize) -> io::Result<()> {
-    let temp = path.with_extension("new");
-    let mut file = private_file().truncate(true).open(&temp)?;
-    file.write_all(&serde_json::to_vec_pretty(value)?)?;
-    file.sync_all()?;
-    fs::rename(temp, path)?;
-    path.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())
+    let name = path.file_name().and_then(OsStr::to_str).unwrap_or_default();
+    let folder = File::open(path.with_file_name("."))?;
+    let mut draft = Draft::new(folder.as_fd(), Mode::RUSR | Mode::WUSR, None)?;
+    draft.file.write_all(&serde_json::to_vec_pretty(value)?)?;
+    draft.file.sync_all()?;
+    draft.publish(name)?;
+    folder.sync_all()
 }
 
 fn unreadable(path: &Path, why: impl std::fmt::Display) -> Error {

@@ -33,7 +33,7 @@ pub(super) struct Config {
     /// The user's own list of files to ignore.
     pub(super) ignored: Vec<u8>,
     /// The folder of hooks and the files of settings, wherever they lie.
-    pub(super) obeyed: BTreeSet<PathBuf>,
+    pub(super) control_files: BTreeSet<PathBuf>,
     sources: BTreeMap<PathBuf, Stamp>,
 }
 
@@ -75,7 +75,7 @@ impl Config {
                 "core.excludesfile" if is_users => ignore_file = path_from(&home),
                 "core.hookspath" if !value.is_empty() => {
                     let folder = path_from(repository.map_or("".as_ref(), Repository::top));
-                    config.obeyed.extend(folder.is_absolute().then(|| hooks(folder)));
+                    config.control_files.extend(folder.is_absolute().then(|| hooks(folder)));
                 }
                 _ if key.starts_with("include") && key.ends_with(".path") => {
                     config.add_source(path_from(origin.parent().unwrap_or(origin)));
@@ -97,7 +97,7 @@ impl Config {
     fn add_source(&mut self, file: PathBuf) {
         if file.is_absolute() {
             self.sources.entry(file.clone()).or_insert_with(|| stamp(&file));
-            self.obeyed.insert(file);
+            self.control_files.insert(file);
         }
     }
 

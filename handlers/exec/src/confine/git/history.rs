@@ -7,8 +7,8 @@ use tenure_fs::READ;
 use tenure_kernel::Error;
 use tenure_process::Access;
 
+use super::cache::History;
 use super::locate::Repository;
-use super::query::History;
 use super::{GIT, Repositories, name_in};
 use crate::confine::file_rules::resource;
 use crate::confine::files::Reason;
@@ -17,10 +17,12 @@ impl Repositories<'_> {
     /// Says whether the history can be read.
     pub(super) fn open_history(&mut self, repository: &Repository) -> Result<bool, Error> {
         let name = self.name_of(Some(repository), &repository.common);
-        if self.is_hidden(repository, &name) && !self.set.allow(&repository.marker, Access::Read) {
+        if self.is_hidden(repository, &name)
+            && !self.configured.allow(&repository.marker, Access::Read)
+        {
             return Ok(false);
         }
-        if !self.set.names(&repository.marker, Access::Read)
+        if !self.configured.names(&repository.marker, Access::Read)
             && let Some(why) = self.why_closed(repository)?
             && !self.is_named(&name, Access::Read, GIT.as_ref())
         {
@@ -33,7 +35,7 @@ impl Repositories<'_> {
             return Ok(false);
         }
         let is_whole = self.files.allows(self.root, Access::Read);
-        if is_whole && repository.is_believed && repository.own.join("HEAD").is_file() {
+        if is_whole && repository.is_trusted && repository.own.join("HEAD").is_file() {
             let root = self.root;
             for folder in repository.folders().filter(|it| !it.starts_with(root)) {
                 self.files.grant(folder, Access::Read);
@@ -48,22 +50,22 @@ impl Repositories<'_> {
     fn is_hidden(&self, repository: &Repository, name: &Path) -> bool {
         let mut names = repository.marker.strip_prefix(self.root).into_iter().chain([name]);
         self.own_files.iter().any(|own| repository.marker.starts_with(own))
-            || names.any(|name| self.rules().limit_on(name, Access::Read).is_some())
+            || names.any(|name| self.rules.limit_on(name, Access::Read).is_some())
     }
 
     fn note_outside(&mut self, repository: &Repository) {
         if !repository.common.starts_with(self.root) {
-            self.decided.outside.push(repository.common.clone());
+            self.access.outside.push(repository.common.clone());
         }
     }
 
     /// A Git folder outside the root is not searched, so this goes by its entries and by the paths
     /// that rules spell out. The rest is judged by name as it is used.
     fn withhold_denied_in(&mut self, folder: &Path) {
-        let rules = &self.survey.rules;
+        let rules = self.rules;
         let entries = fs::read_dir(folder).into_iter().flatten().flatten().map(|it| it.path());
-        let spelled = rules.spelled_limits().filter_map(|it| it.strip_prefix(GIT).ok());
-        for path in entries.chain(spelled.map(|it| folder.join(it))) {
+        let literal = rules.literal_limits().filter_map(|it| it.strip_prefix(GIT).ok());
+        for path in entries.chain(literal.map(|it| folder.join(it))) {
             let is_denied = |access: &Access| {
                 name_in(folder, &path).is_some_and(|name| rules.limit_on(&name, *access).is_some())
             };
@@ -74,7 +76,7 @@ impl Repositories<'_> {
     }
 
     fn why_closed(&self, repository: &Repository) -> Result<Option<String>, Error> {
-        if !self.rules().limits_reading() {
+        if !self.rules.limits_reading() {
             return Ok(None);
         }
         let in_root = |file: &Path| {
@@ -83,9 +85,9 @@ impl Repositories<'_> {
         // From a subfolder, `git show` reaches the files outside too. Rules such as `**/.env` bind those.
         let is_denied = |file: &Path| {
             let name = in_root(file).unwrap_or_else(|| Path::new("outside the root").join(file));
-            self.rules().limit_on(&name, Access::Read).is_some()
+            self.rules.limit_on(&name, Access::Read).is_some()
         };
-        Ok(match self.survey.git.history(&self.git, repository, is_denied)? {
+        Ok(match self.cache.history(&self.git, repository, is_denied)? {
             History::Harmless => None,
             History::Holds(file) => Some(match in_root(&file) {
                 Some(name) => format!("Git tracks {}, which is denied", name.display()),

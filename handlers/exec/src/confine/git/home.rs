@@ -9,7 +9,7 @@ use tenure_process::Access;
 use super::Repositories;
 use super::config::setting;
 use super::locate::Repository;
-use crate::confine::survey::Findings;
+use crate::confine::file_rules::Findings;
 
 /// The variables by which a user's name and address can be set instead.
 const IDENTITY: [&str; 5] =
@@ -20,12 +20,12 @@ const NEVER_BESIDE_WORKTREES: [&str; 3] =
 
 impl Repositories<'_> {
     /// The user's name and address, and a list that keeps `git add` away from withheld files.
-    pub(super) fn furnish_home(
+    pub(super) fn prepare_home(
         &mut self,
         repository: Option<&Repository>,
         findings: &Findings,
     ) -> Result<(), Error> {
-        let users = self.survey.git.config(&self.git, repository)?;
+        let users = self.cache.config(&self.git, repository)?;
         let mut settings =
             String::from_iter(users.carried.iter().map(|(key, it)| setting(key, it)));
         settings += &setting("core.excludesfile", "~/.gitignore");
@@ -42,8 +42,8 @@ impl Repositories<'_> {
             );
         }
         let given = |name| Some((name, env::var_os(name)?));
-        self.decided.variables.extend(IDENTITY.into_iter().filter_map(given));
-        self.decided.home_files = vec![(".gitconfig", settings.into()), (".gitignore", ignored)];
+        self.access.variables.extend(IDENTITY.into_iter().filter_map(given));
+        self.access.home_files = vec![(".gitconfig", settings.into()), (".gitignore", ignored)];
         Ok(())
     }
 }

@@ -15,7 +15,7 @@ pub(super) struct Repository {
     /// The folder with its history and config. It differs in a linked worktree.
     pub(super) common: PathBuf,
     /// Whether the folders are known to belong to the marker, which a command may have written.
-    pub(super) is_believed: bool,
+    pub(super) is_trusted: bool,
 }
 
 impl Repository {
@@ -25,19 +25,19 @@ impl Repository {
                 own: marker.clone(),
                 common: marker.clone(),
                 marker,
-                is_believed: true,
+                is_trusted: true,
             });
         }
         let own = follow(&marker, "gitdir: ").or_else(|| marker.canonicalize().ok())?;
         let parent = own.parent().filter(|_| own.is_dir())?;
         if parent.ends_with("worktrees") && marker_of_worktree(&own).as_ref() == Some(&marker) {
-            return Some(Self { common: parent.parent()?.into(), own, marker, is_believed: true });
+            return Some(Self { common: parent.parent()?.into(), own, marker, is_trusted: true });
         }
         let is_its_module =
-            |outer: Self| outer.is_believed && own.starts_with(outer.own.join("modules"));
-        let is_believed =
+            |outer: Self| outer.is_trusted && own.starts_with(outer.own.join("modules"));
+        let is_trusted =
             marker.ancestors().nth(2).and_then(Self::around).is_some_and(is_its_module);
-        Some(Self { common: own.clone(), own, marker, is_believed })
+        Some(Self { common: own.clone(), own, marker, is_trusted })
     }
 
     /// The repository that `root` belongs to.

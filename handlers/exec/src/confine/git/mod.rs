@@ -4,6 +4,7 @@
 //! which Git runs programs stay read-only, unless a rule names that very file. And a history that
 //! holds a denied file cannot be read.
 
+mod cache;
 mod config;
 mod history;
 mod home;
@@ -19,21 +20,21 @@ use std::path::{Path, PathBuf};
 use tenure_kernel::Error;
 use tenure_process::Access;
 
-use super::file_rules::FileRules;
+use super::file_rules::{FileRules, Findings};
 use super::files::{Files, Reason};
-use super::paths::SetPaths;
-use super::survey::{Findings, Survey};
+use super::paths::ConfiguredPaths;
+pub(super) use cache::Cache;
 use locate::Repository;
 pub(super) use no_follow::reveal;
-pub(super) use query::{Cache, Git};
+pub(super) use query::Git;
 pub(super) use sweep::Sweep;
 pub(super) use writing::not_running_git;
 
 pub(super) const GIT: &str = ".git";
 
-/// What Git runs or takes orders from, in a repository's folder. `modules` and `worktrees` hold
+/// The files in a repository's folder that Git runs or reads its settings from. `modules` and `worktrees` hold
 /// more such folders.
-const OBEYED: [&str; 12] = [
+const CONTROL_FILES: [&str; 12] = [
     "hooks",
     "config",
     "config.worktree",
@@ -57,12 +58,15 @@ pub(super) fn is_in_git(path: &Path) -> bool {
     path.iter().any(is_git)
 }
 
-/// If `path` is, holds or lies in something that Git obeys: the `.git` around it, and that thing's name.
-pub(super) fn obeyed_at(path: &Path) -> Option<(&Path, &'static OsStr)> {
+/// If `path` is, holds or lies in one of the [`CONTROL_FILES`]: the `.git` around it, and its name.
+pub(super) fn control_file_at(path: &Path) -> Option<(&Path, &'static OsStr)> {
     let marker = path.ancestors().skip(1).find(|it| it.file_name().is_some_and(is_git))?;
     let inner = path.strip_prefix(marker).ok()?;
-    let mut obeyed = OBEYED.into_iter().map(Path::new);
-    Some((marker, obeyed.find(|it| inner.starts_with(it) || it.starts_with(inner))?.file_name()?))
+    let mut control_files = CONTROL_FILES.into_iter().map(Path::new);
+    Some((
+        marker,
+        control_files.find(|it| inner.starts_with(it) || it.starts_with(inner))?.file_name()?,
+    ))
 }
 
 /// The `.git`s among `findings`, by their absolute paths.
@@ -89,9 +93,9 @@ impl Named {
     }
 }
 
-/// What was decided, beyond the paths.
+/// What a command gets of Git, besides the granted and withheld paths.
 #[derive(Default)]
-pub(super) struct Decided {
+pub(super) struct GitAccess {
     /// The Git folders that the command may write.
     pub(super) writable: Vec<PathBuf>,
     /// The Git folders outside the root that the command may read.
@@ -106,16 +110,17 @@ pub(super) struct Decided {
 pub(super) struct Repositories<'a> {
     pub(super) root: &'a Path,
     pub(super) own_files: &'a [PathBuf],
-    pub(super) survey: &'a Survey,
+    pub(super) rules: &'a FileRules,
+    pub(super) cache: &'a Cache,
     pub(super) git: Git,
     pub(super) runs_git: bool,
-    pub(super) set: &'a SetPaths,
+    pub(super) configured: &'a ConfiguredPaths,
     pub(super) files: &'a mut Files,
-    pub(super) decided: Decided,
+    pub(super) access: GitAccess,
 }
 
 impl Repositories<'_> {
-    pub(super) fn decide(mut self, findings: &Findings) -> Result<Decided, Error> {
+    pub(super) fn decide(mut self, findings: &Findings) -> Result<GitAccess, Error> {
         let mut markers = markers(self.root, findings);
         let around = Repository::around(self.root);
         let in_root = around.iter().map(|it| &it.marker).filter(|it| it.starts_with(self.root));
@@ -147,27 +152,23 @@ impl Repositories<'_> {
             }
         }
         if writes && around.is_none() {
-            self.protect_obeyed(None, Vec::new())?;
+            self.protect_control_files(None, Vec::new())?;
         }
         if around
             .as_ref()
             .is_some_and(|it| it.top() != self.root || !self.files.allows(self.root, Access::Read))
         {
             // On its way up to `.git`, Git would stop at the first mount.
-            self.decided.variables.push(("GIT_DISCOVERY_ACROSS_FILESYSTEM", "1".into()));
+            self.access.variables.push(("GIT_DISCOVERY_ACROSS_FILESYSTEM", "1".into()));
         }
         // Test suites and build scripts run Git too.
         if self.runs_git || writes && !repositories.is_empty() {
-            self.furnish_home(around.as_ref(), findings)?;
+            self.prepare_home(around.as_ref(), findings)?;
         }
-        let Self { git, mut decided, .. } = self;
-        decided.sweep =
-            writes.then(|| Sweep::before(git, &markers, &repositories, &decided.writable));
-        Ok(decided)
-    }
-
-    fn rules(&self) -> &FileRules {
-        &self.survey.rules
+        let Self { git, mut access, .. } = self;
+        access.sweep =
+            writes.then(|| Sweep::before(git, &markers, &repositories, &access.writable));
+        Ok(access)
     }
 
     /// The path by which rules know a file. A Git folder outside the root goes by `.git`.
@@ -178,8 +179,8 @@ impl Repositories<'_> {
 
     fn is_named(&mut self, path: &Path, access: Access, name: &OsStr) -> bool {
         let named = Named { path: path.into(), access, name: name.into() };
-        let holds = named.holds_under(self.rules());
-        self.decided.named.extend(holds.then_some(named));
+        let holds = named.holds_under(self.rules);
+        self.access.named.extend(holds.then_some(named));
         holds
     }
 }

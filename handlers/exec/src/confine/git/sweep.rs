@@ -1,5 +1,5 @@
-//! Disarming what a command has left for Git to run, where no sandbox could keep it from being
-//! written: in a repository that it made, and in a rebase that it left unfinished.
+//! Disables hooks and settings that a command has left for Git to run, where no sandbox could prevent
+//! that: in a repository that it made, and in a rebase that it left unfinished.
 //!
 //! Nothing is deleted. A file is set aside under another name, which Git does not read.
 
@@ -15,7 +15,7 @@ use super::config::{setting, split_entry};
 use super::locate::Repository;
 use super::no_follow::{create, names_in, read, set_aside, unlock};
 use super::query::{Git, Stamp, stamp};
-use super::{GIT, OBEYED};
+use super::{CONTROL_FILES, GIT};
 use crate::confine::paths::trace;
 
 /// So much fits a pipe, which lets all of it be written before Git's answer is read.
@@ -39,19 +39,19 @@ pub(in crate::confine) struct Sweep {
     writable: Vec<Writable>,
 }
 
-/// The files to set aside, and what is harmless of those that Git cannot do without.
+/// The files to set aside, and harmless replacements for those that Git needs.
 #[derive(Default)]
-struct Armed {
+struct Hazards {
     files: Vec<PathBuf>,
-    remakes: Vec<(PathBuf, Vec<u8>)>,
+    replacements: Vec<(PathBuf, Vec<u8>)>,
     /// A submodule's folder is reached from its `.git`, and from the repository around it.
     searched: BTreeSet<PathBuf>,
 }
 
-impl Armed {
+impl Hazards {
     fn replace(&mut self, file: PathBuf, harmless: Vec<u8>) {
         self.files.push(file.clone());
-        self.remakes.push((file, harmless));
+        self.replacements.push((file, harmless));
     }
 }
 
@@ -86,17 +86,17 @@ impl Sweep {
         }
     }
 
-    /// Sets aside what is armed, and returns those files. The command may have made any of `markers`,
+    /// Sets aside what Git would run, and returns those files. The command may have made any of `markers`,
     /// and `is_allowed` says whether a rule names a file. This blocks.
     pub(in crate::confine) fn after(
         &self,
         markers: &BTreeSet<PathBuf>,
         is_allowed: impl Fn(&Path) -> bool,
     ) -> Vec<PathBuf> {
-        let mut armed = Armed::default();
+        let mut hazards = Hazards::default();
         for writable in &self.writable {
             writable.keep_recognisable();
-            find_armed_in_rebase(&writable.folder, writable.rebase, &mut armed);
+            check_rebase(&writable.folder, writable.rebase, &mut hazards);
         }
         let is_new =
             |marker: &&PathBuf| inode(marker).is_some_and(|it| !self.markers.contains(&it));
@@ -104,55 +104,55 @@ impl Sweep {
         let is_module = |own: &Path| markers.iter().any(|it| own.starts_with(it.join("modules")));
         for marker in markers.iter().filter(is_new) {
             match Repository::at(marker.clone()) {
-                Some(it) if it.own == *marker => self.find_armed_in_new(marker, &mut armed),
+                Some(it) if it.own == *marker => self.check_new_repository(marker, &mut hazards),
                 // Only those who may write a known repository's `worktrees` or `modules` can add one.
-                Some(it) if it.is_believed && is_known(&it.own) => {}
-                Some(it) if it.is_believed && is_module(&it.own) => {
-                    self.find_armed_in_new(&it.own, &mut armed)
+                Some(it) if it.is_trusted && is_known(&it.own) => {}
+                Some(it) if it.is_trusted && is_module(&it.own) => {
+                    self.check_new_repository(&it.own, &mut hazards)
                 }
-                _ => armed.files.push(marker.clone()),
+                _ => hazards.files.push(marker.clone()),
             }
         }
-        armed.files.retain(|file| !is_allowed(file) && set_aside(file).is_some());
-        armed.remakes.iter().for_each(|(file, harmless)| _ = create(file, harmless));
-        armed.files
+        hazards.files.retain(|file| !is_allowed(file) && set_aside(file).is_some());
+        hazards.replacements.iter().for_each(|(file, harmless)| _ = create(file, harmless));
+        hazards.files
     }
 
-    fn find_armed_in_new(&self, folder: &Path, armed: &mut Armed) {
-        if !armed.searched.insert(folder.into()) {
+    fn check_new_repository(&self, folder: &Path, hazards: &mut Hazards) {
+        if !hazards.searched.insert(folder.into()) {
             return;
         }
         ["", "info", "objects", "objects/info"].iter().for_each(|it| _ = unlock(&folder.join(it)));
-        for file in OBEYED.map(|name| folder.join(name)) {
+        for file in CONTROL_FILES.map(|name| folder.join(name)) {
             let has_only_samples =
                 || names_in(&file).is_some_and(|all| all.iter().all(|it| it.ends_with(b".sample")));
             match link_on_the_way(folder, &file) {
-                Some(link) => armed.files.push(link),
+                Some(link) => hazards.files.push(link),
                 None if file.symlink_metadata().is_err() => {}
                 None if file.ends_with("config") => {
                     self.harmless_part(&file)
                         .into_iter()
-                        .for_each(|it| armed.replace(file.clone(), it));
+                        .for_each(|it| hazards.replace(file.clone(), it));
                 }
-                None if file.ends_with("modules") => self.find_armed_in_modules(file, armed),
+                None if file.ends_with("modules") => self.check_modules(file, hazards),
                 None if has_only_samples() => {}
-                None => armed.files.push(file),
+                None => hazards.files.push(file),
             }
         }
-        find_armed_in_rebase(folder, [None; 3], armed);
+        check_rebase(folder, [None; 3], hazards);
     }
 
     /// A submodule's name may have slashes, so its folder can lie at any depth.
-    fn find_armed_in_modules(&self, folder: PathBuf, armed: &mut Armed) {
+    fn check_modules(&self, folder: PathBuf, hazards: &mut Hazards) {
         match names_in(&folder) {
             Some(names) if names.iter().any(|it| it == b"HEAD") && !folder.ends_with("modules") => {
-                self.find_armed_in_new(&folder, armed);
+                self.check_new_repository(&folder, hazards);
             }
             Some(names) => {
                 let inner = names.iter().map(|name| folder.join(OsStr::from_bytes(name)));
-                inner.for_each(|it| self.find_armed_in_modules(it, armed));
+                inner.for_each(|it| self.check_modules(it, hazards));
             }
-            None => armed.files.push(folder),
+            None => hazards.files.push(folder),
         }
     }
 
@@ -215,19 +215,19 @@ impl Writable {
 }
 
 /// `before` has the stamps of the [`REBASE_FILES`] from before the command.
-fn find_armed_in_rebase(folder: &Path, before: [Stamp; 3], armed: &mut Armed) {
+fn check_rebase(folder: &Path, before: [Stamp; 3], hazards: &mut Hazards) {
     ["rebase-merge", "sequencer"].iter().for_each(|it| _ = unlock(&folder.join(it)));
     for (name, before) in REBASE_FILES.into_iter().zip(before) {
         let (file, is_todo) = (folder.join(name), name.ends_with("todo"));
         if let Some(link) = link_on_the_way(folder, &file) {
-            armed.files.push(link);
+            hazards.files.push(link);
             continue;
         }
         if stamp(&file).is_none_or(|now| Some(now) == before) {
             continue;
         }
         let Some(text) = read(&file) else {
-            armed.files.push(file);
+            hazards.files.push(file);
             continue;
         };
         let runs_something = |line: &&[u8]| {
@@ -239,9 +239,9 @@ fn find_armed_in_rebase(folder: &Path, before: [Stamp; 3], armed: &mut Armed) {
             text.split_inclusive(|byte| *byte == b'\n').partition(runs_something);
         match (dropped.is_empty() && has_one_name(&file), name.ends_with("strategy")) {
             (true, _) => {}
-            (false, true) => armed.files.push(file),
+            (false, true) => hazards.files.push(file),
             // Without the other lines, the rebase would drop the commits that are still to come.
-            (false, false) => armed.replace(file, kept.concat()),
+            (false, false) => hazards.replace(file, kept.concat()),
         }
     }
 }

@@ -9,7 +9,7 @@ use tenure_kernel::Error;
 use tenure_process::Access;
 
 use super::locate::{Repository, marker_of_worktree};
-use super::{GIT, OBEYED, Repositories, is_git, is_in_git};
+use super::{CONTROL_FILES, GIT, Repositories, is_git, is_in_git};
 use crate::confine::file_rules::resource;
 use crate::confine::files::Reason;
 use crate::confine::paths::trace;
@@ -28,18 +28,19 @@ impl Repositories<'_> {
         let in_git = |path: &Path| path.strip_prefix(root).is_ok_and(is_in_git);
         let mut wanted =
             self.files.take_grants(|path, access| access == Access::Write && in_git(path));
-        let spelled = self.survey.rules.spelled_for_writing().filter(|path| is_in_git(path));
-        wanted.extend(spelled.map(|path| self.root.join(path)));
+        let literal = self.rules.literal_writes().filter(|path| is_in_git(path));
+        wanted.extend(literal.map(|path| self.root.join(path)));
         for path in wanted {
             let relative = path.strip_prefix(self.root).unwrap_or(&path);
             let inner: Vec<_> = relative.iter().skip_while(|name| !is_git(name)).collect();
-            let is_obeyed = |name: &&OsStr| OBEYED.iter().any(|it| Path::new(it).ends_with(name));
-            let name = inner.into_iter().rfind(is_obeyed).unwrap_or(GIT.as_ref());
+            let is_control_file =
+                |name: &&OsStr| CONTROL_FILES.iter().any(|it| Path::new(it).ends_with(name));
+            let name = inner.into_iter().rfind(is_control_file).unwrap_or(GIT.as_ref());
             if self.is_named(relative, Access::Write, name) {
                 self.files.grant(&path, Access::Write);
             }
         }
-        for path in self.set.written().filter(|path| in_git(path)) {
+        for path in self.configured.written().filter(|path| in_git(path)) {
             self.files.grant(path, Access::Write);
         }
     }
@@ -54,7 +55,7 @@ impl Repositories<'_> {
                 None => self.open_for_writing(repository),
                 Some(reason) => {
                     let closed =
-                        repository.folders().filter(|it| !self.decided.writable.contains(it));
+                        repository.folders().filter(|it| !self.access.writable.contains(it));
                     closed.for_each(|it| self.files.withhold(it, Access::Write, reason.clone()));
                 }
             }
@@ -63,18 +64,18 @@ impl Repositories<'_> {
         let hooks = repository.common.join("hooks");
         let in_hooks = fs::read_dir(&hooks).into_iter().flatten().flatten();
         let links = in_hooks.filter(|it| it.file_type().is_ok_and(|it| it.is_symlink()));
-        let mut obeyed = Vec::from_iter(links.map(|it| it.path()));
+        let mut control_files = Vec::from_iter(links.map(|it| it.path()));
         let is_written = |folder: &&PathBuf| self.files.writable().any(|it| it.starts_with(folder));
         let written = repository.folders().filter(is_written);
-        obeyed.extend(written.flat_map(|it| OBEYED.map(|name| it.join(name))));
-        obeyed.extend([hooks, repository.common.join("config")]);
-        self.protect_obeyed(Some(repository), obeyed)?;
+        control_files.extend(written.flat_map(|it| CONTROL_FILES.map(|name| it.join(name))));
+        control_files.extend([hooks, repository.common.join("config")]);
+        self.protect_control_files(Some(repository), control_files)?;
         self.protect_other_worktrees(repository);
         Ok(())
     }
 
     fn why_read_only(&mut self, repository: &Repository) -> Option<Reason> {
-        if !repository.is_believed {
+        if !repository.is_trusted {
             return Some(Reason::new("its `.git` could have been pointed at any repository", None));
         }
         if !repository.marker.starts_with(self.root) {
@@ -85,8 +86,8 @@ impl Repositories<'_> {
         let top = if repository.own == repository.marker { repository.top() } else { self.root };
         let is_open = self.runs_git
             && self.files.allows(top, Access::Write)
-            && self.rules().limit_on(&name, Access::Write).is_none()
-            || self.set.names(&repository.marker, Access::Write)
+            && self.rules.limit_on(&name, Access::Write).is_none()
+            || self.configured.names(&repository.marker, Access::Write)
             || self.is_named(&name, Access::Write, GIT.as_ref());
         (!is_open).then(|| not_running_git(&name))
     }
@@ -95,7 +96,7 @@ impl Repositories<'_> {
         // An outer repository has withheld its `modules` and `worktrees`.
         for folder in repository.folders() {
             self.files.grant(folder, Access::Write);
-            self.decided.writable.push(folder.clone());
+            self.access.writable.push(folder.clone());
         }
         if !repository.common.starts_with(self.root) && repository.common != repository.own {
             for name in OF_ONE_WORKTREE {
@@ -117,14 +118,14 @@ impl Repositories<'_> {
         }
     }
 
-    /// Protects what the settings of Git point at, in addition to `obeyed`.
-    pub(super) fn protect_obeyed(
+    /// Protects what the settings of Git point at, in addition to `control_files`.
+    pub(super) fn protect_control_files(
         &mut self,
         repository: Option<&Repository>,
-        obeyed: Vec<PathBuf>,
+        control_files: Vec<PathBuf>,
     ) -> Result<(), Error> {
-        let config = self.survey.git.config(&self.git, repository)?;
-        for path in config.obeyed.iter().chain(&obeyed) {
+        let config = self.cache.config(&self.git, repository)?;
+        for path in config.control_files.iter().chain(&control_files) {
             let (real, passed) = trace(path);
             let writable = passed.iter().filter(|it| self.files.allows(it, Access::Write));
             let links = Vec::from_iter(writable.filter(|step| step.is_symlink()));
@@ -139,13 +140,13 @@ impl Repositories<'_> {
             return;
         };
         if !self.files.allows(path, Access::Write)
-            || self.set.names(path, Access::Write)
+            || self.configured.names(path, Access::Write)
             || self.is_named(&relative, Access::Write, name)
         {
             return;
         }
-        let opener = Some(resource(WRITE, &relative)).filter(|_| relative.is_relative());
-        self.files.withhold(path, Access::Write, Reason::new("Git runs or obeys it", opener));
+        let needs = Some(resource(WRITE, &relative)).filter(|_| relative.is_relative());
+        self.files.withhold(path, Access::Write, Reason::new("Git runs or obeys it", needs));
     }
 }
 

@@ -15,7 +15,7 @@ use super::listener::Listener;
 use crate::error::last_errno;
 
 const MAX_PATH: usize = 4096;
-/// Holds on to a file without opening it.
+/// `O_PATH` refers to a file without opening it.
 pub(super) const PIN: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 
 pub(super) struct Caller<'a> {
@@ -105,7 +105,7 @@ impl<'a> Caller<'a> {
 }
 
 /// A path by which the host reaches exactly this file.
-pub(super) fn by_descriptor(file: impl AsFd) -> String {
+pub(super) fn proc_path(file: impl AsFd) -> String {
     format!("/proc/self/fd/{}", file.as_fd().as_raw_fd())
 }
 

@@ -12,7 +12,7 @@ use rustix::net::sockopt::set_tcp_nodelay;
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, connect, socket_with};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
-use super::caller::{Caller, by_descriptor, link_text};
+use super::caller::{Caller, link_text, proc_path};
 use super::listener::Reply;
 use super::{Backend, Broker, Network, Refusal};
 use crate::error::last_errno;
@@ -88,12 +88,12 @@ impl Broker {
     }
 
     fn own_socket(&self, caller: &Caller<'_>, path: &OsStr) -> Result<OwnedFd> {
-        let place = caller.resolve_text(libc::AT_FDCWD, path, true).map_err(|it| it.errno())?;
-        let socket = place.pin()?;
-        if self.policy.at(&place.path).is_own() {
+        let entry = caller.resolve_text(libc::AT_FDCWD, path, true).map_err(|it| it.errno())?;
+        let socket = entry.pin()?;
+        if self.policy.at(&entry.path).is_own() {
             return Ok(socket);
         }
-        self.refusals.add(Refusal::Socket(place.path));
+        self.refusals.add(Refusal::Socket(entry.path));
         Err(Errno::ACCESS)
     }
 
@@ -115,7 +115,7 @@ impl Broker {
             pidfd_getfd(process, fd, PidfdGetfdFlags::empty())?,
             move |socket| {
                 if let Some(file) = &pinned {
-                    return connect(socket, &SocketAddrUnix::new(by_descriptor(file))?)
+                    return connect(socket, &SocketAddrUnix::new(proc_path(file))?)
                         .map(|()| Reply::Done);
                 }
                 let (start, length) = (address.as_ptr().cast(), address.len() as libc::socklen_t);

@@ -11,9 +11,9 @@ use rustix::fs::{
 use rustix::io::{Errno, Result};
 
 use super::call::{Name, Node};
-use super::caller::{Caller, by_descriptor};
+use super::caller::{Caller, proc_path};
 use super::listener::Reply;
-use super::resolve::{Place, Unresolved};
+use super::resolve::{DirEntry, Unresolved};
 use super::{Access, Backend, Broker, Refusal, Verdict};
 use crate::sandbox::ruleset::Need;
 
@@ -59,34 +59,34 @@ impl Broker {
             false => Use::Read,
         };
         let follow = !is_exclusive && !flags.contains(OFlags::NOFOLLOW);
-        let place = or_reply!(self.resolve(caller, name, follow, purpose));
-        match place.kind {
-            None if purpose == Use::Create && place.wants_folder => return Err(Errno::ISDIR),
-            None if purpose == Use::Create => or_reply!(self.check_entry(&place.path)),
-            None => return Err(self.missing(&place.path, purpose)),
+        let entry = or_reply!(self.resolve(caller, name, follow, purpose));
+        match entry.kind {
+            None if purpose == Use::Create && entry.wants_folder => return Err(Errno::ISDIR),
+            None if purpose == Use::Create => or_reply!(self.check_entry(&entry.path)),
+            None => return Err(self.missing(&entry.path, purpose)),
             Some(_) if is_exclusive => return Err(Errno::EXIST),
             Some(FileType::Symlink) => return Ok(Reply::Continue),
-            Some(_) if writes => or_reply!(self.check(&place.path, Access::Write)),
+            Some(_) if writes => or_reply!(self.check(&entry.path, Access::Write)),
             Some(_) => {}
         }
         if reads {
-            or_reply!(self.check_reading(&place));
+            or_reply!(self.check_reading(&entry));
         }
 
         // A file that is there now may be gone by the time that the kernel looks.
-        let may_create = purpose == Use::Create && place.kind != Some(FileType::Fifo);
+        let may_create = purpose == Use::Create && entry.kind != Some(FileType::Fifo);
         let needs = [(reads, Need::Read), (writes, Need::Change), (may_create, Need::Make)];
-        if !needs.into_iter().any(|(has, need)| has && self.splits.affect(&place.path, need)) {
+        if !needs.into_iter().any(|(has, need)| has && self.splits.affect(&entry.path, need)) {
             return Ok(Reply::Continue);
         }
         // Told that there is no `openat2`, programs use `openat`.
-        self.open_for(caller, &place, flags, mode.ok_or(Errno::NOSYS)?)
+        self.open_for(caller, &entry, flags, mode.ok_or(Errno::NOSYS)?)
     }
 
     fn open_for(
         &self,
         caller: &Caller<'_>,
-        place: &Place,
+        entry: &DirEntry,
         flags: OFlags,
         mode: u32,
     ) -> Result<Reply> {
@@ -94,13 +94,13 @@ impl Broker {
         let safely = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
         let open = |flags, mode| {
             caller.ensure_waiting()?;
-            openat(&place.folder, &place.name, flags | safely, mode)
+            openat(&entry.folder, &entry.name, flags | safely, mode)
         };
         let create = || {
-            self.note_new(&place.path);
+            self.note_new(&entry.path);
             open(flags, caller.masked(mode)?)
         };
-        let file = match place.kind {
+        let file = match entry.kind {
             None => create()?,
             Some(FileType::Directory) if flags.contains(OFlags::TMPFILE) => {
                 open(flags, caller.masked(mode)?)?
@@ -113,8 +113,8 @@ impl Broker {
             Some(FileType::Fifo) => {
                 let flags =
                     (flags | OFlags::CLOEXEC | OFlags::NOCTTY) - OFlags::CREATE - OFlags::NOFOLLOW;
-                return self.waiting.start(caller, place.pin()?, move |fifo| {
-                    let file = openat(CWD, by_descriptor(fifo), flags, Mode::empty())?;
+                return self.waiting.start(caller, entry.pin()?, move |fifo| {
+                    let file = openat(CWD, proc_path(fifo), flags, Mode::empty())?;
                     Ok(Reply::Opened { file, closes_on_exec })
                 });
             }
@@ -138,37 +138,38 @@ impl Broker {
 
     /// The broker cannot run a program for the tree, so a new one in a split folder is refused.
     pub(super) fn run(&self, caller: &Caller<'_>, name: Name) -> Result<Reply> {
-        let place = or_reply!(self.resolve(caller, name, true, Use::Read));
-        if place.kind.is_none() {
-            return Err(self.missing(&place.path, Use::Read));
+        let entry = or_reply!(self.resolve(caller, name, true, Use::Read));
+        if entry.kind.is_none() {
+            return Err(self.missing(&entry.path, Use::Read));
         }
-        or_reply!(self.check_reading(&place));
+        or_reply!(self.check_reading(&entry));
         let has_rule = |path| fs::metadata(path).is_ok_and(|it| self.readable.contains(&it.ino()));
-        if self.backend == Backend::Landlock && !place.path.ancestors().any(has_rule) {
-            self.refusals.add(Refusal::NeedsNamespaces(place.path));
+        if self.backend == Backend::Landlock && !entry.path.ancestors().any(has_rule) {
+            self.refusals.add(Refusal::NeedsNamespaces(entry.path));
         }
         Ok(Reply::Continue)
     }
 
     /// Programs often look for a file before they open it, and give up if it is not there.
     pub(super) fn look(&self, caller: &Caller<'_>, name: Name) -> Result<Reply> {
-        if let Ok(place @ Place { kind: None, .. }) = self.resolve(caller, name, true, Use::Read) {
-            self.note_unseen(&place.path, Use::Read);
+        if let Ok(entry @ DirEntry { kind: None, .. }) = self.resolve(caller, name, true, Use::Read)
+        {
+            self.note_hidden(&entry.path, Use::Read);
         }
         Ok(Reply::Continue)
     }
 
     pub(super) fn make(&self, caller: &Caller<'_>, name: Name, node: Node) -> Result<Reply> {
-        let place = or_reply!(self.resolve(caller, name, false, Use::Create));
+        let entry = or_reply!(self.resolve(caller, name, false, Use::Create));
         or_reply!(match node {
-            _ if place.kind.is_some() => return Err(Errno::EXIST),
-            Node::Folder { .. } => self.check_entry(&place.path),
-            _ if place.wants_folder => return Err(Errno::NOENT),
-            _ => self.check_replacing(&place.path),
+            _ if entry.kind.is_some() => return Err(Errno::EXIST),
+            Node::Folder { .. } => self.check_entry(&entry.path),
+            _ if entry.wants_folder => return Err(Errno::NOENT),
+            _ => self.check_replacing(&entry.path),
         });
-        self.note_new(&place.path);
-        let (folder, name) = (&place.folder, &place.name);
-        self.act(caller, &[(&place.path, Need::Make)], || match node {
+        self.note_new(&entry.path);
+        let (folder, name) = (&entry.folder, &entry.name);
+        self.act(caller, &[(&entry.path, Need::Make)], || match node {
             Node::Folder { mode } => mkdirat(folder, name, caller.masked(mode)?),
             Node::Link { text } => symlinkat(caller.text(text)?, folder, name),
             Node::Special { mode } => match FileType::from_raw_mode(mode) {
@@ -182,18 +183,18 @@ impl Broker {
     }
 
     pub(super) fn remove(&self, caller: &Caller<'_>, name: Name, flags: u32) -> Result<Reply> {
-        let place = or_reply!(self.resolve(caller, name, false, Use::Write));
-        if place.kind.is_none() {
-            return Err(self.missing(&place.path, Use::Write));
+        let entry = or_reply!(self.resolve(caller, name, false, Use::Write));
+        if entry.kind.is_none() {
+            return Err(self.missing(&entry.path, Use::Write));
         }
         // Tools try to remove each folder that they pass, and expect this.
-        if place.kind == Some(FileType::Directory) && self.policy.holds_withheld(&place.path) {
+        if entry.kind == Some(FileType::Directory) && self.policy.holds_withheld(&entry.path) {
             return Err(if flags == 0 { Errno::ISDIR } else { Errno::NOTEMPTY });
         }
-        or_reply!(self.check_replacing(&place.path));
+        or_reply!(self.check_replacing(&entry.path));
         let flags = AtFlags::from_bits_retain(flags);
-        self.act(caller, &[(&place.path, Need::Change)], || {
-            unlinkat(&place.folder, &place.name, flags)
+        self.act(caller, &[(&entry.path, Need::Change)], || {
+            unlinkat(&entry.folder, &entry.name, flags)
         })
     }
 
@@ -252,21 +253,21 @@ impl Broker {
         self.act(
             caller,
             &[(&to.path, Need::Make), (from, Need::Make), (from, Need::Change)],
-            || linkat(CWD, by_descriptor(&file), &to.folder, &to.name, AtFlags::SYMLINK_FOLLOW),
+            || linkat(CWD, proc_path(&file), &to.folder, &to.name, AtFlags::SYMLINK_FOLLOW),
         )
     }
 
     pub(super) fn truncate(&self, caller: &Caller<'_>, name: Name, length: u64) -> Result<Reply> {
-        let place = or_reply!(self.resolve(caller, name, true, Use::Write));
-        match place.kind {
-            None => return Err(self.missing(&place.path, Use::Write)),
+        let entry = or_reply!(self.resolve(caller, name, true, Use::Write));
+        match entry.kind {
+            None => return Err(self.missing(&entry.path, Use::Write)),
             Some(FileType::RegularFile) => {}
             Some(_) => return Ok(Reply::Continue),
         }
-        or_reply!(self.check(&place.path, Access::Write));
+        or_reply!(self.check(&entry.path, Access::Write));
         let flags = OFlags::WRONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        self.act(caller, &[(&place.path, Need::Change)], || {
-            ftruncate(openat(&place.folder, &place.name, flags, Mode::empty())?, length)
+        self.act(caller, &[(&entry.path, Need::Change)], || {
+            ftruncate(openat(&entry.folder, &entry.name, flags, Mode::empty())?, length)
         })
     }
 
@@ -290,7 +291,7 @@ impl Broker {
         name: Name,
         follow: bool,
         purpose: Use,
-    ) -> Checked<Place> {
+    ) -> Checked<DirEntry> {
         caller.resolve(name, follow).map_err(|unresolved| self.unresolved(unresolved, purpose))
     }
 
@@ -305,7 +306,7 @@ impl Broker {
     /// Returns the error for a call that cannot go on to the kernel.
     pub(super) fn note_unresolved(&self, unresolved: &Unresolved, purpose: Use) -> Errno {
         match unresolved {
-            Unresolved::Failed { path: Some(path), .. } => self.note_unseen(path, purpose),
+            Unresolved::Failed { path: Some(path), .. } => self.note_hidden(path, purpose),
             // Most programs look for SELinux in these.
             Unresolved::Proc(path) if path.ends_with("filesystems") || path.ends_with("mounts") => {
             }
@@ -316,12 +317,12 @@ impl Broker {
     }
 
     fn missing(&self, path: &Path, purpose: Use) -> Errno {
-        self.note_unseen(path, purpose);
+        self.note_hidden(path, purpose);
         Errno::NOENT
     }
 
     /// Notes a path that the tree cannot find, if the host can and the policy is the reason.
-    fn note_unseen(&self, path: &Path, purpose: Use) {
+    fn note_hidden(&self, path: &Path, purpose: Use) {
         if self.backend == Backend::Landlock || self.policy.at(path).rights.read {
             return;
         }
@@ -337,7 +338,7 @@ impl Broker {
         self.by_name.iter().for_each(|rules| rules.note_new(path));
     }
 
-    fn prepare_move(&self, from: &Place, to: &Path) -> Result<()> {
+    fn prepare_move(&self, from: &DirEntry, to: &Path) -> Result<()> {
         let is_folder = from.kind == Some(FileType::Directory);
         if is_folder
             && self.by_name.as_ref().is_some_and(|rules| rules.forbids_move(&from.path, to))
@@ -352,19 +353,19 @@ impl Broker {
     fn check(&self, path: &Path, access: Access) -> Checked {
         let reply = match self.verdict(path, access) {
             Verdict::Allowed => return Ok(()),
-            Verdict::Lacking => Reply::Continue,
+            Verdict::NotGranted => Reply::Continue,
             Verdict::Withheld => Reply::Fail(Errno::ACCESS),
         };
         self.note(path, access);
         Err(reply)
     }
 
-    fn check_reading(&self, place: &Place) -> Checked {
+    fn check_reading(&self, entry: &DirEntry) -> Checked {
         // A folder that only holds mounts can be listed, so nothing is refused.
         let is_scaffold = self.backend == Backend::Namespaces
-            && place.kind == Some(FileType::Directory)
-            && self.verdict(&place.path, Access::Read) == Verdict::Lacking;
-        if is_scaffold { Err(Reply::Continue) } else { self.check(&place.path, Access::Read) }
+            && entry.kind == Some(FileType::Directory)
+            && self.verdict(&entry.path, Access::Read) == Verdict::NotGranted;
+        if is_scaffold { Err(Reply::Continue) } else { self.check(&entry.path, Access::Read) }
     }
 
     /// Adding or removing an entry writes its folder too.

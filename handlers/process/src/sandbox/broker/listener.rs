@@ -9,8 +9,8 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 
 use crate::error::last_errno;
+use crate::reaper::restrict::load_filter;
 use crate::sandbox::filter::ALLOW_ALL;
-use crate::sandbox::restrict::load_filter;
 use crate::{Tracking, tracking};
 
 /// The flags that load a filter with a listener, if one can be had. A process has at most one, and
@@ -21,7 +21,7 @@ pub(in crate::sandbox) fn flags() -> Option<u32> {
         return *flags;
     }
     // A filter binds only the thread that loads it.
-    let trial = || {
+    let probe = || {
         rustix::thread::set_no_new_privs(true)?;
         let listener = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER as u32;
         // Since Linux 5.19: no signal restarts a call that the broker is already making.
@@ -29,7 +29,7 @@ pub(in crate::sandbox) fn flags() -> Option<u32> {
         let load = |flags| load_filter(&ALLOW_ALL, flags).map(|_| flags);
         load(steady).or_else(|_| load(listener))
     };
-    match thread::Builder::new().spawn(trial).ok().and_then(|trial| trial.join().ok()) {
+    match thread::Builder::new().spawn(probe).ok().and_then(|probe| probe.join().ok()) {
         // This says nothing about the machine, and the start that asks is about to fail anyway.
         None | Some(Err(Errno::MFILE | Errno::NFILE | Errno::NOMEM)) => {
             Some(libc::SECCOMP_FILTER_FLAG_NEW_LISTENER as u32)
@@ -103,7 +103,7 @@ impl Listener {
         unsafe { self.ioctl(libc::SECCOMP_IOCTL_NOTIF_ID_VALID, (&raw mut id).cast()) }
     }
 
-    /// Returns `reply` if it tells of something done, and the caller no longer waits for it.
+    /// Returns `reply` if the call was made, but the caller was interrupted before it got the result.
     pub(super) fn reply(&self, id: u64, reply: Reply) -> Option<Reply> {
         let respond = |error, flags| {
             let mut response = libc::seccomp_notif_resp { id, val: 0, error, flags };

@@ -8,7 +8,7 @@ use rustix::fs::{
 use rustix::io::{Errno, Result};
 
 use super::call::{Change, Name, TimeUnit};
-use super::caller::{Caller, by_descriptor};
+use super::caller::{Caller, proc_path};
 use super::files::Use;
 use super::listener::Reply;
 use super::{Access, Broker, Origin, Verdict};
@@ -37,7 +37,7 @@ impl Broker {
             }
         }
         // This path ends at the file itself, even if that is a link.
-        let target = || caller.ensure_waiting().map(|()| by_descriptor(&file));
+        let target = || caller.ensure_waiting().map(|()| proc_path(&file));
         match change {
             Change::Mode(mode) => chmod(target()?, Mode::from_raw_mode(mode)),
             Change::Owner { user, group } => {

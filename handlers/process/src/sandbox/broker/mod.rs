@@ -38,14 +38,15 @@ pub(super) use listener::flags;
 use super::policy::{Origin, Policy};
 use super::refusal::Refusals;
 use super::ruleset::Splits;
-use super::{Access, Backend, NameRules, Network, Refusal, restrict};
+use super::{Access, Backend, NameRules, Network, Refusal};
+use crate::reaper::restrict;
 use call::Call;
 use caller::Caller;
 use listener::{Listener, Reply};
 use waiting::Waiting;
 
 /// How many replies are kept for callers that were interrupted, or killed.
-const MAX_UNHEARD: usize = 32;
+const MAX_UNDELIVERED: usize = 32;
 
 pub(super) struct Broker {
     pub(super) backend: Backend,
@@ -66,7 +67,7 @@ pub(super) struct Broker {
 enum Verdict {
     Allowed,
     /// It was never granted. The kernel refuses it too, and its error tells no more than it should.
-    Lacking,
+    NotGranted,
     /// It was taken out of a grant, or may have been by now.
     Withheld,
 }
@@ -93,11 +94,11 @@ impl Broker {
             rustix::process::umask(Mode::empty());
         }
         let root = std::cell::OnceCell::new();
-        let mut unheard = HashMap::new();
+        let mut undelivered = HashMap::new();
         while let Some(notice) = listener.next() {
             let (caller, call) =
                 (Caller::new(listener, &notice, &root), (notice.data.nr, notice.data.args));
-            let reply = match (unheard.remove(&notice.pid), Call::decode(&notice.data)) {
+            let reply = match (undelivered.remove(&notice.pid), Call::decode(&notice.data)) {
                 (Some((made, reply)), _) if made == call => reply,
                 (_, Some(call)) => self.answer(&caller, call).unwrap_or_else(Reply::Fail),
                 (_, None) => Reply::Fail(Errno::NOSYS),
@@ -105,9 +106,9 @@ impl Broker {
             // Before Linux 5.19 a signal restarts even a call that has been made, and making it
             // twice would fail.
             if let Some(reply) =
-                listener.reply(notice.id, reply).filter(|_| unheard.len() < MAX_UNHEARD)
+                listener.reply(notice.id, reply).filter(|_| undelivered.len() < MAX_UNDELIVERED)
             {
-                unheard.insert(notice.pid, (call, reply));
+                undelivered.insert(notice.pid, (call, reply));
             }
         }
     }
@@ -139,7 +140,7 @@ impl Broker {
             true if !entry.is_own() && is_named() => Verdict::Withheld,
             true => Verdict::Allowed,
             false if entry.origin == Origin::Withheld => Verdict::Withheld,
-            false => Verdict::Lacking,
+            false => Verdict::NotGranted,
         }
     }
 

@@ -12,14 +12,14 @@ use rustix::fs::{
 use rustix::io::Errno;
 
 use super::call::Name;
-use super::caller::{Caller, PIN, by_descriptor, link_text};
+use super::caller::{Caller, PIN, link_text, proc_path};
 
 const MAX_LINKS: usize = 40;
 /// What `/proc` adds to the path of a file whose name is gone.
 const DELETED: &[u8] = b" (deleted)";
 
 /// An entry of an open folder, which may or may not exist.
-pub(super) struct Place {
+pub(super) struct DirEntry {
     pub(super) folder: OwnedFd,
     pub(super) name: OsString,
     /// Its real path, as the tree sees it.
@@ -29,14 +29,14 @@ pub(super) struct Place {
     pub(super) wants_folder: bool,
 }
 
-impl Place {
+impl DirEntry {
     /// The entry itself, even if it is a link.
     pub(super) fn pin(&self) -> Result<OwnedFd, Errno> {
         openat(&self.folder, &self.name, PIN | OFlags::NOFOLLOW, Mode::empty())
     }
 }
 
-/// Why a path leads to no [`Place`].
+/// Why a path leads to no [`DirEntry`].
 pub(super) enum Unresolved {
     /// The kernel would fail too. With the path as far as links had been followed, if it could be read.
     Failed { errno: Errno, path: Option<PathBuf> },
@@ -60,7 +60,7 @@ impl From<Errno> for Unresolved {
 
 impl Caller<'_> {
     /// Where `name` leads. With `follow`, that is past any link at its end.
-    pub(super) fn resolve(&self, name: Name, follow: bool) -> Result<Place, Unresolved> {
+    pub(super) fn resolve(&self, name: Name, follow: bool) -> Result<DirEntry, Unresolved> {
         self.resolve_text(name.folder, &self.text(name.address)?, follow)
     }
 
@@ -69,7 +69,7 @@ impl Caller<'_> {
         folder: RawFd,
         text: &OsStr,
         follow: bool,
-    ) -> Result<Place, Unresolved> {
+    ) -> Result<DirEntry, Unresolved> {
         let path = match Path::new(text) {
             _ if text.is_empty() => return Err(Errno::NOENT.into()),
             path if path.is_absolute() => path.to_owned(),
@@ -81,15 +81,15 @@ impl Caller<'_> {
         let is_direct = !is_dot
             && !path.starts_with("/proc")
             && !path.components().any(|it| it == Component::ParentDir);
-        let place = match is_direct.then(|| self.locate(&path, false)) {
-            Some(Ok(place)) if !follow || place.kind != Some(FileType::Symlink) => place,
+        let entry = match is_direct.then(|| self.locate(&path, false)) {
+            Some(Ok(entry)) if !follow || entry.kind != Some(FileType::Symlink) => entry,
             Some(Err(errno)) if errno != Errno::LOOP => {
                 return Err(Unresolved::Failed { errno, path: Some(path) });
             }
             _ => self.walk(&path, follow || is_dot, is_dot)?,
         };
         let wants_folder = text.as_bytes().ends_with(b"/");
-        match place.kind {
+        match entry.kind {
             Some(kind)
                 if wants_folder
                     && kind != FileType::Directory
@@ -97,7 +97,7 @@ impl Caller<'_> {
             {
                 Err(Errno::NOTDIR.into())
             }
-            _ => Ok(Place { wants_folder, ..place }),
+            _ => Ok(DirEntry { wants_folder, ..entry }),
         }
     }
 
@@ -114,25 +114,25 @@ impl Caller<'_> {
         let by_proc =
             text.to_str().and_then(|text| text.strip_prefix("/proc/self/fd/")?.parse().ok());
         let Some(fd) = is_empty.then_some(name.folder).or(by_proc.filter(|_| follow)) else {
-            let place = self.resolve_text(name.folder, &text, follow)?;
-            let unseen = |errno| Unresolved::Failed { errno, path: Some(place.path.clone()) };
-            return Ok((place.pin().map_err(unseen)?, Some(place.path)));
+            let entry = self.resolve_text(name.folder, &text, follow)?;
+            let unseen = |errno| Unresolved::Failed { errno, path: Some(entry.path.clone()) };
+            return Ok((entry.pin().map_err(unseen)?, Some(entry.path)));
         };
         let file = open(self.link_to(fd), PIN, Mode::empty()).map_err(|_| Errno::BADF)?;
-        let (stat, path) = (fstat(&file)?, link_text(by_descriptor(&file))?);
+        let (stat, path) = (fstat(&file)?, link_text(proc_path(&file))?);
         if stat.st_nlink == 0 || !path.is_absolute() {
             return Ok((file, None));
         }
         // A descriptor from the host has a path in the host's mounts, where it may mean another file.
-        let place = self.locate(&path, false).map_err(|_| Errno::PERM)?;
+        let entry = self.locate(&path, false).map_err(|_| Errno::PERM)?;
         let is_same = |it: &OwnedFd| {
             fstat(it).is_ok_and(|it| (it.st_dev, it.st_ino) == (stat.st_dev, stat.st_ino))
         };
-        match (place.pin().ok().filter(is_same), path.as_os_str().as_bytes().strip_suffix(DELETED))
+        match (entry.pin().ok().filter(is_same), path.as_os_str().as_bytes().strip_suffix(DELETED))
         {
             (Some(again), _) => Ok((again, Some(path))),
             // It is judged by the name that it was opened by.
-            (None, Some(former)) if fstat(&place.folder)?.st_dev == stat.st_dev => {
+            (None, Some(former)) if fstat(&entry.folder)?.st_dev == stat.st_dev => {
                 Ok((file, Some(OsStr::from_bytes(former).into())))
             }
             _ => Err(Errno::PERM.into()),
@@ -150,7 +150,7 @@ impl Caller<'_> {
     }
 
     /// Follows an absolute `path` name by name.
-    fn walk(&self, path: &Path, follow: bool, is_dot: bool) -> Result<Place, Unresolved> {
+    fn walk(&self, path: &Path, follow: bool, is_dot: bool) -> Result<DirEntry, Unresolved> {
         let reversed = |path: &Path| Vec::from_iter(path.iter().rev().map(OsString::from));
         let (mut rest, mut real) = (reversed(path), PathBuf::new());
         let (mut links, mut ends_at_descriptor) = (0, false);
@@ -182,11 +182,11 @@ impl Caller<'_> {
             rest.extend(reversed(&text));
         };
         match outcome {
-            Ok(Place { kind: None, .. }) | Err(_) if ends_at_descriptor => {
+            Ok(DirEntry { kind: None, .. }) | Err(_) if ends_at_descriptor => {
                 Err(Unresolved::Descriptor)
             }
             _ if real.starts_with("/proc") => Err(Unresolved::Proc(real)),
-            Ok(place) => Ok(place),
+            Ok(entry) => Ok(entry),
             Err(errno) => Err(Unresolved::Failed {
                 errno,
                 path: Some(real.join(PathBuf::from_iter(rest.iter().rev()))),
@@ -219,7 +219,7 @@ impl Caller<'_> {
     }
 
     /// Opens the folder of an absolute `path`, or with `is_dot` that very folder. No link is followed.
-    fn locate(&self, path: &Path, is_dot: bool) -> Result<Place, Errno> {
+    fn locate(&self, path: &Path, is_dot: bool) -> Result<DirEntry, Errno> {
         let (folder, name) = match (path.parent(), path.file_name()) {
             (Some(folder), Some(name)) if !is_dot => (folder, name),
             _ => (path, OsStr::new(".")),
@@ -232,6 +232,6 @@ impl Caller<'_> {
             Err(errno) => return Err(errno),
         };
         let path = PathBuf::from_iter(path.components());
-        Ok(Place { folder, name: name.into(), path, kind, wants_folder: false })
+        Ok(DirEntry { folder, name: name.into(), path, kind, wants_folder: false })
     }
 }

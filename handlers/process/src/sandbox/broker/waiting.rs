@@ -9,7 +9,7 @@ use rustix::fs::{FileType, Mode, OFlags, fstat, open};
 use rustix::io::{Errno, Result};
 use rustix::net::{Shutdown, shutdown};
 
-use super::caller::{Caller, by_descriptor};
+use super::caller::{Caller, proc_path};
 use super::listener::Reply;
 
 const MAX_WAITING: usize = 1024;
@@ -48,7 +48,7 @@ impl Drop for Waiting {
         for file in self.0.get_mut().iter().filter_map(Weak::upgrade) {
             if fstat(&file).is_ok_and(|it| FileType::from_raw_mode(it.st_mode) == FileType::Fifo) {
                 let both_ends = OFlags::RDWR | OFlags::NONBLOCK | OFlags::CLOEXEC;
-                let _ = open(by_descriptor(&file), both_ends, Mode::empty());
+                let _ = open(proc_path(&file), both_ends, Mode::empty());
             } else {
                 let _ = shutdown(&file, Shutdown::Both);
             }

@@ -25,7 +25,7 @@ const VERSION_FILES: [&str; 4] =
 
 pub(super) type Variables = BTreeMap<&'static str, OsString>;
 
-pub(super) struct Needs<'a> {
+pub(super) struct ProgramFiles<'a> {
     system: &'a [PathBuf],
     search: &'a Search,
     links: &'a mut Links,
@@ -36,7 +36,7 @@ pub(super) struct Needs<'a> {
     env: Variables,
 }
 
-impl<'a> Needs<'a> {
+impl<'a> ProgramFiles<'a> {
     pub(super) fn new(system: &'a [PathBuf], search: &'a Search, links: &'a mut Links) -> Self {
         let (cwd, visited, paths, env) = Default::default();
         Self { system, search, links, cwd, visited, paths, env }
@@ -58,8 +58,8 @@ impl<'a> Needs<'a> {
                 continue;
             }
             let next = self.add_file(&file).unwrap_or_default();
-            let is_believed = !self.may_be_planted(&file);
-            pending.extend(next.into_iter().filter(|next| is_believed || self.is_installed(next)));
+            let is_trusted = !self.may_be_planted(&file);
+            pending.extend(next.into_iter().filter(|next| is_trusted || self.is_installed(next)));
         }
     }
 

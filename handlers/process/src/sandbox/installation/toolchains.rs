@@ -6,11 +6,11 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::{Needs, head};
+use super::{ProgramFiles, head};
 
 const MAX_SETTINGS_BYTES: u64 = 256 << 10;
 
-impl Needs<'_> {
+impl ProgramFiles<'_> {
     /// `file` is the program as it was found, before any link was followed.
     pub(super) fn add_toolchain(&mut self, file: &Path) {
         match file.file_name().and_then(OsStr::to_str) {
@@ -121,7 +121,7 @@ fn is_same_file(one: &Path, other: &Path) -> bool {
     identity(other).is_some_and(|other| identity(one) == Some(other))
 }
 
-/// Errs towards yes. XML comments do not count, as Maven ships its examples in them.
+/// In doubt it says yes. XML comments do not count, as Maven ships its examples in them.
 fn holds_secret(settings: &str) -> bool {
     let uncommented = settings.split("<!--").enumerate().map(|(index, part)| match index {
         0 => part,

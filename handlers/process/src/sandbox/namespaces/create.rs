@@ -12,10 +12,10 @@ use rustix::mount::MountAttrFlags;
 use rustix::net::{AddressFamily, SocketFlags, SocketType, bind, listen, socket_with};
 use rustix::process::{WaitOptions, waitpid};
 
-use super::enter::{Ids, OWN_NAMESPACES};
-use super::{NEW_ROOT, SHARED_SHM, SHARED_TMP, STAGE, mounts};
 use crate::SpawnError;
 use crate::error::last_errno;
+use crate::reaper::isolate::{Ids, OWN_NAMESPACES};
+use crate::reaper::mounts::{self, NEW_ROOT, SHARED_SHM, SHARED_TMP, STAGE};
 use crate::reaper::{signals, vfork};
 
 /// Open namespaces. They last until these are closed and their last tree has ended.
@@ -30,25 +30,25 @@ pub(in crate::sandbox) struct Handles {
 
 /// The step at which making namespaces failed, and what the system said.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::sandbox) enum Fault {
+pub(in crate::sandbox) enum SetupError {
     Create(Errno),
     Use(Errno),
     Proc(Errno),
 }
 
-impl Fault {
+impl SetupError {
     fn errno(self) -> Errno {
         let (Self::Create(errno) | Self::Use(errno) | Self::Proc(errno)) = self;
         errno
     }
 
-    /// Whether it says nothing about the machine, and may be over in a moment.
-    pub(in crate::sandbox) fn passes(self) -> bool {
+    /// Whether a resource ran out, which says nothing about what the machine supports.
+    pub(in crate::sandbox) fn is_transient(self) -> bool {
         matches!(self.errno(), Errno::MFILE | Errno::NFILE | Errno::AGAIN | Errno::NOMEM)
     }
 }
 
-impl fmt::Display for Fault {
+impl fmt::Display for SetupError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let what = match self {
             Self::Create(_) => "user namespaces cannot be made",
@@ -59,24 +59,27 @@ impl fmt::Display for Fault {
     }
 }
 
-impl From<Fault> for SpawnError {
-    fn from(fault: Fault) -> Self {
-        if fault.passes() {
-            io::Error::from(fault.errno()).into()
+impl From<SetupError> for SpawnError {
+    fn from(failure: SetupError) -> Self {
+        if failure.is_transient() {
+            io::Error::from(failure.errno()).into()
         } else {
-            Self::Sandbox(fault.to_string())
+            Self::Sandbox(failure.to_string())
         }
     }
 }
 
-impl From<Errno> for Fault {
+impl From<Errno> for SetupError {
     fn from(errno: Errno) -> Self {
         Self::Use(errno)
     }
 }
 
 impl Handles {
-    pub(in crate::sandbox) fn create(temp_size: &str, port: Option<u16>) -> Result<Self, Fault> {
+    pub(in crate::sandbox) fn create(
+        temp_size: &str,
+        port: Option<u16>,
+    ) -> Result<Self, SetupError> {
         let (ids, size) = (Ids::current(), CString::new(temp_size).unwrap_or_default());
         in_new_namespaces(|| {
             set_up(ids, &size)?;
@@ -91,40 +94,44 @@ impl Handles {
     }
 }
 
-/// Takes once each kind of step that starting a tree takes. Some systems let the namespaces be
+/// Tries each kind of step that starting a tree takes, once. Some systems let the namespaces be
 /// made, and refuse only what is done in them.
-pub(in crate::sandbox) fn trial() -> Result<(), Fault> {
-    static OUTCOME: OnceLock<Result<(), Fault>> = OnceLock::new();
+pub(in crate::sandbox) fn probe() -> Result<(), SetupError> {
+    static OUTCOME: OnceLock<Result<(), SetupError>> = OnceLock::new();
     if let Some(outcome) = OUTCOME.get() {
         return *outcome;
     }
     let ids = Ids::current();
     let outcome = in_new_namespaces(|| {
         set_up(ids, c"4k")?;
-        mounts::proc().map_err(Fault::Proc)?;
+        mounts::proc().map_err(SetupError::Proc)?;
         // SAFETY: This child has no other thread, and the flags leave its descriptors shared.
         if unsafe { libc::unshare(OWN_NAMESPACES & !libc::CLONE_NEWPID) } != 0 {
-            return Err(Fault::Create(last_errno()));
+            return Err(SetupError::Create(last_errno()));
         }
         ids.map()?;
         mounts::copy(mounts::open(CWD, SHARED_TMP)?, MountAttrFlags::MOUNT_ATTR_RDONLY)?;
         Ok(mounts::build(&[])?)
     });
-    if outcome.is_err_and(Fault::passes) { outcome } else { *OUTCOME.get_or_init(|| outcome) }
+    if outcome.is_err_and(SetupError::is_transient) {
+        outcome
+    } else {
+        *OUTCOME.get_or_init(|| outcome)
+    }
 }
 
 /// Runs `work` in a child that shares our memory and descriptors, so that a large host pays
 /// nothing for it. `work` must neither allocate nor lock.
-fn in_new_namespaces<T>(work: impl Fn() -> Result<T, Fault>) -> Result<T, Fault> {
+fn in_new_namespaces<T>(work: impl Fn() -> Result<T, SetupError>) -> Result<T, SetupError> {
     let namespaces = OWN_NAMESPACES | libc::CLONE_NEWNET;
-    let mut outcome = Err(Fault::Create(Errno::INTR));
+    let mut outcome = Err(SetupError::Create(Errno::INTR));
     let child = signals::with_all_blocked(|| {
         // SAFETY: No handler of the host's can run in the child, and the callers keep to the rest.
         unsafe { vfork(namespaces | libc::CLONE_FILES, &mut || outcome = work()) }
     });
     // It sends no SIGCHLD, so the host's own waiting for children never meets it.
     let any_kind = WaitOptions::from_bits_retain(libc::__WALL.cast_unsigned());
-    let child = child.map_err(Fault::Create)?;
+    let child = child.map_err(SetupError::Create)?;
     let _ = rustix::io::retry_on_intr(|| waitpid(Some(child), any_kind));
     outcome
 }

@@ -10,11 +10,11 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::FileType;
 
-use super::{SHARED_SHM, SHARED_TMP};
-use crate::SpawnError;
 use crate::plan::{Action, Step};
+use crate::reaper::mounts::{SHARED_SHM, SHARED_TMP};
 use crate::sandbox::links::Links;
-use crate::sandbox::policy::{Entry, Origin, Policy, Rights};
+use crate::sandbox::policy::{Entry, Origin, Policy};
+use crate::{Rights, SpawnError};
 
 /// Linux allows 100,000 mounts, which the host's own count towards.
 const MAX_STEPS: usize = 80_000;

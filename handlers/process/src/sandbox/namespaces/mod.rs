@@ -6,18 +6,6 @@
 //! tree's pid 1, so the kernel ends the tree if it dies.
 
 mod create;
-pub(crate) mod enter;
 pub(super) mod layout;
-pub(crate) mod mounts;
 
-use std::ffi::CStr;
-
-pub(super) use create::{Handles, trial};
-
-/// Where the shared tmpfs is mounted, outside the trees. It exists everywhere, and nothing in it is
-/// ever granted.
-const STAGE: &CStr = c"/dev/pts";
-const SHARED_TMP: &CStr = c"/dev/pts/tmp";
-const SHARED_SHM: &CStr = c"/dev/pts/shm";
-/// Where each reaper builds its tree's file system.
-const NEW_ROOT: &CStr = c"/dev/pts/root";
+pub(super) use create::{Handles, probe};

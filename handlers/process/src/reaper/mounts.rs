@@ -1,4 +1,4 @@
-//! Building a tree's file system, in its reaper. Nothing here allocates or locks.
+//! Building a tree's file system.
 //!
 //! No link is followed, in a source or in a target: a running command may have planted it.
 
@@ -17,15 +17,22 @@ use rustix::mount::{
 };
 use rustix::process::{chdir, fchdir, pivot_root};
 
-use super::NEW_ROOT;
 use crate::error::last_errno;
 use crate::plan::{Action, Step};
+
+/// Where the shared tmpfs is mounted, outside the trees. It exists everywhere, and nothing in it is
+/// ever granted.
+pub(crate) const STAGE: &CStr = c"/dev/pts";
+pub(crate) const SHARED_TMP: &CStr = c"/dev/pts/tmp";
+pub(crate) const SHARED_SHM: &CStr = c"/dev/pts/shm";
+/// Where each reaper builds its tree's file system.
+pub(crate) const NEW_ROOT: &CStr = c"/dev/pts/root";
 
 const READ_ONLY: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_RDONLY;
 const NO_DEVICES: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NODEV;
 
 /// Builds the file system, and makes it the root of this process.
-pub(super) fn build(steps: &[Step]) -> Result<()> {
+pub(crate) fn build(steps: &[Step]) -> Result<()> {
     attach(tmpfs(c"755", c"16m")?, open(CWD, NEW_ROOT)?)?;
     let mut root = open(CWD, NEW_ROOT)?;
     for Step { path, action } in steps {
@@ -118,12 +125,12 @@ fn withhold_folder_of(root: BorrowedFd<'_>, path: &CStr, action: &Action) -> Res
 
 /// Root could write the kernel's settings in a writable one. The reaper is hidden, as it may be a
 /// fork of the host with the host's command line.
-pub(super) fn proc() -> Result<OwnedFd> {
+pub(crate) fn proc() -> Result<OwnedFd> {
     let flags = READ_ONLY | NO_DEVICES | MountAttrFlags::MOUNT_ATTR_NOEXEC;
     new(c"proc", &[(c"hidepid", c"ptraceable")], flags)
 }
 
-pub(super) fn tmpfs(mode: &CStr, size: &CStr) -> Result<OwnedFd> {
+pub(crate) fn tmpfs(mode: &CStr, size: &CStr) -> Result<OwnedFd> {
     // An empty file takes a KiB of the kernel's memory, but none of the size.
     let bytes = size.to_str().ok().and_then(|size| size.parse::<u64>().ok());
     let mut files = [0; 24];
@@ -146,7 +153,7 @@ fn new(kind: &CStr, options: &[(&CStr, &CStr)], flags: MountAttrFlags) -> Result
 }
 
 /// A new mount of `source` and the mounts beneath it, which the host's later mounts do not reach.
-pub(super) fn copy(source: impl AsFd, flags: MountAttrFlags) -> Result<OwnedFd> {
+pub(crate) fn copy(source: impl AsFd, flags: MountAttrFlags) -> Result<OwnedFd> {
     let how = OpenTreeFlags::OPEN_TREE_CLONE
         | OpenTreeFlags::OPEN_TREE_CLOEXEC
         | OpenTreeFlags::AT_EMPTY_PATH
@@ -172,13 +179,13 @@ fn set_flags(mount: impl AsFd, flags: MountAttrFlags, depth: i32) -> Result<()> 
     if result == 0 { Ok(()) } else { Err(last_errno()) }
 }
 
-pub(super) fn attach(mount: OwnedFd, target: OwnedFd) -> Result<()> {
+pub(crate) fn attach(mount: OwnedFd, target: OwnedFd) -> Result<()> {
     let by_fds = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
     move_mount(mount, c"", target, c"", by_fds)
 }
 
 /// Of a link, it opens the link itself.
-pub(super) fn open(folder: impl AsFd, path: &CStr) -> Result<OwnedFd> {
+pub(crate) fn open(folder: impl AsFd, path: &CStr) -> Result<OwnedFd> {
     let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     openat2(folder, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)
 }

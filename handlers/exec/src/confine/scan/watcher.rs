@@ -1,4 +1,4 @@
-//! Being told of the entries that come and go in a root's folders.
+//! Notifications of entries that appear in or leave a root's folders.
 
 #![cfg_attr(not(target_os = "linux"), expect(dead_code))]
 
@@ -16,7 +16,7 @@ pub(super) enum Watcher {
     Unused,
     Watching(Arc<OwnedFd>),
     /// Some folder has no watch, so changes cannot be known. It may be tried again.
-    Blind,
+    Incomplete,
     Off,
 }
 

@@ -1,5 +1,5 @@
-//! What one set of rules comes to in one root. It is worked out once, and then kept up to date, so
-//! that a start costs no walk and a running command hears of files that appear.
+//! The places in a root where one set of rules changes a command's rights. They are found once and
+//! then watched, so that a start needs no walk and new files are withheld from running commands.
 
 #[cfg(target_os = "linux")]
 mod inotify;
@@ -11,20 +11,21 @@ use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, poll};
 use tenure_fs::Root;
 use tenure_kernel::Error;
 use tenure_process::Access;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
-use super::file_rules::{FileRules, Source};
+use super::file_rules::{FileRules, Findings, RuleSource};
 use super::git;
+use crate::EnsureLive;
 use walk::Walk;
-pub(super) use walk::{Findings, GoOn};
 use watcher::Watcher;
 
 /// Each may hold an inotify instance, of which a user often has only 128.
@@ -33,36 +34,36 @@ const MAX_KEPT: usize = 8;
 const PAUSE: Duration = Duration::from_millis(2);
 
 /// Files in the root, by relative paths, that have appeared or been replaced and are withheld.
-pub(super) type News = UnboundedReceiver<(PathBuf, Access)>;
+pub(super) type Updates = UnboundedReceiver<(PathBuf, Access)>;
 
-/// The surveys that were used last.
+/// The most recently used scans.
 #[derive(Default)]
-pub(crate) struct Surveys(Mutex<VecDeque<Arc<Survey>>>);
+pub(crate) struct ScanCache(Mutex<VecDeque<Arc<Scan>>>);
 
-impl Surveys {
-    pub(super) fn of(&self, root: &Root, source: Source) -> Arc<Survey> {
-        let place = place_of(root);
-        let mut kept = lock(&self.0);
-        let known = kept.iter().position(|it| it.place == place && it.rules.source == source);
-        let survey = known
+impl ScanCache {
+    pub(super) fn of(&self, root: &Root, source: RuleSource) -> Arc<Scan> {
+        let id = root_id(root);
+        let mut kept = self.0.lock();
+        let known = kept.iter().position(|it| it.root_id == id && it.rules.source == source);
+        let scan = known
             .and_then(|index| kept.remove(index))
-            .unwrap_or_else(|| Survey::new(root, source, Watcher::for_root(root.path())));
-        kept.push_front(survey.clone());
+            .unwrap_or_else(|| Scan::new(root, source, Watcher::for_root(root.path())));
+        kept.push_front(scan.clone());
         kept.truncate(MAX_KEPT);
-        survey
+        scan
     }
 }
 
 /// A root's path, and which folder is there now.
-type Place = (PathBuf, Option<(u64, u64, Option<std::time::SystemTime>)>);
+type RootId = (PathBuf, Option<(u64, u64, Option<std::time::SystemTime>)>);
 
-fn place_of(root: &Root) -> Place {
+fn root_id(root: &Root) -> RootId {
     let identity = root.path().metadata().ok().map(|it| (it.dev(), it.ino(), it.created().ok()));
     (root.path().into(), identity)
 }
 
-pub(super) struct Survey {
-    place: Place,
+pub(super) struct Scan {
+    root_id: RootId,
     pub(super) rules: Arc<FileRules>,
     pub(super) git: git::Cache,
     state: Mutex<State>,
@@ -75,41 +76,44 @@ struct State {
     followed: Option<(Arc<OwnedFd>, PipeWriter)>,
 }
 
-impl Survey {
-    /// For one look, which leaves no watch behind.
-    pub(super) fn once(root: &Root, source: Source) -> Arc<Self> {
+impl Scan {
+    /// A scan for a single use, which watches nothing.
+    pub(super) fn once(root: &Root, source: RuleSource) -> Arc<Self> {
         Self::new(root, source, Watcher::Off)
     }
 
-    fn new(root: &Root, source: Source, watcher: Watcher) -> Arc<Self> {
+    fn new(root: &Root, source: RuleSource, watcher: Watcher) -> Arc<Self> {
         let rules = Arc::new(FileRules::new(source));
         let walk = Walk::new(root.path(), rules.clone(), watcher);
         let state = Mutex::new(State { walk, listeners: Vec::new(), followed: None });
-        Arc::new(Self { place: place_of(root), rules, git: git::Cache::default(), state })
+        Arc::new(Self { root_id: root_id(root), rules, git: git::Cache::default(), state })
     }
 
     /// The findings as they are now, and what changes from then on. This blocks.
-    pub(super) fn look(self: &Arc<Self>, go_on: GoOn<'_>) -> Result<(Findings, News), Error> {
-        let mut state = lock(&self.state);
-        state.refresh(go_on)?;
+    pub(super) fn findings_now(
+        self: &Arc<Self>,
+        ensure_live: EnsureLive<'_>,
+    ) -> Result<(Findings, Updates), Error> {
+        let mut state = self.state.lock();
+        state.refresh(ensure_live)?;
         self.follow(&mut state);
-        let (listener, news) = unbounded_channel();
+        let (listener, updates) = unbounded_channel();
         state.listeners.push(listener);
-        Ok((state.walk.findings.clone(), news))
+        Ok((state.walk.findings.clone(), updates))
     }
 
     /// The findings at and beneath `folder`, as they are now. This blocks.
-    pub(super) fn look_at(&self, folder: &Path) -> Result<Findings, Error> {
-        let mut state = lock(&self.state);
+    pub(super) fn findings_at(&self, folder: &Path) -> Result<Findings, Error> {
+        let mut state = self.state.lock();
         if !matches!(state.walk.watcher, Watcher::Watching(_)) {
             drop(state);
-            return Walk::new(&self.place.0, self.rules.clone(), Watcher::Off).part(folder);
+            return Walk::new(&self.root_id.0, self.rules.clone(), Watcher::Off).part(folder);
         }
         state.refresh(&|| Ok(()))?;
         Ok(state.walk.beneath(folder).map(|(path, it)| (path.clone(), *it)).collect())
     }
 
-    /// Has a thread take in changes as they come. Without one, they wait for the next look.
+    /// Has a thread apply changes as they come. Without one, the next use applies them.
     fn follow(self: &Arc<Self>, state: &mut State) {
         let Watcher::Watching(inotify) = &state.walk.watcher else { return state.followed = None };
         if state.followed.as_ref().is_some_and(|(known, _)| Arc::ptr_eq(known, inotify)) {
@@ -117,9 +121,9 @@ impl Survey {
         }
         let start = || {
             let (ended, end) = io::pipe()?;
-            let (survey, changes) = (Arc::downgrade(self), inotify.clone());
+            let (scan, changes) = (Arc::downgrade(self), inotify.clone());
             let thread = thread::Builder::new().name("root-watcher".into());
-            thread.spawn(move || take_in_changes(&survey, &changes, &ended))?;
+            thread.spawn(move || apply_changes(&scan, &changes, &ended))?;
             Ok::<_, io::Error>((inotify.clone(), end))
         };
         state.followed = start().ok();
@@ -127,35 +131,31 @@ impl Survey {
 }
 
 impl State {
-    fn refresh(&mut self, go_on: GoOn<'_>) -> Result<(), Error> {
-        let refreshed = self.walk.refresh(go_on);
+    fn refresh(&mut self, ensure_live: EnsureLive<'_>) -> Result<(), Error> {
+        let refreshed = self.walk.refresh(ensure_live);
         self.listeners.retain(|listener| !listener.is_closed());
-        for news in self.walk.news.drain(..) {
-            self.listeners.iter().for_each(|listener| drop(listener.send(news.clone())));
+        for updates in self.walk.updates.drain(..) {
+            self.listeners.iter().for_each(|listener| drop(listener.send(updates.clone())));
         }
         refreshed
     }
 }
 
-fn take_in_changes(survey: &Weak<Survey>, changes: &Arc<OwnedFd>, ended: &PipeReader) {
+fn apply_changes(scan: &Weak<Scan>, changes: &Arc<OwnedFd>, ended: &PipeReader) {
     loop {
         let mut waiting = [PollFd::new(changes, PollFlags::IN), PollFd::new(ended, PollFlags::IN)];
         let polled = rustix::io::retry_on_intr(|| poll(&mut waiting, None));
         let is_wanted = polled.is_ok() && waiting[1].revents().is_empty();
-        let Some(survey) = survey.upgrade().filter(|_| is_wanted) else { return };
-        let mut state = lock(&survey.state);
+        let Some(scan) = scan.upgrade().filter(|_| is_wanted) else { return };
+        let mut state = scan.state.lock();
         let is_ours =
             |it: &Watcher| matches!(it, Watcher::Watching(it) if Arc::ptr_eq(it, changes));
-        // The next look meets the same error, reports it, and starts another thread.
+        // The next use meets the same error, reports it, and starts another thread.
         if state.refresh(&|| Ok(())).is_err() || !is_ours(&state.walk.watcher) {
             return state.followed = None;
         }
         drop(state);
-        drop(survey);
+        drop(scan);
         thread::sleep(PAUSE);
     }
-}
-
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -9,19 +9,20 @@
 
 use std::path::PathBuf;
 use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
+use parking_lot::{Mutex, MutexGuard};
 use tenure_kernel::{Context, Error};
 use tenure_support::runtime::AnyRuntime;
 use tokio::sync::{Semaphore, broadcast};
 
 use crate::catalog::{Agent, Catalog, closed};
 use crate::store::{Database, Records, Store};
-use crate::{Event, Id, Limits, Upkeep, lock};
+use crate::{Event, Id, Limits, Upkeep};
 
 const EVENT_BACKLOG: usize = 1024;
-const TIDY_PERIOD: Duration = Duration::from_secs(60 * 60);
+const PRUNE_PERIOD: Duration = Duration::from_secs(60 * 60);
 
 #[derive(Default)]
 pub(crate) struct Settings {
@@ -33,27 +34,27 @@ pub(crate) struct Settings {
     pub(crate) refinement: Option<Box<dyn Upkeep>>,
 }
 
-pub(crate) struct Family {
+pub(crate) struct Shared {
     pub(crate) settings: Settings,
     pub(crate) store: Arc<Store>,
     /// One for each run that may go on at once.
-    pub(crate) seats: Arc<Semaphore>,
+    pub(crate) permits: Arc<Semaphore>,
     pub(crate) dropped_reports: AtomicU64,
     catalog: Mutex<Catalog>,
-    tidied_at: Mutex<Option<Instant>>,
+    pruned_at: Mutex<Option<Instant>>,
     events: OnceLock<broadcast::Sender<Event>>,
 }
 
-impl Family {
+impl Shared {
     pub(crate) fn new(settings: Settings) -> Self {
-        let seats = settings.limits.max_running.min(Limits::MAX_AGENTS);
+        let permits = settings.limits.max_running.min(Limits::MAX_AGENTS);
         Self {
             settings,
             store: Arc::default(),
-            seats: Arc::new(Semaphore::new(seats)),
+            permits: Arc::new(Semaphore::new(permits)),
             dropped_reports: AtomicU64::new(0),
             catalog: Mutex::default(),
-            tidied_at: Mutex::default(),
+            pruned_at: Mutex::default(),
             events: OnceLock::new(),
         }
     }
@@ -63,7 +64,7 @@ impl Family {
     }
 
     pub(crate) fn catalog(&self) -> MutexGuard<'_, Catalog> {
-        let mut catalog = lock(&self.catalog);
+        let mut catalog = self.catalog.lock();
         catalog.forget_departed_roots();
         catalog
     }
@@ -83,8 +84,8 @@ impl Family {
         if self.store.folders().is_some() || self.settings.state.is_none() {
             return Ok(());
         }
-        let (family, records) = (self.clone(), self.store.lock().await);
-        cx.blocking(move || family.open_now(records)).await?
+        let (shared, records) = (self.clone(), self.store.lock().await);
+        cx.blocking(move || shared.open_now(records)).await?
     }
 
     fn open_now(&self, mut records: Records) -> Result<(), Error> {
@@ -101,15 +102,15 @@ impl Family {
 
     /// Now and then, removes this host's own agents that ended longer ago than the retention.
     /// Spawns call it, since only they make the records grow.
-    pub(crate) async fn tidy(&self, cx: &Context) -> Result<(), Error> {
+    pub(crate) async fn prune(&self, cx: &Context) -> Result<(), Error> {
         let Some(folders) = self.store.folders().cloned() else { return Ok(()) };
         let (retention, now) = (self.limits().retention, Instant::now());
         {
-            let mut tidied_at = lock(&self.tidied_at);
-            if now - *tidied_at.get_or_insert(now) < retention.min(TIDY_PERIOD) {
+            let mut pruned_at = self.pruned_at.lock();
+            if now - *pruned_at.get_or_insert(now) < retention.min(PRUNE_PERIOD) {
                 return Ok(());
             }
-            *tidied_at = Some(now);
+            *pruned_at = Some(now);
         }
         let mut records = self.store.lock().await;
         let sweep = move || records.run(|it| it.sweep_own(&folders, retention));

@@ -16,7 +16,7 @@ use tokio::task::{JoinSet, spawn_blocking};
 
 use crate::child::{Child, Pipes, State, Tree};
 use crate::launch::{PoolHandle, Reaper};
-use crate::sandbox::confinement::Escort;
+use crate::sandbox::confinement::HostServices;
 use crate::wire::Report;
 use crate::{TempDir, watchdog};
 
@@ -31,15 +31,15 @@ impl Starting {
         link: UnixStream,
         temp_dir: Option<TempDir>,
         (stdin, stdout, stderr): Pipes,
-        escort: Escort,
+        services: HostServices,
     ) -> Self {
         let link = Arc::new(link);
         let (publish, state) = watch::channel(State::default());
-        let (refusals, is_isolated) = (escort.refusals.clone(), reaper.is_isolated());
+        let (refusals, is_isolated) = (services.refusals.clone(), reaper.is_isolated());
         let tree = Tree { link: Arc::downgrade(&link), state, refusals, is_isolated };
-        let follower =
-            Follower { tree: tree.clone(), publish, escort, broker: None, tasks: JoinSet::new() };
-        tokio::spawn(follower.run(reaper, pool, link, temp_dir.map(TempDir::hand_over)));
+        let monitor =
+            Monitor { tree: tree.clone(), publish, services, broker: None, tasks: JoinSet::new() };
+        tokio::spawn(monitor.run(reaper, pool, link, temp_dir.map(TempDir::hand_over)));
         Self(Child { stdin, stdout, stderr, id: 0, tree })
     }
 
@@ -56,16 +56,16 @@ impl Starting {
     }
 }
 
-struct Follower {
+struct Monitor {
     tree: Tree,
     publish: watch::Sender<State>,
-    escort: Escort,
+    services: HostServices,
     /// Closes when the broker's thread has ended.
     broker: Option<oneshot::Receiver<()>>,
     tasks: JoinSet<()>,
 }
 
-impl Follower {
+impl Monitor {
     async fn run(
         mut self,
         reaper: Reaper,
@@ -73,10 +73,10 @@ impl Follower {
         link: Arc<UnixStream>,
         temp_dir: Option<PathBuf>,
     ) {
-        self.tasks.extend(self.escort.forward_port());
+        self.tasks.extend(self.services.forward_port());
         while let Some(message) = Message::receive(&link).await {
             if message.report == Report::Idle {
-                self.stop_escort().await;
+                self.stop_services().await;
                 let _offer = pool.offer(reaper, &link);
                 self.publish.send_modify(|state| state.finished = true);
                 // The reaper closes this link when it takes another tree, or exits.
@@ -102,7 +102,7 @@ impl Follower {
         if let Some(left_behind) = temp_dir.filter(|_| !is_cleaned && self.may_be_left_behind()) {
             let _ = spawn_blocking(|| std::fs::remove_dir_all(left_behind)).await;
         }
-        self.stop_escort().await;
+        self.stop_services().await;
         self.publish.send_modify(|state| state.finished = true);
     }
 
@@ -115,12 +115,12 @@ impl Follower {
             Report::Listening => {
                 // A descriptor is dropped on its way if the host has no room for it.
                 let listener = fd.ok_or_else(|| io::Error::from_raw_os_error(libc::EMFILE))?;
-                self.broker = self.escort.start_broker(listener)?;
+                self.broker = self.services.start_broker(listener)?;
             }
             Report::Started => {
                 let leader =
                     sender.filter(|_| self.tree.is_isolated).unwrap_or(value).unsigned_abs();
-                if let Some(limits) = self.escort.limits {
+                if let Some(limits) = self.services.limits {
                     watchdog::watch(leader, self.tree.clone(), limits)?;
                 }
                 self.publish.send_modify(|state| state.leader = Some(leader));
@@ -137,7 +137,7 @@ impl Follower {
     }
 
     /// Afterwards the host holds nothing for the tree, and every refusal has been noted.
-    async fn stop_escort(&mut self) {
+    async fn stop_services(&mut self) {
         self.tasks.shutdown().await;
         // The broker serves a lost reaper's survivors for as long as they live.
         if let Some(broker) = self.broker.take().filter(|_| self.publish.borrow().emptied) {

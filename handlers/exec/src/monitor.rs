@@ -1,15 +1,15 @@
-//! What the host does for a started command: keeping its sandbox true, and accounting for its end.
+//! Watches a started command: updates its sandbox while it runs, then cleans up and explains refusals.
 
 use std::sync::{Arc, OnceLock};
 
 use tenure_kernel::Context;
 use tenure_process::Tree;
+use tenure_support::command_log::LogEntry;
 use tokio::sync::Mutex;
 use tokio::task::{JoinHandle, spawn_blocking};
 
 use crate::Blocked;
 use crate::confine::Confined;
-use crate::log::Line;
 
 /// How much of a result may be about what was refused.
 const MAX_BLOCKED_BYTES: usize = 4096;
@@ -34,22 +34,22 @@ impl Explanation {
     }
 }
 
-pub(crate) struct Attendant {
+pub(crate) struct Monitor {
     tree: Tree,
-    line: Line,
+    log: LogEntry,
     confined: Option<Arc<Confined>>,
     explanation: Option<Explanation>,
     /// Kept here, so that if one caller of `end` is dropped the next waits for the same job.
-    conclusion: Mutex<Conclusion>,
+    cleanup: Mutex<Cleanup>,
 }
 
-enum Conclusion {
+enum Cleanup {
     Pending,
     Running(JoinHandle<Vec<Blocked>>),
-    Reached(Vec<Blocked>),
+    Done(Vec<Blocked>),
 }
 
-impl Attendant {
+impl Monitor {
     /// `text` is the command as a person would read it.
     pub(crate) fn new(
         cx: &Context,
@@ -57,51 +57,51 @@ impl Attendant {
         text: String,
         confined: Option<Arc<Confined>>,
     ) -> Arc<Self> {
-        let (line, explanation) = (Line::begin(cx, text), cx.data::<Explanation>().cloned());
+        let (log, explanation) = (LogEntry::begin(cx, text), cx.data::<Explanation>().cloned());
         Arc::new(Self {
             tree: tree.clone(),
-            line,
+            log,
             confined,
             explanation,
-            conclusion: Mutex::new(Conclusion::Pending),
+            cleanup: Mutex::new(Cleanup::Pending),
         })
     }
 
-    /// Runs until the tree is gone.
-    pub(crate) async fn guard(&self) {
+    /// Withholds denied files as they appear, until the tree is gone.
+    pub(crate) async fn enforce(&self) {
         if let Some(confined) = &self.confined {
             confined.withhold_what_appears(&self.tree).await;
         }
     }
 
-    /// Waits for the tree to be gone, and does once what must follow. The result is what a guest is
-    /// told of a command that failed, or some of whose work was undone.
+    /// Waits for the tree to be gone, and cleans up once. Returns what was refused, if the command
+    /// failed or some of its files were set aside.
     pub(crate) async fn end(&self) -> Option<Vec<Blocked>> {
-        self.line.end(&self.tree).await;
-        let has_failed = !self.tree.wait().await.is_ok_and(|status| status.success());
-        let mut conclusion = self.conclusion.lock().await;
+        let status = self.tree.wait().await.inspect(|status| self.log.end(*status));
+        let has_failed = !status.is_ok_and(|status| status.success());
+        let mut cleanup = self.cleanup.lock().await;
         loop {
-            *conclusion = match &mut *conclusion {
-                Conclusion::Pending => self.conclude(has_failed),
-                Conclusion::Running(job) => Conclusion::Reached(job.await.unwrap_or_default()),
-                Conclusion::Reached(blocked) => {
+            *cleanup = match &mut *cleanup {
+                Cleanup::Pending => self.start_cleanup(has_failed),
+                Cleanup::Running(job) => Cleanup::Done(job.await.unwrap_or_default()),
+                Cleanup::Done(blocked) => {
                     return (has_failed || !blocked.is_empty()).then(|| blocked.clone());
                 }
             };
         }
     }
 
-    fn conclude(&self, has_failed: bool) -> Conclusion {
+    fn start_cleanup(&self, has_failed: bool) -> Cleanup {
         let (refusals, explanation) = (self.tree.refusals(), self.explanation.clone());
         let is_needed =
             |it: &Arc<Confined>| has_failed || it.needs_sweep() || explanation.is_some();
         let Some(confined) = self.confined.clone().filter(is_needed) else {
-            return Conclusion::Reached(Vec::new());
+            return Cleanup::Done(Vec::new());
         };
-        Conclusion::Running(spawn_blocking(move || {
+        Cleanup::Running(spawn_blocking(move || {
             let undone = confined.explain_set_aside(&confined.sweep());
             let with_refusals =
-                |tells_all| [undone.clone(), confined.explain(&refusals, tells_all)].concat();
+                |for_operator| [undone.clone(), confined.explain(&refusals, for_operator)].concat();
             explanation.iter().for_each(|it| _ = it.0.get_or_init(|| with_refusals(true)));
             if has_failed { with_refusals(false) } else { undone }
         }))
@@ -109,13 +109,13 @@ impl Attendant {
 }
 
 /// How many bytes of a result are kept for `blocked`, and how large the rest of it may be.
-pub(crate) fn share_of_result(max_result_bytes: Option<usize>) -> (usize, Option<usize>) {
+pub(crate) fn split_result_limit(max_result_bytes: Option<usize>) -> (usize, Option<usize>) {
     let share = max_result_bytes.map_or(MAX_BLOCKED_BYTES, |max| MAX_BLOCKED_BYTES.min(max / 32));
     (share, max_result_bytes.map(|max| max - share))
 }
 
 /// The first entries that fit in `room` bytes of JSON.
-pub(crate) fn fitting(mut blocked: Vec<Blocked>, mut room: usize) -> Vec<Blocked> {
+pub(crate) fn that_fit(mut blocked: Vec<Blocked>, mut room: usize) -> Vec<Blocked> {
     blocked.retain(|entry| {
         let size = serde_json::to_string(entry).map_or(usize::MAX, |json| json.len() + 1);
         room.checked_sub(size).inspect(|left| room = *left).is_some()

@@ -1,9 +1,9 @@
-//! What the host itself saw run, for whoever answers for a scope.
+//! The host's own record of the commands that a scope ran.
 
 use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 
 use tenure_kernel::Context;
-use tenure_process::Tree;
 use tokio::sync::watch;
 
 const MAX_COMMAND_BYTES: usize = 2048;
@@ -58,11 +58,12 @@ impl CommandLog {
 }
 
 /// A command's place in its scope's log, if there is a log and it has room.
-pub(crate) struct Line(Option<(CommandLog, usize)>);
+#[derive(Debug)]
+pub struct LogEntry(Option<(CommandLog, usize)>);
 
-impl Line {
+impl LogEntry {
     /// Notes that `command` has started.
-    pub(crate) fn begin(cx: &Context, mut command: String) -> Self {
+    pub fn begin(cx: &Context, mut command: String) -> Self {
         let Some(log) = cx.data::<CommandLog>() else { return Self(None) };
         if command.len() > MAX_COMMAND_BYTES {
             command.replace_range(command.floor_char_boundary(MAX_COMMAND_BYTES).., "…");
@@ -79,9 +80,9 @@ impl Line {
         Self(place)
     }
 
-    /// Waits for `tree` to be gone, and notes how it ended.
-    pub(crate) async fn end(&self, tree: &Tree) {
-        let (Ok(status), Some((log, place))) = (tree.wait().await, &self.0) else { return };
+    /// Notes how the command ended.
+    pub fn end(&self, status: ExitStatus) {
+        let Some((log, place)) = &self.0 else { return };
         log.seen.send_modify(|seen| {
             let command = &mut seen.commands[*place];
             (command.code, command.signal) = (status.code(), status.signal());

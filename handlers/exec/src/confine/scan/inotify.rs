@@ -13,7 +13,7 @@ use rustix::io::Errno;
 use super::watcher::{Change, Watcher};
 
 /// The file systems that only this machine changes: ext4, XFS, Btrfs, tmpfs, overlayfs, F2FS, ZFS
-/// and bcachefs. On others, such as NFS or a virtual machine's shared folder, changes go untold.
+/// and bcachefs. On others, such as NFS or a virtual machine's shared folder, inotify misses changes.
 const LOCAL: [u32; 8] = [
     0xef53,
     0x5846_5342,
@@ -39,7 +39,7 @@ impl Watcher {
 
     /// Before a walk of the whole root.
     pub(super) fn restart(&mut self) {
-        if matches!(self, Self::Blind) {
+        if matches!(self, Self::Incomplete) {
             *self = Self::Unused;
         }
     }
@@ -48,7 +48,7 @@ impl Watcher {
     pub(super) fn add(&mut self, folder: &Path, count: usize) -> Option<i32> {
         if matches!(self, Self::Unused) {
             let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK);
-            *self = inotify.map_or(Self::Blind, |fd| Self::Watching(fd.into()));
+            *self = inotify.map_or(Self::Incomplete, |fd| Self::Watching(fd.into()));
         }
         let Self::Watching(inotify) = self else { return None };
         let entries =
@@ -61,7 +61,7 @@ impl Watcher {
             Err(Errno::NOENT | Errno::NOTDIR | Errno::ACCESS) => {}
             // Taking them all again at each start would starve other programs each time.
             Ok(_) | Err(Errno::NOSPC) => *self = Self::Off,
-            Err(_) => *self = Self::Blind,
+            Err(_) => *self = Self::Incomplete,
         }
         None
     }
@@ -71,7 +71,7 @@ impl Watcher {
         let inotify = match self {
             Self::Unused => return Some(Vec::new()),
             Self::Watching(inotify) => inotify,
-            Self::Blind | Self::Off => return None,
+            Self::Incomplete | Self::Off => return None,
         };
         let mut buffer = [MaybeUninit::uninit(); 16 << 10];
         let mut reader = inotify::Reader::new(&**inotify, &mut buffer);

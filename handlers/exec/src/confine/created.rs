@@ -12,14 +12,14 @@ const MAX_PATHS: usize = 1 << 20;
 const MAX_MARKERS: usize = 1024;
 
 #[derive(Default)]
-pub(super) struct Made {
+pub(super) struct CreatedPaths {
     /// A build makes very many, so only their hashes are kept.
     hashes: HashSet<u64>,
     /// The first `.git`s among them.
     pub(super) markers: BTreeSet<PathBuf>,
 }
 
-impl Made {
+impl CreatedPaths {
     pub(super) fn add(&mut self, path: &Path) {
         if self.hashes.len() < MAX_PATHS {
             self.hashes.insert(self.hash(path));

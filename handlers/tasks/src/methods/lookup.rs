@@ -1,4 +1,4 @@
-//! Finding the records, and the tasks in them that a caller may reach.
+//! Finds the caller's records, and the tasks in them that it has access to.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -7,12 +7,12 @@ use tenure_fs::Root;
 use tenure_kernel::{Context, Decision, Error};
 
 use crate::git::{Git, Repository};
-use crate::job::{Job, lock};
+use crate::job::Job;
 use crate::store::{Cause, POLL, Record, Store, not_found};
 use crate::tasks::Shared;
 use crate::{Operator, apply, worker};
 
-/// A task that the caller may reach.
+/// A task that the caller has access to.
 #[derive(Clone)]
 pub(super) struct Task {
     pub(super) store: Store,
@@ -53,7 +53,7 @@ pub(super) async fn open(shared: &Shared, cx: &Context) -> Result<(Repository, S
     .await?;
     if has_journal {
         let (store, own) = (store.clone(), cx.clone());
-        cx.blocking_effect(move || apply::recover(&store, &store.lock(&Git::new(&own)?)?))
+        cx.blocking_effect(move || apply::recover(&store, &store.lock(|| own.ensure_live())?))
             .await??;
     }
     Ok((repository, store))
@@ -63,9 +63,9 @@ impl Task {
     /// A task is its parent's alone while that is open. Afterwards the same principal, in the same
     /// root, can take it up by its id. To anyone else but the operator it does not exist.
     pub(super) async fn find(shared: &Shared, cx: &Context, id: String) -> Result<Self, Error> {
-        let job = lock(&shared.table).jobs.get(&id).cloned();
+        let job = shared.table.lock().jobs.get(&id).cloned();
         let own = job.as_ref().filter(|job| job.owner == cx.id().scope());
-        let may_reach = own.is_some() || cx.data::<Operator>().is_some();
+        let has_access = own.is_some() || cx.data::<Operator>().is_some();
         let store = match own {
             Some(job) => job.store.clone(),
             None => open(shared, cx).await?.1,
@@ -73,8 +73,8 @@ impl Task {
         let (principal, root) = (cx.principal().to_owned(), root(cx)?.path().to_owned());
         let load = move || {
             let record = store.load(&id)?;
-            let is_heir = record.principal == principal && record.root() == root;
-            if may_reach || is_heir && !store.is_owned(&id)? {
+            let is_same_owner = record.principal == principal && record.root() == root;
+            if has_access || is_same_owner && !store.is_owned(&id)? {
                 return Ok(Self { store, record, job });
             }
             Err(not_found())

@@ -5,6 +5,7 @@ use std::io;
 use rustix::fs::FileType;
 use rustix::io::Errno;
 use tenure_kernel::{Error, ErrorKind};
+use tenure_support::text;
 
 /// A caller's text as it goes into a message: quoted, short, and without control characters.
 pub(crate) fn quoted(text: &str) -> String {
@@ -39,14 +40,14 @@ pub(crate) fn protected(path: &str) -> Error {
     ))
 }
 
-pub(crate) fn swapped(path: &str) -> Error {
+pub(crate) fn changed(path: &str) -> Error {
     failed("changed", path, "changed while the request ran; try again")
 }
 
 /// `bytes`, from `offset` in the file, stop being UTF-8 after `valid` of them.
 pub(crate) fn not_utf8(path: &str, bytes: &[u8], offset: u64, valid: usize) -> Error {
     let at = offset + valid as u64;
-    let why = if offset == 0 && crate::lines::is_utf16(bytes) {
+    let why = if offset == 0 && text::decode(bytes).is_ok() {
         "it starts with a UTF-16 byte-order mark".to_owned()
     } else {
         format!("the byte at offset {at} does not fit")
@@ -64,7 +65,7 @@ pub(crate) fn not_a_file(path: &str, kind: FileType) -> Error {
         FileType::Directory => {
             return failed("is_a_directory", path, "is a folder; name a file, or use `fs.list`");
         }
-        FileType::Symlink => return swapped(path),
+        FileType::Symlink => return changed(path),
         FileType::Fifo => "a FIFO",
         FileType::Socket => "a socket",
         _ => "a device",
@@ -85,7 +86,7 @@ impl<T, E: Into<io::Error>> At<T> for Result<T, E> {
 
 fn explain(error: &io::Error, path: &str) -> Error {
     let (code, problem) = match Errno::from_io_error(error) {
-        Some(Errno::LOOP) => return swapped(path),
+        Some(Errno::LOOP) => return changed(path),
         Some(Errno::MFILE | Errno::NFILE) => {
             let problem = "too many files are open; end some requests, or raise `ulimit -n`";
             return Error::new(ErrorKind::Busy, problem);

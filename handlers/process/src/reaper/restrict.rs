@@ -1,4 +1,4 @@
-//! Entering a sandbox, in the leader. Nothing here allocates or locks.
+//! Entering a sandbox, in the leader.
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
@@ -7,16 +7,16 @@ use rustix::io::{Errno, Result};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities, set_no_new_privs};
 
-use super::namespaces::enter::write_file;
+use super::isolate::write_file;
+use super::report::report_listener;
 use crate::error::last_errno;
 use crate::plan::{Isolation, Restrictions};
-use crate::reaper::report_listener;
 
 /// Confines the calling process for good.
 pub(crate) fn enter(restrictions: &Restrictions, ruleset: Option<BorrowedFd<'_>>) -> Result<()> {
     match &restrictions.isolation {
-        Some(isolation) => settle_in(isolation, ruleset)?,
-        None => die_first_under_memory_pressure(),
+        Some(isolation) => finish_isolation(isolation, ruleset)?,
+        None => raise_oom_score(),
     }
     let hosts = getrlimit(Resource::Nproc).current.unwrap_or(u64::MAX);
     let limit = Some(restrictions.max_processes.min(hosts));
@@ -36,18 +36,18 @@ pub(crate) fn enter(restrictions: &Restrictions, ruleset: Option<BorrowedFd<'_>>
 }
 
 /// Has the kernel kill this process, and those that it starts, before any other.
-pub(super) fn die_first_under_memory_pressure() {
+pub(super) fn raise_oom_score() {
     let _ = write_file(c"/proc/self/oom_score_adj", b"1000");
 }
 
 /// Of the calling thread alone.
-pub(super) fn drop_capabilities() -> Result<()> {
+pub(crate) fn drop_capabilities() -> Result<()> {
     let none = CapabilitySet::empty();
     set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })
 }
 
 /// Filters the calling thread's system calls, and returns the listener if `flags` ask for one.
-pub(super) fn load_filter(filter: &[u64], flags: u32) -> Result<Option<OwnedFd>> {
+pub(crate) fn load_filter(filter: &[u64], flags: u32) -> Result<Option<OwnedFd>> {
     let len = filter.len().try_into().map_err(|_| Errno::INVAL)?;
     let program = libc::sock_fprog { len, filter: filter.as_ptr().cast_mut().cast() };
     let mode = libc::SECCOMP_SET_MODE_FILTER;
@@ -58,8 +58,8 @@ pub(super) fn load_filter(filter: &[u64], flags: u32) -> Result<Option<OwnedFd>>
     Ok(has_listener.then(|| unsafe { OwnedFd::from_raw_fd(fd as i32) }))
 }
 
-/// Does what can be done only once the tree's file system stands.
-fn settle_in(isolation: &Isolation, ruleset: Option<BorrowedFd<'_>>) -> Result<()> {
+/// The steps that need the tree's file system to be mounted.
+fn finish_isolation(isolation: &Isolation, ruleset: Option<BorrowedFd<'_>>) -> Result<()> {
     #[repr(C, packed)]
     struct PathBeneath(u64, i32);
     const PATH_BENEATH: i32 = 1;

@@ -1,6 +1,6 @@
 //! From glob rules to the places in a root where a command's rights change, kept up to date.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::ops::Bound;
 use std::path::{Path, PathBuf};
@@ -10,10 +10,11 @@ use std::{fs, io};
 use rustix::fs::{Access as Permit, access};
 use rustix::io::Errno;
 use tenure_kernel::{Error, ErrorKind};
-use tenure_process::{Access, SpawnError};
+use tenure_process::{Access, Rights, SpawnError};
 
 use super::watcher::{Change, Watcher};
-use crate::confine::file_rules::{FileRules, Rights, Standing};
+use crate::EnsureLive;
+use crate::confine::file_rules::{FileRules, Finding, Findings, PathRights};
 use crate::confine::git::{is_git, is_in_git};
 
 const MAX_ENTRIES: usize = 1_000_000;
@@ -21,43 +22,28 @@ const MAX_ENTRIES: usize = 1_000_000;
 const MAX_DEPTH: usize = 128;
 const MAX_PATH_BYTES: usize = 3800;
 
-pub(in crate::confine) type GoOn<'a> = &'a dyn Fn() -> Result<(), Error>;
-
-/// A file or folder whose rights are not those of the folder that it lies in, or that is a `.git`.
-#[derive(Clone, Copy, Debug)]
-pub(in crate::confine) struct Finding {
-    pub(in crate::confine) rights: Rights,
-    pub(in crate::confine) above: Rights,
-    pub(in crate::confine) is_folder: bool,
-    /// It is a folder that could not be looked into, which may have cost it rights.
-    pub(in crate::confine) is_unsearched: bool,
-}
-
-/// By paths relative to the root. Each folder comes before what is in it.
-pub(in crate::confine) type Findings = BTreeMap<PathBuf, Finding>;
-
 pub(super) struct Walk {
     root: PathBuf,
     rules: Arc<FileRules>,
     pub(super) findings: Findings,
     /// What has been found withheld since this was last emptied.
-    pub(super) news: Vec<(PathBuf, Access)>,
+    pub(super) updates: Vec<(PathBuf, Access)>,
     pub(super) watcher: Watcher,
     /// The folders that were looked into, by their watches.
-    folders: HashMap<i32, (PathBuf, Standing)>,
-    /// Whether the findings are whole, but for the changes that the watcher has yet to tell of.
+    folders: HashMap<i32, (PathBuf, PathRights)>,
+    /// Whether the findings are whole, except for changes that the watcher still holds.
     is_current: bool,
     entries_judged: usize,
 }
 
 impl Walk {
     pub(super) fn new(root: &Path, rules: Arc<FileRules>, watcher: Watcher) -> Self {
-        let (findings, news, folders, is_current, entries_judged) = Default::default();
+        let (findings, updates, folders, is_current, entries_judged) = Default::default();
         Self {
             root: root.into(),
             rules,
             findings,
-            news,
+            updates,
             watcher,
             folders,
             is_current,
@@ -65,17 +51,17 @@ impl Walk {
         }
     }
 
-    /// Takes in every change that was made before this call.
-    pub(super) fn refresh(&mut self, go_on: GoOn<'_>) -> Result<(), Error> {
+    /// Applies every change that was made before this call.
+    pub(super) fn refresh(&mut self, ensure_live: EnsureLive<'_>) -> Result<(), Error> {
         self.entries_judged = 0;
         let changes = std::mem::take(&mut self.is_current).then(|| self.watcher.changes());
         match changes.flatten() {
-            Some(changes) => changes.into_iter().try_for_each(|it| self.take_in(it, go_on))?,
+            Some(changes) => changes.into_iter().try_for_each(|it| self.apply(it, ensure_live))?,
             None => {
                 self.watcher.restart();
                 self.findings.clear();
                 self.folders.clear();
-                self.visit(PathBuf::new(), Kind::Folder, Standing::default(), go_on)?;
+                self.visit(PathBuf::new(), Kind::Folder, PathRights::default(), ensure_live)?;
             }
         }
         self.is_current = true;
@@ -84,7 +70,7 @@ impl Walk {
 
     /// Walks only `folder`.
     pub(super) fn part(mut self, folder: &Path) -> Result<Findings, Error> {
-        self.look_again(folder.into(), self.standing_above(folder), &|| Ok(()))?;
+        self.rescan(folder.into(), self.judge_parent(folder), &|| Ok(()))?;
         Ok(self.findings)
     }
 
@@ -94,11 +80,11 @@ impl Walk {
         from_here.take_while(move |(it, _)| it.starts_with(path))
     }
 
-    fn standing_above(&self, path: &Path) -> Standing {
-        path.parent().map(|folder| self.rules.standing(folder, true)).unwrap_or_default()
+    fn judge_parent(&self, path: &Path) -> PathRights {
+        path.parent().map(|folder| self.rules.judge_from_root(folder, true)).unwrap_or_default()
     }
 
-    fn take_in(&mut self, change: Change, go_on: GoOn<'_>) -> Result<(), Error> {
+    fn apply(&mut self, change: Change, ensure_live: EnsureLive<'_>) -> Result<(), Error> {
         let (watch, name, is_mode_only) = match change {
             Change::Entry { watch, name, is_mode_only } => (watch, name, is_mode_only),
             Change::Unwatched(watch) => {
@@ -106,8 +92,8 @@ impl Walk {
                 return Ok(());
             }
         };
-        let Some((folder, standing)) = self.folders.get(&watch) else { return Ok(()) };
-        let (path, above) = (folder.join(name), *standing);
+        let Some((folder, judged)) = self.folders.get(&watch) else { return Ok(()) };
+        let (path, above) = (folder.join(name), *judged);
         // A new mode matters only to a folder that could not be searched, or now cannot.
         if is_mode_only
             && !self.beneath(&path).any(|(_, it)| it.is_unsearched)
@@ -115,20 +101,25 @@ impl Walk {
         {
             return Ok(());
         }
-        self.look_again(path, above, go_on)
+        self.rescan(path, above, ensure_live)
     }
 
-    fn look_again(&mut self, path: PathBuf, above: Standing, go_on: GoOn<'_>) -> Result<(), Error> {
+    fn rescan(
+        &mut self,
+        path: PathBuf,
+        above: PathRights,
+        ensure_live: EnsureLive<'_>,
+    ) -> Result<(), Error> {
         for outdated in Vec::from_iter(self.beneath(&path).map(|(path, _)| path.clone())) {
             self.findings.remove(&outdated);
         }
         let is_gone =
             |error| matches!(Errno::from_io_error(error), Some(Errno::NOENT | Errno::NOTDIR));
         match (self.root.join(&path).symlink_metadata(), path.parent()) {
-            (Ok(metadata), _) => self.visit(path, metadata.file_type().into(), above, go_on),
+            (Ok(metadata), _) => self.visit(path, metadata.file_type().into(), above, ensure_live),
             // A folder above it has been locked.
             (Err(error), Some(folder)) if !is_gone(&error) => {
-                self.look_again(folder.into(), self.standing_above(folder), go_on)
+                self.rescan(folder.into(), self.judge_parent(folder), ensure_live)
             }
             (Err(_), _) => Ok(()),
         }
@@ -138,8 +129,8 @@ impl Walk {
         &mut self,
         path: PathBuf,
         kind: Kind,
-        above: Standing,
-        go_on: GoOn<'_>,
+        above: PathRights,
+        ensure_live: EnsureLive<'_>,
     ) -> Result<(), Error> {
         let is_marker = is_git(path.file_name().unwrap_or(OsStr::new("")));
         // What a link leads to is judged where it lies.
@@ -147,38 +138,38 @@ impl Walk {
             return Ok(());
         }
         let is_folder = kind == Kind::Folder;
-        let mut standing = self.rules.judge(&path, is_folder, above);
-        if standing.rights.lost(above.rights).is_some() || is_marker {
-            let access = standing.rights.lost(above.rights).unwrap_or(Access::Write);
-            self.news.push((path.clone(), access));
+        let mut judged = self.rules.judge(&path, is_folder, above);
+        if judged.rights.lost(above.rights).is_some() || is_marker {
+            let access = judged.rights.lost(above.rights).unwrap_or(Access::Write);
+            self.updates.push((path.clone(), access));
         }
-        let left = if is_folder { self.look_into(&path, standing, go_on)? } else { None };
+        let left = if is_folder { self.look_into(&path, judged, ensure_live)? } else { None };
         let is_unsearched = left.is_some();
-        standing.rights = left.unwrap_or(standing.rights);
-        if standing.rights != above.rights || is_marker || is_unsearched {
+        judged.rights = left.unwrap_or(judged.rights);
+        if judged.rights != above.rights || is_marker || is_unsearched {
             let finding =
-                Finding { rights: standing.rights, above: above.rights, is_folder, is_unsearched };
+                Finding { rights: judged.rights, above: above.rights, is_folder, is_unsearched };
             self.findings.insert(path, finding);
         }
         Ok(())
     }
 
-    /// If `folder` needs a look that cannot be had, returns the rights that are safe without one.
+    /// If `folder` must be listed but cannot be, returns the rights that are safe without listing it.
     fn look_into(
         &mut self,
         folder: &Path,
-        standing: Standing,
-        go_on: GoOn<'_>,
+        judged: PathRights,
+        ensure_live: EnsureLive<'_>,
     ) -> Result<Option<Rights>, Error> {
-        let for_rules = self.rules.may_differ_in(folder, standing);
-        let Rights { read, write } = standing.rights;
+        let for_rules = self.rules.may_differ_in(folder, judged);
+        let Rights { read, write } = judged.rights;
         let may_write = write || self.rules.is_written_in(folder);
         let for_git = (may_write || read && self.rules.limits_reading()) && !is_in_git(folder);
         if !for_rules && !for_git {
             return Ok(None);
         }
-        go_on()?;
-        let entries = match self.list(folder, standing) {
+        ensure_live()?;
+        let entries = match self.list(folder, judged) {
             Ok(entries) => entries,
             Err(error) => match Errno::from_io_error(&error) {
                 Some(Errno::NOENT | Errno::NOTDIR) => return Ok(None),
@@ -199,7 +190,7 @@ impl Walk {
         }
         for (name, kind) in entries {
             if for_rules || kind == Kind::Folder || is_git(&name) {
-                self.visit(folder.join(name), kind, standing, go_on)?;
+                self.visit(folder.join(name), kind, judged, ensure_live)?;
             }
         }
         Ok(None)
@@ -208,7 +199,7 @@ impl Walk {
     fn list(
         &mut self,
         folder: &Path,
-        standing: Standing,
+        judged: PathRights,
     ) -> io::Result<Vec<(std::ffi::OsString, Kind)>> {
         let absolute = self.root.join(folder);
         if folder.iter().count() >= MAX_DEPTH || absolute.as_os_str().len() > MAX_PATH_BYTES {
@@ -216,7 +207,7 @@ impl Walk {
         }
         // Watched first, so that nothing falls between the listing and the watch.
         if let Some(watch) = self.watcher.add(&absolute, self.folders.len()) {
-            self.folders.insert(watch, (folder.into(), standing));
+            self.folders.insert(watch, (folder.into(), judged));
         }
         let mut entries = Vec::new();
         for entry in fs::read_dir(absolute)? {
