@@ -42,7 +42,7 @@ pub(crate) struct Connection {
 }
 
 enum Channel {
-    Stdio(Process),
+    Stdio(Box<Process>),
     Http(Box<Connector>),
 }
 
@@ -53,7 +53,7 @@ impl Connection {
             Transport::Stdio(program) => {
                 let process = Process::spawn(&program.for_scope(run.scope()), patience).await?;
                 run.scope().label(format!("process {}", process.id()));
-                (process.mask.clone(), Channel::Stdio(process))
+                (process.mask.clone(), Channel::Stdio(Box::new(process)))
             }
             Transport::Http(remote) => {
                 let connector = Connector::new(remote, settings.max_message_bytes).await?;

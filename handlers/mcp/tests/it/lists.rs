@@ -277,3 +277,17 @@ async fn g10_a_deny_or_ask_rule_that_names_no_tool_closes_the_server_to_its_scop
     host.act(json!({"tools": [tool("act"), tool("new")], "quietly": true})).await.unwrap();
     open(all().deny("mcp.s.new")).unwrap().call("mcp.s.act", json!({})).await.unwrap();
 }
+
+#[tokio::test]
+async fn g10_a_deny_rule_with_a_resource_that_no_tool_has_does_not_fail_open() {
+    let puppet = Puppet::new(json!({}));
+    let host = Host::new(puppet.program());
+    let grant = Grant::new().allow("mcp.s.*").unwrap().deny("mcp.s.act:main").unwrap();
+    // Either the rule is refused, or it closes the tool, before and after the tools are known.
+    if let Ok(scope) = host.root().open(ScopeSpec::new().grant(grant)) {
+        scope.call("mcp.s.act", json!({})).await.unwrap_err();
+        host.list().await;
+        scope.call("mcp.s.act", json!({})).await.unwrap_err();
+    }
+    assert!(puppet.received("tools/call").is_empty());
+}
