@@ -88,6 +88,7 @@ impl Engine {
             permits: Semaphore::new(max_checks(&settings)),
             shared: Arc::new(Shared {
                 settings,
+                last_id: wire::HANDSHAKE_ID.into(),
                 outcomes: Default::default(),
                 has_outcomes: Default::default(),
                 process: Default::default(),

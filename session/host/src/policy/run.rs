@@ -4,6 +4,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use humantime::format_duration;
@@ -29,6 +30,8 @@ const MAX_PATIENCE: Duration = Duration::from_millis(500);
 /// What the engine's handles share with its processes, one after another.
 pub(super) struct Shared {
     pub(super) settings: Settings,
+    /// No id is used twice, even by different processes.
+    pub(super) last_id: AtomicU64,
     /// The lines of the outcomes that have not been sent.
     pub(super) outcomes: Mutex<VecDeque<String>>,
     pub(super) has_outcomes: Notify,
@@ -98,7 +101,6 @@ struct Process<'a> {
     stdout: pipe::Receiver,
     /// Written as the engine takes it, so that one which does not read blocks nothing.
     output: VecDeque<u8>,
-    last_id: u64,
     /// A check whose caller has gone stays here, since the engine still owes its answer.
     in_flight: BTreeMap<u64, oneshot::Sender<Ruling>>,
     /// For the handshake, and then for the oldest check in flight. A check's time starts when it
@@ -116,8 +118,7 @@ impl<'a> Process<'a> {
         let pipes = child.stdin.take().zip(child.stdout.take());
         let (stdin, stdout) = pipes.ok_or_else(|| Failure::new("has no pipes"))?;
         let (output, in_flight) = (wire::initialize().into_bytes().into(), BTreeMap::new());
-        let last_id = HANDSHAKE_ID;
-        Ok(Self { shared, run, child, stdin, stdout, output, last_id, in_flight, deadline })
+        Ok(Self { shared, run, child, stdin, stdout, output, in_flight, deadline })
     }
 
     /// Serves checks until the process fails.
@@ -173,7 +174,8 @@ impl<'a> Process<'a> {
 
     fn send(&mut self, Check { params, caller }: Check) {
         let Settings { max_frame_bytes, timeout, .. } = self.shared.settings;
-        let line = wire::request(self.last_id + 1, "policy/check", &params);
+        let id = self.shared.last_id.load(Ordering::Relaxed) + 1;
+        let line = wire::request(id, "policy/check", &params);
         if line.len() - 1 > max_frame_bytes {
             drop(caller.send(denial(&format!("takes no check of over {max_frame_bytes} bytes"))));
         } else if !caller.is_closed() {
@@ -183,8 +185,8 @@ impl<'a> Process<'a> {
             if self.in_flight.is_empty() {
                 self.deadline = Instant::now() + timeout;
             }
-            self.last_id += 1;
-            self.in_flight.insert(self.last_id, caller);
+            self.shared.last_id.store(id, Ordering::Relaxed);
+            self.in_flight.insert(id, caller);
         }
     }
 

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use tenure_kernel::{Action, Record, Resource, Ruling};
 
 const VERSION: u64 = 1;
-/// The id of `initialize`. Each process's checks count up from here.
+/// The id of `initialize`. Checks count up from here.
 pub(super) const HANDSHAKE_ID: u64 = 0;
 /// Where a resource is cut in an outcome, and the engine's words in a message.
 const MAX_TEXT_BYTES: usize = 2000;
