@@ -1,4 +1,5 @@
-//! Watches a started command: updates its sandbox while it runs, then cleans up and explains refusals.
+//! Watches a started command: updates its sandbox while it runs, then cleans up and explains
+//! refusals.
 
 use std::sync::{Arc, OnceLock};
 

@@ -25,8 +25,8 @@ pub(crate) fn size(stat: &Stat) -> u64 {
 /// How many folders deep a search or a removal goes. Each level may hold a descriptor.
 pub(crate) const MAX_DEPTH: usize = 128;
 
-/// The names in a folder just opened by [`disk::open_dir`], in order. Revocation cuts it short with an
-/// error.
+/// The names in a folder just opened by [`disk::open_dir`], in order. Revocation cuts it short with
+/// an error.
 pub(crate) fn entries(cx: &Context, folder: &OwnedFd) -> io::Result<Vec<(CString, FileType)>> {
     let mut entries = Vec::new();
     let mut add = |name: &CStr, listed_as: FileType| {

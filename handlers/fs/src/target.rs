@@ -37,8 +37,8 @@ impl Access {
         if self == Self::Remove { Follow::AllButLast } else { Follow::All }
     }
 
-    /// The deny or ask rule for reading that applies to an edit too. Whether `old_text` matches tells
-    /// what a file holds, so guess by guess an edit can read it.
+    /// The deny or ask rule for reading that applies to an edit too. Whether `old_text` matches
+    /// tells what a file holds, so guess by guess an edit can read it.
     pub(crate) fn restriction(self, rules: &Rules, path: &str) -> Option<Judged> {
         let reading = (self == Self::Edit).then(|| rules.judge(READ, path))?;
         let is_restricted = reading.decision.verdict != Verdict::Allow;
@@ -124,8 +124,8 @@ impl Target {
         resources.fold(Resolved::new((self, input)), Resolved::using)
     }
 
-    /// Names the resource of a listing or a search. That may start at a folder that is not itself allowed, on
-    /// the way to things that are.
+    /// Names the resource of a listing or a search. That may start at a folder that is not itself
+    /// allowed, on the way to things that are.
     pub(crate) fn claim_beneath<T>(self, input: T) -> Resolved<(Self, T)> {
         if self.is_allowed() || self.judged.is_forbidden() {
             return self.claim(input);

@@ -1,5 +1,5 @@
-//! Enforces the limits that the kernel cannot: one thread samples all trees, and kills those that are
-//! over. It runs only while there is a tree to watch.
+//! Enforces the limits that the kernel cannot: one thread samples all trees, and kills those that
+//! are over. It runs only while there is a tree to watch.
 
 use std::time::{Duration, Instant};
 use std::{io, thread};

@@ -138,7 +138,8 @@ impl Mailbox {
         self.unread.drain(..most.min(self.unread.len())).collect()
     }
 
-    /// Fails the senders that wait on an agent whose run has ended. Other messages stay, for a retry.
+    /// Fails the senders that wait on an agent whose run has ended. Other messages stay, for a
+    /// retry.
     pub(crate) fn release_senders(&mut self, error: &Error) {
         self.unread.retain_mut(|queued| {
             queued.receipt.take().is_none_or(|receipt| receipt.send(Err(error.clone())).is_err())

@@ -37,10 +37,7 @@ impl Confined {
         is_in_git(relative)
             && !self.runs_git
             && !self.git.writable.iter().any(|folder| path.starts_with(folder))
-            && !self
-                .configured
-                .written()
-                .any(|configured| path.starts_with(configured) && is_in_git(configured))
+            && !self.configured.written().any(|top| path.starts_with(top) && is_in_git(top))
             && !self.scan.rules.allows_by_name(relative, Access::Write, GIT.as_ref())
     }
 

@@ -73,8 +73,8 @@ impl Confined {
         path.strip_prefix(&self.root).ok().map(Cow::from).or_else(|| in_git().map(Cow::from))
     }
 
-    /// Withholds each denied file that appears from `tree`, until that is gone. A mount stays with a file,
-    /// so an editor that replaces the file takes the mount away.
+    /// Withholds each denied file that appears from `tree`, until that is gone. A mount stays with
+    /// a file, so an editor that replaces the file takes the mount away.
     pub(crate) async fn withhold_what_appears(&self, tree: &Tree) {
         let Some(mut updates) = self.updates.lock().take() else { return };
         let pass_on = async {

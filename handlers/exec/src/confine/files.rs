@@ -12,7 +12,8 @@ pub(super) struct Reason {
     pub(super) why: String,
     /// What a rule would have to allow.
     pub(super) needs: Option<Resource>,
-    /// It is a withheld Git folder. Git finds that out without opening it, so no refusal is recorded.
+    /// It is a withheld Git folder. Git finds that out without opening it, so no refusal is
+    /// recorded.
     pub(super) is_history: bool,
 }
 
@@ -22,7 +23,8 @@ impl Reason {
     }
 }
 
-/// Paths are absolute. As in a [`Sandbox`], the deepest one decides, and at one path withholding does.
+/// Paths are absolute. As in a [`Sandbox`], the deepest one decides, and at one path withholding
+/// does.
 #[derive(Default)]
 pub(super) struct Files {
     granted: BTreeSet<(PathBuf, Access)>,

@@ -76,8 +76,8 @@ impl Confiner<'_> {
         let (findings, updates) = scan.findings_now(self.ensure_live)?;
         let mut files = self.by_rules_and_settings(&scan, &findings, &configured);
         self.withhold_host_files(&mut files);
-        for path in paths::cargo_credentials()
-            .filter(|it| !configured.iter().any(|(configured, _)| configured == it))
+        for path in
+            paths::cargo_credentials().filter(|it| !configured.iter().any(|(path, _)| path == it))
         {
             files.withhold(&path, Access::Read, None);
         }
@@ -158,11 +158,7 @@ impl Confiner<'_> {
         }
         let withhold = |files: &mut Files, path: &Path, lost: Access| {
             // The settings' paths are granted whatever the rules say.
-            match configured
-                .iter()
-                .filter(|(configured, _)| path.starts_with(configured))
-                .map(|(_, it)| it)
-                .max()
+            match configured.iter().filter(|(top, _)| path.starts_with(top)).map(|(_, it)| it).max()
             {
                 Some(Access::Write) => {}
                 Some(_) => files.withhold(path, Access::Write, None),

@@ -106,7 +106,7 @@ impl Judge<'_> {
         Ok(Claims { resources, is_whole: whole.is_some(), has_network, is_judged: doubt.is_none() })
     }
 
-    pub(super) fn decide(&self, resource: &Resource) -> Decision {
+    fn decide(&self, resource: &Resource) -> Decision {
         self.authority.check(self.handler, Some(resource))
     }
 

@@ -8,20 +8,16 @@ mod syntax;
 mod word;
 
 use std::collections::BTreeMap;
-use std::path::Path;
 use std::time::Duration;
 use std::{env, fmt};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use tenure_fs::Root;
-use tenure_kernel::{
-    Authority, Context, Decision, Definition, Error, ErrorKind, Handler, Probe, Resolved, Resource,
-};
+use tenure_kernel::{Definition, Error, ErrorKind, Handler, Probe, Resolved};
 
+use crate::EnsureLive;
 use crate::job::{self, Job};
 use crate::rules::{ENV, NETWORK, RUN, SHELL, UNJUDGED};
-use crate::{EnsureLive, Settings};
 use judge::{Claims, Judge};
 use parts::Parts;
 
@@ -89,28 +85,6 @@ pub(crate) async fn resolve(
         Ok(if is_whole { resolved.filtered() } else { resolved })
     };
     probe.blocking(resolve).await?
-}
-
-impl Settings {
-    /// Each resource that `exec.shell` would have judged for `line`, started in `root`, and what
-    /// `authority` says to it. The strictest answer holds. This blocks, and runs nothing.
-    ///
-    /// A line that cannot be judged, and that no rule covers, is a `denied` error that says why.
-    pub fn judge_line(
-        &self,
-        root: &Root,
-        authority: &Authority,
-        line: &str,
-    ) -> Result<Vec<(Resource, Decision)>, Error> {
-        let handler = &definition(self.sandbox).build(|_: Context, (): ()| async { Ok(()) });
-        let judge = Judge { root, authority, handler, cwd: Path::new("") };
-        let claims = judge.claims(line, &read(line, &|| Ok(()))?, self.sandbox)?;
-        let decide = |resource| {
-            let decision = judge.decide(&resource);
-            (resource, decision)
-        };
-        Ok(claims.resources.into_iter().map(decide).collect())
-    }
 }
 
 fn read(line: &str, ensure_live: EnsureLive) -> Result<Parts, Error> {

@@ -161,8 +161,8 @@ impl Command {
         self
     }
 
-    /// Confines the tree. It gets a private `HOME` and `TMPDIR`, unless [`env`](Self::env) sets them.
-    /// Both are its [temporary folder](Self::temp_dir), if it has one.
+    /// Confines the tree. It gets a private `HOME` and `TMPDIR`, unless [`env`](Self::env) sets
+    /// them. Both are its [temporary folder](Self::temp_dir), if it has one.
     pub fn sandbox(mut self, sandbox: Sandbox) -> Self {
         self.sandbox = Some(sandbox);
         self

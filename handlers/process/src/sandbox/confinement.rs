@@ -31,7 +31,8 @@ pub(crate) struct Confinement {
     pub(crate) restrictions: Restrictions,
     pub(crate) fds: Vec<(RawFd, OwnedFd)>,
     pub(crate) env: Variables,
-    /// Under namespaces: what a waiting reaper must have built in order to serve, and where one waits.
+    /// Under namespaces: what a waiting reaper must have built in order to serve, and where one
+    /// waits.
     pub(crate) view: Option<(View, PoolHandle)>,
     pub(crate) services: HostServices,
 }

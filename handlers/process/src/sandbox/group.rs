@@ -26,7 +26,8 @@ impl SandboxGroup {
         Self::default()
     }
 
-    /// Drops this clone without blocking the thread, as a drop does until waiting reapers have exited.
+    /// Drops this clone without blocking the thread, as a drop does until waiting reapers have
+    /// exited.
     pub async fn close(self) {
         if !self.0.reapers.is_empty() {
             let _ = tokio::task::spawn_blocking(|| drop(self)).await;

@@ -1,4 +1,5 @@
-//! The links and folders on the way to a granted file, which a private file system must have as well.
+//! The links and folders on the way to a granted file, which a private file system must have as
+//! well.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ffi::OsString;

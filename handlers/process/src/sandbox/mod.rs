@@ -84,8 +84,9 @@ pub struct Sandbox {
     pretended: Option<Support>,
 }
 
-/// Which of a tree's system calls the host looks at, to [note](crate::Tree::refusals) what is refused
-/// and to [judge by name](Sandbox::withhold_by_name). Each such call takes some microseconds longer.
+/// Which of a tree's system calls the host looks at, to [note](crate::Tree::refusals) what is
+/// refused and to [judge by name](Sandbox::withhold_by_name). Each such call takes some
+/// microseconds longer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Watch {
@@ -100,7 +101,8 @@ pub enum Watch {
     Everything,
 }
 
-/// What a confined command may reach through sockets. It never reaches another program's Unix socket.
+/// What a confined command may reach through sockets. It never reaches another program's Unix
+/// socket.
 ///
 /// With namespaces it always has a private loopback, unless the network is open, and Unix sockets in
 /// its private folders. Without them it has only connected pairs, and what is named here.
@@ -170,8 +172,8 @@ impl Sandbox {
         self
     }
 
-    /// Lets the command follow the links in `path`, for a file that is granted by its real path. They
-    /// grant nothing.
+    /// Lets the command follow the links in `path`, for a file that is granted by its real path.
+    /// They grant nothing.
     pub fn keep_links(mut self, path: impl Into<PathBuf>) -> Self {
         self.linked.push(path.into());
         self

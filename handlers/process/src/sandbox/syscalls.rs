@@ -102,7 +102,8 @@ impl Profile {
         for call in [libc::SYS_clone, libc::SYS_unshare] {
             filter.deny_if(call, [HasAny(0, CLONE_NEWUSER)]);
         }
-        // Its flags lie where no filter sees them. Told that there is no such call, programs use `clone`.
+        // Its flags lie where no filter sees them. Told that there is no such call, programs use
+        // `clone`.
         filter.fail_if(libc::SYS_clone3, [], libc::ENOSYS);
         filter.deny_if(libc::SYS_socketpair, [IsNot(0, AF_UNIX)]);
         match self.backend {

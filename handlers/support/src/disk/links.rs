@@ -40,3 +40,28 @@ pub fn follow_links(path: &Path, mut on_step: impl FnMut(Step, &Path)) -> io::Re
         rest = after;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    #[test]
+    fn dangling_links_are_followed_and_loops_are_errors() {
+        let dir = tempfile::tempdir().unwrap();
+        let top = dir.path().canonicalize().unwrap();
+        symlink("missing/deep/", top.join("link")).unwrap();
+        symlink(top.join("loop"), top.join("loop")).unwrap();
+        let mut detours = Vec::new();
+        let real = follow_links(&top.join("./link/../file"), |step, at| {
+            detours.extend((step != Step::Enter).then(|| (step, at.to_owned())));
+        });
+        assert_eq!(real.unwrap(), top.join("missing/file"));
+        assert_eq!(
+            detours,
+            [(Step::Follow, top.join("link")), (Step::Leave, top.join("missing/deep"))]
+        );
+        assert!(follow_links(&top.join("loop"), |_, _| {}).is_err());
+    }
+}

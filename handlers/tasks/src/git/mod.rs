@@ -91,8 +91,8 @@ impl Output {
     }
 }
 
-/// `git` in `folder`, with no hook file, no monitor and no way to fetch. The home folder is passed on
-/// for the user's `safe.directory` and ignore list.
+/// `git` in `folder`, with no hook file, no monitor and no way to fetch. The home folder is passed
+/// on for the user's `safe.directory` and ignore list.
 fn command(folder: &Path) -> Command {
     Command::new("git")
         .current_dir(folder)

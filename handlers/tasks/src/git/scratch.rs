@@ -11,7 +11,8 @@ use tenure_process::Command;
 use super::{Git, command, malformed};
 use crate::store::random_id;
 
-/// It overrides every `.gitattributes`: bytes stay as they are, and content alone says what is binary.
+/// It overrides every `.gitattributes`: bytes stay as they are, and content alone says what is
+/// binary.
 const NO_CONVERSION: &str = "* -text -filter -ident !eol !working-tree-encoding !diff\n";
 
 pub(crate) struct Scratch(PathBuf);

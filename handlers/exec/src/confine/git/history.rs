@@ -82,7 +82,8 @@ impl Repositories<'_> {
         let in_root = |file: &Path| {
             Some(repository.top().join(file).strip_prefix(self.root).ok()?.to_owned())
         };
-        // From a subfolder, `git show` reaches the files outside too. Rules such as `**/.env` bind those.
+        // From a subfolder, `git show` reaches the files outside too. Rules such as `**/.env` bind
+        // those.
         let is_denied = |file: &Path| {
             let name = in_root(file).unwrap_or_else(|| Path::new("outside the root").join(file));
             self.rules.limit_on(&name, Access::Read).is_some()

@@ -32,8 +32,8 @@ pub(super) use writing::not_running_git;
 
 pub(super) const GIT: &str = ".git";
 
-/// The files in a repository's folder that Git runs or reads its settings from. `modules` and `worktrees` hold
-/// more such folders.
+/// The files in a repository's folder that Git runs or reads its settings from. `modules` and
+/// `worktrees` hold more such folders.
 const CONTROL_FILES: [&str; 12] = [
     "hooks",
     "config",

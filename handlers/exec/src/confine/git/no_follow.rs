@@ -1,5 +1,5 @@
-//! Reading and changing files that a running command may swap for links or FIFOs. No link is followed,
-//! and nothing is waited for.
+//! Reading and changing files that a running command may swap for links or FIFOs. No link is
+//! followed, and nothing is waited for.
 
 use std::ffi::OsString;
 use std::fs::File;

@@ -1,5 +1,5 @@
-//! Disables hooks and settings that a command has left for Git to run, where no sandbox could prevent
-//! that: in a repository that it made, and in a rebase that it left unfinished.
+//! Disables hooks and settings that a command has left for Git to run, where no sandbox could
+//! prevent that: in a repository that it made, and in a rebase that it left unfinished.
 //!
 //! Nothing is deleted. A file is set aside under another name, which Git does not read.
 
@@ -86,8 +86,8 @@ impl Sweep {
         }
     }
 
-    /// Sets aside what Git would run, and returns those files. The command may have made any of `markers`,
-    /// and `is_allowed` says whether a rule names a file. This blocks.
+    /// Sets aside what Git would run, and returns those files. The command may have made any of
+    /// `markers`, and `is_allowed` says whether a rule names a file. This blocks.
     pub(in crate::confine) fn after(
         &self,
         markers: &BTreeSet<PathBuf>,
@@ -105,7 +105,8 @@ impl Sweep {
         for marker in markers.iter().filter(is_new) {
             match Repository::at(marker.clone()) {
                 Some(it) if it.own == *marker => self.check_new_repository(marker, &mut hazards),
-                // Only those who may write a known repository's `worktrees` or `modules` can add one.
+                // Only those who may write a known repository's `worktrees` or `modules` can add
+                // one.
                 Some(it) if it.is_trusted && is_known(&it.own) => {}
                 Some(it) if it.is_trusted && is_module(&it.own) => {
                     self.check_new_repository(&it.own, &mut hazards)

@@ -13,7 +13,8 @@ use rustix::io::Errno;
 use super::watcher::{Change, Watcher};
 
 /// The file systems that only this machine changes: ext4, XFS, Btrfs, tmpfs, overlayfs, F2FS, ZFS
-/// and bcachefs. On others, such as NFS or a virtual machine's shared folder, inotify misses changes.
+/// and bcachefs. On others, such as NFS or a virtual machine's shared folder, inotify misses
+/// changes.
 const LOCAL: [u32; 8] = [
     0xef53,
     0x5846_5342,

@@ -154,7 +154,8 @@ impl Walk {
         Ok(())
     }
 
-    /// If `folder` must be listed but cannot be, returns the rights that are safe without listing it.
+    /// If `folder` must be listed but cannot be, returns the rights that are safe without listing
+    /// it.
     fn look_into(
         &mut self,
         folder: &Path,

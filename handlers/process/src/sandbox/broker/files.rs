@@ -295,7 +295,8 @@ impl Broker {
         caller.resolve(name, follow).map_err(|unresolved| self.unresolved(unresolved, purpose))
     }
 
-    /// The kernel is not left to give an error that is known, as the path may lead somewhere by then.
+    /// The kernel is not left to give an error that is known, as the path may lead somewhere by
+    /// then.
     fn unresolved(&self, unresolved: Unresolved, purpose: Use) -> Reply {
         match (self.note_unresolved(&unresolved, purpose), unresolved) {
             (errno, Unresolved::Failed { .. }) => Reply::Fail(errno),

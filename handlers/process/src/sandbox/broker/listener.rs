@@ -103,7 +103,8 @@ impl Listener {
         unsafe { self.ioctl(libc::SECCOMP_IOCTL_NOTIF_ID_VALID, (&raw mut id).cast()) }
     }
 
-    /// Returns `reply` if the call was made, but the caller was interrupted before it got the result.
+    /// Returns `reply` if the call was made, but the caller was interrupted before it got the
+    /// result.
     pub(super) fn reply(&self, id: u64, reply: Reply) -> Option<Reply> {
         let respond = |error, flags| {
             let mut response = libc::seccomp_notif_resp { id, val: 0, error, flags };
@@ -123,7 +124,8 @@ impl Listener {
         (sent.is_err() && matches!(reply, Reply::Done | Reply::Opened { .. })).then_some(reply)
     }
 
-    /// Gives the caller a copy of `file`, in place of its descriptor `number` or as the call's result.
+    /// Gives the caller a copy of `file`, in place of its descriptor `number` or as the call's
+    /// result.
     pub(super) fn add_fd(
         &self,
         id: u64,

@@ -38,7 +38,8 @@ impl DirEntry {
 
 /// Why a path leads to no [`DirEntry`].
 pub(super) enum Unresolved {
-    /// The kernel would fail too. With the path as far as links had been followed, if it could be read.
+    /// The kernel would fail too. With the path as far as links had been followed, if it could be
+    /// read.
     Failed { errno: Errno, path: Option<PathBuf> },
     /// It is one of the kernel's own files, which are not for the host to open.
     Proc(PathBuf),
@@ -123,7 +124,8 @@ impl Caller<'_> {
         if stat.st_nlink == 0 || !path.is_absolute() {
             return Ok((file, None));
         }
-        // A descriptor from the host has a path in the host's mounts, where it may mean another file.
+        // A descriptor from the host has a path in the host's mounts, where it may mean another
+        // file.
         let entry = self.locate(&path, false).map_err(|_| Errno::PERM)?;
         let is_same = |it: &OwnedFd| {
             fstat(it).is_ok_and(|it| (it.st_dev, it.st_ino) == (stat.st_dev, stat.st_ino))
@@ -218,7 +220,8 @@ impl Caller<'_> {
         Ok(OsString::from_vec(readlinkat(self.root()?, relative, Vec::new())?.into_bytes()).into())
     }
 
-    /// Opens the folder of an absolute `path`, or with `is_dot` that very folder. No link is followed.
+    /// Opens the folder of an absolute `path`, or with `is_dot` that very folder. No link is
+    /// followed.
     fn locate(&self, path: &Path, is_dot: bool) -> Result<DirEntry, Errno> {
         let (folder, name) = match (path.parent(), path.file_name()) {
             (Some(folder), Some(name)) if !is_dot => (folder, name),

@@ -71,7 +71,8 @@ impl ProgramFiles<'_> {
             env::home_dir().and_then(|it| it.join(".m2/repository").canonicalize().ok());
         let mut options = OsString::new();
         if let Some(repository) = repository.filter(|_| !self.search.has_network) {
-            // Maven distrusts what came from a mirror that its settings, which it lacks, do not name.
+            // Maven distrusts what came from a mirror that its settings, which it lacks, do not
+            // name.
             options.push("-Daether.enhancedLocalRepository.trackingFilename=_untracked ");
             options.extend([OsStr::new("-Dmaven.repo.local="), repository.as_os_str()]);
             self.add(repository);
