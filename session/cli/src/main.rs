@@ -69,7 +69,6 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    tenure::init();
     tenure_js::init();
     let command = Cli::parse().command;
     terminal::show_warnings();

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::mem;
-use std::sync::{Mutex, PoisonError};
 
+use parking_lot::Mutex;
 use tenure::{Reason, Record};
 
 use crate::fault::{self, Fault};
@@ -71,7 +71,7 @@ impl Numbers {
 impl Ledger {
     pub(crate) fn enter(&self, record: &Record<'_>) {
         let Record { request, method, principal, .. } = record;
-        let mut page = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut page = self.0.lock();
         if let Err(problem) = page.enter(record) {
             page.breaches.push(format!("request {request}, {method} by {principal}, {problem}"));
         }
@@ -79,7 +79,7 @@ impl Ledger {
 
     /// Call it at rest, when each scope that has had a request is closed for good.
     pub(crate) fn close_round(&self) -> Page {
-        let mut page = mem::take(&mut *self.0.lock().unwrap_or_else(PoisonError::into_inner));
+        let mut page = mem::take(&mut *self.0.lock());
         for (scope, numbers) in &page.scopes {
             let lost = numbers.first_without_outcome();
             page.breaches.extend(lost.map(|it| format!("request {scope}.{it} has no outcome")));

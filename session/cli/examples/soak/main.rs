@@ -60,7 +60,6 @@ struct Flags {
 }
 
 fn main() -> ExitCode {
-    tenure::init();
     tenure_js::init();
     let flags = Flags::parse();
     let passed = match &flags.folder {

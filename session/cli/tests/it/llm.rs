@@ -115,9 +115,11 @@ fn g14_a_config_error_does_not_show_the_secret_that_caused_it() {
         section("https://me:hunter2@provider.test"),
         section("https://provider.test/?key=hunter2"),
         section("https://provider.test") + "api_key = 'hunter2'",
+        // This message quotes the value.
+        section("https://provider.test") + "betas = 'sk-hunter2-0123456789abcdef'",
     ] {
         let finished = Finished::of(&mut with_config(&project, &config, &["check", "llm.chat"]));
-        finished.assert_fails(2, "***");
+        finished.assert_fails(2, "tenure.toml: line");
         assert!(!finished.stderr.contains("hunter2"), "{finished:?}");
     }
 }
