@@ -5,9 +5,6 @@ use std::fmt::Display;
 use std::io::{self, Write};
 
 use tracing::level_filters::LevelFilter;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::layer::SubscriberExt;
-use tracing_subscriber::util::SubscriberInitExt;
 
 use crate::Failure;
 
@@ -56,8 +53,6 @@ pub(crate) fn show_warnings() {
     let level = std::env::var("TENURE_LOG").ok().filter(|level| !level.is_empty());
     let level = level.and_then(|level| level.parse().ok()).unwrap_or(LevelFilter::WARN);
     let log = tracing_subscriber::fmt().with_writer(io::stderr).with_max_level(level);
-    // rmcp logs what peers send, which may hold payloads and credentials.
-    let targets = Targets::new().with_default(level).with_target("rmcp", LevelFilter::OFF);
     // It would report a failed write to standard error on standard error, and panic.
-    log.log_internal_errors(false).with_ansi(false).without_time().finish().with(targets).init();
+    log.log_internal_errors(false).with_ansi(false).without_time().init();
 }
