@@ -26,31 +26,31 @@ impl Identity {
 #[derive(Clone)]
 pub(crate) struct Caller {
     pub(crate) id: Id,
-    root_handle: Option<Arc<RootHandle>>,
+    handle: Option<Arc<RootHandle>>,
 }
 
 impl Caller {
     pub(crate) fn of(shared: &Shared, cx: &Context) -> Result<Self, Error> {
         if let Some(identity) = Identity::of(cx) {
-            return Ok(Self { id: identity.agent.clone(), root_handle: None });
+            return Ok(Self { id: identity.agent.clone(), handle: None });
         }
         // A worker that a subagent started must not get the depth of a first generation.
         let depth = cx.data::<Identity>().map_or(0, |above| above.depth);
-        let root_handle = shared.catalog().root(RootKey::of(cx), cx.principal(), depth)?;
-        let caller = Self { id: root_handle.id.clone(), root_handle: Some(root_handle.clone()) };
-        if !is_live(&root_handle.keep_alive.lock()) {
-            caller.keep_alive(cx, root_handle)?;
+        let handle = shared.catalog().root(RootKey::of(cx), cx.principal(), depth)?;
+        let caller = Self { id: handle.id.clone(), handle: Some(handle.clone()) };
+        if !is_live(&handle.keep_alive.lock()) {
+            caller.keep_alive(cx, handle)?;
         }
         Ok(caller)
     }
 
     /// An empty lease keeps a root's id and inbox for as long as its scope lasts. A request that
     /// fails takes its lease with it, so each offers one until one of them has succeeded.
-    fn keep_alive(&self, cx: &Context, root_handle: Arc<RootHandle>) -> Result<(), Error> {
+    fn keep_alive(&self, cx: &Context, handle: Arc<RootHandle>) -> Result<(), Error> {
         let lease = self.lease(cx, ScopeSpec::new(), || {})?;
         lease.label("its place among agents");
         cx.defer("keep one place among agents", async move {
-            let mut keep_alive = root_handle.keep_alive.lock();
+            let mut keep_alive = handle.keep_alive.lock();
             let spare = if is_live(&keep_alive) { Some(lease) } else { keep_alive.replace(lease) };
             drop(keep_alive);
             spare.iter().for_each(|spare| spare.revoke(Reason::Closed));
@@ -64,9 +64,9 @@ impl Caller {
         spec: ScopeSpec,
         ended: impl Fn() + Send + 'static,
     ) -> Result<Scope, Error> {
-        let (lease, root_handle) = (cx.lease(spec)?, self.root_handle.clone());
+        let (lease, handle) = (cx.lease(spec)?, self.handle.clone());
         lease.defer("update the catalog of agents", move || {
-            let _kept_until_now = &root_handle;
+            let _kept_until_now = &handle;
             ended();
             async { Ok(()) }
         })?;

@@ -5,6 +5,10 @@
 use std::collections::HashMap;
 use std::fs;
 
+use rustix::process::Pid;
+
+use crate::reaper::Stat;
+
 /// Whether a signal has stopped the process. One that a debugger holds has another state.
 pub fn is_stopped(pid: u32) -> bool {
     stat(pid).is_some_and(|stat| stat.is_stopped)
@@ -21,34 +25,17 @@ pub(crate) fn tasks_on_machine() -> Option<u64> {
     load.split_ascii_whitespace().nth(3)?.split_once('/')?.1.parse().ok()
 }
 
-#[derive(Clone, Copy)]
-struct Stat {
-    pid: u32,
-    is_stopped: bool,
-    parent: u32,
-    threads: u64,
-}
-
 fn stat(pid: u32) -> Option<Stat> {
-    let line = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    // A process chooses its own name, which may hold anything.
-    let after_name = line.rsplit(|byte| *byte == b')').next()?;
-    let mut fields = str::from_utf8(after_name).ok()?.split_ascii_whitespace();
-    Some(Stat {
-        pid,
-        is_stopped: fields.next()? == "T",
-        parent: fields.next()?.parse().ok()?,
-        threads: fields.nth(15)?.parse().ok()?,
-    })
+    Stat::read(Pid::from_raw(pid.try_into().ok()?)?)
 }
 
 /// The machine's processes, by their parents.
-pub(crate) struct Processes(HashMap<u32, Vec<Stat>>);
+pub(crate) struct Processes(HashMap<i32, Vec<Stat>>);
 
 impl Processes {
     pub(crate) fn list() -> Self {
         let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-        let mut children = HashMap::<u32, Vec<Stat>>::new();
+        let mut children = HashMap::<i32, Vec<Stat>>::new();
         for stat in entries.filter_map(|entry| stat(entry.file_name().to_str()?.parse().ok()?)) {
             children.entry(stat.parent).or_default().push(stat);
         }
@@ -62,7 +49,7 @@ impl Processes {
         let mut members = Vec::new();
         while let Some(pid) = unvisited.pop() {
             let children = self.0.remove(&pid).unwrap_or_default();
-            unvisited.extend(children.iter().map(|child| child.pid));
+            unvisited.extend(children.iter().map(|child| child.pid.as_raw_pid()));
             members.extend(children);
         }
         Members(members)
@@ -77,8 +64,8 @@ impl Members {
     }
 
     pub(crate) fn memory_above(&self, limit: u64) -> Option<u64> {
-        let total = |measure: fn(u32) -> Option<u64>| {
-            let sizes = self.0.iter().filter_map(|member| measure(member.pid));
+        let total = |measure: fn(i32) -> Option<u64>| {
+            let sizes = self.0.iter().filter_map(|member| measure(member.pid.as_raw_pid()));
             Some(sizes.sum()).filter(|bytes| *bytes > limit)
         };
         // The first count is cheap, but has a shared page once for each process that maps it.
@@ -87,18 +74,18 @@ impl Members {
     }
 }
 
-fn resident(pid: u32) -> Option<u64> {
+fn resident(pid: i32) -> Option<u64> {
     sum(pid, "status", ["VmRSS:", "VmSwap:"])
 }
 
 /// A process can hide this from its own user, and is then charged for all that it maps.
-fn proportional(pid: u32) -> Option<u64> {
+fn proportional(pid: i32) -> Option<u64> {
     sum(pid, "smaps_rollup", ["Pss:", "SwapPss:"])
 }
 
 /// The bytes in these `fields` of a process's `file`. Any thread has the figures of all, and the
 /// first may have exited.
-fn sum(pid: u32, file: &str, fields: [&str; 2]) -> Option<u64> {
+fn sum(pid: i32, file: &str, fields: [&str; 2]) -> Option<u64> {
     fs::read_dir(format!("/proc/{pid}/task")).ok()?.flatten().find_map(|thread| {
         let bytes = fs::read(thread.path().join(file)).ok()?;
         let text = String::from_utf8_lossy(&bytes);

@@ -96,23 +96,23 @@ impl Catalog {
         principal: &str,
         depth: usize,
     ) -> Result<Arc<RootHandle>, Error> {
-        if let Some(root_handle) = self.roots.get(&key).and_then(Weak::upgrade) {
-            return Ok(root_handle);
+        if let Some(handle) = self.roots.get(&key).and_then(Weak::upgrade) {
+            return Ok(handle);
         }
         let id = new_id("root")?;
         let root = Agent::new(id.clone(), principal.into(), depth, Folder::top(&id), Role::Root);
         self.agents.insert(id.clone(), root);
         let departed = self.departed.clone();
-        let root_handle = Arc::new(RootHandle { id, keep_alive: Mutex::default(), key, departed });
-        self.roots.insert(key, Arc::downgrade(&root_handle));
-        Ok(root_handle)
+        let handle = Arc::new(RootHandle { id, keep_alive: Mutex::default(), key, departed });
+        self.roots.insert(key, Arc::downgrade(&handle));
+        Ok(handle)
     }
 
     pub(crate) fn forget_departed_roots(&mut self) {
         let departed = mem::take(&mut *self.departed.lock());
         for (key, id) in departed {
             self.agents.remove(&id);
-            if self.roots.get(&key).is_some_and(|root_handle| root_handle.strong_count() == 0) {
+            if self.roots.get(&key).is_some_and(|handle| handle.strong_count() == 0) {
                 self.roots.remove(&key);
             }
         }

@@ -23,93 +23,54 @@ use tenure_kernel::{Assets, Context, Definition, Error, Handler};
 use crate::caller::Caller;
 use crate::shared::Shared;
 
+#[rustfmt::skip]
 pub(crate) fn all(shared: &Arc<Shared>) -> Vec<Handler> {
     let define = |name: &str, description: &str| Handler::define(name).describe(description);
-    let f = shared;
+    let read_only = |name, description| define(name, description).read_only();
+    let destructive = |name, description| define(name, description).destructive();
     vec![
-        method(
-            f,
-            define("agent.spawn", "Start a subagent, with at most your own authority"),
-            spawn::spawn,
-        ),
-        method(
-            f,
-            define("agent.wait", "Wait for a child's run to end, and get its output").read_only(),
-            runs::wait,
-        ),
-        method(
-            f,
-            define("agent.cancel", "Stop a child's run and all that it started"),
-            runs::cancel,
-        ),
-        method(f, define("agent.retry", "Run a child's last input again"), runs::retry),
-        method(
-            f,
-            define("agent.list", "List your parent, your siblings and your children").read_only(),
-            observe::list,
-        ),
-        method(
-            f,
-            define("agent.observe", "See a relative's status, events and recent messages")
-                .read_only(),
-            observe::observe,
-        ),
-        method(f, define("agent.rename", "Rename a child, or yourself"), rename::rename),
-        method(
-            f,
-            define("agent.delete", "Delete a child, with its descendants and its folder")
-                .destructive(),
-            delete::delete,
-        ),
-        method(
-            f,
-            define("agent.send", "Send a message to your parent, a sibling or a child"),
-            messages::send,
-        ),
-        method(
-            f,
-            define("agent.inbox", "Take your unread messages, or wait for one"),
-            messages::inbox,
-        ),
-        method(
-            f,
-            define("agent.report", "Report progress: {seq, state?, phase?, counts?, outcome?}"),
-            report::report,
-        ),
-        method(
-            f,
-            define("agent.compact", "Ask for your conversation to be shortened"),
-            upkeep::compact,
-        ),
-        method(
-            f,
-            define("agent.refine", "Ask for your instructions to be revised"),
-            upkeep::refine,
-        ),
-        method(
-            f,
-            define("agent.upkeep", "See how compaction and refinement stand").read_only(),
-            upkeep::status,
-        ),
-        method(
-            f,
-            define("schedule.create", "Have a message put in your inbox at intervals, or by cron"),
-            schedule::create,
-        ),
-        method(f, define("schedule.list", "List your scheduled jobs").read_only(), schedule::list),
-        method(
-            f,
-            define("schedule.update", "Change, pause or resume a job of yours"),
-            schedule::update,
-        ),
-        method(f, define("schedule.cancel", "Cancel a job of yours"), schedule::cancel),
-        method(
-            f,
-            define("goal.create", "Set your objective, with a budget of tokens"),
-            goal::create,
-        ),
-        method(f, define("goal.get", "See your goal and what it has used").read_only(), goal::get),
-        method(f, define("goal.complete", "Mark your goal as reached"), goal::complete),
+        method(shared, spawn::spawn,
+            define("agent.spawn", "Start a subagent, with at most your own authority")),
+        method(shared, runs::wait,
+            read_only("agent.wait", "Wait for a child's run to end, and get its output")),
+        method(shared, runs::cancel,
+            define("agent.cancel", "Stop a child's run and all that it started")),
+        method(shared, runs::retry,
+            define("agent.retry", "Run a child's last input again")),
+        method(shared, observe::list,
+            read_only("agent.list", "List your parent, your siblings and your children")),
+        method(shared, observe::observe,
+            read_only("agent.observe", "See a relative's status, events and recent messages")),
+        method(shared, rename::rename,
+            define("agent.rename", "Rename a child, or yourself")),
+        method(shared, delete::delete,
+            destructive("agent.delete", "Delete a child, with its descendants and its folder")),
+        method(shared, messages::send,
+            define("agent.send", "Send a message to your parent, a sibling or a child")),
+        method(shared, messages::inbox,
+            define("agent.inbox", "Take your unread messages, or wait for one")),
+        method(shared, report::report,
+            define("agent.report", "Report progress: {seq, state?, phase?, counts?, outcome?}")),
+        method(shared, upkeep::compact,
+            define("agent.compact", "Ask for your conversation to be shortened")),
+        method(shared, upkeep::refine,
+            define("agent.refine", "Ask for your instructions to be revised")),
+        method(shared, upkeep::status,
+            read_only("agent.upkeep", "See how compaction and refinement stand")),
+        method(shared, schedule::create,
+            define("schedule.create", "Have a message put in your inbox at intervals, or by cron")),
+        method(shared, schedule::list,
+            read_only("schedule.list", "List your scheduled jobs")),
+        method(shared, schedule::update,
+            define("schedule.update", "Change, pause or resume a job of yours")),
+        method(shared, schedule::cancel,
+            define("schedule.cancel", "Cancel a job of yours")),
+        method(shared, goal::create,
+            define("goal.create", "Set your objective, with a budget of tokens")),
+        method(shared, goal::get,
+            read_only("goal.get", "See your goal and what it has used")),
+        method(shared, goal::complete,
+            define("goal.complete", "Mark your goal as reached")),
     ]
 }
 
@@ -122,8 +83,8 @@ pub(crate) struct Call {
 
 fn method<P, R, Fut>(
     shared: &Arc<Shared>,
-    definition: Definition,
     body: fn(Call, P) -> Fut,
+    definition: Definition,
 ) -> Handler
 where
     P: DeserializeOwned + JsonSchema + Send + 'static,

@@ -20,7 +20,7 @@ pub(crate) struct Confined {
     pub(super) root: PathBuf,
     pub(super) scan: Arc<Scan>,
     pub(super) findings: Findings,
-    updates: Mutex<Option<Updates>>,
+    pub(super) updates: Mutex<Option<Updates>>,
     pub(super) files: Files,
     pub(super) configured: ConfiguredPaths,
     pub(super) created: Mutex<CreatedPaths>,
@@ -29,28 +29,6 @@ pub(crate) struct Confined {
 }
 
 impl Confined {
-    pub(super) fn new(
-        root: &Path,
-        scan: Arc<Scan>,
-        (findings, updates): (Findings, Updates),
-        files: Files,
-        configured: ConfiguredPaths,
-        git: GitAccess,
-        runs_git: bool,
-    ) -> Self {
-        Self {
-            root: root.into(),
-            scan,
-            findings,
-            updates: Mutex::new(Some(updates)),
-            files,
-            configured,
-            created: Mutex::default(),
-            git,
-            runs_git,
-        }
-    }
-
     pub(crate) fn variables(&self) -> impl Iterator<Item = (&str, &std::ffi::OsStr)> {
         self.git.variables.iter().map(|(name, value)| (*name, value.as_os_str()))
     }

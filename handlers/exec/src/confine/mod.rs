@@ -119,15 +119,17 @@ impl Confiner<'_> {
             && !scan.rules.limits_reading()
             && !own_files.iter().any(|path| path.starts_with(root));
         let watch = if reads_all { Watch::Writes } else { Watch::ReadsAndWrites };
-        let confined = Arc::new(Confined::new(
-            root,
+        let confined = Arc::new(Confined {
+            root: root.into(),
             scan,
-            (findings, updates),
+            findings,
+            updates: Some(updates).into(),
             files,
             configured,
+            created: Default::default(),
             git,
             runs_git,
-        ));
+        });
         Ok((sandbox.watch(watch).withhold_by_name(confined.clone()), confined))
     }
 

@@ -1,7 +1,6 @@
-//! Jobs that make more jobs, shared among a few threads, least first.
+//! Jobs that make more jobs, shared among a few threads in the order of their unique paths.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::BTreeMap;
 use std::num::NonZero;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -18,12 +17,12 @@ static SPARE_THREADS: LazyLock<AtomicUsize> =
     LazyLock::new(|| AtomicUsize::new(thread::available_parallelism().map_or(1, NonZero::get) - 1));
 
 /// Runs `jobs`, and all that they add. Each thread gets its own worker from `new_worker`.
-pub(super) fn run<J: Ord + Send, W: FnMut(J, &mut Vec<J>)>(
-    jobs: Vec<J>,
+pub(super) fn run<J: Send, W: FnMut((String, J), &mut Vec<(String, J)>)>(
+    jobs: Vec<(String, J)>,
     new_worker: impl Fn() -> W + Sync,
 ) {
     let helpers = if jobs.is_empty() { 0 } else { MAX_THREADS - 1 };
-    let state = State { jobs: jobs.into_iter().map(Reverse).collect(), running: 0, idle: 0 };
+    let state = State { jobs: jobs.into_iter().collect(), running: 0, idle: 0 };
     let queue = Queue { state: Mutex::new(state), changed: Condvar::new() };
     let work = || {
         let mut worker = new_worker();
@@ -68,16 +67,16 @@ struct Queue<J> {
 }
 
 struct State<J> {
-    jobs: BinaryHeap<Reverse<J>>,
+    jobs: BTreeMap<String, J>,
     running: usize,
     idle: usize,
 }
 
-impl<J: Ord> Queue<J> {
-    fn next(&self) -> Option<J> {
+impl<J> Queue<J> {
+    fn next(&self) -> Option<(String, J)> {
         let mut state = self.state.lock();
         loop {
-            if let Some(Reverse(job)) = state.jobs.pop() {
+            if let Some(job) = state.jobs.pop_first() {
                 state.running += 1;
                 return Some(job);
             }
@@ -92,15 +91,15 @@ impl<J: Ord> Queue<J> {
 }
 
 /// Ends a job even if it panics, so that no other thread waits for it.
-struct Running<'a, J: Ord> {
+struct Running<'a, J> {
     queue: &'a Queue<J>,
-    added: Vec<J>,
+    added: Vec<(String, J)>,
 }
 
-impl<J: Ord> Drop for Running<'_, J> {
+impl<J> Drop for Running<'_, J> {
     fn drop(&mut self) {
         let mut state = self.queue.state.lock();
-        state.jobs.extend(self.added.drain(..).map(Reverse));
+        state.jobs.extend(self.added.drain(..));
         state.running -= 1;
         if state.idle > 0 {
             self.queue.changed.notify_all();

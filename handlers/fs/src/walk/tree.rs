@@ -1,5 +1,4 @@
 use std::borrow::Cow;
-use std::cmp::Ordering;
 use std::ffi::{CStr, CString};
 use std::io;
 use std::os::fd::OwnedFd;
@@ -38,15 +37,11 @@ struct OpenFolder {
     depth: usize,
 }
 
-struct Job {
-    /// No path that the job can find sorts before this.
-    first: String,
-    parent: Arc<OpenFolder>,
-    work: Work,
-}
+/// Work in an open folder, under the first path that it can find.
+type Job = (String, (Arc<OpenFolder>, Work));
 
 enum Work {
-    /// Enter this folder, whose path is `first` without its last slash.
+    /// Enter this folder, whose path is the job's without its last slash.
     Enter(CString),
     Visit(Vec<(CString, String)>),
 }
@@ -122,7 +117,7 @@ impl<'a> Walk<'a> {
     }
 
     fn work<V: Visitor>(&self, job: Job, visitor: &mut V, added: &mut Vec<Job>) {
-        let Job { first, parent, work } = job;
+        let (first, (parent, work)) = job;
         if self.cx.revoked().is_some() || self.results.lock().is_past(&first) {
             return;
         }
@@ -185,11 +180,7 @@ impl<'a> Walk<'a> {
                 Some(why) if kind.is_dir() => self.skip_folder(&path, io::Error::other(why)),
                 Some(why) => self.skip(path, &io::Error::other(why)),
                 None if kind.is_dir() => {
-                    jobs.push(Job {
-                        first: path + "/",
-                        parent: parent.clone(),
-                        work: Work::Enter(name),
-                    });
+                    jobs.push((path + "/", (parent.clone(), Work::Enter(name))));
                 }
                 None => files.push((name, path)),
             }
@@ -197,7 +188,7 @@ impl<'a> Walk<'a> {
         let mut files = files.into_iter().peekable();
         while let Some(first) = files.peek().map(|(_, path)| path.clone()) {
             let work = Work::Visit(files.by_ref().take(FILES_IN_A_JOB).collect());
-            jobs.push(Job { first, parent: parent.clone(), work });
+            jobs.push((first, (parent.clone(), work)));
         }
         Ok(())
     }
@@ -260,23 +251,3 @@ impl<'a> Walk<'a> {
         }
     }
 }
-
-impl Ord for Job {
-    fn cmp(&self, other: &Self) -> Ordering {
-        self.first.cmp(&other.first)
-    }
-}
-
-impl PartialOrd for Job {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl PartialEq for Job {
-    fn eq(&self, other: &Self) -> bool {
-        self.first == other.first
-    }
-}
-
-impl Eq for Job {}

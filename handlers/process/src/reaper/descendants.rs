@@ -2,8 +2,6 @@
 //!
 //! The whole of `/proc` is listed, because many kernels are built without its `children` files.
 
-use std::ffi::CStr;
-use std::io::Write;
 use std::mem::MaybeUninit;
 
 use rustix::fs::{Mode, OFlags, RawDir, open};
@@ -11,6 +9,8 @@ use rustix::process::{
     Pid, PidfdFlags, Signal, WaitId, WaitIdOptions, getpid, kill_process, kill_process_group,
     pidfd_open, pidfd_send_signal, waitid,
 };
+
+use super::Stat;
 
 /// A larger tree has its other processes go without TERM, but not without KILL.
 const CAPACITY: usize = 4096;
@@ -77,34 +77,7 @@ impl Snapshot {
     }
 }
 
-#[derive(Clone, Copy)]
-struct Stat {
-    pid: Pid,
-    parent: i32,
-    group: i32,
-    /// In clock ticks since boot.
-    started: u64,
-}
-
 impl Stat {
-    fn read(pid: Pid) -> Option<Self> {
-        let mut path = [0; 32];
-        write!(path.as_mut_slice(), "/proc/{}/stat", pid.as_raw_pid()).ok()?;
-        let path = CStr::from_bytes_until_nul(&path).ok()?;
-        let file = open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()).ok()?;
-        let mut line = [0; 1024];
-        let length = rustix::io::read(file, &mut line).ok()?;
-        // A process chooses its own name, which may hold spaces and brackets.
-        let after_name = line.get(..length)?.rsplit(|byte| *byte == b')').next()?;
-        let mut fields = str::from_utf8(after_name).ok()?.split_ascii_whitespace();
-        Some(Self {
-            pid,
-            parent: fields.nth(1)?.parse().ok()?,
-            group: fields.next()?.parse().ok()?,
-            started: fields.nth(16)?.parse().ok()?,
-        })
-    }
-
     fn descends_from(self, ancestor: &Self) -> bool {
         let mut process = self;
         for _ in 0..CAPACITY {

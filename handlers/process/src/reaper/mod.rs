@@ -27,6 +27,7 @@ mod report;
 #[cfg(target_os = "linux")]
 pub(crate) mod restrict;
 pub(crate) mod signals;
+mod stat;
 mod supervise;
 #[cfg(target_os = "linux")]
 mod vfork;
@@ -40,6 +41,7 @@ use rustix::process::{Pid, WaitOptions, setpgid, waitpid};
 use crate::plan::{Plan, Prepared};
 use crate::wire::Report;
 pub(crate) use report::report;
+pub(crate) use stat::Stat;
 pub(crate) use supervise::Ending;
 #[cfg(target_os = "linux")]
 pub(crate) use vfork::vfork;
