@@ -7,7 +7,6 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tenure::{Context, Door, DoorLimits, Error, Guest, Handler, ScopeSpec, Stdio};
 use tenure_js::{Script, ScriptError, ScriptLimits};
-use tenure_support::text;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::sync::Semaphore;
 
@@ -148,10 +147,12 @@ impl CodeRun {
     /// Reads `stream` to its end. Gives as much as fits, and whether there was more.
     async fn keep(&self, stream: Option<impl AsyncRead + Unpin>) -> (String, bool) {
         let Some(mut stream) = stream else { return Default::default() };
-        let mut kept = Vec::new();
-        drop((&mut stream).take(self.max_output_bytes as u64).read_to_end(&mut kept).await);
-        let rest = tokio::io::copy(&mut stream, &mut tokio::io::sink()).await;
-        (text::lossy(&kept).into_owned(), !matches!(rest, Ok(0)))
+        // Three bytes more, so that a character which crosses the limit is read whole.
+        let (limit, mut kept) = (self.max_output_bytes, Vec::new());
+        drop((&mut stream).take((limit as u64).saturating_add(3)).read_to_end(&mut kept).await);
+        drop(tokio::io::copy(&mut stream, &mut tokio::io::sink()).await);
+        let text = String::from_utf8_lossy(&kept);
+        (text[..text.floor_char_boundary(limit)].to_owned(), text.len() > limit)
     }
 }
 
