@@ -1,9 +1,8 @@
-//! Runs the fuzz targets, which are a workspace of their own in `xtask/fuzz`.
+//! Runs the fuzz targets in `xtask/fuzz`.
 
 use std::fs;
-use std::process::Command;
 
-use crate::shell::{Result, cargo, command, run, target, workspace};
+use crate::shell::{Result, command, run, target, workspace};
 use crate::tools::cargo_tool;
 
 const FOLDER: &str = "xtask/fuzz";
@@ -19,13 +18,6 @@ pub(crate) struct Options {
     seconds: u32,
 }
 
-/// A cargo command for the targets' workspace.
-pub(crate) fn cargo_for_fuzz(subcommand: &str) -> Command {
-    let mut cargo = cargo([subcommand, "--manifest-path", &format!("{FOLDER}/Cargo.toml")]);
-    cargo.env("CARGO_TARGET_DIR", target().join("fuzz"));
-    cargo
-}
-
 /// Runs one target after another, so that one failure does not hide the next.
 pub(crate) fn run_targets(Options { only, seconds }: &Options) -> Result {
     let names = chosen(only.as_deref())?;
@@ -35,6 +27,7 @@ pub(crate) fn run_targets(Options { only, seconds }: &Options) -> Result {
         fs::create_dir_all(&corpus)?;
         // Sanitizers need a nightly compiler, and the parsers are safe code.
         let mut fuzz = command(&tool, ["fuzz", "run", "--dev", "--sanitizer", "none"]);
+        fuzz.args(["--features", "link"]).env("CARGO_PROFILE_DEV_OPT_LEVEL", "1");
         fuzz.args(["--fuzz-dir", FOLDER, "--target-dir"]).arg(target().join("fuzz")).arg(&name);
         // New inputs go to the first folder.
         fuzz.arg(corpus).arg(format!("{FOLDER}/seeds/{name}"));

@@ -1,5 +1,4 @@
 use crate::bench::cargo_for_bench;
-use crate::fuzz::cargo_for_fuzz;
 use crate::shell::{Result, cargo, command, run};
 use crate::tools::python_env;
 
@@ -11,17 +10,14 @@ pub(crate) fn run_all() -> Result {
     let (mut bench_format, mut bench_clippy) = (cargo_for_bench("fmt"), cargo_for_bench("clippy"));
     bench_format.arg("--check");
     bench_clippy.args(["--all-targets", "--", "--deny", "warnings"]);
-    let (mut fuzz_format, mut fuzz_clippy) = (cargo_for_fuzz("fmt"), cargo_for_fuzz("clippy"));
-    fuzz_format.arg("--check");
-    fuzz_clippy.args(["--no-default-features", "--", "--deny", "warnings"]);
+    let mut clippy = cargo(["clippy", "--workspace", "--locked", "--all-targets"]);
+    clippy.args(["--features", "tenure-fuzz/fuzz", "--", "--deny", "warnings"]);
     let checks = [
         cargo(["fmt", "--all", "--check"]),
-        cargo(["clippy", "--workspace", "--locked", "--all-targets", "--", "--deny", "warnings"]),
+        clippy,
         rustdoc,
         bench_format,
         bench_clippy,
-        fuzz_format,
-        fuzz_clippy,
         command(python.join("ruff"), ["check"]),
         command(python.join("ruff"), ["format", "--check"]),
         command(python.join("mypy"), ["--config-file", "mypy.ini"]),

@@ -104,6 +104,8 @@ pub(crate) fn packages() -> Result<Vec<Package>> {
     let output = cargo(["metadata", "--no-deps", "--format-version", "1"]).output()?;
     let Metadata { mut packages } = serde_json::from_slice(&output.stdout)
         .map_err(|_| String::from_utf8_lossy(&output.stderr).into_owned())?;
+    // The fuzz targets are tests of the others, and are not published.
+    packages.retain(|package| package.name != "tenure-fuzz");
     for package in &mut packages {
         let code = |folder| code_in(&package.manifest_path.with_file_name(folder));
         (package.source, package.other_code) = (code("src")?, code("tests")? + &code("examples")?);

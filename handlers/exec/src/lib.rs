@@ -29,6 +29,8 @@
 
 mod background;
 mod confine;
+#[cfg(any(fuzzing, clippy))]
+pub mod fuzz;
 mod job;
 mod launch;
 mod monitor;

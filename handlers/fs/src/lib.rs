@@ -29,6 +29,8 @@
 #![forbid(unsafe_code)]
 
 mod errors;
+#[cfg(any(fuzzing, clippy))]
+pub mod fuzz;
 mod lines;
 mod methods;
 mod open;

@@ -29,6 +29,8 @@ mod call;
 mod catalog;
 mod endpoint;
 mod fault;
+#[cfg(any(fuzzing, clippy))]
+pub mod fuzz;
 mod methods;
 mod request;
 mod settings;

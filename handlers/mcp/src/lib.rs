@@ -29,6 +29,8 @@
 
 mod call;
 mod catalog;
+#[cfg(any(fuzzing, clippy))]
+pub mod fuzz;
 mod link;
 mod local;
 mod secret;

@@ -103,3 +103,12 @@ impl Report {
         Some((report, i32::from_ne_bytes(value)))
     }
 }
+
+#[test]
+fn every_order_and_report_survives_a_round_trip() {
+    for byte in 0..=u8::MAX {
+        assert_eq!(Order::decode(byte).encode(), byte);
+        let bytes = [byte, 1, 2, 3, byte];
+        assert!(Report::decode(bytes).is_none_or(|(report, value)| report.encode(value) == bytes));
+    }
+}

@@ -5,6 +5,8 @@
 pub mod command_log;
 pub mod disk;
 mod envelope;
+#[cfg(any(fuzzing, clippy))]
+pub mod fuzz;
 #[cfg(feature = "http")]
 pub mod http;
 pub mod in_flight;
@@ -19,4 +21,5 @@ pub mod secrets;
 pub mod setting;
 pub mod supervisor;
 pub mod tail;
+pub mod terminal;
 pub mod text;

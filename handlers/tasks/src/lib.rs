@@ -46,6 +46,8 @@ mod brief;
 mod builder;
 mod changes;
 mod files;
+#[cfg(any(fuzzing, clippy))]
+pub mod fuzz;
 mod git;
 mod job;
 mod limits;

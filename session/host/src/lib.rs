@@ -42,6 +42,8 @@ mod builder;
 mod builtin;
 mod client;
 mod error;
+#[cfg(any(fuzzing, clippy))]
+pub mod fuzz;
 mod guest;
 pub mod operator;
 pub mod policy;

@@ -30,6 +30,8 @@
 
 mod body;
 mod bridge;
+#[cfg(any(fuzzing, clippy))]
+pub mod fuzz;
 mod guest;
 mod job;
 mod listener;

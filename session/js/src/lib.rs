@@ -39,6 +39,8 @@
 mod engine;
 mod error;
 pub mod extension;
+#[cfg(any(fuzzing, clippy))]
+pub mod fuzz;
 mod job;
 mod limits;
 mod script;

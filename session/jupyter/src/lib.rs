@@ -30,9 +30,12 @@ mod builder;
 mod cell;
 mod comms;
 mod error;
+#[cfg(any(fuzzing, clippy))]
+pub mod fuzz;
 mod guest;
 mod ipython;
 mod output;
+mod source;
 mod wire;
 
 pub use builder::{IPythonBuilder, IPythonLimits};
@@ -40,3 +43,4 @@ pub use cell::{Cell, Finished, RunningCell};
 pub use error::IPythonError;
 pub use ipython::IPython;
 pub use output::{Bundle, Exception, Output};
+pub use source::Source;

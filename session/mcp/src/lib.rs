@@ -36,6 +36,8 @@ mod client;
 mod code;
 mod connection;
 mod flight;
+#[cfg(any(fuzzing, clippy))]
+pub mod fuzz;
 mod http;
 mod server;
 mod settings;

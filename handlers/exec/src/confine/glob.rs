@@ -7,14 +7,14 @@ use globset::{GlobBuilder, GlobMatcher};
 use tenure_kernel::Rule;
 
 /// Paths here are relative to the root, which is the empty path.
-pub(super) struct Shape {
+pub(crate) struct Shape {
     /// The leading names that have no wildcard. Every match lies at or beneath them.
     anchor: PathBuf,
     /// How many names a match has at most, if that is bounded.
     max_depth: Option<usize>,
     folders: WholeFolders,
     /// It is `**/NAME`, to which the folders above a file make no difference.
-    pub(super) is_one_name: bool,
+    pub(crate) is_one_name: bool,
 }
 
 /// The folders of which a rule matches everything.
@@ -25,7 +25,7 @@ enum WholeFolders {
 }
 
 impl Shape {
-    pub(super) fn of(rule: &Rule) -> Self {
+    pub(crate) fn of(rule: &Rule) -> Self {
         let glob = rule.resource().unwrap_or("**");
         let is_plain = |part: &&str| !part.contains(['*', '?', '[', ']', '{', '}', '\\']);
         let mut parts: Vec<_> = glob.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
@@ -54,7 +54,7 @@ impl Shape {
     }
 
     /// Whether it matches everything in `folder`, whatever is made there.
-    pub(super) fn covers(&self, folder: &Path) -> bool {
+    pub(crate) fn covers(&self, folder: &Path) -> bool {
         match &self.folders {
             WholeFolders::None => false,
             WholeFolders::Anchor => folder.starts_with(&self.anchor),
@@ -65,18 +65,18 @@ impl Shape {
     }
 
     /// Whether it might match something in `folder`.
-    pub(super) fn may_reach(&self, folder: &Path) -> bool {
+    pub(crate) fn may_reach(&self, folder: &Path) -> bool {
         (folder.starts_with(&self.anchor) || self.anchor.starts_with(folder))
             && self.max_depth.is_none_or(|depth| folder.iter().count() < depth)
     }
 
     /// Whether it might match `path`.
-    pub(super) fn may_match(&self, path: &Path) -> bool {
+    pub(crate) fn may_match(&self, path: &Path) -> bool {
         path.starts_with(&self.anchor)
     }
 
     /// The one file or folder that it names, if it has no wildcard.
-    pub(super) fn literal(&self) -> Option<&Path> {
+    pub(crate) fn literal(&self) -> Option<&Path> {
         let is_plain = matches!(self.folders, WholeFolders::Anchor);
         Some(self.anchor.as_path()).filter(|path| is_plain && !path.as_os_str().is_empty())
     }

@@ -7,7 +7,7 @@ mod created;
 mod file_rules;
 mod files;
 mod git;
-mod glob;
+pub(crate) mod glob;
 mod inspect;
 mod paths;
 mod scan;

@@ -3,7 +3,7 @@
 mod connection;
 mod http;
 mod intercept;
-mod pipes;
+pub(crate) mod pipes;
 mod signals;
 mod stdio;
 

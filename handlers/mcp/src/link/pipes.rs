@@ -32,7 +32,7 @@ impl Pipes {
 }
 
 /// The message on `line`, or an error in place of an answer that is of no use.
-fn decode(line: Line<'_>) -> Option<ServerJsonRpcMessage> {
+pub(crate) fn decode(line: Line<'_>) -> Option<ServerJsonRpcMessage> {
     let failure = |envelope: &Envelope, code, cause: String| {
         let id = envelope.id().filter(|_| envelope.is_response())?;
         let id: RequestId = serde_json::from_str(id).ok()?;

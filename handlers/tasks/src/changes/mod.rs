@@ -3,7 +3,7 @@
 //! Git never looks at the worktree, so nothing written there can steer it or hide from it.
 
 mod flags;
-mod patch;
+pub(crate) mod patch;
 mod walk;
 
 use schemars::JsonSchema;

@@ -37,9 +37,8 @@ pub(crate) fn render(
     changes: &Changes,
     is_hidden: impl Fn(&str) -> bool,
 ) -> Result<(Vec<File>, Vec<u8>), Error> {
-    let (mut files, mut patch) = (Vec::new(), Vec::new());
     if changes.files.is_empty() {
-        return Ok((files, patch));
+        return Ok(Default::default());
     }
     let import =
         scratch.command().args(["-c", "fastimport.unpackLimit=0", "fast-import", "--quiet"]);
@@ -48,8 +47,17 @@ pub(crate) fn render(
         let diff = scratch.command().args(["-c", "core.quotePath=false", "diff-tree", "-r", "-M"]);
         git.read(diff.args(form).args(["refs/heads/old", "refs/heads/new", "--"]), b"")
     };
-    let (listing, text) = (diff(&["--raw", "-z"])?, diff(&["--patch", "--binary"])?);
-    let listing = String::from_utf8_lossy(&listing);
+    parse(&diff(&["--raw", "-z"])?, &diff(&["--patch", "--binary"])?, is_hidden)
+}
+
+/// As [`render`], from Git's `listing` of the changes and its `text` of the patch.
+pub(crate) fn parse(
+    listing: &[u8],
+    text: &[u8],
+    is_hidden: impl Fn(&str) -> bool,
+) -> Result<(Vec<File>, Vec<u8>), Error> {
+    let (mut files, mut patch) = (Vec::new(), Vec::new());
+    let listing = String::from_utf8_lossy(listing);
     let mut fields = listing.split_terminator('\0');
     let mut lines = text.split_inclusive(|byte| *byte == b'\n').peekable();
     while let Some(about) = fields.next() {

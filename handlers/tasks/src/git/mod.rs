@@ -1,7 +1,7 @@
 //! Running `git`, so that nothing of the repository's runs with it. All of this blocks.
 
 mod repository;
-mod scratch;
+pub(crate) mod scratch;
 
 use std::path::Path;
 

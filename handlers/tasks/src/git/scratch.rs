@@ -63,15 +63,7 @@ impl Scratch {
     /// All that the commit holds, by path.
     pub(crate) fn tracked(&self, git: &Git) -> Result<BTreeMap<Vec<u8>, Tracked>, Error> {
         let listing = git.read(self.command().args(["ls-tree", "-r", "-l", "-z", "HEAD"]), b"")?;
-        let parse = |line: &[u8]| {
-            let (about, path) = line.split_at(line.iter().position(|byte| *byte == b'\t')?);
-            let mut words = str::from_utf8(about).ok()?.split_whitespace();
-            let mode = u32::from_str_radix(words.next()?, 8).ok()?;
-            let (object, size) = (words.nth(1)?.to_owned(), words.next()?.parse().unwrap_or(0));
-            Some((path[1..].to_vec(), Tracked { mode, object, size }))
-        };
-        let lines = listing.split(|byte| *byte == 0).filter(|line| !line.is_empty());
-        lines.map(|line| parse(line).ok_or_else(|| malformed("list of files"))).collect()
+        parse_tracked(&listing)
     }
 
     /// The content of each of `objects`.
@@ -81,15 +73,7 @@ impl Scratch {
         }
         let ask = self.command().args(["cat-file", "--batch=%(objectsize)"]);
         let output = git.read(ask, (objects.join("\n") + "\n").as_bytes())?;
-        let mut rest = &output[..];
-        let mut next = || {
-            let (size, after) = rest.split_at(rest.iter().position(|byte| *byte == b'\n')?);
-            let size = str::from_utf8(size).ok()?.parse().ok()?;
-            let (blob, after) = after[1..].split_at_checked(size)?;
-            rest = after.get(1..)?;
-            Some(blob.to_vec())
-        };
-        objects.iter().map(|_| next().ok_or_else(|| malformed("copy of a file"))).collect()
+        parse_blobs(&output, objects.len())
     }
 
     /// Both sides' changes to `base`, unless they conflict or the content is binary.
@@ -112,4 +96,27 @@ impl Drop for Scratch {
     fn drop(&mut self) {
         drop(fs::remove_dir_all(&self.0));
     }
+}
+
+pub(crate) fn parse_tracked(listing: &[u8]) -> Result<BTreeMap<Vec<u8>, Tracked>, Error> {
+    let parse = |line: &[u8]| {
+        let (about, path) = line.split_at(line.iter().position(|byte| *byte == b'\t')?);
+        let mut words = str::from_utf8(about).ok()?.split_whitespace();
+        let mode = u32::from_str_radix(words.next()?, 8).ok()?;
+        let (object, size) = (words.nth(1)?.to_owned(), words.next()?.parse().unwrap_or(0));
+        Some((path[1..].to_vec(), Tracked { mode, object, size }))
+    };
+    let lines = listing.split(|byte| *byte == 0).filter(|line| !line.is_empty());
+    lines.map(|line| parse(line).ok_or_else(|| malformed("list of files"))).collect()
+}
+
+pub(crate) fn parse_blobs(mut rest: &[u8], count: usize) -> Result<Vec<Vec<u8>>, Error> {
+    let mut next = || {
+        let (size, after) = rest.split_at(rest.iter().position(|byte| *byte == b'\n')?);
+        let size = str::from_utf8(size).ok()?.parse().ok()?;
+        let (blob, after) = after[1..].split_at_checked(size)?;
+        rest = after.get(1..)?;
+        Some(blob.to_vec())
+    };
+    (0..count).map(|_| next().ok_or_else(|| malformed("copy of a file"))).collect()
 }

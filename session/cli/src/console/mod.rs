@@ -4,7 +4,6 @@
 //! to a relay. So the relay sees all that is printed, by a guest that inherits the streams or by
 //! our own code on a guest's behalf. It has a thread to itself, which such printing cannot block.
 
-mod filter;
 mod relay;
 mod tty;
 

@@ -5,11 +5,11 @@ use std::future::pending;
 use std::io::{self, Read};
 
 use tenure::approval::{Attendant, Prompt};
+use tenure_support::terminal::Filter;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep_until};
 
-use super::filter::Filter;
 use super::tty::{AFTER_WITHDRAWAL, Question, Tty, copy_size};
 use crate::signals::Signals;
 

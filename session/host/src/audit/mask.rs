@@ -55,7 +55,12 @@ pub struct Mask(mask::Mask);
 impl Mask {
     /// A mask that also knows the values of this process's secret variables.
     pub fn from_env() -> Self {
-        Self(mask::Mask::new(MARK, secrets::from_env()))
+        Self::of_values(secrets::from_env())
+    }
+
+    /// A mask that also knows these secrets.
+    pub fn of_values(values: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        Self(mask::Mask::new(MARK, values))
     }
 
     /// `text` with each secret replaced by `***`, then cut visibly if it is still too long.

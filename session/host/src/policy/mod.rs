@@ -18,7 +18,7 @@
 mod program;
 mod run;
 mod settings;
-mod wire;
+pub(crate) mod wire;
 
 use std::fmt;
 use std::path::Path;

@@ -7,17 +7,17 @@ use tenure_kernel::{Action, Record, Resource, Ruling};
 
 const VERSION: u64 = 1;
 /// The id of `initialize`. Checks count up from here.
-pub(super) const HANDSHAKE_ID: u64 = 0;
+pub(crate) const HANDSHAKE_ID: u64 = 0;
 /// Where a resource is cut in an outcome, and the engine's words in a message.
 const MAX_TEXT_BYTES: usize = 2000;
 
-pub(super) fn initialize() -> String {
+pub(crate) fn initialize() -> String {
     let client = json!({"name": "tenure", "version": env!("CARGO_PKG_VERSION")});
     let params = json!({"protocolVersion": VERSION, "client": client});
     request(HANDSHAKE_ID, "initialize", &params.to_string())
 }
 
-pub(super) fn check_params(action: &Action, resource: Option<&Resource>) -> String {
+pub(crate) fn check_params(action: &Action, resource: Option<&Resource>) -> String {
     let params = json!({
         "method": &*action.method,
         "resource": resource.map(Resource::as_str),
@@ -28,12 +28,12 @@ pub(super) fn check_params(action: &Action, resource: Option<&Resource>) -> Stri
     params.to_string()
 }
 
-pub(super) fn request(id: u64, method: &str, params: &str) -> String {
+pub(crate) fn request(id: u64, method: &str, params: &str) -> String {
     format!("{{\"jsonrpc\":\"2.0\",\"id\":{id},\"method\":\"{method}\",\"params\":{params}}}\n")
 }
 
 /// The notification for a request's end; `None` for any other record.
-pub(super) fn observation(record: &Record<'_>) -> Option<String> {
+pub(crate) fn observation(record: &Record<'_>) -> Option<String> {
     let (ending, resource) = (record.ending?, record.resources.first());
     let params = json!({
         "method": cut(record.method),
@@ -48,7 +48,7 @@ pub(super) fn observation(record: &Record<'_>) -> Option<String> {
     Some(format!("{}\n", json!({"jsonrpc": "2.0", "method": "policy/observe", "params": params})))
 }
 
-pub(super) enum Message<'a> {
+pub(crate) enum Message<'a> {
     Reply {
         id: u64,
         body: Body<'a>,
@@ -59,7 +59,7 @@ pub(super) enum Message<'a> {
     Ignored,
 }
 
-pub(super) enum Body<'a> {
+pub(crate) enum Body<'a> {
     Result(&'a RawValue),
     Error(String),
     Malformed,
@@ -77,7 +77,7 @@ struct Envelope<'a> {
 }
 
 /// Reads a line, or says what kind of line it is that breaks the protocol.
-pub(super) fn parse(line: &[u8]) -> Result<Message<'_>, &'static str> {
+pub(crate) fn parse(line: &[u8]) -> Result<Message<'_>, &'static str> {
     let line = line.trim_ascii();
     if line.is_empty() {
         return Err("a blank line");
@@ -110,7 +110,7 @@ pub(super) fn parse(line: &[u8]) -> Result<Message<'_>, &'static str> {
 
 impl Body<'_> {
     /// What is wrong with this as the answer to `initialize`.
-    pub(super) fn handshake_problem(&self) -> Option<String> {
+    pub(crate) fn handshake_problem(&self) -> Option<String> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
         struct Greeting {
@@ -129,7 +129,7 @@ impl Body<'_> {
     }
 
     /// What this says as the answer to a check; `None` if it is malformed.
-    pub(super) fn ruling(&self) -> Option<Ruling> {
+    pub(crate) fn ruling(&self) -> Option<Ruling> {
         #[derive(Deserialize)]
         struct Answer {
             verdict: String,
@@ -152,23 +152,23 @@ impl Body<'_> {
 }
 
 /// Why a process is given up. The cause follows the words "the policy engine".
-pub(super) struct Failure {
-    pub(super) cause: String,
-    pub(super) is_fatal: bool,
+pub(crate) struct Failure {
+    pub(crate) cause: String,
+    pub(crate) is_fatal: bool,
 }
 
 impl Failure {
-    pub(super) fn new(cause: impl Into<String>) -> Self {
+    pub(crate) fn new(cause: impl Into<String>) -> Self {
         Self { cause: cause.into(), is_fatal: false }
     }
 
-    pub(super) fn fatal(cause: String) -> Self {
+    pub(crate) fn fatal(cause: String) -> Self {
         Self { cause, is_fatal: true }
     }
 }
 
 /// `cause` follows the words "the policy engine".
-pub(super) fn denial(cause: &str) -> Ruling {
+pub(crate) fn denial(cause: &str) -> Ruling {
     Ruling::Deny(format!("the policy engine {cause}"))
 }
 

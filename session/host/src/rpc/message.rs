@@ -19,22 +19,22 @@ const NO_ID: &str = "null";
 const MAX_ID_BYTES: usize = 1024;
 
 /// Params are one level down, and serde_json reads them no deeper than 127.
-pub(super) const MAX_NESTING: usize = 128;
+pub(crate) const MAX_NESTING: usize = 128;
 
-pub(super) enum Line<'a> {
+pub(crate) enum Line<'a> {
     Single(Members<'a>),
     Batch(Vec<&'a RawValue>),
 }
 
-pub(super) struct Message<'a> {
+pub(crate) struct Message<'a> {
     /// As it was written, so that a number keeps its digits. `None` for a notification.
-    pub(super) id: Option<&'a str>,
-    pub(super) method: Cow<'a, str>,
-    pub(super) params: &'a str,
+    pub(crate) id: Option<&'a str>,
+    pub(crate) method: Cow<'a, str>,
+    pub(crate) params: &'a str,
 }
 
 /// An error, and the id to send it under.
-pub(super) struct Rejection<'a>(pub(super) Cow<'a, str>, pub(super) Error);
+pub(crate) struct Rejection<'a>(pub(crate) Cow<'a, str>, pub(crate) Error);
 
 impl From<Error> for Rejection<'_> {
     fn from(error: Error) -> Self {
@@ -59,7 +59,7 @@ fn even_null<'de, D: Deserializer<'de>>(value: D) -> Result<Option<&'de RawValue
 }
 
 #[inline]
-pub(super) fn split<'a>(line: &'a [u8], limits: &DoorLimits) -> Result<Line<'a>, Rejection<'a>> {
+pub(crate) fn split<'a>(line: &'a [u8], limits: &DoorLimits) -> Result<Line<'a>, Rejection<'a>> {
     let text = str::from_utf8(line).map_err(|error| {
         parse_error(format_args!("the line is not UTF-8 ({error}); UTF-16 and others are not read"))
     })?;
@@ -93,7 +93,7 @@ pub(super) fn split<'a>(line: &'a [u8], limits: &DoorLimits) -> Result<Line<'a>,
 }
 
 /// The members of a request whose nesting is known to be within the limit.
-pub(super) fn members(text: &str) -> Result<Members<'_>, Rejection<'_>> {
+pub(crate) fn members(text: &str) -> Result<Members<'_>, Rejection<'_>> {
     scan::members(text, MAX_NESTING).or_else(|| read_members(text)).ok_or_else(|| no_request(text))
 }
 
@@ -112,7 +112,7 @@ fn no_request(text: &str) -> Rejection<'_> {
 }
 
 /// For what the scanner declines, such as a request with members of its own.
-pub(super) fn read_members(text: &str) -> Option<Members<'_>> {
+pub(crate) fn read_members(text: &str) -> Option<Members<'_>> {
     // Serde would read an array as a struct too.
     let object = Some(text).filter(|text| text.trim_ascii_start().starts_with('{'))?;
     let Envelope { jsonrpc, id, method, params } = serde_json::from_str(object).ok()?;
@@ -122,7 +122,7 @@ pub(super) fn read_members(text: &str) -> Option<Members<'_>> {
 }
 
 #[inline]
-pub(super) fn parse(members: Members<'_>) -> Result<Message<'_>, Rejection<'_>> {
+pub(crate) fn parse(members: Members<'_>) -> Result<Message<'_>, Rejection<'_>> {
     let Members { jsonrpc, id, method, params } = members;
     if id.is_some_and(|id| !is_id(id)) {
         let problem = format!("an id is a string or a number, of at most {MAX_ID_BYTES} bytes");
@@ -143,7 +143,7 @@ pub(super) fn parse(members: Members<'_>) -> Result<Message<'_>, Rejection<'_>> 
 }
 
 /// The id that a `$/cancelRequest` names.
-pub(super) fn cancelled_id(params: &str) -> Option<&str> {
+pub(crate) fn cancelled_id(params: &str) -> Option<&str> {
     #[derive(Deserialize)]
     struct Cancel<'a> {
         #[serde(borrow)]
@@ -153,7 +153,7 @@ pub(super) fn cancelled_id(params: &str) -> Option<&str> {
 }
 
 /// One spelling for each id, since a string can be escaped in several ways.
-pub(super) fn id_key(id: &str) -> Cow<'_, str> {
+pub(crate) fn id_key(id: &str) -> Cow<'_, str> {
     match string(id) {
         Some(Cow::Owned(unescaped)) => format!("\"{unescaped}\"").into(),
         _ => id.into(),
@@ -161,7 +161,7 @@ pub(super) fn id_key(id: &str) -> Cow<'_, str> {
 }
 
 /// The id of a line that cannot be read in full, or else null.
-pub(super) fn id_in(envelope: &lines::Envelope) -> &str {
+pub(crate) fn id_in(envelope: &lines::Envelope) -> &str {
     envelope.id().filter(|id| is_id(id)).unwrap_or(NO_ID)
 }
 
@@ -181,7 +181,7 @@ fn string(json: &str) -> Option<Cow<'_, str>> {
     }
 }
 
-pub(super) fn nests_deeper(line: &[u8], limit: usize) -> bool {
+pub(crate) fn nests_deeper(line: &[u8], limit: usize) -> bool {
     let (mut depth, mut rest) = (0_usize, line);
     while let Some(byte) = rest.split_off_first() {
         match byte {
@@ -213,7 +213,7 @@ fn not_json(error: &serde_json::Error) -> Error {
     parse_error(format_args!("the line is not JSON ({error}); send one whole request on each line"))
 }
 
-pub(super) fn invalid(problem: &str) -> Error {
+pub(crate) fn invalid(problem: &str) -> Error {
     Error::new(ErrorKind::InvalidRequest, problem)
 }
 

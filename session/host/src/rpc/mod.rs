@@ -3,9 +3,9 @@
 mod connection;
 mod exchange;
 mod listener;
-mod message;
+pub(crate) mod message;
 mod outbox;
-mod scan;
+pub(crate) mod scan;
 
 use std::io;
 use std::time::Duration;

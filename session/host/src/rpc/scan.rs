@@ -7,17 +7,17 @@ const USUAL_START: &[u8] = br#"{"jsonrpc":"2.0","#;
 
 /// The members of a request, each as the JSON text that it was written in.
 #[derive(Debug, Default, PartialEq)]
-pub(super) struct Members<'a> {
-    pub(super) jsonrpc: Option<&'a str>,
-    pub(super) id: Option<&'a str>,
-    pub(super) method: Option<&'a str>,
-    pub(super) params: Option<&'a str>,
+pub(crate) struct Members<'a> {
+    pub(crate) jsonrpc: Option<&'a str>,
+    pub(crate) id: Option<&'a str>,
+    pub(crate) method: Option<&'a str>,
+    pub(crate) params: Option<&'a str>,
 }
 
 /// `None` unless `text` is a JSON object that has only a request's members, each at most once, and
 /// nests no deeper than `max_nesting`.
 #[inline]
-pub(super) fn members(text: &str, max_nesting: usize) -> Option<Members<'_>> {
+pub(crate) fn members(text: &str, max_nesting: usize) -> Option<Members<'_>> {
     let (bytes, depth) = (text.as_bytes(), max_nesting.checked_sub(1)?);
     let mut members = Members::default();
     let mut at = if bytes.starts_with(USUAL_START) {

@@ -18,7 +18,7 @@ const API_KEY: HeaderName = HeaderName::from_static("x-api-key");
 
 /// Finds the job, and takes its token out of the headers. Either header will do, since some
 /// clients fill the other from a setting of their own.
-pub(super) fn authenticate(jobs: &Jobs, headers: &mut HeaderMap) -> Result<Scope, Refusal> {
+pub(crate) fn authenticate(jobs: &Jobs, headers: &mut HeaderMap) -> Result<Scope, Refusal> {
     let bearer = only(headers, &AUTHORIZATION).and_then(|value| value.split_once(' '));
     let bearer = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
     let offered = bearer.map(|(_, token)| token.trim_start()).into_iter();
@@ -33,7 +33,7 @@ pub(super) fn authenticate(jobs: &Jobs, headers: &mut HeaderMap) -> Result<Scope
 }
 
 /// A form or a beacon cannot claim to be JSON, and a script that does needs a CORS preflight.
-pub(super) fn check_content_type(head: &Parts, body: &Incoming) -> Result<(), Refusal> {
+pub(crate) fn check_content_type(head: &Parts, body: &Incoming) -> Result<(), Refusal> {
     if head.method != Method::POST && body.is_end_stream() {
         return Ok(());
     }
@@ -48,7 +48,7 @@ pub(super) fn check_content_type(head: &Parts, body: &Incoming) -> Result<(), Re
 }
 
 /// Reads a whole body, and returns it with the share of `room` that it takes.
-pub(super) async fn read_body<'a>(
+pub(crate) async fn read_body<'a>(
     mut body: Incoming,
     limits: &Limits,
     room: &'a Semaphore,

@@ -1,9 +1,9 @@
 //! The loopback listener: it decides which requests reach any route, and as which job.
 
-mod admit;
+pub(crate) mod admit;
 mod connection;
 mod refusal;
-mod source;
+pub(crate) mod source;
 
 use std::io;
 use std::net::SocketAddr;

@@ -11,7 +11,7 @@ use super::Refusal;
 const FETCH_SITE: HeaderName = HeaderName::from_static("sec-fetch-site");
 
 /// Turns away what came from another machine, or from a browser on a page's behalf.
-pub(super) fn check(peer: IpAddr, head: &Parts) -> Result<(), Refusal> {
+pub(crate) fn check(peer: IpAddr, head: &Parts) -> Result<(), Refusal> {
     let forbidden = |code, message| Err(Refusal::new(StatusCode::FORBIDDEN, code, message));
     if !peer.to_canonical().is_loopback() {
         return forbidden("forbidden_peer", "only programs on this machine are served");
@@ -48,7 +48,7 @@ fn is_loopback(authority: &str) -> bool {
 }
 
 /// The header's value, if it has exactly one.
-pub(super) fn only<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Option<&'a str> {
+pub(crate) fn only<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Option<&'a str> {
     let mut values = headers.get_all(name).iter();
     values.next().filter(|_| values.next().is_none())?.to_str().ok()
 }

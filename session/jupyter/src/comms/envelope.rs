@@ -26,14 +26,14 @@ struct Content<'a> {
     data: Option<&'a RawValue>,
 }
 
-pub(super) struct Asked<'a> {
-    pub(super) method: String,
-    pub(super) params: Cow<'a, str>,
-    pub(super) is_wrapped: bool,
+pub(crate) struct Asked<'a> {
+    pub(crate) method: String,
+    pub(crate) params: Cow<'a, str>,
+    pub(crate) is_wrapped: bool,
 }
 
 /// The comm's id and what it asks, if `open` is for our target.
-pub(super) fn parse_open<'a>(
+pub(crate) fn parse_open<'a>(
     open: &'a Message,
     limits: &DoorLimits,
 ) -> Option<(String, Result<Asked<'a>, Error>)> {
@@ -61,13 +61,13 @@ pub(super) fn parse_open<'a>(
 }
 
 /// The comm that a `comm_close` is for.
-pub(super) fn parse_close(close: &Message) -> Option<String> {
+pub(crate) fn parse_close(close: &Message) -> Option<String> {
     let content = serde_json::from_slice::<Content<'_>>(&close.content).ok();
     content.or_else(|| salvage(close)).map(|content| content.comm_id)
 }
 
 /// The comm that a `comm_msg` cancels, if that is what it does.
-pub(super) fn parse_cancel(message: &Message) -> Option<String> {
+pub(crate) fn parse_cancel(message: &Message) -> Option<String> {
     let content: Content<'_> = serde_json::from_slice(&message.content).ok()?;
     let data: Members<'_> = serde_json::from_str(content.data?.get()).ok()?;
     data.contains_key("$cancel").then_some(content.comm_id)
@@ -107,11 +107,11 @@ fn inside_braces(object: &str) -> Option<&str> {
     object.trim().strip_prefix('{')?.strip_suffix('}')
 }
 
-pub(super) fn progress(comm: &str, value: &Value) -> String {
+pub(crate) fn progress(comm: &str, value: &Value) -> String {
     content(comm, &format!(r#""$progress":{value}"#), "progress")
 }
 
-pub(super) fn success(comm: &str, result: &str, is_wrapped: bool) -> String {
+pub(crate) fn success(comm: &str, result: &str, is_wrapped: bool) -> String {
     let renamed = if is_wrapped { None } else { with_status_renamed(result) };
     match inside_braces(renamed.as_deref().unwrap_or(result)) {
         Some(members) if !is_wrapped => content(comm, members, "ok"),
@@ -128,7 +128,7 @@ fn with_status_renamed(result: &str) -> Option<String> {
     serde_json::to_string(&members).ok()
 }
 
-pub(super) fn failure(comm: &str, error: &Error, limit: usize) -> String {
+pub(crate) fn failure(comm: &str, error: &Error, limit: usize) -> String {
     let write = |error: &Error| {
         let members = format!(r#""error":{},"$error":{}"#, json!(error.message()), json!(error));
         content(comm, &members, "error")

@@ -1,7 +1,7 @@
 //! A guest's comms as requests, with no I/O: messages go in, and the control channel's outbox fills.
 
 mod answered;
-mod envelope;
+pub(crate) mod envelope;
 mod rlm;
 
 use std::future::poll_fn;

@@ -28,7 +28,7 @@ struct Header {
 }
 
 impl Inbox {
-    pub(super) fn new(frames: Frames, key: Key, max_content_bytes: usize) -> Self {
+    pub(crate) fn new(frames: Frames, key: Key, max_content_bytes: usize) -> Self {
         let messages = stream::unfold((frames, key), move |(mut frames, key)| async move {
             loop {
                 match read(&mut frames, &key, max_content_bytes).await.ok()? {

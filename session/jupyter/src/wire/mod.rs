@@ -7,7 +7,7 @@
 mod dial;
 mod inbox;
 mod outbox;
-mod zmtp;
+pub(crate) mod zmtp;
 
 use std::io;
 
@@ -20,7 +20,7 @@ pub(crate) use inbox::Inbox;
 pub(crate) use outbox::Outbox;
 
 /// Parts a message's routing frames from its signature.
-const DELIMITER: &[u8] = b"<IDS|MSG>";
+pub(crate) const DELIMITER: &[u8] = b"<IDS|MSG>";
 
 /// A guest's sockets, by their "ports" in the connection file.
 #[derive(Clone, Copy, Debug)]
@@ -32,7 +32,7 @@ pub(crate) enum Channel {
 
 /// Signs and checks messages.
 #[derive(Clone)]
-pub(crate) struct Key(Hmac<Sha256>);
+pub(crate) struct Key(pub(crate) Hmac<Sha256>);
 
 impl Key {
     /// A fresh key, and its text for the connection file.

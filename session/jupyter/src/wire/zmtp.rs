@@ -2,8 +2,7 @@
 
 use std::io;
 
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 
 use super::Channel;
 
@@ -16,30 +15,30 @@ const GREETING_BYTES: usize = 64;
 const GREETING: &[u8] = b"\xff\0\0\0\0\0\0\0\0\x7f\x03\0NULL";
 const SUBSCRIBE_TO_ALL: &[u8] = &[1];
 
-pub(super) struct Frames(BufReader<OwnedReadHalf>);
+pub(crate) struct Frames(BufReader<Box<dyn AsyncRead + Send + Unpin>>);
 
 /// What comes before a frame's body.
-pub(super) struct Head {
-    pub(super) size: usize,
+pub(crate) struct Head {
+    pub(crate) size: usize,
     flags: u8,
 }
 
 impl Head {
-    pub(super) fn ends_message(&self) -> bool {
+    pub(crate) fn ends_message(&self) -> bool {
         self.flags & (MORE | COMMAND) == 0
     }
 
-    pub(super) fn is_command(&self) -> bool {
+    pub(crate) fn is_command(&self) -> bool {
         self.flags & COMMAND != 0
     }
 }
 
 impl Frames {
-    pub(super) fn new(socket: OwnedReadHalf) -> Self {
-        Self(BufReader::with_capacity(64 << 10, socket))
+    pub(crate) fn new(socket: impl AsyncRead + Send + Unpin + 'static) -> Self {
+        Self(BufReader::with_capacity(64 << 10, Box::new(socket)))
     }
 
-    pub(super) async fn head(&mut self) -> io::Result<Head> {
+    pub(crate) async fn head(&mut self) -> io::Result<Head> {
         let flags = self.0.read_u8().await?;
         let size = match flags & LONG {
             0 => self.0.read_u8().await?.into(),
@@ -49,7 +48,7 @@ impl Frames {
     }
 
     /// Shows the whole body to `see`, piece by piece, and returns its last `keep` bytes.
-    pub(super) async fn body(
+    pub(crate) async fn body(
         &mut self,
         head: &Head,
         keep: usize,
@@ -71,9 +70,9 @@ impl Frames {
     }
 }
 
-pub(super) async fn handshake(
+pub(crate) async fn handshake(
     frames: &mut Frames,
-    socket: &mut OwnedWriteHalf,
+    socket: &mut (impl AsyncWrite + Unpin),
     channel: Channel,
 ) -> io::Result<()> {
     let mut greeting = GREETING.to_vec();
@@ -103,7 +102,7 @@ pub(super) async fn handshake(
     socket.write_all(&out).await
 }
 
-pub(super) fn write_message(out: &mut impl for<'a> Extend<&'a u8>, frames: &[&[u8]]) {
+pub(crate) fn write_message(out: &mut impl for<'a> Extend<&'a u8>, frames: &[&[u8]]) {
     for (index, frame) in frames.iter().enumerate() {
         write_frame(out, if index + 1 < frames.len() { MORE } else { 0 }, frame);
     }

@@ -1,36 +1,13 @@
 //! The reader of audit logs, and the least grant that is drawn from one.
 
 #![no_main]
-#![allow(dead_code, reason = "the included files have more than is fuzzed")]
-
-#[path = "../../../../session/cli/src/commands/audit/grant.rs"]
-mod grant;
-#[path = "../../../../session/cli/src/commands/audit/log.rs"]
-mod log;
-#[path = "../../../../session/cli/src/commands/audit/summary.rs"]
-mod summary;
 
 use serde_json::json;
+use tenure::audit::{Reader, Summary};
 use tenure::{Resource, Rule, Verdict};
+use tenure_config::LeastGrant;
 use tenure_exec::command_resource;
-use tenure_fuzz::{SEPARATOR, with_file};
-
-use grant::LeastGrant;
-use log::Log;
-
-#[derive(Debug)]
-struct Failure;
-
-impl Failure {
-    fn usage(_: String) -> Self {
-        Self
-    }
-}
-
-/// Stands in for the module that prints.
-mod terminal {
-    pub use tenure::approval::visible;
-}
+use tenure_support::fuzz::SEPARATOR;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let [mode, bytes @ ..] = input else { return };
@@ -44,14 +21,10 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     }
 });
 
-fn open(file: &[u8]) -> Log {
-    with_file(file, Log::open).unwrap()
-}
-
 fn check_any_log(file: &[u8]) {
-    let (mut log, mut count) = (open(file), 0);
-    let (mut summary, mut grant) = (summary::Summary::default(), LeastGrant::default());
-    while let Ok(Some(request)) = log.next_request() {
+    let (mut log, mut count) = (Reader::new(file), 0);
+    let (mut summary, mut grant) = (Summary::default(), LeastGrant::default());
+    while let Some(Ok(request)) = log.next() {
         summary.add(&request);
         grant.add(&request);
         count += 1;
@@ -70,11 +43,9 @@ fn check_grant(resources: Vec<Resource>) {
         });
         format!("{record}\n")
     };
-    let mut log = open(String::from_iter(resources.iter().map(record)).as_bytes());
+    let log = String::from_iter(resources.iter().map(record));
     let mut grant = LeastGrant::default();
-    while let Some(request) = log.next_request().unwrap() {
-        grant.add(&request);
-    }
+    Reader::new(log.as_bytes()).for_each(|request| grant.add(&request.unwrap()));
     let rules = grant.rules().into_iter().map(|rule| Rule::new(Verdict::Allow, rule).unwrap());
     let rules = Vec::from_iter(rules);
     for resource in resources {

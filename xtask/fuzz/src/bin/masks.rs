@@ -1,33 +1,14 @@
 //! The masks of model calls, of the audit log and of the MCP proxy.
 
 #![no_main]
-#![allow(dead_code, reason = "the included files have more than is fuzzed")]
-
-extern crate self as tenure_process;
-
-#[path = "../../../../session/host/src/audit/mask.rs"]
-mod audit;
-#[path = "../../../../handlers/llm/src/mask/mod.rs"]
-mod model;
-#[path = "../../../../handlers/mcp/src/secret.rs"]
-mod proxy;
-#[path = "../../../../handlers/support/src/secrets.rs"]
-mod real_secrets;
 
 use std::sync::LazyLock;
 
-use serde_json::{Value, json};
+use serde_json::json;
 use tenure_exec::command_resource;
-use tenure_fuzz::{SEPARATOR, fields, is_json, strings_in, tree};
-
-/// The host has one secret, whatever the fuzzer's own environment holds.
-mod secrets {
-    pub use crate::real_secrets::{KEY_FORMATS, PRIVATE_KEY_HEADER};
-
-    pub fn from_env() -> Vec<String> {
-        vec![crate::KNOWN.into()]
-    }
-}
+use tenure_support::fuzz::{SEPARATOR, fields, is_json, strings_in, tree};
+use tenure_support::json;
+use tenure_support::mask::Mask;
 
 const KNOWN: &str = "plum-orchard-7";
 /// A secret that only its place or its prefix gives away.
@@ -43,7 +24,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         0 => check_model(first.trim(), second, rest, knob % 5),
         1 => check_formats(first, second, knob % 5),
         2 => check_audit(first, rest, second, knob),
-        _ => check_proxy(first, second, rest),
+        _ => tenure_mcp_proxy::fuzz::check_mask(first, second, rest),
     }
 });
 
@@ -63,7 +44,7 @@ fn check_model(secret: &str, before: &str, after: &str, depth: usize) {
     if secret.is_empty() || secret.contains('*') {
         return;
     }
-    let mask = model::Mask::of_values([secret]).unwrap();
+    let mask = Mask::new("***", [secret]);
     assert!(!mask.text(after).contains(secret));
     for json in [wrap([before, secret, after].concat(), depth), after.to_owned()] {
         let masked = mask.json(json.clone());
@@ -72,21 +53,20 @@ fn check_model(secret: &str, before: &str, after: &str, depth: usize) {
         assert!(masked == json || json.contains(secret) || json.contains(['\\', '%']));
     }
     if tree(after).is_some() {
-        for spelled in model::strings(after).map(|string| &after[string.range]) {
-            assert_eq!(tree(format!("\"{spelled}\"")).unwrap(), *model::unescape(spelled));
+        for spelled in json::strings(after).map(|string| &after[string.range]) {
+            assert_eq!(tree(format!("\"{spelled}\"")).unwrap(), *json::unescape(spelled));
         }
     }
 }
 
 fn check_formats(before: &str, after: &str, depth: usize) {
-    static MASK: LazyLock<model::Mask> =
-        LazyLock::new(|| model::Mask::of_values([]).unwrap().and_key_formats().unwrap());
+    static MASK: LazyLock<Mask> = LazyLock::new(|| Mask::new("***", [""; 0]).and_key_formats());
     let masked = MASK.json(wrap(format!("{before}\nsk-{UNKNOWN}{after}"), depth));
     assert!(is_json(&masked) && !masked.contains(UNKNOWN), "{masked}");
 }
 
 fn check_audit(first: &str, before: &str, after: &str, knob: usize) {
-    let mask = audit::Mask::from_env();
+    let mask = tenure::Mask::of_values([KNOWN]);
     let text = [&first.repeat(1 + knob / 32), KNOWN, after].concat();
     let masked = mask.apply(&text);
     assert!(!masked.contains(KNOWN) && masked.chars().count() < 2040, "{masked}");
@@ -97,23 +77,4 @@ fn check_audit(first: &str, before: &str, after: &str, knob: usize) {
     let command = command_resource(&Vec::from_iter(argv.chain([after])));
     let masked = mask.apply(command.as_str());
     assert!(!masked.contains(UNKNOWN), "{command} became {masked}");
-}
-
-fn check_proxy(secret: &str, before: &str, after: &str) {
-    // `[hidden]` could complete a secret that has a bracket.
-    if secret.len() < 8 || secret.contains(['[', ']']) {
-        return;
-    }
-    let mut mask = proxy::Mask::default();
-    mask.add(secret);
-    let text = [before, secret, after].concat();
-    assert!(!mask.quote(&text).contains(char::is_control));
-
-    let mut value = json!({&text: [text, Value::from(&*text).to_string(), tree(after)]});
-    mask.hide_in_json(&mut value);
-    assert!(strings_in(&value).iter().all(|text| !text.contains(secret)), "{value}");
-    let (mut bytes, mut text) = (text.clone().into_bytes(), text);
-    mask.hide_in_bytes(&mut bytes);
-    mask.hide_in_text(&mut text);
-    assert_eq!(bytes, text.as_bytes());
 }

@@ -1,17 +1,14 @@
 //! Rules, their globs and command words, and what the sandbox concludes from a glob.
 
 #![no_main]
-#![allow(dead_code, reason = "the included files have more than is fuzzed")]
-
-#[path = "../../../../handlers/exec/src/confine/glob.rs"]
-mod glob;
 
 use std::path::Path;
 
 use tenure::{Rule, Verdict};
+use tenure_exec::fuzz::check_glob;
 use tenure_exec::{command_resource, parse_command};
 use tenure_fs::READ;
-use tenure_fuzz::{SEPARATOR, fields};
+use tenure_support::fuzz::{SEPARATOR, fields};
 
 libfuzzer_sys::fuzz_target!(|input: &str| {
     let [pattern, subject] = fields(input);
@@ -56,21 +53,6 @@ fn check_command(pattern: &str, argv: &[&str]) {
     let pattern = pattern.trim();
     let expected = !pattern.ends_with('*') && parse_command(pattern).is_ok_and(leads);
     assert_eq!(rule.covers(&command), expected);
-}
-
-fn check_glob(pattern: &str, path: &str) {
-    let rule = |verdict| Rule::new(verdict, &format!("fs.read:{pattern}"));
-    let (Ok(allow), Ok(deny)) = (rule(Verdict::Allow), rule(Verdict::Deny)) else { return };
-    let matches = allow.covers(&READ.on(path));
-    if matches != deny.covers(&READ.on(path)) {
-        return assert!(!matches, "a glob that does not compile must fail closed");
-    }
-    let shape = glob::Shape::of(&allow);
-    assert!(!matches || shape.may_match(path.as_ref()), "{allow} is overlooked at {path:?}");
-    for folder in Path::new(path).ancestors().skip(1) {
-        assert!(!matches || shape.may_reach(folder), "{allow} is overlooked in {folder:?}");
-        assert!(matches || !shape.covers(folder), "{allow} is taken for all of {folder:?}");
-    }
 }
 
 fn check_suggestion(path: &str, other: &str) {

@@ -2,13 +2,10 @@
 
 #![no_main]
 
-#[path = "../../../../session/cli/src/console/filter.rs"]
-mod filter;
-
 use std::sync::LazyLock;
 
-use regex::Regex;
-use tenure_fuzz::pieces;
+use tenure_support::fuzz::{Regex, pieces};
+use tenure_support::terminal::Filter;
 
 /// Text, the erasing of a line, and styles other than a background, reverse video or concealment.
 static HARMLESS: LazyLock<Regex> = LazyLock::new(|| {
@@ -28,6 +25,6 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
 });
 
 fn show<'a>(chunks: impl IntoIterator<Item = &'a [u8]>) -> String {
-    let mut filter = filter::Filter::default();
+    let mut filter = Filter::default();
     String::from_iter(chunks.into_iter().map(|chunk| filter.pass(chunk))) + &filter.finish()
 }

@@ -3,12 +3,42 @@
 use std::path::PathBuf;
 
 use clap::{ArgMatches, Args, Command, FromArgMatches};
+use tenure_jupyter::Source;
+use tenure_support::text;
 
-pub(super) struct Inputs(pub(super) Vec<Input>);
+use crate::Failure;
 
-pub(super) enum Input {
+/// Notebooks hold their pictures.
+const MAX_FILE_BYTES: usize = 256 << 20;
+
+pub(super) struct Inputs(Vec<Input>);
+
+enum Input {
     Code(String),
     File(PathBuf),
+}
+
+impl Inputs {
+    pub(super) fn read(self) -> Result<Vec<Source>, Failure> {
+        let (mut cells, mut count) = (Vec::new(), 0);
+        for input in self.0 {
+            match input {
+                Input::Code(code) => {
+                    count += 1;
+                    cells.push(Source::new(format!("cell {count}"), &code));
+                }
+                Input::File(path) => {
+                    let text = text::read(&path, MAX_FILE_BYTES).map_err(|error| error.to_string());
+                    let unusable =
+                        |why| Failure::usage(format!("cannot run {}: {why}", path.display()));
+                    cells.extend(
+                        text.and_then(|text| Source::parse(&path, &text)).map_err(unusable)?,
+                    );
+                }
+            }
+        }
+        Ok(cells)
+    }
 }
 
 #[derive(Args)]

@@ -1,11 +1,10 @@
 mod inputs;
 mod screen;
-mod source;
 
 use std::ffi::OsString;
 
 use tenure::{CancellationToken, GuestError, Session, SpawnError};
-use tenure_jupyter::{Exception, Finished, IPython, IPythonError};
+use tenure_jupyter::{Exception, Finished, IPython, IPythonError, Source};
 
 use super::run::exit_status;
 use crate::flags::HostFlags;
@@ -13,7 +12,6 @@ use crate::host::Host;
 use crate::{Failure, terminal};
 use inputs::Inputs;
 use screen::Screen;
-use source::Source;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -28,7 +26,7 @@ pub(crate) struct Args {
 
 pub(crate) async fn execute(Args { inputs, python, flags }: Args) -> Result<u8, Failure> {
     // All is read first, so that a bad file stops the run before any cell has had an effect.
-    let cells = source::read_all(inputs)?;
+    let cells = inputs.read()?;
     let config = flags.host_config()?;
     let setup = config.guest_setup();
     let host = Host::start(config).await?;
@@ -54,7 +52,7 @@ async fn run_all(
 ) -> Result<u8, Failure> {
     ctrl_c.run_until_cancelled(ipython.start()).await.transpose()?;
     let mut screen = Screen::new();
-    for Source { place, code } in cells.into_iter().take_while(|_| !ctrl_c.is_cancelled()) {
+    for Source { place, code, .. } in cells.into_iter().take_while(|_| !ctrl_c.is_cancelled()) {
         let mut cell = ipython.run(code);
         let show = async {
             while let Some(output) = cell.next_output().await {

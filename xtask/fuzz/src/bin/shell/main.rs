@@ -4,32 +4,34 @@
 
 mod posix;
 
-use std::path::Path;
 use std::sync::LazyLock;
 
-use tenure::{Authority, ErrorKind, Grant, Kernel, Root, ScopeSpec};
-use tenure_exec::{ENV, Settings, command_resource};
+use tenure::{DryRun, ErrorKind, Root, Session, Verdict};
+use tenure_exec::{ENV, command_resource};
 use tenure_fs::{READ, WRITE};
+use tokio::runtime::{Builder, Runtime};
 
 use posix::Deed;
 
-/// Paths are only looked up in it.
-static ROOT: LazyLock<Root> =
-    LazyLock::new(|| Root::open(Path::new(env!("CARGO_MANIFEST_DIR")).join("words")).unwrap());
-
-/// It allows every part, and no line as a whole.
-static AUTHORITY: LazyLock<Authority> = LazyLock::new(|| {
-    let grant = ["exec.run", "exec.env", "fs.*"].into_iter().try_fold(Grant::new(), Grant::allow);
-    let kernel = Kernel::builder().root(ScopeSpec::new().grant(grant.unwrap())).build().unwrap();
-    kernel.root().unwrap().authority()
+/// It allows every part, and no line as a whole. Paths are only looked up in its root.
+static HOST: LazyLock<(Runtime, Session)> = LazyLock::new(|| {
+    let session = Session::builder().root(concat!(env!("CARGO_MANIFEST_DIR"), "/words"));
+    let session = session.handlers(tenure_exec::handlers()).allow("exec.run").allow("exec.env");
+    let runtime = Builder::new_current_thread().enable_time().build().unwrap();
+    (runtime, session.allow("fs.*").build().unwrap())
 });
 
 libfuzzer_sys::fuzz_target!(|line: &str| {
-    let judged = match Settings::default().judge_line(&ROOT, &AUTHORITY, line) {
-        Ok(judged) => Vec::from_iter(judged.into_iter().map(|(resource, _)| resource)),
-        Err(error) => {
-            return assert!(matches!(error.kind(), ErrorKind::Denied | ErrorKind::InvalidParams));
+    let (runtime, scope) = (&HOST.0, HOST.1.scope().unwrap());
+    let root: &Root = scope.data().unwrap();
+    let judged = match runtime.block_on(scope.dry_run("exec.shell", Some(line))) {
+        Ok(DryRun { resources, decision, .. })
+            if resources.is_empty() && decision.verdict == Verdict::Deny =>
+        {
+            return;
         }
+        Ok(answer) => Vec::from_iter(answer.resources.into_iter().map(|(resource, _)| resource)),
+        Err(error) => return assert_eq!(error.kind(), ErrorKind::InvalidParams),
     };
     for deed in posix::deeds(line) {
         let is_judged = match &deed {
@@ -43,8 +45,8 @@ libfuzzer_sys::fuzz_target!(|line: &str| {
             }
             Deed::Set(name) => judged.contains(&ENV.on(name)),
             Deed::Read(path) | Deed::Write(path) if path == "/dev/null" => true,
-            Deed::Read(path) => ROOT.resource(READ, path).is_ok_and(|it| judged.contains(&it)),
-            Deed::Write(path) => ROOT.resource(WRITE, path).is_ok_and(|it| judged.contains(&it)),
+            Deed::Read(path) => root.resource(READ, path).is_ok_and(|it| judged.contains(&it)),
+            Deed::Write(path) => root.resource(WRITE, path).is_ok_and(|it| judged.contains(&it)),
             Deed::Unknown => false,
         };
         assert!(is_judged, "{line:?} may do {deed:?}, but judged was {judged:?}");

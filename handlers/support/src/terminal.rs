@@ -8,8 +8,9 @@ use std::fmt::Write;
 /// The longest sequence that is understood. A longer one is shown as text.
 const MAX_SEQUENCE_BYTES: usize = 64;
 
-#[derive(Default)]
-pub(super) struct Filter {
+/// Passes on a stream of untrusted output, with all other escape sequences made visible.
+#[derive(Debug, Default)]
+pub struct Filter {
     /// The start of a character whose rest has not come yet.
     partial: Vec<u8>,
     /// The start of an escape sequence.
@@ -19,7 +20,7 @@ pub(super) struct Filter {
 
 impl Filter {
     /// The part of `bytes` that may be shown now. They may end anywhere.
-    pub(super) fn pass(&mut self, bytes: &[u8]) -> String {
+    pub fn pass(&mut self, bytes: &[u8]) -> String {
         let bytes = [&std::mem::take(&mut self.partial), bytes].concat();
         let mut shown = String::with_capacity(bytes.len());
         let mut chunks = bytes.utf8_chunks().peekable();
@@ -35,7 +36,7 @@ impl Filter {
     }
 
     /// What is left at the end, and then plain letters for whoever prints next.
-    pub(super) fn finish(mut self) -> String {
+    pub fn finish(mut self) -> String {
         let mut shown = String::new();
         self.give_up_sequence(&mut shown);
         shown += &String::from_utf8_lossy(&self.partial);

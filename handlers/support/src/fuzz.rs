@@ -1,27 +1,17 @@
-//! What the fuzz targets share: ways to take an input apart, and streams in memory.
+//! What the fuzz checks share: ways to take an input apart, and streams in memory.
+
+#![allow(missing_docs, clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 use std::collections::VecDeque;
-use std::fs;
-use std::path::Path;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use futures_util::FutureExt;
+pub use regex::Regex;
 use serde_json::Value;
-pub use tokio::io;
+use tokio::io;
 
-/// With `extern crate tenure_fuzz as tokio`, code that names a socket or a pipe reads from memory.
-pub mod net {
-    pub mod unix {
-        pub use tokio::io::Sink as OwnedWriteHalf;
-
-        pub use crate::Trickle as OwnedReadHalf;
-
-        pub mod pipe {
-            pub use super::{OwnedReadHalf as Receiver, OwnedWriteHalf as Sender};
-        }
-    }
-}
+use crate::lines::{Line, Lines};
 
 /// Parts the fields of an input.
 pub const SEPARATOR: char = '\x1f';
@@ -41,6 +31,7 @@ pub fn pieces(mut bytes: &[u8], seed: u8) -> impl Iterator<Item = &[u8]> {
 }
 
 /// A stream that gives one of its [`pieces`] at a time, and then ends.
+#[derive(Debug)]
 pub struct Trickle(VecDeque<Vec<u8>>);
 
 impl Trickle {
@@ -68,17 +59,6 @@ pub fn now<T>(future: impl Future<Output = T>) -> T {
     future.now_or_never().expect("a stream in memory is always ready")
 }
 
-/// Gives `read` a file that holds `content`, in a temporary folder.
-pub fn with_file<T>(content: &[u8], read: impl FnOnce(&Path) -> T) -> T {
-    thread_local!(static FOLDER: tempfile::TempDir = tempfile::tempdir().unwrap());
-    let path = FOLDER.with(|folder| folder.path().join("input"));
-    fs::write(&path, content).unwrap();
-    let result = read(&path);
-    // Some file systems flush a file that is written over.
-    fs::remove_file(path).unwrap();
-    result
-}
-
 /// What serde_json makes of `text`.
 pub fn tree(text: impl AsRef<[u8]>) -> Option<Value> {
     serde_json::from_slice(text.as_ref()).ok()
@@ -101,4 +81,15 @@ pub fn strings_in(value: &Value) -> Vec<&str> {
             .collect(),
         _ => Vec::new(),
     }
+}
+
+/// What `read` makes of each line of `bytes`, which arrive in pieces.
+pub fn map_lines<T>(
+    bytes: &[u8],
+    split: u8,
+    limit: usize,
+    read: impl Fn(Line<'_>) -> Option<T>,
+) -> Vec<T> {
+    let (mut lines, mut input) = (Lines::new(limit), Trickle::new(bytes, split));
+    std::iter::from_fn(|| now(lines.read(&mut input)).unwrap().map(&read)).flatten().collect()
 }
