@@ -55,6 +55,8 @@ mod wire;
 pub use child::{Child, Signal, Tree};
 pub use command::{Command, PreparedCommand, Stdio};
 pub use error::SpawnError;
+#[cfg(target_os = "linux")]
+pub use launch::takeover::take_over;
 pub use launch::{ReaperPool, Tracking, init, tracking};
 pub use lookup::find_program;
 pub use passed::passed_fd;

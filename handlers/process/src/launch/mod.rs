@@ -5,6 +5,8 @@ mod handoff;
 mod pool;
 #[cfg(target_os = "linux")]
 mod reexec;
+#[cfg(target_os = "linux")]
+pub(crate) mod takeover;
 
 use std::collections::BTreeMap;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};

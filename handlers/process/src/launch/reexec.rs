@@ -57,7 +57,7 @@ extern "C" fn before_main() {
 
 /// Whether [`EXECUTABLE`] holds this code. It does not in a shared library, such as a Python
 /// extension, nor under `ld.so PROGRAM`, where it is the loader.
-fn is_in_executable() -> bool {
+pub(super) fn is_in_executable() -> bool {
     if cfg!(target_feature = "crt-static") {
         return true;
     }
