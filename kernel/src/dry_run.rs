@@ -113,7 +113,12 @@ impl Scope {
             RequestRole::new(scope.next_request_id(), scope.clone(), None, route, None, None);
         let request = EndOnDrop(scope.attach(scope.max_in_flight, role)?);
         let (probe, text) = (Probe(Context(request.0.clone())), text.to_owned());
-        let task = request.0.spawn(async move { step(probe, text).await })?;
+        // The task ends the node too, so that a close does not wait for the caller to poll.
+        let end = EndOnDrop(request.0.clone());
+        let task = request.0.spawn(async move {
+            let _end = end;
+            step(probe, text).await
+        })?;
         let resolved = tokio::time::timeout(scope.timeout, task).await;
         resolved.map_err(|_| Error::revoked(crate::Reason::Deadline))??
     }

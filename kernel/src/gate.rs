@@ -1,12 +1,14 @@
 use std::panic::AssertUnwindSafe;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
+use crate::error::shorten;
 use crate::request::RequestNode;
 use crate::scope::ScopeNode;
-use crate::{Error, Reason, RequestId, Resource, Scope};
+use crate::{Error, ErrorKind, Reason, RequestId, Resource, Scope};
 
 /// A check that runs after the grant and before the handler's body, such as a policy engine or an
 /// approval. It can only narrow what the grant allows.
@@ -72,6 +74,8 @@ pub struct Action {
     pub params: Arc<str>,
     pub(crate) node: Weak<RequestNode>,
     pub(crate) scope: Weak<ScopeNode>,
+    /// The gate that is being asked has called [`busy`](Self::busy).
+    pub(crate) is_busy: Arc<AtomicBool>,
 }
 
 impl Action {
@@ -106,9 +110,7 @@ impl Action {
     /// The ruling of a gate that is too loaded to judge. The request does not run; its caller gets
     /// `busy` rather than `denied`, and it counts toward no [limit](crate::DenialLimit) of denials.
     pub fn busy(&self, why: impl Into<String>) -> Ruling {
-        if let Some(request) = self.node.upgrade() {
-            request.details(|details| details.gate_is_busy = true);
-        }
+        self.is_busy.store(true, Ordering::Relaxed);
         Ruling::Deny(why.into())
     }
 }
@@ -116,7 +118,7 @@ impl Action {
 /// A gate's answer.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Ruling {
-    /// No reason_to_revoke. From an approver: yes.
+    /// No objection. From an approver: yes.
     Allow,
     /// The approver must agree. From an approver: nobody is there to ask, which is a no.
     Ask,
@@ -137,8 +139,19 @@ impl AnyGate {
         }))
     }
 
-    pub(crate) async fn check(&self, action: Action) -> Ruling {
-        let ruling = AssertUnwindSafe((self.0)(action)).catch_unwind().await;
-        ruling.unwrap_or_else(|_| Ruling::Deny("a gate panicked".to_owned()))
+    pub(crate) fn ruling(&self, action: Action) -> impl Future<Output = Ruling> + use<> {
+        let ruling = AssertUnwindSafe((self.0)(action)).catch_unwind();
+        ruling.map(|it| it.unwrap_or_else(|_| Ruling::Deny("a gate panicked".to_owned())))
+    }
+
+    /// The ruling, or a `busy` error if the gate was too loaded to give one.
+    pub(crate) fn check(&self, action: Action) -> impl Future<Output = Result<Ruling, Error>> {
+        let is_busy = action.is_busy.clone();
+        self.ruling(action).map(move |ruling| {
+            match (is_busy.swap(false, Ordering::Relaxed), ruling) {
+                (true, Ruling::Deny(why)) => Err(Error::new(ErrorKind::Busy, shorten(&why))),
+                (_, ruling) => Ok(ruling),
+            }
+        })
     }
 }

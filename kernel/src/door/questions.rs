@@ -29,17 +29,15 @@ impl Scope {
     /// Who answers here when a request asks, for an approver beneath to fall back on.
     pub fn approver(&self) -> Option<impl Gate + use<>> {
         let approver = self.0.approver.clone()?;
-        Some(move |action| {
-            let approver = approver.clone();
-            async move { approver.check(action).await }
-        })
+        Some(move |action| approver.ruling(action))
     }
 
     /// What this scope's gates would say to `method` using `resources`: the strictest ruling.
     ///
     /// Neither the grants nor the approver are asked, and nothing runs or is recorded. The gates
     /// see an action that has no params and [is not wanted](Action::is_wanted). They have as long
-    /// as a request has, and are dropped if the scope is revoked.
+    /// as a request has, and are dropped if the scope is revoked. A [busy](Action::busy) gate
+    /// is a `busy` error.
     pub async fn consult_gates(
         &self,
         method: &str,
@@ -55,22 +53,23 @@ impl Scope {
             params: Arc::default(),
             node: Weak::new(),
             scope: Arc::downgrade(scope),
+            is_busy: Arc::default(),
         };
         let asking = async {
             let mut strictest = Ruling::Allow;
             for gate in &scope.gates {
-                match gate.check(action.clone()).await {
+                match gate.check(action.clone()).await? {
                     Ruling::Allow => {}
                     Ruling::Ask => strictest = Ruling::Ask,
-                    denial @ Ruling::Deny(_) => return denial,
+                    denial @ Ruling::Deny(_) => return Ok(denial),
                 }
             }
-            strictest
+            Ok(strictest)
         };
         let revoked = self.cancellation_token();
         let ruling = revoked.run_until_cancelled(tokio::time::timeout(scope.timeout, asking)).await;
         match (self.revoked(), ruling) {
-            (None, Some(Ok(ruling))) => Ok(ruling),
+            (None, Some(Ok(ruling))) => ruling,
             (reason, _) => Err(Error::revoked(reason.unwrap_or(Reason::Deadline))),
         }
     }

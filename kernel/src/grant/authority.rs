@@ -122,11 +122,7 @@ impl Authority {
     fn decide_whole(&self, handler: &Handler) -> Decision {
         let decision =
             self.decide(handler, |rule| handler.is_named_by(rule) && rule.resource().is_none());
-        if !handler.hides_resources() {
-            return decision;
-        }
-        // The request may be for the very resource that a narrow rule guards.
-        let narrow = self.strictest(Verdict::Allow, |rule| handler.is_named_by(rule));
+        let narrow = self.strictest(Verdict::Allow, |rule| handler.could_evade(rule));
         if narrow.verdict > decision.verdict { narrow } else { decision }
     }
 

@@ -133,10 +133,13 @@ impl Rule {
     }
 
     pub(crate) fn names_permission(&self, permission: Permission) -> bool {
-        let too_broad = self.verdict == Verdict::Allow
+        !self.is_too_broad_for(permission) && self.names(permission.name())
+    }
+
+    pub(crate) fn is_too_broad_for(&self, permission: Permission) -> bool {
+        self.verdict == Verdict::Allow
             && !permission.allowed_by_wildcard
-            && self.method().ends_with('*');
-        !too_broad && self.names(permission.name())
+            && self.method().ends_with('*')
     }
 
     /// Whether the resource part matches. One that does not compile matches in whichever way is

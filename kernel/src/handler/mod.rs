@@ -181,6 +181,15 @@ impl Handler {
         self.takes_resources() && !self.resolves() && !authorizes_them
     }
 
+    /// Whether `rule` guards a resource that a request to this handler may use without saying so.
+    /// A rule that was checked against an earlier handler of this name can be such a one.
+    pub(crate) fn could_evade(&self, rule: &Rule) -> bool {
+        let has_resources = || self.permissions_named_by(rule).any(|it| it.matcher.is_some());
+        rule.resource().is_some()
+            && self.is_named_by(rule)
+            && (self.hides_resources() || rule.method() == self.name() && !has_resources())
+    }
+
     /// Adds the method as a whole, unless one of `subjects` comes under its own permission.
     /// Resources under other permissions must not stand in for the method's own rule.
     pub(crate) fn with_own_subject(&self, mut subjects: Vec<Subject>) -> Vec<Subject> {
@@ -206,7 +215,7 @@ impl Handler {
     pub(crate) fn is_named_by(&self, rule: &Rule) -> bool {
         match self.permission() {
             Some(permission) if rule.names_permission(permission) => true,
-            Some(permission) if !permission.allowed_by_wildcard => rule.method() == self.name(),
+            Some(permission) if rule.is_too_broad_for(permission) => false,
             _ => rule.names(self.name()),
         }
     }

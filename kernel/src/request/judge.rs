@@ -1,7 +1,6 @@
 //! The steps that judge a request: resolve, grants, gates and the approver (guarantee 10).
 
 use std::borrow::Cow;
-use std::mem;
 use std::sync::Arc;
 
 use super::{RequestNode, RequestRole};
@@ -99,7 +98,7 @@ impl RequestNode {
     ) -> Result<Option<Ask>, Error> {
         for gate in &self.scope.gates {
             self.ensure_live()?;
-            match gate.check(self.action_on(subjects)).await {
+            match gate.check(self.action_on(subjects)).await? {
                 Ruling::Allow => {}
                 Ruling::Ask => {
                     self.note_verdict(Verdict::Ask);
@@ -120,7 +119,7 @@ impl RequestNode {
     ) -> Result<(), Error> {
         self.ensure_live()?;
         let ruling = match &self.scope.approver {
-            Some(approver) => approver.check(self.action_on(subjects)).await,
+            Some(approver) => approver.check(self.action_on(subjects)).await?,
             None => Ruling::Ask,
         };
         match ruling {
@@ -161,6 +160,7 @@ impl RequestNode {
             method: self.handler().shared_name(),
             params: self.details(|details| details.params.clone()).unwrap_or_default(),
             resources,
+            is_busy: Arc::default(),
         }
     }
 
@@ -169,9 +169,6 @@ impl RequestNode {
     }
 
     fn refuse_by_gate(&self, subjects: &[Subject], why: &str) -> Error {
-        if self.details(|details| mem::take(&mut details.gate_is_busy)) {
-            return Error::new(ErrorKind::Busy, shorten(why));
-        }
         self.note_verdict(Verdict::Deny);
         self.denial(subjects, why)
     }

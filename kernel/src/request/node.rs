@@ -39,8 +39,6 @@ pub(crate) struct Details {
     /// The params as an approver would be shown them.
     pub(super) params: Option<Arc<str>>,
     pub(super) audit: Option<Audit>,
-    /// The gate that is being asked has called [`Action::busy`](crate::Action::busy).
-    pub(crate) gate_is_busy: bool,
     pub(crate) exit_code: Option<i32>,
     _permit: Option<ConcurrencyPermit>,
     pub(crate) room: Option<OwnedSemaphorePermit>,

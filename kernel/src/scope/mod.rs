@@ -82,12 +82,15 @@ impl Scope {
     /// scope is denied everything until it gets another grant. Each denial names that rule, and
     /// so does the result.
     pub fn set_grant(&self, grant: Grant) -> Closing {
-        let checked = self.0.core.registry.validate(grant.restrictions());
-        // A kernel that has shut down knows no methods, and a revoked scope allows nothing anyway.
-        let fault = checked.err().filter(|_| self.revoked().is_none());
+        let fault = self.0.core.registry.validate(grant.restrictions()).err();
+        // Also in a revoked scope, since the next root takes over the grant of the last.
         self.0.replace_grant(fault.clone().map_or(grant, Grant::denying_all));
         let closing = revoke_disallowed(&self.0);
-        fault.into_iter().fold(closing, |closing, fault| closing.reporting(fault.to_string()))
+        // A kernel that has shut down knows no methods, so there every rule would be reported.
+        match fault.filter(|_| self.revoked().is_none()) {
+            Some(fault) => closing.reporting(fault.to_string()),
+            None => closing,
+        }
     }
 
     /// Runs a task that ends with this scope.

@@ -90,7 +90,10 @@ fn g05_g14_a_dry_run_ends_with_its_scope_its_caller_or_its_deadline() {
         idle().await;
         assert!(scope.inspect().children.is_empty());
 
-        let (cut, closed) = tokio::join!(slow(), async { scope.close().await });
-        assert_eq!((cut.unwrap_err().reason(), closed), (Some(Reason::Closed), Ok(())));
+        // A caller that has stopped polling does not hold up the close.
+        let mut cut = Box::pin(slow());
+        assert!((&mut cut).now_or_never().is_none());
+        assert_eq!(timed(scope.close()).await, (Ok(()), 0));
+        assert_eq!(cut.await.unwrap_err().reason(), Some(Reason::Closed));
     });
 }

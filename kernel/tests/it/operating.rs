@@ -186,3 +186,20 @@ fn g10_a_gate_or_an_approver_that_is_busy_lets_nothing_through_and_denies_nothin
         }
     });
 }
+
+#[test]
+fn g10_being_busy_is_said_of_one_ruling_also_when_gates_are_only_consulted() {
+    run(async {
+        let (_kernel, root) = boot(builder());
+        let busy = root.open(ScopeSpec::new().gate(|it: Action| async move { it.busy("full") }));
+        let consulted = busy.unwrap().consult_gates("test.echo", Vec::new()).await;
+        assert_error(&consulted.unwrap_err(), ErrorKind::Busy, "full");
+
+        let recovers = |action: Action| async move {
+            drop(action.busy("full"));
+            Ruling::Allow
+        };
+        let spec = ScopeSpec::new().gate(recovers).gate(|_| async { Ruling::Deny("no".into()) });
+        assert_eq!(root.open(spec).unwrap().ping().await.unwrap_err().kind(), ErrorKind::Denied);
+    });
+}

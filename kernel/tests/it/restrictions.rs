@@ -120,3 +120,48 @@ fn g10_a_narrow_restriction_binds_every_request_of_a_handler_that_names_no_resou
         root.open(narrow).unwrap().call("notes.blind", json!("salaries")).await.unwrap_err();
     });
 }
+
+#[test]
+fn g10_a_start_does_not_inherit_such_a_restriction_from_a_root_that_was_revoked() {
+    run(async {
+        let (kernel, root) = boot(builder());
+        root.revoke(Reason::Budget);
+        drop(root.set_grant(grant(&["allow notes.*", "deny notes.wirte:salaries"])));
+        kernel.start().await.unwrap();
+        let denial = kernel.root().unwrap().save(&["salaries"]).await.unwrap_err();
+        assert!(denial.message().contains("notes.wirte"), "{denial}");
+    });
+}
+
+#[test]
+fn g10_a_wildcard_restricts_a_method_whose_permission_no_wildcard_allows() {
+    run(async {
+        let keys = Permission::new("keys.use").never_by_wildcard();
+        let sign = Handler::define("test.sign").covered_by(keys);
+        let (_kernel, root) =
+            boot(builder().handler(sign.build(|_: Context, ()| async { Ok(()) })));
+        for (rules, passes) in [
+            (&["allow keys.use"][..], true),
+            (&["allow test.*"], false),
+            (&["allow keys.use", "deny test.*"], false),
+            (&["allow keys.use", "ask test.*"], false),
+        ] {
+            root.set_grant(grant(rules)).await.unwrap();
+            assert_eq!(root.call("test.sign", json!(null)).await.is_ok(), passes, "{rules:?}");
+        }
+    });
+}
+
+#[test]
+fn g10_a_narrow_restriction_still_binds_when_a_handler_without_resources_takes_the_name() {
+    run(async {
+        let (kernel, root) = boot(builder());
+        let scopes = ["deny notes.save:salaries", "ask notes.save:salaries"]
+            .map(|rule| root.open(granting(&["allow notes.*", rule])).unwrap());
+        kernel.registration("notes.save").unwrap().retire();
+        kernel.register(echo("notes.save")).unwrap();
+        for scope in scopes {
+            assert_eq!(kind_of(scope.save(&["salaries"])).await, Some(ErrorKind::Denied));
+        }
+    });
+}
