@@ -1,7 +1,11 @@
 //! What a handler or a provider relies on, and guests must not reach.
 
 use std::ffi::OsStr;
-use std::path::PathBuf;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::{Error, Scope};
 
 /// The files and secrets of a handler or a provider. The kernel only carries them: a host reads
 /// them to keep them from guests and commands.
@@ -18,6 +22,24 @@ use std::path::PathBuf;
 pub struct Assets {
     files: Vec<HostFile>,
     secret_variables: Vec<String>,
+    writers: Vec<Writer>,
+}
+
+type MayWrite = dyn Fn(&Scope, &Path) -> Result<bool, Error> + Send + Sync;
+
+#[derive(Clone)]
+struct Writer(Arc<MayWrite>);
+
+impl PartialEq for Writer {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl fmt::Debug for Writer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Writer")
+    }
 }
 
 /// A file or directory among [`Assets`].
@@ -43,6 +65,9 @@ pub enum FileKind {
     Directory,
     /// Code that the host runs. Commands may need to run it too, but may not change it.
     Program,
+    /// A directory on the `PATH` of such a program. Outside the session's root it is protected as
+    /// a program is. Within it, the program must be run without that part of its `PATH`.
+    SearchPath,
 }
 
 impl Assets {
@@ -66,6 +91,34 @@ impl Assets {
         self.with(FileKind::Program, path.into(), purpose.into())
     }
 
+    /// Adds a directory in which such a program [looks for others](FileKind::SearchPath).
+    pub fn search_path(self, path: impl Into<PathBuf>, purpose: impl Into<String>) -> Self {
+        self.with(FileKind::SearchPath, path.into(), purpose.into())
+    }
+
+    /// For a handler that runs untrusted commands: `may_write` says whether those of a scope could
+    /// write a path. A session refuses to keep its own files there. It may block.
+    pub fn runs_commands(
+        mut self,
+        may_write: impl Fn(&Scope, &Path) -> Result<bool, Error> + Send + Sync + 'static,
+    ) -> Self {
+        self.writers.push(Writer(Arc::new(may_write)));
+        self
+    }
+
+    /// Whether any handler that [runs commands](Self::runs_commands) would let those of `scope`
+    /// write `path`. This blocks.
+    pub fn commands_may_write(&self, scope: &Scope, path: &Path) -> Result<bool, Error> {
+        self.writers.iter().try_fold(false, |found, writer| Ok(found || writer.0(scope, path)?))
+    }
+
+    /// Names a file or a variable that is here and not among `known`.
+    pub(crate) fn missing_from(&self, known: &Self) -> Option<String> {
+        let file = self.files.iter().find(|file| !known.files.contains(file));
+        let variable = || self.secret_variables.iter().find(|name| !known.is_secret(name)).cloned();
+        file.map(|file| file.path.display().to_string()).or_else(variable)
+    }
+
     fn with(mut self, kind: FileKind, path: PathBuf, purpose: String) -> Self {
         self.files.push(HostFile { path, purpose, kind });
         self
@@ -75,6 +128,7 @@ impl Assets {
     pub fn merge(mut self, other: &Self) -> Self {
         add_new(&mut self.files, &other.files);
         add_new(&mut self.secret_variables, &other.secret_variables);
+        add_new(&mut self.writers, &other.writers);
         self
     }
 

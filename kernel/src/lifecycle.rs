@@ -90,6 +90,13 @@ impl Lifecycle {
     }
 
     pub(crate) fn register(&self, handler: &Handler) -> Result<Registration, SetupError> {
+        // A host that protects assets puts them in the root's data. Its running sandboxes cannot
+        // take on more.
+        let protected = self.root_spec.data.iter().rev().find_map(|it| it.downcast_ref());
+        if let Some(asset) = protected.and_then(|known| handler.assets().missing_from(known)) {
+            let problem = format!("{asset} is not protected; give its assets to the builder too");
+            return Err(SetupError::InvalidHandler { name: handler.name().to_owned(), problem });
+        }
         let entry = match self.state.lock().stage {
             Stage::Terminal => return Err(SetupError::ShutDown),
             _ => self.top.core.registry.insert(handler)?,
