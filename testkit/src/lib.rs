@@ -51,6 +51,7 @@ mod check;
 pub mod door;
 mod harness;
 mod seeded;
+mod shorthand;
 pub mod strategy;
 mod trail;
 
@@ -59,6 +60,7 @@ use tenure_kernel::Reason;
 pub use check::{Counterexample, Coverage, Fault, Trial, check_handler, try_check_handler};
 pub use harness::{Flight, Harness, HarnessBuilder};
 pub use seeded::{Seeded, report_cases};
+pub use shorthand::{assert_fields, column, grant};
 pub use trail::{Audited, AuditedEnding};
 
 /// Every reason for which a request can be revoked from outside: all but `Settled`.

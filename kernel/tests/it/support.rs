@@ -11,6 +11,7 @@ pub use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 pub use serde_json::{Value, json};
 pub use tenure_kernel::*;
+pub use tenure_testkit::grant;
 use tokio::runtime::Runtime;
 pub use tokio::sync::oneshot;
 pub use tokio::time::{Instant, sleep};
@@ -53,20 +54,6 @@ pub async fn idle() {
 pub async fn timed<T>(future: impl Future<Output = T>) -> (T, u64) {
     let start = Instant::now();
     (future.await, start.elapsed().as_secs())
-}
-
-/// A grant from lines such as `deny notes.write:diary`, or `own deny …` for an own-only rule.
-pub fn grant(lines: &[&str]) -> Grant {
-    fn rule(line: &str) -> Rule {
-        match line.split_once(' ').unwrap() {
-            ("own", rest) => rule(rest).own_only(),
-            ("allow", text) => Rule::new(Verdict::Allow, text).unwrap(),
-            ("ask", text) => Rule::new(Verdict::Ask, text).unwrap(),
-            ("deny", text) => Rule::new(Verdict::Deny, text).unwrap(),
-            _ => panic!("no verdict in {line:?}"),
-        }
-    }
-    lines.iter().copied().map(rule).collect()
 }
 
 pub fn granting(lines: &[&str]) -> ScopeSpec {
