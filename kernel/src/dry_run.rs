@@ -60,11 +60,8 @@ impl Scope {
                 let resource = permission.on(resource.unwrap_or_default());
                 let decision = self.authority().check_resource(&resource);
                 let reason = explain(&decision, &resource.suggested_rule());
-                return Ok(DryRun {
-                    resources: vec![(resource, decision.clone())],
-                    decision,
-                    reason,
-                });
+                let resources = vec![(resource, decision.clone())];
+                return Ok(DryRun { decision, reason, resources });
             }
             // Whether the provider has the method is not known without starting it.
             (None, None) if registry.has_provider_for(method) => {
@@ -84,10 +81,8 @@ impl Scope {
             (Some(_), None, _) if handler.hides_resources() => Vec::new(),
             (Some(text), None, Some(permission)) => vec![Subject::One(permission.on(text))],
             (Some(_), None, None) => {
-                return Err(Error::invalid_params(
-                    "resource",
-                    format!("{method} takes no resource"),
-                ));
+                let problem = format!("{method} takes no resource");
+                return Err(Error::invalid_params("resource", problem));
             }
         };
         Ok(judge(&self.authority(), &handler, &handler.with_own_subject(subjects)))

@@ -1,12 +1,16 @@
 use std::borrow::Cow;
 use std::{fmt, io};
 
+use serde::Serialize;
 use serde_json::{Map, Value};
+use strum::{Display, IntoStaticStr};
 
 use crate::{Reason, Resource, RuleError};
 
 /// What kind of thing went wrong with a request.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Display, IntoStaticStr)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
 pub enum ErrorKind {
     /// The input was not JSON, or was nested too deep.
@@ -38,41 +42,30 @@ pub enum ErrorKind {
 impl ErrorKind {
     /// The name used on the wire and in audit records, such as `invalid_params`.
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::ParseError => "parse_error",
-            Self::InvalidRequest => "invalid_request",
-            Self::UnknownMethod => "unknown_method",
-            Self::InvalidParams => "invalid_params",
-            Self::Internal => "internal",
-            Self::Revoked => "revoked",
-            Self::Failed => "failed",
-            Self::Denied => "denied",
-            Self::Busy => "busy",
-            Self::TooLarge => "too_large",
-            Self::OverBudget => "over_budget",
-            Self::Closed => "closed",
-        }
-    }
-}
-
-impl fmt::Display for ErrorKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.as_str())
+        self.into()
     }
 }
 
 /// Why a request has no result. It serializes as `{code, message, data: {kind, …}}`.
-#[derive(Clone, PartialEq)]
+#[derive(Clone, PartialEq, thiserror::Error)]
+#[error("{}", self.message())]
 pub struct Error(pub(crate) Box<Parts>);
 
-#[derive(Clone, Debug, PartialEq)]
+/// It serializes as the error's `data`.
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub(crate) struct Parts {
     pub(crate) kind: ErrorKind,
-    pub(crate) message: String,
+    #[serde(skip)]
+    message: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) reason: Option<Reason>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) effect_started: Option<bool>,
-    pub(crate) unfinished: Vec<String>,
-    pub(crate) details: Map<String, Value>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    unfinished: Vec<String>,
+    #[serde(flatten)]
+    details: Map<String, Value>,
+    #[serde(skip)]
     resource: Option<Resource>,
 }
 
@@ -202,14 +195,6 @@ impl fmt::Debug for Error {
         self.0.fmt(f)
     }
 }
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.message())
-    }
-}
-
-impl std::error::Error for Error {}
 
 impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {

@@ -57,10 +57,8 @@ impl Branch {
             Origin::Lease(terms) => Some(terms.handler.shared_name()),
             Origin::Host | Origin::Request(_) => None,
         };
-        Self::new(
-            node,
-            Owner::Scope { id: scope.id, principal: scope.principal.clone(), leased_by },
-        )
+        let owner = Owner::Scope { id: scope.id, principal: scope.principal.clone(), leased_by };
+        Self::new(node, owner)
     }
 
     fn of(node: &Arc<Node>) -> Option<Self> {

@@ -9,8 +9,8 @@ use crate::provider::AnyProvider;
 use crate::registry::Registry;
 use crate::sync::{AtomicBool, AtomicU64, Ordering};
 use crate::{
-    Auditor, BoxError, Error, Handler, Limits, Phase, Provider, Registration, Rule, RuleError,
-    Scope, ScopeId, ScopeSpec, SetupError, Unfinished,
+    Auditor, BoxError, Error, Handler, Limits, Phase, Provider, Reason, Registration, Rule,
+    RuleError, Scope, ScopeId, ScopeSpec, SetupError, Unfinished,
 };
 
 /// What every scope of one kernel shares.
@@ -94,17 +94,15 @@ impl Kernel {
     pub fn shutdown(&self) -> impl Future<Output = Result<(), Unfinished>> + Send + use<> {
         let core = self.0.top.core.clone();
         self.0.terminate();
-        self.0
-            .top
-            .close(crate::Reason::Shutdown)
-            .map(move |closed| closed.inspect(|()| core.registry.clear()))
+        let closing = self.0.top.close(Reason::Shutdown);
+        closing.map(move |closed| closed.inspect(|()| core.registry.clear()))
     }
 }
 
 impl Drop for Kernel {
     fn drop(&mut self) {
         self.0.terminate();
-        self.0.top.revoke(crate::Reason::Shutdown);
+        self.0.top.revoke(Reason::Shutdown);
         // A handler that holds a scope would otherwise keep itself alive.
         self.0.top.core.registry.clear();
     }

@@ -1,7 +1,12 @@
-use std::fmt;
+use serde::Serialize;
+use strum::{Display, IntoStaticStr, VariantArray};
 
 /// Why a context or a scope was revoked. The first reason stays.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Display, IntoStaticStr, VariantArray,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
 pub enum Reason {
     /// The caller cancelled the request, or stopped waiting for it.
@@ -26,31 +31,11 @@ pub enum Reason {
 
 impl Reason {
     /// Every reason.
-    pub const ALL: &[Self] = &[
-        Self::Cancelled,
-        Self::Closed,
-        Self::Settled,
-        Self::Deadline,
-        Self::Restart,
-        Self::Shutdown,
-        Self::Budget,
-        Self::GrantChanged,
-        Self::Removed,
-    ];
+    pub const ALL: &[Self] = Self::VARIANTS;
 
     /// The name used on the wire and in audit records, such as `grant_changed`.
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Cancelled => "cancelled",
-            Self::Closed => "closed",
-            Self::Settled => "settled",
-            Self::Deadline => "deadline",
-            Self::Restart => "restart",
-            Self::Shutdown => "shutdown",
-            Self::Budget => "budget",
-            Self::GrantChanged => "grant_changed",
-            Self::Removed => "removed",
-        }
+        self.into()
     }
 
     pub(crate) fn explanation(self) -> &'static str {
@@ -70,11 +55,5 @@ impl Reason {
     /// The inverse of `reason as u8`, where zero means "not revoked".
     pub(crate) fn from_code(code: u8) -> Option<Self> {
         Self::ALL.get(usize::from(code.checked_sub(1)?)).copied()
-    }
-}
-
-impl fmt::Display for Reason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.as_str())
     }
 }

@@ -47,21 +47,21 @@
 #![allow(clippy::panic)]
 #![forbid(unsafe_code)]
 
+mod audit;
 mod check;
 pub mod door;
 mod harness;
 mod seeded;
 mod shorthand;
 pub mod strategy;
-mod trail;
 
 use tenure_kernel::Reason;
 
+pub use audit::{Audited, AuditedEnding};
 pub use check::{Counterexample, Coverage, Fault, Trial, check_handler, try_check_handler};
 pub use harness::{Flight, Harness, HarnessBuilder};
 pub use seeded::{Seeded, report_cases};
 pub use shorthand::{assert_fields, column, grant};
-pub use trail::{Audited, AuditedEnding};
 
 /// Every reason for which a request can be revoked from outside: all but `Settled`.
 pub const REASONS: &[Reason] = &[

@@ -118,7 +118,9 @@ impl<T> InFlight<T> {
         let call =
             scope.dispatch(request.outlet(&self.outlet, key.data().as_ffi()).envelope(envelope));
         self.requests[key].revoker = Some(call.revoker());
-        match if self.next_outcome.is_none() { call.try_outcome() } else { Err(call) } {
+        // There is room for one outcome, so a second waits among the calls.
+        let ended = if self.next_outcome.is_none() { call.try_outcome() } else { Err(call) };
+        match ended {
             Ok(outcome) => self.note_outcome(key, outcome),
             Err(call) => self.calls.push(KeyedCall(key, call)),
         }

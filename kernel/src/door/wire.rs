@@ -45,28 +45,8 @@ impl Serialize for Error {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut error = serializer.serialize_map(Some(3))?;
         error.serialize_entry("code", &self.0.kind.rpc_code())?;
-        error.serialize_entry("message", &self.0.message)?;
+        error.serialize_entry("message", self.message())?;
         error.serialize_entry("data", &*self.0)?;
         error.end()
-    }
-}
-
-impl Serialize for Parts {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut data = serializer.serialize_map(None)?;
-        data.serialize_entry("kind", self.kind.as_str())?;
-        if let Some(reason) = self.reason {
-            data.serialize_entry("reason", reason.as_str())?;
-        }
-        if let Some(effect_started) = self.effect_started {
-            data.serialize_entry("effect_started", &effect_started)?;
-        }
-        if !self.unfinished.is_empty() {
-            data.serialize_entry("unfinished", &self.unfinished)?;
-        }
-        for (key, value) in &self.details {
-            data.serialize_entry(key, value)?;
-        }
-        data.end()
     }
 }

@@ -120,8 +120,8 @@ impl Authority {
     }
 
     fn decide_whole(&self, handler: &Handler) -> Decision {
-        let decision =
-            self.decide(handler, |rule| handler.is_named_by(rule) && rule.resource().is_none());
+        let is_broad = |rule: &Rule| handler.is_named_by(rule) && rule.resource().is_none();
+        let decision = self.strictest(unmatched(handler), is_broad);
         let narrow = self.strictest(Verdict::Allow, |rule| handler.could_evade(rule));
         if narrow.verdict > decision.verdict { narrow } else { decision }
     }
@@ -130,7 +130,7 @@ impl Authority {
     /// no resource to ask about, only a rule for any resource asks, and only if it `may_ask`.
     fn decide_any(&self, handler: &Handler, may_ask: impl Fn(&Rule) -> bool) -> Decision {
         let counting_narrow = |narrow: Verdict| {
-            self.decide(handler, |rule| {
+            self.strictest(unmatched(handler), |rule| {
                 handler.is_named_by(rule)
                     && (rule.resource().is_none()
                         || handler.takes_resources() && rule.verdict() <= narrow)
@@ -146,10 +146,6 @@ impl Authority {
         self.strictest(Verdict::Allow, |rule| {
             handler.is_named_by(rule) && rule.resource().is_none() && may_ask(rule)
         })
-    }
-
-    fn decide(&self, handler: &Handler, applies: impl Fn(&Rule) -> bool) -> Decision {
-        self.strictest(unmatched(handler), applies)
     }
 
     /// A broad ask rule holds back a sensitive resource that is allowed, but does not open one.

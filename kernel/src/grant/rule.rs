@@ -1,11 +1,14 @@
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
+use strum::{Display, IntoStaticStr};
+
 use super::{Pattern, Permission, Resource};
 use crate::error::shorten;
 
 /// What a rule says, ordered from lenient to strict.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum Verdict {
     /// Go ahead.
     Allow,
@@ -18,17 +21,7 @@ pub enum Verdict {
 impl Verdict {
     /// `allow`, `ask` or `deny`.
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Allow => "allow",
-            Self::Ask => "ask",
-            Self::Deny => "deny",
-        }
-    }
-}
-
-impl fmt::Display for Verdict {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.as_str())
+        self.into()
     }
 }
 

@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::schema::{Checker, Side, prepare};
+use super::steps::Resolution;
 use super::{About, Checkers, DryRunStep, Handler, Inner, Json, Parsed, Start};
 use crate::grant::Subject;
 use crate::{Assets, Context, Error, Permission, Probe, Resource};
@@ -24,16 +25,7 @@ pub struct Definition {
 
 impl Definition {
     pub(super) fn new(name: Arc<str>) -> Self {
-        let about = About {
-            name,
-            description: String::new(),
-            permission: None,
-            other_permissions: Vec::new(),
-            needs_rule: true,
-            read_only: false,
-            destructive: false,
-            assets: Assets::new(),
-        };
+        let about = About { name, ..About::default() };
         Self { about, params_schema: None, result_schema: None, dry_run: None }
     }
 
@@ -63,7 +55,7 @@ impl Definition {
 
     /// Allows the method wherever no rule says otherwise. Gates still apply.
     pub fn needs_no_rule(mut self) -> Self {
-        self.about.needs_rule = false;
+        self.about.needs_no_rule = true;
         self
     }
 
@@ -243,10 +235,10 @@ where
         self.definition.finish::<P, R>(true, move |params, output| {
             let (resolve, body) = (resolve.clone(), body.clone());
             Parsed::Unresolved(Box::new(move |probe| {
-                resolve(probe, params).map(|resolved| {
+                Box::pin(resolve(probe, params).map(|resolved| {
                     let Resolved { input, subjects } = resolved?;
-                    Ok(Resolved { input: start(body, input, output), subjects })
-                })
+                    Ok((start(body, input, output), subjects))
+                })) as Resolution
             }))
         })
     }
@@ -271,10 +263,6 @@ impl<T> Resolved<T> {
     /// resource part allows the request.
     pub fn new(input: T) -> Self {
         Self { input, subjects: Vec::new() }
-    }
-
-    pub(crate) fn into_parts(self) -> (T, Vec<Subject>) {
-        (self.input, self.subjects)
     }
 
     /// Adds a resource. Every one must be allowed.

@@ -61,13 +61,13 @@ struct Checkers {
     result: Checker,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct About {
     name: Arc<str>,
     description: String,
     permission: Option<Permission>,
     other_permissions: Vec<Permission>,
-    needs_rule: bool,
+    needs_no_rule: bool,
     read_only: bool,
     destructive: bool,
     assets: Assets,
@@ -167,7 +167,7 @@ impl Handler {
     }
 
     pub(crate) fn needs_rule(&self) -> bool {
-        self.0.about.needs_rule
+        !self.0.about.needs_no_rule
     }
 
     pub(crate) fn takes_resources(&self) -> bool {

@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
-use super::{Json, Resolved};
+use super::Json;
 use crate::grant::Subject;
 use crate::{Context, Error, Probe};
 
@@ -36,23 +35,18 @@ impl Parsed {
     }
 }
 
+/// A resolve step under way. It gives the body, and what the request would use.
+pub(super) type Resolution = BoxFuture<'static, Result<(Start, Vec<Subject>), Error>>;
+
 /// A resolve step with its params.
 pub(crate) trait Unresolved: Send {
-    fn resolve(self: Box<Self>, probe: Probe)
-    -> BoxFuture<'static, Result<Resolved<Start>, Error>>;
+    fn resolve(self: Box<Self>, probe: Probe) -> Resolution;
     fn clone_box(&self) -> Box<dyn Unresolved>;
 }
 
-impl<F, Fut> Unresolved for F
-where
-    F: FnOnce(Probe) -> Fut + Clone + Send + 'static,
-    Fut: Future<Output = Result<Resolved<Start>, Error>> + Send + 'static,
-{
-    fn resolve(
-        self: Box<Self>,
-        probe: Probe,
-    ) -> BoxFuture<'static, Result<Resolved<Start>, Error>> {
-        self(probe).boxed()
+impl<F: FnOnce(Probe) -> Resolution + Clone + Send + 'static> Unresolved for F {
+    fn resolve(self: Box<Self>, probe: Probe) -> Resolution {
+        self(probe)
     }
 
     fn clone_box(&self) -> Box<dyn Unresolved> {

@@ -19,7 +19,7 @@ fn race(
 
     let cx = world.bodies.lock().unwrap().last().map(|body| body.cx.clone());
     assert!(cx.is_none_or(|cx| cx.revoked() == Some(reason)));
-    let error = world.outcome(call).unwrap_err();
+    let error = world.finish(call).unwrap_err();
     assert!(error.kind() == refusal || error.reason() == Some(reason), "{error}");
 }
 
@@ -44,7 +44,7 @@ fn g03_g07_a_request_that_races_its_handlers_removal_is_refused_or_revoked() {
         let expected = (ErrorKind::UnknownMethod, Reason::Removed);
         race(world, "test.wait", expected, || drop(registration.remove()));
 
-        let next = world.outcome(world.root().dispatch(request("test.wait")));
+        let next = world.finish(world.root().dispatch(request("test.wait")));
         assert_eq!(next.unwrap_err().kind(), ErrorKind::UnknownMethod);
     });
 }
@@ -54,7 +54,7 @@ fn race_a_new_grant(world: &World, method: &'static str) {
     let expected = (ErrorKind::Denied, Reason::GrantChanged);
     race(world, method, expected, || drop(root.set_grant(Grant::new())));
 
-    let next = world.outcome(root.dispatch(request(method)));
+    let next = world.finish(root.dispatch(request(method)));
     assert_eq!(next.unwrap_err().kind(), ErrorKind::Denied);
 }
 

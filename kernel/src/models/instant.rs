@@ -19,7 +19,7 @@ fn race(world: &World, knows_route: bool, records: Option<&'static AtomicUsize>)
     let (closing, look_then) = (scope.close(), look.clone());
     let closed = tokio::spawn(async move { closing.await.map(|()| look_then()) });
     world.run_tasks();
-    let outcome = world.outcome(call.join().unwrap());
+    let outcome = world.finish(call.join().unwrap());
     let when_closed = world.finish(closed).unwrap().unwrap();
 
     let cx = world.bodies.lock().unwrap().last().map(|body| body.cx.clone());

@@ -19,8 +19,8 @@ use tokio::runtime::Runtime;
 use tokio::sync::oneshot;
 
 use crate::{
-    Call, Context, Grant, Handler, Kernel, KernelBuilder, Outcome, Permission, Probe, Request,
-    Resolved, Scope, ScopeSpec,
+    Context, Grant, Handler, Kernel, KernelBuilder, Permission, Probe, Request, Resolved, Scope,
+    ScopeSpec,
 };
 
 /// How often one order may switch away from a thread that could go on. `LOOM_MAX_PREEMPTIONS`
@@ -63,10 +63,6 @@ impl World {
         let task = tokio::spawn(future);
         self.run_tasks();
         task.now_or_never().expect("nothing will wake it").unwrap()
-    }
-
-    fn outcome(&self, call: Call) -> Outcome {
-        self.finish(call)
     }
 
     /// The body that started last.

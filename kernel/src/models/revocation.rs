@@ -19,7 +19,7 @@ fn g03_g06_an_effect_has_begun_by_the_time_that_revoke_returns_or_never_does() {
 
         let ran = effect.join().unwrap();
         assert_eq!(had_begun, ran);
-        assert_eq!(world.outcome(outer).unwrap_err().effect_started(), Some(ran));
+        assert_eq!(world.finish(outer).unwrap_err().effect_started(), Some(ran));
     });
 }
 
@@ -40,7 +40,7 @@ fn g03_each_of_two_revokers_finds_all_dead_when_it_returns_and_one_reason_stays(
 
         assert!(seen.is_some());
         assert_eq!(other.join().unwrap(), seen);
-        assert_eq!(world.outcome(call).unwrap_err().reason(), seen);
+        assert_eq!(world.finish(call).unwrap_err().reason(), seen);
     });
 }
 
@@ -60,7 +60,7 @@ fn g04_g06_settling_against_a_cancel_gives_one_outcome_and_commits_a_lease_only_
         world.run_tasks();
         let seen = cancel.join().unwrap();
 
-        let expected = match world.outcome(call) {
+        let expected = match world.finish(call) {
             Ok(_) => (Some(Reason::Settled), None, None),
             Err(error) => (error.reason(), error.reason(), Some(Reason::Cancelled)),
         };
@@ -80,7 +80,7 @@ fn g05_a_cancel_wakes_a_body_and_a_task_that_are_just_going_to_sleep() {
         world.run_tasks();
         cancel.join().unwrap();
 
-        assert!(world.outcome(call).unwrap_err().unfinished().is_empty());
+        assert!(world.finish(call).unwrap_err().unfinished().is_empty());
         assert_eq!(world.finish(task).unwrap_err().reason(), Some(Reason::Cancelled));
     });
 }

@@ -24,7 +24,7 @@ impl RequestNode {
             Parsed::Ready(body) => (body, Vec::new()),
             Parsed::Unresolved(params) => {
                 let resolved = params.resolve(Probe(Context(self.clone()))).await;
-                resolved.map_err(|error| self.refuse_unresolved(error))?.into_parts()
+                resolved.map_err(|error| self.refuse_unresolved(error))?
             }
         };
         Ok((body, self.handler().with_own_subject(subjects)))

@@ -212,7 +212,7 @@ impl<R: Role> Node<R> {
                 catch_panic(|| span.in_scope(code))
                     .map_err(|Panicked| Error::internal("blocking work panicked"))
             });
-            // An output that nobody waits for is dropped here, before the hold is.
+            // An output that nobody waits for is dropped here, before the guard is.
             drop(sender.send(output));
         });
         receiver.await.unwrap_or_else(|_| Err(Error::revoked(Reason::Shutdown)))

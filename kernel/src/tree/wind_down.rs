@@ -172,14 +172,9 @@ impl Node {
     fn problems(&self) -> Vec<String> {
         let state = self.state.lock();
         let body = state.has_body.then(|| "its handler is still running".to_owned());
-        let contents = state.contents.iter().flat_map(|contents| {
-            contents
-                .work
-                .values()
-                .map(|work| work.label.to_string())
-                .chain(contents.cleanup.problems())
-        });
-        let problems = body.into_iter().chain(contents);
+        let work = state.work().map(|work| work.label.to_string());
+        let cleanup = state.contents.iter().flat_map(|contents| contents.cleanup.problems());
+        let problems = body.into_iter().chain(work).chain(cleanup);
         problems.map(|problem| format!("{}: {problem}", self.describe())).collect()
     }
 }

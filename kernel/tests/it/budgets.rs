@@ -4,65 +4,56 @@ fn budgeted(scope: &Scope, meter: Meter, limit: u64) -> Scope {
     scope.open(ScopeSpec::new().budget(meter, limit)).unwrap()
 }
 
-#[test]
-fn g08_children_share_their_parents_budget_and_reserve_before_they_spend() {
-    run(async {
-        let (_kernel, root) = boot(builder());
-        let parent = budgeted(&root, Meter::TOKENS, 100);
-        let child = ScopeSpec::new().principal("child");
-        let requests = [(); 3].map(|()| parent.open(child.clone()).unwrap().park());
-        let [first, second, third] = requests.each_ref().map(|r| r.cx.reserve(Meter::TOKENS, 40));
+#[apply(paused_test)]
+async fn g08_children_share_their_parents_budget_and_reserve_before_they_spend() {
+    let (_kernel, root) = boot(builder());
+    let parent = budgeted(&root, Meter::TOKENS, 100);
+    let child = ScopeSpec::new().principal("child");
+    let requests = [(); 3].map(|()| parent.open(child.clone()).unwrap().park());
+    let [first, second, third] = requests.each_ref().map(|r| r.cx.reserve(Meter::TOKENS, 40));
 
-        let refusal = third.unwrap_err();
-        let message =
-            "the `tokens` budget of host has 20 of 100 left, and this needs 40; raise the budget";
-        assert_error(&refusal, ErrorKind::OverBudget, message);
-        assert_eq!(refusal.detail("meter"), Some(&json!("tokens")));
+    let refusal = third.unwrap_err();
+    let message =
+        "the `tokens` budget of host has 20 of 100 left, and this needs 40; raise the budget";
+    assert_error(&refusal, ErrorKind::OverBudget, message);
+    assert_eq!(refusal.detail("meter"), Some(&json!("tokens")));
 
-        first.unwrap().settle(15);
-        assert_eq!(parent.remaining(Meter::TOKENS), Some(45));
-        drop(second);
-        assert_eq!(parent.remaining(Meter::TOKENS), Some(45));
-        assert_eq!((root.remaining(Meter::TOKENS), parent.remaining(Meter::CALLS)), (None, None));
-        let spent = requests.each_ref().map(|request| request.cx.tokens_spent());
-        assert_eq!((spent, parent.tokens_spent(), root.tokens_spent()), ([15, 40, 0], 55, 55));
-    });
+    first.unwrap().settle(15);
+    assert_eq!(parent.remaining(Meter::TOKENS), Some(45));
+    drop(second);
+    assert_eq!(parent.remaining(Meter::TOKENS), Some(45));
+    assert_eq!((root.remaining(Meter::TOKENS), parent.remaining(Meter::CALLS)), (None, None));
+    let spent = requests.each_ref().map(|request| request.cx.tokens_spent());
+    assert_eq!((spent, parent.tokens_spent(), root.tokens_spent()), ([15, 40, 0], 55, 55));
 }
 
-#[test]
-fn g08_a_reservation_is_taken_from_every_budget_or_from_none() {
+#[apply(paused_test)]
+async fn g08_a_reservation_is_taken_from_every_budget_or_from_none() {
     const WATTS: Meter = Meter::new("watts");
-    run(async {
-        let (_kernel, root) = boot(builder());
-        let parent = budgeted(&root, WATTS, 10);
-        let child = budgeted(&parent, WATTS, 12);
-        let request = child.park();
-        assert_eq!(child.remaining(WATTS), Some(10));
-        request.cx.reserve(WATTS, 11).unwrap_err();
-        request.cx.reserve(WATTS, u64::MAX).unwrap_err();
-        request.cx.reserve(WATTS, 10).unwrap().settle(10);
-        assert_eq!((parent.remaining(WATTS), parent.revoked()), (Some(0), None));
-        request.cx.reserve(Meter::TOKENS, u64::MAX).unwrap().settle(u64::MAX);
-        assert_eq!(request.cx.revoked(), None);
-    });
+    let (_kernel, root) = boot(builder());
+    let parent = budgeted(&root, WATTS, 10);
+    let child = budgeted(&parent, WATTS, 12);
+    let request = child.park();
+    assert_eq!(child.remaining(WATTS), Some(10));
+    request.cx.reserve(WATTS, 11).unwrap_err();
+    request.cx.reserve(WATTS, u64::MAX).unwrap_err();
+    request.cx.reserve(WATTS, 10).unwrap().settle(10);
+    assert_eq!((parent.remaining(WATTS), parent.revoked()), (Some(0), None));
+    request.cx.reserve(Meter::TOKENS, u64::MAX).unwrap().settle(u64::MAX);
+    assert_eq!(request.cx.revoked(), None);
 }
 
-#[test]
-fn g03_g08_overspending_revokes_the_scope_whose_budget_it_broke() {
-    run(async {
-        let (_kernel, root) = boot(builder());
-        let parent = budgeted(&root, Meter::TOKENS, 100);
-        let child = budgeted(&parent, Meter::TOKENS, 10);
-        let (request, sibling) = (child.park(), child.park());
-        request.cx.reserve(Meter::TOKENS, 5).unwrap().settle(11);
+#[apply(paused_test)]
+async fn g03_g08_overspending_revokes_the_scope_whose_budget_it_broke() {
+    let (_kernel, root) = boot(builder());
+    let parent = budgeted(&root, Meter::TOKENS, 100);
+    let child = budgeted(&parent, Meter::TOKENS, 10);
+    let (request, sibling) = (child.park(), child.park());
+    request.cx.reserve(Meter::TOKENS, 5).unwrap().settle(11);
 
-        assert_eq!(
-            (child.revoked(), child.remaining(Meter::TOKENS)),
-            (Some(Reason::Budget), Some(0))
-        );
-        assert_eq!((parent.revoked(), parent.remaining(Meter::TOKENS)), (None, Some(89)));
-        assert_revoked(&sibling.error().await, Reason::Budget);
-    });
+    assert_eq!((child.revoked(), child.remaining(Meter::TOKENS)), (Some(Reason::Budget), Some(0)));
+    assert_eq!((parent.revoked(), parent.remaining(Meter::TOKENS)), (None, Some(89)));
+    assert_revoked(&sibling.error().await, Reason::Budget);
 }
 
 #[test]
@@ -72,68 +63,57 @@ fn a_second_budget_for_a_meter_replaces_the_first() {
     assert_eq!((root.remaining(Meter::TOKENS), root.remaining(Meter::CALLS)), (Some(3), Some(2)));
 }
 
-#[test]
-fn g08_every_admitted_call_is_charged_and_no_refused_one() {
-    run(async {
-        let (_kernel, root) = boot(builder().root(allowing_all().budget(Meter::CALLS, 3)));
-        let scope = root.open(ScopeSpec::new().max_in_flight(1)).unwrap();
-        let request = scope.park();
-        assert_eq!(scope.ping().await.unwrap_err().kind(), ErrorKind::Busy);
-        assert_eq!(
-            root.call("no.such", json!(1)).await.unwrap_err().kind(),
-            ErrorKind::UnknownMethod
-        );
-        assert_eq!(root.remaining(Meter::CALLS), Some(2));
+#[apply(paused_test)]
+async fn g08_every_admitted_call_is_charged_and_no_refused_one() {
+    let (_kernel, root) = boot(builder().root(allowing_all().budget(Meter::CALLS, 3)));
+    let scope = root.open(ScopeSpec::new().max_in_flight(1)).unwrap();
+    let request = scope.park();
+    assert_eq!(scope.ping().await.unwrap_err().kind(), ErrorKind::Busy);
+    assert_eq!(root.call("no.such", json!(1)).await.unwrap_err().kind(), ErrorKind::UnknownMethod);
+    assert_eq!(root.remaining(Meter::CALLS), Some(2));
 
-        request.cx.ping().await.unwrap();
-        root.ping().await.unwrap();
-        let refusal = root.ping().await.unwrap_err();
-        assert_eq!(
-            (refusal.kind(), refusal.detail("meter")),
-            (ErrorKind::OverBudget, Some(&json!("calls")))
-        );
-        request.succeed().await.unwrap();
-    });
+    request.cx.ping().await.unwrap();
+    root.ping().await.unwrap();
+    let refusal = root.ping().await.unwrap_err();
+    assert_eq!(
+        (refusal.kind(), refusal.detail("meter")),
+        (ErrorKind::OverBudget, Some(&json!("calls")))
+    );
+    request.succeed().await.unwrap();
 }
 
-#[test]
-fn g08_a_place_among_concurrent_requests_is_shared_down_the_tree_and_given_back() {
-    run(async {
-        let (_kernel, root) = boot(builder().root(allowing_all().budget(Meter::CONCURRENT, 1)));
-        let request = root.open(ScopeSpec::new()).unwrap().park();
-        assert_eq!(root.ping().await.unwrap_err().detail("meter"), Some(&json!("concurrent")));
-        request.cx.ping().await.unwrap();
-        request.cancel().await;
-        assert_eq!(root.remaining(Meter::CONCURRENT), Some(1));
+#[apply(paused_test)]
+async fn g08_a_place_among_concurrent_requests_is_shared_down_the_tree_and_given_back() {
+    let (_kernel, root) = boot(builder().root(allowing_all().budget(Meter::CONCURRENT, 1)));
+    let request = root.open(ScopeSpec::new()).unwrap().park();
+    assert_eq!(root.ping().await.unwrap_err().detail("meter"), Some(&json!("concurrent")));
+    request.cx.ping().await.unwrap();
+    request.cancel().await;
+    assert_eq!(root.remaining(Meter::CONCURRENT), Some(1));
 
-        budgeted(&root, Meter::CALLS, 0).ping().await.unwrap_err();
-        root.open(ScopeSpec::new().max_in_flight(0)).unwrap().ping().await.unwrap_err();
-        root.ping().await.unwrap();
-        assert_eq!(root.remaining(Meter::CONCURRENT), Some(1));
-    });
+    budgeted(&root, Meter::CALLS, 0).ping().await.unwrap_err();
+    root.open(ScopeSpec::new().max_in_flight(0)).unwrap().ping().await.unwrap_err();
+    root.ping().await.unwrap();
+    assert_eq!(root.remaining(Meter::CONCURRENT), Some(1));
 }
 
-#[test]
-fn a_context_knows_what_the_tightest_budget_above_it_has_left() {
-    run(async {
-        let (_kernel, root) = boot(builder());
-        let parent = root.open(ScopeSpec::new().budget(Meter::TOKENS, 50)).unwrap();
-        let request = parent.open(ScopeSpec::new().budget(Meter::TOKENS, 80)).unwrap().park();
-        request.cx.reserve(Meter::TOKENS, 20).unwrap().settle(8);
-        let left = [Meter::TOKENS, Meter::CALLS].map(|meter| request.cx.remaining(meter));
-        assert_eq!(left, [Some(42), None]);
-    });
+#[apply(paused_test)]
+async fn a_context_knows_what_the_tightest_budget_above_it_has_left() {
+    let (_kernel, root) = boot(builder());
+    let parent = root.open(ScopeSpec::new().budget(Meter::TOKENS, 50)).unwrap();
+    let request = parent.open(ScopeSpec::new().budget(Meter::TOKENS, 80)).unwrap().park();
+    request.cx.reserve(Meter::TOKENS, 20).unwrap().settle(8);
+    let left = [Meter::TOKENS, Meter::CALLS].map(|meter| request.cx.remaining(meter));
+    assert_eq!(left, [Some(42), None]);
 }
 
-#[test]
-fn g08_no_reservation_is_so_large_that_settling_it_erases_what_was_spent() {
-    run(async {
-        let (_kernel, root) = boot(builder());
-        let request = root.open(ScopeSpec::new()).unwrap().park();
-        request.cx.reserve(Meter::TOKENS, 100).unwrap().settle(100);
-        let huge = [(); 2].map(|()| request.cx.reserve(Meter::TOKENS, u64::MAX).unwrap());
-        assert_eq!(root.tokens_spent(), u64::MAX);
-        huge.into_iter().for_each(|reservation| reservation.settle(5));
-        assert_eq!((request.cx.tokens_spent(), root.tokens_spent()), (110, 110));
-    });
+#[apply(paused_test)]
+async fn g08_no_reservation_is_so_large_that_settling_it_erases_what_was_spent() {
+    let (_kernel, root) = boot(builder());
+    let request = root.open(ScopeSpec::new()).unwrap().park();
+    request.cx.reserve(Meter::TOKENS, 100).unwrap().settle(100);
+    let huge = [(); 2].map(|()| request.cx.reserve(Meter::TOKENS, u64::MAX).unwrap());
+    assert_eq!(root.tokens_spent(), u64::MAX);
+    huge.into_iter().for_each(|reservation| reservation.settle(5));
+    assert_eq!((request.cx.tokens_spent(), root.tokens_spent()), (110, 110));
 }

@@ -24,8 +24,8 @@ fn each_kind_has_its_name_and_code_on_the_wire() {
     }
 }
 
-#[test]
-fn each_reason_has_its_name_and_its_explanation() {
+#[apply(paused_test)]
+async fn each_reason_has_its_name_and_its_explanation() {
     let expected = [
         ("cancelled", "it was cancelled"),
         ("closed", "its scope was closed"),
@@ -38,46 +38,39 @@ fn each_reason_has_its_name_and_its_explanation() {
         ("removed", "its handler was removed"),
     ];
     assert_eq!(Reason::ALL.len(), expected.len());
-    run(async {
-        let (_kernel, root) = boot(builder());
-        for (reason, (name, why)) in Reason::ALL.iter().zip(expected) {
-            let request = root.park();
-            request.call.revoker().revoke(*reason);
-            let data = json!({"kind": "revoked", "reason": name, "effect_started": false});
-            let message = format!("the request was revoked: {why}");
-            assert_eq!(
-                json!(request.error().await),
-                json!({"code": -32800, "message": message, "data": data})
-            );
-            assert_eq!(reason.to_string(), name);
-        }
-        root.revoke(Reason::Restart);
+    let (_kernel, root) = boot(builder());
+    for (reason, (name, why)) in Reason::ALL.iter().zip(expected) {
+        let request = root.park();
+        request.call.revoker().revoke(*reason);
+        let data = json!({"kind": "revoked", "reason": name, "effect_started": false});
+        let message = format!("the request was revoked: {why}");
         assert_eq!(
-            root.ping().await.unwrap_err().message(),
-            "admission is closed: the host restarted"
+            json!(request.error().await),
+            json!({"code": -32800, "message": message, "data": data})
         );
-    });
+        assert_eq!(reason.to_string(), name);
+    }
+    root.revoke(Reason::Restart);
+    assert_eq!(root.ping().await.unwrap_err().message(), "admission is closed: the host restarted");
 }
 
-#[test]
-fn g06_g09_a_handler_cannot_set_what_the_kernel_says_of_its_request() {
-    run(async {
-        let (_kernel, root) = boot(builder());
-        let call = root.start(|cx| async move {
-            cx.effect(async {}).await?;
-            cx.defer("step", async { blow_up() })?;
-            let keys = ["kind", "reason", "effect_started", "unfinished", "line"];
-            Err(keys.iter().fold(Error::failed("stale", "why"), |error, key| error.with(key, 3)))
-        });
-        let data = json!({
-            "kind": "failed",
-            "code": "stale",
-            "line": 3,
-            "effect_started": true,
-            "unfinished": ["request 1.1 for test.run: clean-up `step` panicked"],
-        });
-        assert_eq!(json!(call.await.unwrap_err())["data"], data);
+#[apply(paused_test)]
+async fn g06_g09_a_handler_cannot_set_what_the_kernel_says_of_its_request() {
+    let (_kernel, root) = boot(builder());
+    let call = root.start(|cx| async move {
+        cx.effect(async {}).await?;
+        cx.defer("step", async { blow_up() })?;
+        let keys = ["kind", "reason", "effect_started", "unfinished", "line"];
+        Err(keys.iter().fold(Error::failed("stale", "why"), |error, key| error.with(key, 3)))
     });
+    let data = json!({
+        "kind": "failed",
+        "code": "stale",
+        "line": 3,
+        "effect_started": true,
+        "unfinished": ["request 1.1 for test.run: clean-up `step` panicked"],
+    });
+    assert_eq!(json!(call.await.unwrap_err())["data"], data);
 }
 
 #[test]

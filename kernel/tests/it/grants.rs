@@ -59,13 +59,11 @@ fn on_diary(authority: &Authority) -> String {
     shown(authority.check(&covered_by(NOTES), Some(&NOTES.on("diary"))))
 }
 
-#[test]
-fn g10_without_a_grant_nothing_is_allowed() {
-    run(async {
-        let (_kernel, root) = boot(builder().root(ScopeSpec::new()));
-        assert_eq!(root.ping().await.unwrap_err().kind(), ErrorKind::Denied);
-        assert!(root.capabilities().is_empty());
-    });
+#[apply(paused_test)]
+async fn g10_without_a_grant_nothing_is_allowed() {
+    let (_kernel, root) = boot(builder().root(ScopeSpec::new()));
+    assert_eq!(root.ping().await.unwrap_err().kind(), ErrorKind::Denied);
+    assert!(root.capabilities().is_empty());
 }
 
 #[test]
@@ -179,30 +177,23 @@ fn g10_needing_no_rule_opens_the_method_and_nothing_else() {
     assert_eq!(shown(authority(&[]).check(&free, Some(&ENV.on("HOME")))), "deny");
 }
 
-#[test]
-fn capabilities_are_the_methods_that_some_request_could_be_allowed_for() {
-    run(async {
-        let plain =
-            handler(Handler::define("notes.plain").covered_by(Permission::new("notes.all")));
-        let (_kernel, root) = boot(builder().handler(plain));
-        let names = |handlers: Vec<Handler>| {
-            handlers.iter().map(Handler::name).collect::<Vec<_>>().join(" ")
-        };
-        assert_eq!(
-            names(root.park().cx.capabilities()),
-            "notes.plain notes.save test.echo test.run"
-        );
-        for (rules, expected) in [
-            (&["allow notes.*:a", "allow test.echo:a"][..], "notes.save"),
-            (&["ask notes.write:a", "ask test.run"], "notes.save test.run"),
-            (&["allow notes.write", "deny notes.write:a"], "notes.save"),
-            (&["ask notes.write:a", "deny notes.write:b"], "notes.save"),
-            (&["allow notes.write:a", "deny notes.write"], ""),
-            (&["deny notes.write:a"], ""),
-        ] {
-            assert_eq!(names(root.open(granting(rules)).unwrap().capabilities()), expected);
-        }
-    });
+#[apply(paused_test)]
+async fn capabilities_are_the_methods_that_some_request_could_be_allowed_for() {
+    let plain = handler(Handler::define("notes.plain").covered_by(Permission::new("notes.all")));
+    let (_kernel, root) = boot(builder().handler(plain));
+    let names =
+        |handlers: Vec<Handler>| handlers.iter().map(Handler::name).collect::<Vec<_>>().join(" ");
+    assert_eq!(names(root.park().cx.capabilities()), "notes.plain notes.save test.echo test.run");
+    for (rules, expected) in [
+        (&["allow notes.*:a", "allow test.echo:a"][..], "notes.save"),
+        (&["ask notes.write:a", "ask test.run"], "notes.save test.run"),
+        (&["allow notes.write", "deny notes.write:a"], "notes.save"),
+        (&["ask notes.write:a", "deny notes.write:b"], "notes.save"),
+        (&["allow notes.write:a", "deny notes.write"], ""),
+        (&["deny notes.write:a"], ""),
+    ] {
+        assert_eq!(names(root.open(granting(rules)).unwrap().capabilities()), expected);
+    }
 }
 
 #[test]
@@ -215,44 +206,42 @@ fn the_rules_for_a_permission_come_as_one_list_for_each_grant() {
     assert_eq!(authority.rules_for(ENV).iter().map(Vec::len).collect::<Vec<_>>(), [1, 0]);
 }
 
-#[test]
-fn a_denial_names_the_rule_that_is_missing_or_in_the_way() {
-    run(async {
-        let (_kernel, root) = boot(builder());
-        let scope = root.open(granting(&["deny notes.*:diary", "ask notes.save:plan"])).unwrap();
-        for (call, message, key, rule) in [
-            (
-                scope.ping(),
-                "`test.echo` is denied: no rule allows it; the rule `test.echo` would",
-                "rule",
-                "test.echo",
-            ),
-            (
-                scope.save(&["plan", "todo", "diary"]),
-                "`notes.write:todo` is denied: no rule allows it; the rule `notes.write:todo` would",
-                "rule",
-                "notes.write:todo",
-            ),
-            (
-                scope.save(&["diary"]),
-                "`notes.write:diary` is denied by the deny rule `notes.*:diary`, which beats every \
-                 allow; remove or narrow that rule",
-                "denied_by",
-                "notes.*:diary",
-            ),
-            (
-                scope.save(&["plan"]),
-                "`notes.write:plan` needs approval under the ask rule `notes.save:plan`, and there \
-                 is no approver; replace that rule by the allow rule `notes.write:plan`",
-                "rule",
-                "notes.write:plan",
-            ),
-        ] {
-            let denial = call.await.unwrap_err();
-            assert_error(&denial, ErrorKind::Denied, message);
-            assert_eq!(denial.detail(key), Some(&json!(rule)));
-        }
-    });
+#[apply(paused_test)]
+async fn a_denial_names_the_rule_that_is_missing_or_in_the_way() {
+    let (_kernel, root) = boot(builder());
+    let scope = root.open(granting(&["deny notes.*:diary", "ask notes.save:plan"])).unwrap();
+    for (call, message, key, rule) in [
+        (
+            scope.ping(),
+            "`test.echo` is denied: no rule allows it; the rule `test.echo` would",
+            "rule",
+            "test.echo",
+        ),
+        (
+            scope.save(&["plan", "todo", "diary"]),
+            "`notes.write:todo` is denied: no rule allows it; the rule `notes.write:todo` would",
+            "rule",
+            "notes.write:todo",
+        ),
+        (
+            scope.save(&["diary"]),
+            "`notes.write:diary` is denied by the deny rule `notes.*:diary`, which beats every \
+             allow; remove or narrow that rule",
+            "denied_by",
+            "notes.*:diary",
+        ),
+        (
+            scope.save(&["plan"]),
+            "`notes.write:plan` needs approval under the ask rule `notes.save:plan`, and there \
+             is no approver; replace that rule by the allow rule `notes.write:plan`",
+            "rule",
+            "notes.write:plan",
+        ),
+    ] {
+        let denial = call.await.unwrap_err();
+        assert_error(&denial, ErrorKind::Denied, message);
+        assert_eq!(denial.detail(key), Some(&json!(rule)));
+    }
 }
 
 #[test]
@@ -293,16 +282,14 @@ fn g08_no_grant_beneath_and_no_order_of_rules_makes_an_answer_more_lenient() {
     });
 }
 
-#[test]
-fn a_denial_calls_a_resource_sensitive_only_if_it_is() {
-    run(async {
-        let (_kernel, root) = boot(builder().root(granting(&["allow test.*"])));
-        let request = root.park();
-        let secret = NOTES.on("diary").only_by_rules_that(|rule| rule == "diary");
-        for (resource, is_sensitive) in [(NOTES.on("diary"), false), (secret, true)] {
-            let denial = request.cx.authorize(resource).await.unwrap_err();
-            assert_eq!(denial.message().contains("it is sensitive"), is_sensitive, "{denial}");
-            assert_eq!(denial.detail("rule"), Some(&json!("notes.write:diary")));
-        }
-    });
+#[apply(paused_test)]
+async fn a_denial_calls_a_resource_sensitive_only_if_it_is() {
+    let (_kernel, root) = boot(builder().root(granting(&["allow test.*"])));
+    let request = root.park();
+    let secret = NOTES.on("diary").only_by_rules_that(|rule| rule == "diary");
+    for (resource, is_sensitive) in [(NOTES.on("diary"), false), (secret, true)] {
+        let denial = request.cx.authorize(resource).await.unwrap_err();
+        assert_eq!(denial.message().contains("it is sensitive"), is_sensitive, "{denial}");
+        assert_eq!(denial.detail("rule"), Some(&json!("notes.write:diary")));
+    }
 }

@@ -36,40 +36,36 @@ fn schemas_describe_params_as_they_are_read_and_results_as_they_are_written() {
     assert_eq!((copy.params_schema(), copy.result_schema()), (&schema("in"), &schema("out")));
 }
 
-#[test]
-fn params_and_results_pass_whole_as_text_or_as_trees() {
+#[apply(paused_test)]
+async fn params_and_results_pass_whole_as_text_or_as_trees() {
     fn copy<T>(name: &str) -> Handler
     where
         T: for<'de> Deserialize<'de> + Serialize + JsonSchema + Send + 'static,
     {
         Handler::define(name).build(|_: Context, value: T| async { Ok(value) })
     }
-    run(async {
-        let handlers =
-            [copy::<Map<String, Value>>("test.map"), copy::<BTreeMap<String, u64>>("test.typed")];
-        let (_kernel, root) = boot(builder().handlers(handlers));
-        let (text, tree) = (r#"{"a":18446744073709551615}"#, json!({"a": u64::MAX}));
-        for method in ["test.echo", "test.map", "test.typed"] {
-            assert_eq!(root.call(method, tree.clone()).await.unwrap(), tree);
-            for params in [text.to_owned(), format!(" {text}\n")] {
-                let send = || root.dispatch(Request::text(method, &params));
-                assert_eq!(send().await.unwrap().take_text(), text);
-                assert_eq!(send().await.unwrap().into_value().unwrap(), tree);
-            }
+    let handlers =
+        [copy::<Map<String, Value>>("test.map"), copy::<BTreeMap<String, u64>>("test.typed")];
+    let (_kernel, root) = boot(builder().handlers(handlers));
+    let (text, tree) = (r#"{"a":18446744073709551615}"#, json!({"a": u64::MAX}));
+    for method in ["test.echo", "test.map", "test.typed"] {
+        assert_eq!(root.call(method, tree.clone()).await.unwrap(), tree);
+        for params in [text.to_owned(), format!(" {text}\n")] {
+            let send = || root.dispatch(Request::text(method, &params));
+            assert_eq!(send().await.unwrap().take_text(), text);
+            assert_eq!(send().await.unwrap().into_value().unwrap(), tree);
         }
-    });
+    }
 }
 
-#[test]
-fn g14_text_that_nests_too_deep_is_an_error_going_in_and_coming_out() {
-    run(async {
-        let deep = Handler::define("test.deep").build(|_: Context, depth: u8| async move {
-            Ok((0..depth).fold(json!(0), |inner, _| Value::Array(vec![inner])))
-        });
-        let (_kernel, root) = boot(builder().handler(deep));
-        let error = root.dispatch(Request::text("test.echo", &"[".repeat(100_000))).await;
-        assert_eq!(error.unwrap_err().kind(), ErrorKind::InvalidParams);
-        let reply = root.dispatch(Request::text("test.deep", "200")).await.unwrap();
-        assert_eq!(reply.into_value().unwrap_err().kind(), ErrorKind::Internal);
+#[apply(paused_test)]
+async fn g14_text_that_nests_too_deep_is_an_error_going_in_and_coming_out() {
+    let deep = Handler::define("test.deep").build(|_: Context, depth: u8| async move {
+        Ok((0..depth).fold(json!(0), |inner, _| Value::Array(vec![inner])))
     });
+    let (_kernel, root) = boot(builder().handler(deep));
+    let error = root.dispatch(Request::text("test.echo", &"[".repeat(100_000))).await;
+    assert_eq!(error.unwrap_err().kind(), ErrorKind::InvalidParams);
+    let reply = root.dispatch(Request::text("test.deep", "200")).await.unwrap();
+    assert_eq!(reply.into_value().unwrap_err().kind(), ErrorKind::Internal);
 }

@@ -1,7 +1,5 @@
 use std::sync::{Arc, OnceLock};
 
-use tenure_kernel::{Provider, Registrar, Rule, Verdict};
-
 use crate::support::*;
 
 /// Offers `PREFIX.known` once it is asked, and stands in for any other method.
@@ -45,145 +43,127 @@ fn kernel_with(shops: &[Shop], rules: &[&str]) -> (Kernel, Scope) {
     boot(shops.iter().cloned().fold(builder(), KernelBuilder::provider).root(granting(rules)))
 }
 
-#[test]
-fn g02_g10_a_stand_in_is_judged_under_the_name_that_was_asked_for() {
-    run(async {
-        let rules = ["allow shop.*", "deny shop.secret", "allow shopping.*", "allow test.*"];
-        let (_kernel, root) = kernel_with(&[shop("shop")], &rules);
-        assert_eq!(root.call("shop.new", json!(1)).await, Ok(json!(1)));
-        assert_eq!(root.call("shop.secret", json!(1)).await.unwrap_err().kind(), ErrorKind::Denied);
-        for method in ["shop", "shopping.new", "shop.a b", "shop.impostor", "shop.panics"] {
-            let refusal = root.call(method, json!(1)).await.unwrap_err();
-            assert_eq!(refusal.kind(), ErrorKind::UnknownMethod, "{method}");
-        }
-    });
+#[apply(paused_test)]
+async fn g02_g10_a_stand_in_is_judged_under_the_name_that_was_asked_for() {
+    let rules = ["allow shop.*", "deny shop.secret", "allow shopping.*", "allow test.*"];
+    let (_kernel, root) = kernel_with(&[shop("shop")], &rules);
+    assert_eq!(root.call("shop.new", json!(1)).await, Ok(json!(1)));
+    assert_eq!(root.call("shop.secret", json!(1)).await.unwrap_err().kind(), ErrorKind::Denied);
+    for method in ["shop", "shopping.new", "shop.a b", "shop.impostor", "shop.panics"] {
+        let refusal = root.call(method, json!(1)).await.unwrap_err();
+        assert_eq!(refusal.kind(), ErrorKind::UnknownMethod, "{method}");
+    }
 }
 
-#[test]
-fn a_registered_handler_takes_over_from_the_stand_in() {
-    run(async {
-        let shop = shop("shop");
-        let (_kernel, root) = kernel_with(std::slice::from_ref(&shop), &["allow shop.*"]);
-        assert_eq!(root.call("shop.new", json!(1)).await, Ok(json!(1)));
-        let real = Handler::define("shop.new").build(|_: Context, _: u8| async { Ok("real") });
-        shop.registrar.get().unwrap().register(real).unwrap();
-        assert_eq!(root.call("shop.new", json!(1)).await, Ok(json!("real")));
-    });
+#[apply(paused_test)]
+async fn a_registered_handler_takes_over_from_the_stand_in() {
+    let shop = shop("shop");
+    let (_kernel, root) = kernel_with(std::slice::from_ref(&shop), &["allow shop.*"]);
+    assert_eq!(root.call("shop.new", json!(1)).await, Ok(json!(1)));
+    let real = Handler::define("shop.new").build(|_: Context, _: u8| async { Ok("real") });
+    shop.registrar.get().unwrap().register(real).unwrap();
+    assert_eq!(root.call("shop.new", json!(1)).await, Ok(json!("real")));
 }
 
-#[test]
-fn g08_a_listing_asks_at_once_the_providers_that_the_scope_could_call_and_no_others() {
-    run(async {
-        let shops = ["a", "ab", "b", "c", "d", "e", "broken"].map(shop);
-        let above = ["allow a.known", "ask b.*", "allow c.*", "allow d.x", "allow e.*"];
-        let (kernel, root) = kernel_with(&shops, &[&above[..], &["allow broken.*"]].concat());
-        let own =
-            ["allow a.*", "allow ab.*", "allow b.known", "allow c.x", "deny c.*", "allow d.y"];
-        let scope = root.open(granting(&[&own[..], &["allow broken.*"]].concat())).unwrap();
+#[apply(paused_test)]
+async fn g08_a_listing_asks_at_once_the_providers_that_the_scope_could_call_and_no_others() {
+    let shops = ["a", "ab", "b", "c", "d", "e", "broken"].map(shop);
+    let above = ["allow a.known", "ask b.*", "allow c.*", "allow d.x", "allow e.*"];
+    let (kernel, root) = kernel_with(&shops, &[&above[..], &["allow broken.*"]].concat());
+    let own = ["allow a.*", "allow ab.*", "allow b.known", "allow c.x", "deny c.*", "allow d.y"];
+    let scope = root.open(granting(&[&own[..], &["allow broken.*"]].concat())).unwrap();
 
-        assert_eq!(timed(scope.discover()).await, (Ok(()), 1));
-        let is_known =
-            |shop: &Shop| kernel.registration(&format!("{}.known", shop.prefix)).is_some();
-        assert_eq!(shops.each_ref().map(is_known), [true, false, true, false, false, false, false]);
+    assert_eq!(timed(scope.discover()).await, (Ok(()), 1));
+    let is_known = |shop: &Shop| kernel.registration(&format!("{}.known", shop.prefix)).is_some();
+    assert_eq!(shops.each_ref().map(is_known), [true, false, true, false, false, false, false]);
 
-        root.revoke(Reason::Closed);
-        let (listing, seconds) = timed(root.discover()).await;
-        assert_eq!((listing.unwrap_err().reason(), seconds), (Some(Reason::Closed), 0));
-    });
+    root.revoke(Reason::Closed);
+    let (listing, seconds) = timed(root.discover()).await;
+    assert_eq!((listing.unwrap_err().reason(), seconds), (Some(Reason::Closed), 0));
 }
 
-#[test]
-fn g10_rules_may_name_any_method_of_a_provider_but_no_resource() {
-    run(async {
-        let (kernel, _) = kernel_with(&[shop("mcp.git")], &[]);
-        let validate = |rule| kernel.validate_rule(&Rule::new(Verdict::Deny, rule).unwrap());
-        for rule in ["mcp.*", "mcp.git.*", "mcp.git.log"] {
-            validate(rule).unwrap();
-        }
-        for (rule, complaint) in [
-            ("mcp.git", "known: mcp.git.*"),
-            ("mcp.github.*", "known: mcp.git.*"),
-            ("mcp.git.log:x", "takes no resource"),
-        ] {
-            assert!(validate(rule).unwrap_err().to_string().contains(complaint), "{rule}");
-        }
-    });
+#[apply(paused_test)]
+async fn g10_rules_may_name_any_method_of_a_provider_but_no_resource() {
+    let (kernel, _) = kernel_with(&[shop("mcp.git")], &[]);
+    let validate = |rule| kernel.validate_rule(&Rule::new(Verdict::Deny, rule).unwrap());
+    for rule in ["mcp.*", "mcp.git.*", "mcp.git.log"] {
+        validate(rule).unwrap();
+    }
+    for (rule, complaint) in [
+        ("mcp.git", "known: mcp.git.*"),
+        ("mcp.github.*", "known: mcp.git.*"),
+        ("mcp.git.log:x", "takes no resource"),
+    ] {
+        assert!(validate(rule).unwrap_err().to_string().contains(complaint), "{rule}");
+    }
 }
 
-#[test]
-fn a_provider_keeps_to_a_prefix_of_its_own() {
-    run(async {
-        for (first, second, complaint) in [
-            ("a", "a", "another provider"),
-            ("a", "a.b", "another provider"),
-            ("a.b", "a", "another provider"),
-            ("a", "b c", "a prefix is words"),
-        ] {
-            let error = builder().provider(shop(first)).provider(shop(second)).build().unwrap_err();
-            assert!(error.to_string().contains(complaint), "{error}");
-        }
-        let shop = shop("a");
-        let (_kernel, _) = kernel_with(std::slice::from_ref(&shop), &[]);
-        let error = shop.registrar.get().unwrap().register(echo("ab.x")).unwrap_err();
-        assert!(error.to_string().contains("start with `a.`"), "{error}");
-    });
+#[apply(paused_test)]
+async fn a_provider_keeps_to_a_prefix_of_its_own() {
+    for (first, second, complaint) in [
+        ("a", "a", "another provider"),
+        ("a", "a.b", "another provider"),
+        ("a.b", "a", "another provider"),
+        ("a", "b c", "a prefix is words"),
+    ] {
+        let error = builder().provider(shop(first)).provider(shop(second)).build().unwrap_err();
+        assert!(error.to_string().contains(complaint), "{error}");
+    }
+    let shop = shop("a");
+    let (_kernel, _) = kernel_with(std::slice::from_ref(&shop), &[]);
+    let error = shop.registrar.get().unwrap().register(echo("ab.x")).unwrap_err();
+    assert!(error.to_string().contains("start with `a.`"), "{error}");
 }
 
-#[test]
-fn g11_a_registrar_follows_restarts_and_is_dead_with_its_kernel() {
-    run(async {
-        let shop = shop("a");
-        let (kernel, first) = kernel_with(std::slice::from_ref(&shop), &[]);
-        let registrar = shop.registrar.get().unwrap();
-        assert_eq!(registrar.root().unwrap().id(), first.id());
-        kernel.restart().await.unwrap();
-        assert_ne!(registrar.root().unwrap().id(), first.id());
+#[apply(paused_test)]
+async fn g11_a_registrar_follows_restarts_and_is_dead_with_its_kernel() {
+    let shop = shop("a");
+    let (kernel, first) = kernel_with(std::slice::from_ref(&shop), &[]);
+    let registrar = shop.registrar.get().unwrap();
+    assert_eq!(registrar.root().unwrap().id(), first.id());
+    kernel.restart().await.unwrap();
+    assert_ne!(registrar.root().unwrap().id(), first.id());
 
-        drop(kernel);
-        assert_closed(&registrar.root().unwrap_err(), Reason::Shutdown);
-        assert_eq!(registrar.register(echo("a.x")).unwrap_err(), SetupError::ShutDown);
-        assert_eq!(Arc::strong_count(&shop.registrar), 1);
-    });
+    drop(kernel);
+    assert_closed(&registrar.root().unwrap_err(), Reason::Shutdown);
+    assert_eq!(registrar.register(echo("a.x")).unwrap_err(), SetupError::ShutDown);
+    assert_eq!(Arc::strong_count(&shop.registrar), 1);
 }
 
-#[test]
-fn g03_g05_a_listing_lasts_only_as_long_as_the_request_or_the_scope_that_it_is_for() {
-    run(async {
-        let (kernel, root) = kernel_with(&[shop("a")], &["allow a.*", "allow test.*"]);
-        let (scope, request) = (root.open(ScopeSpec::new()).unwrap(), root.park());
-        let revoke = async {
-            idle().await;
-            scope.revoke(Reason::Closed);
-            request.call.cancel();
-        };
-        let listings = async { tokio::join!(scope.discover(), request.cx.discover(), revoke) };
-        let ((of_scope, of_request, ()), seconds) = timed(listings).await;
-        let reasons = [of_scope, of_request].map(|listing| listing.unwrap_err().reason());
-        assert_eq!((reasons, seconds), ([Some(Reason::Closed), Some(Reason::Cancelled)], 0));
-        assert!(matches!(timed(request.cx.discover()).await, (Err(_), 0)));
-        assert!(kernel.registration("a.known").is_none());
+#[apply(paused_test)]
+async fn g03_g05_a_listing_lasts_only_as_long_as_the_request_or_the_scope_that_it_is_for() {
+    let (kernel, root) = kernel_with(&[shop("a")], &["allow a.*", "allow test.*"]);
+    let (scope, request) = (root.open(ScopeSpec::new()).unwrap(), root.park());
+    let revoke = async {
+        idle().await;
+        scope.revoke(Reason::Closed);
+        request.call.cancel();
+    };
+    let listings = async { tokio::join!(scope.discover(), request.cx.discover(), revoke) };
+    let ((of_scope, of_request, ()), seconds) = timed(listings).await;
+    let reasons = [of_scope, of_request].map(|listing| listing.unwrap_err().reason());
+    assert_eq!((reasons, seconds), ([Some(Reason::Closed), Some(Reason::Cancelled)], 0));
+    assert!(matches!(timed(request.cx.discover()).await, (Err(_), 0)));
+    assert!(kernel.registration("a.known").is_none());
 
-        assert_eq!(timed(root.park().cx.discover()).await, (Ok(()), 1));
-        assert!(kernel.registration("a.known").is_some());
-    });
+    assert_eq!(timed(root.park().cx.discover()).await, (Ok(()), 1));
+    assert!(kernel.registration("a.known").is_some());
 }
 
-#[test]
-fn g10_a_registrar_checks_rules_as_its_kernel_does() {
-    run(async {
-        let shop = shop("a");
-        let (kernel, _) = kernel_with(std::slice::from_ref(&shop), &[]);
-        let registrar = shop.registrar.get().unwrap();
-        let validate = |rule| registrar.validate_rule(&Rule::new(Verdict::Allow, rule).unwrap());
-        assert_eq!((validate("a.new"), validate("notes.write:diary")), (Ok(()), Ok(())));
-        assert!(validate("test.typo").unwrap_err().to_string().contains("no known method"));
-        drop(kernel);
-        assert_eq!(validate("a.new"), Err(SetupError::ShutDown));
-    });
+#[apply(paused_test)]
+async fn g10_a_registrar_checks_rules_as_its_kernel_does() {
+    let shop = shop("a");
+    let (kernel, _) = kernel_with(std::slice::from_ref(&shop), &[]);
+    let registrar = shop.registrar.get().unwrap();
+    let validate = |rule| registrar.validate_rule(&Rule::new(Verdict::Allow, rule).unwrap());
+    assert_eq!((validate("a.new"), validate("notes.write:diary")), (Ok(()), Ok(())));
+    assert!(validate("test.typo").unwrap_err().to_string().contains("no known method"));
+    drop(kernel);
+    assert_eq!(validate("a.new"), Err(SetupError::ShutDown));
 }
 
-#[test]
-fn a_provider_need_not_stand_in_or_discover() {
+#[apply(paused_test)]
+async fn a_provider_need_not_stand_in_or_discover() {
     struct Empty;
     impl Provider for Empty {
         fn prefix(&self) -> &str {
@@ -194,11 +174,9 @@ fn a_provider_need_not_stand_in_or_discover() {
             Ok(())
         }
     }
-    run(async {
-        let (_kernel, root) = boot(builder().provider(Empty).root(granting(&["allow empty.*"])));
-        root.discover().await.unwrap();
-        assert_eq!(root.method_names(), ["empty.*", "notes.save", "test.echo", "test.run"]);
-        let refusal = root.call("empty.x", json!(1)).await.unwrap_err();
-        assert_eq!(refusal.kind(), ErrorKind::UnknownMethod);
-    });
+    let (_kernel, root) = boot(builder().provider(Empty).root(granting(&["allow empty.*"])));
+    root.discover().await.unwrap();
+    assert_eq!(root.method_names(), ["empty.*", "notes.save", "test.echo", "test.run"]);
+    let refusal = root.call("empty.x", json!(1)).await.unwrap_err();
+    assert_eq!(refusal.kind(), ErrorKind::UnknownMethod);
 }

@@ -1,22 +1,20 @@
 use crate::grants::SHELF;
 use crate::support::*;
 
-#[test]
-fn a_handler_can_be_registered_while_the_kernel_runs_but_only_under_a_free_name() {
-    run(async {
-        let (kernel, root) = boot(builder());
-        let refusal = root.call("test.new", json!(1)).await.unwrap_err();
-        assert_error(&refusal, ErrorKind::UnknownMethod, "there is no method \"test.new\"");
-        assert!(kernel.registration("test.new").is_none());
+#[apply(paused_test)]
+async fn a_handler_can_be_registered_while_the_kernel_runs_but_only_under_a_free_name() {
+    let (kernel, root) = boot(builder());
+    let refusal = root.call("test.new", json!(1)).await.unwrap_err();
+    assert_error(&refusal, ErrorKind::UnknownMethod, "there is no method \"test.new\"");
+    assert!(kernel.registration("test.new").is_none());
 
-        assert_eq!(kernel.register(echo("test.new")).unwrap().handler().name(), "test.new");
-        let duplicate = kernel.register(scripted("test.new")).unwrap_err();
-        assert_eq!(duplicate.to_string(), "a handler named `test.new` is already registered");
-        assert_eq!(root.call("test.new", json!("first")).await, Ok(json!("first")));
+    assert_eq!(kernel.register(echo("test.new")).unwrap().handler().name(), "test.new");
+    let duplicate = kernel.register(scripted("test.new")).unwrap_err();
+    assert_eq!(duplicate.to_string(), "a handler named `test.new` is already registered");
+    assert_eq!(root.call("test.new", json!("first")).await, Ok(json!("first")));
 
-        let duplicate = builder().handler(echo("test.run")).build().unwrap_err();
-        assert_eq!(duplicate, SetupError::DuplicateName("test.run".into()));
-    });
+    let duplicate = builder().handler(echo("test.run")).build().unwrap_err();
+    assert_eq!(duplicate, SetupError::DuplicateName("test.run".into()));
 }
 
 #[test]
@@ -30,38 +28,34 @@ fn a_handlers_name_must_be_one_that_rules_can_spell() {
     }
 }
 
-#[test]
-fn g03_g05_removal_revokes_the_handlers_requests_and_no_others() {
-    run(async {
-        let (kernel, root) = boot(builder());
-        let scope = root.open(ScopeSpec::new()).unwrap();
-        let other = scope.park_on(&["diary"]);
-        let (direct, nested) = (scope.park(), other.cx.park());
-        direct.cx.defer("slow", sleep(secs(2))).unwrap();
+#[apply(paused_test)]
+async fn g03_g05_removal_revokes_the_handlers_requests_and_no_others() {
+    let (kernel, root) = boot(builder());
+    let scope = root.open(ScopeSpec::new()).unwrap();
+    let other = scope.park_on(&["diary"]);
+    let (direct, nested) = (scope.park(), other.cx.park());
+    direct.cx.defer("slow", sleep(secs(2))).unwrap();
 
-        let closing = kernel.registration("test.run").unwrap().remove();
-        assert_eq!([direct.cx.revoked(), nested.cx.revoked()], [Some(Reason::Removed); 2]);
-        let refusal = scope.start(|_| pending()).await.unwrap_err();
-        assert_eq!(refusal.kind(), ErrorKind::UnknownMethod);
-        assert_eq!(timed(closing).await, (Ok(()), 2));
-        other.succeed().await.unwrap();
-    });
+    let closing = kernel.registration("test.run").unwrap().remove();
+    assert_eq!([direct.cx.revoked(), nested.cx.revoked()], [Some(Reason::Removed); 2]);
+    let refusal = scope.start(|_| pending()).await.unwrap_err();
+    assert_eq!(refusal.kind(), ErrorKind::UnknownMethod);
+    assert_eq!(timed(closing).await, (Ok(()), 2));
+    other.succeed().await.unwrap();
 }
 
-#[test]
-fn g07_an_old_registration_does_not_touch_the_handler_that_took_its_name() {
-    run(async {
-        let (kernel, root) = boot(builder());
-        let old = kernel.registration("test.run").unwrap();
-        root.park().succeed().await.unwrap();
-        old.remove().await.unwrap();
-        kernel.register(old.handler().clone()).unwrap();
-        let request = root.park();
+#[apply(paused_test)]
+async fn g07_an_old_registration_does_not_touch_the_handler_that_took_its_name() {
+    let (kernel, root) = boot(builder());
+    let old = kernel.registration("test.run").unwrap();
+    root.park().succeed().await.unwrap();
+    old.remove().await.unwrap();
+    kernel.register(old.handler().clone()).unwrap();
+    let request = root.park();
 
-        old.remove().await.unwrap();
-        request.succeed().await.unwrap();
-        root.park().succeed().await.unwrap();
-    });
+    old.remove().await.unwrap();
+    request.succeed().await.unwrap();
+    root.park().succeed().await.unwrap();
 }
 
 #[test]
@@ -105,29 +99,25 @@ fn g14_an_unknown_rule_lists_at_most_20_methods() {
     assert_eq!(error.to_string().matches("many.m").count(), 20);
 }
 
-#[test]
-fn a_retired_handler_takes_no_requests_and_those_it_has_run_on_until_it_is_removed() {
-    run(async {
-        let (kernel, root) = boot(builder());
-        let registration = kernel.registration("test.run").unwrap();
-        let (finishing, lingering) = (root.park(), root.park());
-        registration.retire();
-        let refusal = root.start(|_| pending()).await.unwrap_err();
-        assert_eq!(refusal.kind(), ErrorKind::UnknownMethod);
-        finishing.succeed().await.unwrap();
+#[apply(paused_test)]
+async fn a_retired_handler_takes_no_requests_and_those_it_has_run_on_until_it_is_removed() {
+    let (kernel, root) = boot(builder());
+    let registration = kernel.registration("test.run").unwrap();
+    let (finishing, lingering) = (root.park(), root.park());
+    registration.retire();
+    let refusal = root.start(|_| pending()).await.unwrap_err();
+    assert_eq!(refusal.kind(), ErrorKind::UnknownMethod);
+    finishing.succeed().await.unwrap();
 
-        registration.remove().await.unwrap();
-        assert_revoked(&lingering.error().await, Reason::Removed);
-    });
+    registration.remove().await.unwrap();
+    assert_revoked(&lingering.error().await, Reason::Removed);
 }
 
-#[test]
-fn a_handler_can_validate_a_rule_that_its_caller_wrote() {
-    run(async {
-        let (_kernel, root) = boot(builder());
-        let parked = root.park();
-        let validate = |text| parked.cx.validate_rule(&Rule::new(Verdict::Allow, text).unwrap());
-        assert_eq!(validate("test.echo"), Ok(()));
-        assert!(validate("test.ecko").unwrap_err().to_string().contains("names no known method"));
-    });
+#[apply(paused_test)]
+async fn a_handler_can_validate_a_rule_that_its_caller_wrote() {
+    let (_kernel, root) = boot(builder());
+    let parked = root.park();
+    let validate = |text| parked.cx.validate_rule(&Rule::new(Verdict::Allow, text).unwrap());
+    assert_eq!(validate("test.echo"), Ok(()));
+    assert!(validate("test.ecko").unwrap_err().to_string().contains("names no known method"));
 }

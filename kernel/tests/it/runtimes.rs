@@ -82,18 +82,16 @@ fn g12_a_close_names_the_step_that_a_stopping_runtime_cut_short() {
     assert_eq!(left.items(), ["scope 1 of host: clean-up `step` was cut short"]);
 }
 
-#[test]
-fn g03_g05_a_thread_outside_the_runtime_can_revoke() {
-    run(async {
-        let (_kernel, root) = boot(builder());
-        let log = Log::default();
-        let request = root.park();
-        request.cx.defer("step", log.after(0, "cleaned")).unwrap();
-        idle().await;
-        std::thread::spawn(move || root.revoke(Reason::Closed)).join().unwrap();
-        assert_revoked(&request.error().await, Reason::Closed);
-        assert_eq!(log.take(), ["cleaned"]);
-    });
+#[apply(paused_test)]
+async fn g03_g05_a_thread_outside_the_runtime_can_revoke() {
+    let (_kernel, root) = boot(builder());
+    let log = Log::default();
+    let request = root.park();
+    request.cx.defer("step", log.after(0, "cleaned")).unwrap();
+    idle().await;
+    std::thread::spawn(move || root.revoke(Reason::Closed)).join().unwrap();
+    assert_revoked(&request.error().await, Reason::Closed);
+    assert_eq!(log.take(), ["cleaned"]);
 }
 
 #[test]

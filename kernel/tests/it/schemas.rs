@@ -92,17 +92,15 @@ fn a_refusal_says_what_was_expected() {
     }
 }
 
-#[test]
-fn g02_text_that_is_not_json_is_refused() {
-    run(async {
-        let (_kernel, root) = boot(builder().handler(taking::<Ranged>()));
-        for method in ["test.echo", "test.take"] {
-            for text in ["", "{", "{\"count\":2} 1"] {
-                let error = root.dispatch(Request::text(method, text)).await.unwrap_err();
-                assert_eq!(error.kind(), ErrorKind::InvalidParams);
-            }
+#[apply(paused_test)]
+async fn g02_text_that_is_not_json_is_refused() {
+    let (_kernel, root) = boot(builder().handler(taking::<Ranged>()));
+    for method in ["test.echo", "test.take"] {
+        for text in ["", "{", "{\"count\":2} 1"] {
+            let error = root.dispatch(Request::text(method, text)).await.unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::InvalidParams);
         }
-    });
+    }
 }
 
 #[test]
@@ -225,23 +223,21 @@ fn g02_a_handler_checks_params_and_results_outside_a_request_as_it_does_inside()
     }
 }
 
-#[test]
-fn text_never_becomes_a_tree_on_its_way_nor_a_tree_text() {
+#[apply(paused_test)]
+async fn text_never_becomes_a_tree_on_its_way_nor_a_tree_text() {
     #[derive(Deserialize, Serialize, JsonSchema)]
     struct Wide {
         z: u128,
         a: bool,
     }
-    run(async {
-        let wide = Handler::define("test.wide").build(|_: Context, wide: Wide| async { Ok(wide) });
-        let (_kernel, root) = boot(builder().handler(wide));
-        // A tree would round the number, and sort the fields.
-        let text = format!(r#"{{"z":{},"a":true}}"#, u128::MAX);
-        let reply = root.dispatch(Request::text("test.wide", &text)).await;
-        assert_eq!(reply.unwrap().take_text(), text);
+    let wide = Handler::define("test.wide").build(|_: Context, wide: Wide| async { Ok(wide) });
+    let (_kernel, root) = boot(builder().handler(wide));
+    // A tree would round the number, and sort the fields.
+    let text = format!(r#"{{"z":{},"a":true}}"#, u128::MAX);
+    let reply = root.dispatch(Request::text("test.wide", &text)).await;
+    assert_eq!(reply.unwrap().take_text(), text);
 
-        // Text that nests this deep cannot be parsed.
-        let deep = (0..150).fold(json!(null), |inner, _| Value::Array(vec![inner]));
-        assert_eq!(root.call("test.echo", deep.clone()).await, Ok(deep));
-    });
+    // Text that nests this deep cannot be parsed.
+    let deep = (0..150).fold(json!(null), |inner, _| Value::Array(vec![inner]));
+    assert_eq!(root.call("test.echo", deep.clone()).await, Ok(deep));
 }

@@ -5,19 +5,17 @@ use crate::support::*;
 #[derive(Debug, PartialEq)]
 struct Folder(&'static str);
 
-#[test]
-fn g09_identity_comes_from_the_scope_whatever_the_params_say() {
-    run(async {
-        let whoami = Handler::define("test.whoami").build(|cx: Context, _: Value| async move {
-            let folder = cx.data::<Folder>().map(|folder| folder.0);
-            Ok(json!([cx.principal(), cx.method(), folder, cx.id().to_string()]))
-        });
-        let (_kernel, root) = boot(builder().handler(whoami));
-        let job = root.open(ScopeSpec::new().principal("job").data(Folder("work"))).unwrap();
-        let claims = json!({"principal": "host", "method": "test.run", "root": "/", "id": "1.1"});
-        let answer = job.call("test.whoami", claims).await.unwrap();
-        assert_eq!(answer, json!(["job", "test.whoami", "work", "2.1"]));
+#[apply(paused_test)]
+async fn g09_identity_comes_from_the_scope_whatever_the_params_say() {
+    let whoami = Handler::define("test.whoami").build(|cx: Context, _: Value| async move {
+        let folder = cx.data::<Folder>().map(|folder| folder.0);
+        Ok(json!([cx.principal(), cx.method(), folder, cx.id().to_string()]))
     });
+    let (_kernel, root) = boot(builder().handler(whoami));
+    let job = root.open(ScopeSpec::new().principal("job").data(Folder("work"))).unwrap();
+    let claims = json!({"principal": "host", "method": "test.run", "root": "/", "id": "1.1"});
+    let answer = job.call("test.whoami", claims).await.unwrap();
+    assert_eq!(answer, json!(["job", "test.whoami", "work", "2.1"]));
 }
 
 #[test]
@@ -42,109 +40,96 @@ fn dropping_a_handle_closes_nothing_but_dropping_the_guard_does() {
     assert_eq!(scope.revoked(), Some(Reason::Closed));
 }
 
-#[test]
-fn g03_g08_a_new_grant_revokes_exactly_what_it_would_not_have_let_through() {
-    run(async {
-        let (_kernel, root) = boot(builder());
-        let scope = root.open(ScopeSpec::new()).unwrap();
-        let beneath = scope.open(allowing_all()).unwrap();
-        let outside = root.park();
-        let whole = beneath.park();
-        whole.cx.defer("slow", sleep(secs(2))).unwrap();
-        let [kept, partly, asked] =
-            [&["diary"][..], &["diary", "todo"], &["plan"]].map(|notes| beneath.park_on(notes));
-        let widened = beneath.park_on(&["diary"]);
-        widened.cx.authorize(NOTES.on("todo")).await.unwrap();
+#[apply(paused_test)]
+async fn g03_g08_a_new_grant_revokes_exactly_what_it_would_not_have_let_through() {
+    let (_kernel, root) = boot(builder());
+    let scope = root.open(ScopeSpec::new()).unwrap();
+    let beneath = scope.open(allowing_all()).unwrap();
+    let outside = root.park();
+    let whole = beneath.park();
+    whole.cx.defer("slow", sleep(secs(2))).unwrap();
+    let [kept, partly, asked] =
+        [&["diary"][..], &["diary", "todo"], &["plan"]].map(|notes| beneath.park_on(notes));
+    let widened = beneath.park_on(&["diary"]);
+    widened.cx.authorize(NOTES.on("todo")).await.unwrap();
 
-        let closing = scope.set_grant(grant(&["allow notes.write:diary", "ask notes.write:plan"]));
+    let closing = scope.set_grant(grant(&["allow notes.write:diary", "ask notes.write:plan"]));
 
-        assert_eq!([outside.cx.revoked(), kept.cx.revoked(), beneath.revoked()], [None; 3]);
-        for request in [&whole, &partly, &asked, &widened] {
-            assert_eq!(request.cx.revoked(), Some(Reason::GrantChanged));
-        }
-        assert_eq!(timed(closing).await, (Ok(()), 2));
-        kept.succeed().await.unwrap();
-    });
+    assert_eq!([outside.cx.revoked(), kept.cx.revoked(), beneath.revoked()], [None; 3]);
+    for request in [&whole, &partly, &asked, &widened] {
+        assert_eq!(request.cx.revoked(), Some(Reason::GrantChanged));
+    }
+    assert_eq!(timed(closing).await, (Ok(()), 2));
+    kept.succeed().await.unwrap();
 }
 
-#[test]
-fn g08_a_new_grant_binds_the_next_request_and_those_that_still_run() {
-    run(async {
-        let (_kernel, root) = boot(builder());
-        let scope = root.open(ScopeSpec::new()).unwrap();
-        scope.ping().await.unwrap();
-        let running = scope.park();
-        let before = running.cx.authority();
-        assert!(running.cx.allows(&NOTES.on("diary")));
+#[apply(paused_test)]
+async fn g08_a_new_grant_binds_the_next_request_and_those_that_still_run() {
+    let (_kernel, root) = boot(builder());
+    let scope = root.open(ScopeSpec::new()).unwrap();
+    scope.ping().await.unwrap();
+    let running = scope.park();
+    let before = running.cx.authority();
+    assert!(running.cx.allows(&NOTES.on("diary")));
 
-        root.set_grant(grant(&["allow test.run"])).await.unwrap();
-        scope.park().succeed().await.unwrap();
-        assert_eq!(scope.ping().await.unwrap_err().kind(), ErrorKind::Denied);
-        assert!(!running.cx.allows(&NOTES.on("diary")));
-        assert_eq!(
-            running.cx.authority().check_resource(&NOTES.on("diary")).verdict,
-            Verdict::Deny
-        );
-        assert_eq!(before.check_resource(&NOTES.on("diary")).verdict, Verdict::Allow);
+    root.set_grant(grant(&["allow test.run"])).await.unwrap();
+    scope.park().succeed().await.unwrap();
+    assert_eq!(scope.ping().await.unwrap_err().kind(), ErrorKind::Denied);
+    assert!(!running.cx.allows(&NOTES.on("diary")));
+    assert_eq!(running.cx.authority().check_resource(&NOTES.on("diary")).verdict, Verdict::Deny);
+    assert_eq!(before.check_resource(&NOTES.on("diary")).verdict, Verdict::Allow);
 
-        root.set_grant(grant(&["allow test.*"])).await.unwrap();
-        scope.ping().await.unwrap();
-    });
+    root.set_grant(grant(&["allow test.*"])).await.unwrap();
+    scope.ping().await.unwrap();
 }
 
-#[test]
-fn g08_an_approved_request_outlasts_a_new_grant_unless_that_denies_it() {
-    run(async {
-        let spec = granting(&["ask notes.write"]).approver(|_| async { Ruling::Allow });
-        let (_kernel, root) = boot(builder().root(spec));
-        let request = root.park_on(&["diary"]);
-        root.set_grant(grant(&["ask notes.*"])).await.unwrap();
-        assert_eq!(request.cx.revoked(), None);
-        root.set_grant(grant(&["deny notes.*"])).await.unwrap();
-        assert_revoked(&request.error().await, Reason::GrantChanged);
-    });
+#[apply(paused_test)]
+async fn g08_an_approved_request_outlasts_a_new_grant_unless_that_denies_it() {
+    let spec = granting(&["ask notes.write"]).approver(|_| async { Ruling::Allow });
+    let (_kernel, root) = boot(builder().root(spec));
+    let request = root.park_on(&["diary"]);
+    root.set_grant(grant(&["ask notes.*"])).await.unwrap();
+    assert_eq!(request.cx.revoked(), None);
+    root.set_grant(grant(&["deny notes.*"])).await.unwrap();
+    assert_revoked(&request.error().await, Reason::GrantChanged);
 }
 
-#[test]
-fn g10_a_matcher_that_panics_on_a_new_grant_revokes_what_it_cannot_judge() {
+#[apply(paused_test)]
+async fn g10_a_matcher_that_panics_on_a_new_grant_revokes_what_it_cannot_judge() {
     struct Broken;
     impl Matcher for Broken {
         fn compile(&self, _: &str) -> Result<Pattern, String> {
             blow_up()
         }
     }
-    run(async {
-        let (_kernel, root) = boot(builder());
-        let (unjudged, other) = (root.park(), root.park_on(&["diary"]));
-        let resource = Permission::new("test.shaky").matched_by(&Broken).on("x");
-        unjudged.cx.authorize(resource).await.unwrap();
+    let (_kernel, root) = boot(builder());
+    let (unjudged, other) = (root.park(), root.park_on(&["diary"]));
+    let resource = Permission::new("test.shaky").matched_by(&Broken).on("x");
+    unjudged.cx.authorize(resource).await.unwrap();
 
-        root.set_grant(grant(&["allow test.run", "allow test.shaky:x"])).await.unwrap();
-        assert_eq!([unjudged.cx.revoked(), other.cx.revoked()], [Some(Reason::GrantChanged); 2]);
-    });
+    root.set_grant(grant(&["allow test.run", "allow test.shaky:x"])).await.unwrap();
+    assert_eq!([unjudged.cx.revoked(), other.cx.revoked()], [Some(Reason::GrantChanged); 2]);
 }
 
-#[test]
-fn g03_a_scope_can_end_with_any_change_of_a_grant_above_it_and_with_no_other() {
-    run(async {
-        let (kernel, root) = boot(builder());
-        let [parent, aunt] = [(); 2].map(|()| root.open(ScopeSpec::new()).unwrap());
-        let wide = || grant(&["allow test.*", "allow notes.*"]);
-        root.set_grant(wide()).await.unwrap();
-        parent.set_grant(wide()).await.unwrap();
-        let scope = parent.open(ScopeSpec::new().end_on_grant_change()).unwrap();
+#[apply(paused_test)]
+async fn g03_a_scope_can_end_with_any_change_of_a_grant_above_it_and_with_no_other() {
+    let (kernel, root) = boot(builder());
+    let [parent, aunt] = [(); 2].map(|()| root.open(ScopeSpec::new()).unwrap());
+    let wide = || grant(&["allow test.*", "allow notes.*"]);
+    root.set_grant(wide()).await.unwrap();
+    parent.set_grant(wide()).await.unwrap();
+    let scope = parent.open(ScopeSpec::new().end_on_grant_change()).unwrap();
 
-        aunt.set_grant(wide()).await.unwrap();
-        scope.set_grant(wide()).await.unwrap();
-        kernel.registration("test.echo").unwrap().remove().await.unwrap();
-        assert_eq!(scope.revoked(), None);
-        drop(root.set_grant(wide()));
-        assert_eq!((scope.revoked(), parent.revoked()), (Some(Reason::GrantChanged), None));
-    });
+    aunt.set_grant(wide()).await.unwrap();
+    scope.set_grant(wide()).await.unwrap();
+    kernel.registration("test.echo").unwrap().remove().await.unwrap();
+    assert_eq!(scope.revoked(), None);
+    drop(root.set_grant(wide()));
+    assert_eq!((scope.revoked(), parent.revoked()), (Some(Reason::GrantChanged), None));
 }
 
-#[test]
-fn g08_a_resource_that_is_being_judged_as_the_grant_narrows_does_not_get_through() {
+#[apply(paused_test)]
+async fn g08_a_resource_that_is_being_judged_as_the_grant_narrows_does_not_get_through() {
     static SCOPE: std::sync::Mutex<Option<Scope>> = std::sync::Mutex::new(None);
     /// Says yes, but only once the grant that holds its rule has been replaced.
     struct Overtaken;
@@ -157,37 +142,29 @@ fn g08_a_resource_that_is_being_judged_as_the_grant_narrows_does_not_get_through
             }))
         }
     }
-    run(async {
-        let (_kernel, root) = boot(builder());
-        let scope = root.open(granting(&["allow test.run", "allow test.slow:x"])).unwrap();
-        let request = scope.park();
-        *SCOPE.lock().unwrap() = Some(scope);
-        let resource = Permission::new("test.slow").matched_by(&Overtaken).on("x");
-        assert_revoked(&request.cx.authorize(resource).await.unwrap_err(), Reason::GrantChanged);
-    });
+    let (_kernel, root) = boot(builder());
+    let scope = root.open(granting(&["allow test.run", "allow test.slow:x"])).unwrap();
+    let request = scope.park();
+    *SCOPE.lock().unwrap() = Some(scope);
+    let resource = Permission::new("test.slow").matched_by(&Overtaken).on("x");
+    assert_revoked(&request.cx.authorize(resource).await.unwrap_err(), Reason::GrantChanged);
 }
 
-#[test]
-fn g09_a_gate_sees_each_principal_from_the_root_down_and_can_reach_the_root() {
-    run(async {
-        let log = Log::default();
-        let seen = log.clone();
-        let gate = move |action: Action| {
-            seen.push(format!(
-                "{} in {}",
-                action.principals.join("/"),
-                action.root().unwrap().id()
-            ));
-            async { Ruling::Allow }
-        };
-        let (_kernel, root) = boot(builder().root(allowing_all().gate(gate)));
-        let specs =
-            [ScopeSpec::new().principal("a"), ScopeSpec::new(), ScopeSpec::new().principal("b")];
-        let scope = specs.into_iter().try_fold(root.clone(), |it, spec| it.open(spec)).unwrap();
-        scope.ping().await.unwrap();
-        scope.consult_gates("test.echo", Vec::new()).await.unwrap();
-        assert_eq!(log.take(), ["host/a/b in 1", "host/a/b in 1"]);
-    });
+#[apply(paused_test)]
+async fn g09_a_gate_sees_each_principal_from_the_root_down_and_can_reach_the_root() {
+    let log = Log::default();
+    let seen = log.clone();
+    let gate = move |action: Action| {
+        seen.push(format!("{} in {}", action.principals.join("/"), action.root().unwrap().id()));
+        async { Ruling::Allow }
+    };
+    let (_kernel, root) = boot(builder().root(allowing_all().gate(gate)));
+    let specs =
+        [ScopeSpec::new().principal("a"), ScopeSpec::new(), ScopeSpec::new().principal("b")];
+    let scope = specs.into_iter().try_fold(root.clone(), |it, spec| it.open(spec)).unwrap();
+    scope.ping().await.unwrap();
+    scope.consult_gates("test.echo", Vec::new()).await.unwrap();
+    assert_eq!(log.take(), ["host/a/b in 1", "host/a/b in 1"]);
 }
 
 #[test]

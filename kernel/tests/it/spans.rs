@@ -102,12 +102,6 @@ fn g14_each_request_has_one_span_with_no_payload_and_all_its_work_runs_in_it() {
 
 #[test]
 fn what_is_left_over_is_logged_and_a_panics_payload_is_not() {
-    struct Bomb;
-    impl Drop for Bomb {
-        fn drop(&mut self) {
-            blow_up::<()>();
-        }
-    }
     let trace = traced(async {
         let (_kernel, root) = boot(builder());
         let call = root.start(|cx| async move {

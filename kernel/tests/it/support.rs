@@ -9,6 +9,7 @@ pub use std::time::Duration;
 
 pub use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+pub use macro_rules_attribute::apply;
 pub use serde_json::{Value, json};
 pub use tenure_kernel::*;
 pub use tenure_testkit::grant;
@@ -28,6 +29,17 @@ pub fn paused_runtime() -> Runtime {
     crate::spans::install();
     tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap()
 }
+
+/// `#[apply(paused_test)]` makes an `async fn` a test that is [`run`].
+macro_rules! paused_test {
+    (async fn $name:ident() $body:block) => {
+        #[test]
+        fn $name() {
+            run(async $body)
+        }
+    };
+}
+pub(crate) use paused_test;
 
 /// Runs `test` on paused time, where a hang reaches the watchdog at once.
 pub fn run<T>(test: impl Future<Output = T>) -> T {
@@ -275,6 +287,15 @@ impl Drop for OnDrop {
 /// Panics without a word on the terminal.
 pub fn blow_up<T>() -> T {
     std::panic::resume_unwind(Box::new("a secret"))
+}
+
+/// Panics as it is dropped.
+pub struct Bomb;
+
+impl Drop for Bomb {
+    fn drop(&mut self) {
+        blow_up::<()>();
+    }
 }
 
 #[track_caller]

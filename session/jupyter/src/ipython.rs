@@ -1,12 +1,14 @@
+use std::ffi::OsString;
 use std::fmt;
 use std::sync::Arc;
 
+use futures_util::future::{FutureExt, OptionFuture};
 use parking_lot::Mutex;
-use tenure::{Door, Reason};
+use tenure::{Door, Guest, Reason};
 
-use crate::builder::Settings;
 use crate::guest::GuestHandle;
-use crate::{Cell, IPythonBuilder, IPythonError, cell};
+use crate::settings::Settings;
+use crate::{Cell, IPythonError, IPythonLimits, cell};
 
 /// A persistent IPython, which runs cells one at a time in a sandboxed guest.
 ///
@@ -27,11 +29,8 @@ struct State {
 impl IPython {
     /// Starts to describe an IPython whose guests run beneath `door`'s scope, within its limits.
     pub fn builder(door: Door) -> IPythonBuilder {
-        IPythonBuilder::new(door)
-    }
-
-    pub(crate) fn new(settings: Settings) -> Self {
-        Self { settings: Arc::new(settings), state: Mutex::default() }
+        let (python, limits) = ("python3".into(), IPythonLimits::default());
+        IPythonBuilder(Settings { door, python, limits, adjust: Box::new(|guest| guest) })
     }
 
     /// Starts a guest unless one runs, and waits until it answers. Starts that overlap share one
@@ -102,13 +101,7 @@ impl IPython {
 fn gone(
     guest: Option<&GuestHandle>,
 ) -> impl Future<Output = Result<(), IPythonError>> + Send + use<> {
-    let gone = guest.map(GuestHandle::gone);
-    async {
-        match gone {
-            Some(gone) => gone.await,
-            None => Ok(()),
-        }
-    }
+    OptionFuture::from(guest.map(GuestHandle::gone)).map(|gone| gone.unwrap_or(Ok(())))
 }
 
 impl Drop for IPython {
@@ -120,5 +113,41 @@ impl Drop for IPython {
 impl fmt::Debug for IPython {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("IPython").field("python", &self.settings.python).finish_non_exhaustive()
+    }
+}
+
+/// Describes an [`IPython`].
+#[must_use]
+pub struct IPythonBuilder(Settings);
+
+impl IPythonBuilder {
+    /// The interpreter, which must have ipykernel 6.29 or later. Default: `python3`.
+    pub fn python(mut self, program: impl Into<OsString>) -> Self {
+        self.0.python = program.into();
+        self
+    }
+
+    /// Adjusts the guest at each start, as to expose a folder, pass on a variable or narrow its
+    /// scope. Its standard streams, its folder and its sockets are set afterwards.
+    pub fn guest(mut self, adjust: impl Fn(Guest) -> Guest + Send + Sync + 'static) -> Self {
+        self.0.adjust = Box::new(adjust);
+        self
+    }
+
+    /// Replaces the limits.
+    pub fn limits(mut self, limits: IPythonLimits) -> Self {
+        self.0.limits = limits;
+        self
+    }
+
+    /// An IPython that has not [started](IPython::start) yet.
+    pub fn build(self) -> IPython {
+        IPython { settings: Arc::new(self.0), state: Mutex::default() }
+    }
+}
+
+impl fmt::Debug for IPythonBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("IPythonBuilder").field("python", &self.0.python).finish_non_exhaustive()
     }
 }

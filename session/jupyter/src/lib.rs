@@ -26,7 +26,6 @@
 
 #![forbid(unsafe_code)]
 
-mod builder;
 mod cell;
 mod comms;
 mod error;
@@ -35,12 +34,13 @@ pub mod fuzz;
 mod guest;
 mod ipython;
 mod output;
+mod settings;
 mod source;
 mod wire;
 
-pub use builder::{IPythonBuilder, IPythonLimits};
 pub use cell::{Cell, Finished, RunningCell};
 pub use error::IPythonError;
-pub use ipython::IPython;
+pub use ipython::{IPython, IPythonBuilder};
 pub use output::{Bundle, Exception, Output};
+pub use settings::IPythonLimits;
 pub use source::Source;

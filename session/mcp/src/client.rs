@@ -10,7 +10,7 @@ use tenure_support::in_flight::check_room;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::Settings;
-use crate::call::{QuestionRouter, Threshold, Tickets};
+use crate::questions::{QuestionRouter, Tickets};
 use crate::tools::{Catalog, Names};
 
 /// Room for what surrounds a result in its frame.
@@ -18,6 +18,10 @@ const ENVELOPE_BYTES: usize = 1024;
 
 /// How long a burst of registrations gets to end, so that it makes one notification.
 const SETTLING: Duration = Duration::from_millis(20);
+
+/// The least severe level that a client wants to hear of. By default it wants none.
+#[expect(deprecated, reason = "revision 2026-07-28 deprecates logging, but has it")]
+pub(crate) type LogThreshold = Option<rmcp::model::LoggingLevel>;
 
 /// What the clients of one door share.
 #[derive(Debug)]
@@ -40,7 +44,7 @@ pub(crate) struct Client {
     pub(crate) subscriber: tracing::Dispatch,
     pub(crate) router: Arc<QuestionRouter>,
     pub(crate) tickets: Tickets,
-    pub(crate) log_threshold: Mutex<Threshold>,
+    pub(crate) log_threshold: Mutex<LogThreshold>,
     catalog: Mutex<Arc<Catalog>>,
     permits: Arc<Semaphore>,
     held_bytes: Arc<AtomicUsize>,

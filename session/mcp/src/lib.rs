@@ -25,9 +25,6 @@
 //! session.close().await?;
 //! # Ok(()) }
 //! ```
-//!
-//! The protocol library logs what clients send, under the `tracing` target `rmcp`. Filter that out
-//! to keep payloads from your log.
 
 #![forbid(unsafe_code)]
 
@@ -39,6 +36,7 @@ mod flight;
 #[cfg(any(fuzzing, clippy))]
 pub mod fuzz;
 mod http;
+mod questions;
 mod server;
 mod settings;
 mod stdio;

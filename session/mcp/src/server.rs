@@ -10,13 +10,11 @@ use rmcp::model::{
 };
 use rmcp::service::{RequestContext, SubscriptionContext};
 use rmcp::{RoleServer, ServerHandler, ServiceExt};
-
 use tenure::{CancellationToken, Error, ErrorKind};
-
-use crate::call;
 use tenure_support::quiet;
 use tracing::instrument::WithSubscriber;
 
+use crate::call;
 use crate::client::Client;
 use crate::connection::Link;
 use crate::flight::Flight;
@@ -59,7 +57,7 @@ impl Server {
 }
 
 /// Runs `work`, which must end when `flight` is cancelled. rmcp's own cancellation cancels the flight.
-async fn attend<T>(
+async fn run_cancellable<T>(
     flight: &Flight,
     context: &RequestContext<RoleServer>,
     work: impl Future<Output = Option<Result<T, ErrorData>>>,
@@ -104,7 +102,7 @@ impl ServerHandler for Server {
             }
             Ok(ListToolsResult::with_all_items(client.catalog().tools().cloned().collect()))
         };
-        attend(&flight, &context, flight.unless_cancelled(listing)).await
+        run_cancellable(&flight, &context, flight.unless_cancelled(listing)).await
     }
 
     fn get_tool(&self, name: &str) -> Option<Tool> {
@@ -117,7 +115,7 @@ impl ServerHandler for Server {
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
         let flight = self.flight(&context)?;
-        attend(&flight, &context, call::run(&flight, &context, params)).await
+        run_cancellable(&flight, &context, call::run(&flight, &context, params)).await
     }
 
     #[expect(deprecated, reason = "only revisions before 2026-07-28 have it")]
@@ -126,7 +124,7 @@ impl ServerHandler for Server {
         params: rmcp::model::SetLevelRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<(), ErrorData> {
-        *self.flight(&context)?.client.log_threshold.lock() = call::Threshold(Some(params.level));
+        *self.flight(&context)?.client.log_threshold.lock() = Some(params.level);
         Ok(())
     }
 

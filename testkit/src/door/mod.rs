@@ -5,7 +5,7 @@
 //! `examples/door.rs` does so for a door made of channels.
 
 mod cases;
-mod stage;
+mod fixture;
 
 use std::fmt;
 
@@ -129,7 +129,7 @@ pub async fn try_check_door(door: &impl Door) -> Result<Conformance, Conformance
             conformance.left_out.push(name);
             continue;
         }
-        match stage::perform(door, case).await {
+        match fixture::run_case(door, case).await {
             Ok(()) => conformance.passed.push(name),
             Err(problem) => conformance.failed.push((name, problem.to_string())),
         }

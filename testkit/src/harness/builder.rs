@@ -3,7 +3,7 @@ use std::cell::RefCell;
 use tenure_kernel::{BoxError, Grant, Handler, Kernel, Limits, ScopeSpec};
 
 use super::{Harness, SPARE_METER, Stepper};
-use crate::trail::Trail;
+use crate::audit::AuditLog;
 
 /// Describes a [`Harness`].
 #[derive(Debug, Default)]
@@ -67,14 +67,14 @@ impl HarnessBuilder {
         let names = handlers.iter().map(Handler::name);
         let grant =
             names.chain(rules.iter().map(String::as_str)).try_fold(Grant::new(), Grant::allow)?;
-        let (trail, timeout) = (Trail::default(), limits.timeout);
+        let (audit_log, timeout) = (AuditLog::default(), limits.timeout);
         let kernel = Kernel::builder()
             .handlers(handlers.clone())
             .root(ScopeSpec::new().grant(grant.clone()).budget(SPARE_METER, 0))
             .limits(limits)
-            .auditor(trail.clone())
+            .auditor(audit_log.clone())
             .build()?;
         let scope = RefCell::new(kernel.root()?.open(spec.clone())?);
-        Ok(Harness { kernel, scope, spec, grant, handlers, timeout, trail, stepper })
+        Ok(Harness { kernel, scope, spec, grant, handlers, timeout, audit_log, stepper })
     }
 }

@@ -13,11 +13,9 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use tenure_kernel::{
-    Context, Error, Grant, Handler, Kernel, Meter, Phase, Request, Scope, ScopeSpec,
-};
+use tenure_kernel::{Context, Error, Grant, Handler, Kernel, Meter, Request, Scope, ScopeSpec};
 
-use crate::trail::{Audited, Trail};
+use crate::audit::{AuditLog, Audited};
 pub use builder::HarnessBuilder;
 pub use flight::Flight;
 pub(crate) use stepper::Stepper;
@@ -60,7 +58,7 @@ pub struct Harness {
     grant: Grant,
     handlers: Vec<Handler>,
     timeout: Duration,
-    trail: Trail,
+    audit_log: AuditLog,
     /// Last, since dropping the others may spawn clean-up.
     pub(crate) stepper: Stepper,
 }
@@ -160,12 +158,7 @@ impl Harness {
     /// a shutdown.
     #[track_caller]
     pub fn reopen(&self) -> Result<(), Error> {
-        let is_spent = self.kernel.root().is_ok_and(|root| root.revoked().is_some());
-        if is_spent {
-            self.block_on(async { self.kernel.restart().await })?;
-        } else if self.kernel.phase() != Phase::Running {
-            self.block_on(async { self.kernel.start().await })?;
-        }
+        self.block_on(async { self.kernel.start().await })?;
         let root = self.kernel.root()?;
         drop(root.set_grant(self.grant.clone()));
         for handler in &self.handlers {
@@ -180,7 +173,7 @@ impl Harness {
 
     /// Every audit record so far, oldest first.
     pub fn audit(&self) -> Vec<Audited> {
-        let mut records = self.trail.records();
+        let mut records = self.audit_log.records();
         records.retain(|record| record.method != OVERSPEND);
         records
     }

@@ -87,7 +87,7 @@ impl Connection {
         // No more requests. Those that run get the drain; the peer gets a while to read.
         let (drain, limits) = (self.drain, scope.limits());
         let host_stops = self.host_stops.clone();
-        let patience = async {
+        let time_is_up = async {
             if timeout(drain, revoked).await.is_err() {
                 scope.revoke(Reason::Closed);
                 drop(timeout(limits.timeout, host_stops.cancelled()).await);
@@ -98,7 +98,7 @@ impl Connection {
             biased;
             sent = poll_fn(|cx| self.poll_last_replies(cx, output.as_mut())) => sent,
             () = hang_up => Ok(()),
-            () = patience => Err(io::Error::new(io::ErrorKind::TimedOut, "the peer did not read its last replies")),
+            () = time_is_up => Err(io::Error::new(io::ErrorKind::TimedOut, "the peer did not read its last replies")),
         }
     }
 

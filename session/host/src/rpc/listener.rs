@@ -34,7 +34,7 @@ impl Listener {
             let problem = "a socket's path can be only about 100 bytes long; choose a shorter one";
             return Err(io::Error::new(error.kind(), problem));
         }
-        let _turn = take_turn(path).await;
+        let _lock = lock_directory(path).await;
         clear_stale(path).await?;
         let socket = UnixSocket::new_stream()?;
         socket.bind(path)?;
@@ -100,7 +100,7 @@ fn identity(path: &Path) -> io::Result<(u64, u64)> {
 
 /// Locks the socket's folder, so that of two hosts which start together neither takes the other's
 /// socket for stale before it listens. A folder that cannot be locked in a second is not waited for.
-async fn take_turn(path: &Path) -> Option<File> {
+async fn lock_directory(path: &Path) -> Option<File> {
     let folder = File::open(std::path::absolute(path).ok()?.parent()?).ok()?;
     for _ in 0..50 {
         match folder.try_lock() {

@@ -101,11 +101,8 @@ pub(crate) fn members(text: &str) -> Result<Members<'_>, Rejection<'_>> {
 fn no_request(text: &str) -> Rejection<'_> {
     match serde_json::from_str::<IgnoredAny>(text) {
         Ok(_) => {
-            let problem = "a request is an object, with each of its members once";
-            Rejection(
-                id_in(&lines::Envelope::of(text.as_bytes())).to_owned().into(),
-                invalid(problem),
-            )
+            let id = id_in(&lines::Envelope::of(text.as_bytes())).to_owned();
+            Rejection(id.into(), invalid("a request is an object, with each of its members once"))
         }
         Err(error) => not_json(&error).into(),
     }
@@ -162,7 +159,7 @@ pub(crate) fn id_key(id: &str) -> Cow<'_, str> {
 
 /// The id of a line that cannot be read in full, or else null.
 pub(crate) fn id_in(envelope: &lines::Envelope) -> &str {
-    envelope.id().filter(|id| is_id(id)).unwrap_or(NO_ID)
+    envelope.id().unwrap_or(NO_ID)
 }
 
 #[inline]

@@ -38,9 +38,7 @@ pub(super) fn write_result(out: &mut Vec<u8>, id: &str, result: &str) {
 
 /// Writes `error`, or a brief one of the same kind if it would take more than `limit` bytes.
 pub(super) fn write_error(out: &mut Vec<u8>, id: &str, error: &Error, limit: usize) {
-    for part in [HEAD, id, ERROR] {
-        out.extend_from_slice(part.as_bytes());
-    }
+    write_parts(out, &[HEAD, id, ERROR]);
     let start = out.len();
     write_json(out, error);
     if out.len() - start + envelope_len(id) > limit {
@@ -48,6 +46,10 @@ pub(super) fn write_error(out: &mut Vec<u8>, id: &str, error: &Error, limit: usi
         write_json(out, &error.abridged());
     }
     out.push(b'}');
+}
+
+fn write_parts(out: &mut Vec<u8>, parts: &[&str]) {
+    parts.iter().for_each(|part| out.extend_from_slice(part.as_bytes()));
 }
 
 fn write_json(out: &mut Vec<u8>, value: &impl Serialize) {
@@ -80,15 +82,8 @@ impl Outbox {
     pub(super) fn notify(&mut self, method: &str, id: &str, value: &impl Serialize, limit: usize) {
         let start = self.bytes.len();
         self.push(|out| {
-            for part in [
-                r#"{"jsonrpc":"2.0","method":""#,
-                method,
-                r#"","params":{"id":"#,
-                id,
-                r#","value":"#,
-            ] {
-                out.extend_from_slice(part.as_bytes());
-            }
+            let head = r#"{"jsonrpc":"2.0","method":""#;
+            write_parts(out, &[head, method, r#"","params":{"id":"#, id, r#","value":"#]);
             write_json(out, value);
             out.extend_from_slice(b"}}");
         });

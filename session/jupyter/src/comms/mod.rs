@@ -75,13 +75,11 @@ impl Comms {
     pub(crate) fn open(&mut self, open: &Message, is_interrupted: bool, out: &mut Outbox) {
         let limit = self.limits.max_frame_bytes;
         let Some((comm, asked)) = envelope::parse_open(open, &self.limits) else { return };
+        if let Err(error) = self.check_id(&comm) {
+            return out.answer(&open.id, "comm_msg", &envelope::failure(&comm, &error, limit));
+        }
         let room = check_room(self.in_flight.held_bytes(), open.size, self.limits.max_held_bytes);
-        let asked = match self.check_id(&comm).map(|()| asked) {
-            Ok(asked) => asked.and_then(|asked| room.map(|()| asked)),
-            Err(error) => {
-                return out.answer(&open.id, "comm_msg", &envelope::failure(&comm, &error, limit));
-            }
-        };
+        let asked = asked.and_then(|asked| room.map(|()| asked));
         let is_wrapped = asked.as_ref().is_ok_and(|asked| asked.is_wrapped);
         let mut caller = Caller { comm, opening: open.id.clone(), is_wrapped, shape: None };
         let mut asked = match asked {

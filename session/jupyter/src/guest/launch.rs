@@ -15,8 +15,8 @@ use tokio::net::unix::pipe;
 use tokio::time::timeout;
 
 use super::Done;
-use crate::builder::Settings;
 use crate::error::cannot_prepare;
+use crate::settings::Settings;
 use crate::wire::{self, Channel, Folder, Inbox, Key, Outbox};
 
 const LAUNCHER: &str = include_str!("../../python/launch.py");
@@ -24,7 +24,7 @@ const LAUNCHER_NAME: &str = "launch.py";
 const MAX_STDERR_BYTES: usize = 4 << 10;
 
 /// How long a probe's echo on IOPub may lag behind its reply, before another probe is sent.
-const ECHO_PATIENCE: Duration = Duration::from_millis(100);
+const ECHO_TIMEOUT: Duration = Duration::from_millis(100);
 
 pub(super) struct Process {
     guest: RunningGuest,
@@ -84,7 +84,7 @@ impl Process {
     }
 
     /// How long the guest gets for each step of its exit.
-    pub(super) fn patience(&self) -> Duration {
+    pub(super) fn exit_timeout(&self) -> Duration {
         self.scope().limits().grace / 2
     }
 
@@ -115,7 +115,7 @@ impl Process {
         let links = links.await;
         if links.as_ref().is_err_and(|error| error.kind() != io::ErrorKind::Other) {
             // A guest that hangs up is most likely dying, and its status says more.
-            drop(timeout(self.patience(), self.exited()).await);
+            drop(timeout(self.exit_timeout(), self.exited()).await);
         }
         links
     }
@@ -125,11 +125,11 @@ impl Process {
         let closing = self.scope().close();
         self.tree.kill();
         let closed = closing.await.map_err(|left| GuestError::from(left).into());
-        let status = match timeout(self.patience(), self.tree.leader_exit()).await {
+        let status = match timeout(self.exit_timeout(), self.tree.leader_exit()).await {
             Ok(status) => status.map_err(GuestError::Lost),
             Err(elapsed) => Err(GuestError::Lost(elapsed.into())),
         };
-        Exit { status, stderr: self.stderr.finish(self.patience()).await, closed }
+        Exit { status, stderr: self.stderr.finish(self.exit_timeout()).await, closed }
     }
 }
 
@@ -144,7 +144,7 @@ impl Links {
                 self.shell.write().await?;
             }
             self.shell_replies.next().await.ok_or_else(hung_up)?;
-            while let Ok(message) = timeout(ECHO_PATIENCE, self.iopub.next()).await {
+            while let Ok(message) = timeout(ECHO_TIMEOUT, self.iopub.next()).await {
                 if message.ok_or_else(hung_up)?.is_idle() {
                     return Ok(self);
                 }

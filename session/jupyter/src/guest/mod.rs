@@ -17,9 +17,9 @@ use tenure::{CancellationToken, GuestError, Reason, Scope, ScopeSpec};
 use tokio::sync::mpsc::error::TrySendError;
 use tokio::sync::{Semaphore, mpsc, watch};
 
-use crate::builder::Settings;
 use crate::cell::CellSender;
 use crate::comms::Comms;
+use crate::settings::Settings;
 use crate::{IPythonError, RunningCell};
 use launch::Process;
 use serve::Server;

@@ -56,12 +56,12 @@ impl Server {
         tokio::select! {
             biased;
             () = controls.killed.cancelled() => {}
-            _ = timeout(process.patience(), process.exited()) => {}
+            _ = timeout(process.exit_timeout(), process.exited()) => {}
             () = final_output => {}
         }
 
-        let (patience, exit) = (process.patience(), process.kill().await);
-        drop(timeout(patience, self.read_to_the_end()).await);
+        let (exit_timeout, exit) = (process.exit_timeout(), process.kill().await);
+        drop(timeout(exit_timeout, self.read_to_the_end()).await);
         let why = match exit.status {
             Ok(status) => IPythonError::Exited { status, stderr: exit.stderr },
             Err(error) => error.into(),

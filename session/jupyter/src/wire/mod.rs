@@ -19,7 +19,7 @@ pub(crate) use dial::Folder;
 pub(crate) use inbox::Inbox;
 pub(crate) use outbox::Outbox;
 
-/// Parts a message's routing frames from its signature.
+/// Separates a message's routing frames from its signature.
 pub(crate) const DELIMITER: &[u8] = b"<IDS|MSG>";
 
 /// A guest's sockets, by their "ports" in the connection file.

@@ -15,12 +15,10 @@ use tenure::{CancellationToken, Error, Reason, Revoker};
 use tokio::time::{Instant, sleep};
 
 use super::failure;
-use super::question::{Answer, Asked, Question, Unanswered, elicitation};
-use super::router::Questions;
 use super::sampling::NO_SAMPLING;
-use super::tickets::Ticket;
 use crate::connection::PartOf;
 use crate::flight::Flight;
+use crate::questions::{Answer, Asked, Question, Questions, Ticket, Unanswered, elicitation};
 
 /// How many answers a ticket may carry, and how many bytes of them.
 const MAX_ANSWERS: usize = 32;

@@ -10,19 +10,13 @@ use rmcp::service::RequestContext;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::client::Client;
+use crate::client::{Client, LogThreshold};
 
-/// The least severe level that a client wants to hear of. By default it wants none.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Threshold(pub(crate) Option<LoggingLevel>);
-
-impl Threshold {
-    /// Until revision 2026-07-28 a client sets one for all its requests, and from then on for each.
-    pub(super) fn of(client: &Client, context: &RequestContext<RoleServer>) -> Self {
-        match context.protocol_version() {
-            Some(version) if !version.has_initialize() => Self(context.meta.log_level()),
-            _ => *client.log_threshold.lock(),
-        }
+/// Until revision 2026-07-28 a client sets one level for all its requests, and from then on for each.
+pub(super) fn threshold(client: &Client, context: &RequestContext<RoleServer>) -> LogThreshold {
+    match context.protocol_version() {
+        Some(version) if !version.has_initialize() => context.meta.log_level(),
+        _ => *client.log_threshold.lock(),
     }
 }
 
@@ -40,15 +34,14 @@ impl Entry {
     }
 
     /// Its notification, if it is severe enough.
-    pub(super) fn notice(self, threshold: Threshold) -> Option<ServerNotification> {
+    pub(super) fn notice(self, threshold: LogThreshold) -> Option<ServerNotification> {
         // The levels are declared in order of severity.
-        if (self.level as u8) < threshold.0? as u8 {
+        if (self.level as u8) < threshold? as u8 {
             return None;
         }
         let mut params = LoggingMessageNotificationParam::new(self.level, self.data);
         params.logger = self.logger;
-        Some(ServerNotification::LoggingMessageNotification(LoggingMessageNotification::new(
-            params,
-        )))
+        let notice = LoggingMessageNotification::new(params);
+        Some(ServerNotification::LoggingMessageNotification(notice))
     }
 }

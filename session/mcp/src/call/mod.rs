@@ -4,10 +4,7 @@ mod asking;
 mod failure;
 mod logging;
 mod progress;
-mod question;
-mod router;
 mod sampling;
-mod tickets;
 
 use rmcp::RoleServer;
 use rmcp::model::{CallToolRequestParams, CallToolResponse, ErrorData};
@@ -19,10 +16,7 @@ use crate::flight::Flight;
 use crate::tools::Target;
 use crate::wire::protocol_error;
 use asking::Asking;
-pub(crate) use logging::Threshold;
-pub(crate) use router::QuestionRouter;
 pub use sampling::sampling_handler;
-pub(crate) use tickets::Tickets;
 
 /// `None` if the flight was cancelled. Even then it returns only once the request has wound down.
 pub(crate) async fn run(

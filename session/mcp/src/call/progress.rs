@@ -11,7 +11,7 @@ use serde_json::Value;
 use tenure::{CancellationToken, Progress};
 use tokio::sync::mpsc;
 
-use super::logging::{Entry, Threshold};
+use super::logging::{Entry, threshold};
 use crate::client::Client;
 use crate::connection::PartOf;
 
@@ -43,7 +43,7 @@ pub(super) async fn relay(
         };
         let Some(Progress { value, .. }) = next else { return };
         let notice = match Entry::read(&value) {
-            Some(entry) => entry.notice(Threshold::of(client, context)),
+            Some(entry) => entry.notice(threshold(client, context)),
             None => token.clone().map(|token| {
                 let params = describe(token, value, last);
                 last = Some(params.progress);
@@ -60,7 +60,7 @@ pub(super) async fn relay(
 
 /// Whether the client wants any of a call's values.
 pub(super) fn is_wanted(client: &Client, context: &RequestContext<RoleServer>) -> bool {
-    context.meta.get_progress_token().is_some() || Threshold::of(client, context).0.is_some()
+    context.meta.get_progress_token().is_some() || threshold(client, context).is_some()
 }
 
 /// MCP wants `progress` to be more than the `last`, each time.

@@ -8,11 +8,10 @@ use std::sync::Arc;
 use rmcp::model::{CreateMessageRequest, CreateMessageRequestParams};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
 use tenure::{Context, Error, ErrorKind, Handler};
 
-use super::question::{Answer, Unanswered};
-use super::router::QuestionRouter;
+use crate::questions::{Answer, QuestionRouter, Sampled, Unanswered};
 
 /// The code of the error for a client that has no sampling.
 pub(super) const NO_SAMPLING: &str = "no_sampling";
@@ -41,32 +40,6 @@ struct Message {
 enum Role {
     User,
     Assistant,
-}
-
-#[derive(Clone, Serialize, JsonSchema)]
-pub(super) struct Sampled {
-    /// The text of the answer. Images and sounds are left out.
-    text: String,
-    /// The model that the client chose.
-    model: String,
-    /// Why it stopped, such as `endTurn` or `maxTokens`.
-    stop_reason: Option<String>,
-}
-
-impl Sampled {
-    pub(super) fn read(result: &Value) -> Option<Self> {
-        let content = result.get("content")?;
-        let blocks = content.as_array().map_or(std::slice::from_ref(content), Vec::as_slice);
-        Some(Self {
-            text: blocks.iter().filter_map(|block| block["text"].as_str()).collect(),
-            model: result["model"].as_str()?.to_owned(),
-            stop_reason: result["stopReason"].as_str().map(str::to_owned),
-        })
-    }
-
-    pub(super) fn bytes(&self) -> usize {
-        self.text.len() + self.model.len() + self.stop_reason.as_ref().map_or(0, String::len)
-    }
 }
 
 /// Makes the handler `client.sample`, which asks the model of the MCP client whose call it is part

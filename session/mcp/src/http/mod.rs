@@ -16,12 +16,10 @@ use tenure_http::http::header::CONTENT_TYPE;
 use tenure_http::http::request::Parts;
 use tenure_http::http::{HeaderValue, Method, Request, Response, StatusCode};
 use tenure_http::{Body, Bytes, Refusal, Routes};
-use tenure_support::text;
-
-use crate::Settings;
-use tenure_support::quiet;
+use tenure_support::{quiet, text};
 use tracing::instrument::WithSubscriber;
 
+use crate::Settings;
 use crate::client::{Client, Shared};
 use crate::server::Server;
 use crate::wire::{self, protocol_error};

@@ -1,32 +1,16 @@
 //! What reaches an embedder's `tracing` subscriber.
 
-use std::io::Write;
-use std::sync::Mutex;
-
 use serde_json::json;
 use tenure::{Context, Error, Handler, ScopeSpec, Session};
 use tenure_mcp::Settings;
 
 use crate::support::*;
 
-static LOG: Mutex<Vec<u8>> = Mutex::new(Vec::new());
-
-struct Log;
-
-impl Write for Log {
-    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-        LOG.lock().unwrap().write(bytes)
-    }
-
-    fn flush(&mut self) -> std::io::Result<()> {
-        Ok(())
-    }
-}
-
 #[tokio::test]
 async fn g14_no_payload_reaches_a_global_subscriber_that_takes_everything() {
     const PAYLOAD: &str = "a-private-payload";
-    tracing_subscriber::fmt().with_max_level(tracing::Level::TRACE).with_writer(|| Log).init();
+    let (file, path) = tempfile::NamedTempFile::new().unwrap().into_parts();
+    tracing_subscriber::fmt().with_max_level(tracing::Level::TRACE).with_writer(file).init();
     let echo = Handler::define("test.echo").build(|_: Context, params: Object| async {
         tracing::info!("the handler's own line");
         Ok::<_, Error>(params)
@@ -47,7 +31,7 @@ async fn g14_no_payload_reaches_a_global_subscriber_that_takes_everything() {
     }
     session.close().await.unwrap();
 
-    let log = String::from_utf8(LOG.lock().unwrap().clone()).unwrap();
+    let log = std::fs::read_to_string(path).unwrap();
     assert_eq!(log.matches("the handler's own line").count(), 4);
     let is_loud =
         |line: &str| line.contains(" rmcp::") && (line.contains("WARN") || line.contains("ERROR"));

@@ -36,15 +36,15 @@ pub struct AuditedEnding {
 }
 
 #[derive(Clone, Default)]
-pub(crate) struct Trail(Arc<Mutex<Vec<Audited>>>);
+pub(crate) struct AuditLog(Arc<Mutex<Vec<Audited>>>);
 
-impl Trail {
+impl AuditLog {
     pub(crate) fn records(&self) -> Vec<Audited> {
         self.0.lock().clone()
     }
 }
 
-impl Auditor for Trail {
+impl Auditor for AuditLog {
     fn record(&self, record: &Record<'_>) -> Result<(), BoxError> {
         self.0.lock().push(Audited {
             request: record.request,

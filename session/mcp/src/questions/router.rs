@@ -1,7 +1,5 @@
 //! Where the questions of a client's scope arrive, to be handed to the call that each came from.
 
-#![expect(deprecated, reason = "revision 2026-07-28 deprecates sampling, but has it")]
-
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -11,7 +9,7 @@ use rmcp::model::CreateMessageRequest;
 use tenure::{Action, Gate, Outlet, Ruling};
 use tokio::sync::{mpsc, oneshot};
 
-use super::question::{Answer, Question, Unanswered};
+use super::{Answer, Question, Unanswered};
 
 const CANNOT_PAUSE: &str = "it needs approval, which this client can give only before the call has \
     begun an effect, and no operator is attached; call that method as a tool of its own";
@@ -21,8 +19,8 @@ const TOO_MANY: &str = "it needs approval, this call has asked the client as oft
 
 pub(crate) struct QuestionRouter {
     /// Each call reports to a fork of this, under a tag from [`open`](Self::open).
-    pub(super) outlet: Outlet,
-    pub(super) max_prompt_bytes: usize,
+    pub(crate) outlet: Outlet,
+    pub(crate) max_prompt_bytes: usize,
     last_tag: AtomicU64,
     calls: Mutex<HashMap<u64, mpsc::Sender<Question>>>,
 }
@@ -61,7 +59,7 @@ impl QuestionRouter {
         }
     }
 
-    pub(super) async fn ask(
+    pub(crate) async fn ask(
         &self,
         action: Action,
         prompt: Option<CreateMessageRequest>,
@@ -76,7 +74,7 @@ impl QuestionRouter {
         asking.await.unwrap_or(Err(Unanswered::NoClient))
     }
 
-    pub(super) fn open(&self) -> Questions<'_> {
+    pub(crate) fn open(&self) -> Questions<'_> {
         let tag = self.last_tag.fetch_add(1, Ordering::Relaxed);
         let (sender, receiver) = mpsc::channel(1);
         self.calls.lock().insert(tag, sender);
@@ -85,10 +83,10 @@ impl QuestionRouter {
 }
 
 /// The questions of one call.
-pub(super) struct Questions<'a> {
+pub(crate) struct Questions<'a> {
     router: &'a QuestionRouter,
-    pub(super) tag: u64,
-    pub(super) receiver: mpsc::Receiver<Question>,
+    pub(crate) tag: u64,
+    pub(crate) receiver: mpsc::Receiver<Question>,
 }
 
 impl Drop for Questions<'_> {

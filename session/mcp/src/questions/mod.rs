@@ -2,6 +2,9 @@
 
 #![expect(deprecated, reason = "revision 2026-07-28 deprecates sampling, but has it")]
 
+mod router;
+mod tickets;
+
 use std::fmt::Write;
 use std::time::Duration;
 
@@ -9,29 +12,53 @@ use rmcp::model::{
     CreateMessageRequest, ElicitRequest, ElicitRequestParams, ElicitResult, ElicitationAction,
     ElicitationSchema,
 };
-use serde::Deserialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tenure::approval::visible;
 use tenure::{Action, Ruling};
 use tokio::sync::oneshot;
 
-use super::sampling::Sampled;
+pub(crate) use router::{QuestionRouter, Questions};
+pub(crate) use tickets::{Ticket, Tickets};
 
-pub(super) struct Question {
-    pub(super) action: Action,
+pub(crate) struct Question {
+    pub(crate) action: Action,
     /// What the client's model is asked. Without one, the action wants approval.
-    pub(super) prompt: Option<CreateMessageRequest>,
+    pub(crate) prompt: Option<CreateMessageRequest>,
     /// Closed once the request that asks is revoked.
-    pub(super) answer: oneshot::Sender<Result<Answer, Unanswered>>,
+    pub(crate) answer: oneshot::Sender<Result<Answer, Unanswered>>,
 }
 
 #[derive(Clone)]
-pub(super) enum Answer {
+pub(crate) enum Answer {
     Ruled(Ruling),
     Sampled(Sampled),
 }
 
-pub(super) enum Unanswered {
+#[derive(Clone, Serialize, JsonSchema)]
+pub(crate) struct Sampled {
+    /// The text of the answer. Images and sounds are left out.
+    text: String,
+    /// The model that the client chose.
+    model: String,
+    /// Why it stopped, such as `endTurn` or `maxTokens`.
+    stop_reason: Option<String>,
+}
+
+impl Sampled {
+    fn read(result: &Value) -> Option<Self> {
+        let content = result.get("content")?;
+        let blocks = content.as_array().map_or(std::slice::from_ref(content), Vec::as_slice);
+        Some(Self {
+            text: blocks.iter().filter_map(|block| block["text"].as_str()).collect(),
+            model: result["model"].as_str()?.to_owned(),
+            stop_reason: result["stopReason"].as_str().map(str::to_owned),
+        })
+    }
+}
+
+pub(crate) enum Unanswered {
     /// No call of the client's owns the request, or the client can say nothing more.
     NoClient,
     /// The client has not declared the capability.
@@ -46,14 +73,14 @@ pub(super) enum Unanswered {
 }
 
 /// What identifies a question, to match it with its answer when the call runs again.
-pub(super) struct Asked {
-    pub(super) action: Action,
+pub(crate) struct Asked {
+    pub(crate) action: Action,
     /// The digest of the prompt, if it has one.
-    pub(super) prompt: Option<u64>,
+    pub(crate) prompt: Option<u64>,
 }
 
 impl Asked {
-    pub(super) fn is_the_same_as(&self, other: &Self) -> bool {
+    pub(crate) fn is_the_same_as(&self, other: &Self) -> bool {
         let (this, that) = (&self.action, &other.action);
         (&this.principal, &this.method, self.prompt)
             == (&that.principal, &that.method, other.prompt)
@@ -61,7 +88,7 @@ impl Asked {
     }
 
     /// The client's `result`, if it answers a question of this kind.
-    pub(super) fn read(&self, result: &Value) -> Option<Answer> {
+    pub(crate) fn read(&self, result: &Value) -> Option<Answer> {
         if self.prompt.is_some() {
             return Sampled::read(result).map(Answer::Sampled);
         }
@@ -75,16 +102,18 @@ impl Asked {
 
 impl Answer {
     /// The bytes of it that the client chose.
-    pub(super) fn bytes(&self) -> usize {
+    pub(crate) fn bytes(&self) -> usize {
         match self {
             Self::Ruled(_) => 0,
-            Self::Sampled(sampled) => sampled.bytes(),
+            Self::Sampled(Sampled { text, model, stop_reason }) => {
+                text.len() + model.len() + stop_reason.as_ref().map_or(0, String::len)
+            }
         }
     }
 }
 
 /// A form with no fields: accepting it is the yes.
-pub(super) fn elicitation(action: &Action) -> ElicitRequest {
+pub(crate) fn elicitation(action: &Action) -> ElicitRequest {
     let Action { principal, method, resources, params, .. } = action;
     let mut message = format!("Allow {} to call {method}, this once?", visible(principal));
     for resource in resources {

@@ -12,7 +12,7 @@ use rmcp::transport::common::server_side_http::session_id as random_id;
 use tenure::{Error, approval};
 use tokio::time::Instant;
 
-use super::question::{Answer, Asked};
+use super::{Answer, Asked};
 
 pub(crate) struct Tickets {
     expiry: Duration,
@@ -23,14 +23,14 @@ pub(crate) struct Tickets {
     unused: Mutex<VecDeque<(String, Ticket)>>,
 }
 
-pub(super) struct Ticket {
+pub(crate) struct Ticket {
     /// The digest of the method and all the arguments.
-    pub(super) call: u64,
-    pub(super) question: Asked,
+    pub(crate) call: u64,
+    pub(crate) question: Asked,
     /// The answers to earlier questions of the same call.
-    pub(super) answers: Vec<(Asked, Answer)>,
+    pub(crate) answers: Vec<(Asked, Answer)>,
     /// When the first of all these was asked.
-    pub(super) since: Instant,
+    pub(crate) since: Instant,
 }
 
 impl Tickets {
@@ -39,12 +39,12 @@ impl Tickets {
         Self { expiry: settings.expiry, capacity: settings.max_waiting, hasher, unused }
     }
 
-    pub(super) fn digest(&self, call: impl Hash) -> u64 {
+    pub(crate) fn digest(&self, call: impl Hash) -> u64 {
         self.hasher.hash_one(call)
     }
 
     /// Keeps `ticket`, at the cost of the oldest if there is no room, and gives its id.
-    pub(super) fn issue(&self, ticket: Ticket) -> String {
+    pub(crate) fn issue(&self, ticket: Ticket) -> String {
         let (id, mut unused) = (random_id().to_string(), self.unused.lock());
         unused.push_back((id.clone(), ticket));
         if unused.len() > self.capacity {
@@ -54,7 +54,7 @@ impl Tickets {
     }
 
     /// Takes the ticket `id` for `call`. It is spent even if it was for another call.
-    pub(super) fn redeem(&self, id: &str, call: u64) -> Result<Ticket, Error> {
+    pub(crate) fn redeem(&self, id: &str, call: u64) -> Result<Ticket, Error> {
         let mut unused = self.unused.lock();
         let found = unused.iter().position(|(other, _)| other == id);
         let problem = match found.and_then(|at| unused.remove(at)) {

@@ -11,7 +11,7 @@ use tenure_kernel::{BoxError, Context, Error, Grant, Handler, Kernel, Scope, Sco
 use tokio::sync::{Notify, mpsc};
 
 use super::{Door, Feature, Guest, Message};
-use crate::trail::Trail;
+use crate::audit::AuditLog;
 
 const PATIENCE: Duration = Duration::from_secs(30);
 /// Long enough for a reply that does not wait for the clean-up to arrive before it.
@@ -21,11 +21,11 @@ pub(super) const PROGRESS_COUNT: u64 = 100;
 
 pub(super) type Checked<T = ()> = Result<T, BoxError>;
 pub(super) type Case<D> =
-    for<'a> fn(&'a Stage<'a, D>) -> Pin<Box<dyn Future<Output = Checked> + 'a>>;
+    for<'a> fn(&'a Fixture<'a, D>) -> Pin<Box<dyn Future<Output = Checked> + 'a>>;
 type Object = Map<String, Value>;
 
 /// Scope data, which tells one of the suite's scopes from the others.
-pub(super) struct Badge;
+pub(super) struct Marker;
 
 /// A request to `suite.wait`, which has begun an effect and waits to be released.
 pub(super) struct Waiter {
@@ -34,24 +34,24 @@ pub(super) struct Waiter {
 }
 
 #[derive(Default)]
-struct Backstage {
+struct Observed {
     cleanups: AtomicUsize,
     leases: Mutex<Vec<Scope>>,
 }
 
-pub(super) struct Stage<'a, D> {
+pub(super) struct Fixture<'a, D> {
     door: &'a D,
     pub(super) kernel: Kernel,
-    pub(super) trail: Trail,
+    pub(super) audit_log: AuditLog,
     waiters: tokio::sync::Mutex<mpsc::UnboundedReceiver<Waiter>>,
-    backstage: Arc<Backstage>,
+    observed: Arc<Observed>,
 }
 
-/// Runs one check on a fresh stage, and then sees that the door lets its kernel end.
-pub(super) async fn perform<D: Door>(door: &D, case: Case<D>) -> Checked {
-    let stage = Stage::new(door)?;
-    case(&stage).await?;
-    Ok(within("the shutdown", stage.kernel.shutdown()).await??)
+/// Runs one check on a fresh fixture, and then sees that the door lets its kernel end.
+pub(super) async fn run_case<D: Door>(door: &D, case: Case<D>) -> Checked {
+    let fixture = Fixture::new(door)?;
+    case(&fixture).await?;
+    Ok(within("the shutdown", fixture.kernel.shutdown()).await??)
 }
 
 pub(super) async fn within<T>(what: &str, future: impl Future<Output = T>) -> Checked<T> {
@@ -63,42 +63,42 @@ pub(super) fn ensure(holds: bool, problem: &str) -> Checked {
     if holds { Ok(()) } else { Err(problem.into()) }
 }
 
-impl<'a, D: Door> Stage<'a, D> {
+impl<'a, D: Door> Fixture<'a, D> {
     fn new(door: &'a D) -> Checked<Self> {
         let (arrivals, waiters) = mpsc::unbounded_channel();
-        let (trail, backstage) = (Trail::default(), Arc::<Backstage>::default());
+        let (audit_log, observed) = (AuditLog::default(), Arc::<Observed>::default());
         let grant = Grant::new().allow("suite.*")?.deny("suite.forbidden")?;
         let kernel = Kernel::builder()
             .handlers(simple_handlers())
-            .handlers([wait(arrivals, backstage.clone()), lease(backstage.clone())])
+            .handlers([wait(arrivals, observed.clone()), lease(observed.clone())])
             .root(ScopeSpec::new().grant(grant))
-            .auditor(trail.clone())
+            .auditor(audit_log.clone())
             .build()?;
-        Ok(Self { door, kernel, trail, waiters: waiters.into(), backstage })
+        Ok(Self { door, kernel, audit_log, waiters: waiters.into(), observed })
     }
 
     pub(super) fn has(&self, feature: Feature) -> bool {
         !self.door.lacks().contains(&feature)
     }
 
-    pub(super) async fn connect(&self) -> Checked<Line<D::Guest>> {
-        self.connect_in(ScopeSpec::new()).await.map(|(line, _)| line)
+    pub(super) async fn connect(&self) -> Checked<Client<D::Guest>> {
+        self.connect_in(ScopeSpec::new()).await.map(|(client, _)| client)
     }
 
     /// Connects beneath a new scope, which is returned too.
-    pub(super) async fn connect_in(&self, spec: ScopeSpec) -> Checked<(Line<D::Guest>, Scope)> {
+    pub(super) async fn connect_in(&self, spec: ScopeSpec) -> Checked<(Client<D::Guest>, Scope)> {
         let scope = self.kernel.root()?.open(spec)?;
         Ok((self.connect_to(&scope).await?, scope))
     }
 
-    pub(super) async fn connect_to(&self, scope: &Scope) -> Checked<Line<D::Guest>> {
+    pub(super) async fn connect_to(&self, scope: &Scope) -> Checked<Client<D::Guest>> {
         let guest = within("a connection", self.door.connect(scope)).await??;
-        Ok(Line { guest, has_details: self.has(Feature::ErrorDetails) })
+        Ok(Client { guest, has_details: self.has(Feature::ErrorDetails) })
     }
 
     /// Sends `suite.wait`, and returns once its body runs.
-    pub(super) async fn park(&self, line: &mut Line<D::Guest>, id: u64) -> Checked<Waiter> {
-        line.send(id, "suite.wait", json!({})).await?;
+    pub(super) async fn park(&self, client: &mut Client<D::Guest>, id: u64) -> Checked<Waiter> {
+        client.send(id, "suite.wait", json!({})).await?;
         let arrival =
             within("the request to start", async { self.waiters.lock().await.recv().await });
         Ok(arrival.await?.ok_or("the handler is gone")?)
@@ -111,14 +111,14 @@ impl<'a, D: Door> Stage<'a, D> {
 
     /// How many requests to `suite.wait` have finished their clean-up.
     pub(super) fn cleanups(&self) -> usize {
-        self.backstage.cleanups.load(Ordering::SeqCst)
+        self.observed.cleanups.load(Ordering::SeqCst)
     }
 
     /// Calls `suite.lease`, and returns the lease.
-    pub(super) async fn lease(&self, line: &mut Line<D::Guest>, id: u64) -> Checked<Scope> {
-        line.send(id, "suite.lease", json!({})).await?;
-        line.expect_result(id, &json!({})).await?;
-        Ok(self.backstage.leases.lock().pop().ok_or("the handler made no lease")?)
+    pub(super) async fn lease(&self, client: &mut Client<D::Guest>, id: u64) -> Checked<Scope> {
+        client.send(id, "suite.lease", json!({})).await?;
+        client.expect_result(id, &json!({})).await?;
+        Ok(self.observed.leases.lock().pop().ok_or("the handler made no lease")?)
     }
 }
 
@@ -137,8 +137,8 @@ fn simple_handlers() -> [Handler; 7] {
             std::panic::resume_unwind(Box::new(())) as Result<Object, Error>
         }),
         Handler::define("suite.whoami").build(|cx: Context, _: Object| async move {
-            let has_badge = cx.data::<Badge>().is_some();
-            Ok(json!({"principal": cx.principal(), "method": cx.method(), "badge": has_badge}))
+            let has_marker = cx.data::<Marker>().is_some();
+            Ok(json!({"principal": cx.principal(), "method": cx.method(), "marker": has_marker}))
         }),
         Handler::define("suite.count").build(|cx: Context, _: Object| async move {
             for count in 0..PROGRESS_COUNT {
@@ -149,13 +149,13 @@ fn simple_handlers() -> [Handler; 7] {
     ]
 }
 
-fn wait(arrivals: mpsc::UnboundedSender<Waiter>, backstage: Arc<Backstage>) -> Handler {
+fn wait(arrivals: mpsc::UnboundedSender<Waiter>, observed: Arc<Observed>) -> Handler {
     Handler::define("suite.wait").build(move |cx: Context, _: Object| {
-        let (arrivals, backstage) = (arrivals.clone(), backstage.clone());
+        let (arrivals, observed) = (arrivals.clone(), observed.clone());
         async move {
             cx.defer("count the clean-up", async move {
                 tokio::time::sleep(CLEANUP_TIME).await;
-                backstage.cleanups.fetch_add(1, Ordering::SeqCst);
+                observed.cleanups.fetch_add(1, Ordering::SeqCst);
             })?;
             let release = Arc::new(Notify::new());
             cx.work(async {
@@ -168,20 +168,20 @@ fn wait(arrivals: mpsc::UnboundedSender<Waiter>, backstage: Arc<Backstage>) -> H
     })
 }
 
-fn lease(backstage: Arc<Backstage>) -> Handler {
+fn lease(observed: Arc<Observed>) -> Handler {
     Handler::define("suite.lease").build(move |cx: Context, _: Object| {
-        let lease = cx.lease(ScopeSpec::new()).map(|lease| backstage.leases.lock().push(lease));
+        let lease = cx.lease(ScopeSpec::new()).map(|lease| observed.leases.lock().push(lease));
         async { lease.map(|()| Object::new()) }
     })
 }
 
 /// A guest, with bounded waits and expectations.
-pub(super) struct Line<G> {
+pub(super) struct Client<G> {
     guest: G,
     has_details: bool,
 }
 
-impl<G: Guest> Line<G> {
+impl<G: Guest> Client<G> {
     pub(super) async fn send(&mut self, id: u64, method: &str, params: Value) -> Checked {
         within("a request to be sent", self.guest.send(id, method, params)).await?
     }
