@@ -133,7 +133,9 @@ impl Engine {
             let (shared, (checks, queue)) = (self.0.shared.clone(), mpsc::channel(1));
             Ok((action.root()?, checks, |run, stop| run::run(shared, queue, run, stop)))
         };
-        // A check that a process was never sent goes to the next, unless that one never came up.
+        // A check that a process was never sent goes to the next, unless that one never came up. It
+        // does so only once, or a long queue would wait out one hung process after another.
+        let mut may_try_again = true;
         loop {
             let (checks, run) = match self.0.supervisor.get(prepare).await {
                 Ok(running) => running,
@@ -150,7 +152,7 @@ impl Engine {
             drop(checks);
             match answer.await {
                 Ok(ruling) => return ruling,
-                Err(_) if run.has_started() => {}
+                Err(_) if run.has_started() && std::mem::take(&mut may_try_again) => {}
                 Err(_) => return denial(run.failure().unwrap_or("was stopped")),
             }
         }

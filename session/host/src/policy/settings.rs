@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
+use hex::FromHex;
 use tenure_support::restart::RestartPolicy;
 
 /// Which engine to run, and how patient to be with it. Start from [`Settings::new`].
@@ -78,16 +79,14 @@ impl FromStr for Digest {
     type Err = SettingsError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let digits: Option<Vec<_>> = text.chars().map(|digit| digit.to_digit(16)).collect();
         let problem = "a SHA-256 hash is 64 hexadecimal digits, as `sha256sum` prints them";
-        let digits = digits.filter(|it| it.len() == 64).ok_or(SettingsError(problem.to_owned()))?;
-        Ok(Self(std::array::from_fn(|at| (digits[2 * at] << 4 | digits[2 * at + 1]) as u8)))
+        FromHex::from_hex(text).map(Self).map_err(|_| SettingsError(problem.to_owned()))
     }
 }
 
 impl fmt::Display for Digest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
+        f.write_str(&hex::encode(self.0))
     }
 }
 

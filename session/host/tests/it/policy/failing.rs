@@ -101,6 +101,22 @@ async fn g10_a_check_times_out_and_those_that_waited_go_to_the_next_process() {
 }
 
 #[tokio::test]
+async fn g10_g14_a_queue_waits_for_no_third_process_of_an_engine_that_hangs() {
+    let mut stage = Stage::with(|it| it.max_in_flight = 1, |it| it);
+    let first = stage.hold().await;
+    let queued = [(); 8].map(|()| stage.start("hold"));
+    while stage.engine.status().queued < queued.len() {
+        yield_now().await;
+    }
+    skipping_time(first).await.unwrap().unwrap_err();
+    assert_eq!(stage.events.recv().await.unwrap(), "held");
+    for call in queued {
+        assert_denied(skipping_time(call).await.unwrap(), "no answer within 1m");
+    }
+    assert_eq!(stage.heard("initialize").len(), 2);
+}
+
+#[tokio::test]
 async fn g10_a_flood_of_notifications_holds_up_neither_the_deadline_nor_the_close() {
     let stage = Stage::with(|it| it.timeout = Duration::from_secs(3), |it| it);
     while stage.ask("allow").await.is_err() {}
