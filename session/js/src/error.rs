@@ -3,8 +3,6 @@ use std::time::Duration;
 
 use tenure::{GuestError, Reason};
 
-use crate::limits::size;
-
 /// Why a script did not run to its end.
 ///
 /// The text in it is the script's own, cut to a few thousand characters: escape it for a terminal.
@@ -42,7 +40,7 @@ pub enum ScriptError {
     /// Its process ended without saying why, as after a signal.
     #[error("the JavaScript engine ended early ({0})")]
     Crashed(ExitStatus),
-    /// Its source or limits cannot be used, or [`init`](crate::init) was not called.
+    /// Its source or limits cannot be used, or [`init`](crate::init) is needed and was not called.
     #[error("{0}")]
     Invalid(String),
     /// Its process did not start, or did not end cleanly.
@@ -52,4 +50,12 @@ pub enum ScriptError {
 
 fn below(trace: &str) -> String {
     trace.lines().flat_map(|frame| ["\n", frame]).collect()
+}
+
+/// `bytes` in the largest unit that divides it.
+pub(crate) fn size(bytes: usize) -> String {
+    let units = [(30, "GiB"), (20, "MiB"), (10, "KiB")];
+    let unit = units.into_iter().find(|(shift, _)| bytes.trailing_zeros() >= *shift);
+    let (shift, name) = unit.unwrap_or((0, "bytes"));
+    format!("{} {name}", bytes >> shift)
 }

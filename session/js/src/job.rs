@@ -10,6 +10,11 @@ pub(crate) const CONTROL_FD: i32 = 4;
 /// The most characters of a message, and of a trace.
 pub(crate) const MAX_TEXT: usize = 4096;
 
+/// The start of an extension's `text`.
+pub(crate) fn cut(text: &str) -> &str {
+    &text[..text.floor_char_boundary(2 * MAX_TEXT)]
+}
+
 /// Room for a message and a trace in which every character is escaped.
 pub(crate) const MAX_OUTCOME_BYTES: u64 = 16 * MAX_TEXT as u64;
 

@@ -42,54 +42,13 @@ pub mod extension;
 #[cfg(any(fuzzing, clippy))]
 pub mod fuzz;
 mod job;
+mod launch;
 mod limits;
 mod script;
 mod source;
 mod wire;
 
-use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::{env, process};
-
-use tenure::Guest;
-
 pub use error::ScriptError;
+pub use launch::{engine, init};
 pub use limits::ScriptLimits;
 pub use script::{RunningScript, Script};
-
-/// The one argument that makes the host's executable an engine.
-const ENGINE_FLAG: &str = "--tenure-js-engine";
-
-/// The one argument that makes it an extension's engine.
-const EXTENSION_FLAG: &str = "--tenure-js-extension";
-
-static INITIALIZED: AtomicBool = AtomicBool::new(false);
-
-/// Call this at the top of `main`. In a process that was started as an [`engine`], it runs the
-/// script or extension and never returns; in any other it returns at once.
-///
-/// Whatever `main` does before it is done again in each engine, inside the sandbox.
-pub fn init() {
-    if env::args_os().skip(1).eq([ENGINE_FLAG]) {
-        process::exit(engine::main(engine::run_script));
-    }
-    if env::args_os().skip(1).eq([EXTENSION_FLAG]) {
-        process::exit(engine::main(engine::serve_extension));
-    }
-    INITIALIZED.store(true, Ordering::Relaxed);
-}
-
-/// The guest that runs a script. Give it a scope or streams, and pass it to [`Script::start`].
-pub fn engine() -> Guest {
-    engine_in(own_executable(), ENGINE_FLAG)
-}
-
-fn engine_in(executable: PathBuf, flag: &str) -> Guest {
-    Guest::new([executable.as_os_str(), flag.as_ref()]).expose(executable)
-}
-
-fn own_executable() -> PathBuf {
-    // On Linux this names the running executable even after its file was replaced or removed.
-    let executable = if cfg!(target_os = "linux") { None } else { env::current_exe().ok() };
-    executable.unwrap_or_else(|| "/proc/self/exe".into())
-}

@@ -2,6 +2,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::error::{ScriptError, size};
+
 /// The bounds of one script. Start from [`ScriptLimits::default`] and change what you need.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -24,8 +26,8 @@ impl ScriptLimits {
     /// The stack sizes that the engine can enforce.
     pub const STACK_BYTES: std::ops::RangeInclusive<usize> = 256 << 10..=16 << 20;
 
-    /// Fails with [`ScriptError::Invalid`](crate::ScriptError::Invalid) if a size is out of range.
-    pub fn check(&self) -> Result<(), crate::ScriptError> {
+    /// Fails with [`ScriptError::Invalid`] if a size is out of range.
+    pub fn check(&self) -> Result<(), ScriptError> {
         let problem = if self.max_memory_bytes < Self::MIN_MEMORY_BYTES {
             format!("the memory limit must be at least {}", size(Self::MIN_MEMORY_BYTES))
         } else if !Self::STACK_BYTES.contains(&self.max_stack_bytes) {
@@ -34,7 +36,7 @@ impl ScriptLimits {
         } else {
             return Ok(());
         };
-        Err(crate::ScriptError::Invalid(problem))
+        Err(ScriptError::Invalid(problem))
     }
 }
 
@@ -47,12 +49,4 @@ impl Default for ScriptLimits {
             max_stack_bytes: 8 << 20,
         }
     }
-}
-
-/// `bytes` in the largest unit that divides it.
-pub(crate) fn size(bytes: usize) -> String {
-    let units = [(30, "GiB"), (20, "MiB"), (10, "KiB")];
-    let unit = units.into_iter().find(|(shift, _)| bytes.trailing_zeros() >= *shift);
-    let (shift, name) = unit.unwrap_or((0, "bytes"));
-    format!("{} {name}", bytes >> shift)
 }

@@ -1,9 +1,7 @@
 //! The host's side: starting an engine, keeping its time, and learning how it ended.
 
-use std::os::unix::net::UnixStream as StdUnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
-use std::sync::atomic::Ordering;
 use std::{fmt, io};
 
 use rustix::process::Signal;
@@ -15,7 +13,8 @@ use tokio::net::UnixStream;
 use tokio::task::JoinHandle;
 
 use crate::job::{CONTROL_FD, Fault, Job, MAX_OUTCOME_BYTES, Outcome};
-use crate::{INITIALIZED, ScriptError, ScriptLimits, source};
+use crate::launch::{connected_pair, ensure_initialized};
+use crate::{ScriptError, ScriptLimits, source};
 
 /// One JavaScript module, to run as a guest.
 #[derive(Clone)]
@@ -50,11 +49,7 @@ impl Script {
 
     /// Starts it in `engine`, which must come from [`engine`](crate::engine()).
     pub async fn start(self, engine: Guest, door: &Door) -> Result<RunningScript, ScriptError> {
-        if !INITIALIZED.load(Ordering::Relaxed) {
-            // The child would run the embedder's `main` instead.
-            let problem = "call tenure_js::init() at the top of main before running a script";
-            return Err(ScriptError::Invalid(problem.to_owned()));
-        }
+        ensure_initialized().map_err(ScriptError::Invalid)?;
         let Self(job) = self;
         job.limits.check()?;
         source::check(&job.source)
@@ -136,22 +131,4 @@ async fn exchange(job: Job, mut control: UnixStream) -> io::Result<Outcome> {
     let mut outcome = Vec::new();
     control.take(MAX_OUTCOME_BYTES).read_to_end(&mut outcome).await?;
     Ok(serde_json::from_slice(&outcome)?)
-}
-
-pub(crate) fn connected_pair() -> io::Result<(UnixStream, StdUnixStream)> {
-    let (ours, theirs) = StdUnixStream::pair()?;
-    ours.set_nonblocking(true)?;
-    Ok((UnixStream::from_std(ours)?, theirs))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[tokio::test]
-    async fn without_init_no_process_is_started() {
-        let session = tenure::Session::builder().build().unwrap();
-        let refusal = Script::new("a.js", "").run(&session.door().unwrap()).await.unwrap_err();
-        assert!(refusal.to_string().contains("tenure_js::init()"), "{refusal}");
-    }
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use tenure_support::text;
 
-use crate::limits::size;
+use crate::error::size;
 
 const MAX_BYTES: usize = 16 << 20;
 

@@ -2,7 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Settings, cut};
+use super::Settings;
+use crate::job::cut;
 
 const PERIOD: Duration = Duration::from_secs(60);
 const BYTES_PER_PERIOD: usize = 64 << 10;
@@ -30,9 +31,9 @@ impl Console {
             }
             self.spent += line.len() + LINE_BYTES;
             if self.spent > BYTES_PER_PERIOD {
-                settings.say(id, "is muted", "it may print 64 KiB a minute");
+                settings.log_lines(id, "is muted", "it may print 64 KiB a minute");
             } else {
-                settings.say(id, "prints", line);
+                settings.log_lines(id, "prints", line);
             }
         }
     }

@@ -11,7 +11,7 @@ use tenure::{Context, Error, ErrorKind, Reason, Scope};
 use tokio::sync::{Notify, Semaphore, SemaphorePermit, mpsc};
 
 use super::Limits;
-use crate::limits::size;
+use crate::error::size;
 use crate::wire::{Answer, Order, PING, Report};
 
 /// How many reports may wait for one request before the process is read no further.

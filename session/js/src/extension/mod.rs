@@ -39,7 +39,7 @@ mod settings;
 mod slot;
 
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use tenure::{SessionBuilder, Unfinished};
@@ -48,6 +48,7 @@ pub use manifest::{Contribution, Manifest, View};
 use package::Package;
 use provider::Source;
 pub use settings::{Limits, Settings};
+pub use slot::Extension;
 use slot::Slot;
 
 /// The TypeScript declarations of all that an extension's code can use.
@@ -56,20 +57,6 @@ pub const DECLARATIONS: &str = include_str!("../../extension.d.ts");
 /// A host's extensions. Clones are the same ones. They serve the session that was built last.
 #[derive(Clone)]
 pub struct Extensions(Arc<[Arc<Slot>]>);
-
-/// One extension, as [`Extensions::list`] found it.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Extension {
-    /// Its id; or its folder's name, if its manifest is too broken to have one.
-    pub id: String,
-    /// Its folder.
-    pub folder: PathBuf,
-    /// Whether its methods are on offer.
-    pub enabled: bool,
-    /// Its manifest, or what is wrong with it.
-    pub manifest: Result<Arc<Manifest>, String>,
-}
 
 /// Why extensions could not be loaded or changed.
 #[derive(Debug, thiserror::Error)]
@@ -117,7 +104,7 @@ impl Extensions {
     /// guest that could change an extension's code would borrow the grant of its next caller.
     pub fn install(&self, builder: SessionBuilder) -> SessionBuilder {
         let builder = self.0.iter().fold(builder, |builder, slot| builder.protect(&slot.folder));
-        Source::all(self).into_iter().fold(builder, SessionBuilder::provider)
+        Source::all(&self.0).into_iter().fold(builder, SessionBuilder::provider)
     }
 
     /// Every extension, in the order that they were loaded.
@@ -146,13 +133,7 @@ impl Extensions {
     }
 
     fn get(&self, id: &str) -> Result<&Arc<Slot>, ExtensionError> {
-        self.find(id).ok_or_else(|| ExtensionError::Unknown(id.to_owned()))
-    }
-
-    /// The first whose manifest has this id; failing that, one that goes by its folder's name.
-    fn find(&self, id: &str) -> Option<&Arc<Slot>> {
-        let declared = self.0.iter().find(|slot| slot.declares(id));
-        declared.or_else(|| self.0.iter().find(|slot| slot.id == id))
+        Slot::find(&self.0, id).ok_or_else(|| ExtensionError::Unknown(id.to_owned()))
     }
 }
 
@@ -160,9 +141,4 @@ impl fmt::Debug for Extensions {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_list().entries(self.0.iter().map(|slot| &slot.id)).finish()
     }
-}
-
-/// The start of an extension's `text`.
-fn cut(text: &str) -> &str {
-    &text[..text.floor_char_boundary(2 * crate::job::MAX_TEXT)]
 }

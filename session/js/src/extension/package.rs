@@ -8,8 +8,9 @@ use cap_std::ambient_authority;
 use cap_std::fs::Dir;
 use tenure_support::text;
 
-use super::{Manifest, cut};
-use crate::limits::size;
+use super::Manifest;
+use crate::error::size;
+use crate::job::cut;
 use crate::source;
 use crate::wire::Sources;
 

@@ -15,13 +15,12 @@ use tokio::net::unix::{ReadHalf, WriteHalf};
 use tokio::time::{sleep, timeout};
 
 use super::console::Console;
-use super::cut;
 use super::link::{Link, Outbox};
 use super::package::Package;
 use super::settings::{Limits, Settings};
-use crate::job::{CONTROL_FD, Fault};
-use crate::limits::size;
-use crate::script::connected_pair;
+use crate::error::size;
+use crate::job::{CONTROL_FD, Fault, cut};
+use crate::launch::connected_pair;
 use crate::wire::{Report, Setup};
 
 /// The watchdog's time is counted in this many ticks.
@@ -76,7 +75,7 @@ async fn supervise(process: &Process, run: &Run, mut outbox: Outbox) {
         && matches!(failure, Failure::Fault(Fault::Uncaught { .. } | Fault::NeverSettles));
     let why = failure.explain(limits);
     if run.failed(&why, is_fatal) {
-        process.settings.say(id, "was ended", &why);
+        process.settings.log_lines(id, "was ended", &why);
     }
     if let Some(mut guest) = guest {
         let tree = guest.process().tree();

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use serde_json::Value;
 use serde_json::value::RawValue;
 use tenure::{Context, Error, ErrorKind, Handler};
-use tenure_support::rules;
 use tokio::sync::mpsc;
 
+use super::Contribution;
 use super::callbacks::{Callbacks, ensure_shallow};
 use super::link::{OpenRequest, Reports};
 use super::service::Service;
-use super::{Contribution, cut};
+use crate::job::cut;
 use crate::wire::Report;
 
 /// An extension does not wait for its progress to be taken, so values past these are dropped.
@@ -39,11 +39,7 @@ async fn serve(
     params: Value,
 ) -> Result<Value, Error> {
     ensure_shallow(&cx)?;
-    rules::ensure_bound(
-        &cx.authority(),
-        &service.prefix,
-        service.methods.iter().map(String::as_str),
-    )?;
+    service.ensure_bound(&cx.authority())?;
     let (open, reports) = service.link().await?.open(&cx, &name, &params)?;
     drop(params);
 

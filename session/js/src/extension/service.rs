@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
-use tenure::{Closing, Error, Grant, Registrar, ScopeSpec};
+use tenure::{Authority, Closing, Error, Grant, Registrar, ScopeSpec};
+use tenure_support::rules;
 use tenure_support::supervisor::{Supervisor, Unavailable};
 
 use super::console::Console;
@@ -13,15 +14,24 @@ use super::package::Package;
 use super::process;
 use super::settings::Settings;
 
+/// An extension's place in a kernel.
+#[derive(Clone)]
+pub(super) struct Attachment {
+    pub(super) registrar: Registrar,
+    /// Every extension's id, if the kernel accepts rules with any id and so catches no misspelling.
+    pub(super) ids: Option<Arc<[String]>>,
+}
+
 pub(super) struct Service {
     pub(super) package: Arc<Package>,
     /// `ext.ID`.
     pub(super) prefix: String,
-    pub(super) methods: Vec<String>,
+    methods: Vec<String>,
     /// The manifest's rules.
     pub(super) grant: Grant,
     pub(super) settings: Arc<Settings>,
     pub(super) registrar: Registrar,
+    ids: Option<Arc<[String]>>,
     console: Arc<Mutex<Console>>,
     supervisor: Supervisor<Arc<Link>>,
     is_retired: AtomicBool,
@@ -31,7 +41,7 @@ impl Service {
     pub(super) fn new(
         package: Arc<Package>,
         settings: Arc<Settings>,
-        registrar: Registrar,
+        Attachment { registrar, ids }: Attachment,
     ) -> Result<Arc<Self>, String> {
         let name = format!("ending the extension `{}`", package.manifest.id);
         let prefix = format!("ext.{}", package.manifest.id);
@@ -46,11 +56,31 @@ impl Service {
             package,
             settings,
             registrar,
+            ids,
         }))
     }
 
     pub(super) fn id(&self) -> &str {
         &self.package.manifest.id
+    }
+
+    /// Fails if a deny or ask rule that binds nothing may have been meant for one of its tools.
+    pub(super) fn ensure_bound(&self, authority: &Authority) -> Result<(), Error> {
+        rules::ensure_bound(authority, &self.prefix, self.methods.iter().map(String::as_str))?;
+        let Some(ids) = &self.ids else { return Ok(()) };
+        let is_known = |(id, _): (&str, &str)| ids.iter().any(|known| known == id);
+        let is_unbound = |name: &str| name != "*" && !name.split_once('.').is_some_and(is_known);
+        let mut rules = authority.restrictions();
+        let unbound = rules.find(|rule| rule.method().strip_prefix("ext.").is_some_and(is_unbound));
+        let Some(rule) = unbound else { return Ok(()) };
+        let message = format!(
+            "the {} rule `{}` names no extension's tool, so none is called until the rule is \
+             corrected, or the manifest that has no id; the ids are: {}",
+            rule.verdict(),
+            rule.method(),
+            ids.join(", "),
+        );
+        Err(Error::failed("unbound_rule", message))
     }
 
     /// The link to its process, which may still be starting. The start belongs to the session, so

@@ -1,7 +1,6 @@
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use serde::Deserialize;
@@ -10,7 +9,8 @@ use tenure::{Guest, Stdio};
 use tenure_support::restart::RestartPolicy;
 use tenure_support::setting;
 
-use crate::{EXTENSION_FLAG, INITIALIZED, ScriptLimits, engine_in, own_executable};
+use crate::ScriptLimits;
+use crate::launch::{EXTENSION_FLAG, engine_in, ensure_initialized, own_executable};
 
 const MIN_STACK_BYTES: usize = *ScriptLimits::STACK_BYTES.start();
 const MAX_STACK_BYTES: usize = *ScriptLimits::STACK_BYTES.end();
@@ -109,9 +109,8 @@ impl Settings {
             "the limit of a turn and the watchdog's must be more than zero"
         } else if self.limits.max_in_flight == 0 {
             "the limit of requests in flight must be at least 1"
-        } else if self.engine.is_none() && !INITIALIZED.load(Ordering::Relaxed) {
-            // The child would run the embedder's `main` instead.
-            "call tenure_js::init() at the top of main before loading extensions"
+        } else if self.engine.is_none() {
+            return ensure_initialized();
         } else {
             return Ok(());
         };
@@ -125,7 +124,7 @@ impl Settings {
     }
 
     /// Logs each line of `text` after `ext.ID` and `label`, so that none can pass for another's.
-    pub(super) fn say(&self, id: &str, label: &str, text: &str) {
+    pub(super) fn log_lines(&self, id: &str, label: &str, text: &str) {
         for line in text.lines() {
             (self.log)(&visible(&format!("ext.{id} {label}: {line}")));
         }

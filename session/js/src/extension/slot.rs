@@ -5,11 +5,26 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
-use tenure::{Closing, Error, ErrorKind, Registrar, Registration, SetupError, Unfinished};
+use tenure::{Closing, Error, ErrorKind, Registration, SetupError, Unfinished};
 
 use super::package::{Loaded, Package};
-use super::service::Service;
-use super::{Extension, Settings, cut, request};
+use super::service::{Attachment, Service};
+use super::{Manifest, Settings, request};
+use crate::job::cut;
+
+/// One extension, as [`Extensions::list`](super::Extensions::list) found it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Extension {
+    /// Its id; or its folder's name, if its manifest is too broken to have one.
+    pub id: String,
+    /// Its folder.
+    pub folder: PathBuf,
+    /// Whether its methods are on offer.
+    pub enabled: bool,
+    /// Its manifest, or what is wrong with it.
+    pub manifest: Result<Arc<Manifest>, String>,
+}
 
 pub(super) struct Slot {
     pub(super) id: String,
@@ -25,7 +40,7 @@ pub(super) struct Slot {
 struct State {
     package: Loaded,
     is_disabled: bool,
-    registrar: Option<Registrar>,
+    attachment: Option<Attachment>,
     offer: Option<Registered>,
 }
 
@@ -65,10 +80,16 @@ impl Slot {
         let id = id.unwrap_or_else(|| folder.file_name().unwrap_or_default().display().to_string());
         let is_disabled = settings.disabled.contains(&id);
         let problem = package.as_ref().err().filter(|_| !is_disabled).cloned();
-        let state = Mutex::new(State { package, is_disabled, registrar: None, offer: None });
+        let state = Mutex::new(State { package, is_disabled, attachment: None, offer: None });
         let slot = Self { id, has_id, folder, settings, reading: Default::default(), state };
         problem.inspect(|problem| slot.complain(problem));
         Arc::new(slot)
+    }
+
+    /// The first whose manifest has this id; failing that, one that goes by its folder's name.
+    pub(super) fn find<'a>(slots: &'a [Arc<Self>], id: &str) -> Option<&'a Arc<Self>> {
+        let declared = slots.iter().find(|slot| slot.declares(id));
+        declared.or_else(|| slots.iter().find(|slot| slot.id == id))
     }
 
     pub(super) fn declares(&self, id: &str) -> bool {
@@ -104,9 +125,9 @@ impl Slot {
         Some(Error::failed("disabled", format!("the extension `{}` is disabled: {why}", self.id)))
     }
 
-    pub(super) fn attach(&self, registrar: Registrar) {
+    pub(super) fn attach(&self, attachment: Attachment) {
         let was_broken = self.is_broken();
-        let (_, offered) = self.change(|state| state.registrar = Some(registrar));
+        let (_, offered) = self.change(|state| state.attachment = Some(attachment));
         if let (Err(problem), false) = (offered, was_broken) {
             self.complain(&problem);
         }
@@ -148,11 +169,11 @@ impl Slot {
     /// Registers all of its methods or none, unless it is disabled or they are there already.
     fn offer(&self, state: &mut State) -> Result<(), String> {
         let package = state.package.clone()?;
-        let (Some(registrar), false, None) = (&state.registrar, state.is_disabled, &state.offer)
+        let (Some(attachment), false, None) = (&state.attachment, state.is_disabled, &state.offer)
         else {
             return Ok(());
         };
-        let service = Service::new(package, Arc::clone(&self.settings), registrar.clone())?;
+        let service = Service::new(package, Arc::clone(&self.settings), attachment.clone())?;
         let mut offer = Registered { service, registrations: Vec::new() };
         match register(&mut offer) {
             Ok(()) => state.offer = Some(offer),
@@ -170,21 +191,23 @@ impl Slot {
     }
 
     fn complain(&self, problem: &str) {
-        self.settings.say(&self.id, "is disabled", &format!("in {:?}, {problem}", self.folder));
+        self.settings.log_lines(
+            &self.id,
+            "is disabled",
+            &format!("in {:?}, {problem}", self.folder),
+        );
     }
 }
 
 /// An error comes with the manifest's field.
 fn register(offer: &mut Registered) -> Result<(), (String, SetupError)> {
     let Registered { service, registrations } = offer;
-    for (index, rule) in service.grant.rules().iter().enumerate() {
-        service
-            .registrar
-            .validate_rule(rule)
-            .map_err(|error| (format!("rules[{index}]"), error))?;
+    let Service { registrar, grant, package, .. } = &**service;
+    for (index, rule) in grant.rules().iter().enumerate() {
+        registrar.validate_rule(rule).map_err(|error| (format!("rules[{index}]"), error))?;
     }
-    for (field, contribution) in service.package.manifest.contributions() {
-        let registered = service.registrar.register(request::handler(service, contribution));
+    for (field, contribution) in package.manifest.contributions() {
+        let registered = registrar.register(request::handler(service, contribution));
         registrations.push(registered.map_err(|error| (field, error))?);
     }
     Ok(())

@@ -30,7 +30,7 @@ async fn g08_a_call_back_needs_both_the_callers_grant_and_the_manifests_rules() 
 
     // The same process, for a caller who may read nothing.
     let narrow = ScopeSpec::new().grant(Grant::new().allow("ext.x.run").unwrap());
-    let narrow = lab.session.scope().unwrap().open(narrow).unwrap();
+    let narrow = lab.scope().open(narrow).unwrap();
     let texts = within(narrow.call("ext.x.run", json!({"code": code}))).await.unwrap();
     assert_eq!(texts, json!(["denied", "denied", "denied"]));
 }
@@ -63,7 +63,7 @@ async fn g04_g08_a_context_keeps_its_own_callers_grant_and_life_whichever_reques
     let lab = Bench::new().runner("x", &["fs.read", "test.wait"]).open();
     let grant = ["ext.x.run", "test.wait", "fs.read:docs/b.txt"];
     let grant = grant.into_iter().try_fold(Grant::new(), Grant::allow).unwrap();
-    let narrow = lab.session.scope().unwrap().open(ScopeSpec::new().grant(grant)).unwrap();
+    let narrow = lab.scope().open(ScopeSpec::new().grant(grant)).unwrap();
     let code = json!({"code": "globalThis.lent = context; await context.call('test.wait')"});
     let lender = narrow.dispatch(tenure::Request::value("ext.x.run", code));
     let _waiter = lab.waiter().await;
@@ -229,9 +229,7 @@ async fn g08_through_another_extension_every_manifest_on_the_way_binds() {
 
 #[tokio::test]
 async fn g14_calls_to_itself_end_at_the_limits_of_depth_and_of_requests() {
-    let mut bench = Bench::new().runner("x", &["ext.x.run"]);
-    bench.settings.limits.max_in_flight = 20;
-    let lab = bench.open();
+    let lab = Bench::new().runner("x", &["ext.x.run"]).limits(|it| it.max_in_flight = 20).open();
     let deep = lab.run("x", "return context.call('ext.x.run', {code})").await.unwrap_err();
     assert!(deep.kind() == ErrorKind::Busy && deep.message().contains("16 deep"), "{deep}");
     assert_eq!(lab.run("x", "return served").await.unwrap(), 17);
@@ -250,7 +248,7 @@ async fn an_allowlist_of_extension_tools_leaves_the_granted_built_ins_alone() {
     assert_eq!(lab.processes().len(), 1, "a denied call starts nothing");
     assert_eq!(lab.call("fs.read", json!({"path": "secret.txt"})).await.unwrap()["text"], "hush");
 
-    let listed = lab.session.scope().unwrap().capabilities();
+    let listed = lab.scope().capabilities();
     let has = |name| listed.iter().any(|it| it.name() == name);
     assert_eq!(["ext.x.run", "ext.y.run", "fs.read"].map(has), [true, false, true]);
 }
@@ -272,10 +270,19 @@ async fn g10_a_deny_or_ask_rule_that_names_no_tool_closes_its_extension() {
     for restrict in [tenure::SessionBuilder::deny, tenure::SessionBuilder::ask] {
         let bench = Bench::new().runner("x", &[]).runner("y", &[]);
         let lab = bench.open_with(|it| restrict(it.allow("ext.*"), "ext.x.rnu"));
-        let error = lab.run("x", "").await.unwrap_err();
-        let says = |words| error.message().contains(words);
-        assert!(says("`ext.x.rnu`") && says("the tools are: run"), "{error}");
-        assert_eq!((error.code(), lab.processes().len()), (Some("unbound_rule"), 0));
+        let error = assert_failed(lab.run("x", "").await, "unbound_rule", "the tools are: run");
+        assert!(error.message().contains("`ext.x.rnu`") && lab.processes().is_empty(), "{error}");
         lab.run("y", "").await.unwrap();
     }
+}
+
+#[tokio::test]
+async fn g10_while_a_manifest_has_no_id_a_deny_rule_with_an_unknown_id_closes_every_extension() {
+    let bench = || Bench::new().with("broken", "{", "").runner("deploy", &[]).runner("y", &[]);
+    for rule in ["ext.delpoy.run", "ext.delpoy.*", "ext.deploy"] {
+        let lab = bench().open_with(|it| it.allow("ext.*").deny(rule));
+        assert_failed(lab.run("deploy", "").await, "unbound_rule", &format!("`{rule}`"));
+    }
+    let lab = bench().open_with(|it| it.allow("ext.*").deny("ext.y.*").deny("ext.broken.run"));
+    lab.run("deploy", "").await.unwrap();
 }

@@ -15,10 +15,10 @@ const WAITING: &str = "await context.call('test.wait')";
 async fn the_process_starts_on_first_use_and_once_however_many_calls_race() {
     let main = format!("console.log('loaded'); {RUNNER}");
     let lab = Bench::new().with("x", manifest("x", &[]), &main).open();
-    assert!(lab.session.scope().unwrap().inspect().children.is_empty());
+    assert!(lab.scope().inspect().children.is_empty());
 
     let racers = (0..32).map(|_| {
-        let scope = lab.session.scope().unwrap();
+        let scope = lab.scope();
         tokio::spawn(async move { scope.call("ext.x.run", json!({"code": "return served"})).await })
     });
     let served = within(join_all(racers)).await;
@@ -43,12 +43,8 @@ async fn the_process_is_confined() {
     lab.run("x", "").await.unwrap();
     let status = std::fs::read_to_string(format!("/proc/{}/status", lab.processes()[0])).unwrap();
     let filters = |status: &str| -> u32 {
-        status
-            .lines()
-            .find_map(|it| it.strip_prefix("Seccomp_filters:\t"))
-            .unwrap()
-            .parse()
-            .unwrap()
+        let count = status.lines().find_map(|it| it.strip_prefix("Seccomp_filters:\t"));
+        count.unwrap().parse().unwrap()
     };
     assert!(filters(&status) > filters(&std::fs::read_to_string("/proc/self/status").unwrap()));
 }
@@ -93,9 +89,7 @@ async fn is_killed_and_restarted(bench: Bench, code: &str, complaint: &str) {
 }
 
 fn with_short_turns() -> Bench {
-    let mut bench = Bench::new();
-    bench.settings.limits.turn = Duration::from_millis(200);
-    bench
+    Bench::new().limits(|it| it.turn = Duration::from_millis(200))
 }
 
 #[tokio::test]
@@ -113,8 +107,7 @@ async fn g14_one_that_leaks_is_killed_and_restarted_while_others_go_on() {
         "globalThis.all = []; for (;;) { all.push('x'.repeat(1e5) + all.length); await context.call('host.ping') }",
     ];
     for code in leaks {
-        let mut bench = Bench::new();
-        bench.settings.limits.max_memory_bytes = 8 << 20;
+        let bench = Bench::new().limits(|it| it.max_memory_bytes = 8 << 20);
         is_killed_and_restarted(bench, code, "more memory than its limit of 8 MiB").await;
     }
 }
@@ -171,7 +164,7 @@ async fn g14_the_watchdog_ends_what_the_engine_cannot_interrupt_and_spares_one_t
         ticks += 1;
     }
     assert!((8..12).contains(&ticks), "{ticks}");
-    assert_failed(within(call).await.map(|_| json!(null)), "crashed", "did not respond for 120s");
+    assert_failed(within(call).await, "crashed", "did not respond for 120s");
     assert!(!is_alive(process));
     assert_eq!(lab.run("x", "return served").await.unwrap(), 1);
 }
@@ -186,15 +179,13 @@ async fn the_watchdog_does_not_count_the_time_that_the_host_stood_still() {
 
 #[tokio::test]
 async fn g14_one_that_takes_no_messages_is_ended_before_they_fill_the_host() {
-    let mut bench = Bench::new().runner("x", &[]);
-    bench.settings.limits.max_memory_bytes = 4 << 20;
-    let lab = bench.open();
+    let lab = Bench::new().runner("x", &[]).limits(|it| it.max_memory_bytes = 4 << 20).open();
     lab.run("x", "").await.unwrap();
     let process = lab.processes()[0];
     signal(process, Signal::STOP);
     let calls = [(); 8].map(|()| lab.start("x", &" ".repeat(1 << 20)));
     for outcome in within(join_all(calls)).await {
-        assert_failed(outcome.map(|_| json!(null)), "crashed", "over 4 MiB of messages");
+        assert_failed(outcome, "crashed", "over 4 MiB of messages");
     }
     assert!(!is_alive(process));
     assert_eq!(lab.run("x", "return served").await.unwrap(), 1);
@@ -202,9 +193,8 @@ async fn g14_one_that_takes_no_messages_is_ended_before_they_fill_the_host() {
 
 #[tokio::test]
 async fn g14_calls_in_flight_hold_no_more_of_the_host_than_the_memory_limit() {
-    let mut bench = Bench::new().runner("x", &["test.wait"]);
-    bench.settings.limits.max_memory_bytes = 8 << 20;
-    let lab = bench.open();
+    let lab =
+        Bench::new().runner("x", &["test.wait"]).limits(|it| it.max_memory_bytes = 8 << 20).open();
     let code = "const text = 'x'.repeat(1e6);
         const calls = Array.from({length: 9}, (_, i) => context.call('test.wait', {text}).catch((it) => [i, it.kind]));
         return Promise.race(calls)";
@@ -220,7 +210,7 @@ async fn a_process_that_is_killed_from_outside_is_restarted() {
     let call = lab.start("x", WAITING);
     let (_waiter, process) = (lab.waiter().await, lab.processes()[0]);
     signal(process, Signal::KILL);
-    assert_failed(within(call).await.map(|_| json!(null)), "crashed", "its process died");
+    assert_failed(within(call).await, "crashed", "its process died");
     assert!(!is_alive(process));
     assert_eq!(lab.run("x", "return served").await.unwrap(), 1);
 }
@@ -245,18 +235,8 @@ async fn g14_restarts_back_off_and_then_stop_until_a_reload() {
     let lab = bench.open();
     lab.run("x", crash).await.unwrap_err();
     let _waiting = lab.start("x", "");
-    assert_eq!(
-        lab.session
-            .scope()
-            .unwrap()
-            .inspect()
-            .children
-            .iter()
-            .filter(|it| it.revoked.is_none())
-            .count(),
-        1,
-        "the request, and no new process"
-    );
+    let live = lab.scope().inspect().children.into_iter().filter(|it| it.revoked.is_none());
+    assert_eq!(live.count(), 1, "the request, and no new process");
 }
 
 #[tokio::test]
@@ -284,7 +264,7 @@ async fn g03_g05_disabling_revokes_its_requests_at_once_and_ends_its_process() {
     assert!(!is_alive(process) && !lab.extensions.list()[0].enabled);
     assert_eq!(within(call).await.unwrap_err().reason(), Some(Reason::Removed));
     assert_failed(lab.run("x", "").await, "disabled", "turned it off");
-    let listed = lab.session.scope().unwrap().capabilities();
+    let listed = lab.scope().capabilities();
     assert!(listed.iter().all(|it| !it.name().starts_with("ext.")));
 
     lab.extensions.enable("x").unwrap();

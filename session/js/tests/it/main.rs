@@ -5,6 +5,7 @@
 mod api;
 mod authority;
 mod handler_check;
+mod launch;
 mod life;
 mod manifests;
 mod results;

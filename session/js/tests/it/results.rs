@@ -17,7 +17,7 @@ async fn the_example_counts_files_through_the_host_and_reports_progress() {
 
     let (outlet, mut progress) = Outlet::new(1 << 20, 1 << 20);
     let survey = Request::value("ext.word-count.survey", json!({"pattern": "docs/*"}));
-    let survey = within(lab.session.scope().unwrap().dispatch(survey.outlet(&outlet, 0))).await;
+    let survey = within(lab.scope().dispatch(survey.outlet(&outlet, 0))).await;
     let files = json!([{"path": "docs/a.txt", "words": 3}, {"path": "docs/b.txt", "words": 1}]);
     assert_eq!(survey.unwrap().into_value().unwrap()["files"], files);
     for done in [1, 2] {
@@ -41,7 +41,7 @@ async fn g02_params_and_results_are_held_to_the_declared_schemas() {
         lab.call("ext.x.run", json!([])).await.unwrap_err().kind(),
         ErrorKind::InvalidParams
     );
-    assert!(lab.session.scope().unwrap().inspect().children.is_empty(), "nothing has started");
+    assert!(lab.scope().inspect().children.is_empty(), "nothing has started");
 
     let breach = lab.run("x", "return {n: 4}").await.unwrap_err();
     assert!(breach.kind() == ErrorKind::Internal && breach.message().contains("`n`"), "{breach}");
@@ -140,7 +140,7 @@ async fn g14_a_caller_that_reads_no_progress_holds_up_no_other() {
     let (outlet, mut progress) = Outlet::new(1 << 20, 1 << 20);
     let code = json!({"code": "for (let i = 0; i < 5000; i++) context.progress(i)"});
     let flood = Request::value("ext.x.run", code).outlet(&outlet, 0);
-    let flood = lab.session.scope().unwrap().dispatch(flood);
+    let flood = lab.scope().dispatch(flood);
     assert_eq!(lab.run("x", "return served").await.unwrap(), 2);
     drop(outlet);
     let reader = tokio::spawn(async move {

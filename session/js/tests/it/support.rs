@@ -1,3 +1,4 @@
+use std::fmt::Debug;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -5,8 +6,8 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use tenure::{Branch, Call, Context, Error, Handler, Request, Session, SessionBuilder};
-use tenure_js::extension::{Extensions, Settings};
+use tenure::{Branch, Call, Context, Error, Handler, Request, Scope, Session, SessionBuilder};
+use tenure_js::extension::{Extensions, Limits, Settings};
 use tokio::sync::{Mutex, mpsc, oneshot, watch};
 
 /// Only a test that has failed waits this long.
@@ -61,6 +62,11 @@ impl Bench {
         self.write(&format!("{folder}/extension.json"), manifest.to_string());
         self.write(&format!("{folder}/main.js"), main);
         self.folders.push(self.path(folder));
+        self
+    }
+
+    pub fn limits(mut self, change: impl FnOnce(&mut Limits)) -> Self {
+        change(&mut self.settings.limits);
         self
     }
 
@@ -121,6 +127,10 @@ pub struct Lab {
 }
 
 impl Lab {
+    pub fn scope(&self) -> Scope {
+        self.session.scope().unwrap()
+    }
+
     pub async fn call(&self, method: &str, params: Value) -> Result<Value, Error> {
         within(self.session.call(method, params)).await
     }
@@ -132,7 +142,7 @@ impl Lab {
 
     pub fn start(&self, id: &str, code: &str) -> Call {
         let method = format!("ext.{id}.run");
-        self.session.scope().unwrap().dispatch(Request::value(&method, json!({"code": code})))
+        self.scope().dispatch(Request::value(&method, json!({"code": code})))
     }
 
     pub async fn waiter(&self) -> Waiter {
@@ -153,7 +163,7 @@ impl Lab {
         fn labels(branch: Branch) -> Vec<String> {
             branch.labels.into_iter().chain(branch.children.into_iter().flat_map(labels)).collect()
         }
-        let live = self.session.scope().unwrap().inspect().children;
+        let live = self.scope().inspect().children;
         let all = live.into_iter().filter(|it| it.revoked.is_none()).flat_map(labels);
         all.filter_map(|label| label.strip_prefix("guest process ")?.parse().ok()).collect()
     }
@@ -164,7 +174,8 @@ pub fn is_alive(process: i32) -> bool {
 }
 
 #[track_caller]
-pub fn assert_failed(outcome: Result<Value, Error>, code: &str, complaint: &str) {
+pub fn assert_failed(outcome: Result<impl Debug, Error>, code: &str, complaint: &str) -> Error {
     let error = outcome.unwrap_err();
     assert!(error.code() == Some(code) && error.message().contains(complaint), "{error:?}");
+    error
 }
