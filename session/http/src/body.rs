@@ -1,17 +1,23 @@
-use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
-use http_body::{Body as _, Frame, SizeHint};
+use http::header::{CONTENT_TYPE, WWW_AUTHENTICATE};
+use http::{HeaderValue, Response, StatusCode};
+use http_body::{Frame, SizeHint};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, StreamBody};
 use tenure::BoxError;
 
 /// The body of a response. It is dropped as soon as its client disconnects.
-pub struct Body(UnsyncBoxBody<Bytes, BoxError>);
+#[derive(Debug)]
+pub struct Body {
+    frames: UnsyncBoxBody<Bytes, BoxError>,
+    subscriber: Option<tracing::Dispatch>,
+    guard: Option<Arc<dyn std::any::Any + Send + Sync>>,
+}
 
 impl Body {
     /// Any other body.
@@ -19,7 +25,7 @@ impl Body {
     where
         B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     {
-        Self(body.map_err(Into::into).boxed_unsync())
+        Self { frames: body.map_err(Into::into).boxed_unsync(), subscriber: None, guard: None }
     }
 
     /// No body.
@@ -34,23 +40,36 @@ impl Body {
 
     /// Has whatever a streamed body logs go to `subscriber`.
     #[must_use]
-    pub fn with_subscriber(mut self, subscriber: tracing::Dispatch) -> Self {
-        if self.0.size_hint().exact().is_some() {
-            return self;
-        }
-        Self::new(StreamBody::new(futures_util::stream::poll_fn(move |cx| {
-            tracing::dispatcher::with_default(&subscriber, || Pin::new(&mut self.0).poll_frame(cx))
-        })))
-    }
-
-    /// A body whose pieces are each sent as they come, as for server-sent events.
-    pub(crate) fn stream(pieces: impl Stream<Item = Bytes> + Send + 'static) -> Self {
-        Self::new(StreamBody::new(pieces.map(|piece| Ok::<_, BoxError>(Frame::data(piece)))))
+    pub fn with_subscriber(self, subscriber: tracing::Dispatch) -> Self {
+        Self { subscriber: Some(subscriber), ..self }
     }
 
     /// Keeps `guard` until the body is gone, and its last piece has been written.
     pub(crate) fn holding(self, guard: impl Send + Sync + 'static) -> Self {
-        Self::new(Holding { body: self, guard: Arc::new(guard) })
+        Self { guard: Some(Arc::new(guard)), ..self }
+    }
+}
+
+impl http_body::Body for Body {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        let Self { frames, subscriber, guard } = self.get_mut();
+        let _default = subscriber.as_ref().map(tracing::dispatcher::set_default);
+        let frame = Pin::new(frames).poll_frame(cx);
+        frame.map_ok(|frame| frame.map_data(|piece| holding(piece, guard.clone())))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.frames.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.frames.size_hint()
     }
 }
 
@@ -66,55 +85,28 @@ pub(crate) fn holding(bytes: impl Into<Bytes>, guard: impl Send + 'static) -> By
     Bytes::from_owner(Unsent(bytes.into(), guard))
 }
 
-/// Unlike `map_frame`, this keeps the length.
-struct Holding<G> {
-    body: Body,
-    guard: Arc<G>,
+pub(crate) fn json_response(text: impl Into<Bytes>) -> Response<Body> {
+    response("application/json", Body::full(text))
 }
 
-impl<G: Send + Sync + 'static> http_body::Body for Holding<G> {
-    type Data = Bytes;
-    type Error = BoxError;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        let frame = Pin::new(&mut self.body).poll_frame(cx);
-        frame.map_ok(|frame| frame.map_data(|piece| holding(piece, self.guard.clone())))
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
-    }
+/// Server-sent events, each of which is sent as it comes.
+pub(crate) fn event_response(events: impl Stream<Item = Bytes> + Send + 'static) -> Response<Body> {
+    let frames = events.map(|event| Ok::<_, BoxError>(Frame::data(event)));
+    response("text/event-stream", Body::new(StreamBody::new(frames)))
 }
 
-impl http_body::Body for Body {
-    type Data = Bytes;
-    type Error = BoxError;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        Pin::new(&mut self.0).poll_frame(cx)
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.0.is_end_stream()
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.0.size_hint()
-    }
+fn response(content_type: &'static str, body: Body) -> Response<Body> {
+    let mut response = Response::new(body);
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
 }
 
-impl fmt::Debug for Body {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Body").finish_non_exhaustive()
+/// A JSON body with `status`, and the challenge that a 401 must have.
+pub(crate) fn error_response(status: StatusCode, body: &serde_json::Value) -> Response<Body> {
+    let mut response = json_response(body.to_string());
+    *response.status_mut() = status;
+    if status == StatusCode::UNAUTHORIZED {
+        response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
     }
+    response
 }

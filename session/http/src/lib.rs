@@ -32,7 +32,6 @@ mod body;
 mod bridge;
 #[cfg(any(fuzzing, clippy))]
 pub mod fuzz;
-mod guest;
 mod job;
 mod listener;
 mod supervise;

@@ -29,7 +29,7 @@ impl Token {
     pub(crate) fn generate() -> Result<Self, getrandom::Error> {
         let mut bits = [0_u8; 32];
         getrandom::fill(&mut bits)?;
-        Ok(Self(bits.iter().map(|byte| format!("{byte:02x}")).collect()))
+        Ok(Self(hex::encode(bits).into()))
     }
 
     /// The secret itself, to hand to the job's guest.

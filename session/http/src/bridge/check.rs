@@ -9,13 +9,12 @@ use serde_json::json;
 use tenure::{Decision, DryRun, Error, ErrorKind, Resource, Rule, Ruling, Scope, Verdict};
 use tokio::sync::Semaphore;
 
-use super::exchange::json_response;
 use super::problem::Problem;
-use crate::Body;
+use crate::body::{Body, json_response};
 
 /// Room for the longest shell line, with escapes.
 const MAX_QUESTION_BYTES: usize = 1 << 20;
-/// A check goes on after its client has left, so connections do not bound them.
+/// A checker goes on after its client has left, so connections do not bound them.
 const MAX_AT_ONCE: usize = 4;
 
 /// What the grants say to an action, as a [checker](crate::Bridge::checker) found it.
@@ -73,7 +72,7 @@ type Check = dyn Fn(&Scope, &str, Option<&str>) -> Result<Answer, Error> + Send 
 pub(super) struct Checker {
     /// `None` asks the handlers for a dry run.
     check: Option<Arc<Check>>,
-    turns: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
 }
 
 #[derive(Deserialize)]
@@ -92,7 +91,7 @@ struct Question {
 
 impl Default for Checker {
     fn default() -> Self {
-        Self { check: None, turns: Arc::new(Semaphore::new(MAX_AT_ONCE)) }
+        Self { check: None, permits: Arc::new(Semaphore::new(MAX_AT_ONCE)) }
     }
 }
 
@@ -121,14 +120,14 @@ impl Checker {
         method: String,
         resource: Option<String>,
     ) -> Result<Answer, Error> {
-        let turn = self.turns.clone().acquire_owned().await;
+        let permit = self.permits.clone().acquire_owned().await;
         let Some(check) = self.check.clone() else {
             let DryRun { decision, reason, resources, .. } =
                 job.dry_run(&method, resource.as_deref()).await?;
             return Ok(Answer::new(decision, resources.into_iter().map(|it| it.0)).because(reason));
         };
         let job = job.clone();
-        let checking = move || (check(&job, &method, resource.as_deref()), turn);
+        let checking = move || (check(&job, &method, resource.as_deref()), permit);
         let broken = |_| Error::new(ErrorKind::Internal, "the check broke off");
         tokio::task::spawn_blocking(checking).await.map_err(broken)?.0
     }

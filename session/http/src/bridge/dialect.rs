@@ -1,14 +1,13 @@
 //! The shapes in which each kind of client expects errors, events and listings.
 
 use bytes::Bytes;
-use http::header::{RETRY_AFTER, WWW_AUTHENTICATE};
+use http::header::RETRY_AFTER;
 use http::request::Parts;
 use http::{HeaderValue, Response, StatusCode};
 use serde_json::{Value, json};
 
-use super::exchange::json_response;
 use super::problem::Problem;
-use crate::Body;
+use crate::body::{Body, error_response};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Dialect {
@@ -61,15 +60,11 @@ impl Dialect {
     }
 
     pub(super) fn response(self, problem: &Problem) -> Response<Body> {
-        let mut response = json_response(self.error(problem).to_string());
-        *response.status_mut() = problem.status;
+        let mut response = error_response(problem.status, &self.error(problem));
         let headers = response.headers_mut();
         headers.extend(problem.retry_after().map(|seconds| (RETRY_AFTER, seconds.into())));
         if problem.is_final() {
             headers.insert("x-should-retry", HeaderValue::from_static("false"));
-        }
-        if problem.status == StatusCode::UNAUTHORIZED {
-            headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }
         response
     }

@@ -2,19 +2,20 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use futures_util::stream;
-use http::header::CONTENT_TYPE;
-use http::{HeaderValue, Response};
+use http::Response;
 use serde_json::Value;
 use tenure::{Call, Error, ErrorKind, Outcome, Outlet, Progress, Request, Scope};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use super::dialect::Dialect;
 use super::problem::Problem;
-use super::{CHAT, MESSAGES, Settings};
-use crate::body::{Body, holding};
+use super::settings::Settings;
+use crate::body::{Body, event_response, holding, json_response};
 use crate::traffic::Traffic;
+
+pub(super) const CHAT: &str = "llm.chat";
+pub(super) const MESSAGES: &str = "llm.messages";
 
 /// A job's unsent results may add up to this many of the largest.
 const REPLIES_HELD: usize = 4;
@@ -112,7 +113,7 @@ impl Exchange {
                 }
             })
         });
-        response("text/event-stream", Body::stream(events))
+        event_response(events)
     }
 }
 
@@ -123,14 +124,4 @@ fn model_call(traffic: &Traffic, limit: usize) -> Result<OwnedSemaphorePermit, E
             format!("{limit} model calls are in flight, which is the limit; wait for one to end");
         Error::new(ErrorKind::Busy, message).with("limit", limit)
     })
-}
-
-pub(super) fn json_response(text: impl Into<Bytes>) -> Response<Body> {
-    response("application/json", Body::full(text))
-}
-
-fn response(content_type: &'static str, body: Body) -> Response<Body> {
-    let mut response = Response::new(body);
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
-    response
 }

@@ -4,10 +4,12 @@ use std::env;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::process::ExitStatus;
 
-use tenure::{CancellationToken, Door, Error, Guest, GuestError, Network, ScopeSpec};
+use futures_util::FutureExt;
+use tenure::{Door, Error, Guest, GuestError, Network, RunningGuest, ScopeSpec};
+use tenure_process::Tree;
+use tokio::sync::oneshot;
 
 use super::Bridge;
-use crate::guest::JobGuest;
 use crate::{Job, Jobs, Listener};
 
 impl Bridge {
@@ -38,10 +40,10 @@ impl Bridge {
         let listener = listener.map_err(|error| {
             Error::failed("listen", format!("the bridge cannot listen on loopback: {error}"))
         })?;
-        let (jobs, stop) = (Jobs::new(), CancellationToken::new());
+        let (jobs, (_stop, stopped)) = (Jobs::new(), oneshot::channel());
         let (door, address) = (door.clone(), listener.address());
-        let launcher = Launcher { door, jobs: jobs.clone(), address, stop: stop.clone() };
-        Ok((launcher, listener.serve(jobs, self, stop.cancelled_owned())))
+        let launcher = Launcher { door, jobs: jobs.clone(), address, _stop };
+        Ok((launcher, listener.serve(jobs, self, stopped.map(drop))))
     }
 }
 
@@ -49,7 +51,7 @@ pub(crate) struct Launcher {
     door: Door,
     jobs: Jobs,
     address: SocketAddr,
-    stop: CancellationToken,
+    _stop: oneshot::Sender<()>,
 }
 
 impl Launcher {
@@ -59,7 +61,10 @@ impl Launcher {
 
     pub(crate) async fn start(&self, job: Job, guest: Guest) -> Result<JobGuest, GuestError> {
         let guest = self.with_variables(guest, job.token().expose());
-        JobGuest::start(job, guest, &self.door).await
+        let door = Door::new(job.scope().clone(), self.door.limits().clone());
+        let mut guest = guest.start(&door).await?;
+        let (tree, pid) = (guest.process().tree().clone(), guest.process().id());
+        Ok(JobGuest { job, guest, tree, pid })
     }
 
     fn with_variables(&self, guest: Guest, token: &str) -> Guest {
@@ -86,8 +91,32 @@ impl Launcher {
     }
 }
 
-impl Drop for Launcher {
-    fn drop(&mut self) {
-        self.stop.cancel();
+/// A guest, and the job that ends with it.
+pub(crate) struct JobGuest {
+    job: Job,
+    guest: RunningGuest,
+    pub(crate) tree: Tree,
+    pub(crate) pid: u32,
+}
+
+impl JobGuest {
+    /// Waits until the guest's first process has exited, or somebody has revoked the guest.
+    pub(crate) async fn exit(&self) {
+        let revoked = self.guest.scope().cancellation_token();
+        revoked.run_until_cancelled(self.tree.leader_exit()).await;
+    }
+
+    pub(crate) fn is_revoked(&self) -> bool {
+        self.guest.scope().revoked().is_some()
+    }
+
+    /// Kills the token before it returns, without waiting for processes that linger.
+    pub(crate) fn end(self) -> impl Future<Output = Result<ExitStatus, GuestError>> {
+        let closing = self.job.close();
+        async move {
+            let (status, closed) = tokio::join!(self.guest.wait(), closing);
+            closed?;
+            status
+        }
     }
 }

@@ -5,6 +5,7 @@ mod dialect;
 mod exchange;
 mod launch;
 mod problem;
+mod settings;
 
 use std::borrow::Cow;
 use std::fmt;
@@ -19,41 +20,15 @@ use serde_json::{Value, json};
 use tenure::{DoorLimits, Error, ErrorKind, Scope};
 use tenure_support::text;
 
-use crate::{Body, Limits, Refusal, Routes};
+use crate::body::{Body, json_response};
+use crate::{Refusal, Routes};
 pub use check::Answer;
 use check::Checker;
 use dialect::Dialect;
-use exchange::{Exchange, json_response};
+use exchange::{CHAT, Exchange, MESSAGES};
 pub(crate) use launch::Launcher;
 use problem::Problem;
-
-const CHAT: &str = "llm.chat";
-const MESSAGES: &str = "llm.messages";
-
-/// The bounds of a [`Bridge`]. Start from [`Settings::default`] and change what you need.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Settings {
-    /// Those of the listener that [`Bridge::run`] and [`Bridge::supervise`] start.
-    pub listener: Limits,
-    /// How many model calls one job may have in flight; more are `busy`. Default: 8.
-    pub max_model_calls: usize,
-    /// The largest result. Default: 16 MiB.
-    pub max_reply_bytes: usize,
-    /// How deep arrays and objects may nest in a request. Default, and at most: 128.
-    pub max_nesting: usize,
-}
-
-impl Default for Settings {
-    fn default() -> Self {
-        Self {
-            listener: Limits::default(),
-            max_model_calls: 8,
-            max_reply_bytes: 16 << 20,
-            max_nesting: 128,
-        }
-    }
-}
+pub use settings::Settings;
 
 /// The [`Routes`] that speak OpenAI's and Anthropic's APIs, and plain JSON for every other method.
 ///
@@ -102,7 +77,7 @@ impl Bridge {
     /// Has `check` say what the grants make of a `POST /v1/policy/check`, given the job's scope, a
     /// method and perhaps a resource. It may block.
     ///
-    /// The default is [`Scope::dry_run`], which asks the method's own handler.
+    /// Without one, checks use [`Scope::dry_run`], which asks the method's own handler.
     pub fn checker(
         mut self,
         check: impl Fn(&Scope, &str, Option<&str>) -> Result<Answer, Error> + Send + Sync + 'static,

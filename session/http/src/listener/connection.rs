@@ -7,11 +7,9 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::header::{
-    CACHE_CONTROL, CONNECTION, CONTENT_TYPE, WWW_AUTHENTICATE, X_CONTENT_TYPE_OPTIONS,
-};
+use http::header::{CACHE_CONTROL, CONNECTION, X_CONTENT_TYPE_OPTIONS};
 use http::request::Parts;
-use http::{HeaderValue, Request, Response, StatusCode};
+use http::{HeaderValue, Request, Response};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
@@ -23,7 +21,7 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::{Refusal, Routes, Server, admit, source};
-use crate::Body;
+use crate::body::{Body, error_response};
 use crate::traffic::{OpenRequest, Traffic};
 
 const MAX_HEADER_BYTES: usize = 64 << 10;
@@ -41,7 +39,7 @@ pub(super) async fn serve<R: Routes>(
     peer: SocketAddr,
     stopping: CancellationToken,
 ) {
-    let (stream, mut twin) = match twins(stream) {
+    let (stream, mut socket) = match duplicate(stream) {
         Ok(pair) => pair,
         Err(error) => return tracing::warn!(%error, "a connection could not be served"),
     };
@@ -52,31 +50,31 @@ pub(super) async fn serve<R: Routes>(
         .header_read_timeout(server.limits.header_timeout.min(MAX_HEADER_TIMEOUT))
         .max_header_size(MAX_HEADER_BYTES)
         .serve_connection(TokioIo::new(stream), service);
-    let talk = async {
+    let serving = async {
         let mut connection = pin!(connection);
         if stopping.run_until_cancelled(&mut connection).await.is_none() {
             connection.as_mut().graceful_shutdown();
             let mut job = job.clone();
-            let nothing_to_say = async {
+            let idle = async {
                 drop(job.wait_for(Option::is_none).await);
                 sleep(LINGER).await;
             };
             tokio::select! {
                 _ = connection => {}
-                () = nothing_to_say => {}
+                () = idle => {}
             }
         }
     };
     tokio::select! {
         biased;
-        () = talk => {}
-        () = hang_up(&twin) => return,
+        () = serving => {}
+        () = hang_up(&socket) => return,
         () = overdue(job.clone()) => return,
     }
     // Closing with input unread would reset the connection, and lose a refusal that is on its way.
     let drain = async {
-        twin.shutdown().await?;
-        tokio::io::copy(&mut twin, &mut tokio::io::sink()).await
+        socket.shutdown().await?;
+        tokio::io::copy(&mut socket, &mut tokio::io::sink()).await
     };
     stopping.run_until_cancelled(timeout(LINGER, drain)).await;
 }
@@ -94,7 +92,7 @@ async fn hang_up(_: &TcpStream) {
 }
 
 /// Two handles to one socket.
-fn twins(stream: TcpStream) -> io::Result<(TcpStream, TcpStream)> {
+fn duplicate(stream: TcpStream) -> io::Result<(TcpStream, TcpStream)> {
     stream.set_nodelay(true)?;
     let stream = stream.into_std()?;
     Ok((TcpStream::from_std(stream.try_clone()?)?, TcpStream::from_std(stream)?))
@@ -117,19 +115,19 @@ async fn overdue(mut answering: watch::Receiver<Option<Scope>>) {
 }
 
 /// Marks a connection as answering for a job, until it is dropped.
-struct Turn {
+struct ActiveRequest {
     answering: Answering,
-    _visit: Option<OpenRequest>,
+    _open: Option<OpenRequest>,
 }
 
-impl Turn {
+impl ActiveRequest {
     fn begin(answering: &Answering, job: &Scope) -> Self {
         answering.send_replace(Some(job.clone()));
-        Self { answering: answering.clone(), _visit: job.data().map(Traffic::open_request) }
+        Self { answering: answering.clone(), _open: job.data().map(Traffic::open_request) }
     }
 }
 
-impl Drop for Turn {
+impl Drop for ActiveRequest {
     fn drop(&mut self) {
         self.answering.send_replace(None);
     }
@@ -146,13 +144,13 @@ async fn answer<R: Routes>(
         source::check(peer, &head)?;
         let job = admit::authenticate(&server.jobs, &mut head.headers)?;
         admit::check_content_type(&head, &body)?;
-        let turn = Turn::begin(answering, &job);
-        Ok((job, turn, admit::read_body(body, &server.limits, &server.room).await?))
+        let active = ActiveRequest::begin(answering, &job);
+        Ok((job, active, admit::read_body(body, &server.limits, &server.room).await?))
     };
     let mut response = match admitted.await {
-        Ok((job, turn, (body, _room))) => {
+        Ok((job, active, (body, _room))) => {
             let response = server.routes.respond(job, Request::from_parts(head, body)).await;
-            response.map(|body| body.holding(turn))
+            response.map(|body| body.holding(active))
         }
         Err(refusal) => refuse(&server.routes, &head, &refusal),
     };
@@ -165,13 +163,7 @@ async fn answer<R: Routes>(
 fn refuse(routes: &impl Routes, head: &Parts, refusal: &Refusal) -> Response<Body> {
     let status = refusal.status();
     tracing::debug!(status = status.as_u16(), code = refusal.code(), "a request was turned away");
-    let mut response = Response::new(Body::full(routes.refusal(head, refusal).to_string()));
-    *response.status_mut() = status;
-    let headers = response.headers_mut();
-    headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-    headers.insert(CONNECTION, HeaderValue::from_static("close"));
-    if status == StatusCode::UNAUTHORIZED {
-        headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
-    }
+    let mut response = error_response(status, &routes.refusal(head, refusal));
+    response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
     response
 }

@@ -6,69 +6,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use http::Uri;
-use tenure::{Action, Branch, Error, Owner, Ruling, Scope, ScopeSpec};
+use tenure::{Action, Branch, Owner, Ruling, Scope, ScopeSpec};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::sync::{Notify, watch};
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
-use super::Supervision;
+use super::settings::{Health, Supervision};
 
 /// How often a guest that is starting is asked whether it is up.
 const STARTING_POLL: Duration = Duration::from_millis(100);
-
-/// What shows that a supervised guest is alive.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Health {
-    /// Its first process runs, and no signal has stopped it. This asks nothing of the guest, so one
-    /// that sits idle is left alone, but so is one that hangs.
-    Process,
-    /// It, or a subagent of it, makes a request before the next probe or has one open, at the
-    /// bridge or on its own connection. An idle guest calls `GET /v1/health` or `host.ping`.
-    Requests,
-    /// Its own server answers a `GET` with a status of 2xx. A sandboxed guest cannot be reached, so
-    /// this is for one that is not. Make it with [`Health::url`].
-    #[non_exhaustive]
-    Url {
-        /// A loopback address.
-        address: SocketAddr,
-        /// The path and the query.
-        path: String,
-    },
-}
-
-/// Parses `process`, `requests` or a [URL](Health::url).
-impl std::str::FromStr for Health {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        match text {
-            "process" => Ok(Self::Process),
-            "requests" => Ok(Self::Requests),
-            url => {
-                Self::url(url).map_err(|it| format!(r#"write "process" or "requests", or {it}"#))
-            }
-        }
-    }
-}
-
-impl Health {
-    /// Probes `url`, such as `http://127.0.0.1:8080/health`, which must be on loopback.
-    pub fn url(url: &str) -> Result<Self, Error> {
-        let parse = || {
-            let url = url.parse::<Uri>().ok().filter(|url| url.scheme_str() == Some("http"))?;
-            let address = url.authority()?.as_str().replace("localhost", "127.0.0.1");
-            let address = address.parse().ok().filter(|it: &SocketAddr| it.ip().is_loopback())?;
-            let query = url.query().map(|query| format!("?{query}")).unwrap_or_default();
-            Some(Self::Url { address, path: format!("{}{query}", url.path()) })
-        };
-        let message = "give a loopback URL with a port, such as http://127.0.0.1:8080/health";
-        parse().ok_or_else(|| Error::failed("invalid_url", message))
-    }
-}
 
 /// Notifies `requested` of each request beneath the job that `spec` describes, by any door.
 pub(super) fn noting_requests(spec: ScopeSpec, requested: Arc<Notify>) -> ScopeSpec {

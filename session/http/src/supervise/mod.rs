@@ -2,65 +2,21 @@
 
 mod health;
 mod memory;
+mod settings;
 
-use std::fmt;
 use std::process::ExitStatus;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::Deserialize;
 use tenure::{Door, Guest, GuestError, ScopeSpec};
 use tenure_support::restart::{Backoff, RestartPolicy, Standing, now};
-use tenure_support::setting;
 use tokio::sync::Notify;
 use tokio::time::sleep;
 
 use crate::Bridge;
 use crate::bridge::Launcher;
-pub use health::Health;
 use health::Prober;
-
-/// How a guest is watched. Start from [`Supervision::default`] and change what you need.
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-#[non_exhaustive]
-pub struct Supervision {
-    /// What counts as a sign of life. Default: [`Health::Process`].
-    #[serde(deserialize_with = "setting::parsed")]
-    pub health: Health,
-    /// How long it has to give the first. Default: 90 seconds.
-    #[serde(deserialize_with = "setting::duration")]
-    pub start_timeout: Duration,
-    /// The time from one probe to the next. Default: 15 seconds.
-    #[serde(deserialize_with = "setting::duration")]
-    pub probe_interval: Duration,
-    /// This many missed probes in a row are a fault. Default: 3.
-    #[serde(deserialize_with = "setting::nonzero")]
-    pub missed_probes: u32,
-    /// The most memory that its processes may use together. It is measured twice a second, and
-    /// needs Linux's `/proc`. Default: no cap.
-    #[serde(deserialize_with = "setting::nonzero")]
-    pub max_memory_bytes: Option<u64>,
-    /// How many restarts it gets within `restart_window`. Default: 3.
-    pub max_restarts: usize,
-    /// How long a restart counts. Default: 10 minutes.
-    #[serde(deserialize_with = "setting::duration")]
-    pub restart_window: Duration,
-}
-
-impl Default for Supervision {
-    fn default() -> Self {
-        Self {
-            health: Health::Process,
-            start_timeout: Duration::from_secs(90),
-            probe_interval: Duration::from_secs(15),
-            missed_probes: 3,
-            max_memory_bytes: None,
-            max_restarts: 3,
-            restart_window: Duration::from_secs(10 * 60),
-        }
-    }
-}
+pub use settings::{Health, Supervision};
 
 /// What happened to a supervised guest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,28 +35,21 @@ pub enum Event {
 }
 
 /// How a supervised guest failed. `Display` gives a phrase that follows "the guest".
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Fault {
     /// It ended by itself, and not with success.
+    #[error("ended with {0}")]
     Exited(ExitStatus),
     /// It gave no sign of life before the start deadline.
+    #[error("gave no sign of life before its start deadline")]
     NeverReady,
     /// It missed too many probes.
+    #[error("missed too many health probes")]
     Unresponsive,
     /// It used this many bytes, which is over the cap.
+    #[error("used {} MiB, which is over its cap", .0 >> 20)]
     OverMemory(u64),
-}
-
-impl fmt::Display for Fault {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Exited(status) => write!(f, "ended with {status}"),
-            Self::NeverReady => f.write_str("gave no sign of life before its start deadline"),
-            Self::Unresponsive => f.write_str("missed too many health probes"),
-            Self::OverMemory(bytes) => write!(f, "used {} MiB, which is over its cap", bytes >> 20),
-        }
-    }
 }
 
 impl Bridge {
