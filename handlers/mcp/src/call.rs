@@ -3,19 +3,30 @@
 use std::sync::{Arc, Weak};
 
 use serde_json::{Map, Value, json};
-use tenure_kernel::{Context, Error, ErrorKind};
+use tenure_kernel::{Context, Definition, Error, ErrorKind, Handler};
 use tokio::time::Instant;
 
 use crate::link::{Failure, Link, json_bytes};
+use crate::runner::Runner;
 use crate::secret::shorten;
-use crate::server::Shared;
 use crate::tool::Contract;
 
 const MAX_MESSAGE_BYTES: usize = 16 << 10;
 
 /// `checked` is the contract that the kernel holds the request to. A stand-in has none.
-pub(crate) async fn run(
-    server: Weak<Shared>,
+///
+/// The handler holds `server` weakly, because the server holds its handlers.
+pub(crate) fn handler(
+    definition: Definition,
+    server: Weak<Runner>,
+    checked: Option<Arc<Contract>>,
+) -> Handler {
+    definition
+        .build(move |cx: Context, params: Value| run(server.clone(), checked.clone(), cx, params))
+}
+
+async fn run(
+    server: Weak<Runner>,
     checked: Option<Arc<Contract>>,
     cx: Context,
     mut params: Value,
@@ -25,10 +36,10 @@ pub(crate) async fn run(
     let (method, began) = (cx.method(), Instant::now());
     let link = server.link().await?;
     // Not every server announces a new tool.
-    let ensure_bound = || server.catalog.ensure_bound(&cx.authority(), &server.prefix);
+    let ensure_bound = || server.catalog.ensure_bound(&cx.authority());
     let misses_a_tool = !server.catalog.has(method) || ensure_bound().is_err();
-    if misses_a_tool && link.changes.listed_at() < began {
-        link.changes.announce();
+    if misses_a_tool && link.state.changes.listed_at() < began {
+        link.state.changes.announce();
     }
     link.catch_up().await;
 
@@ -91,19 +102,19 @@ fn text_of(content: &Value) -> String {
     if text.trim().is_empty() { "the tool failed, and did not say why".to_owned() } else { text }
 }
 
-async fn explain(server: &Shared, link: &Link, failure: Failure) -> Error {
-    let about = |what: &str| format!("the MCP server `{}` {what}", server.name);
+async fn explain(server: &Runner, link: &Link, failure: Failure) -> Error {
+    let message = server.about(&failure);
     match failure {
         Failure::Ended => {
-            let cause = about(&link.cause_of_end().await);
+            let cause = server.about(link.run.ended().await);
             let message = format!("{cause}. The call was not repeated; the next one starts afresh");
             Error::failed("server_failed", message)
         }
-        Failure::Lost(_) => Error::failed("server_failed", about(&failure.to_string())),
+        Failure::Lost(_) => Error::failed("server_failed", message),
         Failure::Refused { code, .. } => {
-            Error::failed("server_error", about(&failure.to_string())).with("server_code", code)
+            Error::failed("server_error", message).with("server_code", code)
         }
-        Failure::TooLarge(_) => Error::new(ErrorKind::TooLarge, about(&failure.to_string())),
-        Failure::Slow(_) => Error::failed("timeout", about(&failure.to_string())),
+        Failure::TooLarge(_) => Error::new(ErrorKind::TooLarge, message),
+        Failure::Slow(_) => Error::failed("timeout", message),
     }
 }

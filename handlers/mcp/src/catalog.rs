@@ -1,86 +1,100 @@
 //! A server's tools: reading their list, and keeping the kernel's registry in step with it.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use serde_json::Value;
-use tenure_kernel::{Authority, Error, Handler, Registration, SetupError};
+use tenure_kernel::{Authority, Error, Handler, Registrar, Registration, SetupError};
 use tenure_support::rules;
 
 use crate::link::{Link, json_bytes};
 use crate::secret::Mask;
-use crate::server::Shared;
+use crate::settings::Settings;
 use crate::tool::{self, Contract, Tool};
 
 const MAX_PAGES: usize = 1024;
 const MAX_TOOL_BYTES: usize = 256 << 10;
 
 /// The tools of the last list, by method. They outlast the server, so that a call restarts it.
-#[derive(Default)]
-pub(crate) struct Catalog(Mutex<HashMap<String, Entry>>);
+pub(crate) struct Catalog {
+    /// The server's name.
+    pub(crate) name: String,
+    /// `mcp.NAME`.
+    pub(crate) prefix: String,
+    pub(crate) registrar: OnceLock<Registrar>,
+    build: Build,
+    entries: Mutex<HashMap<String, Entry>>,
+}
+
+/// Makes a tool's handler under a method's name. It compiles schemas, which can take a while.
+type Build = Arc<dyn Fn(&str, &Tool) -> Handler + Send + Sync>;
 
 /// Each tool by its method, or why it cannot be used.
 type Listed = HashMap<String, Result<Tool, String>>;
 
 struct Entry {
     tool: Result<Tool, String>,
-    /// Its place in the kernel, or why it is disabled.
-    place: Result<Registration, String>,
+    /// The error says why it is disabled.
+    registration: Result<Registration, String>,
 }
 
 impl Catalog {
+    pub(crate) fn new(name: &str, build: Build) -> Self {
+        let (registrar, entries) = Default::default();
+        Self { name: name.to_owned(), prefix: format!("mcp.{name}"), registrar, build, entries }
+    }
+
     pub(crate) fn find(&self, method: &str) -> Option<Result<(Arc<Contract>, Handler), Error>> {
-        Some(match self.0.lock().get(method)? {
-            Entry { tool: Ok(tool), place: Ok(place) } => {
-                Ok((tool.contract.clone(), place.handler().clone()))
+        Some(match self.entries.lock().get(method)? {
+            Entry { tool: Ok(tool), registration: Ok(registration) } => {
+                Ok((tool.contract.clone(), registration.handler().clone()))
             }
-            Entry { place: Err(why), .. } | Entry { tool: Err(why), .. } => Err(Error::failed(
-                "tool_disabled",
-                format!("`{method}` is disabled until its server mends it: {why}"),
-            )),
+            Entry { registration: Err(why), .. } | Entry { tool: Err(why), .. } => {
+                Err(Error::failed(
+                    "tool_disabled",
+                    format!("`{method}` is disabled until its server mends it: {why}"),
+                ))
+            }
         })
     }
 
     /// Fails if a deny or ask rule names a tool that is not here.
-    pub(crate) fn ensure_bound(&self, authority: &Authority, prefix: &str) -> Result<(), Error> {
-        rules::ensure_bound(authority, prefix, self.0.lock().keys().map(String::as_str))
+    pub(crate) fn ensure_bound(&self, authority: &Authority) -> Result<(), Error> {
+        rules::ensure_bound(authority, &self.prefix, self.entries.lock().keys().map(String::as_str))
     }
 
     pub(crate) fn has(&self, method: &str) -> bool {
-        self.0.lock().contains_key(method)
+        self.entries.lock().contains_key(method)
     }
-}
 
-impl Shared {
     /// Reads the server's list, and registers what it holds.
-    pub(crate) async fn refresh(self: &Arc<Self>, link: &Link) -> Result<(), String> {
-        let mut listed = self.list(link).await?;
+    pub(crate) async fn refresh(&self, link: &Link, settings: &Settings) -> Result<(), String> {
+        let mut listed = self.list(link, settings).await?;
         let methods: HashSet<_> = listed.keys().cloned().collect();
         {
-            let known = self.catalog.0.lock();
+            let known = self.entries.lock();
             listed.retain(|method, tool| known.get(method).is_none_or(|it| it.tool != *tool));
         }
-        let server = Arc::downgrade(self);
+        let build = self.build.clone();
         let compile = move |(method, tool): (String, Result<Tool, String>)| {
-            let handler = tool.as_ref().map(|tool| tool.handler(&method, server.clone()));
-            let handler = handler.map_err(String::clone);
+            let handler = tool.as_ref().map(|tool| build(&method, tool)).map_err(String::clone);
             (method, tool, handler)
         };
         let changed = tokio::task::spawn_blocking(|| listed.into_iter().map(compile).collect());
         let changed: Vec<_> = changed.await.map_err(|_| "has a schema that cannot be compiled")?;
 
-        let mut entries = self.catalog.0.lock();
+        let mut entries = self.entries.lock();
         for (_, entry) in entries.extract_if(|method, _| !methods.contains(method)) {
             entry.retire();
         }
         for (method, tool, handler) in changed {
             entries.remove(&method).iter().for_each(Entry::retire);
-            let place = handler.and_then(|handler| self.register(handler, &link.mask));
-            if let Err(why) = &place {
+            let registration = handler.and_then(|handler| self.register(handler, &link.state.mask));
+            if let Err(why) = &registration {
                 tracing::warn!("`{method}` is disabled: {why}");
             }
-            entries.insert(method, Entry { tool, place });
+            entries.insert(method, Entry { tool, registration });
         }
         Ok(())
     }
@@ -94,8 +108,8 @@ impl Shared {
     }
 
     /// A list that passes a bound is cut there: the tools before that still work.
-    async fn list(&self, link: &Link) -> Result<Listed, String> {
-        let (max_tools, max_bytes) = (self.settings.max_tools, self.settings.max_message_bytes);
+    async fn list(&self, link: &Link, settings: &Settings) -> Result<Listed, String> {
+        let Settings { max_tools, max_message_bytes: max_bytes, .. } = *settings;
         let (mut listed, mut bytes) = (Listed::new(), 0);
         let (mut cursor, mut cursors) = (None, HashSet::new());
         let flaw = 'pages: loop {
@@ -146,6 +160,6 @@ impl Shared {
 impl Entry {
     /// A call that the server has been sent runs on: it may be the very one that made the change.
     fn retire(&self) {
-        self.place.iter().for_each(Registration::retire);
+        self.registration.iter().for_each(Registration::retire);
     }
 }

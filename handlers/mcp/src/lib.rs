@@ -33,10 +33,10 @@ mod catalog;
 pub mod fuzz;
 mod link;
 mod local;
+mod runner;
 mod secret;
 mod server;
 mod settings;
-mod supervisor;
 mod tool;
 
 pub use local::Local;

@@ -1,16 +1,16 @@
 //! The provider: what the kernel sees of a server.
 
 use std::fmt;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
-use serde_json::Value;
-use tenure_kernel::{Assets, Context, Handler, Provider, Registrar, SetupError};
+use tenure_kernel::{Assets, Handler, Provider, Registrar, SetupError};
 use tenure_support::secrets::is_secret_name;
 use tokio::time::timeout;
 
 use crate::catalog::Catalog;
-use crate::supervisor::Supervisor;
+use crate::runner::Runner;
+use crate::tool::Tool;
 use crate::{Secret, Settings, SettingsError, Transport, call, tool};
 
 /// A listing asks again after this long, since not every server announces its changes.
@@ -21,32 +21,18 @@ const MAX_NAME_BYTES: usize = 64;
 ///
 /// It starts on first use, beneath the kernel's root scope, and ends with that scope.
 #[derive(Clone)]
-pub struct Server(Arc<Shared>);
-
-/// Handlers hold this weakly, because it holds them.
-pub(crate) struct Shared {
-    pub(crate) name: String,
-    pub(crate) prefix: String,
-    pub(crate) settings: Settings,
-    pub(crate) registrar: OnceLock<Registrar>,
-    pub(crate) catalog: Catalog,
-    pub(crate) supervisor: Supervisor,
-}
+pub struct Server(Arc<Runner>);
 
 impl Server {
     /// The source of the methods `mcp.NAME.*`. This opens and starts nothing.
     pub fn new(name: &str, settings: Settings) -> Result<Self, SettingsError> {
         Self::check_name(name)?;
-        Ok(Self(Arc::new(Shared {
-            name: name.to_owned(),
-            prefix: format!("mcp.{name}"),
-            supervisor: Supervisor::new(
-                format!("ending the MCP server `{name}`"),
-                settings.restart.clone(),
-            ),
-            settings,
-            registrar: OnceLock::new(),
-            catalog: Catalog::default(),
+        Ok(Self(Arc::new_cyclic(|runner| {
+            let runner = runner.clone();
+            let build = move |method: &str, tool: &Tool| {
+                call::handler(tool.definition(method), runner.clone(), Some(tool.contract.clone()))
+            };
+            Runner::new(settings, Catalog::new(name, Arc::new(build)))
         })))
     }
 
@@ -62,12 +48,12 @@ impl Server {
 
 impl Provider for Server {
     fn prefix(&self) -> &str {
-        &self.0.prefix
+        &self.0.catalog.prefix
     }
 
     fn attach(&self, registrar: Registrar) -> Result<(), SetupError> {
-        self.0.registrar.set(registrar).map_err(|_| SetupError::InvalidHandler {
-            name: format!("{}.*", self.0.prefix),
+        self.0.catalog.registrar.set(registrar).map_err(|_| SetupError::InvalidHandler {
+            name: format!("{}.*", self.0.catalog.prefix),
             problem: "the server belongs to another kernel; make a new one".to_owned(),
         })
     }
@@ -84,15 +70,13 @@ impl Provider for Server {
                 (Vec::new(), headers.chain(&remote.token).collect())
             }
         };
-        let purpose = format!("a file of the MCP server `{}`", self.0.name);
+        let purpose = format!("a file of the MCP server `{}`", self.0.catalog.name);
         let assets = files.into_iter().fold(Assets::new(), |it, file| it.program(file, &purpose));
         secrets.into_iter().filter_map(Secret::variable).fold(assets, Assets::secret_variable)
     }
 
     fn stand_in(&self, method: &str) -> Option<Handler> {
-        let server = Arc::downgrade(&self.0);
-        let body = move |cx: Context, params: Value| call::run(server.clone(), None, cx, params);
-        Some(Handler::define(method).build(body))
+        Some(call::handler(Handler::define(method), Arc::downgrade(&self.0), None))
     }
 
     async fn discover(&self) {
@@ -100,8 +84,8 @@ impl Provider for Server {
         // A start that fails has been logged, and must not fail the listing of everything else.
         let started = timeout(start_timeout.saturating_add(restart.max_delay), self.0.link()).await;
         if let Ok(Ok(link)) = started {
-            if link.changes.listed_at().elapsed() > MAX_LIST_AGE {
-                link.changes.announce();
+            if link.state.changes.listed_at().elapsed() > MAX_LIST_AGE {
+                link.state.changes.announce();
             }
             link.catch_up().await;
         }
@@ -110,6 +94,6 @@ impl Provider for Server {
 
 impl fmt::Debug for Server {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Server").field(&self.0.name).finish()
+        f.debug_tuple("Server").field(&self.0.catalog.name).finish()
     }
 }

@@ -1,12 +1,9 @@
-//! From a server's definition of a tool to a handler.
+//! From a server's definition of a tool to the kernel's.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use serde_json::{Value, json};
-use tenure_kernel::{Context, Handler};
-
-use crate::call;
-use crate::server::Shared;
+use tenure_kernel::{Definition, Handler};
 
 /// With the longest prefix, this stays within the kernel's bound on a method's name.
 const MAX_NAME_BYTES: usize = 128;
@@ -47,9 +44,8 @@ impl Tool {
         Ok(Self { contract: contract.into(), description: description.unwrap_or("").to_owned() })
     }
 
-    /// Compiles its schemas, which can take a while.
-    pub(crate) fn handler(&self, method: &str, server: Weak<Shared>) -> Handler {
-        let contract = self.contract.clone();
+    pub(crate) fn definition(&self, method: &str) -> Definition {
+        let contract = &self.contract;
         let mut definition = Handler::define(method)
             .describe(&self.description)
             .params_schema(contract.input.clone())
@@ -57,12 +53,7 @@ impl Tool {
         if contract.read_only {
             definition = definition.read_only();
         }
-        if contract.destructive {
-            definition = definition.destructive();
-        }
-        definition.build(move |cx: Context, params: Value| {
-            call::run(server.clone(), Some(contract.clone()), cx, params)
-        })
+        if contract.destructive { definition.destructive() } else { definition }
     }
 }
 

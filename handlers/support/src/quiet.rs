@@ -3,6 +3,10 @@
 //! A future under [`dispatch`] logs nothing. Nor do the tasks that it spawns in its current span,
 //! as rmcp's service does: entering that span makes this subscriber the thread's default.
 //!
+//! From its first use `tracing` counts as having a subscriber, so its feature `log` no longer passes
+//! any of the process's events to the `log` crate. Its feature `log-always` bypasses subscribers,
+//! this one included.
+//!
 //! ```
 //! use tracing::Instrument;
 //! use tracing::instrument::WithSubscriber;

@@ -4,7 +4,6 @@
 //! 2. A run is a task of a scope, so no caller's cancellation touches it. It is told to stop once
 //!    all beneath that scope has ended, and a close waits for it.
 
-use std::fmt;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -15,6 +14,7 @@ use tokio::time::sleep;
 use crate::restart::{Backoff, RestartPolicy, Standing, now};
 
 /// Starts a helper when it is needed. `L` is what callers reach a run by, such as a channel.
+#[derive(Debug)]
 pub struct Supervisor<L> {
     name: String,
     history: Arc<Mutex<History>>,
@@ -22,6 +22,7 @@ pub struct Supervisor<L> {
     current: Arc<Mutex<Option<(L, Run)>>>,
 }
 
+#[derive(Debug)]
 struct History {
     backoff: Backoff,
     last_failure: Option<String>,
@@ -118,15 +119,17 @@ struct EndOnDrop<L> {
 impl<L> Drop for EndOnDrop<L> {
     fn drop(&mut self) {
         self.run.failed("was stopped", false);
-        let _unlocked_before_its_drop = self.current.lock().take();
+        // The link is dropped last, with the lock released.
+        let _link = self.current.lock().take();
         self.run.0.ended.cancel();
     }
 }
 
 /// One life of a helper. Clones name the same one.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Run(Arc<RunState>);
 
+#[derive(Debug)]
 struct RunState {
     scope: Scope,
     history: Arc<Mutex<History>>,
@@ -190,17 +193,5 @@ impl Run {
         self.0.ended.cancelled().await;
         let stopped = || self.0.scope.revoked().map(|reason| format!("was stopped ({reason})"));
         self.0.failure.get().cloned().or_else(stopped).unwrap_or_default()
-    }
-}
-
-impl<L> fmt::Debug for Supervisor<L> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Supervisor").field(&self.name).finish()
-    }
-}
-
-impl fmt::Debug for Run {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Run").field(&self.0.scope).finish()
     }
 }

@@ -16,29 +16,22 @@ use rmcp::service::{
 use rmcp::{ErrorData, RoleClient, Service};
 use tenure_support::quiet;
 use tenure_support::supervisor::Run;
-use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout, timeout_at};
 use tracing::instrument::WithSubscriber;
 
+use super::Link;
 use super::http::{self, Connector};
 use super::intercept::{Interceptor, Wire};
-use super::signals::{Changes, Closed};
+use super::state::{MAX_CALLS, State};
 use super::stdio::Process;
-use super::{Link, MAX_CALLS};
-use crate::secret::Mask;
 use crate::{Settings, Transport};
 
 /// All that one run of a server holds.
 pub(crate) struct Connection {
     channel: Channel,
     service: Option<RunningService<RoleClient, Client>>,
-    mask: Mask,
-    closed: Closed,
-    changes: Changes,
-    permits: Arc<Semaphore>,
+    state: State,
     run: Run,
-    /// The longest wait at each step of the close. They all fit in the kernel's grace.
-    patience: Duration,
 }
 
 enum Channel {
@@ -60,9 +53,7 @@ impl Connection {
                 (connector.mask.clone(), Channel::Http(Box::new(connector)))
             }
         };
-        let (closed, changes) = (Closed::default(), Changes::new());
-        let permits = Arc::new(Semaphore::new(MAX_CALLS));
-        Ok(Self { channel, service: None, mask, closed, changes, permits, run, patience })
+        Ok(Self { channel, service: None, state: State::new(mask, patience), run })
     }
 
     pub(crate) async fn greet(&mut self, settings: &Settings) -> Result<Arc<Link>, String> {
@@ -85,7 +76,7 @@ impl Connection {
         if let (Err(refusal), Some(second)) = (&greeted, second)
             && (matches!(self.channel, Channel::Http(_)) || refusal.is_answer)
         {
-            self.closed = Closed::default();
+            self.state.closed = Arc::default();
             greeted = match (greeted, self.try_mode(second, &version, settings).await) {
                 (Err(first), Err(second)) if first.cause != second.cause => Err(Failed {
                     cause: format!("{}, then {}", first.cause, second.cause),
@@ -94,17 +85,9 @@ impl Connection {
                 (_, second) => second,
             };
         }
-        let service = self.service.insert(greeted.map_err(|failed| failed.cause)?);
-        Ok(Arc::new(Link {
-            peer: service.peer().clone(),
-            mask: self.mask.clone(),
-            changes: self.changes.clone(),
-            closed: self.closed.clone(),
-            permits: self.permits.clone(),
-            run: self.run.clone(),
-            patience: self.patience,
-            max_message_bytes: settings.max_message_bytes,
-        }))
+        let peer = self.service.insert(greeted.map_err(|failed| failed.cause)?).peer().clone();
+        let (state, run) = (self.state.clone(), self.run.clone());
+        Ok(Arc::new(Link { peer, state, run, max_message_bytes: settings.max_message_bytes }))
     }
 
     async fn try_mode(
@@ -129,13 +112,7 @@ impl Connection {
     where
         T: rmcp::transport::Transport<RoleClient> + 'static,
     {
-        let interceptor = Interceptor::new(
-            transport,
-            wire,
-            self.closed.clone(),
-            self.changes.clone(),
-            self.mask.clone(),
-        );
+        let interceptor = Interceptor::new(transport, wire, self.state.clone());
         let serving = serve_client_with_lifecycle(client, interceptor, mode);
         let refusal = tokio::select! {
             biased;
@@ -143,40 +120,46 @@ impl Connection {
                 Ok(service) => return Ok(service),
                 Err(refusal) => refusal,
             },
-            cause = self.closed.wait() => return Err(Failed::because(cause)),
+            cause = self.state.closed.wait() => return Err(Failed::because(cause)),
         };
         Err(match refusal {
             Refusal::JsonRpcError(error) => {
-                let cause = format!("refused the handshake: {}", self.mask.quote(error.message));
+                let cause =
+                    format!("refused the handshake: {}", self.state.mask.quote(error.message));
                 Failed { cause, is_answer: true }
             }
             Refusal::TransportError { error, .. } => {
-                Failed::because(http::classify(error, &self.mask).0.to_string())
+                Failed::because(http::classify(error, &self.state.mask).0.to_string())
             }
-            Refusal::ConnectionClosed(_) => Failed::because("closed the connection".to_owned()),
-            other => Failed::because(format!("failed the handshake: {}", self.mask.quote(other))),
+            Refusal::ConnectionClosed(_) => Failed::because("closed the connection"),
+            other => {
+                Failed::because(format!("failed the handshake: {}", self.state.mask.quote(other)))
+            }
         })
     }
 
     /// Lets cancel notices out, ends the input, then TERM, then KILL. Returns the exit status and
     /// last output, as a clause to append to a message.
     pub(crate) async fn close(mut self) -> String {
-        if !self.closed.is_set() {
-            self.closed.set("was stopped");
-            drop(timeout(self.patience, self.permits.acquire_many(MAX_CALLS as u32)).await);
+        if !self.state.closed.initialized() {
+            self.state.close("was stopped");
+            drop(
+                timeout(self.state.patience, self.state.permits.acquire_many(MAX_CALLS as u32))
+                    .await,
+            );
         }
         if let Channel::Stdio(process) = &mut self.channel {
             process.release_input();
         }
-        let deadline = Instant::now() + self.patience;
+        let deadline = Instant::now() + self.state.patience;
         let closing = OptionFuture::from(self.service.map(RunningService::cancel));
         let mut closing = pin!(maybe_done(closing));
         _ = timeout_at(deadline, &mut closing).await;
         let Channel::Stdio(process) = self.channel else { return String::new() };
-        let last_words = process.end(deadline).await;
+        let exit_details = process.end(deadline).await;
         // A write that was stuck has failed by now.
-        _ = timeout(self.patience, closing).await;
-        last_words
+        _ = timeout(self.state.patience, closing).await;
+        exit_details
     }
 }
 
@@ -189,8 +172,8 @@ struct Failed {
 }
 
 impl Failed {
-    fn because(cause: String) -> Self {
-        Self { cause, is_answer: false }
+    fn because(cause: impl Into<String>) -> Self {
+        Self { cause: cause.into(), is_answer: false }
     }
 }
 

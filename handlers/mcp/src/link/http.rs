@@ -17,7 +17,7 @@ use tenure_support::{http, quiet};
 use tokio::runtime::{self, Handle};
 use tokio::sync::oneshot;
 
-use super::{Failure, MAX_CALLS};
+use super::state::{Failure, MAX_CALLS};
 use crate::secret::{Mask, Secret};
 use crate::settings::Remote;
 

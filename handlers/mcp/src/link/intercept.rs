@@ -16,8 +16,8 @@ use rmcp::transport::Transport;
 use serde_json::{Value, json};
 use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
 
-use super::signals::{Changes, Closed};
-use crate::secret::{Mask, shorten};
+use super::state::State;
+use crate::secret::shorten;
 
 const MAX_PROGRESS_BYTES: usize = 4096;
 
@@ -38,17 +38,15 @@ pub(super) enum Wire {
 pub(super) struct Interceptor<T> {
     inner: T,
     wire: Wire,
-    closed: Closed,
-    changes: Changes,
-    mask: Mask,
+    state: State,
     listeners: HashMap<ProgressToken, mpsc::Sender<Value>>,
     /// Closes when the last message has been written.
     last_write: Option<oneshot::Receiver<()>>,
 }
 
 impl<T> Interceptor<T> {
-    pub(super) fn new(inner: T, wire: Wire, closed: Closed, changes: Changes, mask: Mask) -> Self {
-        Self { inner, wire, closed, changes, mask, listeners: HashMap::new(), last_write: None }
+    pub(super) fn new(inner: T, wire: Wire, state: State) -> Self {
+        Self { inner, wire, state, listeners: HashMap::new(), last_write: None }
     }
 
     /// Whether `message` goes on to rmcp. If not, it has been handled here.
@@ -56,7 +54,7 @@ impl<T> Interceptor<T> {
         match message {
             JsonRpcMessage::Notification(message) => match &message.notification {
                 ServerNotification::ProgressNotification(it) => self.report(&it.params),
-                ServerNotification::ToolListChangedNotification(_) => self.changes.announce(),
+                ServerNotification::ToolListChangedNotification(_) => self.state.changes.announce(),
                 ServerNotification::CancelledNotification(_)
                 | ServerNotification::SubscriptionsAcknowledgedNotification(_) => return true,
                 _ => {}
@@ -65,8 +63,8 @@ impl<T> Interceptor<T> {
                 // Over HTTP it is all the answer that some request will get, as when the server has
                 // forgotten the session. Nothing tells which.
                 if self.wire == Wire::Http {
-                    let words = self.mask.quote(&it.error.message);
-                    self.closed.set(format!("refused a request: {words}"));
+                    let words = self.state.mask.quote(&it.error.message);
+                    self.state.close(format!("refused a request: {words}"));
                 }
             }
             _ => return true,
@@ -80,7 +78,9 @@ impl<T> Interceptor<T> {
         if let Some(total) = report.total {
             value["total"] = number(total);
         }
-        if let Some(mut message) = report.message.as_deref().map(|text| self.mask.0.text(text)) {
+        if let Some(mut message) =
+            report.message.as_deref().map(|text| self.state.mask.0.text(text))
+        {
             shorten(&mut message, MAX_PROGRESS_BYTES);
             value["message"] = message.into();
         }
@@ -135,7 +135,7 @@ impl<T: Transport<RoleClient>> Transport<RoleClient> for Interceptor<T> {
                 return Some(message);
             }
         }
-        self.closed.set("closed the connection");
+        self.state.close("closed the connection");
         None
     }
 

@@ -4,7 +4,7 @@ mod connection;
 mod http;
 mod intercept;
 pub(crate) mod pipes;
-mod signals;
+mod state;
 mod stdio;
 
 use std::convert::Infallible;
@@ -23,16 +23,14 @@ use rmcp::{Peer, RoleClient, ServiceError};
 use serde_json::{Map, Value};
 use tenure_kernel::{Context, Error};
 use tenure_support::supervisor::Run;
-use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::{sleep, timeout};
 
-use crate::secret::Mask;
 pub(crate) use connection::Connection;
 use intercept::Attachment;
-use signals::{Changes, Closed};
+pub(crate) use state::Failure;
+use state::State;
 
-/// Calls that one server is sent at a time. Others wait.
-const MAX_CALLS: usize = 256;
 /// Reports that wait for one caller. Later ones are dropped.
 const MAX_PROGRESS: usize = 1024;
 /// How long a call waits for the list to be read again, and a start for its subscription.
@@ -42,52 +40,22 @@ const RESUBSCRIBE_PAUSE: Duration = Duration::from_secs(5);
 /// A server that has answered the handshake. What comes out of it holds none of its secrets.
 pub(crate) struct Link {
     peer: Peer<RoleClient>,
-    pub(crate) mask: Mask,
-    pub(crate) changes: Changes,
-    closed: Closed,
-    permits: Arc<Semaphore>,
-    run: Run,
-    patience: Duration,
+    pub(crate) state: State,
+    pub(crate) run: Run,
     max_message_bytes: usize,
-}
-
-/// Why a request has no result. Each follows the words "the server".
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum Failure {
-    /// The run is over; [`Link::cause_of_end`] tells why.
-    #[error("closed the connection")]
-    Ended,
-    #[error("{0}")]
-    Lost(String),
-    #[error("answered with an error: {words}")]
-    Refused { code: i32, words: String },
-    #[error("answered with more than its limit of {0} bytes; ask for less")]
-    TooLarge(usize),
-    #[error("did not answer within its timeout of {0:?}, and was told to stop")]
-    Slow(Duration),
 }
 
 impl Link {
     pub(crate) fn is_up(&self) -> bool {
-        !self.closed.is_set()
-    }
-
-    /// Waits until the link is of no more use.
-    pub(crate) async fn broken(&self) -> String {
-        self.closed.wait().await
-    }
-
-    /// Waits until the run is wholly gone.
-    pub(crate) async fn cause_of_end(&self) -> String {
-        self.run.ended().await
+        !self.state.closed.initialized()
     }
 
     /// Waits, for a while, until the changes that are known of have been read.
     pub(crate) async fn catch_up(&self) {
         tokio::select! {
             biased;
-            () = self.changes.covered() => {}
-            _ = self.closed.wait() => {}
+            () = self.state.changes.covered() => {}
+            _ = self.state.closed.wait() => {}
             () = sleep(LIST_WAIT) => {}
         }
     }
@@ -101,13 +69,13 @@ impl Link {
         arguments: Map<String, Value>,
         limit: Option<Duration>,
     ) -> Result<Result<Value, Failure>, Error> {
-        let Ok(permit) = self.permits.clone().acquire_owned().await.map(Arc::new) else {
+        let Ok(permit) = self.state.permits.clone().acquire_owned().await.map(Arc::new) else {
             return Ok(Err(Failure::Ended));
         };
         // The id of the call, from when it is sent until it is answered.
         let unanswered = Arc::new(Mutex::new(None::<RequestId>));
         let (peer, owed, held) = (self.peer.clone(), unanswered.clone(), permit.clone());
-        let patience = self.patience;
+        let patience = self.state.patience;
         cx.defer("telling the MCP server to stop", async move {
             let (Some(id), _permit) = (owed.lock().take(), held) else { return };
             // Past this wait the notice stays queued, for a server that is slow to read.
@@ -161,7 +129,7 @@ impl Link {
         let has_tools = self.peer.peer_info().is_some_and(|it| it.capabilities.tools.is_some());
         let mut page = match self.read(self.peer.send_request(request).await) {
             Err(Failure::Refused { .. }) if !has_tools => return Ok(Default::default()),
-            Err(Failure::Ended) => return Err(self.closed.wait().await),
+            Err(Failure::Ended) => return Err(self.state.closed.wait().await.clone()),
             page => page.map_err(|failure| format!("was asked for its tools, and {failure}"))?,
         };
         let Some(Value::Array(entries)) = page.get_mut("tools").map(Value::take) else {
@@ -173,26 +141,33 @@ impl Link {
     /// The answer as plain JSON, since rmcp's own type refuses a whole list for one odd entry.
     fn read(&self, answer: Result<ServerResult, ServiceError>) -> Result<Value, Failure> {
         let lost = |error: &dyn std::fmt::Display| {
-            Failure::Lost(format!("gave no answer that can be read: {}", self.mask.quote(error)))
+            Failure::Lost(format!(
+                "gave no answer that can be read: {}",
+                self.state.mask.quote(error)
+            ))
         };
         match answer {
             Ok(result) => {
                 let mut value = serde_json::to_value(result).map_err(|error| lost(&error))?;
-                self.mask.hide_in_json(&mut value);
+                self.state.mask.hide_in_json(&mut value);
                 Ok(value)
             }
             Err(ServiceError::McpError(error)) => Err(match error.code {
                 pipes::TOO_LONG => Failure::TooLarge(self.max_message_bytes),
                 pipes::UNREADABLE => lost(&error.message),
-                code => Failure::Refused { code: code.0, words: self.mask.quote(error.message) },
-            }),
-            Err(ServiceError::TransportSend(error)) => match http::classify(error, &self.mask) {
-                (failure, false) => Err(failure),
-                (failure, true) => {
-                    self.closed.set(failure.to_string());
-                    Err(Failure::Ended)
+                code => {
+                    Failure::Refused { code: code.0, words: self.state.mask.quote(error.message) }
                 }
-            },
+            }),
+            Err(ServiceError::TransportSend(error)) => {
+                match http::classify(error, &self.state.mask) {
+                    (failure, false) => Err(failure),
+                    (failure, true) => {
+                        self.state.close(failure.to_string());
+                        Err(Failure::Ended)
+                    }
+                }
+            }
             Err(_) if !self.is_up() => Err(Failure::Ended),
             Err(ServiceError::TransportClosed) => Err(Failure::Lost(
                 "broke off its answer, or passed the limit on a message's size".to_owned(),
@@ -227,7 +202,7 @@ impl Link {
             sleep(RESUBSCRIBE_PAUSE).await;
             current = self.subscribe().await;
             // Something may have changed in between.
-            current.iter().for_each(|_| self.changes.announce());
+            current.iter().for_each(|_| self.state.changes.announce());
         }
         std::future::pending().await
     }

@@ -30,8 +30,7 @@ async fn g02_the_first_call_is_held_to_schemas_behind_local_refs_just_as_later_o
         (json!({"from": {}}), Some((ErrorKind::Internal, "structuredContent"))),
     ];
     for (params, complaint) in cases {
-        let puppet = Puppet::new(json!({"tools": [typed_tool()]}));
-        let host = Host::new(puppet.program());
+        let (puppet, host) = on_stdio(json!({"tools": [typed_tool()]}));
         let first = host.call("typed", params.clone()).await;
         assert_eq!(host.tools(), ["act", "typed"]);
         assert_eq!(host.call("typed", params.clone()).await, first);
@@ -51,10 +50,8 @@ async fn g02_the_first_call_is_held_to_schemas_behind_local_refs_just_as_later_o
 #[tokio::test]
 async fn servers_of_every_revision_work_without_being_told_apart() {
     for revision in ["2024-11-05", "2025-03-26", "2025-06-18", OLD, NEW] {
-        let mut puppet = Puppet::new(json!({"revision": revision}));
-        let on_stdio = Host::new(puppet.program());
-        let listening = puppet.listen();
-        for host in [on_stdio, Host::new(listening.at("/mcp"))] {
+        let puppet = Puppet::new(json!({"revision": revision}));
+        for host in [false, true].map(|is_http| Host::new(puppet.transport(is_http))) {
             assert_eq!(host.act(json!({})).await, Ok(text("act")), "{revision}");
             assert_eq!(
                 host.call("no", json!({})).await.unwrap_err().kind(),
@@ -68,8 +65,7 @@ async fn servers_of_every_revision_work_without_being_told_apart() {
 
 #[tokio::test]
 async fn errors_of_the_tool_and_of_the_server_are_told_apart() {
-    let puppet = Puppet::new(json!({"tools": [typed_tool()]}));
-    let host = Host::new(puppet.program());
+    let (puppet, host) = on_stdio(json!({"tools": [typed_tool()]}));
     let content = json!([{"type": "text", "text": "no such"}, {"type": "text", "text": "branch"}]);
     let failing = json!({"from": {}, "result": {"content": content, "isError": true}});
     let error = assert_failed(host.call("typed", failing).await, "tool_error", "no such\nbranch");
@@ -89,8 +85,7 @@ async fn errors_of_the_tool_and_of_the_server_are_told_apart() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn progress_arrives_in_order_and_before_the_result() {
-    let puppet = Puppet::new(json!({}));
-    let host = Host::new(puppet.program());
+    let (_puppet, host) = on_stdio(json!({}));
     let (call, mut progress) = host.start("act", json!({"steps": 500}));
     for step in 0..500 {
         let expected = json!({"progress": step, "total": 500, "message": "step"});
@@ -101,8 +96,7 @@ async fn progress_arrives_in_order_and_before_the_result() {
 
 #[tokio::test]
 async fn g14_a_caller_who_reads_no_progress_holds_up_nobody_else() {
-    let puppet = Puppet::new(json!({}));
-    let host = Host::new(puppet.program());
+    let (_puppet, host) = on_stdio(json!({}));
     let (_call, mut progress) = host.start("act", json!({"steps": 5000}));
     progress.recv().await.unwrap();
     assert_eq!(host.act(json!({})).await, Ok(text("act")));
@@ -111,10 +105,8 @@ async fn g14_a_caller_who_reads_no_progress_holds_up_nobody_else() {
 #[tokio::test]
 async fn g05_a_cancelled_call_sends_one_notice_with_the_id_that_was_sent() {
     for (revision, is_http) in [(OLD, false), (NEW, false), (OLD, true)] {
-        let mut puppet = Puppet::new(json!({"revision": revision}));
-        let listening = is_http.then(|| puppet.listen());
-        let endpoint = listening.as_ref().map(|it| Transport::from(it.at("/mcp")));
-        let host = Host::new(endpoint.unwrap_or_else(|| puppet.program().into()));
+        let puppet = Puppet::new(json!({"revision": revision}));
+        let host = Host::new(puppet.transport(is_http));
         let call = host.hold("act").await;
         call.cancel();
         let error = call.await.unwrap_err();
@@ -129,8 +121,7 @@ async fn g05_a_cancelled_call_sends_one_notice_with_the_id_that_was_sent() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_cancel_notice_never_overtakes_its_call() {
-    let puppet = Puppet::new(json!({}));
-    let host = Host::new(puppet.program());
+    let (puppet, host) = on_stdio(json!({}));
     host.list().await;
     for _ in 0..200 {
         let (call, _) = host.start("act", json!({"hold": true}));
@@ -205,8 +196,7 @@ async fn g14_an_answer_that_cannot_be_read_fails_its_call_at_once_and_no_other()
 
 #[tokio::test]
 async fn g10_a_server_that_asks_for_anything_but_a_ping_is_refused() {
-    let puppet = Puppet::new(json!({}));
-    let host = Host::new(puppet.program());
+    let (puppet, host) = on_stdio(json!({}));
     let form = json!({"message": "?", "requestedSchema": {"type": "object", "properties": {}}});
     for (method, params) in [
         ("sampling/createMessage", json!({"messages": [], "maxTokens": 1})),

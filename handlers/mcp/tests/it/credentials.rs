@@ -48,9 +48,8 @@ async fn g10_a_variable_that_is_not_set_is_named_and_nothing_starts() {
 
 #[tokio::test]
 async fn g14_tokens_go_to_the_server_and_to_no_caller() {
-    let mut puppet = Puppet::new(json!({"token": "right-token"}));
-    let listening = puppet.listen();
-    let with = |token| listening.at("/mcp?key=in-the-query").bearer(Secret::new(token));
+    let puppet = Puppet::new(json!({"token": "right-token"}));
+    let with = |token| puppet.at("/mcp?key=in-the-query").bearer(Secret::new(token));
     let host = Host::new(with("right-token\n").header("X-Api-Key", Secret::new(KEY)).unwrap());
     assert_eq!(host.act(json!({"result": text("right-token")})).await, Ok(text("[hidden]")));
     assert!(puppet.noted("key").iter().all(|key| key == KEY));

@@ -8,26 +8,23 @@ use crate::support::*;
 
 #[tokio::test]
 async fn localhost_is_reached_and_the_process_keeps_its_own_choice_of_cryptography() {
-    let mut puppet = Puppet::new(json!({}));
-    let listening = puppet.listen();
-    assert_eq!(Host::new(listening.by_name()).act(json!({})).await, Ok(text("act")));
+    let puppet = Puppet::new(json!({}));
+    assert_eq!(Host::new(puppet.listening().by_name()).act(json!({})).await, Ok(text("act")));
     assert!(rustls::crypto::CryptoProvider::get_default().is_none());
 }
 
 #[tokio::test]
 async fn a_redirect_is_not_followed() {
-    let mut puppet = Puppet::new(json!({}));
-    let listening = puppet.listen();
-    let host = Host::new(listening.at("/moved"));
+    let puppet = Puppet::new(json!({}));
+    let host = Host::new(puppet.at("/moved"));
     assert_failed(host.act(json!({})).await, "server_failed", "give its final URL");
     assert!(puppet.noted("path").iter().all(|path| path == "/moved"));
 }
 
 #[tokio::test]
 async fn g06_a_call_that_meets_an_http_error_is_not_repeated_and_the_next_one_works() {
-    let mut puppet = Puppet::new(json!({}));
-    let listening = puppet.listen();
-    let host = Host::new(listening.at("/mcp"));
+    let puppet = Puppet::new(json!({}));
+    let host = Host::new(puppet.at("/mcp"));
     let no_id = r#"{"jsonrpc": "2.0", "id": null, "error": {"code": -32000, "message": "who?"}}"#;
     for (status, body, complaint, sessions) in [
         (503, "", "503", 1),
@@ -48,9 +45,8 @@ async fn g06_a_call_that_meets_an_http_error_is_not_repeated_and_the_next_one_wo
 
 #[tokio::test]
 async fn g14_an_oversize_answer_fails_only_its_call() {
-    let mut puppet = Puppet::new(json!({}));
-    let listening = puppet.listen();
-    let host = Host::with(listening.at("/mcp"), |it| it.max_message_bytes = 4096);
+    let puppet = Puppet::new(json!({}));
+    let host = Host::with(puppet.at("/mcp"), |it| it.max_message_bytes = 4096);
     assert_failed(host.act(json!({"bytes": 1 << 16})).await, "server_failed", "message's size");
     let whole = host.act(json!({"status": 200, "body": " ".repeat(1 << 16)})).await;
     assert_eq!(whole.unwrap_err().kind(), ErrorKind::TooLarge);
@@ -61,9 +57,8 @@ async fn g14_an_oversize_answer_fails_only_its_call() {
 #[tokio::test]
 async fn g06_a_server_that_dies_during_a_call_fails_it() {
     for revision in [OLD, NEW] {
-        let mut puppet = Puppet::new(json!({"revision": revision}));
-        let listening = puppet.listen();
-        let host = Host::new(listening.at("/mcp"));
+        let puppet = Puppet::new(json!({"revision": revision}));
+        let host = Host::new(puppet.at("/mcp"));
         assert_failed(host.act(json!({"exit": 1})).await, "server_failed", "broke off");
         host.close().await;
     }

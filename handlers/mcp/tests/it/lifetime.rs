@@ -11,8 +11,7 @@ use crate::support::*;
 
 #[tokio::test]
 async fn g10_nothing_starts_for_a_call_that_is_denied_or_a_scope_that_could_make_none() {
-    let puppet = Puppet::new(json!({}));
-    let host = Host::new(puppet.program());
+    let (puppet, host) = on_stdio(json!({}));
     let barred = host.root().open(ScopeSpec::new().grant(Grant::new())).unwrap();
     let gate = async |_: Action| Ruling::Deny("no".into());
     let gated = host.root().open(ScopeSpec::new().gate(gate)).unwrap();
@@ -32,8 +31,7 @@ async fn one_start_serves_all_who_race_and_outlives_the_caller_who_caused_it() {
     let folder = tempfile::tempdir().unwrap();
     let fifo = folder.path().join("fifo");
     assert!(Command::new("mkfifo").arg(&fifo).status().unwrap().success());
-    let puppet = Puppet::new(json!({"wait_for": fifo}));
-    let host = Host::new(puppet.program());
+    let (puppet, host) = on_stdio(json!({"wait_for": fifo}));
     let (first, _) = host.start("act", json!({}));
     first.cancel();
     assert_eq!(first.await.unwrap_err().effect_started(), Some(false));
@@ -48,8 +46,7 @@ async fn one_start_serves_all_who_race_and_outlives_the_caller_who_caused_it() {
 
 #[tokio::test]
 async fn g05_g06_a_crash_fails_its_calls_with_the_cause_and_only_the_next_call_restarts() {
-    let puppet = Puppet::new(json!({}));
-    let host = Host::new(puppet.program());
+    let (puppet, host) = on_stdio(json!({}));
     let bystander = host.hold("act").await;
     let stderr = format!("{}\nout of \u{1b}[31mluck\n", "early ".repeat(10_000));
     let crashed = host.act(json!({"spawn": true, "stderr": stderr, "exit": 3})).await;
@@ -90,8 +87,7 @@ async fn g14_a_program_that_is_missing_or_silent_is_reported() {
 
 #[tokio::test]
 async fn g05_g12_shutdown_sends_notices_then_ends_the_input_then_term_then_kill() {
-    let puppet = Puppet::new(json!({"stubborn": true}));
-    let host = Host::new(puppet.program());
+    let (puppet, host) = on_stdio(json!({"stubborn": true}));
     host.act(json!({"spawn": true})).await.unwrap();
     let call = host.hold("act").await;
     assert_eq!(puppet.survivors().len(), 2);
@@ -136,8 +132,7 @@ async fn g05_g11_a_restart_ends_the_server_and_the_next_call_starts_another() {
 
 #[tokio::test]
 async fn g05_the_server_belongs_to_the_session_and_not_to_the_scope_that_first_called() {
-    let puppet = Puppet::new(json!({}));
-    let host = Host::new(puppet.program());
+    let (puppet, host) = on_stdio(json!({}));
     let job = host.root().open(ScopeSpec::new()).unwrap();
     job.call("mcp.s.act", json!({})).await.unwrap();
     job.close().await.unwrap();

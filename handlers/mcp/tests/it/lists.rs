@@ -33,8 +33,7 @@ async fn every_name_has_a_method_of_its_own_that_depends_on_no_other_tool() {
     let long = "n".repeat(300);
     let names = ["a.b", "a_b", "a b", "a/b", "a..b", "*", "", "größe", "大小", "重量", &long];
     let tools: Vec<_> = names.iter().map(|name| tool(name)).collect();
-    let puppet = Puppet::new(json!({"tools": tools}));
-    let host = Host::new(puppet.program());
+    let (_puppet, host) = on_stdio(json!({"tools": tools}));
     let methods = host.list().await;
     let mut reached = Vec::new();
     for method in methods.iter().filter(|method| *method != "act") {
@@ -83,8 +82,7 @@ async fn g10_a_bad_schema_disables_only_its_tool_and_nothing_is_fetched() {
         json!({"inputSchema": {}}),
         with("tree", json!({"items": {"$ref": "#"}})),
     ]);
-    let puppet = Puppet::new(json!({}));
-    let host = Host::new(puppet.program());
+    let (_puppet, host) = on_stdio(json!({}));
     host.act(json!({"tools": tools})).await.unwrap();
 
     assert_eq!(host.list().await, ["act", "tree"]);
@@ -109,8 +107,7 @@ async fn schemas_of_an_older_draft_are_read_as_that_draft() {
         "definitions": {"Word": {"type": "string"}},
     });
     let old = json!({"name": "old", "inputSchema": schema, "outputSchema": schema});
-    let puppet = Puppet::new(json!({"tools": [old]}));
-    let host = Host::new(puppet.program());
+    let (_puppet, host) = on_stdio(json!({"tools": [old]}));
     let call = async |given: Value, answered: Value| {
         let result = json!({"content": [], "structuredContent": {"pair": [answered, 0]}});
         let outcome = host.call("old", json!({"pair": [given, 0], "result": result})).await;
@@ -133,8 +130,7 @@ async fn descriptions_and_hints_are_passed_on() {
         hinted("reads", json!({"readOnlyHint": true})),
         hinted("silent", json!(null)),
     ];
-    let puppet = Puppet::new(json!({"tools": tools}));
-    let host = Host::new(puppet.program());
+    let (_puppet, host) = on_stdio(json!({"tools": tools}));
     host.list().await;
     let handlers = host.root().capabilities();
     let seen = handlers.iter().map(|it| (it.description(), it.is_read_only(), it.is_destructive()));
@@ -145,8 +141,8 @@ async fn descriptions_and_hints_are_passed_on() {
 #[tokio::test]
 async fn a_change_holds_from_the_answer_that_follows_it_and_calls_already_sent_run_on() {
     for revision in [OLD, NEW] {
-        let puppet = Puppet::new(json!({"revision": revision, "tools": [tool("a"), tool("b")]}));
-        let host = Host::new(puppet.program());
+        let (_puppet, host) =
+            on_stdio(json!({"revision": revision, "tools": [tool("a"), tool("b")]}));
         host.list().await;
         let running = host.hold("a").await;
         let stricter = json!({"name": "b", "inputSchema": {"required": ["x"]}});
@@ -165,8 +161,7 @@ async fn a_change_holds_from_the_answer_that_follows_it_and_calls_already_sent_r
 
 #[tokio::test]
 async fn g07_a_call_that_waited_at_a_gate_is_not_sent_to_a_tool_that_has_changed() {
-    let puppet = Puppet::new(json!({"tools": [tool("changes"), tool("goes"), tool("stays")]}));
-    let host = Host::new(puppet.program());
+    let (puppet, host) = on_stdio(json!({"tools": [tool("changes"), tool("goes"), tool("stays")]}));
     host.list().await;
     let barrier = Arc::new(Semaphore::new(0));
     let waited_at = barrier.clone();
@@ -199,8 +194,7 @@ async fn a_pattern_that_looks_around_is_left_to_the_server_and_others_are_checke
         "pattern": {"pattern": "^\\(?=$"},
     });
     let mail = json!({"name": "mail", "inputSchema": {"properties": properties}});
-    let puppet = Puppet::new(json!({"tools": [mail]}));
-    let host = Host::new(puppet.program());
+    let (_puppet, host) = on_stdio(json!({"tools": [mail]}));
     assert_eq!(host.call("mail", json!({"default": "?", "pattern": "(="})).await, Ok(text("mail")));
     for params in [json!({"default": 1}), json!({"pattern": "?"})] {
         assert_eq!(host.call("mail", params).await.unwrap_err().kind(), ErrorKind::InvalidParams);
@@ -209,8 +203,7 @@ async fn a_pattern_that_looks_around_is_left_to_the_server_and_others_are_checke
 
 #[tokio::test]
 async fn a_listing_finds_a_change_that_was_never_announced_once_the_list_is_old() {
-    let puppet = Puppet::new(json!({}));
-    let host = Host::new(puppet.program());
+    let (_puppet, host) = on_stdio(json!({}));
     host.act(json!({"tools": [tool("new")], "quietly": true})).await.unwrap();
     assert_eq!(host.tools(), ["act"]);
     tokio::time::pause();
@@ -228,8 +221,7 @@ async fn leaving_a_pattern_to_the_server_refuses_nothing_that_the_schema_allows(
         "if": {"if": starts("b"), "then": {"minLength": 9}},
     });
     let picky = json!({"name": "picky", "inputSchema": {"properties": properties}});
-    let puppet = Puppet::new(json!({"tools": [picky]}));
-    let host = Host::new(puppet.program());
+    let (_puppet, host) = on_stdio(json!({"tools": [picky]}));
     for name in ["one", "not", "if"] {
         assert_eq!(host.call("picky", json!({name: "a"})).await, Ok(text("picky")), "{name}");
     }
@@ -240,10 +232,8 @@ async fn leaving_a_pattern_to_the_server_refuses_nothing_that_the_schema_allows(
 #[tokio::test]
 async fn a_subscription_that_ends_is_renewed_and_what_changed_in_between_is_found() {
     let check = async |is_http: bool| {
-        let mut puppet = Puppet::new(json!({"revision": NEW}));
-        let listening = is_http.then(|| puppet.listen());
-        let endpoint = listening.as_ref().map(|it| Transport::from(it.at("/mcp")));
-        let host = Host::new(endpoint.unwrap_or_else(|| puppet.program().into()));
+        let puppet = Puppet::new(json!({"revision": NEW}));
+        let host = Host::new(puppet.transport(is_http));
         host.act(json!({"unsubscribe": true, "tools": [tool("missed")]})).await.unwrap();
         host.act(json!({"until_subscribed": true})).await.unwrap();
         assert_eq!(puppet.received("subscriptions/listen").len(), 2);
@@ -259,8 +249,7 @@ async fn a_subscription_that_ends_is_renewed_and_what_changed_in_between_is_foun
 
 #[tokio::test]
 async fn g10_a_deny_or_ask_rule_that_names_no_tool_closes_the_server_to_its_scope() {
-    let puppet = Puppet::new(json!({"tools": [tool("act"), tool("push")]}));
-    let host = Host::new(puppet.program());
+    let (puppet, host) = on_stdio(json!({"tools": [tool("act"), tool("push")]}));
     let all = || Grant::new().allow("mcp.s.*").unwrap();
     let open = |grant: Result<Grant, _>| host.root().open(ScopeSpec::new().grant(grant.unwrap()));
     // The first goes through the stand-in, before any tool is known.
@@ -279,15 +268,13 @@ async fn g10_a_deny_or_ask_rule_that_names_no_tool_closes_the_server_to_its_scop
 }
 
 #[tokio::test]
-async fn g10_a_deny_rule_with_a_resource_that_no_tool_has_does_not_fail_open() {
-    let puppet = Puppet::new(json!({}));
-    let host = Host::new(puppet.program());
+async fn g10_a_deny_rule_with_a_resource_that_no_tool_has_is_refused() {
+    let (_puppet, host) = on_stdio(json!({}));
     let grant = Grant::new().allow("mcp.s.*").unwrap().deny("mcp.s.act:main").unwrap();
-    // Either the rule is refused, or it closes the tool, before and after the tools are known.
-    if let Ok(scope) = host.root().open(ScopeSpec::new().grant(grant)) {
-        scope.call("mcp.s.act", json!({})).await.unwrap_err();
+    // Before the tools are known, and after.
+    for _ in 0..2 {
+        let refusal = host.root().open(ScopeSpec::new().grant(grant.clone())).unwrap_err();
+        assert!(refusal.message().contains("takes no resource"), "{refusal}");
         host.list().await;
-        scope.call("mcp.s.act", json!({})).await.unwrap_err();
     }
-    assert!(puppet.received("tools/call").is_empty());
 }

@@ -12,16 +12,14 @@ async fn g14_no_payload_reaches_a_global_subscriber_that_takes_everything() {
     subscriber.with_writer(log.reopen().unwrap()).init();
 
     for is_http in [false, true] {
-        let mut puppet = Puppet::new(json!({"tools": [tool("act"), {"name": "flawed"}]}));
-        let listening = is_http.then(|| puppet.listen());
-        let transport: Transport = match &listening {
-            Some(listening) => listening.at(&format!("/mcp?key={PAYLOAD}")).into(),
-            None => puppet.program().into(),
+        let puppet = Puppet::new(json!({"tools": [tool("act"), {"name": "flawed"}]}));
+        let host = match is_http {
+            true => Host::new(puppet.at(&format!("/mcp?key={PAYLOAD}"))),
+            false => Host::new(puppet.program()),
         };
-        let host = Host::new(transport);
         host.act(json!({"steps": 1, "say": PAYLOAD, "result": text(PAYLOAD)})).await.unwrap();
         host.act(json!({"error": {"code": 1, "message": PAYLOAD}})).await.unwrap_err();
-        drop(listening);
+        drop(puppet);
         drop(host.act(json!({})).await);
         host.close().await;
     }

@@ -1,3 +1,4 @@
+use std::cell::OnceCell;
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
@@ -22,26 +23,40 @@ pub fn server_file(name: &str) -> PathBuf {
 
 /// The scripted server, and its log.
 pub struct Puppet {
+    listening: OnceCell<Listening>,
     folder: TempDir,
     script: Value,
 }
 
 impl Puppet {
     pub fn new(script: Value) -> Self {
-        Self { folder: tempfile::tempdir().unwrap(), script }
+        Self { listening: OnceCell::new(), folder: tempfile::tempdir().unwrap(), script }
     }
 
-    fn args(&self) -> [PathBuf; 3] {
-        [server_file("puppet.py"), self.folder.path().join("log"), self.script.to_string().into()]
+    fn args(&self, script: &Value) -> [PathBuf; 5] {
+        let log = self.folder.path().join("log");
+        ["-I".into(), "-S".into(), server_file("puppet.py"), log, script.to_string().into()]
     }
 
     pub fn program(&self) -> Local {
-        Local::new(sdk_python()).args(["-I", "-S"]).args(self.args())
+        Local::new(sdk_python()).args(self.args(&self.script))
     }
 
-    pub fn listen(&mut self) -> Listening {
-        self.script["http"] = true.into();
-        Listening::start(Command::new(sdk_python()).args(["-I", "-S"]).args(self.args()))
+    /// Its URL with `path`. It listens from the first call on.
+    pub fn at(&self, path: &str) -> Remote {
+        self.listening().at(path)
+    }
+
+    pub fn listening(&self) -> &Listening {
+        self.listening.get_or_init(|| {
+            let mut script = self.script.clone();
+            script["http"] = true.into();
+            Listening::start(Command::new(sdk_python()).args(self.args(&script)))
+        })
+    }
+
+    pub fn transport(&self, is_http: bool) -> Transport {
+        if is_http { self.at("/mcp").into() } else { self.program().into() }
     }
 
     pub fn log(&self) -> Vec<Value> {
@@ -163,6 +178,13 @@ impl Host {
     pub async fn close(self) {
         self.kernel.shutdown().await.unwrap();
     }
+}
+
+/// A puppet on stdio that follows `script`, and its host.
+pub fn on_stdio(script: Value) -> (Puppet, Host) {
+    let puppet = Puppet::new(script);
+    let host = Host::new(puppet.program());
+    (puppet, host)
 }
 
 pub fn tool(name: &str) -> Value {

@@ -8,16 +8,19 @@
 mod formats;
 
 use std::borrow::Cow;
-use std::fmt::{self, Write};
+use std::fmt;
 use std::ops::Range;
 
 use aho_corasick::AhoCorasick;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::json::{self, strings, unescape};
 
 /// How many levels of escapes are undone in a string: tool arguments are JSON in a string, and may
 /// hold a file that is JSON with more JSON in it.
 const MAX_ESCAPE_DEPTH: usize = 4;
+
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 /// Finds secrets by their values, also as a URL or a JSON string would spell them.
 #[derive(Clone)]
@@ -31,7 +34,8 @@ pub struct Mask {
 impl Mask {
     /// Puts `mark` in place of `values`.
     pub fn new(mark: &'static str, values: impl IntoIterator<Item: AsRef<str>>) -> Self {
-        let spell = |value: &str| [value.to_owned(), percent_encoded(value)];
+        let spell =
+            |value: &str| [value.to_owned(), utf8_percent_encode(value, RESERVED).to_string()];
         let mut forms = Vec::from_iter(values.into_iter().flat_map(|it| spell(it.as_ref().trim())));
         forms.retain(|form| !form.is_empty());
         forms.dedup();
@@ -113,17 +117,6 @@ pub fn replace(text: &str, mut ranges: Vec<Range<usize>>, mark: &str) -> String 
         done = done.max(range.end);
     }
     replaced + &text[done..]
-}
-
-fn percent_encoded(value: &str) -> String {
-    value.bytes().fold(String::new(), |mut encoded, byte| {
-        if byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) {
-            encoded.push(byte.into());
-        } else {
-            let _ = write!(encoded, "%{byte:02X}");
-        }
-        encoded
-    })
 }
 
 impl fmt::Debug for Mask {

@@ -1,34 +1,51 @@
-//! One run of a server, from its start to its end.
+//! Starting a server when it is needed, and each run of it from its start to its end.
 
+use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tenure_kernel::{CancellationToken, Error, ErrorKind, ScopeSpec};
-use tenure_support::supervisor::{Run, Unavailable};
+use tenure_support::supervisor::{Run, Supervisor, Unavailable};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tracing::Instrument;
 
+use crate::catalog::Catalog;
 use crate::link::{Connection, Link};
-use crate::server::Shared;
+use crate::settings::Settings;
 
 /// The least time between two readings of the list, however often the server announces a change.
 const LIST_PAUSE: Duration = Duration::from_millis(20);
 
-/// A run has a link once the server has answered the handshake and listed its tools.
-pub(crate) type Supervisor =
-    tenure_support::supervisor::Supervisor<watch::Receiver<Option<Arc<Link>>>>;
 type Publisher = watch::Sender<Option<Arc<Link>>>;
 
-impl Shared {
+pub(crate) struct Runner {
+    pub(crate) settings: Settings,
+    pub(crate) catalog: Catalog,
+    /// A run has a link once the server has answered the handshake and listed its tools.
+    supervisor: Supervisor<watch::Receiver<Option<Arc<Link>>>>,
+}
+
+impl Runner {
+    pub(crate) fn new(settings: Settings, catalog: Catalog) -> Self {
+        let task = format!("ending the MCP server `{}`", catalog.name);
+        Self { supervisor: Supervisor::new(task, settings.restart.clone()), settings, catalog }
+    }
+
+    /// A message in which `what` follows the server's name.
+    pub(crate) fn about(&self, what: impl Display) -> String {
+        format!("the MCP server `{}` {what}", self.catalog.name)
+    }
+
     /// The link to the running server, whose tools are registered. It waits for one start at most.
     pub(crate) async fn link(self: &Arc<Self>) -> Result<Arc<Link>, Error> {
+        let Catalog { name, prefix, registrar, .. } = &self.catalog;
         let prepare = || {
             let unattached = || Error::new(ErrorKind::Closed, "the MCP server has no kernel");
-            let root = self.registrar.get().ok_or_else(unattached)?.root()?;
-            let scope = root.open(ScopeSpec::new().principal(&*self.prefix))?;
+            let root = registrar.get().ok_or_else(unattached)?.root()?;
+            let scope = root.open(ScopeSpec::new().principal(&**prefix))?;
             let (server, (publish, link)) = (self.clone(), watch::channel(None));
-            let span = tracing::info_span!(parent: None, "mcp", self.name);
+            let span = tracing::info_span!(parent: None, "mcp", name);
             Ok((scope, link, |run, stop| server.run(publish, run, stop).instrument(span)))
         };
         let mut may_try_again = true;
@@ -54,7 +71,7 @@ impl Shared {
                 break cause;
             }
         };
-        Err(Error::failed("server_failed", format!("the MCP server `{}` {cause}", self.name)))
+        Err(Error::failed("server_failed", self.about(cause)))
     }
 
     /// Runs the server until it fails or is told to stop, and returns once it is gone.
@@ -64,29 +81,24 @@ impl Shared {
             Ok(mut connection) => {
                 let serving = self.serve(&mut connection, &run, &publish);
                 let failure = stop.run_until_cancelled(serving).await;
-                let last_words = connection.close().await;
-                failure.map(|cause| cause + &last_words)
+                let exit_details = connection.close().await;
+                failure.map(|cause| cause + &exit_details)
             }
             Err(cause) => Some(cause),
         };
         if let Some(cause) = failure.filter(|cause| run.failed(cause, false)) {
-            tracing::warn!("the MCP server `{}` {cause}", self.name);
+            tracing::warn!("{}", self.about(cause));
         }
     }
 
     /// Returns the failure that ends it.
-    async fn serve(
-        self: &Arc<Self>,
-        connection: &mut Connection,
-        run: &Run,
-        publish: &Publisher,
-    ) -> String {
+    async fn serve(&self, connection: &mut Connection, run: &Run, publish: &Publisher) -> String {
         let limit = self.settings.start_timeout;
         let start = async {
             let link = connection.greet(&self.settings).await?;
-            let (subscription, covered) = (link.subscribe().await, link.changes.announced());
-            self.refresh(&link).await?;
-            link.changes.listed(covered);
+            let (subscription, covered) = (link.subscribe().await, link.state.changes.announced());
+            self.catalog.refresh(&link, &self.settings).await?;
+            link.state.changes.listed(covered);
             Ok((link, subscription))
         };
         let (link, subscription) = match timeout(limit, start).await {
@@ -98,21 +110,22 @@ impl Shared {
         publish.send_replace(Some(link.clone()));
         tokio::select! {
             biased;
-            cause = link.broken() => cause,
+            cause = link.state.closed.wait() => cause.clone(),
             never = self.follow_changes(&link) => match never {},
             never = link.stay_subscribed(subscription) => match never {},
         }
     }
 
-    async fn follow_changes(self: &Arc<Self>, link: &Link) -> std::convert::Infallible {
+    async fn follow_changes(&self, link: &Link) -> std::convert::Infallible {
         loop {
-            let covered = link.changes.next().await;
-            let refreshed = timeout(self.settings.start_timeout, self.refresh(link)).await;
+            let covered = link.state.changes.next().await;
+            let refreshing = self.catalog.refresh(link, &self.settings);
+            let refreshed = timeout(self.settings.start_timeout, refreshing).await;
             let refreshed = refreshed.unwrap_or_else(|_| Err("did not list its tools".to_owned()));
             if let (Err(cause), true) = (refreshed, link.is_up()) {
-                tracing::warn!("the MCP server `{}` {cause}; its last list stays", self.name);
+                tracing::warn!("{}; its last list stays", self.about(cause));
             }
-            link.changes.listed(covered);
+            link.state.changes.listed(covered);
             sleep(LIST_PAUSE).await;
         }
     }
