@@ -49,7 +49,7 @@ pub struct InFlight<T> {
 struct Entry<T> {
     id: Option<Arc<str>>,
     bytes: usize,
-    revoker: Option<Revoker>,
+    revoker: Revoker,
     data: T,
 }
 
@@ -112,12 +112,15 @@ impl<T> InFlight<T> {
     pub fn start(&mut self, scope: &Scope, request: Request<'_>, arrival: Arrival<'_, T>) {
         let Arrival { id, bytes, envelope, data } = arrival;
         let id = id.map(Arc::from);
-        let key = self.requests.insert(Entry { id: id.clone(), bytes, revoker: None, data });
+        let mut call = None;
+        let key = self.requests.insert_with_key(|key| {
+            let request = request.outlet(&self.outlet, key.data().as_ffi()).envelope(envelope);
+            let revoker = call.insert(scope.dispatch(request)).revoker();
+            Entry { id: id.clone(), bytes, revoker, data }
+        });
+        let Some(call) = call else { return };
         self.keys_by_id.extend(id.map(|id| (id, key)));
         self.held_bytes += bytes;
-        let call =
-            scope.dispatch(request.outlet(&self.outlet, key.data().as_ffi()).envelope(envelope));
-        self.requests[key].revoker = Some(call.revoker());
         // There is room for one outcome, so a second waits among the calls.
         let ended = if self.next_outcome.is_none() { call.try_outcome() } else { Err(call) };
         match ended {
@@ -195,7 +198,7 @@ impl<T> InFlight<T> {
 
 impl<T> Entry<T> {
     fn cancel(&self) {
-        self.revoker.iter().for_each(|revoker| revoker.revoke(Reason::Cancelled));
+        self.revoker.revoke(Reason::Cancelled);
     }
 }
 

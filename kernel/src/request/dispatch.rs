@@ -1,7 +1,10 @@
 //! The one way to a handler.
 
 use std::future::ready;
+use std::pin::pin;
 use std::sync::Arc;
+
+use tokio::time::sleep_until;
 
 use super::admit::admit;
 use super::running::{Running, Settled, panicked};
@@ -87,7 +90,7 @@ pub(crate) fn dispatch(
     Call::spawn(&runtime, request, &span, async move {
         let Settled { result, is_quiet } = match settled {
             Some(settled) => settled,
-            None => running.run_until(deadline).await,
+            None => running.run_until(pin!(sleep_until(deadline))).await,
         };
 
         // 7. The wait for all that the request started (guarantee 5).

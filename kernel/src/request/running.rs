@@ -2,12 +2,12 @@
 
 use std::future::poll_fn;
 use std::mem;
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{self, Poll, Waker};
 
 use futures_util::future::BoxFuture;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::Sleep;
 use tracing::Instrument;
 
 use super::{Outcome, Reply, RequestNode};
@@ -58,9 +58,11 @@ impl Running {
     }
 
     /// Runs the work until it ends or is revoked. This must be the whole of a Tokio task, so that
-    /// its waker never changes.
-    pub(super) async fn run_until(&mut self, deadline: Instant) -> Settled {
-        let mut deadline = pin!(sleep_until(deadline));
+    /// its waker never changes. As an `async fn` it would hold its arguments twice.
+    pub(super) fn run_until(
+        &mut self,
+        mut deadline: Pin<&mut Sleep>,
+    ) -> impl Future<Output = Settled> {
         let mut is_watched = false;
         poll_fn(move |cx| {
             if !mem::replace(&mut is_watched, true) {
@@ -75,7 +77,6 @@ impl Running {
                 (Poll::Pending, None) => Poll::Pending,
             }
         })
-        .await
     }
 
     /// Decides the result once the work is gone. `ended` is `None` if it was dropped unfinished.
