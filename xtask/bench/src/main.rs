@@ -22,7 +22,6 @@ struct Options {
 }
 
 fn main() -> Result<ExitCode> {
-    tenure::init();
     if server::run_if_asked(|| 0)? {
         return Ok(ExitCode::SUCCESS);
     }
