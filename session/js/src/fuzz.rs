@@ -11,7 +11,6 @@ pub fn check_extension(line: &[u8]) {
     let written = serde_json::to_string(&report).unwrap();
     let again: Report = serde_json::from_str(&written).unwrap();
     assert_eq!(serde_json::to_string(&again).unwrap(), written);
-    assert!(report.awaiting().is_none() || report.request().is_some());
 }
 
 pub fn check_module_path(path: &str) {

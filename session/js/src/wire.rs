@@ -73,65 +73,30 @@ pub(crate) enum Report {
     Print(String),
     /// Why the engine is about to exit.
     Fault(Fault),
-    Call {
-        request: u64,
-        call: u64,
-        method: String,
-        params: Box<RawValue>,
-        wants_progress: bool,
-    },
-    Cancel {
-        request: u64,
-        call: u64,
-    },
-    Permit {
-        request: u64,
-        call: u64,
-        rule: String,
-    },
-    Progress {
-        request: u64,
-        value: Box<RawValue>,
-    },
-    Done {
-        request: u64,
-        result: Box<RawValue>,
-    },
-    TooLarge {
-        request: u64,
-    },
-    /// `call` names the call whose error was rethrown, if any.
-    Threw {
-        request: u64,
-        code: String,
-        message: String,
-        trace: String,
-        call: Option<u64>,
-    },
+    /// News of the request with this number.
+    About(u64, Message),
 }
 
-impl Report {
-    /// The request that it concerns.
-    pub(crate) fn request(&self) -> Option<u64> {
-        match *self {
-            Self::Beat | Self::Print(_) | Self::Fault(_) => None,
-            Self::Call { request, .. }
-            | Self::Cancel { request, .. }
-            | Self::Permit { request, .. }
-            | Self::Progress { request, .. }
-            | Self::Done { request, .. }
-            | Self::TooLarge { request }
-            | Self::Threw { request, .. } => Some(request),
-        }
-    }
+/// What an extension says while it serves one request.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Message {
+    Call { call: u64, method: String, params: Box<RawValue>, wants_progress: bool },
+    Cancel(u64),
+    Permit { call: u64, rule: String },
+    Progress(Box<RawValue>),
+    Done(Box<RawValue>),
+    TooLarge,
+    Threw(Thrown),
+}
 
-    /// The call that awaits a reply to it.
-    pub(crate) fn awaiting(&self) -> Option<u64> {
-        match *self {
-            Self::Call { call, .. } | Self::Permit { call, .. } => Some(call),
-            _ => None,
-        }
-    }
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Thrown {
+    pub(crate) code: String,
+    pub(crate) message: String,
+    pub(crate) trace: String,
+    /// The call whose error was rethrown, if any.
+    pub(crate) call: Option<u64>,
 }
 
 /// `path` from the extension's folder, without `.` and `..`; `None` if it leads out.

@@ -74,7 +74,7 @@ impl<'a> Callbacks<'a> {
         let grant = service.grant.clone();
         let scope =
             cx.open_scope(ScopeSpec::new().grant(grant.clone()).data(Depth(depth(cx) + 1)))?;
-        let frame = service.settings.limits.max_frame_bytes;
+        let frame = service.process.settings.limits.max_frame_bytes;
         let outlet = || Outlet::new(frame, frame.saturating_mul(2));
         let ((quiet, _), (streaming, progress)) = (outlet(), outlet());
         Ok(Self {

@@ -12,7 +12,7 @@ use tokio::sync::{Notify, Semaphore, SemaphorePermit, mpsc};
 
 use super::Limits;
 use crate::error::size;
-use crate::wire::{Answer, Order, PING, Report};
+use crate::wire::{Answer, Message, Order, PING};
 
 /// How many reports may wait for one request before the process is read no further.
 const BACKLOG: usize = 4;
@@ -34,7 +34,7 @@ pub(super) struct Link {
 #[derive(Default)]
 struct Table {
     last: u64,
-    requests: HashMap<u64, mpsc::Sender<Report>>,
+    requests: HashMap<u64, mpsc::Sender<Message>>,
     /// The error of every request, once the process is gone.
     loss: Option<Error>,
 }
@@ -51,9 +51,6 @@ pub(super) struct OpenRequest {
     request: u64,
     cx: Context,
 }
-
-/// What the process says about one request.
-pub(super) type Reports = mpsc::Receiver<Report>;
 
 impl Link {
     pub(super) fn new(root: Scope, limits: Limits) -> (Arc<Self>, Outbox) {
@@ -76,7 +73,7 @@ impl Link {
         cx: &Context,
         name: &str,
         params: &Value,
-    ) -> Result<(OpenRequest, Reports), Error> {
+    ) -> Result<(OpenRequest, mpsc::Receiver<Message>), Error> {
         let (sender, reports) = mpsc::channel(BACKLOG);
         let mut table = self.table.lock();
         let limit = self.limits.max_in_flight;
@@ -95,9 +92,12 @@ impl Link {
     }
 
     /// Passes `report` to its request, if that is in flight here.
-    pub(super) async fn deliver(&self, request: u64, report: Report) {
+    pub(super) async fn deliver(&self, request: u64, report: Message) {
         let sender = self.table.lock().requests.get(&request).cloned();
-        let awaiting = report.awaiting();
+        let awaiting = match report {
+            Message::Call { call, .. } | Message::Permit { call, .. } => Some(call),
+            _ => None,
+        };
         if let Some(sender) = sender
             && sender.send(report).await.is_ok()
         {

@@ -42,7 +42,8 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use tenure::{SessionBuilder, Unfinished};
+use futures_util::future::join_all;
+use tenure::{Closing, SessionBuilder, Unfinished};
 
 pub use manifest::{Contribution, Manifest, View};
 use package::Package;
@@ -116,7 +117,7 @@ impl Extensions {
     /// to wait until those and its process are gone.
     pub fn disable(&self, id: &str) -> impl Future<Output = Result<(), ExtensionError>> + use<> {
         let ending = self.get(id).map(|slot| slot.disable());
-        async move { Ok(ending?.wait().await?) }
+        async move { all_ended(ending?).await }
     }
 
     /// Offers a disabled extension's methods again.
@@ -128,13 +129,17 @@ impl Extensions {
     /// it has now. One that was disabled stays so; one that is broken now is off until mended.
     pub async fn reload(&self, id: &str) -> Result<(), ExtensionError> {
         let (ending, loaded) = self.get(id)?.reload().await;
-        ending.wait().await?;
+        all_ended(ending).await?;
         loaded.map_err(ExtensionError::Broken)
     }
 
     fn get(&self, id: &str) -> Result<&Arc<Slot>, ExtensionError> {
         Slot::find(&self.0, id).ok_or_else(|| ExtensionError::Unknown(id.to_owned()))
     }
+}
+
+async fn all_ended(closings: Vec<Closing>) -> Result<(), ExtensionError> {
+    Ok(join_all(closings).await.into_iter().collect::<Result<(), _>>()?)
 }
 
 impl fmt::Debug for Extensions {

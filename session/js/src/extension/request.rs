@@ -9,10 +9,10 @@ use tokio::sync::mpsc;
 
 use super::Contribution;
 use super::callbacks::{Callbacks, ensure_shallow};
-use super::link::{OpenRequest, Reports};
+use super::link::OpenRequest;
 use super::service::Service;
 use crate::job::cut;
-use crate::wire::Report;
+use crate::wire::{Message, Thrown};
 
 /// An extension does not wait for its progress to be taken, so values past these are dropped.
 const MAX_PROGRESS_WAITING: usize = 256;
@@ -60,7 +60,7 @@ async fn relay(
     cx: &Context,
     service: &Service,
     open: OpenRequest,
-    mut reports: Reports,
+    mut reports: mpsc::Receiver<Message>,
     progress: mpsc::Sender<Box<RawValue>>,
 ) -> Result<Value, Error> {
     let (mut callbacks, method) = (Callbacks::new(cx, service, &open)?, cx.method());
@@ -71,36 +71,33 @@ async fn relay(
         };
         let Some(report) = report else { return Err(open.why_closed().await) };
         match report {
-            Report::Call { call, method, params, wants_progress, .. } => {
+            Message::Call { call, method, params, wants_progress } => {
                 callbacks.call(call, &method, params.get(), wants_progress);
             }
-            Report::Cancel { call, .. } => callbacks.cancel(call),
-            Report::Permit { call, rule, .. } => callbacks.permit(call, &rule),
-            Report::Progress { value, .. } if value.get().len() <= MAX_PROGRESS_BYTES => {
+            Message::Cancel(call) => callbacks.cancel(call),
+            Message::Permit { call, rule } => callbacks.permit(call, &rule),
+            Message::Progress(value) if value.get().len() <= MAX_PROGRESS_BYTES => {
                 drop(progress.try_send(value));
             }
-            Report::Done { result, .. } => {
+            Message::Done(result) => {
                 return serde_json::from_str(result.get()).map_err(|error| {
                     let message = format!("`{method}` failed: its result is not JSON: {error}");
                     Error::failed("not_json", message)
                 });
             }
-            Report::TooLarge { .. } => {
-                let limit = service.settings.limits.max_frame_bytes;
+            Message::TooLarge => {
+                let limit = service.process.settings.limits.max_frame_bytes;
                 let message = format!("the result is over {limit} bytes; ask for less at a time");
                 return Err(Error::new(ErrorKind::TooLarge, message).with("limit", limit));
             }
-            Report::Threw { code, message, trace, call, .. } => {
+            Message::Threw(Thrown { code, message, trace, call }) => {
                 let error = call.and_then(|call| callbacks.error_of(call)).unwrap_or_else(|| {
                     Error::failed(safe_code(&code), format!("`{method}` failed: {}", cut(&message)))
                 });
-                return Err(if trace.is_empty() {
-                    error
-                } else {
-                    error.with("trace", cut(&trace))
-                });
+                let trace = cut(&trace);
+                return Err(if trace.is_empty() { error } else { error.with("trace", trace) });
             }
-            Report::Progress { .. } | Report::Beat | Report::Print(_) | Report::Fault(_) => {}
+            Message::Progress(_) => {}
         }
     }
 }

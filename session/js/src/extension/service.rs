@@ -11,7 +11,7 @@ use tenure_support::supervisor::{Supervisor, Unavailable};
 use super::console::Console;
 use super::link::Link;
 use super::package::Package;
-use super::process;
+use super::process::Process;
 use super::settings::Settings;
 
 /// An extension's place in a kernel.
@@ -23,16 +23,14 @@ pub(super) struct Attachment {
 }
 
 pub(super) struct Service {
-    pub(super) package: Arc<Package>,
+    pub(super) process: Arc<Process>,
     /// `ext.ID`.
     pub(super) prefix: String,
     methods: Vec<String>,
     /// The manifest's rules.
     pub(super) grant: Grant,
-    pub(super) settings: Arc<Settings>,
     pub(super) registrar: Registrar,
     ids: Option<Arc<[String]>>,
-    console: Arc<Mutex<Console>>,
     supervisor: Supervisor<Arc<Link>>,
     is_retired: AtomicBool,
 }
@@ -50,18 +48,16 @@ impl Service {
             methods: contributions.map(|(_, it)| format!("{prefix}.{}", it.name)).collect(),
             prefix,
             grant: package.manifest.grant()?,
-            console: Arc::new(Mutex::new(Console::new())),
             supervisor: Supervisor::new(name, settings.restart.clone()),
             is_retired: AtomicBool::new(false),
-            package,
-            settings,
+            process: Arc::new(Process { package, settings, console: Mutex::new(Console::new()) }),
             registrar,
             ids,
         }))
     }
 
     pub(super) fn id(&self) -> &str {
-        &self.package.manifest.id
+        &self.process.package.manifest.id
     }
 
     /// Fails if a deny or ask rule that binds nothing may have been meant for one of its tools.
@@ -95,10 +91,8 @@ impl Service {
             // The process has a connection to the door like any guest, and nothing is allowed there.
             let nothing = Grant::new().deny("host.*").unwrap_or_default();
             let scope = root.open(ScopeSpec::new().principal(&*self.prefix).grant(nothing))?;
-            let (link, outbox) = Link::new(root, self.settings.limits);
-            let (package, settings) = (self.package.clone(), self.settings.clone());
-            let process = process::Process { package, settings, console: self.console.clone() };
-            Ok((scope, link, |run, _| process.run(outbox, run)))
+            let (link, outbox) = Link::new(root, self.process.settings.limits);
+            Ok((scope, link, |run, _| self.process.clone().run(outbox, run)))
         };
         match self.supervisor.get(prepare).await {
             Ok((link, _)) => Ok(link),

@@ -3,9 +3,8 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use futures_util::future::join_all;
 use parking_lot::Mutex;
-use tenure::{Closing, Error, ErrorKind, Registration, SetupError, Unfinished};
+use tenure::{Closing, Error, ErrorKind, Registration, SetupError};
 
 use super::package::{Loaded, Package};
 use super::service::{Attachment, Service};
@@ -51,21 +50,14 @@ struct Registered {
 }
 
 /// What has been revoked, and may not have ended yet.
-#[derive(Default)]
-pub(super) struct Ending(Vec<Closing>);
-
-impl Ending {
-    pub(super) async fn wait(self) -> Result<(), Unfinished> {
-        join_all(self.0).await.into_iter().collect()
-    }
-}
+type Ending = Vec<Closing>;
 
 impl Registered {
     fn withdraw(self) -> Ending {
         // Requests first, so that they end as `removed`, and not for the loss of their process.
         let mut closings: Vec<_> = self.registrations.iter().map(Registration::remove).collect();
         closings.extend(self.service.retire());
-        Ending(closings)
+        closings
     }
 }
 
@@ -202,11 +194,11 @@ impl Slot {
 /// An error comes with the manifest's field.
 fn register(offer: &mut Registered) -> Result<(), (String, SetupError)> {
     let Registered { service, registrations } = offer;
-    let Service { registrar, grant, package, .. } = &**service;
+    let Service { registrar, grant, process, .. } = &**service;
     for (index, rule) in grant.rules().iter().enumerate() {
         registrar.validate_rule(rule).map_err(|error| (format!("rules[{index}]"), error))?;
     }
-    for (field, contribution) in package.manifest.contributions() {
+    for (field, contribution) in process.package.manifest.contributions() {
         let registered = registrar.register(request::handler(service, contribution));
         registrations.push(registered.map_err(|error| (field, error))?);
     }

@@ -12,10 +12,8 @@
   /** What was thrown for lack of memory. @type {{thrown: unknown} | undefined} */
   let exhaustion;
 
-  /** Whether it fitted in a frame. @type {(type: string, body: unknown) => boolean} */
-  const post = (type, body) => send(`{"${type}":${stringify(body)}}\n`);
-  /** As `post`, with one more member that is JSON text already. */
-  const postWith = (type, body, key, json) => send(`{"${type}":${stringify(body).slice(0, -1)},"${key}":${json}}}\n`);
+  /** Whether it fitted in a frame. @type {(request: number, type: string, json: string) => boolean} */
+  const post = (request, type, json) => send(`{"about":[${request},{"${type}":${json}}]}\n`);
 
   /** Refuses what JSON.stringify would silently drop or change. @type {(value: unknown) => string} */
   const toJson = (value) =>
@@ -50,7 +48,7 @@
     const tooLarge = { error: { code: -32003, message, data: { kind: "too_large" } } };
     const ask = (postCall, options) => {
       const start = (call) => (postCall(call) ? void calls.add(call) : tooLarge);
-      return beginCall(start, (call) => post("cancel", { request, call }), options);
+      return beginCall(start, (call) => post(request, "cancel", stringify(call)), options);
     };
     const text = (value, need) => {
       if (typeof value !== "string") throw new TypeError(need);
@@ -61,14 +59,14 @@
       call: (method, params, options) =>
         ask((call) => {
           method = text(method, "context.call needs a method's name");
-          const body = { request, call, method, wants_progress: options?.onProgress != null };
-          return postWith("call", body, "params", toJson(params ?? {}));
+          const head = stringify({ call, method, wants_progress: options?.onProgress != null });
+          return post(request, "call", `${head.slice(0, -1)},"params":${toJson(params ?? {})}}`);
         }, options),
       requestPermission: (rule) =>
-        ask((call) => post("permit", { request, call, rule: text(rule, "context.requestPermission needs a rule") })),
+        ask((call) => post(request, "permit", stringify({ call, rule: text(rule, "context.requestPermission needs a rule") }))),
       progress(value) {
         const json = toJson(value);
-        if (wantsProgress) postWith("progress", { request }, "value", json);
+        if (wantsProgress) post(request, "progress", json);
       },
     });
   }
@@ -77,7 +75,7 @@
   async function serve({ request, name, params, wants_progress }) {
     const [controller, calls] = [new AbortController(), new Set()];
     requests.set(request, { controller, calls });
-    const fail = (code, message, trace = "", call = undefined) => post("threw", { request, code, message, trace, call });
+    const fail = (code, message, trace = "", call = undefined) => post(request, "threw", stringify({ code, message, trace, call }));
     const handler = exports[name];
     if (typeof handler !== "function") {
       return fail("missing_export", `its entry module exports no function named ${stringify(name)}`);
@@ -88,7 +86,7 @@
       await null;
       const result = await handler(params, contextOf(request, controller.signal, calls, wants_progress));
       hasReturned = true;
-      if (!postWith("done", { request }, "result", toJson(result))) post("too_large", { request });
+      if (!post(request, "done", toJson(result))) post(request, "too_large", "null");
     } catch (thrown) {
       if (isLackOfMemory(thrown)) return void (exhaustion = { thrown });
       const [what, trace] = show(thrown);
@@ -144,7 +142,8 @@
 
   /** @type {(isError: boolean, text: string) => void} */
   function print(isError, text) {
-    post("print", text.length > MAX_TEXT ? `${text.slice(0, MAX_TEXT).toWellFormed()}...` : text);
+    const shown = text.length > MAX_TEXT ? `${text.slice(0, MAX_TEXT).toWellFormed()}...` : text;
+    send(`{"print":${stringify(shown)}}\n`);
   }
 
   /** Not a crash, or cancelling one request could end all the others. @type {(reason: unknown) => void} */
