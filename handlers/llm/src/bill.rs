@@ -9,13 +9,6 @@ use crate::{Api, COST, Model, Prices};
 /// An output limit that the host chooses is never lowered below this.
 const MIN_OUTPUT_TOKENS: u64 = 16;
 
-/// Prose takes about four bytes a token, and code a little over three.
-pub(crate) const BYTES_PER_TOKEN: u64 = 3;
-
-pub(crate) fn tokens_in(bytes: usize) -> u64 {
-    (bytes as u64).div_ceil(BYTES_PER_TOKEN)
-}
-
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Usage {
     /// Input that is not counted under the cache.

@@ -12,11 +12,13 @@ use serde_json::value::RawValue;
 use tenure_kernel::{Context, Error};
 use tokio::time::timeout;
 
-use crate::bill::{Bill, Usage, tokens_in};
+use crate::bill::{Bill, Usage};
 use crate::catalog::{Catalog, Masks, Route};
+use crate::fault::{self, ProviderError};
 use crate::request::{Body, Draft};
+use crate::settings::Api;
 use crate::stream::{Assembly, Events};
-use crate::{Api, fault};
+use crate::survey::tokens_in;
 
 const ANTHROPIC_VERSION: &str = "2023-06-01";
 const MAX_ERROR_BYTES: usize = 64 << 10;
@@ -55,6 +57,11 @@ pub(crate) async fn run(
     cx.work(exchange).await?.map_err(|_| fault::timed_out("finish", model.timeout, "timeout"))?
 }
 
+fn header(value: String, what: &str) -> Result<HeaderValue, Error> {
+    let unfit = |_| Error::failed("not_configured", format!("{what} cannot be sent in a header"));
+    value.try_into().map_err(unfit)
+}
+
 struct Call {
     route: Arc<Route>,
     masks: Arc<Masks>,
@@ -68,12 +75,7 @@ impl Call {
         if model.api == Api::Anthropic {
             request = request.header("anthropic-version", ANTHROPIC_VERSION);
             if !model.betas.is_empty() {
-                let betas = HeaderValue::try_from(model.betas.join(",")).map_err(|_| {
-                    Error::failed(
-                        "not_configured",
-                        "the model's `betas` cannot be sent in a header",
-                    )
-                })?;
+                let betas = header(model.betas.join(","), "the model's `betas`")?;
                 request = request.header("anthropic-beta", betas);
             }
         }
@@ -82,8 +84,7 @@ impl Call {
             Api::OpenAi => (AUTHORIZATION.as_str(), format!("Bearer {key}")),
             Api::Anthropic => ("x-api-key", key.to_owned()),
         };
-        let mut value = HeaderValue::try_from(value)
-            .map_err(|_| Error::failed("not_configured", "the key cannot be sent in a header"))?;
+        let mut value = header(value, "the key")?;
         value.set_sensitive(true);
         Ok(request.header(name, value))
     }
@@ -230,11 +231,9 @@ impl Call {
         self: &Arc<Self>,
         cx: &Context,
         body: Value,
-    ) -> Result<fault::ProviderError, Error> {
+    ) -> Result<ProviderError, Error> {
         let call = self.clone();
-        cx.blocking(move || {
-            fault::ProviderError::new(&body, call.draft.guests_text(), &call.masks.requests)
-        })
-        .await
+        let read = move || ProviderError::new(&body, &call.draft.guests, &call.masks.requests);
+        cx.blocking(read).await
     }
 }

@@ -7,7 +7,7 @@ use reqwest::{Client, Url};
 use secrecy::{ExposeSecret, SecretString};
 use tenure_kernel::{Assets, Error};
 use tenure_support::mask::Mask;
-use tenure_support::secrets;
+use tenure_support::{http, secrets};
 
 use crate::settings::{Api, Model, Settings};
 
@@ -107,7 +107,7 @@ impl Route {
         if let Some(client) = self.client.get() {
             return Ok(client.clone());
         }
-        let client = self.model.url.client().map_err(|error| {
+        let client = http::client_for(&self.model.url.0, |builder| builder).map_err(|error| {
             let message = format!("TLS cannot be set up: {error}; install the CA certificates");
             Error::failed("not_configured", message)
         })?;

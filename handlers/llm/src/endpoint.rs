@@ -1,9 +1,8 @@
-//! Where a provider is, and the client that reaches it.
+//! Where a provider is.
 
 use std::str::FromStr;
 
-use reqwest::{Client, Url};
-use tenure_kernel::BoxError;
+use reqwest::Url;
 use tenure_support::http;
 
 /// A provider's address: https, or http to loopback, with no credentials in it.
@@ -42,10 +41,5 @@ impl BaseUrl {
     pub(crate) fn is_openai(&self) -> bool {
         let host = self.0.host_str().unwrap_or_default();
         [".openai.com", ".azure.com"].iter().any(|domain| host.ends_with(domain))
-    }
-
-    /// It blocks, since for https it reads the system's root certificates.
-    pub(crate) fn client(&self) -> Result<Client, BoxError> {
-        Ok(http::client_for(&self.0)?.build()?)
     }
 }

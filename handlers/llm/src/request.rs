@@ -102,7 +102,7 @@ impl Body {
 /// A masked request that lacks only its output limit.
 pub(crate) struct Draft {
     /// The fields that pass through, as an object that is not empty.
-    guests: String,
+    pub(crate) guests: String,
     hosts: Map<String, Value>,
     limit_fields: Vec<&'static str>,
     /// The guest's output limit, under the host's cap.
@@ -193,9 +193,5 @@ impl Draft {
         let mut text = Value::Object(hosts).to_string();
         text.pop();
         text + "," + &self.guests[1..]
-    }
-
-    pub(crate) fn guests_text(&self) -> &str {
-        &self.guests
     }
 }

@@ -6,8 +6,6 @@
 use std::collections::BTreeMap;
 
 use tenure_kernel::Error;
-
-use crate::bill::{BYTES_PER_TOKEN, tokens_in};
 use tenure_support::json::{strings, unescape};
 
 /// Fields that turn on something that runs, or is kept, at the provider.
@@ -28,6 +26,13 @@ const LOCAL_TOOLS: [&str; 5] = ["bash_", "computer_", "memory_", "text_editor_",
 /// What an image is taken to count, and the least for a sound or a file.
 const ATTACHMENT_TOKENS: u64 = 1600;
 const FILE_BYTES_PER_TOKEN: u64 = 100;
+
+/// Prose takes about four bytes a token, and code a little over three.
+const BYTES_PER_TOKEN: u64 = 3;
+
+pub(crate) fn tokens_in(bytes: usize) -> u64 {
+    (bytes as u64).div_ceil(BYTES_PER_TOKEN)
+}
 
 /// A count of input tokens, before the provider has made its own.
 #[derive(Clone, Copy, Default)]
@@ -86,8 +91,8 @@ impl Survey {
                 [.., "source", "data"] => return sources.push((object, spelled.len())),
                 [.., "source", "media_type"] => {
                     let media = Media::of(&unescape(spelled));
-                    let dearest = media_types.entry(object).or_insert(media);
-                    return *dearest = media.max(*dearest);
+                    let costliest = media_types.entry(object).or_insert(media);
+                    return *costliest = media.max(*costliest);
                 }
                 [.., "image_url"] | [.., "image_url", "url"] => Media::Image,
                 [.., "file_data"] | [.., "input_audio", "data"] | [.., "source", "url"] => {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use reqwest::{Client, ClientBuilder, Url, redirect};
 use rustls::{ClientConfig, RootCertStore};
 use rustls_platform_verifier::BuilderVerifierExt;
+use tenure_kernel::BoxError;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -22,7 +23,10 @@ fn is_loopback(url: &Url) -> bool {
 
 /// A client for `url` that follows no redirect, and uses no proxy for loopback. For https this
 /// blocks, to read the system's root certificates.
-pub fn client_for(url: &Url) -> Result<ClientBuilder, rustls::Error> {
+pub fn client_for(
+    url: &Url,
+    adjust: fn(ClientBuilder) -> ClientBuilder,
+) -> Result<Client, BoxError> {
     // The provider is given here, so that the process-wide default stays the embedder's to choose.
     #[allow(deprecated, reason = "only for its lack of post-quantum key exchange")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
@@ -40,5 +44,5 @@ pub fn client_for(url: &Url) -> Result<ClientBuilder, rustls::Error> {
         .resolve_to_addrs("localhost", &loopback.map(|address| SocketAddr::new(address, 0)))
         .connect_timeout(CONNECT_TIMEOUT)
         .user_agent(concat!("tenure/", env!("CARGO_PKG_VERSION")));
-    Ok(if is_loopback(url) { builder.no_proxy() } else { builder })
+    Ok(adjust(if is_loopback(url) { builder.no_proxy() } else { builder }).build()?)
 }

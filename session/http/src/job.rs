@@ -36,7 +36,7 @@ impl Jobs {
     /// its requests, before the new one admits any.
     pub fn start_with(&self, token: Token, parent: &Scope, spec: ScopeSpec) -> Result<Job, Error> {
         let traffic = Traffic::default();
-        let open_requests = traffic.watch();
+        let open_requests = traffic.open.subscribe();
         let entry = Arc::new(Entry { token, scope: parent.open(spec.data(traffic))? });
         let has_the_token = |other: &Entry| {
             other.token.is(entry.token.expose().as_bytes()) && other.scope.revoked().is_none()

@@ -7,7 +7,8 @@ mod openai;
 use serde_json::{Map, Value};
 use tenure_kernel::Error;
 
-use crate::bill::{Bill, Usage, tokens_in};
+use crate::bill::{Bill, Usage};
+use crate::survey::tokens_in;
 use crate::{Api, fault};
 pub(crate) use events::Events;
 

@@ -15,14 +15,14 @@ async fn each_status_has_its_code_and_a_refusal_costs_nothing() {
         let status = |status| Answer::Status(status, format!("about {KEY}"));
         for (answer, code, status) in [
             (Answer::RateLimited(7), "rate_limited", 429),
-            (Answer::RateLimitedMs(6200), "rate_limited", 429),
+            (Answer::Bare(429, "retry-after-ms: 6200".into()), "rate_limited", 429),
             (status(408), "upstream_timeout", 408),
             (status(503), "upstream_error", 503),
             (status(400), "upstream_refused", 400),
             (status(401), "upstream_error", 401),
             (status(403), "upstream_error", 403),
             (status(529), "upstream_error", 529),
-            (Answer::Redirect(elsewhere.url()), "upstream_error", 307),
+            (Answer::Bare(307, format!("location: {}", elsewhere.url())), "upstream_error", 307),
         ] {
             world.upstream.then(answer);
             let error = world.call(json!({})).await.unwrap_err();

@@ -27,11 +27,10 @@ pub enum Answer {
     Tool(String, Value),
     /// 429, with this many seconds in `Retry-After`.
     RateLimited(u64),
-    /// 429, with this many milliseconds in `Retry-After-Ms`.
-    RateLimitedMs(u64),
+    /// A status and one header, with no body.
+    Bare(u16, String),
     /// An error status, with this message in the provider's shape.
     Status(u16, String),
-    Redirect(String),
     /// Nothing, until the client hangs up.
     Hang,
     /// This many events of the greeting, then nothing until the client hangs up.
@@ -203,13 +202,10 @@ async fn respond(client: &mut Connection, seen: &Seen, answer: &Answer) -> io::R
             let body = error("rate_limit_error", "slow down").to_string();
             plain(429, &format!("{json}retry-after: {seconds}\r\n"), body)
         }
-        Answer::RateLimitedMs(wait) => {
-            plain(429, &format!("retry-after-ms: {wait}\r\n"), String::new())
-        }
+        Answer::Bare(status, header) => plain(*status, &format!("{header}\r\n"), String::new()),
         Answer::Status(status, message) => {
             plain(*status, json, error("invalid_request_error", message).to_string())
         }
-        Answer::Redirect(to) => plain(307, &format!("location: {to}\r\n"), String::new()),
         Answer::Raw(kind, body) => plain(200, &format!("content-type: {kind}\r\n"), body.clone()),
         Answer::Text(_) | Answer::Tool(..) | Answer::Stall(_) | Answer::Cut(_) => {
             let (whole, events) = if is_anthropic {

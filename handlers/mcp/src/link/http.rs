@@ -63,8 +63,9 @@ impl Connector {
         let (url, mask) = (remote.url.clone(), Mask::new(&secrets));
         let open = move || -> Result<Self, BoxError> {
             // A call on a connection that the server is just closing would be lost.
-            let client = http::client_for(&url)?.pool_idle_timeout(Duration::from_secs(1));
-            let client = client.retry(retry::never()).build()?;
+            let client = http::client_for(&url, |builder| {
+                builder.pool_idle_timeout(Duration::from_secs(1)).retry(retry::never())
+            })?;
             let (runtime, _stop_runtime) = start_runtime()?;
             Ok(Self { client, config, mask, runtime, _stop_runtime })
         };

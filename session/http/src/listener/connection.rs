@@ -22,7 +22,7 @@ use tokio::time::{sleep, timeout};
 
 use super::{Refusal, Routes, Server, admit, source};
 use crate::body::{Body, error_response};
-use crate::traffic::{OpenRequest, Traffic};
+use crate::traffic::Traffic;
 
 const MAX_HEADER_BYTES: usize = 64 << 10;
 /// hyper adds the time-out to the clock, and panics if that overflows.
@@ -114,22 +114,25 @@ async fn overdue(mut answering: watch::Receiver<Option<Scope>>) {
     }
 }
 
-/// Marks a connection as answering for a job, until it is dropped.
+/// Marks a connection as answering for a job, and counts the request as open, until it is dropped.
 struct ActiveRequest {
     answering: Answering,
-    _open: Option<OpenRequest>,
+    open: watch::Sender<usize>,
 }
 
 impl ActiveRequest {
     fn begin(answering: &Answering, job: &Scope) -> Self {
+        let open = job.data().map(|traffic: &Traffic| traffic.open.clone()).unwrap_or_default();
         answering.send_replace(Some(job.clone()));
-        Self { answering: answering.clone(), _open: job.data().map(Traffic::open_request) }
+        open.send_modify(|open| *open += 1);
+        Self { answering: answering.clone(), open }
     }
 }
 
 impl Drop for ActiveRequest {
     fn drop(&mut self) {
         self.answering.send_replace(None);
+        self.open.send_modify(|open| *open -= 1);
     }
 }
 
