@@ -65,13 +65,16 @@ pub fn handlers() -> Vec<Handler> {
 
 /// As [`handlers`], with these settings. The handlers share one limit on running commands.
 pub fn handlers_with(settings: Settings) -> Vec<Handler> {
-    let confined = settings.sandbox;
+    let (confined, assets) = (settings.sandbox, settings.clone().into_assets());
     let launcher = Arc::new(Launcher::new(settings));
     let table = Arc::new(Table::default());
     let starting = |definition: Definition| {
         let definition = definition.covered_by(RUN).also_uses(ENV).also_uses(NETWORK);
         let definition = definition.dry_run(move |probe, text| job::dry_run(probe, text, confined));
-        definition.destructive().resolve(move |probe, params| job::resolve(probe, params, confined))
+        definition
+            .assets(assets.clone())
+            .destructive()
+            .resolve(move |probe, params| job::resolve(probe, params, confined))
     };
 
     let run = Handler::define("exec.run")
@@ -87,6 +90,7 @@ pub fn handlers_with(settings: Settings) -> Vec<Handler> {
         .describe("End a started command and all its processes, and return its last output")
         .destructive();
     let shell = shell::definition(confined)
+        .assets(assets.clone())
         .resolve(move |probe, params| shell::resolve(probe, params, confined));
     let for_shell = launcher.clone();
     let both = (launcher.clone(), table.clone());

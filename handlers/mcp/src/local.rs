@@ -90,6 +90,13 @@ impl Local {
         earlier.into_iter().chain(found).chain(named).map(|file| self.folder.join(file))
     }
 
+    /// The absolute parts of the `PATH` that it is given.
+    pub(crate) fn search_path(&self) -> Vec<PathBuf> {
+        let given = self.env.iter().rfind(|(name, _)| name == "PATH").map(|(_, path)| path.clone());
+        let path = given.or_else(|| env::var_os("PATH")).unwrap_or_default();
+        env::split_paths(&path).filter(|folder| folder.is_absolute()).collect()
+    }
+
     /// This, with its `PATH` trimmed by the root of `scope`.
     pub(crate) fn for_scope(&self, scope: &Scope) -> Self {
         scope.data().map(Root::path).into_iter().fold(self.clone(), Self::trim_path)

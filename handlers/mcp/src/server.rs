@@ -59,19 +59,21 @@ impl Provider for Server {
     }
 
     fn assets(&self) -> Assets {
-        let (files, secrets): (Vec<_>, Vec<_>) = match &self.0.settings.transport {
+        let purpose = format!("a file of the MCP server `{}`", self.0.catalog.name);
+        let (assets, secrets): (_, Vec<_>) = match &self.0.settings.transport {
             Transport::Stdio(program) => {
+                let assets = program.files().fold(Assets::new(), |it, at| it.program(at, &purpose));
+                let folders = program.search_path().into_iter();
+                let assets = folders.fold(assets, |it, at| it.search_path(at, &purpose));
                 // A server may also be passed variables that commands need, such as `JAVA_HOME`.
                 let secrets = program.secrets.iter().filter(|(name, _)| is_secret_name(name));
-                (program.files().collect(), secrets.map(|(_, secret)| secret).collect())
+                (assets, secrets.map(|(_, secret)| secret).collect())
             }
             Transport::Http(remote) => {
                 let headers = remote.headers.iter().map(|(_, secret)| secret);
-                (Vec::new(), headers.chain(&remote.token).collect())
+                (Assets::new(), headers.chain(&remote.token).collect())
             }
         };
-        let purpose = format!("a file of the MCP server `{}`", self.0.catalog.name);
-        let assets = files.into_iter().fold(Assets::new(), |it, file| it.program(file, &purpose));
         secrets.into_iter().filter_map(Secret::variable).fold(assets, Assets::secret_variable)
     }
 

@@ -13,6 +13,7 @@ use tenure::{
 };
 
 use crate::ConfigError;
+use crate::families::Families;
 
 /// What a config file says, and what the command's flags add. [Read](Self::read) one or start from
 /// the default, which allows nothing; change what you need; then [start](Self::start) it.
@@ -63,27 +64,12 @@ pub struct Config {
     pub(crate) policy: Option<policy::Engine>,
     /// `Some` once one, or none, has been chosen.
     pub(crate) approver: Option<Option<Approver>>,
-    pub(crate) families: Vec<Box<dyn Family>>,
+    pub(crate) families: Families,
 }
 
-/// The section of a family that has no public settings here.
-pub(crate) trait Family: Send + Sync {
-    /// Adds its methods. This starts nothing.
-    fn install(
-        &self,
-        config: &Config,
-        builder: tenure::SessionBuilder,
-    ) -> Result<tenure::SessionBuilder, ConfigError>;
-
-    /// Whether its requests can ask for approval, whatever the rules say.
-    fn may_ask(&self) -> bool {
-        false
-    }
-}
-
-impl Config {
-    /// A config without the families, which reading adds.
-    pub(crate) fn bare() -> Self {
+/// What an empty file says.
+impl Default for Config {
+    fn default() -> Self {
         const ADVICE: &str =
             "only `tenure mcp` runs scripts for its caller; make the calls directly";
         let refuse =
@@ -116,10 +102,12 @@ impl Config {
             budgets: Vec::new(),
             policy: None,
             approver: None,
-            families: Vec::new(),
+            families: Families::default(),
         }
     }
+}
 
+impl Config {
     /// Adds a rule. If it is wrong, now or at the start, the message begins with `origin`.
     pub fn add_rule(
         &mut self,
@@ -137,7 +125,7 @@ impl Config {
     pub fn may_ask(&self) -> bool {
         self.rules.iter().any(|(rule, _)| rule.verdict() == Verdict::Ask)
             || self.policy.is_some()
-            || self.families.iter().any(|family| family.may_ask())
+            || self.families.may_ask
     }
 
     /// Chooses who answers; with `None`, asking is denying. By default `tenure approve` does.

@@ -23,16 +23,10 @@ impl Config {
         let text = text::read(path, MAX_BYTES).map_err(|error| {
             ConfigError::invalid(format!("{name}: cannot read the config file: {error}"))
         })?;
-        let mut config = parse(&Source::new(&name, &text))?;
+        let (source, mut config) = (Source::new(&name, &text), Self::default());
+        read_all(&source, &mut config).map_err(|mistake| source.describe(mistake))?;
         config.assets = config.assets.file(path, "the config file");
         Ok(config)
-    }
-}
-
-/// What an empty file says.
-impl Default for Config {
-    fn default() -> Self {
-        parse(&Source::new("", "")).unwrap_or_else(|_| Self::bare())
     }
 }
 
@@ -59,12 +53,6 @@ impl<'a> Source<'a> {
         let (column, problem) = (before.chars().count() + 1, Mask::from_env().apply(&problem));
         ConfigError::invalid(format!("{}: line {line}, column {column}: {problem}", self.name))
     }
-}
-
-fn parse(source: &Source<'_>) -> std::result::Result<Config, ConfigError> {
-    let mut config = Config::bare();
-    read_all(source, &mut config).map_err(|mistake| source.describe(mistake))?;
-    Ok(config)
 }
 
 fn read_all(source: &Source<'_>, config: &mut Config) -> Result<()> {

@@ -56,17 +56,22 @@ impl Config {
         let approver = self.approver.take().unwrap_or_else(|| {
             self.may_ask().then(|| Approver::new(Approvals::new(self.approvals.clone()), || ()))
         });
-        let builder = self.audit.iter().fold(self.builder()?, SessionBuilder::audit_log);
+        let (mut builder, sockets) = (self.builder()?, operator::socket_folder());
+        // In the root it is hidden from commands. A write path must not hold it.
+        if !self.root.canonicalize().is_ok_and(|root| sockets.starts_with(root)) {
+            let purpose = "the control socket's folder, which XDG_RUNTIME_DIR sets";
+            builder = builder.assets(&Assets::new().directory(&sockets, purpose));
+        }
         let builder = self.policy.iter().cloned().fold(builder, SessionBuilder::policy);
         let builder = approver.iter().cloned().fold(builder, SessionBuilder::approver);
-        let session = self.build(extend(builder))?;
+        let session = extend(builder).build().map_err(|error| self.locate(error))?;
 
         let scope = session.scope().map_err(ConfigError::invalid)?;
         let operator = operator::Server::start(scope, approver.clone()).await.inspect_err(|error| {
             (self.log)(&format!(
                 "`tenure ps`, `approve` and `revoke` cannot reach this host: no control socket in \
                  {}: {error}",
-                operator::socket_folder().display(),
+                sockets.display(),
             ));
         });
         Ok(Host { session, approver, operator: operator.ok() })
@@ -78,7 +83,7 @@ impl Config {
         let engine_files = self.policy.iter().flat_map(|engine| engine.files());
         let assets =
             engine_files.fold(Assets::new(), |it, file| it.program(file, "the policy engine"));
-        self.build(self.audit.iter().fold(self.builder()?.assets(&assets), SessionBuilder::protect))
+        self.builder()?.assets(&assets).build_for_dry_runs().map_err(|error| self.locate(error))
     }
 
     fn builder(&self) -> Result<SessionBuilder, ConfigError> {
@@ -92,21 +97,20 @@ impl Config {
             .door_limits(self.door_limits.clone())
             .handlers(tenure_fs::handlers())
             .handler(self.code_run.clone());
+        let builder = self.audit.iter().fold(builder, SessionBuilder::audit_log);
         let builder = self.denial_limit.into_iter().fold(builder, SessionBuilder::denial_limit);
         let builder =
             self.budgets.iter().fold(builder, |it, (meter, most)| it.budget(*meter, *most));
         families::install(self, builder)
     }
 
-    fn build(&self, builder: SessionBuilder) -> Result<Session, ConfigError> {
-        builder.build().map_err(|error| {
-            let BuildError::Setup(SetupError::Rule(wrong)) = &error else {
-                return ConfigError::invalid(error);
-            };
-            match self.rules.iter().find(|(rule, _)| rule.to_string() == wrong.rule()) {
-                Some((_, origin)) => ConfigError::invalid(format!("{origin}: {error}")),
-                None => ConfigError::invalid(error),
-            }
-        })
+    /// Says where a bad rule was given.
+    fn locate(&self, error: BuildError) -> ConfigError {
+        if let BuildError::Setup(SetupError::Rule(wrong)) = &error
+            && let Some((_, origin)) = self.rules.iter().find(|it| it.0.to_string() == wrong.rule())
+        {
+            return ConfigError::invalid(format!("{origin}: {error}"));
+        }
+        ConfigError::invalid(error)
     }
 }

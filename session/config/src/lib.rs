@@ -14,7 +14,7 @@
 //!
 //! `fs.*` and `[policy]` are always there. Each other family is a feature, on by default: `agents`,
 //! `bridge`, `exec`, `extensions`, `llm`, `mcp` and `tasks`. A section whose feature is off is an
-//! error. Extensions need `tenure_js::init()` at the top of `main`.
+//! error. Outside Linux with glibc, extensions need `tenure_js::init()` at the top of `main`.
 
 #![forbid(unsafe_code)]
 

@@ -78,7 +78,8 @@ impl SessionBuilder {
     }
 
     /// [Protects](Self::protect) these files, and keeps these variables, and any that hold a copy of
-    /// one, from guests and commands. Use it for a handler that is registered after the build.
+    /// one, from guests and commands. A handler that is registered after the build is refused unless
+    /// its assets were given here.
     pub fn assets(mut self, assets: &Assets) -> Self {
         self.assets = self.assets.merge(assets);
         self
@@ -141,7 +142,7 @@ impl SessionBuilder {
     /// Has `engine` check every request, after the grant, and hear of every outcome. It is ended
     /// with the session, and no guest or command can change its [files](Engine::files).
     pub fn policy(mut self, engine: Engine) -> Self {
-        let declare = |assets: Assets, file| assets.program(file, "the policy engine");
+        let declare = |assets: Assets, file| assets.program(file, "a file of the policy engine");
         self.assets = engine.files().fold(self.assets, declare);
         self.gate(engine.clone()).auditor(engine)
     }
@@ -154,7 +155,8 @@ impl SessionBuilder {
 
     /// Appends an [`AuditLog`] to this file, which is also [protected](Self::protect).
     pub fn audit_log(mut self, file: impl Into<PathBuf>) -> Self {
-        self.audit_log = Some(file.into());
+        let file = self.audit_log.insert(file.into());
+        self.assets = self.assets.file(&*file, AUDIT_LOG);
         self
     }
 
@@ -189,31 +191,42 @@ impl SessionBuilder {
         self
     }
 
-    /// Checks the handlers, rules and paths, and starts the session. If it fails, it has made no file.
+    /// Checks the handlers, rules and paths, and starts the session. It refuses to keep its own files
+    /// where its commands may write. If it fails, it has made no file.
     pub fn build(mut self) -> Result<Session, BuildError> {
-        let grant: Grant =
-            self.rules.into_iter().collect::<Result<_, _>>().map_err(SetupError::from)?;
-        let log = Arc::new(OnceLock::<AuditLog>::new());
-        if let Some(file) = &self.audit_log {
+        let (file, log) = (self.audit_log.clone(), Arc::new(OnceLock::<AuditLog>::new()));
+        if file.is_some() {
             let log = log.clone();
             let append = move |record: &Record<'_>| log.get().ok_or("not open yet")?.record(record);
             // First, so that no other auditor's panic or delay can keep a record from it.
             self.auditors.0.insert(0, Box::new(append));
-            self.assets = self.assets.file(file, AUDIT_LOG);
         }
+        let assets = self.assets.clone();
+        let session = self.build_for_dry_runs()?;
+        if let Ok(scope) = session.scope() {
+            assets::ensure_out_of_reach(&scope, &assets)?;
+        }
+        if let Some(file) = &file {
+            drop(log.set(AuditLog::open(file).map_err(BuildError::path(file, AUDIT_LOG))?));
+        }
+        Ok(session)
+    }
+
+    /// A session only to [ask what the rules say](crate::Scope::dry_run). It opens no audit log, and
+    /// does not refuse files that commands could write.
+    pub fn build_for_dry_runs(mut self) -> Result<Session, BuildError> {
+        let grant: Grant =
+            self.rules.into_iter().collect::<Result<_, _>>().map_err(SetupError::from)?;
         if !self.auditors.0.is_empty() {
             self.kernel = self.kernel.auditor(self.auditors);
         }
         // Even a session that has no control socket must keep its guests from those of other hosts.
-        self.assets =
-            self.assets.directory(operator::socket_folder(), "the control socket's folder");
-        let scope = assets::protect(self.scope, self.root.as_deref(), self.assets)?;
+        let assets =
+            self.assets.directory(operator::socket_folder(), "the control sockets' folder");
+        let scope = assets::protect(self.scope, self.root.as_deref(), assets)?;
         let kernel = self.kernel.root(scope.grant(grant.clone())).limits(self.limits).build()?;
         for rule in grant.rules() {
             kernel.validate_rule(rule).map_err(SetupError::from)?;
-        }
-        if let Some(file) = &self.audit_log {
-            drop(log.set(AuditLog::open(file).map_err(BuildError::path(file, AUDIT_LOG))?));
         }
         Ok(Session { kernel, door_limits: self.door_limits })
     }

@@ -70,10 +70,21 @@ impl Settings {
         Ok(Some(Preview { paths, withheld, network }))
     }
 
+    /// Lets a session ask where commands may write.
+    pub(crate) fn into_assets(self) -> tenure_kernel::Assets {
+        tenure_kernel::Assets::new().runs_commands(move |scope, path| {
+            let may_run = scope.capabilities().iter().any(|it| it.permission() == Some(crate::RUN));
+            match scope.data().filter(|_| may_run) {
+                Some(root) => self.commands_may_write(root, &scope.authority(), path),
+                None => Ok(false),
+            }
+        })
+    }
+
     /// Whether `path`, which need not exist, lies where the `fs.write` rules or these settings let
     /// commands write, or is reached through a folder or link there. This blocks.
     ///
-    /// A host should refuse to keep its own files in such a place. The answer is false if
+    /// A session refuses to keep its own files in such a place. The answer is false if
     /// `authority` lets no command run, and if commands are not confined: then no place is safer
     /// than another.
     pub fn commands_may_write(

@@ -11,21 +11,23 @@ use tenure_support::setting::{self, VariableName};
 use toml::de::{Error, ValueDeserializer};
 
 use super::command::Command;
-use crate::config::Family;
 use crate::section::{self, Section};
 use crate::{Config, ConfigError};
 
-struct ServerSection {
+pub(super) struct ServerSection {
     name: String,
     settings: Settings,
     /// The working folder, from the root.
     folder: Option<PathBuf>,
 }
 
-pub(super) fn read(mut section: Section<'_>) -> section::Result<impl Family + use<>> {
+pub(super) fn read(mut section: Section<'_>, config: &mut Config) -> section::Result<()> {
     let servers = section.section("servers")?;
     section.finish()?;
-    servers.sections().map(|entry| server(entry?)).collect::<section::Result<Vec<_>>>()
+    for entry in servers.sections() {
+        config.families.servers.push(server(entry?)?);
+    }
+    Ok(())
 }
 
 fn server((name, mut section): (String, Section<'_>)) -> section::Result<ServerSection> {
@@ -93,20 +95,17 @@ fn runs_in_root(program: &str, args: &[String]) -> bool {
         || args.iter().any(|arg| is_path(arg) || Local::is_script(arg) && is_relative(arg))
 }
 
-impl Family for Vec<ServerSection> {
-    fn install(
-        &self,
-        config: &Config,
-        builder: SessionBuilder,
-    ) -> Result<SessionBuilder, ConfigError> {
-        self.iter().try_fold(builder, |builder, ServerSection { name, settings, folder }| {
-            let mut settings = settings.clone();
-            if let (Transport::Stdio(program), Some(folder)) = (&mut settings.transport, folder) {
-                let folder =
-                    path::absolute(config.root.join(folder)).map_err(ConfigError::invalid)?;
-                *program = program.clone().current_dir(folder);
-            }
-            Ok(builder.provider(Server::new(name, settings).map_err(ConfigError::invalid)?))
-        })
+pub(super) fn install(
+    config: &Config,
+    mut builder: SessionBuilder,
+) -> Result<SessionBuilder, ConfigError> {
+    for ServerSection { name, settings, folder } in &config.families.servers {
+        let mut settings = settings.clone();
+        if let (Transport::Stdio(program), Some(folder)) = (&mut settings.transport, folder) {
+            let folder = path::absolute(config.root.join(folder)).map_err(ConfigError::invalid)?;
+            *program = program.clone().current_dir(folder);
+        }
+        builder = builder.provider(Server::new(name, settings).map_err(ConfigError::invalid)?);
     }
+    Ok(builder)
 }

@@ -22,6 +22,21 @@ use tenure::SessionBuilder;
 use crate::section::{Result, Section};
 use crate::{Config, ConfigError};
 
+/// The sections that have no public settings in [`Config`].
+#[derive(Default)]
+pub(crate) struct Families {
+    /// Whether a request can ask for approval, whatever the rules say.
+    pub(crate) may_ask: bool,
+    #[cfg(feature = "agents")]
+    agents: agents::AgentsSection,
+    #[cfg(feature = "extensions")]
+    extensions: extensions::ExtensionsSection,
+    #[cfg(feature = "mcp")]
+    servers: Vec<mcp::ServerSection>,
+    #[cfg(feature = "tasks")]
+    tasks: tasks::TasksSection,
+}
+
 /// `exec` is what the sandbox's limits have left of `[exec]`.
 pub(crate) fn read(file: &mut Section<'_>, exec: Section<'_>, config: &mut Config) -> Result<()> {
     #[cfg(feature = "exec")]
@@ -37,16 +52,17 @@ pub(crate) fn read(file: &mut Section<'_>, exec: Section<'_>, config: &mut Confi
     #[cfg(feature = "bridge")]
     bridge::read(file.section("bridge")?, config)?;
     #[cfg(feature = "agents")]
-    config.families.push(Box::new(agents::read(file.section("agents")?)?));
+    agents::read(file.section("agents")?, config)?;
     #[cfg(feature = "extensions")]
-    config.families.push(Box::new(extensions::read(file.section("extensions")?)?));
+    extensions::read(file.section("extensions")?, config)?;
     #[cfg(feature = "mcp")]
-    config.families.push(Box::new(mcp::read(file.section("mcp")?)?));
+    mcp::read(file.section("mcp")?, config)?;
     #[cfg(feature = "tasks")]
-    config.families.push(Box::new(tasks::read(file.section("tasks")?)?));
+    tasks::read(file.section("tasks")?, config)?;
     Ok(())
 }
 
+/// Adds the methods of every family. This starts nothing.
 pub(crate) fn install(
     config: &Config,
     builder: SessionBuilder,
@@ -55,7 +71,15 @@ pub(crate) fn install(
     let builder = builder.handlers(exec::handlers(config));
     #[cfg(feature = "llm")]
     let builder = builder.handlers(tenure_llm::handlers_with(config.llm.clone()));
-    config.families.iter().try_fold(builder, |builder, family| family.install(config, builder))
+    #[cfg(feature = "agents")]
+    let builder = builder.handlers(agents::handlers(config));
+    #[cfg(feature = "extensions")]
+    let builder = extensions::install(config, builder)?;
+    #[cfg(feature = "mcp")]
+    let builder = mcp::install(config, builder)?;
+    #[cfg(feature = "tasks")]
+    let builder = builder.handlers(tasks::handlers(config));
+    Ok(builder)
 }
 
 #[cfg(any(feature = "extensions", feature = "tasks"))]

@@ -2,23 +2,23 @@
 
 use std::path::PathBuf;
 
-use tenure::SessionBuilder;
+use tenure::Handler;
 use tenure_support::setting;
 use tenure_tasks::{Limits, Tasks, TasksBuilder};
 
 use super::command::Command;
-use crate::config::Family;
+use crate::Config;
 use crate::section::{self, Section};
-use crate::{Config, ConfigError};
 
-struct TasksSection {
+#[derive(Default)]
+pub(super) struct TasksSection {
     command: Option<Command>,
     allow_commands: bool,
     worktrees: Option<PathBuf>,
     limits: Limits,
 }
 
-pub(super) fn read(mut section: Section<'_>) -> section::Result<impl Family + use<>> {
+pub(super) fn read(mut section: Section<'_>, config: &mut Config) -> section::Result<()> {
     let total = section.take_with("max_denials", setting::nonzero)?;
     let repeated = section.take_with("max_repeated_denials", setting::nonzero)?;
     let mut tasks = TasksSection {
@@ -29,27 +29,18 @@ pub(super) fn read(mut section: Section<'_>) -> section::Result<impl Family + us
     };
     let limit = &mut tasks.limits.denial_limit;
     (limit.total, limit.repeated) = (total.or(limit.total), repeated.or(limit.repeated));
-    Ok(tasks)
+    // Applying and cleaning always ask.
+    config.families.may_ask |= tasks.command.is_some();
+    config.families.tasks = tasks;
+    Ok(())
 }
 
-impl Family for TasksSection {
-    fn install(
-        &self,
-        config: &Config,
-        builder: SessionBuilder,
-    ) -> Result<SessionBuilder, ConfigError> {
-        let tasks = Tasks::builder().allow_commands(self.allow_commands).limits(self.limits);
-        #[cfg(feature = "llm")]
-        let tasks = tasks.models(config.llm.aliases());
-        let tasks = config.state.iter().fold(tasks, TasksBuilder::state);
-        let tasks = self.worktrees.iter().fold(tasks, TasksBuilder::worktrees);
-        let tasks =
-            self.command.iter().fold(tasks, |it, command| it.runtime(command.runtime(config)));
-        Ok(builder.handlers(tasks.build().handlers()))
-    }
-
-    /// Applying and cleaning always ask.
-    fn may_ask(&self) -> bool {
-        self.command.is_some()
-    }
+pub(super) fn handlers(config: &Config) -> Vec<Handler> {
+    let TasksSection { command, allow_commands, worktrees, limits } = &config.families.tasks;
+    let tasks = Tasks::builder().allow_commands(*allow_commands).limits(*limits);
+    #[cfg(feature = "llm")]
+    let tasks = tasks.models(config.llm.aliases());
+    let tasks = config.state.iter().fold(tasks, TasksBuilder::state);
+    let tasks = worktrees.iter().fold(tasks, TasksBuilder::worktrees);
+    command.iter().fold(tasks, |it, command| it.runtime(command.runtime(config))).build().handlers()
 }

@@ -3,6 +3,8 @@
 #![allow(clippy::unwrap_used)]
 
 use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::Path;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -20,7 +22,10 @@ async fn g10_the_families_files_are_kept_from_a_tenants_commands_with_no_word_fr
         let top = TempDir::new().unwrap();
         let at = |name: &str| top.path().join(name);
         fs::write(at("server.py"), "").unwrap();
-        let server = tenure_mcp_proxy::Settings::new(Local::new("python3").args([at("server.py")]));
+        ["bin", "data"].iter().for_each(|name| fs::create_dir(at(name)).unwrap());
+        symlink("data", at("link")).unwrap();
+        let server = Local::new("python3").args([at("server.py")]).env("PATH", at("bin"));
+        let server = tenure_mcp_proxy::Settings::new(server);
         let mut sandbox = SandboxSettings::default();
         sandbox.backend = Some(backend);
         let session = Session::builder()
@@ -30,6 +35,7 @@ async fn g10_the_families_files_are_kept_from_a_tenants_commands_with_no_word_fr
             .handlers(tenure_tasks::Tasks::builder().state(at("state")).build().handlers())
             .provider(Server::new("s", server).unwrap())
             .audit_log(at("log"))
+            .protect(at("link/config"))
             .data(sandbox)
             .allow("fs.*")
             .allow("exec.run")
@@ -37,14 +43,35 @@ async fn g10_the_families_files_are_kept_from_a_tenants_commands_with_no_word_fr
             .unwrap();
         let spec = ScopeSpec::new().data(Root::open(top.path()).unwrap());
         let tenant = session.scope().unwrap().open(spec).unwrap();
-        let line = "for name in log server.py state/agents/a state/tasks/a other; do
-                        mkdir -p $(dirname $name); echo >$name && echo $name
-                    done";
+        let line =
+            "for name in log server.py bin/git data/config state/agents/a state/tasks/a other
+                    do mkdir -p $(dirname $name); echo >$name && echo $name; done
+                    for line in 'cat log' 'rm log' 'mv log old' 'mv state old' 'ln -sfT bin link'
+                    do $line && echo $line; done";
         assert_eq!(shell(&tenant, line).await, "other\n", "{backend}");
         // A sandbox can only cover a folder that exists as the command starts.
         assert!(at("state/agents").is_dir() && at("state/tasks").is_dir());
         session.close().await.unwrap();
     }
+}
+
+#[test]
+fn g10_a_session_is_not_built_with_its_files_where_commands_may_write() {
+    let top = TempDir::new().unwrap();
+    let builder = |write: &[&Path]| {
+        let mut exec = tenure_exec::Settings::default();
+        exec.write = write.iter().map(Into::into).collect();
+        let builder = Session::builder().handlers(tenure_exec::handlers_with(exec));
+        builder.handlers(tenure_fs::handlers()).audit_log(top.path().join("log"))
+    };
+    let by_rule = || builder(&[]).root(top.path()).allow("fs.write");
+    // A write path needs no root of the session's: it holds under that of any tenant.
+    for builder in [by_rule(), builder(&[top.path()])] {
+        let refusal = builder.allow("exec.run").build().unwrap_err().to_string();
+        assert!(refusal.contains("the audit log: it lies where commands may write"), "{refusal}");
+    }
+    assert_eq!(top.path().read_dir().unwrap().count(), 0);
+    by_rule().build().unwrap();
 }
 
 #[tokio::test]

@@ -6,28 +6,28 @@ use serde_json::json;
 
 use super::reader::Entry;
 
-/// Past this many requests at once, the last lane takes the rest.
-const MAX_LANES: usize = 4096;
+/// Past this many requests at once, the last track takes the rest.
+const MAX_TRACKS: usize = 4096;
 
 /// Writes one slice for each request, in the Trace Event format that Perfetto opens.
 #[derive(Debug)]
 pub struct Timeline<W> {
     output: W,
-    /// When the last slice of each lane ends. Slices in one lane must not overlap.
-    lanes: Vec<u64>,
+    /// When the last slice of each track ends. Slices in one track must not overlap.
+    tracks: Vec<u64>,
 }
 
 impl<W: Write> Timeline<W> {
     /// Writes the start of the trace.
     pub fn new(mut output: W) -> io::Result<Self> {
         write!(output, r#"{{"displayTimeUnit":"ms","traceEvents":["#)?;
-        Ok(Self { output, lanes: Vec::new() })
+        Ok(Self { output, tracks: Vec::new() })
     }
 
     /// Writes one request.
     pub fn add(&mut self, request: &Entry) -> io::Result<()> {
         let (start, end) = request.span();
-        let comma = if self.lanes.is_empty() { "" } else { "," };
+        let comma = if self.tracks.is_empty() { "" } else { "," };
         let slice = json!({
             "ph": "X",
             "name": request.action(),
@@ -35,7 +35,7 @@ impl<W: Write> Timeline<W> {
             "ts": start,
             "dur": end - start,
             "pid": request.host,
-            "tid": self.lane(start, end) + 1,
+            "tid": self.track(start, end) + 1,
             "args": {
                 "request": request.request,
                 "caller": request.caller,
@@ -50,14 +50,14 @@ impl<W: Write> Timeline<W> {
         write!(self.output, "{comma}\n{slice}")
     }
 
-    fn lane(&mut self, start: u64, end: u64) -> usize {
-        let free = self.lanes.iter().position(|busy_until| *busy_until <= start);
-        let lane = free.unwrap_or(self.lanes.len().min(MAX_LANES - 1));
-        match self.lanes.get_mut(lane) {
+    fn track(&mut self, start: u64, end: u64) -> usize {
+        let free = self.tracks.iter().position(|busy_until| *busy_until <= start);
+        let track = free.unwrap_or(self.tracks.len().min(MAX_TRACKS - 1));
+        match self.tracks.get_mut(track) {
             Some(busy_until) => *busy_until = end,
-            None => self.lanes.push(end),
+            None => self.tracks.push(end),
         }
-        lane
+        track
     }
 
     /// Writes the end of the trace, and flushes.

@@ -14,7 +14,7 @@ use crate::approval::Approvals;
 const FIRST_WAIT: Duration = Duration::from_secs(2);
 
 /// How long an operator counts as present after looking at the host.
-const VISIT: Duration = Duration::from_secs(30);
+const PRESENT_FOR: Duration = Duration::from_secs(30);
 
 /// [`Approvals`] that an operator can answer. Give it to the session as its approver, and to the
 /// [`Server`](super::Server).
@@ -28,14 +28,14 @@ struct Shared {
     approvals: Approvals,
     first_ask: Once,
     on_first_ask: Box<dyn Fn() + Send + Sync>,
-    visit: Mutex<Option<AbortHandle>>,
+    presence: Mutex<Option<AbortHandle>>,
 }
 
 impl Approver {
     /// Calls `on_first_ask` once, as to tell the user how to answer.
     pub fn new(approvals: Approvals, on_first_ask: impl Fn() + Send + Sync + 'static) -> Self {
         let (first_ask, on_first_ask) = (Once::new(), Box::new(on_first_ask));
-        Self(Arc::new(Shared { approvals, first_ask, on_first_ask, visit: Mutex::default() }))
+        Self(Arc::new(Shared { approvals, first_ask, on_first_ask, presence: Mutex::default() }))
     }
 
     /// The queue.
@@ -43,8 +43,8 @@ impl Approver {
         &self.0.approvals
     }
 
-    pub(super) fn note_visit(&self) {
-        if let Some(earlier) = self.0.visit.lock().replace(self.attend_for(VISIT)) {
+    pub(super) fn note_operator(&self) {
+        if let Some(earlier) = self.0.presence.lock().replace(self.attend_for(PRESENT_FOR)) {
             earlier.abort();
         }
     }

@@ -18,7 +18,7 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 /// while it waits.
 #[derive(Debug)]
 pub struct Client {
-    host: u32,
+    host: String,
     connection: crate::Client,
 }
 
@@ -29,15 +29,15 @@ pub enum ClientError {
     /// It refused, as for an id that it does not have.
     #[error("{0}")]
     Refused(String),
-    /// The host with this process id has closed the connection.
+    /// The host with this id has closed the connection.
     #[error("host {0} hung up: it has ended, or this command runs beneath it as a guest")]
-    Ended(u32),
+    Ended(String),
     /// It did not answer within 10 s.
     #[error("host {0} does not answer; is it stopped?")]
-    Unresponsive(u32),
+    Unresponsive(String),
     /// Its answer could not be read.
     #[error("host {0} may be of another version: {1}")]
-    Incompatible(u32, serde_json::Error),
+    Incompatible(String, serde_json::Error),
 }
 
 impl Client {
@@ -51,15 +51,15 @@ impl Client {
         };
         let mut clients = Vec::new();
         for host in hosts {
-            clients.extend(folder.connect(host).await.map(|connection| Self { host, connection }));
+            clients.extend(folder.connect(&host).await.map(|connection| Self { host, connection }));
         }
         folder.remove_if_empty();
         Ok(clients)
     }
 
-    /// The host's process id.
-    pub fn host(&self) -> u32 {
-        self.host
+    /// The host's [id](super::Server::id).
+    pub fn host(&self) -> &str {
+        &self.host
     }
 
     /// Checks that the host answers.
@@ -104,7 +104,7 @@ impl Client {
 
     async fn call_promptly<T: DeserializeOwned>(&mut self, method: &str) -> Result<T, ClientError> {
         let answered = tokio::time::timeout(ANSWER_TIMEOUT, self.call(method, json!({}))).await;
-        answered.unwrap_or(Err(ClientError::Unresponsive(self.host)))
+        answered.unwrap_or_else(|_| Err(ClientError::Unresponsive(self.host.clone())))
     }
 
     async fn call<T: DeserializeOwned>(
@@ -114,13 +114,13 @@ impl Client {
     ) -> Result<T, ClientError> {
         match self.connection.call(method, params).await {
             Ok(result) => serde_json::from_str(result.get())
-                .map_err(|error| ClientError::Incompatible(self.host, error)),
+                .map_err(|error| ClientError::Incompatible(self.host.clone(), error)),
             Err(CallError::Failed { kind, message, .. })
                 if kind != "revoked" && kind != "closed" =>
             {
                 Err(ClientError::Refused(message))
             }
-            Err(_) => Err(ClientError::Ended(self.host)),
+            Err(_) => Err(ClientError::Ended(self.host.clone())),
         }
     }
 }

@@ -39,6 +39,7 @@ impl Host {
         });
         let call = scope.dispatch(Request::value("host.ping", json!({})));
         let target = Target {
+            id: "1".to_owned(),
             scope,
             approver: Some(approver),
             runtime: runtime.handle().clone(),

@@ -18,6 +18,7 @@ use crate::approval::{Answer, Prompt};
 /// The host that is operated.
 #[derive(Clone)]
 pub(super) struct Target {
+    pub(super) id: String,
     pub(super) scope: Scope,
     pub(super) approver: Option<Approver>,
     pub(super) runtime: Handle,
@@ -70,10 +71,10 @@ impl Target {
         self.approver.as_ref().ok_or_else(none)
     }
 
-    /// The visit's timer must outlast the operator's connection, so it runs on the host's runtime.
-    fn note_visit(&self) {
+    /// The approver's timer must outlast the operator's connection, so it runs on the host's runtime.
+    fn note_operator(&self) {
         let _on_the_host = self.runtime.enter();
-        self.approver.iter().for_each(Approver::note_visit);
+        self.approver.iter().for_each(Approver::note_operator);
     }
 
     fn prompt(&self, id: &str) -> Result<Prompt, Error> {
@@ -93,9 +94,9 @@ async fn ping(_: Target, _: Context, _: Nothing) -> Result<(), Error> {
 }
 
 async fn snapshot(target: Target, cx: Context, _: Nothing) -> Result<Snapshot, Error> {
-    target.note_visit();
+    target.note_operator();
     cx.blocking(move || {
-        Snapshot::take(&target.scope, target.approver.as_ref().map(Approver::approvals))
+        Snapshot::take(target.id, &target.scope, target.approver.as_ref().map(Approver::approvals))
     })
     .await
 }
@@ -168,7 +169,7 @@ async fn answer(target: Target, cx: Context, params: Answering) -> Result<Answer
     // An answer can end the guest, and so the host.
     let replying = target.replying.clone().read_owned().await;
     cx.defer("let the host exit", async move { drop(replying) })?;
-    target.note_visit();
+    target.note_operator();
     let prompt = target.prompt(&params.id)?;
     match commit(&cx, || prompt.answer(params.answer)).await? {
         Ok(closed) => Ok(Answered { prompt: prompt.to_string(), outcome: closed.to_string() }),

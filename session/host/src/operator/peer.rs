@@ -7,7 +7,7 @@ use std::fs;
 
 use tokio::net::UnixStream;
 
-use super::folder::Folder;
+use super::folder::{Folder, process_of};
 
 /// Whether `peer` was started by no host. A host that started this one too does not count.
 pub(super) fn is_operator(peer: &UnixStream, folder: &Folder) -> bool {
@@ -20,7 +20,8 @@ pub(super) fn is_operator(peer: &UnixStream, folder: &Folder) -> bool {
         Ok(Some(id)) => ancestors(id.cast_unsigned()),
         _ => None,
     };
-    let is_host = |id: &u32| *id == us || folder.socket_of(*id).exists();
+    let hosts = folder.hosts().unwrap_or_default();
+    let is_host = |id: &u32| *id == us || hosts.iter().any(|host| process_of(host) == Some(*id));
     theirs.is_some_and(|theirs| theirs.iter().all(|id| !is_host(id) || our_ancestors.contains(id)))
 }
 

@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 use tokio::task::{JoinHandle, JoinSet};
 
 use super::approver::Approver;
-use super::folder::Folder;
+use super::folder::{Folder, new_host_id};
 use super::handlers::{Target, handlers};
 use super::peer;
 use crate::{BuildError, DoorLimits, Listener, Session};
@@ -26,29 +26,31 @@ const LAST_REPLIES: Duration = Duration::from_secs(1);
 pub struct Server {
     task: JoinHandle<()>,
     stop: oneshot::Sender<()>,
-    _socket: SocketFile,
+    socket: SocketFile,
 }
 
 #[derive(Debug)]
-struct SocketFile(Folder);
+struct SocketFile {
+    folder: Folder,
+    host: String,
+}
 
 impl Drop for SocketFile {
     fn drop(&mut self) {
-        drop(std::fs::remove_file(self.0.socket_of(std::process::id())));
-        self.0.remove_if_empty();
+        drop(std::fs::remove_file(self.folder.socket_of(&self.host)));
+        self.folder.remove_if_empty();
     }
 }
 
 impl Server {
     /// Lets an operator see and revoke all that is beneath `scope`, and answer `approver`'s prompts.
     ///
-    /// The socket is named by the process id, so a process can have only one. Whatever descends
-    /// from this process is turned away, since it may be a guest.
+    /// Whatever descends from this process is turned away, since it may be a guest.
     pub async fn start(scope: Scope, approver: Option<Approver>) -> io::Result<Self> {
-        let folder = Folder::locate();
-        let listener = folder.listen().await.inspect_err(|_| folder.remove_if_empty())?;
-        let target =
-            Target { scope, approver, runtime: Handle::current(), replying: Arc::default() };
+        let (folder, host) = (Folder::locate(), new_host_id());
+        let listener = folder.listen(&host).await.inspect_err(|_| folder.remove_if_empty())?;
+        let (runtime, replying) = (Handle::current(), Arc::default());
+        let target = Target { id: host.clone(), scope, approver, runtime, replying };
         let (stop, stopped) = oneshot::channel();
         let served = serve(listener, folder.clone(), target, stopped);
         let task = tokio::spawn(async move {
@@ -56,7 +58,12 @@ impl Server {
                 tracing::warn!(%error, "the control socket failed");
             }
         });
-        Ok(Self { task, stop, _socket: SocketFile(folder) })
+        Ok(Self { task, stop, socket: SocketFile { folder, host } })
+    }
+
+    /// What `--host` takes: the process id, with `-2` after it for the process's second server.
+    pub fn id(&self) -> &str {
+        &self.socket.host
     }
 
     /// Removes the socket once the last replies are sent, or after a second. Call it after the

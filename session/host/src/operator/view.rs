@@ -17,6 +17,8 @@ const MAX_RESOURCES: usize = 8;
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Snapshot {
+    /// The host's [id](super::Server::id).
+    pub id: String,
     /// The process id.
     pub host: u32,
     /// Each parent comes before its children.
@@ -136,12 +138,13 @@ impl Always {
 }
 
 impl Snapshot {
-    pub(super) fn take(scope: &Scope, approvals: Option<&Approvals>) -> Self {
+    pub(super) fn take(id: String, scope: &Scope, approvals: Option<&Approvals>) -> Self {
         let (prompts, stored) = approvals.map(|it| (it.waiting(), it.stored())).unwrap_or_default();
         let mask = Mask::from_env();
         let left = |meter: Meter| Some((meter.to_string(), scope.remaining(meter)?));
         let meters = [Meter::CALLS, Meter::TOKENS, Meter::CONCURRENT];
         let mut snapshot = Self {
+            id,
             host: std::process::id(),
             tree: Vec::new(),
             omitted: 0,
@@ -217,7 +220,7 @@ fn masked(resources: &[Resource], mask: &Mask) -> Vec<String> {
 
 impl fmt::Display for Snapshot {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "host {}", self.host)?;
+        write!(f, "host {}", self.id)?;
         for (meter, left) in &self.budgets {
             write!(f, ", {left} {meter} left")?;
         }

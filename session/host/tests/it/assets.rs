@@ -59,6 +59,20 @@ async fn g10_a_guest_cannot_change_the_sessions_files_in_a_folder_that_it_may_wr
 }
 
 #[test]
+fn g10_a_late_handler_is_refused_unless_its_assets_were_given_to_the_builder() {
+    let file = Assets::new().file("/var/lib/notes", "the notes");
+    for (assets, name) in [(file, "/var/lib/notes"), (Assets::new().secret_variable("KEY"), "KEY")]
+    {
+        let late = Handler::define("notes.count").assets(assets.clone());
+        let late = late.build(|_: Context, ()| async { Ok(0) });
+        let unaware = Session::builder().build().unwrap();
+        let refusal = unaware.kernel().register(late.clone()).unwrap_err().to_string();
+        assert!(refusal.contains(&format!("{name} is not protected")), "{refusal}");
+        Session::builder().assets(&assets).build().unwrap().kernel().register(late).unwrap();
+    }
+}
+
+#[test]
 fn a_build_that_fails_leaves_no_audit_log() {
     let top = TempDir::new().unwrap();
     let builder = || Session::builder().audit_log(top.path().join("log"));
