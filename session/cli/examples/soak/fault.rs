@@ -18,7 +18,7 @@ pub(crate) enum Fault {
     Cancel,
     Deadline,
     BrokenUpstream,
-    // These strike one visit.
+    // These strike one client.
     Disconnect,
     Revoke,
     WithdrawGrant,

@@ -23,8 +23,8 @@ use crate::{Result, plan, upstream};
 /// Far longer than anything here takes on a loaded machine. What needs more has hung.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 
-/// How the principal of a visit ends if the policy engine judges it.
-pub(crate) const POLICED: &str = "+policy";
+/// How the principal of a client ends if the policy engine judges it.
+pub(crate) const WITH_ENGINE: &str = "+policy";
 
 const ALLOWED: [&str; 10] = [
     "fs.read",
@@ -54,7 +54,7 @@ pub(crate) struct Host {
 }
 
 /// Writes the root, which is a repository, and the helpers' code.
-pub(crate) fn furnish(folder: &Path) -> Result {
+pub(crate) fn write_files(folder: &Path) -> Result {
     for name in ["root/out", "root/asked", "extension", "state", "worktrees"] {
         fs::create_dir_all(folder.join(name))?;
     }
@@ -89,7 +89,7 @@ impl Host {
     pub(crate) async fn start(folder: &Path, python: &Path) -> Result<Self> {
         let (stop, jobs) = (CancellationToken::new(), Jobs::new());
         let (ledger, engine) = (Arc::<Ledger>::default(), engine(folder, python)?);
-        let (book, observer) = (ledger.clone(), engine.clone());
+        let (recorder, observer) = (ledger.clone(), engine.clone());
         let builder = Session::builder()
             .root(folder.join("root"))
             .handlers(tenure_fs::handlers())
@@ -103,8 +103,12 @@ impl Host {
             .approver(|_: Action| async { Ruling::Allow })
             .grace(PATIENCE / 4)
             .auditor(move |record: &Record<'_>| {
-                book.enter(record);
-                if record.principal.ends_with(POLICED) { observer.record(record) } else { Ok(()) }
+                recorder.enter(record);
+                if record.principal.ends_with(WITH_ENGINE) {
+                    observer.record(record)
+                } else {
+                    Ok(())
+                }
             });
         let builder = ALLOWED.into_iter().fold(builder, |builder, rule| builder.allow(rule));
         let extensions = extensions(folder)?;

@@ -1,40 +1,40 @@
-//! Holds a visit's plan, its client's replies and its audit records against each other.
+//! Holds a client's plan, its replies and its audit records against each other.
 
 use std::collections::BTreeMap;
 
+use crate::client::{REFUSED_BY_DOOR, Reply, Transcript};
 use crate::doors::Door;
 use crate::fault::Fault;
-use crate::host::POLICED;
+use crate::host::WITH_ENGINE;
 use crate::ledger::{self, Tally};
 use crate::plan::Step;
-use crate::visit::{Reply, Story, TURNED_AWAY};
 
-impl Story {
+impl Transcript {
     /// Whether a fault kept the client from getting through its plan.
     pub(crate) fn is_cut_short(&self) -> bool {
         let is_mild = |fault| matches!(fault, Fault::Deadline | Fault::WithdrawGrant);
-        !self.fault.is_none_or(is_mild) || self.weathered(Fault::RestartKernel)
+        !self.fault.is_none_or(is_mild) || self.overlapped(Fault::RestartKernel)
     }
 
-    fn weathered(&self, fault: Fault) -> bool {
-        self.weather.contains(&fault)
+    fn overlapped(&self, fault: Fault) -> bool {
+        self.host_faults.contains(&fault)
     }
 
     /// Whether a fault accounts for `step` having ended otherwise than it should.
     fn excuses(&self, step: &Step, outcome: &str) -> bool {
         let is_of = |family: &str| step.method.starts_with(family);
-        let lost_its_process = self.weathered(Fault::KillChild)
+        let lost_its_process = self.overlapped(Fault::KillChild)
             && (is_of("exec.") || ["agent.wait", "task.wait"].contains(&step.method));
         let lost_its_engine =
-            self.principal.ends_with(POLICED) && self.weathered(Fault::KillEngine);
+            self.principal.ends_with(WITH_ENGINE) && self.overlapped(Fault::KillEngine);
         match outcome {
             "revoked" if step.cancel_ms.is_some() || self.fault == Some(Fault::Deadline) => true,
-            "revoked" | "busy" if is_of("ext.") && self.weathered(Fault::ReloadExtension) => true,
+            "revoked" | "busy" if is_of("ext.") && self.overlapped(Fault::ReloadExtension) => true,
             "revoked" | "denied" if self.fault == Some(Fault::WithdrawGrant) => true,
-            "revoked" | "closed" | TURNED_AWAY => self.is_cut_short(),
+            "revoked" | "closed" | REFUSED_BY_DOOR => self.is_cut_short(),
             "denied" => lost_its_engine,
-            "failed" if is_of("mcp.") => self.weathered(Fault::KillServer),
-            "failed" if is_of("ext.") => self.weathered(Fault::KillExtension),
+            "failed" if is_of("mcp.") => self.overlapped(Fault::KillServer),
+            "failed" if is_of("ext.") => self.overlapped(Fault::KillExtension),
             // A script fails if its own request does.
             "failed" if is_of("code.") => lost_its_engine,
             "ok" => lost_its_process,
@@ -43,41 +43,41 @@ impl Story {
     }
 }
 
-/// What is wrong with a visit whose requests the kernel recorded as `audited`.
-pub(crate) fn breaches(story: &Story, audited: &Tally) -> Vec<String> {
+/// What is wrong with a client whose requests the kernel recorded as `audited`.
+pub(crate) fn breaches(transcript: &Transcript, audited: &Tally) -> Vec<String> {
     let mut breaches = Vec::new();
-    let mut replies: Vec<Option<&Reply>> = vec![None; story.plan.len()];
+    let mut replies: Vec<Option<&Reply>> = vec![None; transcript.plan.len()];
     let mut heard = Tally::new();
-    for reply in &story.replies {
-        let Reply { step: index, outcome, surprise } = reply;
-        let Some(step) = story.plan.get(*index) else {
+    for reply in &transcript.replies {
+        let Reply { step: index, outcome, unexpected } = reply;
+        let Some(step) = transcript.plan.get(*index) else {
             breaches.push(format!("a reply to step {index}, which was never sent"));
             continue;
         };
         if replies[*index].replace(reply).is_some() {
             breaches.push(format!("a second reply to {}", step.method));
         }
-        if let Some(text) = surprise.as_ref().filter(|_| !story.excuses(step, outcome)) {
+        if let Some(text) = unexpected.as_ref().filter(|_| !transcript.excuses(step, outcome)) {
             breaches.push(format!("a wrong reply to {} {}: {text}", step.method, step.params));
         }
-        if outcome != TURNED_AWAY {
+        if outcome != REFUSED_BY_DOOR {
             ledger::count(&mut heard, step.method, outcome);
         }
     }
 
     let mut sent = BTreeMap::<&str, usize>::new();
-    for (index, step) in story.plan.iter().enumerate() {
+    for (index, step) in transcript.plan.iter().enumerate() {
         // A client that is cut short may have heard more than it could tell.
         let is_sent = !step.follows || replies[index - 1].is_some_and(|it| it.outcome == "ok");
-        *sent.entry(step.method).or_default() += usize::from(is_sent || story.is_cut_short());
-        let is_owed = is_sent && (step.cancel_ms.is_none() || story.door.answers_cancels());
-        if is_owed && replies[index].is_none() && !story.is_cut_short() {
+        *sent.entry(step.method).or_default() += usize::from(is_sent || transcript.is_cut_short());
+        let is_owed = is_sent && (step.cancel_ms.is_none() || transcript.door.answers_cancels());
+        if is_owed && replies[index].is_none() && !transcript.is_cut_short() {
             breaches.push(format!("no reply to {}", step.method));
         }
     }
 
     // This door answers all that it has dispatched, for as long as its client listens.
-    let hears_all = story.door == Door::JsonRpc && story.fault != Some(Fault::Disconnect);
+    let hears_all = transcript.door == Door::JsonRpc && transcript.fault != Some(Fault::Disconnect);
     if hears_all && heard != *audited || !is_within(&heard, audited) {
         breaches.push(format!("the client heard {heard:?}, but the records say {audited:?}"));
     }
@@ -90,12 +90,12 @@ pub(crate) fn breaches(story: &Story, audited: &Tally) -> Vec<String> {
             breaches.push(format!("an internal error in {method}"));
         }
     }
-    if let Some(trouble) = story.trouble.as_ref().filter(|_| !story.is_cut_short()) {
-        breaches.insert(0, format!("the client stopped: {trouble}"));
+    if let Some(error) = transcript.error.as_ref().filter(|_| !transcript.is_cut_short()) {
+        breaches.insert(0, format!("the client stopped: {error}"));
     }
 
-    let Story { principal, fault, weather, .. } = story;
-    breaches.iter().map(|it| format!("{principal} ({fault:?}, in {weather:?}): {it}")).collect()
+    let Transcript { principal, fault, host_faults, .. } = transcript;
+    breaches.iter().map(|it| format!("{principal} ({fault:?}, in {host_faults:?}): {it}")).collect()
 }
 
 fn is_within(part: &Tally, whole: &Tally) -> bool {
@@ -109,31 +109,31 @@ fn is_within(part: &Tally, whole: &Tally) -> bool {
 mod tests {
     use super::*;
 
-    /// The breaches of a visit of two calls, once `change` has been made to it and its records.
-    fn judge(change: impl FnOnce(&mut Story, &mut Vec<&str>)) -> String {
-        let reply = |step| Reply { step, outcome: "ok".to_owned(), surprise: None };
-        let mut story = Story {
+    /// The breaches of a client that made two calls, once `change` has been made to it and its records.
+    fn judge(change: impl FnOnce(&mut Transcript, &mut Vec<&str>)) -> String {
+        let reply = |step| Reply { step, outcome: "ok".to_owned(), unexpected: None };
+        let mut transcript = Transcript {
             door: Door::Bridge,
             principal: "client".to_owned(),
             plan: vec![Step::new("mcp.a.b", "{}"); 2],
             replies: vec![reply(1), reply(0)],
             fault: None,
-            weather: [].into(),
+            host_faults: [].into(),
             guests: 0,
-            trouble: None,
+            error: None,
         };
         let (mut records, mut audited) = (vec!["ok", "ok"], Tally::new());
-        change(&mut story, &mut records);
+        change(&mut transcript, &mut records);
         records.iter().for_each(|outcome| ledger::count(&mut audited, "mcp.a.b", outcome));
-        breaches(&story, &audited).join("\n")
+        breaches(&transcript, &audited).join("\n")
     }
 
     #[test]
     fn each_request_has_one_reply() {
         assert_eq!(judge(|_, _| ()), "");
-        assert!(judge(|story, _| story.replies.truncate(1)).contains("no reply"));
-        assert!(judge(|story, _| story.replies[0].step = 0).contains("a second reply"));
-        assert!(judge(|story, _| story.replies[0].step = 2).contains("never sent"));
+        assert!(judge(|transcript, _| transcript.replies.truncate(1)).contains("no reply"));
+        assert!(judge(|transcript, _| transcript.replies[0].step = 0).contains("a second reply"));
+        assert!(judge(|transcript, _| transcript.replies[0].step = 2).contains("never sent"));
     }
 
     #[test]
@@ -146,9 +146,9 @@ mod tests {
     #[test]
     fn a_revocation_excuses_silence_except_at_the_json_rpc_door() {
         let revoked_at = |door| {
-            judge(|story, _| {
-                (story.door, story.fault) = (door, Some(Fault::Revoke));
-                story.replies.truncate(1);
+            judge(|transcript, _| {
+                (transcript.door, transcript.fault) = (door, Some(Fault::Revoke));
+                transcript.replies.truncate(1);
             })
         };
         assert_eq!(revoked_at(Door::Bridge), "");
@@ -158,10 +158,10 @@ mod tests {
     #[test]
     fn only_the_right_fault_excuses_a_wrong_reply() {
         let ended = |outcome: &'static str, fault| {
-            judge(|story, records| {
-                story.weather.insert(fault);
-                let surprise = Some("text".to_owned());
-                story.replies[0] = Reply { step: 1, outcome: outcome.to_owned(), surprise };
+            judge(|transcript, records| {
+                transcript.host_faults.insert(fault);
+                let unexpected = Some("text".to_owned());
+                transcript.replies[0] = Reply { step: 1, outcome: outcome.to_owned(), unexpected };
                 records[0] = outcome;
             })
         };

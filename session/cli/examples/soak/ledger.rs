@@ -15,11 +15,11 @@ const START_TREES: [&str; 5] = ["exec.run", "exec.shell", "exec.start", "agent.s
 pub(crate) type Tally = BTreeMap<String, BTreeMap<String, usize>>;
 
 #[derive(Default)]
-pub(crate) struct Ledger(Mutex<Page>);
+pub(crate) struct Ledger(Mutex<Records>);
 
 /// The records of one round.
 #[derive(Default)]
-pub(crate) struct Page {
+pub(crate) struct Records {
     /// The requests that clients made themselves, by principal.
     pub(crate) tallies: HashMap<String, Tally>,
     /// All requests, with nested calls, those of subagents, and the soak's own.
@@ -71,24 +71,24 @@ impl Numbers {
 impl Ledger {
     pub(crate) fn enter(&self, record: &Record<'_>) {
         let Record { request, method, principal, .. } = record;
-        let mut page = self.0.lock();
-        if let Err(problem) = page.enter(record) {
-            page.breaches.push(format!("request {request}, {method} by {principal}, {problem}"));
+        let mut records = self.0.lock();
+        if let Err(problem) = records.enter(record) {
+            records.breaches.push(format!("request {request}, {method} by {principal}, {problem}"));
         }
     }
 
     /// Call it at rest, when each scope that has had a request is closed for good.
-    pub(crate) fn close_round(&self) -> Page {
-        let mut page = mem::take(&mut *self.0.lock());
-        for (scope, numbers) in &page.scopes {
+    pub(crate) fn close_round(&self) -> Records {
+        let mut records = mem::take(&mut *self.0.lock());
+        for (scope, numbers) in &records.scopes {
             let lost = numbers.first_without_outcome();
-            page.breaches.extend(lost.map(|it| format!("request {scope}.{it} has no outcome")));
+            records.breaches.extend(lost.map(|it| format!("request {scope}.{it} has no outcome")));
         }
-        page
+        records
     }
 }
 
-impl Page {
+impl Records {
     fn enter(&mut self, record: &Record<'_>) -> Result<(), String> {
         let id = record.request.to_string();
         let parts = id.split_once('.').and_then(|(a, b)| a.parse().ok().zip(b.parse().ok()));

@@ -1,13 +1,14 @@
 //! The soak: mixed traffic through every door of one session, with faults at random moments.
 //! Run it with `cargo xtask soak`; docs/testing.md gives the method.
 //!
-//! The run is a number of *rounds*. In each, every door gets a series of *visits*: one client, in a
-//! scope of its own, that works through a seeded plan. Between rounds the host rests, and is judged.
+//! The run is a number of *rounds*. In each, every door gets a series of *clients*. Each has a
+//! scope of its own, and works through a seeded plan. Between rounds the host rests, and is judged.
 
 #![forbid(unsafe_code)]
 #![allow(clippy::print_stdout, clippy::print_stderr, reason = "printing is this program's job")]
 
 mod census;
+mod client;
 mod doors;
 mod fault;
 mod host;
@@ -19,11 +20,11 @@ mod report;
 mod rest;
 mod round;
 mod upstream;
-mod visit;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 use std::rc::Rc;
+use std::time::Instant;
 use std::{env, fs};
 
 use clap::Parser;
@@ -89,24 +90,24 @@ fn start_host() -> Result<bool> {
 fn run_host(flags: &Flags, folder: &Path) -> Result<bool> {
     census::adopt_orphans()?;
     report::count_panics();
-    let runtime = tokio::runtime::Runtime::new()?;
+    let (runtime, started) = (tokio::runtime::Runtime::new()?, Instant::now());
     let mut report = Report::new(flags.seed, flags.requests as usize);
     let soaked = tokio::task::LocalSet::new().block_on(&runtime, soak(flags, folder, &mut report));
     report.breaches.extend(soaked.err().map(|error| error.to_string()));
     runtime.shutdown_background();
-    Ok(report.conclude())
+    Ok(report.conclude(started))
 }
 
 async fn soak(flags: &Flags, folder: &Path, report: &mut Report) -> Result {
-    host::furnish(folder)?;
+    host::write_files(folder)?;
     let before = Census::take(folder)?;
     let host = Rc::new(Host::start(folder, &flags.python).await?);
     let (mut rng, mut first_rest) = (Rng::with_seed(flags.seed), None);
     for number in 1..=ROUNDS {
         let requests = (flags.requests as usize).div_ceil(ROUNDS);
-        let visits = round::run(&host, requests, number, &mut rng).await?;
+        let clients = round::run(&host, requests, number, &mut rng).await?;
         let census = rest::await_quiet(&host, first_rest.as_ref()).await;
-        report.add_round(visits, host.ledger.close_round(), host.faults.take_counts());
+        report.add_round(clients, host.ledger.close_round(), host.faults.take_counts());
         let (census, memory) = (census?, memory::Sample::take()?);
         eprintln!("soak: round {number} of {ROUNDS}: {census}; {memory}");
         report.memory.extend((number > WARM_UP).then_some(memory));

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 pub(crate) const FILES: usize = 8;
 /// The text of the file `data`.
 pub(crate) const DATA: &str = "the-data";
-/// In params, this stands for the `id` in the result of the errand's first step.
+/// In params, this stands for the `id` in the result of the sequence's first step.
 pub(crate) const ID: &str = "$ID";
 
 /// A child in a session of its own, an orphan, and a temporary file, none of which ends by itself.
@@ -23,7 +23,7 @@ pub(crate) struct Step {
     pub(crate) method: &'static str,
     /// As JSON.
     pub(crate) params: String,
-    /// It is sent only once the step before it has succeeded. Such steps make up an *errand*.
+    /// It is sent only once the step before it has succeeded. Such steps make up a *sequence*.
     pub(crate) follows: bool,
     /// When to cancel it, if it has not been answered.
     pub(crate) cancel_ms: Option<u64>,
@@ -74,7 +74,7 @@ pub(crate) fn mixed(rng: &mut Rng, length: usize) -> Vec<Step> {
     let mut plan = Vec::new();
     while plan.len() < length {
         let marker = format!("m{}x{}z", rng.u16(..), plan.len());
-        for (place, mut step) in errand(rng, &marker).into_iter().enumerate() {
+        for (place, mut step) in sequence(rng, &marker).into_iter().enumerate() {
             // Most races are close for a quick request, and some for a slow one.
             let race = (rng.u8(..10) == 0).then(|| rng.u64(..128) >> rng.u8(..8));
             (step.follows, step.cancel_ms) = (place > 0, step.cancel_ms.or(race));
@@ -88,7 +88,7 @@ pub(crate) fn mixed(rng: &mut Rng, length: usize) -> Vec<Step> {
     plan
 }
 
-fn errand(rng: &mut Rng, marker: &str) -> Vec<Step> {
+fn sequence(rng: &mut Rng, marker: &str) -> Vec<Step> {
     let step = |method, params: Value| Step::new(method, params);
     let (text, by_id, child) = (json!({"text": marker}), json!({"id": ID}), json!({"target": ID}));
     let sh = |script: String| json!({"argv": ["sh", "-c", script]});

@@ -5,10 +5,10 @@ use std::panic;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Instant;
 
+use crate::client::Transcript;
 use crate::doors::Door;
 use crate::fault::{self, Fault};
-use crate::ledger::Page;
-use crate::visit::Story;
+use crate::ledger::Records;
 use crate::{judge, memory};
 
 /// Each must have answered a client with success.
@@ -29,18 +29,18 @@ pub(crate) fn count_panics() {
 
 #[derive(Clone, Copy, Default)]
 struct Row {
-    visits: usize,
-    /// The visits that their own fault or a restart cut short.
+    clients: usize,
+    /// The clients that their own fault or a restart cut short.
     cut_short: usize,
     audited: usize,
     replies: usize,
     successes: usize,
 }
 
+#[derive(Default)]
 pub(crate) struct Report {
     seed: u64,
     wanted: usize,
-    started: Instant,
     doors: BTreeMap<Door, Row>,
     faults: fault::Counts,
     families: [usize; FAMILIES.len()],
@@ -55,40 +55,31 @@ pub(crate) struct Report {
 
 impl Report {
     pub(crate) fn new(seed: u64, wanted: usize) -> Self {
-        let (doors, faults, families, audited, trees, memory, ends, breaches) = Default::default();
-        let started = Instant::now();
-        Self {
-            seed,
-            wanted,
-            started,
-            doors,
-            faults,
-            families,
-            audited,
-            trees,
-            memory,
-            ends,
-            breaches,
-        }
+        Self { seed, wanted, ..Self::default() }
     }
 
-    pub(crate) fn add_round(&mut self, stories: Vec<Story>, mut page: Page, faults: fault::Counts) {
-        self.breaches.append(&mut page.breaches);
-        (self.audited, self.trees) = (self.audited + page.requests, self.trees + page.trees);
-        let own = stories.iter().filter_map(|it| it.fault).filter(|it| *it != Fault::Deadline);
-        for (fault, count) in own.map(|it| (it, 1)).chain(page.faults).chain(faults) {
+    pub(crate) fn add_round(
+        &mut self,
+        transcripts: Vec<Transcript>,
+        mut records: Records,
+        faults: fault::Counts,
+    ) {
+        self.breaches.append(&mut records.breaches);
+        (self.audited, self.trees) = (self.audited + records.requests, self.trees + records.trees);
+        let own = transcripts.iter().filter_map(|it| it.fault).filter(|it| *it != Fault::Deadline);
+        for (fault, count) in own.map(|it| (it, 1)).chain(records.faults).chain(faults) {
             *self.faults.entry(fault).or_default() += count;
         }
-        for story in stories {
-            let audited = page.tallies.remove(&story.principal).unwrap_or_default();
-            self.breaches.extend(judge::breaches(&story, &audited));
-            self.trees += story.guests;
-            let row = self.doors.entry(story.door).or_default();
-            row.visits += 1;
-            row.cut_short += usize::from(story.is_cut_short());
+        for transcript in transcripts {
+            let audited = records.tallies.remove(&transcript.principal).unwrap_or_default();
+            self.breaches.extend(judge::breaches(&transcript, &audited));
+            self.trees += transcript.guests;
+            let row = self.doors.entry(transcript.door).or_default();
+            row.clients += 1;
+            row.cut_short += usize::from(transcript.is_cut_short());
             row.audited += audited.values().flat_map(BTreeMap::values).sum::<usize>();
-            row.replies += story.answered();
-            row.successes += story.replies.iter().filter(|it| it.outcome == "ok").count();
+            row.replies += transcript.answered();
+            row.successes += transcript.replies.iter().filter(|it| it.outcome == "ok").count();
             for (method, outcomes) in &audited {
                 let family = FAMILIES.iter().position(|it| method.split('.').next() == Some(it));
                 family
@@ -99,7 +90,7 @@ impl Report {
     }
 
     /// Prints the tables and the breaches, and says whether the run has passed.
-    pub(crate) fn conclude(mut self) -> bool {
+    pub(crate) fn conclude(mut self, started: Instant) -> bool {
         self.print();
         if self.ends.is_some() {
             self.breaches.extend(self.shortfalls());
@@ -109,7 +100,7 @@ impl Report {
         for breach in self.breaches.iter().take(MAX_SHOWN) {
             println!("BREACH: {}", breach.replace(char::is_control, " "));
         }
-        let (count, seconds) = (self.breaches.len(), self.started.elapsed().as_secs());
+        let (count, seconds) = (self.breaches.len(), started.elapsed().as_secs());
         println!("seed {}: {count} breaches in {seconds} s", self.seed);
         count == 0
     }
@@ -142,11 +133,11 @@ impl Report {
     }
 
     fn print(&self) {
-        println!("door                    visits cut short   audited   replies successes");
+        println!("door                   clients cut short   audited   replies successes");
         for door in Door::ALL {
-            let (name, Row { visits, cut_short, audited, replies, successes }) =
+            let (name, Row { clients, cut_short, audited, replies, successes }) =
                 (door.name(), self.row(door));
-            println!("{name:20}{visits:10}{cut_short:10}{audited:10}{replies:10}{successes:10}");
+            println!("{name:20}{clients:10}{cut_short:10}{audited:10}{replies:10}{successes:10}");
         }
         println!("\nfault                                times");
         for (fault, name) in Fault::ALL {

@@ -1,6 +1,6 @@
 //! The client of the doors on HTTP: the bridge, and MCP with and without a session.
 //!
-//! It cancels a request by closing that request's connection.
+//! It cancels a request by closing that request's socket.
 
 use std::cell::{OnceCell, RefCell};
 use std::net::SocketAddr;
@@ -15,14 +15,14 @@ use serde_json::Value;
 use tenure::ScopeSpec;
 use tokio::net::TcpStream;
 
-use super::{Client, Door, messages, work};
+use super::{Door, Transport, messages, work};
 use crate::Result;
-use crate::visit::{TURNED_AWAY, Visit};
+use crate::client::{Client, REFUSED_BY_DOOR};
 
 const SESSION: &str = "mcp-session-id";
 
 struct Http<'a> {
-    visit: &'a Visit<'a>,
+    client: &'a Client<'a>,
     door: Door,
     address: SocketAddr,
     token: &'a str,
@@ -30,34 +30,34 @@ struct Http<'a> {
     idle: RefCell<Vec<SendRequest<Full<Bytes>>>>,
 }
 
-pub(super) async fn visit(door: Door, visit: &Visit<'_>) -> Result {
-    let host = visit.host;
-    let job = host.jobs.start(&visit.scope, ScopeSpec::new())?;
+pub(super) async fn run(door: Door, client: &Client<'_>) -> Result {
+    let host = client.host;
+    let job = host.jobs.start(&client.scope, ScopeSpec::new())?;
     let address = if door == Door::Bridge { host.bridge } else { host.mcp_http };
     let (token, (session, idle)) = (job.token().expose(), Default::default());
-    let client = Http { visit, door, address, token, session, idle };
+    let transport = Http { client, door, address, token, session, idle };
     let talked = tokio::select! {
         biased;
-        _disconnect = visit.fault() => Ok(()),
-        talked = client.talk() => talked,
+        _disconnect = client.fault() => Ok(()),
+        talked = transport.talk() => talked,
     };
-    drop(client);
-    visit.await_idle().await;
+    drop(transport);
+    client.await_idle().await;
     talked
 }
 
 impl Http<'_> {
     async fn talk(&self) -> Result {
         if self.door != Door::McpHttpSession {
-            return work(self.visit, self).await;
+            return work(self.client, self).await;
         }
         let opened = self.send(self.head("POST", "/mcp"), messages::initialize()).await?;
         let session =
             opened.headers().get(SESSION).ok_or_else(|| opened.body().clone())?.to_str()?;
         self.session.get_or_init(|| session.to_owned());
         self.send(self.head("POST", "/mcp"), messages::INITIALIZED.to_owned()).await?;
-        work(self.visit, self).await?;
-        self.visit.await_idle().await;
+        work(self.client, self).await?;
+        self.client.await_idle().await;
         self.send(self.head("DELETE", "/mcp"), String::new()).await.map(drop)
     }
 
@@ -84,28 +84,28 @@ impl Http<'_> {
 
     async fn send(&self, head: Builder, body: String) -> Result<Response<String>> {
         let idle = self.idle.borrow_mut().pop();
-        let mut connection = match idle {
-            Some(connection) => connection,
+        let mut sender = match idle {
+            Some(sender) => sender,
             None => self.connect().await?,
         };
-        if connection.ready().await.is_err() {
-            connection = self.connect().await?;
+        if sender.ready().await.is_err() {
+            sender = self.connect().await?;
         }
-        let (head, body) = connection.send_request(head.body(body.into())?).await?.into_parts();
+        let (head, body) = sender.send_request(head.body(body.into())?).await?.into_parts();
         let body = String::from_utf8(body.collect().await?.to_bytes().into())?;
-        self.idle.borrow_mut().push(connection);
+        self.idle.borrow_mut().push(sender);
         Ok(Response::from_parts(head, body))
     }
 
     async fn connect(&self) -> Result<SendRequest<Full<Bytes>>> {
         let socket = TcpStream::connect(self.address).await?;
-        let (connection, driver) = http1::handshake(TokioIo::new(socket)).await?;
+        let (sender, driver) = http1::handshake(TokioIo::new(socket)).await?;
         tokio::task::spawn_local(driver);
-        Ok(connection)
+        Ok(sender)
     }
 
     async fn call_bridge(&self, step: usize, params: &str) -> Result<Option<String>> {
-        let path = match self.visit.plan[step].method {
+        let path = match self.client.plan[step].method {
             "llm.chat" => "/v1/chat/completions".to_owned(),
             "llm.messages" => "/v1/messages".to_owned(),
             method => format!("/v1/call/{method}"),
@@ -118,36 +118,36 @@ impl Http<'_> {
         };
         let error = &last["error"];
         let outcome = match (error["data"]["kind"].as_str(), error["code"].as_str()) {
-            _ if error["data"]["code"] == "invalid_token" => TURNED_AWAY,
-            (_, Some("invalid_token")) => TURNED_AWAY,
+            _ if error["data"]["code"] == "invalid_token" => REFUSED_BY_DOOR,
+            (_, Some("invalid_token")) => REFUSED_BY_DOOR,
             (Some(kind), _) => kind,
             (_, Some("broken_reply")) => "failed",
             (_, code) => code.unwrap_or("ok"),
         };
-        self.visit.hear(step, outcome, &body);
+        self.client.hear(step, outcome, &body);
         Ok((outcome == "ok").then_some(body))
     }
 
     async fn call_tool(&self, step: usize, params: &str) -> Result<Option<String>> {
-        let method = self.visit.plan[step].method;
+        let method = self.client.plan[step].method;
         let head = self.head("POST", "/mcp").header("mcp-method", "tools/call");
         let head = head.header("mcp-name", messages::tool(method));
         let reply =
             self.send(head, messages::tool_call(step, method, params, self.revision())).await?;
         let (status, body, mut result) = (reply.status(), reply.body(), None);
         if status != StatusCode::OK {
-            self.visit.hear(step, TURNED_AWAY, &format!("{status} {body}"));
+            self.client.hear(step, REFUSED_BY_DOOR, &format!("{status} {body}"));
             return Ok(None);
         }
         for message in events(body).chain(body.starts_with('{').then_some(body.as_str())) {
-            let heard = messages::hear(self.visit, message, true)?;
+            let heard = messages::hear(self.client, message, true)?;
             result = result.or(heard.and_then(|heard| heard.result));
         }
         Ok(result.map(str::to_owned))
     }
 }
 
-impl Client for Http<'_> {
+impl Transport for Http<'_> {
     async fn call(&self, step: usize, params: &str) -> Result<Option<String>> {
         match self.door {
             Door::Bridge => self.call_bridge(step, params).await,

@@ -10,14 +10,14 @@ use tokio::net::unix::{ReadHalf, WriteHalf};
 use tokio::sync::{Notify, oneshot};
 
 use super::messages::{self, HANDSHAKE, Heard};
-use super::{Client, Door, work};
+use super::{Door, Transport, work};
 use crate::Result;
-use crate::visit::Visit;
+use crate::client::Client;
 
 type Waiter = oneshot::Sender<Option<String>>;
 
 struct Lines<'a> {
-    visit: &'a Visit<'a>,
+    client: &'a Client<'a>,
     is_mcp: bool,
     unsent: RefCell<String>,
     has_unsent: Notify,
@@ -25,9 +25,9 @@ struct Lines<'a> {
     waiting: RefCell<Vec<Option<Waiter>>>,
 }
 
-pub(super) async fn visit(door: Door, visit: &Visit<'_>) -> Result {
+pub(super) async fn run(door: Door, client: &Client<'_>) -> Result {
     let (mut ours, theirs) = UnixStream::pair()?;
-    let (scope, is_mcp) = (visit.scope.clone(), door == Door::McpStdio);
+    let (scope, is_mcp) = (client.scope.clone(), door == Door::McpStdio);
     let served = tokio::spawn(async move {
         if is_mcp {
             let (input, output) = theirs.into_split();
@@ -36,16 +36,16 @@ pub(super) async fn visit(door: Door, visit: &Visit<'_>) -> Result {
             tenure::Door::new(scope, Default::default()).serve_socket(theirs).await
         }
     });
-    let waiting = RefCell::new((0..=visit.plan.len()).map(|_| None).collect());
+    let waiting = RefCell::new((0..=client.plan.len()).map(|_| None).collect());
     let (unsent, has_unsent) = Default::default();
-    let client = Lines { visit, is_mcp, unsent, has_unsent, waiting };
+    let transport = Lines { client, is_mcp, unsent, has_unsent, waiting };
     let (input, output) = ours.split();
     let talked = tokio::select! {
         biased;
-        _disconnect = visit.fault() => Ok(()),
+        _disconnect = client.fault() => Ok(()),
         // To the very end, so that a second reply is heard too.
-        read = client.read(input) => read,
-        Err(error) = client.talk(output) => Err(error),
+        read = transport.read(input) => read,
+        Err(error) = transport.talk(output) => Err(error),
     };
     drop(ours);
     served.await??;
@@ -56,11 +56,11 @@ impl Lines<'_> {
     async fn talk(&self, mut output: WriteHalf<'_>) -> Result {
         let whole = async {
             if self.is_mcp {
-                self.ask(self.visit.plan.len(), &messages::initialize()).await?;
+                self.ask(self.client.plan.len(), &messages::initialize()).await?;
                 self.send(messages::INITIALIZED);
             }
-            work(self.visit, self).await?;
-            self.visit.await_idle().await;
+            work(self.client, self).await?;
+            self.client.await_idle().await;
             Ok(())
         };
         let write = async {
@@ -83,8 +83,8 @@ impl Lines<'_> {
     async fn read(&self, input: ReadHalf<'_>) -> Result {
         let mut lines = BufReader::with_capacity(64 << 10, input).lines();
         while let Some(line) = lines.next_line().await? {
-            if let Some(Heard { id, result }) = messages::hear(self.visit, &line, self.is_mcp)? {
-                let place = if id == HANDSHAKE { self.visit.plan.len() } else { id };
+            if let Some(Heard { id, result }) = messages::hear(self.client, &line, self.is_mcp)? {
+                let place = if id == HANDSHAKE { self.client.plan.len() } else { id };
                 let waiter = self.waiting.borrow_mut().get_mut(place).and_then(Option::take);
                 drop(waiter.map(|waiter| waiter.send(result.map(str::to_owned))));
             }
@@ -105,9 +105,9 @@ impl Lines<'_> {
     }
 }
 
-impl Client for Lines<'_> {
+impl Transport for Lines<'_> {
     async fn call(&self, step: usize, params: &str) -> Result<Option<String>> {
-        let method = self.visit.plan[step].method;
+        let method = self.client.plan[step].method;
         let line = match self.is_mcp {
             true => messages::tool_call(step, method, params, messages::WITH_SESSIONS),
             false => messages::request(step, method, params),

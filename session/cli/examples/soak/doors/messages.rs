@@ -5,7 +5,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use crate::Result;
-use crate::visit::{TURNED_AWAY, Visit};
+use crate::client::{Client, REFUSED_BY_DOOR};
 
 pub(super) const WITH_SESSIONS: &str = "2025-11-25";
 pub(super) const STATELESS: &str = "2026-07-28";
@@ -45,16 +45,16 @@ pub(super) fn tool_call(id: usize, method: &str, arguments: &str, revision: &str
     )
 }
 
-/// A reply that the visit has been told of.
+/// A reply that the client has been told of.
 pub(super) struct Heard<'a> {
     pub(super) id: usize,
     /// The result, if it is a success.
     pub(super) result: Option<&'a str>,
 }
 
-/// Tells the visit of `text`, unless it is a notification.
+/// Tells the client of `text`, unless it is a notification.
 pub(super) fn hear<'a>(
-    visit: &Visit<'_>,
+    client: &Client<'_>,
     text: &'a str,
     is_mcp: bool,
 ) -> Result<Option<Heard<'a>>> {
@@ -78,12 +78,12 @@ pub(super) fn hear<'a>(
             serde_json::from_str::<Value>(result)?["_meta"]["tenure/error"]["kind"].clone()
         }
         Some(_) => Value::Null,
-        None if is_mcp => TURNED_AWAY.into(),
+        None if is_mcp => REFUSED_BY_DOOR.into(),
         None => error.ok_or("a reply with no outcome")?["data"]["kind"]
             .to_string()
             .trim_matches('"')
             .into(),
     };
-    visit.hear(id, kind.as_str().unwrap_or("ok"), text);
+    client.hear(id, kind.as_str().unwrap_or("ok"), text);
     Ok(Some(Heard { id, result: result.filter(|_| kind.is_null()) }))
 }

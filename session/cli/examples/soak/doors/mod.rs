@@ -12,9 +12,9 @@ use serde_json::Value;
 use tokio::time::timeout;
 
 use crate::Result;
+use crate::client::Client;
 use crate::fault::Fault;
 use crate::plan::{ID, Step};
-use crate::visit::Visit;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Door {
@@ -50,7 +50,7 @@ impl Door {
         }
     }
 
-    /// The faults that can strike one of its visits.
+    /// The faults that can strike one of its clients.
     pub(crate) fn faults(self) -> &'static [Fault] {
         use Fault::*;
         match self {
@@ -67,48 +67,51 @@ impl Door {
         matches!(self, Self::JsonRpc | Self::JavaScript)
     }
 
-    /// How long a visit is, in a round that wants `replies`. IPython is slow to start.
+    /// How long a client's plan is, in a round that wants `replies`. IPython is slow to start.
     pub(crate) fn plan_length(self, replies: usize) -> usize {
         if self == Self::IPython { replies.clamp(40, 400) } else { replies.clamp(20, 80) }
     }
 
-    /// Works through the visit's plan. An error means that the client could not go on.
-    pub(crate) async fn visit(self, visit: &Visit<'_>) -> Result {
+    /// Works through the client's plan. An error means that the client could not go on.
+    pub(crate) async fn run(self, client: &Client<'_>) -> Result {
         match self {
-            Self::JsonRpc | Self::McpStdio => lines::visit(self, visit).await,
-            Self::JavaScript => guests::script(visit).await,
-            Self::IPython => guests::cell(visit).await,
-            _ => http::visit(self, visit).await,
+            Self::JsonRpc | Self::McpStdio => lines::run(self, client).await,
+            Self::JavaScript => guests::script(client).await,
+            Self::IPython => guests::cell(client).await,
+            _ => http::run(self, client).await,
         }
     }
 }
 
-/// A client in this process.
-trait Client {
-    /// Sends a step, tells the visit of its reply, and gives the reply's text if it is a success.
+/// How a client in this process reaches its door.
+trait Transport {
+    /// Sends a step, tells the client of its reply, and gives the reply's text if it is a success.
     async fn call(&self, step: usize, params: &str) -> Result<Option<String>>;
 
     /// Follows the dropping of a call.
     async fn cancel(&self, step: usize) -> Result;
 }
 
-/// Runs the visit's errands, several at a time.
-async fn work(visit: &Visit<'_>, client: &impl Client) -> Result {
-    let steps: Vec<_> = visit.plan.iter().enumerate().collect();
-    let errands = stream::iter(steps.chunk_by(|_, (_, next)| next.follows));
-    errands.map(Ok).try_for_each_concurrent(visit.window(), |steps| errand(client, steps)).await
+/// Runs the client's sequences, several at a time.
+async fn work(client: &Client<'_>, transport: &impl Transport) -> Result {
+    let steps: Vec<_> = client.plan.iter().enumerate().collect();
+    let sequences = stream::iter(steps.chunk_by(|_, (_, next)| next.follows));
+    sequences
+        .map(Ok)
+        .try_for_each_concurrent(client.window(), |steps| sequence(transport, steps))
+        .await
 }
 
-async fn errand(client: &impl Client, steps: &[(usize, &Step)]) -> Result {
+async fn sequence(transport: &impl Transport, steps: &[(usize, &Step)]) -> Result {
     let mut id: Option<String> = None;
     for &(index, step) in steps {
         let filled = id.as_ref().map(|id| step.params.replace(ID, id));
-        let call = client.call(index, filled.as_ref().unwrap_or(&step.params));
+        let call = transport.call(index, filled.as_ref().unwrap_or(&step.params));
         let result = match step.cancel_ms.map(Duration::from_millis) {
             None => call.await?,
             Some(wait) => match timeout(wait, call).await {
                 Ok(result) => result?,
-                Err(_) => return client.cancel(index).await,
+                Err(_) => return transport.cancel(index).await,
             },
         };
         let Some(result) = result else { break };

@@ -14,7 +14,7 @@ def report(index: int, outcome: str, text: str) -> None:
     sys.stdout.write(json.dumps([index, outcome, text]) + "\n")
 
 
-async def errand(plan: list[dict[str, Any]], first: int) -> None:
+async def sequence(plan: list[dict[str, Any]], first: int) -> None:
     handle = ""
     for index, step in enumerate(plan[first:], first):
         if index > first and not step["follows"]:
@@ -35,8 +35,8 @@ async def work(text: str, window: int) -> None:
     plan = json.loads(text)
     firsts = (index for index, step in enumerate(plan) if not step["follows"])
 
-    async def lane() -> None:
+    async def worker() -> None:
         for first in firsts:
-            await errand(plan, first)
+            await sequence(plan, first)
 
-    await asyncio.gather(*(lane() for _ in range(window)))
+    await asyncio.gather(*(worker() for _ in range(window)))

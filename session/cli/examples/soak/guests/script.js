@@ -1,6 +1,6 @@
 // Works through a plan, and prints `[step, outcome, text]` for each reply.
 
-async function errand(plan, first) {
+async function sequence(plan, first) {
   let id;
   for (let index = first; index === first || plan[index]?.follows; index++) {
     const { method, params, cancel_ms } = plan[index];
@@ -20,8 +20,8 @@ async function errand(plan, first) {
 async function work(text, window) {
   const plan = JSON.parse(text);
   const firsts = [...plan.keys()].filter((index) => !plan[index].follows);
-  const lane = async () => {
-    while (firsts.length > 0) await errand(plan, firsts.shift());
+  const worker = async () => {
+    while (firsts.length > 0) await sequence(plan, firsts.shift());
   };
-  await Promise.all(Array.from({ length: window }, lane));
+  await Promise.all(Array.from({ length: window }, worker));
 }

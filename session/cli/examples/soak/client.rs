@@ -11,12 +11,12 @@ use tokio::time::{sleep, timeout};
 
 use crate::doors::Door;
 use crate::fault::{self, Fault};
-use crate::host::{Host, PATIENCE, POLICED};
+use crate::host::{Host, PATIENCE, WITH_ENGINE};
 use crate::plan::Step;
 use crate::{Result, census};
 
 /// The outcome of a request that the door itself refused, so that the kernel never saw it.
-pub(crate) const TURNED_AWAY: &str = "turned_away";
+pub(crate) const REFUSED_BY_DOOR: &str = "refused_by_door";
 
 /// A reply, as the client heard it.
 #[derive(Clone, Debug)]
@@ -26,12 +26,12 @@ pub(crate) struct Reply {
     /// `ok`, or the kind of its error.
     pub(crate) outcome: String,
     /// Its text, unless it has the outcome and the echo that its step expects.
-    pub(crate) surprise: Option<String>,
+    pub(crate) unexpected: Option<String>,
 }
 
-/// All that is known of a visit from the client's side.
+/// All that is known from a client's side.
 #[derive(Clone, Debug)]
-pub(crate) struct Story {
+pub(crate) struct Transcript {
     pub(crate) door: Door,
     pub(crate) principal: String,
     pub(crate) plan: Vec<Step>,
@@ -39,22 +39,22 @@ pub(crate) struct Story {
     /// Its own fault, if that struck.
     pub(crate) fault: Option<Fault>,
     /// The host's faults while it lasted.
-    pub(crate) weather: BTreeSet<Fault>,
+    pub(crate) host_faults: BTreeSet<Fault>,
     /// How many guests were started for it.
     pub(crate) guests: usize,
     /// Why the client stopped early, if it did.
-    pub(crate) trouble: Option<String>,
+    pub(crate) error: Option<String>,
 }
 
-impl Story {
+impl Transcript {
     /// How many replies came from the kernel.
     pub(crate) fn answered(&self) -> usize {
-        self.replies.iter().filter(|reply| reply.outcome != TURNED_AWAY).count()
+        self.replies.iter().filter(|reply| reply.outcome != REFUSED_BY_DOOR).count()
     }
 }
 
-/// A visit under way.
-pub(crate) struct Visit<'a> {
+/// A client that is working through its plan.
+pub(crate) struct Client<'a> {
     pub(crate) host: &'a Host,
     pub(crate) scope: Scope,
     pub(crate) plan: Vec<Step>,
@@ -62,13 +62,13 @@ pub(crate) struct Visit<'a> {
     pub(crate) guests: Cell<usize>,
     replies: RefCell<Vec<Reply>>,
     /// The fault, and after how many replies it strikes.
-    doom: Option<(Fault, usize)>,
+    planned_fault: Option<(Fault, usize)>,
     due: Notify,
     struck: Cell<Option<Fault>>,
 }
 
-impl Visit<'_> {
-    /// How many errands run at once.
+impl Client<'_> {
+    /// How many sequences run at once.
     pub(crate) fn window(&self) -> usize {
         if self.is_flood { 256 } else { 8 }
     }
@@ -76,20 +76,20 @@ impl Visit<'_> {
     pub(crate) fn hear(&self, step: usize, outcome: &str, text: &str) {
         let asked = self.plan.get(step);
         let is_expected = asked.is_some_and(|it| it.outcome == outcome && text.contains(&it.echo));
-        let surprise = (!is_expected).then(|| text.to_owned());
+        let unexpected = (!is_expected).then(|| text.to_owned());
         self.host.faults.clock.update(|now| now + usize::from(!self.is_flood));
         let mut replies = self.replies.borrow_mut();
-        replies.push(Reply { step, outcome: outcome.to_owned(), surprise });
-        if self.doom.is_some_and(|(_, after)| after == replies.len()) {
+        replies.push(Reply { step, outcome: outcome.to_owned(), unexpected });
+        if self.planned_fault.is_some_and(|(_, after)| after == replies.len()) {
             self.due.notify_one();
         }
     }
 
-    /// Waits for the moment of the visit's fault, and brings it about. It returns only with a fault
+    /// Waits for the moment of the client's fault, and brings it about. It returns only with a fault
     /// that the client must bring about itself.
     pub(crate) async fn fault(&self) -> Fault {
         self.due.notified().await;
-        self.struck.set(self.doom.map(|(fault, _)| fault));
+        self.struck.set(self.planned_fault.map(|(fault, _)| fault));
         match self.struck.get() {
             Some(Fault::Revoke) => self.scope.revoke(Reason::Closed),
             Some(Fault::WithdrawGrant) => drop(self.scope.set_grant(Grant::new())),
@@ -118,26 +118,27 @@ fn has_requests(branch: &Branch) -> bool {
     matches!(branch.owner, Owner::Request { .. }) || branch.children.iter().any(has_requests)
 }
 
-/// How a visit is to go.
-pub(crate) struct Itinerary {
+/// What a client is to do.
+pub(crate) struct ClientSpec {
     pub(crate) door: Door,
     pub(crate) name: String,
     pub(crate) plan: Vec<Step>,
     pub(crate) is_flood: bool,
     pub(crate) fault: Option<Fault>,
-    pub(crate) is_policed: bool,
+    pub(crate) has_engine: bool,
 }
 
-pub(crate) async fn run(host: &Host, itinerary: Itinerary, rng: &mut Rng) -> Result<Story> {
-    let Itinerary { door, name, plan, is_flood, fault, is_policed } = itinerary;
-    let principal = if is_policed { name + POLICED } else { name };
+pub(crate) async fn run(host: &Host, wanted: ClientSpec, rng: &mut Rng) -> Result<Transcript> {
+    let ClientSpec { door, name, plan, is_flood, fault, has_engine } = wanted;
+    let principal = if has_engine { name + WITH_ENGINE } else { name };
     let spec = ScopeSpec::new().principal(&*principal);
-    let mut spec = if is_policed { spec.gate(host.engine.clone()) } else { spec };
+    let mut spec = if has_engine { spec.gate(host.engine.clone()) } else { spec };
     let deadline = fault.filter(|it| *it == Fault::Deadline);
     if deadline.is_some() {
         spec = spec.timeout(Duration::from_millis(rng.u64(1..60)));
     }
-    let doom = fault.filter(|_| deadline.is_none()).map(|it| (it, rng.usize(1..plan.len() / 2)));
+    let planned_fault =
+        fault.filter(|_| deadline.is_none()).map(|it| (it, rng.usize(1..plan.len() / 2)));
 
     let mark = host.faults.mark();
     let scope = loop {
@@ -147,19 +148,20 @@ pub(crate) async fn run(host: &Host, itinerary: Itinerary, rng: &mut Rng) -> Res
         }
     };
     let ((guests, replies, due), struck) = (Default::default(), Cell::new(deadline));
-    let visit = Visit { host, scope, plan, is_flood, guests, replies, doom, due, struck };
+    let client =
+        Client { host, scope, plan, is_flood, guests, replies, planned_fault, due, struck };
     let whole = async {
-        let trouble = door.visit(&visit).await.err();
-        visit.await_idle().await;
-        trouble.map(|error| error.to_string())
+        let error = door.run(&client).await.err();
+        client.await_idle().await;
+        error.map(|error| error.to_string())
     };
-    let trouble = timeout(PATIENCE * 2, whole).await.map_err(|_| {
-        format!("{principal} hung, with the fault {fault:?}: {:?}", visit.scope.inspect())
+    let error = timeout(PATIENCE * 2, whole).await.map_err(|_| {
+        format!("{principal} hung, with the fault {fault:?}: {:?}", client.scope.inspect())
     })?;
-    visit.scope.close().await.map_err(|left| format!("{principal}: {left}"))?;
+    client.scope.close().await.map_err(|left| format!("{principal}: {left}"))?;
 
-    let (weather, fault, guests) =
-        (host.faults.since(mark), visit.struck.get(), visit.guests.get());
-    let (plan, replies) = (visit.plan, visit.replies.into_inner());
-    Ok(Story { door, principal, plan, replies, fault, weather, guests, trouble })
+    let (host_faults, fault, guests) =
+        (host.faults.since(mark), client.struck.get(), client.guests.get());
+    let (plan, replies) = (client.plan, client.replies.into_inner());
+    Ok(Transcript { door, principal, plan, replies, fault, host_faults, guests, error })
 }
