@@ -7,8 +7,7 @@ use tenure::ScopeSpec;
 use tenure_config::Config;
 use tenure_http::{Jobs, Listener, Routes, Token};
 
-use crate::host::Host;
-use crate::{Failure, terminal};
+use crate::{Failure, host, terminal};
 
 /// Parses `127.0.0.1:8080`, `[::1]:8080`, `localhost:8080` or `8080`. No name is looked up.
 pub(crate) fn loopback_address(text: &str) -> Result<SocketAddr, String> {
@@ -39,8 +38,7 @@ pub(crate) async fn serve(
     let (token, limits) = (token(&token_env)?, config.bridge.listener.clone());
     config.assets = config.assets.secret_variable(token_env);
     config.withhold_provider_keys();
-    let host = Host::start(config).await?;
-    host.supervise(async |session| {
+    host::run(config, async |session| {
         let jobs = Jobs::new();
         let job = jobs.start_with(token, &session.scope()?, ScopeSpec::new())?;
         let ended = job.scope().cancellation_token().cancelled_owned();

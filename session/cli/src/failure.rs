@@ -1,15 +1,20 @@
-use std::fmt::{self, Display};
+use std::fmt::Display;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 
 use rustix::process::Signal;
 use tenure::operator::ClientError;
 use tenure::{GuestError, SpawnError, Unfinished};
 use tenure_config::ConfigError;
 
+pub(crate) const OR_NO_SANDBOX: &str =
+    "; pass --no-sandbox to run with your own rights instead, if you trust the code";
+
 /// Why a command stopped short, and the exit status that says so.
 #[derive(Debug)]
 pub(crate) struct Failure {
-    status: u8,
-    message: String,
+    pub(crate) status: u8,
+    pub(crate) message: String,
 }
 
 impl Failure {
@@ -26,24 +31,12 @@ impl Failure {
     pub(crate) fn own(message: impl Display) -> Self {
         Self::new(125, message)
     }
-
-    pub(crate) fn status(&self) -> u8 {
-        self.status
-    }
-}
-
-impl Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
-    }
 }
 
 impl From<SpawnError> for Failure {
     fn from(error: SpawnError) -> Self {
         match error {
-            SpawnError::Sandbox(_) => Self::own(format!(
-                "{error}; pass --no-sandbox to run with your own rights instead, if you trust the code"
-            )),
+            SpawnError::Sandbox(_) => Self::own(format!("{error}{OR_NO_SANDBOX}")),
             _ => Self::new(error.exit_code(), error),
         }
     }
@@ -92,4 +85,10 @@ impl From<ClientError> for Failure {
 /// The status that a shell gives for a program that `signal` ended.
 pub(crate) fn status_after(signal: i32) -> u8 {
     u8::try_from(128 + signal).unwrap_or(u8::MAX)
+}
+
+/// The status that a shell would give for `status`.
+pub(crate) fn exit_status(status: ExitStatus) -> u8 {
+    let code = status.code().and_then(|code| u8::try_from(code).ok());
+    code.or(status.signal().map(status_after)).unwrap_or(125)
 }

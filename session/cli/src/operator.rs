@@ -8,7 +8,7 @@ use crate::Failure;
 pub(crate) struct HostChoice {
     /// The process id of the host, if several are running
     #[arg(long, value_name = "PID")]
-    host: Option<u32>,
+    host: Option<String>,
 }
 
 impl HostChoice {
@@ -18,8 +18,8 @@ impl HostChoice {
         let unusable = |error| Failure::own(format!("cannot use {place}: {error}"));
         let mut clients = Client::connect_to_all().await.map_err(unusable)?;
         let running = ids(&clients);
-        clients.retain(|client| self.host.is_none_or(|host| host == client.host()));
-        match (self.host, clients.is_empty()) {
+        clients.retain(|client| self.host.as_ref().is_none_or(|host| host == client.host()));
+        match (&self.host, clients.is_empty()) {
             (_, false) => Ok(clients),
             (Some(host), true) if !running.is_empty() => {
                 Err(Failure::new(1, format!("no host {host} is running; these are: {running}")))
@@ -39,5 +39,5 @@ impl HostChoice {
 }
 
 fn ids(clients: &[Client]) -> String {
-    Vec::from_iter(clients.iter().map(|client| client.host().to_string())).join(", ")
+    Vec::from_iter(clients.iter().map(Client::host)).join(", ")
 }

@@ -16,8 +16,8 @@ pub(crate) fn say(message: impl Display) {
 
 /// Says why a command failed, and gives its exit status.
 pub(crate) fn report(failure: Failure) -> u8 {
-    say(&failure);
-    failure.status()
+    say(failure.message);
+    failure.status
 }
 
 /// Writes a command's answer to standard output. A reader that has left is no failure.
@@ -37,8 +37,13 @@ pub(crate) fn unless_reader_left(error: &io::Error) -> Result<(), Failure> {
 /// `text` with the characters that could hide or reorder it spelled out, all but the newline. They
 /// are spelled as in JSON, so that JSON stays JSON.
 pub(crate) fn visible(text: &str) -> Cow<'_, str> {
+    visible_except(text, "\n")
+}
+
+/// The same, with the control characters in `kept` left as they are.
+pub(crate) fn visible_except<'a>(text: &'a str, kept: &str) -> Cow<'a, str> {
     let is_hidden = |c: char| {
-        c.is_control() && c != '\n'
+        c.is_control() && !kept.contains(c)
             || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
     };
     if !text.contains(is_hidden) {

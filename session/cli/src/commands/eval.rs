@@ -4,10 +4,9 @@ use std::time::Duration;
 use tenure_js::{Script, ScriptError, ScriptLimits};
 use tenure_support::setting::parse_positive_duration;
 
-use super::run::exit_status;
-use crate::Failure;
+use crate::failure::exit_status;
 use crate::flags::HostFlags;
-use crate::host::Host;
+use crate::{Failure, host};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -43,8 +42,7 @@ pub(crate) async fn execute(args: Args) -> Result<u8, Failure> {
     let script = Script::read(&file).map_err(unreadable)?.limits(limits);
     let config = flags.host_config()?;
     let engine = config.guest_setup()(tenure_js::engine());
-    let host = Host::start(config).await?;
-    host.supervise(async |session| {
+    host::run(config, async |session| {
         script.start(engine, &session.door()?).await?.wait().await?;
         Ok(0)
     })

@@ -8,8 +8,7 @@ use tenure_process::Support;
 
 use crate::failure::status_after;
 use crate::flags::HostFlags;
-use crate::host::Host;
-use crate::{Failure, terminal};
+use crate::{Failure, host, terminal};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -34,8 +33,7 @@ pub(crate) async fn execute(Args { command, flags }: Args) -> Result<u8, Failure
             "without a sandbox there is nothing to explain; drop --no-sandbox",
         ));
     }
-    let host = Host::start(flags.host_config()?).await?;
-    host.supervise(async |session| {
+    host::run(flags.host_config()?, async |session| {
         let explanation = Explanation::new();
         let scope = session.scope()?.open(ScopeSpec::new().data(explanation.clone()))?;
         let (outlet, mut progress) = Outlet::new(usize::MAX, usize::MAX);
@@ -69,7 +67,7 @@ pub(crate) async fn execute(Args { command, flags }: Args) -> Result<u8, Failure
 /// Tabs and line ends are let through, so that the output reads as it would anywhere.
 fn show(Progress { value, .. }: &Progress) {
     let text = value["text"].as_str().unwrap_or_default().replace("\r\n", "\n");
-    let text = Vec::from_iter(text.split('\t').map(terminal::visible)).join("\t");
+    let text = terminal::visible_except(&text, "\t\n");
     let _ = match value["stream"].as_str() {
         Some("stdout") => {
             io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush())

@@ -6,8 +6,7 @@ use tokio::io::{stdin, stdout};
 use super::serve::serve_stdio;
 use crate::approver::Choice;
 use crate::flags::{HostFlags, variable_name};
-use crate::host::Host;
-use crate::{Failure, bridge};
+use crate::{Failure, bridge, host};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -34,8 +33,7 @@ pub(crate) async fn execute(Args { http, token_env, mut flags }: Args) -> Result
     if let Some(http) = http.zip(token_env) {
         return bridge::serve(config, http, Endpoint::new(settings)).await;
     }
-    let host = Host::start(config).await?;
-    host.supervise(async |session| {
+    host::run(config, async |session| {
         serve_stdio(Door::new(session.scope()?, settings).serve(stdin(), stdout())).await
     })
     .await

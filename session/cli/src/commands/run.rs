@@ -1,18 +1,15 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
-use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
-use std::process::ExitStatus;
 
 use tenure::Guest;
 use tenure_config::Config;
 use tenure_http::{Event, Health, Supervision};
 
-use crate::failure::status_after;
+use crate::failure::exit_status;
 use crate::flags::HostFlags;
-use crate::host::Host;
-use crate::{Failure, terminal};
+use crate::{Failure, host, terminal};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -37,8 +34,7 @@ pub(crate) async fn execute(args: Args) -> Result<u8, Failure> {
     let (supervision, setup) = (args.supervision(&config)?, config.guest_setup());
     let guest = || setup(Guest::new(&args.command));
     let bridge = args.bridge.then(|| tenure_http::Bridge::new(config.bridge.clone()));
-    let host = Host::start(config).await?;
-    host.supervise(async |session| {
+    host::run(config, async |session| {
         let (door, mut is_given_up) = (session.door()?, false);
         let status = match (bridge, supervision) {
             (None, _) => guest().start(&door).await?.wait().await?,
@@ -102,10 +98,4 @@ fn tell(event: Event) {
         Event::GivenUp => terminal::say("it has had all its restarts, and is given up"),
         _ => {}
     }
-}
-
-/// The status that a shell would give for `status`.
-pub(crate) fn exit_status(status: ExitStatus) -> u8 {
-    let code = status.code().and_then(|code| u8::try_from(code).ok());
-    code.or(status.signal().map(status_after)).unwrap_or(125)
 }

@@ -7,8 +7,7 @@ use tenure_config::Config;
 use tokio::io::{stdin, stdout};
 
 use crate::flags::{HostFlags, variable_name};
-use crate::host::Host;
-use crate::{Failure, bridge};
+use crate::{Failure, bridge, host, terminal};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("door").required(true))]
@@ -41,8 +40,7 @@ pub(crate) async fn execute(mut args: Args) -> Result<u8, Failure> {
     if let Some(path) = args.socket {
         return on_socket(config, path).await;
     }
-    let host = Host::start(config).await?;
-    host.supervise(async |session| serve_stdio(session.door()?.serve(stdin(), stdout())).await)
+    host::run(config, async |session| serve_stdio(session.door()?.serve(stdin(), stdout())).await)
         .await
 }
 
@@ -68,12 +66,11 @@ async fn on_socket(mut config: Config, path: PathBuf) -> Result<u8, Failure> {
     // One client's denials must not close the session for all the others.
     let denial_limit = config.denial_limit.take();
     config.assets = config.assets.file(&path, "the socket");
-    let host = Host::start(config).await?;
-    host.supervise(async |session| {
+    host::run(config, async |session| {
         let unusable =
             |error| Failure::own(format!("cannot listen on {}: {error}", path.display()));
         let listener = Listener::bind(&path).await.map_err(unusable)?;
-        crate::terminal::say(format!("listening on {}", path.display()));
+        terminal::say(format!("listening on {}", path.display()));
         let mut limits = session.door()?.limits().clone();
         limits.denial_limit = denial_limit.unwrap_or_default();
         listener.serve(&Door::new(session.scope()?, limits)).await;

@@ -6,7 +6,7 @@ mod doors;
 use std::fs;
 
 use crate::ipython::ipython;
-use crate::support::{Finished, Project};
+use crate::support::{Finished, Project, model_section};
 use crate::upstream::{INPUT_TOKENS, OUTPUT_TOKENS, Upstream};
 
 /// A project whose subagents run their prompt as Python.
@@ -14,7 +14,7 @@ fn project(more: &str) -> Project {
     let project = Project::new();
     project.write("agent.py", "import os, tenure\nexec(os.environ['TENURE_PROMPT'])\n");
     let config = format!("\u{feff}[agents] \r\ncommand = ['python3', 'agent.py']\r\n{more}");
-    fs::write(project.beside("tenure.toml"), config).unwrap();
+    project.write("../tenure.toml", config).write("client.py", include_str!("agents/client.py"));
     project
 }
 
@@ -28,7 +28,6 @@ fn run(project: &Project, flags: &[&str], parent: &str) -> Finished {
 #[test]
 fn a_parent_in_ipython_spawns_children_exchanges_messages_and_deletes_one() {
     let project = project("");
-    project.write("client.py", include_str!("agents/client.py"));
     project.write("family.py", include_str!("agents/family.py"));
     for version in [6, 7] {
         let more = ["--allow", "schedule.*", "--allow", "goal.*", "client.py", "family.py"];
@@ -52,7 +51,6 @@ assert "limit" in await refusal("rlm.find_models", query="", limit=2**70)
 assert await ask("model.info") == {"id": "small", "provider": "openai", "input": ["text"]}
 print("listed")
 "#;
-    project.write("client.py", include_str!("agents/client.py"));
     let args = ["--config", "../tenure.toml", "client.py", "-c", cell];
     assert_eq!(Finished::of(&mut ipython(&project, 7, &args)).success(), "listed\n");
 }
@@ -60,7 +58,6 @@ print("listed")
 #[test]
 fn g08_the_ordinary_rules_govern_every_request_type_of_the_rlm_wire() {
     let project = project("");
-    project.write("client.py", include_str!("agents/client.py"));
     project.write("ungranted.py", include_str!("agents/ungranted.py"));
     let args = ["--config", "../tenure.toml", "client.py", "ungranted.py"];
     assert_eq!(Finished::of(&mut ipython(&project, 7, &args)).success(), "19 denied\n");
@@ -78,7 +75,6 @@ print("unknown" in await refusal("rlm.delete_subagent", target="w"), await ask("
 _ = records.execute("DROP TRIGGER fault")
 "#;
     let project = project("");
-    project.write("client.py", include_str!("agents/client.py"));
     let args = [FLAGS, &["--no-sandbox", "client.py", "-c", cell]].concat();
     assert_eq!(
         Finished::of(&mut ipython(&project, 7, &args)).success(),
@@ -173,7 +169,7 @@ fn a_bad_section_names_its_line_and_a_missing_one_says_what_to_set() {
         ("[agents]\ncommand = ['no-such-program']", 1, "no-such-program"),
         ("", 1, "[agents]"),
     ] {
-        fs::write(project.beside("tenure.toml"), config).unwrap();
+        project.write("../tenure.toml", config);
         run(&project, &[], spawn).assert_fails(status, complaint);
     }
 }
@@ -195,10 +191,7 @@ tenure.call("agent.report", {"seq": 1, "text": "sesame"})
 #[test]
 fn a_childs_model_calls_count_towards_its_parents_goal() {
     let upstream = Upstream::start();
-    let url = upstream.url();
-    let project = project(&format!(
-        "[llm.models.default]\napi = 'openai'\nurl = '{url}'\nmodel = 'm'\nkey_env = 'MODEL_KEY'\n"
-    ));
+    let project = project(&model_section("default", "openai", &upstream.url()));
     let parent = r#"
 import tenure
 tenure.call("goal.create", {"objective": "chat", "token_budget": 1})

@@ -11,8 +11,8 @@ use rustix::process::Signal;
 use rustix::termios::{LocalModes, OptionalActions, tcgetattr, tcsetattr};
 use serde_json::{Value, json};
 
-use crate::operator::{approval, until};
-use crate::support::{Project, Running};
+use crate::operator::{approval, in_ps};
+use crate::support::{Finished, Project, Running, request};
 use screen::Screen;
 
 /// What each Python guest starts with. `send` does not wait for the reply.
@@ -37,24 +37,14 @@ def wait_for(path):
 fn guest(project: &Project, flags: &[&str], code: &str) -> std::process::Command {
     let code = format!("{PRELUDE}{code}");
     std::fs::create_dir_all(project.root().join("cues")).unwrap();
-    project.command(
-        &[
-            &["run", "--ask", "fs.write", "--expose", "cues"],
-            flags,
-            &["--", "python3", "-c", &code],
-        ]
-        .concat(),
-    )
+    let run = ["run", "--ask", "fs.write", "--expose", "cues"];
+    project.command(&[&run, flags, &["--", "python3", "-c", &code]].concat())
 }
 
 fn on_terminal(code: &str) -> (Project, Screen) {
     let project = Project::new();
     let screen = Screen::start(guest(&project, &[], code));
     (project, screen)
-}
-
-fn has(project: &Project, file: &str) -> bool {
-    project.root().join(file).exists()
 }
 
 #[test]
@@ -76,7 +66,7 @@ fn the_terminal_takes_once_always_and_no() {
     screen.press("\x04");
     let (status, rest) = screen.finish();
     assert!(status == Some(0) && rest.contains("got denied"), "{rest:?}");
-    assert_eq!(["a", "b", "c"].map(|file| has(&project, file)), [true, false, false]);
+    assert_eq!(["a", "b", "c"].map(|file| project.has(file)), [true, false, false]);
 }
 
 #[test]
@@ -109,7 +99,7 @@ print("z" * 3_000_000); print("got", outcome())
     let (project, mut screen) = on_terminal(code);
     assert!(screen.prompt().starts_with("before\r\n"));
     project.write("cues/go", "");
-    until(&project, |host| (host["approvals"].as_array()?.len() == 2).then_some(()));
+    in_ps(&project, |host| (host["approvals"].as_array()?.len() == 2).then_some(()));
     screen.press("n\n");
     let held = screen.until("denied");
     assert!(!held.contains("during") && !held.contains("y\r"), "{held:?}");
@@ -117,7 +107,7 @@ print("z" * 3_000_000); print("got", outcome())
     screen.press("n\n");
     after += &screen.finish().1;
     assert_eq!((after.matches("during").count(), after.matches('z').count()), (2, 3_000_000));
-    assert!(!has(&project, "a"));
+    assert!(!project.has("a"));
 }
 
 #[test]
@@ -149,7 +139,7 @@ fn what_was_typed_ahead_answers_nothing_and_the_terminals_modes_are_put_back() {
     screen.prompt();
     screen.press("n\n");
     assert_eq!(screen.finish().0, Some(0));
-    assert!(!has(&project, "a") && !has(&project, "b"));
+    assert!(!project.has("a") && !project.has("b"));
 
     let (project, mut screen) = on_terminal("print('ready'); wait_for('go'); write('a'); input()");
     screen.until("ready");
@@ -173,18 +163,18 @@ fn g03_g05_a_cancel_takes_the_prompt_off_the_terminal_and_a_late_yes_runs_nothin
     screen.press("y\n");
     screen.until("got revoked y");
     assert_eq!(screen.finish().0, Some(0));
-    assert!(!has(&project, "a"));
+    assert!(!project.has("a"));
 }
 
 #[test]
 fn g05_g11_ctrl_c_during_the_first_prompt_shows_no_second_and_waits_for_nobody() {
     let (project, mut screen) = on_terminal("ask('a', 1); ask('b', 2); time.sleep(300)");
     screen.prompt();
-    until(&project, |host| (host["approvals"].as_array()?.len() == 2).then_some(()));
+    in_ps(&project, |host| (host["approvals"].as_array()?.len() == 2).then_some(()));
     screen.press("\x03");
     let (status, rest) = screen.finish();
     assert!(status == Some(130) && !rest.contains("Allow?"), "{status:?} {rest:?}");
-    assert!(!has(&project, "a") && !has(&project, "b"));
+    assert!(!project.has("a") && !project.has("b"));
 }
 
 #[test]
@@ -204,7 +194,7 @@ fn scripts_and_cells_are_relayed_too() {
         let (status, rest) = screen.finish();
         seen += &rest;
         assert!(seen.contains("mine") && !seen.contains("\x1b[7mmine"), "{seen:?}");
-        assert!(status == Some(0) && rest.contains("done") && has(&project, "a"), "{seen:?}");
+        assert!(status == Some(0) && rest.contains("done") && project.has("a"), "{seen:?}");
     }
 }
 
@@ -213,11 +203,11 @@ fn g10_with_no_terminal_and_no_operator_asking_is_denying() {
     let project = Project::new();
     for flags in [&[][..], &["--approver", "none"]] {
         let mut command = guest(&project, flags, "for _ in range(200): write('a')");
-        let run = crate::support::Finished::of(&mut command);
+        let run = Finished::of(&mut command);
         assert_eq!(run.success(), "got denied\n".repeat(200));
         assert_eq!(run.stderr.contains("--approver operator"), flags.is_empty(), "{run:?}");
     }
-    assert!(!has(&project, "a"));
+    assert!(!project.has("a"));
 }
 
 #[test]
@@ -230,7 +220,7 @@ fn an_operator_who_is_looking_can_answer_a_host_with_no_terminal() {
     ));
     host.line();
     project.tenure(&["ps"]).success();
-    writeln!(host.0.stdin.as_ref().unwrap()).unwrap();
+    host.write_line("");
 
     let id = approval(&project);
     assert!(project.tenure(&["approve", &id, "--deny"]).success().ends_with("\ndenied\n"));
@@ -239,7 +229,7 @@ fn an_operator_who_is_looking_can_answer_a_host_with_no_terminal() {
     let answered = project.tenure(&["approve", &approval(&project), "--always"]);
     assert!(answered.success().contains("would allow fs.write:b"));
     assert_eq!([host.line(), host.line()], ["got ok", "got ok"]);
-    assert!(!has(&project, "a"));
+    assert!(!project.has("a"));
 }
 
 #[test]
@@ -254,12 +244,12 @@ fn approve_prompts_on_its_own_terminal_until_the_host_ends() {
     assert_eq!(host.line(), "got ok");
     assert!(screen.prompt().contains("fs.write:b"));
     let request =
-        until(&project, |host| Some(host["approvals"][0]["request"].as_str()?.to_owned()));
+        in_ps(&project, |host| Some(host["approvals"][0]["request"].as_str()?.to_owned()));
     project.tenure(&["revoke", &request]).success();
     assert_eq!(host.line(), "got revoked");
     let (status, rest) = screen.finish();
     assert!(status == Some(0) && rest.contains("has ended"), "{rest:?}");
-    assert!(!has(&project, "b"));
+    assert!(!project.has("b"));
 }
 
 #[test]
@@ -267,16 +257,14 @@ fn a_socket_server_waits_for_approve_which_takes_a_line_for_each_prompt() {
     let project = Project::new();
     let socket = project.beside("door.sock");
     let socket = socket.to_str().unwrap();
-    let mut host =
-        Running::start(project.command(&["serve", "--socket", socket, "--ask", "exec.run"]));
+    let mut host = project.start(&["serve", "--socket", socket, "--ask", "exec.run"]);
     host.error_line();
     let params = r#"{"argv": ["echo", "hi"]}"#;
-    let mut call =
-        Running::start(project.command(&["call", "--socket", socket, "exec.run", params]));
+    let mut call = project.start(&["call", "--socket", socket, "exec.run", params]);
     assert!(host.error_line().contains("waits for `tenure approve --host"));
     project.tenure(&["approve"]).assert_fails(2, "no answer came");
 
-    let mut approve = Running::start(project.command(&["approve"]));
+    let mut approve = project.start(&["approve"]);
     approve.0.stdin.take().unwrap().write_all(b"y\r\n").unwrap();
     assert_eq!(approve.status(), Some(0));
     assert_eq!(call.line().parse::<Value>().unwrap()["stdout"], "hi\n");
@@ -290,7 +278,7 @@ fn an_approved_background_command_is_read_and_stopped_without_asking_again() {
                 print(tenure.call('exec.read', {**id, 'wait_ms': 60000})['stdout'])\n\
                 tenure.call('exec.stop', id)";
     let args = ["run", "--ask", "exec.run", "--approver", "operator", "python3", "-c", code];
-    let mut host = Running::start(project.command(&args));
+    let mut host = project.start(&args);
     project.tenure(&["approve", &approval(&project)]).success();
     assert_eq!((host.line(), host.status()), ("hi".to_owned(), Some(0)));
 }
@@ -300,14 +288,8 @@ fn outcomes(config: &str, method: &str, count: usize) -> Vec<Value> {
     let project = Project::new();
     project.write("../tenure.toml", config);
     let args = ["serve", "--stdio", "--config", "../tenure.toml", "--approver", "operator"];
-    let mut host = Running::start(project.command(&args));
-    let mut call = |id| {
-        let request =
-            json!({"jsonrpc": "2.0", "id": id, "method": method, "params": {"path": "."}});
-        writeln!(host.0.stdin.as_ref().unwrap(), "{request}").unwrap();
-        host.line().parse::<Value>().unwrap()["error"]["message"].take()
-    };
-    (0..count).map(&mut call).collect()
+    let mut host = project.start(&args);
+    (0..count).map(|_| host.call(method, json!({"path": "."}))["error"]["message"].take()).collect()
 }
 
 #[test]
@@ -316,16 +298,6 @@ fn the_config_file_sets_the_expiry_and_own_only_rules() {
     assert!(expired[0].as_str().unwrap().contains("within 50ms"), "{expired:?}");
     let denied = outcomes("grant.allow = ['fs.*']\ngrant.own.deny = ['fs.stat']", "fs.stat", 1);
     assert!(denied[0].as_str().unwrap().contains("deny rule `fs.stat`"), "{denied:?}");
-
-    let project = Project::new();
-    for wrong in
-        ["[approvals]\nexpiry = '0s'", "[denials]\ntotal = 0", "[grant.own]\ndeny = ['x y']"]
-    {
-        project.write("../tenure.toml", wrong);
-        project
-            .tenure(&["check", "--config", "../tenure.toml", "fs.read"])
-            .assert_fails(2, "line 2");
-    }
 }
 
 #[test]
@@ -339,7 +311,7 @@ fn g08_the_config_file_limits_calls_and_denials() {
         let flags = ["--config", "../tenure.toml", "--approver", "none", "--audit", "../log"];
         drop(std::fs::remove_file(project.beside("log")));
         let code = format!("for path in '{paths}': write(path)\ntime.sleep(300)");
-        let run = crate::support::Finished::of(&mut guest(&project, &flags, &code));
+        let run = Finished::of(&mut guest(&project, &flags, &code));
         assert!(run.status != 0 && run.stderr.contains("too many denials"), "{run:?}");
         let report = project.tenure(&["audit", "--json", "../log"]).json_lines();
         assert_eq!(report[0]["outcomes"]["denied"], answered, "{limit}");
@@ -373,12 +345,12 @@ fn on_a_socket_the_limit_of_denials_closes_only_the_connection_that_reached_it()
     let project = Project::new();
     project.write("../tenure.toml", "denials.total = 2");
     let args = ["serve", "--socket", "../door.sock", "--config", "../tenure.toml"];
-    let mut host = Running::start(project.command(&args));
+    let mut host = project.start(&args);
     host.error_line();
     let connect = || UnixStream::connect(project.beside("door.sock")).unwrap();
     let (offender, bystander) = (connect(), connect());
     let call = |mut peer: &UnixStream, method: &str| {
-        let request = json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": {"path": "a"}});
+        let request = request(method, json!({"path": "a"}));
         peer.write_all(format!("{request}\n").as_bytes()).unwrap();
         BufReader::new(peer).lines().next().unwrap().unwrap().parse::<Value>().unwrap()
     };
@@ -404,7 +376,7 @@ fn g08_ps_lists_an_always_and_revoke_withdraws_it() {
     assert_eq!(project.tenure(&["revoke", "r1"]).success(), "r1 is withdrawn: fs.write:a\n");
     project.tenure(&["revoke", "r1"]).assert_fails(1, "no rule \"r1\" is stored");
 
-    writeln!(host.0.stdin.as_ref().unwrap()).unwrap();
+    host.write_line("");
     project.tenure(&["approve", &approval(&project), "--deny"]).success();
     assert_eq!(host.line(), "got denied");
 }

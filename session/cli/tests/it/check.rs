@@ -57,7 +57,7 @@ fn check_denies_what_no_rule_can_allow_and_refuses_what_it_cannot_judge() {
         ]);
         assert!(check.status == 1 && check.stdout.starts_with("deny ("), "{check:#?}");
     }
-    assert!(!project.root().join("audit.jsonl").exists());
+    assert!(!project.has("audit.jsonl"));
     project.tenure(&["check", "fs.raed"]).assert_fails(2, "no method");
     project.tenure(&["check", "host.ping", "x"]).assert_fails(2, "takes no resource");
     project.tenure(&["check", "exec.run", "echo 'x"]).assert_fails(2, "quote");

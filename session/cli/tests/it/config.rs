@@ -1,4 +1,4 @@
-use crate::support::{Finished, Project};
+use crate::support::{Finished, Project, model_section};
 
 fn check(config: impl AsRef<[u8]>, args: &[&str]) -> Finished {
     let project = Project::new();
@@ -57,6 +57,63 @@ fn a_mistake_in_the_config_file_names_its_line() {
     Project::new()
         .tenure(&["check", "--config", "/dev/zero", "host.ping"])
         .assert_fails(2, "over the limit of 1048576 bytes");
+}
+
+#[test]
+fn g14_a_wrong_setting_of_a_family_is_named_by_its_line_and_shows_no_secret() {
+    let model = |url| model_section("default", "openai", url);
+    let good = model("https://provider.test/v1");
+    let (engine, server) = ("[policy]\ncommand = ['/p']\n", "[mcp.servers.s]\n");
+    let (local, remote) =
+        (format!("{server}command = ['a']\n"), format!("{server}url = 'https://a.test'\n"));
+    for (start, rest, line, complaint) in [
+        ("[approvals]\n", "expiry = '0s'", 2, "more than zero"),
+        ("[denials]\n", "total = 0", 2, "nonzero"),
+        ("[grant.own]\n", "deny = ['x y']", 2, "bad rule"),
+        ("[budget]\n", "cost = nan", 2, "must be from 0"),
+        ("[bridge]\n", "max_model_calls = 0", 2, "nonzero"),
+        ("[bridge]\n", "header_timeout = '2h'", 2, ""),
+        ("[bridge]\n", "body = 1", 2, "unknown field"),
+        ("[bridge.supervision]\n", "probe_interval = '0s'", 2, ""),
+        ("[bridge.supervision]\n", "health = 'http://page.example:80/'", 2, ""),
+        ("[policy]\n", "", 1, "missing field `command`"),
+        ("[policy]\n", "command = []", 2, "absolute path"),
+        ("[policy]\n", "command = ['policyd']", 2, "absolute path"),
+        (engine, "sha256 = 'abc'", 3, "64 hexadecimal digits"),
+        (engine, "timeout = '0s'", 3, "a time such as"),
+        (engine, "max_queued = 0", 3, "nonzero"),
+        (engine, "timeuot = '1s'", 3, "unknown field"),
+        (&model("http://provider.test/v1"), "", 3, "must be https"),
+        (&model("https://me:hunter2@provider.test"), "", 3, "no credentials"),
+        (&model("https://provider.test/?key=hunter2"), "", 3, ""),
+        (&good.replace("openai", "other"), "", 2, "`anthropic`"),
+        (&good.replace("real-default", ""), "", 4, "must not be empty"),
+        (&good, "max_output_tokens = 0", 6, "nonzero"),
+        (&good, "betas = ['a b']", 6, "no spaces"),
+        (&good, "prices = { input = -1, output = 1 }", 6, "must be from 0"),
+        (&good, "api_key = 'hunter2'", 6, "unknown field"),
+        // This message quotes the value.
+        (&good, "betas = 'sk-hunter2-0123456789abcdef'", 6, "***"),
+        (server, "", 1, "either a `command` or a `url`"),
+        (server, "command = []", 2, "must start with a program"),
+        (server, "url = 'http://example.com'", 2, "must be https"),
+        (server, "url = 'https://me:hunter2@example.com'", 2, "no user or password"),
+        (&local, "url = 'https://example.com'", 1, "either a `command` or a `url`"),
+        (&local, "token_env = 'A'", 1, "go with `url`"),
+        (&local, "env = ['A=b']", 3, "name alone"),
+        (&local, "timeout = '0s'", 3, "more than zero"),
+        (&local, "revision = '2020'", 3, "2025-11-25"),
+        (&local, "args = []", 3, "unknown field `args`"),
+        (&local, "[mcp.servers.'a.b']\ncommand = ['a']", 3, "a server's name is"),
+        (&remote, "env = ['A']", 1, "go with `command`"),
+        (&remote, "header_env = { 'a b' = 'A' }", 1, "name of a header"),
+    ] {
+        // After an empty line, so that a table's own line differs from that of the whole file.
+        let refused = check(format!("\n{start}{rest}"), &["host.ping"]);
+        refused.assert_fails(2, &format!("réglages.toml: line {},", line + 1));
+        refused.assert_fails(2, complaint);
+        assert!(!refused.stderr.contains("hunter2"), "{refused:?}");
+    }
 }
 
 #[test]

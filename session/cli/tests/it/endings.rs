@@ -17,6 +17,17 @@ fn server(backend: &'static str) -> Scene {
     Scene::server(backend, "10min")
 }
 
+/// A running command and a leased one on each back end, with the method that started each.
+fn commands(host: fn(&'static str) -> Scene) -> impl Iterator<Item = (Scene, &'static str)> {
+    let running = BACKENDS.into_iter().map(move |it| (host(it).running(), "exec.run"));
+    running.chain(BACKENDS.into_iter().map(move |it| (host(it).leasing().0, "exec.start")))
+}
+
+/// On each back end, a guest that has started a tree by itself.
+fn guests() -> impl Iterator<Item = (Scene, &'static str)> {
+    BACKENDS.into_iter().map(|backend| (Scene::guest_with_a_tree(backend), "guest"))
+}
+
 #[test]
 fn g05_a_cancelled_command_is_gone_by_the_reply() {
     for backend in BACKENDS {
@@ -50,48 +61,6 @@ fn g04_g05_what_a_successful_command_left_running_is_gone_by_the_reply() {
 }
 
 #[test]
-fn g05_a_command_ends_with_its_connection() {
-    for backend in BACKENDS {
-        server(backend).running().close_the_connection("exec.run");
-    }
-}
-
-#[test]
-fn g05_a_command_ends_with_its_guest() {
-    for backend in BACKENDS {
-        Scene::guest(backend, RELAY).running().let_the_guest_exit("exec.run");
-    }
-}
-
-#[test]
-fn g05_g11_a_command_ends_before_a_terminated_host() {
-    for backend in BACKENDS {
-        server(backend).running().terminate_the_host("exec.run");
-    }
-}
-
-#[test]
-fn g05_g11_a_command_ends_before_an_interrupted_host() {
-    for backend in BACKENDS {
-        server(backend).running().interrupt_the_host("exec.run");
-    }
-}
-
-#[test]
-fn g05_a_command_is_gone_when_the_operator_has_revoked_it() {
-    for backend in BACKENDS {
-        server(backend).running().revoke("request", "exec.run");
-    }
-}
-
-#[test]
-fn g05_a_command_ends_with_a_killed_host() {
-    for backend in BACKENDS {
-        server(backend).running().kill_the_host("exec.run");
-    }
-}
-
-#[test]
 fn g05_a_stopped_lease_is_gone_by_the_reply() {
     for backend in BACKENDS {
         let (mut scene, id) = server(backend).leasing();
@@ -101,52 +70,41 @@ fn g05_a_stopped_lease_is_gone_by_the_reply() {
 }
 
 #[test]
-fn g05_a_lease_ends_with_its_connection() {
-    for backend in BACKENDS {
-        server(backend).leasing().0.close_the_connection("exec.start");
+fn g05_a_tree_ends_with_its_connection() {
+    commands(server).for_each(|(scene, tree)| scene.close_the_connection(tree));
+}
+
+#[test]
+fn g05_a_tree_ends_when_its_guest_exits() {
+    for (scene, tree) in commands(|backend| Scene::guest(backend, RELAY)).chain(guests()) {
+        scene.let_the_guest_exit(tree);
     }
 }
 
 #[test]
-fn g05_a_lease_ends_with_its_guest() {
-    for backend in BACKENDS {
-        Scene::guest(backend, RELAY).leasing().0.let_the_guest_exit("exec.start");
+fn g05_g11_a_tree_ends_before_a_terminated_host() {
+    for (scene, tree) in commands(server).chain(guests()) {
+        scene.signal_the_host(Signal::TERM, &format!("{tree}, SIGTERM to the host"));
     }
 }
 
 #[test]
-fn g05_g11_a_lease_ends_before_a_terminated_host() {
-    for backend in BACKENDS {
-        server(backend).leasing().0.terminate_the_host("exec.start");
+fn g05_g11_a_tree_ends_before_an_interrupted_host() {
+    for (scene, tree) in commands(server) {
+        scene.signal_the_host(Signal::INT, &format!("{tree}, SIGINT to the host"));
     }
 }
 
 #[test]
-fn g05_g11_a_lease_ends_before_an_interrupted_host() {
-    for backend in BACKENDS {
-        server(backend).leasing().0.interrupt_the_host("exec.start");
+fn g05_a_tree_is_gone_when_the_operator_has_revoked_it() {
+    for (scene, tree) in commands(server) {
+        scene.revoke(if tree == "exec.run" { "request" } else { "lease" }, tree);
     }
 }
 
 #[test]
-fn g05_a_lease_is_gone_when_the_operator_has_revoked_it() {
-    for backend in BACKENDS {
-        server(backend).leasing().0.revoke("lease", "exec.start");
-    }
-}
-
-#[test]
-fn g05_g13_a_lease_does_not_survive_a_killed_host() {
-    for backend in BACKENDS {
-        server(backend).leasing().0.kill_the_host("exec.start");
-    }
-}
-
-#[test]
-fn g05_a_guests_tree_ends_when_the_guest_exits() {
-    for backend in BACKENDS {
-        Scene::guest_with_a_tree(backend).let_the_guest_exit("guest");
-    }
+fn g05_g13_no_tree_survives_a_killed_host() {
+    commands(server).chain(guests()).for_each(|(scene, tree)| scene.kill_the_host(tree));
 }
 
 #[test]
@@ -156,20 +114,6 @@ fn g05_a_guests_tree_ends_when_the_guest_is_killed() {
         scene.signal_leader(Signal::KILL);
         assert_eq!(scene.host.status(), Some(128 + 9));
         scene.leaves_nothing("guest, SIGKILL to the guest");
-    }
-}
-
-#[test]
-fn g05_g11_a_guests_tree_ends_before_a_terminated_host() {
-    for backend in BACKENDS {
-        Scene::guest_with_a_tree(backend).terminate_the_host("guest");
-    }
-}
-
-#[test]
-fn g05_a_guests_tree_ends_with_a_killed_host() {
-    for backend in BACKENDS {
-        Scene::guest_with_a_tree(backend).kill_the_host("guest");
     }
 }
 

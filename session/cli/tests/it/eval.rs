@@ -3,7 +3,7 @@ use std::path::Path;
 use rustix::process::Signal;
 
 use crate::processes::{descendants, is_locked};
-use crate::support::{Finished, Project, Running};
+use crate::support::{Finished, Project};
 
 fn eval(flags: &[&str], source: impl AsRef<[u8]>) -> Finished {
     let project = Project::new();
@@ -212,7 +212,7 @@ await host.call("exec.run", {argv}, {onProgress({text}) { console.log(text); for
 fn g11_a_signal_ends_a_script() {
     let project = Project::new();
     project.write("main.js", "console.log('up'); setInterval(() => {}, 1000);");
-    let mut host = Running::start(project.command(&["eval", "main.js"]));
+    let mut host = project.start(&["eval", "main.js"]);
     assert_eq!(host.line(), "up");
     host.signal(Signal::TERM);
     assert_eq!(host.status(), Some(143));
@@ -223,7 +223,7 @@ fn the_engine_is_a_confined_process() {
     let project = Project::new();
     let source = "console.log('up'); setInterval(() => {}, 1000);";
     project.write("main.js", source);
-    let mut host = Running::start(project.command(&["eval", "main.js"]));
+    let mut host = project.start(&["eval", "main.js"]);
     assert_eq!(host.line(), "up");
     // It is the last in a line of processes, after its reapers.
     let mut leaves = descendants(host.0.id());
@@ -269,9 +269,7 @@ fn example(name: &str) -> String {
     let source = std::fs::read_to_string(source).unwrap();
     let project = Project::new();
     project.write(&path, &source).write("Cargo.toml", "[workspace]\n").write(".env", "KEY=1");
-    for args in [&["init"][..], &["commit", "--allow-empty", "-m", "First"]] {
-        project.git(args);
-    }
+    project.commit("First");
     let line = source.replace("\\\n", "");
     let line = line.split_once("cargo run -- ").unwrap().1.lines().next().unwrap();
     let args = tenure_exec::parse_command(line).unwrap();

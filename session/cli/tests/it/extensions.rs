@@ -7,17 +7,10 @@ use std::{env, fs};
 use serde_json::json;
 
 use crate::operator::approval;
-use crate::support::{Finished, Project, Running};
-
-const TENURE: &str = env!("CARGO_BIN_EXE_tenure");
+use crate::support::{Finished, Project, Running, TENURE, installed};
 
 fn in_crate(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
-}
-
-/// Writes the config file, which is `../tenure.toml` to `tenure`.
-fn configure(project: &Project, text: &str) {
-    fs::write(project.beside("tenure.toml"), text).unwrap();
 }
 
 fn with_word_count() -> Project {
@@ -25,7 +18,7 @@ fn with_word_count() -> Project {
     project.write("docs/a.md", "one two\nthree\n").write("secret.md", "hush");
     let folder = in_crate("../js/examples/word-count");
     let grant = "[grant]\nallow = ['ext.word-count.*', 'fs.read:docs/**']";
-    configure(&project, &format!("[extensions]\npaths = [{}]\n{grant}", json!(folder)));
+    project.write("../tenure.toml", format!("[extensions]\npaths = [{}]\n{grant}", json!(folder)));
     project
 }
 
@@ -35,9 +28,9 @@ fn with_tool(body: &str, settings: &str) -> Project {
     let manifest = json!({"id": "x", "entry": "main.js", "tools": [{"name": "run"}]});
     project.write("x/extension.json", manifest.to_string());
     project.write("x/main.js", format!("export async function run(params, context) {{ {body} }}"));
-    configure(
-        &project,
-        &format!("[grant]\nallow = ['ext.x.run']\n[extensions]\npaths = ['x']\n{settings}"),
+    project.write(
+        "../tenure.toml",
+        format!("[grant]\nallow = ['ext.x.run']\n[extensions]\npaths = ['x']\n{settings}"),
     );
     project
 }
@@ -106,7 +99,7 @@ fn g08_without_the_sandbox_the_grant_and_the_manifest_still_bind() {
     let calls = "show('ext.x.run'); show('fs.write', path='x/main.js', text='')";
     let lines = run(&project, &["--no-sandbox", "--allow", "fs.write"], calls).json_lines();
     assert!(lines.len() == 2 && lines.iter().all(|it| it.as_str().unwrap().starts_with("denied")));
-    assert!(!project.root().join("out").exists());
+    assert!(!project.has("out"));
 }
 
 #[test]
@@ -131,14 +124,6 @@ fn the_process_is_confined_unless_the_flag_says_no_sandbox() {
     }
 }
 
-/// The interpreter of one of the test tools.
-fn python(tool: &str) -> PathBuf {
-    let tools = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("tools");
-    let python = tools.join(tool).join("bin/python");
-    assert!(python.exists(), "{python:?} is missing; run `cargo xtask test`, which installs it");
-    python
-}
-
 #[test]
 fn a_script_and_an_ipython_cell_call_the_example() {
     let project = with_word_count();
@@ -151,13 +136,16 @@ fn a_script_and_an_ipython_cell_call_the_example() {
 
     let cell = format!("import tenure; print(tenure.{call}['words'])");
     let mut ipython = project.command(&["ipython", "--config", "../tenure.toml", "-c", &cell]);
-    assert_eq!(Finished::of(ipython.arg("--python").arg(python("ipykernel-7"))).success(), "3\n");
+    assert_eq!(
+        Finished::of(ipython.arg("--python").arg(installed("ipykernel-7/bin/python"))).success(),
+        "3\n"
+    );
 }
 
 #[test]
 fn an_mcp_client_calls_the_example() {
     let project = with_word_count();
-    let mut client = beside_tenure(&project, python("sdks"));
+    let mut client = project.program(installed("sdks/bin/python"));
     client.arg(in_crate("tests/it/extensions/mcp_client.py"));
     let report = Finished::of(client.args([TENURE, "mcp", "--config", "../tenure.toml"]));
     let expected = json!({
@@ -167,14 +155,6 @@ fn an_mcp_client_calls_the_example() {
         "refused": true,
     });
     assert_eq!(report.json_lines(), [expected]);
-}
-
-/// `program`, in the folder and with the variables that `tenure` gets in tests.
-fn beside_tenure(project: &Project, program: PathBuf) -> Command {
-    let (mut command, tenure) = (Command::new(program), project.command(&[]));
-    command.current_dir(project.root());
-    command.envs(tenure.get_envs().filter_map(|(name, value)| Some((name, value?))));
-    command
 }
 
 #[test]
@@ -190,7 +170,7 @@ fn the_manual_leads_from_an_empty_folder_to_a_working_tool() {
     let path = env::var_os("PATH").unwrap();
     let path =
         Path::new(TENURE).parent().map(Path::to_owned).into_iter().chain(env::split_paths(&path));
-    let mut shell = beside_tenure(&project, "sh".into());
+    let mut shell = project.program("sh");
     shell.args(["-ec", block(3)]).env("PATH", env::join_paths(path).unwrap());
     assert_eq!(Finished::of(&mut shell).success(), block(4));
 }
@@ -238,8 +218,7 @@ fn g08_a_folder_in_the_root_is_beyond_guests_and_their_commands() {
     assert!(run(&project, &["--allow", "fs.write"], calls).success().starts_with("\"denied"));
     for rule in ["fs.write", "fs.write:x/main.js"] {
         let flags = ["--allow", rule, "--allow", "exec.run:rm"];
-        let finished = run(&project, &flags, "show('exec.run', argv=['rm', 'x/main.js'])");
-        assert_eq!(finished.json_lines()[0]["code"], 1, "{finished:?}");
+        run(&project, &flags, "").assert_fails(2, "where commands may write");
     }
 }
 

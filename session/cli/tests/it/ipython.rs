@@ -1,19 +1,16 @@
 use std::fs;
 use std::path::Path;
 use std::process::Command;
-use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 use serde_json::json;
 
 use crate::processes;
-use crate::support::{Finished, Project, Running};
+use crate::support::{Finished, Project, Running, installed, until};
 
 /// `tenure ipython`, with the interpreter that has this major version of ipykernel.
 pub fn ipython(project: &Project, version: u8, args: &[&str]) -> Command {
-    let build_folder = Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap();
-    let python = build_folder.join(format!("tools/ipykernel-{version}/bin/python"));
-    assert!(python.exists(), "{python:?} is missing; run `cargo xtask test`, which installs it");
+    let python = installed(&format!("ipykernel-{version}/bin/python"));
     project.command(&[&["ipython", "--python", python.to_str().unwrap()], args].concat())
 }
 
@@ -44,9 +41,8 @@ fn cells_scripts_and_notebooks_run_in_order_as_people_save_them() {
 #[test]
 fn an_activated_environment_needs_no_flag() {
     let project = Project::new();
-    let tools = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("tools");
     let mut command = project.command(&["ipython", "-c", "6 * 7"]);
-    assert_eq!(Finished::of(command.env("PATH", tools.join("ipykernel-7/bin"))).success(), "42\n");
+    assert_eq!(Finished::of(command.env("PATH", installed("ipykernel-7/bin"))).success(), "42\n");
 }
 
 #[test]
@@ -102,7 +98,7 @@ fn the_sandbox_flags_apply_even_under_a_long_temporary_path() {
     for version in [6, 7] {
         let mut free = ipython(&project, version, &["--no-sandbox", "--grace", "2m", "-c", code]);
         Finished::of(free.env("TMPDIR", &temp)).success();
-        assert_eq!(fs::read_to_string(project.root().join("copy")).unwrap(), "hidden");
+        assert_eq!(project.read("copy"), "hidden");
         assert_eq!(fs::read_dir(&temp).unwrap().count(), 0);
     }
 }
@@ -111,10 +107,9 @@ fn the_sandbox_flags_apply_even_under_a_long_temporary_path() {
 fn a_cell_cannot_drive_the_terminal() {
     let project = Project::new();
     let tenure = ipython(&project, 7, &["-c", r"print('a\tb\x1b[2J')"]);
-    let mut on_a_terminal = Command::new("python3");
+    let mut on_a_terminal = project.program("python3");
     on_a_terminal.args(["-c", "import pty, sys; pty.spawn(sys.argv[1:])"]);
-    on_a_terminal.arg(tenure.get_program()).args(tenure.get_args()).current_dir(project.root());
-    on_a_terminal.envs(tenure.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    on_a_terminal.arg(tenure.get_program()).args(tenure.get_args());
     assert_eq!(Finished::of(&mut on_a_terminal).success(), "a\tb\\u001b[2J\r\n");
 }
 
@@ -157,11 +152,6 @@ time.sleep(600)";
         let left = || traces.iter().filter(|path| Path::new(path).exists()).count();
         assert_eq!(left(), 3);
         host.signal(Signal::KILL);
-        let killed = Instant::now();
-        // With the host gone, nothing can tell us of the end.
-        while left() > 0 {
-            assert!(killed.elapsed() < Duration::from_secs(60), "some of {traces:?} is left");
-            std::thread::sleep(Duration::from_millis(20));
-        }
+        until(&format!("{traces:?} were gone"), || left() == 0);
     }
 }

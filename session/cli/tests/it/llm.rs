@@ -1,11 +1,10 @@
 //! The `[llm]` section, and model calls from a guest.
 
-use std::fs;
 use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::support::{Finished, Project};
+use crate::support::{Finished, Project, model_section};
 use crate::upstream::{GREETING, KEY, Upstream};
 
 // Elsewhere, `SSL_CERT_FILE` does not choose the roots.
@@ -24,15 +23,13 @@ for (let i = 0; i < 2; i++) {
 }"#;
 
 fn section(url: &str) -> String {
-    format!(
-        "[llm.models.default]\napi = 'openai'\nurl = '{url}'\nmodel = 'real'\nkey_env = 'PROVIDER'\n"
-    )
+    model_section("default", "openai", url)
 }
 
 fn with_config(project: &Project, config: &str, args: &[&str]) -> Command {
-    fs::write(project.beside("tenure.toml"), config).unwrap();
+    project.write("../tenure.toml", config);
     let mut command = project.command(args);
-    command.arg("--config").arg(project.beside("tenure.toml")).env_remove("PROVIDER");
+    command.arg("--config").arg(project.beside("tenure.toml")).env_remove("MODEL_KEY");
     command
 }
 
@@ -53,7 +50,7 @@ fn a_guest_gets_the_configured_model_and_the_hosts_variables_are_masked() {
         section(&upstream.url())
     );
     let mut command = guest(&project, &config);
-    command.env("PROVIDER", format!("{KEY}\n"));
+    command.env("MODEL_KEY", format!("{KEY}\n"));
     command.env("DEPLOY_TOKEN", "plum-orchard-7").env("PLAIN", "quince-garden-8");
     let proxy = Upstream::start();
     command.env("http_proxy", proxy.url()).env("HTTP_PROXY", proxy.url());
@@ -61,7 +58,7 @@ fn a_guest_gets_the_configured_model_and_the_hosts_variables_are_masked() {
     assert_eq!(Finished::of(&mut command).json_lines(), [GREETING, GREETING]);
     assert_eq!(
         upstream.seen()[0].body,
-        json!({"model": "real", "max_tokens": 10, "metadata": {"team": "a"},
+        json!({"model": "real-default", "max_tokens": 10, "metadata": {"team": "a"},
             "messages": [{"role": "user", "content": "*** and ***"}]})
     );
     assert!(proxy.seen().is_empty());
@@ -74,7 +71,7 @@ fn g08_a_cost_budget_is_in_the_currency_of_the_prices() {
         "[budget]\ncost = 0.015\n{}prices = {{ input = 0, output = 1000 }}\n",
         section(&upstream.url())
     );
-    let lines = Finished::of(guest(&project, &config).env("PROVIDER", KEY)).json_lines();
+    let lines = Finished::of(guest(&project, &config).env("MODEL_KEY", KEY)).json_lines();
     assert_eq!(lines[0], GREETING);
     assert!(says(&lines[1], "has 8000 of 15000 left, and this needs 10000"), "{lines:?}");
 }
@@ -83,52 +80,17 @@ fn g08_a_cost_budget_is_in_the_currency_of_the_prices() {
 fn a_missing_key_or_section_fails_only_the_calls_that_need_it() {
     let (project, upstream) = (Project::new(), Upstream::start());
     let lines = Finished::of(&mut guest(&project, &section(&upstream.url()))).json_lines();
-    assert!(says(&lines[0], "variable PROVIDER is unset"), "{lines:?}");
+    assert!(says(&lines[0], "variable MODEL_KEY is unset"), "{lines:?}");
     assert!(upstream.seen().is_empty());
     let lines = Finished::of(&mut guest(&project, "")).json_lines();
     assert!(says(&lines[0], "[llm.models.default]"), "{lines:?}");
 }
 
 #[test]
-fn a_wrong_setting_is_named_by_its_line() {
-    let (project, good) = (Project::new(), section("https://provider.test/v1"));
-    for (config, line, complaint) in [
-        (section("http://provider.test/v1"), 3, "must be https"),
-        (section("https://me:pw@provider.test"), 3, "no credentials"),
-        (good.replace("openai", "other"), 2, "`anthropic`"),
-        (good.replace("real", ""), 4, "must not be empty"),
-        (format!("{good}max_output_tokens = 0"), 6, "nonzero"),
-        (format!("{good}betas = ['a b']"), 6, "no spaces"),
-        (format!("{good}prices = {{ input = -1, output = 1 }}"), 6, "must be from 0"),
-        ("[budget]\ncost = nan".to_owned(), 2, "must be from 0"),
-    ] {
-        let finished = Finished::of(&mut with_config(&project, &config, &["check", "llm.chat"]));
-        finished.assert_fails(2, complaint);
-        finished.assert_fails(2, &format!("line {line}"));
-    }
-}
-
-#[test]
-fn g14_a_config_error_does_not_show_the_secret_that_caused_it() {
-    let project = Project::new();
-    for config in [
-        section("https://me:hunter2@provider.test"),
-        section("https://provider.test/?key=hunter2"),
-        section("https://provider.test") + "api_key = 'hunter2'",
-        // This message quotes the value.
-        section("https://provider.test") + "betas = 'sk-hunter2-0123456789abcdef'",
-    ] {
-        let finished = Finished::of(&mut with_config(&project, &config, &["check", "llm.chat"]));
-        finished.assert_fails(2, "tenure.toml: line");
-        assert!(!finished.stderr.contains("hunter2"), "{finished:?}");
-    }
-}
-
-#[test]
 fn the_config_sets_betas_provider_tools_and_the_name_of_the_limit() {
     let (project, upstream) = (Project::new(), Upstream::start());
-    let (openai, anthropic) = (section(&upstream.url()), section(&upstream.url()));
-    let anthropic = anthropic.replace("default", "deep").replace("openai", "anthropic");
+    let (openai, anthropic) =
+        (section(&upstream.url()), model_section("deep", "anthropic", &upstream.url()));
     let config = format!(
         "{openai}output_limit_field = 'max_completion_tokens'\n\
          {anthropic}betas = ['a', 'b']\nprovider_tools = true"
@@ -141,7 +103,7 @@ fn the_config_sets_betas_provider_tools_and_the_name_of_the_limit() {
         await host.call("llm.messages", {...request, model: "deep"});"#,
     );
     let mut command = with_config(&project, &config, &["eval", "--allow", "llm.*", "guest.js"]);
-    assert_eq!(Finished::of(command.env("PROVIDER", KEY)).success(), "denied\n");
+    assert_eq!(Finished::of(command.env("MODEL_KEY", KEY)).success(), "denied\n");
     let seen = upstream.seen();
     assert_eq!(seen[0].body["max_completion_tokens"], 9);
     assert_eq!(seen[1].headers["anthropic-beta"], "a,b");

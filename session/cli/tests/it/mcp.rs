@@ -6,27 +6,19 @@ mod clients;
 mod code;
 
 use std::fs;
-use std::io::Write;
-use std::path::Path;
-use std::process::Command;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::support::{Finished, Project, Running};
+use crate::support::{Finished, Project, TENURE, installed, tool_call};
 
 /// Runs a scene of mcp/client.py on each transport and each revision.
 fn perform(scene: &str) {
-    let build_folder = Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap();
-    let python = build_folder.join("tools/sdks/bin/python");
-    assert!(python.exists(), "{python:?} is missing; run `cargo xtask test`, which installs it");
     for transport in ["stdio", "http"] {
         for mode in ["legacy", "auto"] {
-            let (project, mut client) = (Project::new(), Command::new(&python));
-            let tenure = project.command(&[]);
+            let project = Project::new();
+            let mut client = project.program(installed("sdks/bin/python"));
             client.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/mcp/client.py"));
-            client.arg(tenure.get_program()).args([transport, mode, scene]);
-            client.envs(tenure.get_envs().filter_map(|(name, value)| Some((name, value?))));
-            client.env("NO_PROXY", "*").env("no_proxy", "*").current_dir(project.root());
+            client.args([TENURE, transport, mode, scene]).env("NO_PROXY", "*").env("no_proxy", "*");
             let finished = Finished::of(&mut client);
             assert_eq!(finished.status, 0, "{transport}, {mode}: {}", finished.stderr);
         }
@@ -53,20 +45,10 @@ fn the_sdk_reaches_a_published_server_through_the_door_and_the_proxy() {
     perform("proxies");
 }
 
-/// The lines of a client that has no elicitation, and makes one call.
-fn calling(tool: &str, arguments: Value) -> String {
-    let meta = json!({
-        "io.modelcontextprotocol/protocolVersion": "2026-07-28",
-        "io.modelcontextprotocol/clientCapabilities": {},
-    });
-    let params = json!({"name": tool, "arguments": arguments, "_meta": meta});
-    format!("{}\n", json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}))
-}
-
 #[test]
 fn requests_from_a_file_are_answered_and_code_run_can_be_denied() {
     let project = Project::new();
-    project.write("in.jsonl", format!("\u{feff}{}", calling("code_run", json!({"code": ""}))));
+    project.write("in.jsonl", format!("\u{feff}{}\n", tool_call("code_run", json!({"code": ""}))));
     for (flags, is_denied) in
         [(&["mcp", "--drain", "5m"][..], false), (&["mcp", "--deny", "code.run"], true)]
     {
@@ -80,11 +62,11 @@ fn requests_from_a_file_are_answered_and_code_run_can_be_denied() {
 #[test]
 fn g05_a_client_that_stops_reading_ends_its_requests_without_the_drain() {
     let project = Project::new();
-    let mut host =
-        Running::start(project.command(&["mcp", "--allow", "exec.run", "--drain", "1h"]));
-    let call = calling("exec_run", json!({"argv": ["sh", "-c", "echo on; sleep 3600"]}));
-    let call = call.replace(r#""_meta":{"#, r#""_meta":{"progressToken":1,"#);
-    host.0.stdin.take().unwrap().write_all(call.as_bytes()).unwrap();
+    let mut host = project.start(&["mcp", "--allow", "exec.run", "--drain", "1h"]);
+    let mut call = tool_call("exec_run", json!({"argv": ["sh", "-c", "echo on; sleep 3600"]}));
+    call["params"]["_meta"]["progressToken"] = json!(1);
+    host.write_line(call);
+    drop(host.0.stdin.take());
     assert!(host.line().contains("notifications/progress"));
     drop(host.0.stdout.take());
     assert_eq!(host.status(), Some(0));
@@ -93,14 +75,12 @@ fn g05_a_client_that_stops_reading_ends_its_requests_without_the_drain() {
 #[test]
 fn the_operator_answers_for_a_client_without_elicitation() {
     let project = Project::new();
-    let mut host =
-        Running::start(project.command(&["mcp", "--ask", "fs.write", "--approver", "operator"]));
-    let call = calling("fs_write", json!({"path": "a.txt", "text": "new"}));
-    host.0.stdin.as_mut().unwrap().write_all(call.as_bytes()).unwrap();
+    let mut host = project.start(&["mcp", "--ask", "fs.write", "--approver", "operator"]);
+    host.write_line(tool_call("fs_write", json!({"path": "a.txt", "text": "new"})));
     assert!(host.error_line().contains("tenure approve"));
     project.tenure(&["approve", "a1"]).success();
-    assert_eq!(host.line().parse::<Value>().unwrap()["result"]["isError"], false);
-    assert_eq!(fs::read_to_string(project.root().join("a.txt")).unwrap(), "new");
+    assert_eq!(host.reply()["result"]["isError"], false);
+    assert_eq!(project.read("a.txt"), "new");
 }
 
 #[test]

@@ -5,12 +5,12 @@ mod doors;
 use std::fs;
 use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
 use serde_json::Value;
 
-use crate::support::{Finished, Project, Running};
+use crate::support::{Finished, Project, Running, installed};
 
 /// Makes the calls that its arguments name, each a method and its params.
 const GUEST: &str = "
@@ -24,7 +24,7 @@ for method, params in zip(sys.argv[1::2], sys.argv[2::2]):
 const SERVER: &str = include_str!("mcp_proxy/server.py");
 
 fn command(project: &Project, config: &str, flags: &[&str], calls: &[&str]) -> Command {
-    fs::write(project.beside("config.toml"), config).unwrap();
+    project.write("../config.toml", config);
     let run = ["run", "--config", "../config.toml"];
     project.command(&[&run, flags, &["--", "python3", "-c", GUEST], calls].concat())
 }
@@ -41,22 +41,14 @@ fn path_after(first: &Path) -> String {
     format!("{}:{}", first.display(), std::env::var("PATH").unwrap())
 }
 
-fn mcp_server_git() -> PathBuf {
-    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("tools/mcp-server-git");
-    assert!(folder.exists(), "{folder:?} is missing; run `cargo xtask test`, which installs it");
-    folder.join("bin/mcp-server-git")
-}
-
 #[test]
 fn g10_a_published_server_works_from_a_python_guest_under_grants_and_audit() {
     let project = Project::new();
-    project.write("note", "hello").git(&["init"]);
-    project.git(&["add", "note"]);
-    project.git(&["commit", "-m", "Say hello"]);
+    project.write("note", "hello").commit("Say hello");
     project.write("draft", "");
     let config = format!(
         "[mcp.servers.git]\ncommand = [{:?}, \"--repository\", \".\"]\nstart_timeout = \"5m\"",
-        mcp_server_git()
+        installed("mcp-server-git/bin/mcp-server-git")
     );
     let flags = ["--allow", "mcp.git.*", "--deny", "mcp.git.git_add", "--audit", "../audit"];
     let calls = [
@@ -79,7 +71,7 @@ fn g10_a_published_server_works_from_a_python_guest_under_grants_and_audit() {
     assert!(is_listed("mcp.git.git_diff") && !is_listed("mcp.git.git_add"));
     assert_eq!(ran.stderr, "");
 
-    let audit = fs::read_to_string(project.beside("audit")).unwrap();
+    let audit = project.read("../audit");
     assert!(calls.iter().all(|[method, _]| audit.contains(method)), "{audit}");
     assert!(!audit.contains("Say hello"));
 }
@@ -105,7 +97,7 @@ fn g05_g14_a_server_gets_its_variables_gives_away_no_secret_and_ends_with_tenure
     assert_eq!([&told["KEY"], &told["MODE"], &told["cwd"]], ["[hidden]", "größer", "/"]);
     assert!(told.get("OTHER").is_none());
     assert!(!Path::new("/proc").join(told["pid"].to_string()).exists());
-    let audit = fs::read_to_string(project.beside("log")).unwrap();
+    let audit = project.read("../log");
     assert!(ran.stderr.contains("lost [hidden]"), "{ran:?}");
     assert!(![ran.stdout, ran.stderr, audit].concat().contains("very-secret"));
 }
@@ -126,14 +118,8 @@ fn g10_whoever_may_write_the_root_cannot_change_what_a_server_runs() {
     assert_eq!([&answers[0]["kind"], &answers[1]["kind"]], ["denied"; 2]);
     assert!(text(&answers[2]).contains(project.root().to_str().unwrap()));
 
-    let line = r#"{"argv": ["sh", "-c", "echo >server.py; echo >later.py; echo >other.py"]}"#;
-    run(&project, config, &[&flags[..], &["--allow", "exec.run"]].concat(), &["exec.run", line])
-        .success();
-    assert_eq!(fs::read_to_string(project.root().join("server.py")).unwrap(), SERVER);
-    assert_eq!(
-        ["later.py", "other.py"].map(|name| project.root().join(name).exists()),
-        [false, true]
-    );
+    run(&project, config, &[&flags[..], &["--allow", "exec.run"]].concat(), &[])
+        .assert_fails(2, "where commands may write");
 
     // Nor put a program where it would be found first.
     let planting = ["fs.write", r#"{"path": "bin/python3", "text": ""}"#];
@@ -147,7 +133,7 @@ fn a_program_without_arguments_runs_in_the_root() {
     let project = Project::new();
     project.git(&["init"]);
     let config = "[mcp.servers.git]\ncommand = [\"mcp-server-git\"]\nstart_timeout = \"5m\"";
-    let path = path_after(mcp_server_git().parent().unwrap());
+    let path = path_after(&installed("mcp-server-git/bin"));
     let call = ["mcp.git.git_status", r#"{"repo_path": "."}"#];
     let mut command = command(&project, config, &["--allow", "mcp.git.*"], &call);
     let answers = Finished::of(command.env("PATH", path)).json_lines();
@@ -174,7 +160,7 @@ fn g10_an_environment_in_the_root_supplies_no_program_to_a_server_from_outside()
     let mut command = command(&project, &config, flags.as_flattened(), calls.as_flattened());
     let ran = Finished::of(command.env("PATH", path));
     let told: Value = text(&ran.json_lines()[1]).parse().unwrap();
-    assert!(project.root().join(".venv/bin/python3").exists(), "{ran:?}");
+    assert!(project.has(".venv/bin/python3"), "{ran:?}");
     assert!(!told["PATH"].as_str().unwrap().contains(".venv"));
 }
 
@@ -182,25 +168,19 @@ fn g10_an_environment_in_the_root_supplies_no_program_to_a_server_from_outside()
 fn https_works_with_a_certificate_that_the_system_trusts_and_with_no_other() {
     let project = Project::new();
     project.write("server.py", SERVER);
-    let words = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test \
-                 -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE";
-    for name in ["own", "other"] {
-        let mut openssl = Command::new("openssl");
-        openssl.args(words.split(' ')).args(["-out", name, "-keyout", &format!("{name}.key")]);
-        Finished::of(openssl.current_dir(project.root())).success();
-    }
-    let mut server = Command::new("python3");
-    server.args(["server.py", "own", "own.key"]).current_dir(project.root());
+    let [own, other] = ["own", "other"].map(|name| project.certificate(name, "IP:127.0.0.1"));
+    let mut server = project.program("python3");
+    server.arg("server.py").args(&own);
     let mut server = Running::start(server);
     let port: u16 = server.line().parse().unwrap();
     let config = format!("[mcp.servers.s]\nurl = \"https://127.0.0.1:{port}/mcp\"");
     let call_trusting = |roots| {
         let mut command = command(&project, &config, &["--allow", "mcp.*"], &["mcp.s.tell", "{}"]);
-        command.env("SSL_CERT_FILE", project.root().join(roots)).env_remove("SSL_CERT_DIR");
+        command.env("SSL_CERT_FILE", roots).env_remove("SSL_CERT_DIR");
         Finished::of(&mut command).json_lines().remove(0)
     };
-    assert!(text(&call_trusting("own")).contains("pid"));
-    let refused = call_trusting("other");
+    assert!(text(&call_trusting(&own[0])).contains("pid"));
+    let refused = call_trusting(&other[0]);
     assert!(refused["message"].as_str().unwrap().contains("certificate"), "{refused}");
 }
 
@@ -217,31 +197,6 @@ fn a_server_that_is_not_used_is_not_started_and_rules_must_name_one_that_is_conf
     let answers = run(&project, config, &["--allow", "mcp.far.any"], &calls).json_lines();
     assert_eq!(answers[1]["kind"], "denied");
     assert!(answers[2]["message"].as_str().unwrap().contains("variable TENURE_TEST_UNSET"));
-    assert!(!project.root().join("started").exists());
+    assert!(!project.has("started"));
     run(&project, config, &["--allow", "mcp.other.*"], &[]).assert_fails(2, "mcp.far.*, mcp.s.*");
-}
-
-#[test]
-fn a_wrong_setting_is_reported_with_its_line() {
-    let project = Project::new();
-    for (keys, line, complaint) in [
-        ("", 2, "either a `command` or a `url`"),
-        ("command = [\"a\"]\nurl = \"https://example.com\"", 2, "either a `command` or a `url`"),
-        ("command = []", 3, "must start with a program"),
-        ("command = [\"a\"]\ntoken_env = \"A\"", 2, "go with `url`"),
-        ("command = [\"a\"]\nenv = [\"A=b\"]", 4, "name alone"),
-        ("command = [\"a\"]\ntimeout = \"0s\"", 4, "more than zero"),
-        ("command = [\"a\"]\nrevision = \"2020\"", 4, "2025-11-25"),
-        ("command = [\"a\"]\nargs = []", 4, "unknown field `args`"),
-        ("url = \"http://example.com\"", 3, "must be https"),
-        ("url = \"https://me:hunter2@example.com\"", 3, "no user or password"),
-        ("url = \"https://example.com\"\nenv = [\"A\"]", 2, "go with `command`"),
-        ("url = \"https://example.com\"\nheader_env = { \"a b\" = \"A\" }", 2, "name of a header"),
-        ("command = [\"a\"]\n[mcp.servers.\"a.b\"]\ncommand = [\"a\"]", 4, "a server's name is"),
-    ] {
-        let ran = run(&project, &format!("\n[mcp.servers.s]\n{keys}\n"), &[], &[]);
-        ran.assert_fails(2, complaint);
-        assert!(ran.stderr.contains(&format!("line {line},")), "{ran:?}");
-        assert!(!ran.stderr.contains("hunter2"), "{ran:?}");
-    }
 }

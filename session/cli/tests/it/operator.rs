@@ -7,76 +7,39 @@ mod crash;
 mod embedded;
 
 use std::fs::{self, Permissions};
-use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, WaitOptions, waitpid};
 use serde_json::{Value, json};
 
-use crate::support::{Finished, Project, Running};
+use crate::support::{Finished, Project, Running, TENURE, until};
 
 /// Runs `tenure ps` until `find` finds something in what the one host says.
-pub fn until<T>(project: &Project, find: impl Fn(&Value) -> Option<T>) -> T {
-    let began = Instant::now();
-    loop {
-        let ps = project.tenure(&["ps", "--json"]);
-        if let Some(found) = ps.stdout.parse().ok().and_then(|host| find(&host)) {
-            return found;
-        }
-        assert!(began.elapsed() < Duration::from_secs(60), "{ps:#?}");
-        std::thread::sleep(Duration::from_millis(20));
-    }
+#[track_caller]
+pub fn in_ps<T>(project: &Project, find: impl Fn(&Value) -> Option<T>) -> T {
+    let mut found = None;
+    until("`tenure ps` showed it", || {
+        found = project.tenure(&["ps", "--json"]).stdout.parse().ok().and_then(|host| find(&host));
+        found.is_some()
+    });
+    found.unwrap()
 }
 
 /// The id of the oldest approval, once there is one.
 pub fn approval(project: &Project) -> String {
-    until(project, |host| Some(host["approvals"][0]["id"].as_str()?.to_owned()))
+    in_ps(project, |host| Some(host["approvals"][0]["id"].as_str()?.to_owned()))
 }
 
 /// A node of this kind that owns something, once there is one.
 pub fn node(project: &Project, kind: &str) -> Value {
     let is_running = |node: &&Value| node["kind"] == kind && node["labels"] != json!([]);
-    until(project, |host| host["tree"].as_array()?.iter().find(is_running).cloned())
+    in_ps(project, |host| host["tree"].as_array()?.iter().find(is_running).cloned())
 }
 
-struct Server(Running);
-
-impl Server {
-    fn start(project: &Project, flags: &[&str]) -> Self {
-        Self::of(project.command(&[&["serve", "--stdio"], flags].concat()))
-    }
-
-    fn of(command: std::process::Command) -> Self {
-        let mut server = Self(Running::start(command));
-        server.call("host.ping", json!({}));
-        server
-    }
-
-    fn send(&mut self, method: &str, params: Value) {
-        let request = json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params});
-        writeln!(self.0.0.stdin.as_ref().unwrap(), "{request}").unwrap();
-    }
-
-    fn reply(&mut self) -> Value {
-        let mut lines = std::iter::repeat_with(|| self.0.line().parse::<Value>().unwrap());
-        lines.find(|line| line.get("id").is_some()).unwrap()
-    }
-
-    fn call(&mut self, method: &str, params: Value) -> Value {
-        self.send(method, params);
-        self.reply()
-    }
-
-    fn pid(&self) -> String {
-        self.0.0.id().to_string()
-    }
-
-    fn socket(&self, folder: &Path) -> PathBuf {
-        folder.join(format!("{}.sock", self.pid()))
-    }
+fn socket_of(host: &Running, folder: &Path) -> PathBuf {
+    folder.join(format!("{}.sock", host.pid()))
 }
 
 /// Whether the process that a node's label names still exists.
@@ -89,7 +52,7 @@ fn is_alive(node: &Value) -> bool {
 #[test]
 fn g05_revoke_cuts_a_request_or_a_lease_and_reports_once_it_is_quiet() {
     let project = Project::new();
-    let mut server = Server::start(&project, &["--allow", "exec.run:sleep"]);
+    let mut server = project.serve(&["--allow", "exec.run:sleep"]);
     server.call("exec.start", json!({"argv": ["sleep", "300"]}));
     server.send("exec.run", json!({"argv": ["sleep", "301"]}));
     let (request, lease) = (node(&project, "request"), node(&project, "lease"));
@@ -113,7 +76,7 @@ fn g05_revoke_cuts_a_request_or_a_lease_and_reports_once_it_is_quiet() {
 #[test]
 fn g05_revoking_the_top_scope_ends_the_host_and_is_still_answered() {
     let project = Project::new();
-    let mut host = Running::start(project.command(&["run", "sleep", "300"]));
+    let mut host = project.start(&["run", "sleep", "300"]);
     let guest = node(&project, "scope");
     project.tenure(&["revoke", "1"]).success();
     assert!(!is_alive(&guest));
@@ -126,7 +89,7 @@ fn g14_ps_masks_secrets_and_keeps_a_guests_text_as_text() {
     let project = Project::new();
     project.write("../tenure.toml", "budget.calls = 10");
     let flags = ["--ask", "exec.run", "--approver", "operator", "--config", "../tenure.toml"];
-    let mut server = Server::start(&project, &flags);
+    let server = project.serve(&flags);
     server.send(
         "exec.run",
         json!({"argv": ["login", "--password", "hunter2", "\x1b[2J\nhost 1\u{9b}"]}),
@@ -146,12 +109,12 @@ fn g14_ps_masks_secrets_and_keeps_a_guests_text_as_text() {
 #[test]
 fn watch_prints_each_change_and_ends_with_the_host() {
     let project = Project::new();
-    let mut server = Server::start(&project, &["--allow", "exec.run:sleep"]);
-    let mut watch = Running::start(project.command(&["ps", "--watch", "--json"]));
+    let server = project.serve(&["--allow", "exec.run:sleep"]);
+    let mut watch = project.start(&["ps", "--watch", "--json"]);
     assert!(!watch.line().contains("sleep 300"));
     server.send("exec.run", json!({"argv": ["sleep", "300"]}));
     while !watch.line().contains("sleep 300") {}
-    server.0.signal(Signal::TERM);
+    server.signal(Signal::TERM);
     assert_eq!(watch.status(), Some(0));
 }
 
@@ -160,16 +123,16 @@ fn several_hosts_are_told_apart_and_stale_sockets_are_cleared() {
     let project = Project::new();
     let folder = project.beside("tenure");
     project.tenure(&["ps"]).assert_fails(1, "no host is running");
-    let (one, other) = (Server::start(&project, &[]), Server::start(&project, &[]));
+    let (one, other) = (project.serve(&[]), project.serve(&[]));
     let mode = |path: &Path| fs::metadata(path).unwrap().permissions().mode() & 0o777;
-    assert_eq!((mode(&folder), mode(&one.socket(&folder))), (0o700, 0o600));
+    assert_eq!((mode(&folder), mode(&socket_of(&one, &folder))), (0o700, 0o600));
     assert_eq!(project.tenure(&["ps", "--json"]).json_lines().len(), 2);
     let picked = project.tenure(&["ps", "--json", "--host", &other.pid()]).json_lines();
     assert_eq!(Vec::from_iter(picked.iter().map(|it| it["host"].to_string())), [other.pid()]);
     project.tenure(&["revoke", "1"]).assert_fails(2, "pick one with --host");
     project.tenure(&["ps", "--host", "1"]).assert_fails(1, &one.pid());
 
-    let stale = one.socket(&folder);
+    let stale = socket_of(&one, &folder);
     drop(one);
     assert!(stale.exists());
     project.tenure(&["run", "true"]).success();
@@ -189,12 +152,12 @@ fn without_a_runtime_folder_a_private_temporary_one_is_used_and_removed() {
         command.env_remove("XDG_RUNTIME_DIR").env("TMPDIR", &temp);
         command
     };
-    let mut server = Server::of(command(&["serve", "--stdio"]));
+    let mut server = Running::start(command(&["serve", "--stdio"])).once_it_answers();
     let folder = temp.join(format!("tenure-{}", rustix::process::geteuid().as_raw()));
-    assert!(server.socket(&folder).exists());
+    assert!(socket_of(&server, &folder).exists());
     assert!(Finished::of(&mut command(&["ps"])).success().contains(&server.pid()));
-    drop(server.0.0.stdin.take());
-    assert_eq!((server.0.status(), temp.read_dir().unwrap().count()), (Some(0), 0));
+    drop(server.0.stdin.take());
+    assert_eq!((server.status(), temp.read_dir().unwrap().count()), (Some(0), 0));
 }
 
 #[test]
@@ -216,25 +179,16 @@ fn g09_no_guest_command_or_file_method_reaches_the_control_socket() {
 
 fn control_socket_is_out_of_reach(backend: &str, error: &str) {
     let project = Project::new();
-    let tenure = env!("CARGO_BIN_EXE_tenure");
-    let ps = format!("XDG_RUNTIME_DIR='{}' '{tenure}' ps", project.beside("").display());
+    let ps = format!("XDG_RUNTIME_DIR='{}' '{TENURE}' ps", project.beside("").display());
     let unconfined = project.tenure(&["run", "--no-sandbox", "sh", "-c", &ps]);
     unconfined.assert_fails(1, "runs beneath it as a guest");
 
     let connect = "import socket, sys; socket.socket(socket.AF_UNIX).connect(sys.argv[1])";
-    let mut command = project.command(&[
-        "serve",
-        "--stdio",
-        "--allow",
-        "fs.*",
-        "--allow",
-        "exec.run",
-        "--sandbox",
-        backend,
-    ]);
+    let mut command = project.command(&["serve", "--stdio", "--allow=fs.*", "--allow=exec.run"]);
+    command.args(["--sandbox", backend]);
     command.env("XDG_RUNTIME_DIR", project.root());
-    let mut server = Server::of(command);
-    let socket = server.socket(Path::new("tenure"));
+    let mut server = Running::start(command).once_it_answers();
+    let socket = socket_of(&server, Path::new("tenure"));
     for method in ["fs.stat", "fs.remove"] {
         assert_eq!(server.call(method, json!({"path": socket}))["error"]["data"]["kind"], "denied");
     }
@@ -245,16 +199,8 @@ fn control_socket_is_out_of_reach(backend: &str, error: &str) {
         server.call("operator.snapshot", json!({}))["error"]["data"]["kind"],
         "unknown_method"
     );
-    let guest = project.tenure(&[
-        "run",
-        "--sandbox",
-        backend,
-        "python3",
-        "-c",
-        connect,
-        socket.to_str().unwrap(),
-    ]);
-    guest.assert_fails(1, error);
+    let guest = ["run", "--sandbox", backend, "python3", "-c", connect, socket.to_str().unwrap()];
+    project.tenure(&guest).assert_fails(1, error);
     assert!(project.root().join(socket).exists());
 }
 
@@ -266,11 +212,8 @@ fn g11_a_hang_up_shuts_down_in_order_unless_it_was_ignored_at_the_start() {
             "import os, signal, sys; signal.signal(signal.SIGHUP, signal.{disposition}); \
              os.execv(sys.argv[1], sys.argv[1:])"
         );
-        let tenure = project.command(&["serve", "--socket", "../door.sock"]);
-        let mut command = std::process::Command::new("python3");
-        command.args(["-c", &launch]).arg(tenure.get_program()).args(tenure.get_args());
-        command.envs(tenure.get_envs().map(|(name, value)| (name, value.unwrap())));
-        command.current_dir(project.root());
+        let mut command = project.program("python3");
+        command.args(["-c", &launch, TENURE, "serve", "--socket", "../door.sock"]);
         let mut host = Running::start(command);
         host.error_line();
         let sockets = [project.beside("door.sock"), project.beside("tenure")];
@@ -292,14 +235,14 @@ fn no_command_waits_for_ever_on_a_host_that_is_stopped() {
     // In a group of its own, since Linux hangs up on an orphaned group that has a stopped member.
     let mut serve = project.command(&["serve", "--stdio", "--ask", "fs.write"]);
     serve.process_group(0);
-    let mut server = Server::of(serve);
-    server.0.signal(Signal::STOP);
-    waitpid(Some(Pid::from_child(&server.0.0)), WaitOptions::UNTRACED).unwrap();
+    let mut server = Running::start(serve).once_it_answers();
+    server.signal(Signal::STOP);
+    waitpid(Some(Pid::from_child(&server.0)), WaitOptions::UNTRACED).unwrap();
     let commands = [&["ps"][..], &["revoke", "1"], &["approve", "a1"]];
     for mut command in commands.map(|args| Running::start(project.command(args))) {
         assert!(command.error_line().contains("is it stopped?"));
         assert_eq!(command.status(), Some(1));
     }
-    server.0.signal(Signal::CONT);
+    server.signal(Signal::CONT);
     assert_eq!(server.call("host.ping", json!({}))["result"], json!({}));
 }

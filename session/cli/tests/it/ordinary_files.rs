@@ -16,7 +16,7 @@ fn input_saved_on_windows_works_or_is_refused_with_its_cause() {
     let cases: [(&[&str], Vec<u8>, &str); 11] = [
         (&["check", "--config", name, "fs.read"], utf16("grant.ask = ['fs.*']"), "ask fs.*"),
         (&["eval", name], "\u{feff}console.log(6 * 7)  \r\n".into(), "42"),
-        (&["mcp"], utf16(ping), "the input is UTF-16"),
+        (&["mcp"], utf16(ping), "UTF-16 and others are not read"),
         (&["run", "--", name], "#!/bin/sh\r\n".into(), "CR LF"),
         (&["run", "--", name], "#!/usr/bin/env sh\r\n".into(), "CR LF"),
         (&["run", "--no-sandbox", "--", name], "#!/bin/sh -e\r\n".into(), "CR LF"),

@@ -27,7 +27,7 @@ for path in sys.argv[1:]:
         print(error.kind, error)";
 
 fn run(project: &Project, section: &str, flags: &[&str], paths: &[&str]) -> Finished {
-    fs::write(project.beside("config.toml"), format!("[policy]\n{section}\n")).unwrap();
+    project.write("../config.toml", format!("[policy]\n{section}\n"));
     let command = ["run", "--config", "../config.toml", "--allow", "fs.read"];
     project.tenure(&[&command, flags, &["--", "python3", "-c", GUEST], paths].concat())
 }
@@ -48,44 +48,14 @@ fn g05_g10_the_configured_engine_rules_beside_the_audit_log_and_ends_with_tenure
         lines[0] == "hello" && lines[1].ends_with("the policy engine says no: mine"),
         "{ran:?}"
     );
-    assert_eq!(fs::read_to_string(project.beside("audit")).unwrap().lines().count(), 2);
-    let process = fs::read_to_string(project.beside("engine.pid")).unwrap();
+    assert_eq!(project.read("../audit").lines().count(), 2);
+    let process = project.read("../engine.pid");
     assert!(!Path::new("/proc").join(process.trim()).exists());
 
     let crashed = run(&project, &section, &[], &["crash"]);
     assert!(crashed.success().starts_with("denied") && crashed.stderr.contains("out of rules"));
     let pinned = run(&project, &format!("{section}\nsha256 = \"{:064}\"", 0), &[], &["note"]);
     assert!(pinned.success().contains("wrong hash"), "{pinned:?}");
-}
-
-#[test]
-fn a_wrong_key_is_named_with_its_line() {
-    let project = Project::new();
-    for (section, line, complaint) in [
-        ("", "line 1", "missing field `command`"),
-        ("command = []", "line 2", "absolute path"),
-        ("command = [\"policyd\"]", "line 2", "absolute path"),
-        ("command = [\"/p\"]\nsha256 = \"abc\"", "line 3", "64 hexadecimal digits"),
-        ("command = [\"/p\"]\ntimeout = \"0s\"", "line 3", "a time such as"),
-        ("command = [\"/p\"]\nmax_queued = 0", "line 3", "nonzero"),
-        ("command = [\"/p\"]\ntimeuot = \"1s\"", "line 3", "unknown field"),
-    ] {
-        let refused = run(&project, section, &[], &[]);
-        refused.assert_fails(2, line);
-        refused.assert_fails(2, complaint);
-    }
-}
-
-#[test]
-fn g10_no_command_can_rewrite_the_engine() {
-    let project = Project::new();
-    let section = section_for(&project.beside("engine"));
-    project.write("../config.toml", format!("[policy]\n{section}\n[exec]\nwrite = ['..']"));
-    let flags = ["explain", "--config", "../config.toml", "--allow", "exec.run", "--"];
-    let line = "echo >../engine; echo >../other";
-    project.tenure(&[&flags[..], &["sh", "-c", line]].concat()).success();
-    assert_eq!(fs::read_to_string(project.beside("engine")).unwrap(), ENGINE);
-    assert!(project.beside("other").exists());
 }
 
 #[test]

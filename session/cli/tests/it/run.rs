@@ -1,8 +1,8 @@
-use std::io::{Read, Write};
+use std::io::Read;
 
 use rustix::process::Signal;
 
-use crate::support::{Finished, Project, Running};
+use crate::support::{Finished, Project, TENURE};
 
 #[test]
 fn a_python_agent_reads_and_runs_git_log_in_a_real_repository_and_no_more() {
@@ -18,9 +18,7 @@ for method, params in [("exec.run", {"argv": ["git", "push"]}), ("fs.write", {"p
 "#;
     let project = Project::new();
     project.write("notes.txt", "héllo\n").write("some_agent.py", agent);
-    for args in [&["init"][..], &["add", "."], &["commit", "-m", "First"]] {
-        project.git(args);
-    }
+    project.commit("First");
     let rules = ["--allow", "fs.read", "--allow", "exec.run:git log"];
     let run = project.tenure(&[&["run"], &rules[..], &["--", "python3", "some_agent.py"]].concat());
     let expected = "héllo\nFirst\ndenied exec.run:git push True\ndenied fs.write:a b True\n";
@@ -32,9 +30,8 @@ fn a_shell_guest_speaks_on_its_descriptor_and_keeps_its_own_streams() {
     let script =
         r#"read -r line; echo "$line" >&$TENURE_FD; head -n 1 <&$TENURE_FD; echo aside >&2"#;
     let project = Project::new();
-    let mut host = Running::start(project.command(&["run", "--", "sh", "-c", script]));
-    let request = r#"{"jsonrpc":"2.0","id":1,"method":"host.ping"}"#;
-    writeln!(host.0.stdin.as_mut().unwrap(), "{request}").unwrap();
+    let mut host = project.start(&["run", "--", "sh", "-c", script]);
+    host.write_line(r#"{"jsonrpc":"2.0","id":1,"method":"host.ping"}"#);
     assert_eq!(host.line(), r#"{"jsonrpc":"2.0","id":1,"result":{}}"#);
     assert_eq!((host.error_line().as_str(), host.status()), ("aside", Some(0)));
 }
@@ -76,7 +73,7 @@ print(signal.sigwait([signal.SIGTERM]).name)
     let project = Project::new();
     for (signal, status) in [(Signal::TERM, 143), (Signal::INT, 130)] {
         let args = ["run", "--allow", "exec.run:sh", "--", "python3", "-c", guest];
-        let mut host = Running::start(project.command(&args));
+        let mut host = project.start(&args);
         assert_eq!(host.line(), "running");
         host.signal(signal);
         assert_eq!([host.line(), host.line()], ["shutdown True", "SIGTERM"]);
@@ -88,11 +85,8 @@ print(signal.sigwait([signal.SIGTERM]).name)
 fn a_second_signal_does_not_wait() {
     // A reply that is never read keeps an orderly shutdown waiting for twice the grace.
     let project = Project::new();
-    let mut host = Running::start(project.command(&["serve", "--stdio", "--grace", "1h"]));
-    let load = "x".repeat(4 << 20);
-    let ping =
-        format!(r#"{{"jsonrpc":"2.0","id":1,"method":"host.ping","params":{{"a":"{load}"}}}}"#);
-    writeln!(host.0.stdin.as_mut().unwrap(), "{ping}").unwrap();
+    let mut host = project.start(&["serve", "--stdio", "--grace", "1h"]);
+    host.send("host.ping", serde_json::json!({"a": "x".repeat(4 << 20)}));
     host.0.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
     host.signal(Signal::TERM);
     host.signal(Signal::INT);
@@ -115,8 +109,6 @@ finally:
 print(signal.Signals(-stopped.wait()).name)
 "#;
     let project = Project::new();
-    let mut python = std::process::Command::new("python3");
-    python.args(["-c", daemon, env!("CARGO_BIN_EXE_tenure")]).current_dir(project.root());
-    python.env("XDG_RUNTIME_DIR", project.root()).stdin(std::process::Stdio::null());
-    assert_eq!(Finished::of(&mut python).success(), "SIGKILL\n");
+    let mut python = project.program("python3");
+    assert_eq!(Finished::of(python.args(["-c", daemon, TENURE])).success(), "SIGKILL\n");
 }

@@ -23,7 +23,7 @@ fn piped(project: &Project, flags: &[&str], calls: &[(&str, Value)]) -> Vec<Valu
 
 fn serve_on_socket(project: &Project, flags: &[&str]) -> Running {
     let args = [&["serve", "--socket", "../host.sock"], flags].concat();
-    let mut host = Running::start(project.command(&args));
+    let mut host = project.start(&args);
     assert_eq!(host.error_line(), "tenure: listening on ../host.sock");
     host
 }
@@ -80,7 +80,7 @@ fn g14_the_audit_log_has_each_request_and_no_payload_or_secret() {
         ("exec.run", json!({"argv": ["deploy", "--token", "hunter2"]})),
     ];
     piped(&project, &["--allow", "fs.write", "--audit", "../audit.jsonl", "--drain", "1h"], &calls);
-    let log = fs::read_to_string(project.beside("audit.jsonl")).unwrap();
+    let log = project.read("../audit.jsonl");
     assert!(!log.contains("dear diary") && !log.contains("hunter2"), "{log}");
     let summary = |line: &str| {
         let record: Value = line.parse().unwrap();
@@ -149,17 +149,13 @@ fn the_python_client_connects_to_a_socket() {
     let _host = serve_on_socket(&project, &[]);
     let code = "import tenure; c = tenure.connect('../host.sock'); print(c.call('host.ping', {'a': 1})); c.close()";
     project.write("tenure.py", tenure::PYTHON_CLIENT);
-    let mut python = std::process::Command::new("python3");
-    assert_eq!(
-        Finished::of(python.args(["-c", code]).current_dir(project.root())).success(),
-        "{'a': 1}\n"
-    );
+    assert_eq!(Finished::of(project.program("python3").args(["-c", code])).success(), "{'a': 1}\n");
 }
 
 #[test]
 fn g05_a_reader_that_goes_away_ends_the_host_though_its_input_is_open() {
     let project = Project::new();
-    let mut host = Running::start(project.command(&["serve", "--stdio"]));
+    let mut host = project.start(&["serve", "--stdio"]);
     let _input = host.0.stdin.take();
     drop(host.0.stdout.take());
     assert_eq!(host.status(), Some(0));

@@ -15,7 +15,7 @@ print(tenure.call('exec.shell', {'command': 'echo a >out && echo $(echo b)'})['s
     let flags = ["run", "--allow", "exec.run:echo", "--allow", "fs.*"];
     let run = project.tenure(&[&flags[..], &["--", "python3", "-c", code]].concat());
     assert_eq!(run.success(), "denied\nb\n");
-    let made = ["first", "marker", "out"].map(|name| project.root().join(name).exists());
+    let made = ["first", "marker", "out"].map(|name| project.has(name));
     assert_eq!(made, [false, false, true]);
 }
 

@@ -1,8 +1,6 @@
 //! What other programs are written against. A change here is a change of the interface: additions
 //! are fine, anything else breaks somebody. `INSTA_UPDATE=always` renews the snapshots.
 
-use std::fs;
-
 use serde_json::{Value, json};
 
 use crate::support::Project;
@@ -69,7 +67,7 @@ fn the_audit_record_stays_as_it_is() {
         ["--allow=fs.*", "--deny=fs.read:secret", "--allow=exec.run", "--allow=exec.env:LANG"];
     project.tenure(&[&["eval", "--audit=../log", "act.js"][..], &rules].concat()).success();
 
-    let log = fs::read_to_string(project.beside("log")).unwrap();
+    let log = project.read("../log");
     let records = log.lines().map(|line| {
         let mut record: Value = line.parse().unwrap();
         for varying in ["time", "host", "request", "duration_ms"] {

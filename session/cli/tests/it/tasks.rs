@@ -3,11 +3,10 @@ mod crashes;
 
 use std::fs;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use crate::support::{Finished, Project, Running};
+use crate::support::{Finished, Project, Running, model_section, until};
 use crate::upstream::{GREETING, KEY, Upstream};
 
 const HANG: &str = "write('a.txt'); import time; time.sleep(300)";
@@ -15,13 +14,11 @@ const HANG: &str = "write('a.txt'); import time; time.sleep(300)";
 fn project(more_config: &str) -> Project {
     let project = Project::new();
     project.write("a.txt", "a\n");
-    for args in [&["init", "-q"][..], &["add", "-A"], &["commit", "-qm", "one"]] {
-        project.git(args);
-    }
-    fs::write(project.beside("worker.py"), include_str!("tasks/worker.py")).unwrap();
+    project.commit("one");
+    project.write("../worker.py", include_str!("tasks/worker.py"));
     let config = "[grant]\nallow = ['fs.*', 'task.*', 'exec.run:sh']\n\
                   [tasks]\ncommand = ['python3', '../worker.py']\n";
-    fs::write(project.beside("tenure.toml"), format!("{config}{more_config}")).unwrap();
+    project.write("../tenure.toml", format!("{config}{more_config}"));
     project
 }
 
@@ -50,20 +47,13 @@ fn worktree(project: &Project, id: &str) -> PathBuf {
     project.beside("state/tenure-worktrees").join(id)
 }
 
-/// Another process's work shows only on disk.
-fn until(holds: impl Fn() -> bool) {
-    let deadline = Instant::now() + Duration::from_secs(120);
-    while !holds() {
-        assert!(Instant::now() < deadline, "it never happened");
-        std::thread::sleep(Duration::from_micros(200));
-    }
-}
-
 /// A `tenure task start` whose worker has written `a.txt` and runs on.
 fn hanging(project: &Project) -> (Running, String) {
-    let mut host = Running::start(project.command(&starting(HANG, &[])));
+    let mut host = project.start(&starting(HANG, &[]));
     let id = host.error_line().split(' ').nth(2).unwrap().to_owned();
-    until(|| fs::read(worktree(project, &id).join("a.txt")).unwrap() == b"new\n");
+    until("the worker wrote", || {
+        fs::read(worktree(project, &id).join("a.txt")).unwrap() == b"new\n"
+    });
     (host, id)
 }
 
@@ -91,7 +81,7 @@ except OSError:
 
     project.tenure(&["task", "clean", "--yes", &id]).assert_fails(1, "--discard");
     project.tenure(&["task", "apply", "--allow", "task.apply", &id]).assert_fails(1, "pass --yes");
-    assert!(!project.root().join("docs").exists());
+    assert!(!project.has("docs"));
     project.tenure(&["task", "apply", "--yes", &id]).success();
     assert_eq!(fs::read(project.root().join("docs/é x.md")).unwrap(), b"a\tb\r\n\x1b[2J\n");
     project.tenure(&["task", "apply", "--yes", &id]).assert_fails(1, "applied already");
@@ -137,10 +127,10 @@ tenure.call('task.wait', task)
 print(tenure.call('task.apply', task)['status'])"#;
     let args =
         ["run", "--config", "../tenure.toml", "--approver", "operator", "python3", "-c", guest];
-    let mut host = Running::start(project.command(&args));
+    let mut host = project.start(&args);
     assert!(host.error_line().contains("waits for"));
     let ask = |args: &[&str]| project.tenure(args).success().to_owned();
-    until(|| ask(&["ps"]).contains("sha256:"));
+    until("it asked", || ask(&["ps"]).contains("sha256:"));
     assert_eq!(fs::read(project.root().join("a.txt")).unwrap(), b"a\n");
     let shown = ask(&["approve", "--always", "a1"]);
     assert!(shown.contains(r#"change "a.txt""#) && shown.ends_with("allowed once\n"), "{shown}");
@@ -150,12 +140,7 @@ print(tenure.call('task.apply', task)['status'])"#;
 #[test]
 fn g08_a_worker_reaches_its_own_model_and_no_other() {
     let upstream = Upstream::start();
-    let model = |alias| {
-        let url = upstream.url();
-        format!(
-            "[llm.models.{alias}]\napi = 'openai'\nurl = '{url}'\nmodel = 'real-{alias}'\nkey_env = 'PROVIDER'\n"
-        )
-    };
+    let model = |alias| model_section(alias, "openai", &upstream.url());
     let project = project(&(model("default") + &model("small")));
     let task = r#"
 for model in os.environ['TENURE_MODEL'], 'default', 'unknown':
@@ -164,9 +149,9 @@ for model in os.environ['TENURE_MODEL'], 'default', 'unknown':
         print(tenure.call('llm.chat', body)['choices'][0]['message']['content'])
     except Exception as error:
         print(error.kind)
-print('PROVIDER' in os.environ)"#;
+print('MODEL_KEY' in os.environ)"#;
     let args = starting(task, &["--json", "--allow", "llm.*", "--model", "small"]);
-    let ended = parsed(&Finished::of(project.command(&args).env("PROVIDER", KEY)));
+    let ended = parsed(&Finished::of(project.command(&args).env("MODEL_KEY", KEY)));
     assert_eq!(ended["report"]["text"], format!("{GREETING}\ndenied\ndenied\nFalse\n"), "{ended}");
     assert_eq!(Vec::from_iter(upstream.seen().iter().map(|it| &it.body["model"])), ["real-small"]);
 }
@@ -184,7 +169,7 @@ fn with_the_state_in_the_repository_worktrees_go_to_the_data_folder() {
 fn a_start_says_which_rules_the_worker_lacks() {
     let project = project("");
     let config = "[grant]\ndeny = ['fs.*:.env']\n[tasks]\ncommand = ['true']";
-    fs::write(project.beside("tenure.toml"), config).unwrap();
+    project.write("../tenure.toml", config);
     let said = project.tenure(&starting("x", &[])).stderr;
     assert!(said.contains("--allow fs.read") && said.contains("--allow fs.write"), "{said}");
     assert!(!project.tenure(&starting("x", &["--allow", "fs.*"])).stderr.contains("--allow"));

@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-use user::{PASSWORD, User, assert_says, copy, installed, output_of};
+use crate::support::installed;
+use user::{PASSWORD, User, assert_says, copy, output_of};
 
 #[test]
 fn pytest_runs_with_xdist_multiprocessing_loopback_and_a_pty() {

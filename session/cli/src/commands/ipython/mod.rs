@@ -6,10 +6,9 @@ use std::ffi::OsString;
 use tenure::{CancellationToken, GuestError, Session, SpawnError};
 use tenure_jupyter::{Exception, Finished, IPython, IPythonError, Source};
 
-use super::run::exit_status;
+use crate::failure::{OR_NO_SANDBOX, exit_status};
 use crate::flags::HostFlags;
-use crate::host::Host;
-use crate::{Failure, terminal};
+use crate::{Failure, host, terminal};
 use inputs::Inputs;
 use screen::Screen;
 
@@ -29,7 +28,6 @@ pub(crate) async fn execute(Args { inputs, python, flags }: Args) -> Result<u8, 
     let cells = inputs.read()?;
     let config = flags.host_config()?;
     let setup = config.guest_setup();
-    let host = Host::start(config).await?;
     let ctrl_c = CancellationToken::new();
     let job = async |session: &Session| {
         let ipython = IPython::builder(session.door()?).python(python).guest(setup).build();
@@ -41,7 +39,7 @@ pub(crate) async fn execute(Args { inputs, python, flags }: Args) -> Result<u8, 
         ctrl_c.cancel();
         tokio::time::sleep(flags.grace).await;
     };
-    host.supervise_with(job, interrupt).await
+    host::run_interruptible(config, job, interrupt).await
 }
 
 /// Runs the cells until one fails or exits, and gives the exit status.
@@ -114,9 +112,7 @@ impl From<IPythonError> for Failure {
             |error: &GuestError| matches!(error, GuestError::Spawn(SpawnError::Sandbox(_)));
         let remedy = match &error {
             IPythonError::Start { .. } => "\nName the interpreter with --python PATH.",
-            IPythonError::Guest(error) if is_unconfinable(error) => {
-                "; pass --no-sandbox to run with your own rights instead, if you trust the code"
-            }
+            IPythonError::Guest(error) if is_unconfinable(error) => OR_NO_SANDBOX,
             _ => "",
         };
         Self::new(status_of(&error), format!("{error}{remedy}"))

@@ -58,19 +58,8 @@ impl Screen {
 
 impl<W: AsyncWrite + Unpin> Stream<W> {
     async fn write(&mut self, text: &str) -> io::Result<()> {
-        let harmless = self.is_terminal.then(|| harmless(text));
+        let harmless = self.is_terminal.then(|| terminal::visible_except(text, "\t\r\n"));
         self.writer.write_all(harmless.as_deref().unwrap_or(text).as_bytes()).await?;
         self.writer.flush().await
     }
-}
-
-/// `text` with all that could drive a terminal spelled out, but for what lays out a line.
-fn harmless(text: &str) -> String {
-    const KEPT: [char; 2] = ['\t', '\r'];
-    let mut harmless = String::with_capacity(text.len());
-    for piece in text.split_inclusive(KEPT) {
-        let (words, kept) = piece.split_at(piece.trim_end_matches(KEPT).len());
-        harmless.extend([&*terminal::visible(words), kept]);
-    }
-    harmless
 }

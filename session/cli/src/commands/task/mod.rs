@@ -10,8 +10,7 @@ use tenure_tasks::Operator;
 
 use crate::approver::Choice;
 use crate::flags::HostFlags;
-use crate::host::Host;
-use crate::{Failure, terminal};
+use crate::{Failure, host, terminal};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -166,8 +165,7 @@ impl<T: clap::Args> With<T> {
             spec = spec.approver(|_: Action| ready(Ruling::Allow));
         }
         flags.confirms = !consent.yes;
-        let host = Host::start(flags.host_config()?).await?;
-        host.supervise(async |session| {
+        host::run(flags.host_config()?, async |session| {
             job(Requester { scope: session.scope()?.open(spec)?, json }, own).await
         })
         .await

@@ -97,7 +97,7 @@ pub(super) fn patch(diff: &Value, raw: bool) -> Result<(), Failure> {
     let patch = diff["patch"].as_str().unwrap_or_default();
     let exact = diff["patch_base64"].as_str().and_then(|it| STANDARD.decode(it).ok());
     let exact = exact.as_deref().unwrap_or(patch.as_bytes());
-    let line = |it: &str| Vec::from_iter(it.split('\t').map(terminal::visible)).join("\t");
+    let line = |line| terminal::visible_except(line, "\t\n");
     let shown = Vec::from_iter(patch.split("\r\n").map(line)).join("\r\n");
     if !raw && shown.as_bytes() != exact {
         terminal::say("some characters are spelled out; `tenure task diff --raw` has the bytes");

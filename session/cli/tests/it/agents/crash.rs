@@ -1,62 +1,28 @@
 //! Hosts that are killed, and hosts that share a state folder.
 
 use std::collections::BTreeMap;
-use std::io::Write;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{fs, process, thread};
 
-use rustix::process::Signal;
 use serde_json::{Value, json};
 use tenure_testkit::{Seeded, report_cases};
 
 use super::FLAGS;
-use crate::support::{Project, Running};
-
-struct Host(Running);
+use crate::support::{Project, Running, until};
 
 /// A project whose subagents run their prompt in a shell.
 fn project() -> Project {
     let project = Project::new();
     let config = r#"agents.command = ["sh", "-c", 'eval "$TENURE_PROMPT"']"#;
-    fs::write(project.beside("tenure.toml"), config).unwrap();
+    project.write("../tenure.toml", config);
     project
 }
 
-impl Host {
-    fn start(project: &Project) -> Self {
-        let mut host =
-            Self(Running::start(project.command(&[&["serve", "--stdio"], FLAGS].concat())));
-        host.call("host.ping", &json!({}));
-        host
-    }
-
-    fn send(&mut self, method: &str, params: &Value) {
-        let request = json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params});
-        self.0.0.stdin.as_mut().unwrap().write_all(format!("{request}\n").as_bytes()).unwrap();
-    }
-
-    fn reply(&mut self, method: &str, params: &Value) -> Value {
-        self.send(method, params);
-        self.0.line().parse().unwrap()
-    }
-
-    fn call(&mut self, method: &str, params: &Value) -> Value {
-        let mut reply = self.reply(method, params);
-        assert!(reply.get("error").is_none(), "{method}: {reply}");
-        reply["result"].take()
-    }
-
-    /// The status of each child, by its name.
-    fn children(&mut self) -> BTreeMap<String, String> {
-        let listed = self.call("agent.list", &json!({}))["agents"].take();
-        let text = |child: &Value, key| child[key].as_str().unwrap().to_owned();
-        listed.as_array().unwrap().iter().map(|it| (text(it, "name"), text(it, "status"))).collect()
-    }
-
-    fn kill(mut self) {
-        self.0.signal(Signal::KILL);
-        assert_eq!(self.0.status(), None);
-    }
+/// The status of each child, by its name.
+fn children(host: &mut Running) -> BTreeMap<String, String> {
+    let listed = host.result("agent.list", json!({}))["agents"].take();
+    let text = |child: &Value, key| child[key].as_str().unwrap().to_owned();
+    listed.as_array().unwrap().iter().map(|it| (text(it, "name"), text(it, "status"))).collect()
 }
 
 /// A sleep whose length no other test's has.
@@ -69,11 +35,8 @@ fn await_sleepers(length: &str, count: usize) {
         fs::read(entry.path().join("cmdline"))
             .is_ok_and(|it| it == format!("sleep\0{length}\0").as_bytes())
     };
-    let start = Instant::now();
-    while fs::read_dir("/proc").unwrap().flatten().filter(is_sleeper).count() != count {
-        assert!(start.elapsed() < Duration::from_secs(120), "there are not {count} children");
-        thread::sleep(Duration::from_millis(5));
-    }
+    let sleepers = || fs::read_dir("/proc").unwrap().flatten().filter(is_sleeper).count();
+    until(&format!("there were {count} children"), || sleepers() == count);
 }
 
 /// Each request, and what the next host must list if this one is killed after its reply. A `*`
@@ -105,9 +68,11 @@ fn g05_g13_after_a_sigkill_at_any_point_the_next_host_finds_the_records_whole() 
     let script = script(&sleep);
     for case in 0..seeded.count() as usize {
         let (project, cut) = (project(), case % script.len());
-        let mut host = Host::start(&project);
-        script[..cut].iter().for_each(|(method, params, _)| drop(host.call(method, params)));
-        host.send(script[cut].0, &script[cut].1);
+        let mut host = project.serve(FLAGS);
+        script[..cut]
+            .iter()
+            .for_each(|(method, params, _)| drop(host.result(method, params.clone())));
+        host.send(script[cut].0, script[cut].1.clone());
         // Not a wait for anything: it spreads the kills over the request, from 0.1 to 50 ms.
         let octave = case / script.len() % 6;
         let jitter = (seeded.seed() ^ case as u64).wrapping_mul(0x9e37_79b9) % 100;
@@ -115,8 +80,8 @@ fn g05_g13_after_a_sigkill_at_any_point_the_next_host_finds_the_records_whole() 
         host.kill();
         await_sleepers(&sleep, 0);
 
-        let mut next = Host::start(&project);
-        let children = next.children();
+        let mut next = project.serve(FLAGS);
+        let children = children(&mut next);
         let found: Vec<_> =
             children.iter().map(|(name, status)| format!("{name}:{status}")).collect();
         let found = found.join(" ");
@@ -127,13 +92,13 @@ fn g05_g13_after_a_sigkill_at_any_point_the_next_host_finds_the_records_whole() 
         assert!(either.iter().any(is_found), "step {cut} left {found:?}. {}", seeded.replay());
 
         for name in children.keys() {
-            let retry = next.reply("agent.retry", &json!({"target": name}));
+            let retry = next.call("agent.retry", json!({"target": name}));
             assert_eq!(retry["error"]["data"]["code"], "input_gone");
-            assert_eq!(next.call("agent.delete", &json!({"target": name}))["outcome"], "deleted");
+            assert_eq!(next.result("agent.delete", json!({"target": name}))["outcome"], "deleted");
         }
         let roots = fs::read_dir(project.beside("state/tenure/agents/folders")).unwrap();
         assert_eq!(roots.flat_map(|root| fs::read_dir(root.unwrap().path()).unwrap()).count(), 0);
-        next.call(script[0].0, &script[0].1);
+        next.result(script[0].0, script[0].1.clone());
     }
     await_sleepers(&sleep, 0);
     report_cases(seeded.count() as usize);
@@ -146,32 +111,30 @@ fn g13_of_two_hosts_on_one_folder_only_the_killed_one_has_its_agents_marked() {
         let start = |name: &'static str| {
             let (project, prompt) = (&project, format!("exec sleep {sleep}"));
             threads.spawn(move || {
-                let mut host = Host::start(project);
+                let mut host = project.serve(FLAGS);
                 for _ in 0..5 {
-                    host.call("agent.spawn", &json!({"name": "brief", "prompt": prompt}));
-                    assert_eq!(
-                        host.call("agent.delete", &json!({"target": "brief"}))["outcome"],
-                        "deleted"
-                    );
+                    host.result("agent.spawn", json!({"name": "brief", "prompt": prompt}));
+                    let deleted = host.result("agent.delete", json!({"target": "brief"}));
+                    assert_eq!(deleted["outcome"], "deleted");
                 }
-                host.call("agent.spawn", &json!({"name": name, "prompt": prompt}));
+                host.result("agent.spawn", json!({"name": name, "prompt": prompt}));
                 host
             })
         };
         ["doomed", "living"].map(start).map(|thread| thread.join().unwrap())
     });
     let only = |name: &str, status: &str| BTreeMap::from([(name.to_owned(), status.to_owned())]);
-    assert!(Host::start(&project).children().is_empty());
-    assert_eq!(doomed.children(), only("doomed", "running"));
+    assert!(children(&mut project.serve(FLAGS)).is_empty());
+    assert_eq!(children(&mut doomed), only("doomed", "running"));
     await_sleepers(&sleep, 2);
 
     doomed.kill();
     await_sleepers(&sleep, 1);
-    assert_eq!(Host::start(&project).children(), only("doomed", "interrupted"));
-    assert_eq!(living.children(), only("living", "running"));
+    assert_eq!(children(&mut project.serve(FLAGS)), only("doomed", "interrupted"));
+    assert_eq!(children(&mut living), only("living", "running"));
 
-    drop(living.0.0.stdin.take());
-    assert_eq!(living.0.status(), Some(0));
-    assert_eq!(Host::start(&project).children(), only("doomed", "interrupted"));
+    drop(living.0.stdin.take());
+    assert_eq!(living.status(), Some(0));
+    assert_eq!(children(&mut project.serve(FLAGS)), only("doomed", "interrupted"));
     await_sleepers(&sleep, 0);
 }

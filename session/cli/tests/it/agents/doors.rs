@@ -1,12 +1,10 @@
 //! Who the parent is at the MCP door and on the bridge.
 
-use std::io::Write;
-
 use serde_json::{Value, json};
 
 use super::{FLAGS, project, run};
 use crate::processes::{self, exists, is_locked};
-use crate::support::Running;
+use crate::support::{Running, tool_call};
 
 #[test]
 fn g09_every_request_with_a_jobs_token_is_the_same_parent() {
@@ -26,14 +24,8 @@ print(post("agent.wait", target="w")["output"].strip(), post("agent.delete", tar
 }
 
 fn call(host: &mut Running, tool: &str, arguments: Value) -> Value {
-    let meta = json!({
-        "io.modelcontextprotocol/protocolVersion": "2026-07-28",
-        "io.modelcontextprotocol/clientCapabilities": {},
-    });
-    let params = json!({"name": tool, "arguments": arguments, "_meta": meta});
-    let request = json!({"jsonrpc": "2.0", "id": tool, "method": "tools/call", "params": params});
-    writeln!(host.0.stdin.as_mut().unwrap(), "{request}").unwrap();
-    let mut reply: Value = host.line().parse().unwrap();
+    host.write_line(tool_call(tool, arguments));
+    let mut reply = host.reply();
     assert_eq!(reply["result"]["isError"], false, "{reply}");
     reply["result"]["structuredContent"].take()
 }
@@ -48,7 +40,7 @@ fn g05_an_mcp_clients_children_end_with_it_and_a_scripts_with_the_script() {
         json!({"prompt": prompt, "name": "w"})
     };
     let (project, wait) = (project(""), json!({"wait_ms": 300_000}));
-    let mut host = Running::start(project.command(&[&["mcp"], FLAGS].concat()));
+    let mut host = project.start(&[&["mcp"], FLAGS].concat());
     call(&mut host, "agent_spawn", spawn("message = str(os.getpid())"));
     let printed = call(&mut host, "agent_inbox", wait.clone())["messages"][0]["message"].take();
     let printed = printed.as_str().unwrap().parse().unwrap();

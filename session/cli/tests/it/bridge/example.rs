@@ -1,15 +1,12 @@
-use std::fs;
-
 use serde_json::json;
 
-use super::model_section;
-use crate::support::{Finished, Project};
+use crate::support::{Finished, Project, model_section};
 use crate::upstream::{Answer, KEY, Upstream};
 
 #[test]
 fn the_example_agent_mends_a_failing_test_within_its_grant() {
     let (project, upstream) = (Project::new(), Upstream::start());
-    project.write("../tenure.toml", model_section("openai", &upstream));
+    project.write("../tenure.toml", model_section("default", "openai", &upstream.url()));
     project.write("src/add.sh", "add() { echo $(($1 - $2)); }\n");
     project.write("test.sh", ". src/add.sh; [ $(add 2 3) = 5 ]\n");
     let test = json!({"argv": ["sh", "test.sh"]});
@@ -33,7 +30,7 @@ fn the_example_agent_mends_a_failing_test_within_its_grant() {
     let example = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/coder.py");
     command.args(["python3", example, "Make the test pass"]).env("MODEL_KEY", KEY);
     assert_eq!(Finished::of(&mut command).success(), "It subtracted.\n");
-    assert!(fs::read_to_string(project.root().join("src/add.sh")).unwrap().contains("$1 + $2"));
+    assert!(project.read("src/add.sh").contains("$1 + $2"));
 
     let last = upstream.seen().pop().unwrap().body;
     assert_eq!(last["messages"][1]["content"], "Make the test pass");

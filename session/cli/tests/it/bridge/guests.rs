@@ -1,21 +1,17 @@
 use std::collections::HashSet;
 use std::net::TcpListener;
 
-use crate::support::{BACKENDS, Finished, Project, Running};
+use crate::support::{BACKENDS, Finished, Project, model_section};
+
+fn unused_model() -> String {
+    model_section("default", "openai", "http://127.0.0.1:1/v1")
+}
 
 #[test]
 fn g13_no_guest_or_command_inherits_a_real_key() {
     let project = Project::new();
-    let config = r#"
-        [exec]
-        env = ["MODEL_KEY", "HARMLESS"]
-        [llm.models.default]
-        api = "openai"
-        url = "http://127.0.0.1:1/v1"
-        model = "never-called"
-        key_env = "MODEL_KEY"
-    "#;
-    project.write("../tenure.toml", config);
+    let config = "exec.env = ['MODEL_KEY', 'HARMLESS']\n";
+    project.write("../tenure.toml", config.to_owned() + &unused_model());
     let variables = [
         ("MODEL_KEY", "real-0123456789abcdef"),
         ("A_COPY", "Bearer real-0123456789abcdef"),
@@ -54,9 +50,7 @@ print(tenure.call("exec.run", {"argv": ["env"]})["stdout"])"#;
 fn g13_no_subagent_or_worker_inherits_a_real_key_or_the_token() {
     let project = Project::new();
     project.write("a.txt", "a");
-    for args in [&["init", "-q"][..], &["add", "-A"], &["commit", "-qm", "one"]] {
-        project.git(args);
-    }
+    project.commit("one");
     let config = r#"
         [grant]
         allow = ["agent.*", "task.*", "fs.*"]
@@ -66,13 +60,8 @@ fn g13_no_subagent_or_worker_inherits_a_real_key_or_the_token() {
         command = ["python3", "-c", """
 import os, tenure
 tenure.call('fs.write', {'path': 'a.txt', 'text': ' '.join(map('='.join, os.environ.items()))})"""]
-        [llm.models.default]
-        api = "openai"
-        url = "http://127.0.0.1:1/v1"
-        model = "never-called"
-        key_env = "MODEL_KEY"
     "#;
-    project.write("../tenure.toml", config);
+    project.write("../tenure.toml", config.to_owned() + &unused_model());
     let code = r#"
 from tenure import call
 print(call("agent.wait", {"target": call("agent.spawn", {"prompt": "hi"})["id"]})["output"])
@@ -129,10 +118,10 @@ print(urllib.request.urlopen(urllib.request.Request(os.environ["TENURE_URL"] + "
     let (project, port) = (Project::new(), other.local_addr().unwrap().port().to_string());
     for backend in BACKENDS {
         let args = ["run", "--bridge", "--sandbox", backend, "python3", "-c", code, &port];
-        let mut run = Running::start(project.command(&args));
+        let mut run = project.start(&args);
         // It stands for another machine that listens on the bridge's port.
         let _elsewhere = TcpListener::bind(("127.0.0.2", run.line().parse().unwrap())).unwrap();
-        std::io::Write::write_all(run.0.stdin.as_mut().unwrap(), b"\n").unwrap();
+        run.write_line("");
         assert_eq!(
             [(); 4].map(|()| run.line()),
             ["connected", "refused", "refused", "200"],

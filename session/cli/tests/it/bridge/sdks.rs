@@ -1,12 +1,8 @@
 //! The official Python SDKs, unchanged and sandboxed.
 
-use std::io::Write;
-use std::path::Path;
-
 use serde_json::{Value, json};
 
-use super::model_section;
-use crate::support::{Project, Running};
+use crate::support::{Project, Running, installed, model_section};
 use crate::upstream::{Answer, GREETING, KEY, Upstream};
 
 /// A secret that the host knows only by its format. It is in two pieces for the sake of scanners.
@@ -19,24 +15,21 @@ struct Agent {
 
 impl Agent {
     fn start(api: &str, upstream: &Upstream, settings: &str) -> Self {
-        let build_folder = Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap();
-        let python = build_folder.join("tools/sdks/bin/python");
-        assert!(python.exists(), "{python:?} is missing; `cargo xtask test` installs it");
         let project = Project::new();
-        project.write("../tenure.toml", model_section(api, upstream) + settings);
+        project.write("../tenure.toml", model_section("default", api, &upstream.url()) + settings);
         project.write("../agent.py", include_str!("sdk_agent.py"));
         project.write("notes.txt", format!("from the file: {KEY} {STRAY_KEY}"));
 
         let mut command = project.command(&["run", "--bridge", "--config", "../tenure.toml"]);
         command.args(["--allow", "llm.*:default", "--allow", "fs.read", "--"]);
-        command.arg(python).args(["../agent.py", api]).env("MODEL_KEY", KEY);
+        command.arg(installed("sdks/bin/python")).args(["../agent.py", api]).env("MODEL_KEY", KEY);
         let mut host = Running::start(command);
         assert_eq!(host.line(), "\"ready\"");
         Self { host, _project: project }
     }
 
     fn perform(&mut self, step: &str) -> Value {
-        writeln!(self.host.0.stdin.as_mut().unwrap(), "{step}").unwrap();
+        self.host.write_line(step);
         self.host.line().parse().unwrap()
     }
 }
@@ -89,7 +82,7 @@ fn exercise(api: &str) {
             headers.contains(KEY) && !headers.contains(&token) && !headers.contains("stainless")
         );
         assert!(!seen.text.contains(KEY) && !seen.text.contains(STRAY_KEY), "{}", seen.text);
-        assert_eq!(seen.body["model"], "real-model");
+        assert_eq!(seen.body["model"], "real-default");
     }
 }
 

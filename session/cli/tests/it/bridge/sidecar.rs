@@ -165,24 +165,12 @@ fn a_sidecar_needs_a_loopback_address_and_a_long_token() {
 }
 
 #[test]
-fn the_config_file_sets_the_limits_and_a_wrong_one_names_its_line() {
+fn the_config_file_sets_the_limits() {
     let project = Project::new();
     project.write("../größe.toml", "\u{feff}[bridge]  \r\nmax_body_bytes = 2000\r\n");
     let sidecar = Sidecar::start(&project, &["--config", "../größe.toml"]);
     let ping = |size| sidecar.post("/v1/call/host.ping", &json!({"a": "a".repeat(size)})).0;
     assert_eq!((ping(1900), ping(2000)), (200, 413));
-
-    for wrong in [
-        "[bridge]\nmax_model_calls = 0",
-        "[bridge]\nheader_timeout = '2h'",
-        "[bridge]\nbody = 1",
-        "[bridge.supervision]\nprobe_interval = '0s'",
-        "[bridge.supervision]\nhealth = 'http://page.example:80/'",
-    ] {
-        project.write("../wrong.toml", wrong);
-        let run = project.tenure(&["run", "--config", "../wrong.toml", "--bridge", "true"]);
-        run.assert_fails(2, "line 2");
-    }
 }
 
 #[test]

@@ -206,17 +206,10 @@ impl Scene {
     }
 
     #[track_caller]
-    pub fn terminate_the_host(mut self, tree: &str) {
-        self.host.signal(Signal::TERM);
-        assert_eq!(self.host.status(), Some(128 + 15));
-        self.leaves_nothing(&format!("{tree}, SIGTERM to the host"));
-    }
-
-    #[track_caller]
-    pub fn interrupt_the_host(mut self, tree: &str) {
-        self.host.signal(Signal::INT);
-        assert_eq!(self.host.status(), Some(128 + 2));
-        self.leaves_nothing(&format!("{tree}, SIGINT to the host"));
+    pub fn signal_the_host(mut self, signal: Signal, name: &str) {
+        self.host.signal(signal);
+        assert_eq!(self.host.status(), Some(128 + signal.as_raw()));
+        self.leaves_nothing(name);
     }
 
     /// Runs `tenure revoke` on the node of this `kind`.
@@ -232,8 +225,7 @@ impl Scene {
 
     #[track_caller]
     pub fn kill_the_host(mut self, tree: &str) {
-        self.host.signal(Signal::KILL);
-        assert_eq!(self.host.status(), None);
+        self.host.kill();
         self.soon_leaves_nothing(&format!("{tree}, SIGKILL to the host"));
     }
 }

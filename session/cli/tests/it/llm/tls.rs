@@ -26,23 +26,10 @@ async def main():
 asyncio.run(main())
 "#;
 
-/// A new certificate for `localhost`, and its key.
-fn certificate(project: &Project, name: &str) -> [PathBuf; 2] {
-    let [certificate, key] = ["crt", "key"].map(|it| project.beside(&format!("{name}.{it}")));
-    let options = format!(
-        "req -x509 -newkey rsa:2048 -nodes -subj /CN={name} -addext subjectAltName=DNS:localhost \
-         -addext basicConstraints=critical,CA:FALSE"
-    );
-    let mut openssl = Command::new("openssl");
-    openssl.args(options.split(' ')).arg("-out").arg(&certificate).arg("-keyout").arg(&key);
-    assert_eq!(Finished::of(&mut openssl).status, 0);
-    [certificate, key]
-}
-
 #[test]
 fn the_key_goes_over_tls_only_to_a_trusted_certificate_of_the_right_name() {
     let (project, upstream) = (Project::new(), Upstream::start());
-    let ([served, key], [other, _]) = (certificate(&project, "a"), certificate(&project, "b"));
+    let [[served, key], [other, _]] = ["a", "b"].map(|it| project.certificate(it, "DNS:localhost"));
     let url = upstream.url();
     let port = url.trim_end_matches("/v1").rsplit(':').next().unwrap();
     let mut python = Command::new("python3");
@@ -51,7 +38,7 @@ fn the_key_goes_over_tls_only_to_a_trusted_certificate_of_the_right_name() {
     let port: u16 = relay.line().parse().unwrap();
     let ask = |host: &str, roots: &PathBuf| {
         let mut command = guest(&project, &section(&format!("https://{host}:{port}")));
-        command.env("PROVIDER", KEY).env("SSL_CERT_FILE", roots).env_remove("SSL_CERT_DIR");
+        command.env("MODEL_KEY", KEY).env("SSL_CERT_FILE", roots).env_remove("SSL_CERT_DIR");
         Finished::of(&mut command).json_lines()
     };
     for lines in [ask("localhost", &other), ask("127.0.0.1", &served)] {

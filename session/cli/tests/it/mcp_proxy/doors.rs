@@ -1,13 +1,10 @@
 //! A server's tools at each door.
 
-use std::fs;
-use std::io::Write;
-
 use serde_json::{Value, json};
 
 use super::{SERVER, text};
 use crate::ipython::ipython;
-use crate::support::{Finished, Project, Running};
+use crate::support::{Finished, Project, tool_call};
 
 const FLAGS: [&str; 6] =
     ["--config", "../config.toml", "--allow", "mcp.s.tell", "--audit", "../audit"];
@@ -56,7 +53,7 @@ fn g02_g10_a_tool_is_behind_its_schema_the_grant_and_the_audit_in_scripts_cells_
         };
         let ran = Finished::of(&mut command);
         assert_eq!(ran.success(), "text\ninvalid_params\ndenied\n", "{door}");
-        let audit = fs::read_to_string(project.beside("audit")).unwrap();
+        let audit = project.read("../audit");
         assert!(audit.contains("mcp.s.tell") && audit.contains("mcp.s.secret"), "{door}: {audit}");
     }
 }
@@ -64,30 +61,22 @@ fn g02_g10_a_tool_is_behind_its_schema_the_grant_and_the_audit_in_scripts_cells_
 #[test]
 fn g05_an_mcp_client_hears_a_servers_progress_and_its_cancel_reaches_the_server() {
     let project = project();
-    let mut host = Running::start(project.command(&[&["mcp"], &FLAGS[..]].concat()));
-    let mut input = host.0.stdin.take().unwrap();
-    let mut send = |mut message: Value| {
-        message["jsonrpc"] = "2.0".into();
-        writeln!(input, "{message}").unwrap();
-    };
+    let mut host = project.start(&[&["mcp"], &FLAGS[..]].concat());
     let call = |id: &str, arguments| {
-        let meta = json!({
-            "io.modelcontextprotocol/protocolVersion": "2026-07-28",
-            "io.modelcontextprotocol/clientCapabilities": {},
-            "progressToken": id,
-        });
-        let params = json!({"name": "mcp_s_tell", "arguments": arguments, "_meta": meta});
-        json!({"id": id, "method": "tools/call", "params": params})
+        let mut call = tool_call("mcp_s_tell", arguments);
+        (call["id"], call["params"]["_meta"]["progressToken"]) = (id.into(), id.into());
+        call
     };
-    send(call("held", json!({"hold": true})));
+    host.write_line(call("held", json!({"hold": true})));
     let report: Value = host.line().parse().unwrap();
     assert_eq!(report["params"]["progressToken"], "held");
     assert_eq!(report["params"]["message"], "holding");
 
     // A cancel has no answer, and a later call may overtake its notice.
-    send(json!({"method": "notifications/cancelled", "params": {"requestId": "held"}}));
+    let method = "notifications/cancelled";
+    host.write_line(json!({"jsonrpc": "2.0", "method": method, "params": {"requestId": "held"}}));
     let told = (0..10_000).find_map(|number| {
-        send(call(&number.to_string(), json!({})));
+        host.write_line(call(&number.to_string(), json!({})));
         let answer: Value = host.line().parse().unwrap();
         let told: Value = text(&answer["result"]).parse().unwrap();
         (told["cancelled"] != json!([])).then_some(told)

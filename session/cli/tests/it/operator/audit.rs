@@ -1,10 +1,7 @@
 //! `tenure audit`, on logs that a real host wrote.
 
-use std::fs;
-
 use serde_json::{Value, json};
 
-use super::Server;
 use crate::support::Project;
 
 fn requests() -> Vec<(&'static str, Value)> {
@@ -29,10 +26,9 @@ fn logged() -> Project {
     let rules = ["fs.read:src/**", "fs.write:out/**", "exec.run", "exec.env:LANG"];
     let mut flags = vec!["--audit", "../log"];
     flags.extend(rules.iter().flat_map(|rule| ["--allow", rule]));
-    let mut server = Server::start(&project, &flags);
+    let mut server = project.serve(&flags);
     for (method, params) in requests() {
-        let reply = server.call(method, params);
-        assert!(reply.get("result").is_some(), "{reply}");
+        server.result(method, params);
     }
     server.call("fs.read", json!({"path": "secret\x1b[2J"}));
     project
@@ -48,7 +44,7 @@ fn the_least_grant_covers_the_log_when_fed_back_and_little_else() {
     let grant = project.tenure(&["audit", "--grant", "../log"]);
     assert!(!grant.success().contains("two words") && !grant.stdout.contains("secret"));
     project.write("../least.toml", &grant.stdout);
-    let mut server = Server::start(&project, &["--config", "../least.toml"]);
+    let mut server = project.serve(&["--config", "../least.toml"]);
     for (method, params) in requests() {
         let reply = server.call(method, params);
         assert!(reply.get("result").is_some(), "{reply}\n{}", grant.stdout);
@@ -59,12 +55,8 @@ fn the_least_grant_covers_the_log_when_fed_back_and_little_else() {
         ("exec.run", json!({"argv": ["echo", "a"]})),
         ("exec.run", json!({"argv": ["true"]})),
     ] {
-        assert_eq!(
-            server.call(method, params)["error"]["data"]["kind"],
-            "denied",
-            "{}",
-            grant.stdout
-        );
+        let reply = server.call(method, params);
+        assert_eq!(reply["error"]["data"]["kind"], "denied", "{}", grant.stdout);
     }
     assert_eq!(grant.stdout.matches("exec.run:echo").count(), 1);
 }
@@ -82,7 +74,7 @@ fn the_summary_counts_requests_however_the_log_was_saved() {
     let expected = report(&project);
     assert_eq!(expected["outcomes"], json!({"ok": 11, "denied": 1}));
 
-    let log = fs::read_to_string(project.beside("log")).unwrap();
+    let log = project.read("../log");
     for saved in [format!("\u{feff}{}\r\n", log.replace('\n', "\r\n")), log.trim_end().to_owned()] {
         project.write("../log", saved);
         assert_eq!(report(&project), expected);
@@ -103,7 +95,7 @@ fn the_summary_counts_requests_however_the_log_was_saved() {
 #[test]
 fn g06_a_torn_line_is_skipped_and_an_effect_with_no_end_is_reported() {
     let project = logged();
-    let log = fs::read_to_string(project.beside("log")).unwrap();
+    let log = project.read("../log");
     let lines: Vec<_> = log.lines().collect();
     let torn = format!("{}\n{}\n{}", lines[0], lines[1], &lines[2][..40]);
     for (log, requests) in [(torn.clone(), 2), (format!("{torn}\n{}\n", lines[0]), 3)] {
@@ -120,13 +112,13 @@ fn g06_a_torn_line_is_skipped_and_an_effect_with_no_end_is_reported() {
 }
 
 #[test]
-fn the_timeline_has_a_slice_for_each_request_and_none_overlap_in_a_lane() {
+fn the_timeline_has_a_slice_for_each_request_and_none_overlap_in_a_track() {
     let project = logged();
     // As if each had begun well before the one ahead of it ended.
-    let log = fs::read_to_string(project.beside("log")).unwrap();
+    let log = project.read("../log");
     project.write("../log", log.replace(r#""duration_ms":"#, r#""duration_ms":900"#));
     project.tenure(&["audit", "../log", "--timeline", "../trace.json"]).success();
-    let trace: Value = fs::read_to_string(project.beside("trace.json")).unwrap().parse().unwrap();
+    let trace: Value = project.read("../trace.json").parse().unwrap();
     let slices = trace["traceEvents"].as_array().unwrap();
     assert_eq!((slices.len(), &slices[3]["name"]), (12, &json!("fs.read src/main.rs")));
     let number = |slice: &Value, key| slice[key].as_u64().unwrap();
@@ -142,7 +134,7 @@ fn the_timeline_has_a_slice_for_each_request_and_none_overlap_in_a_lane() {
 #[test]
 fn g14_a_log_with_endless_names_gives_a_bounded_report_and_a_usable_grant() {
     let project = logged();
-    let log = fs::read_to_string(project.beside("log")).unwrap();
+    let log = project.read("../log");
     let read = log.lines().find(|line| line.contains("src/main.rs")).unwrap();
     let name = |number| format!("src/{number:0200}");
     let lines = (0..4000).map(|number| {
@@ -159,7 +151,7 @@ fn g14_a_log_with_endless_names_gives_a_bounded_report_and_a_usable_grant() {
 #[test]
 fn the_least_grant_covers_what_lies_beneath_a_folder_whose_name_needs_escapes() {
     let project = logged();
-    let log = fs::read_to_string(project.beside("log")).unwrap();
+    let log = project.read("../log");
     let read = log.lines().find(|line| line.contains("src/main.rs")).unwrap();
     let paths = ["app/[id]", "app/[id]/page.tsx", "keys/{a}/***", "old ", "old /b"];
     project.write("../log", paths.map(|path| read.replace("src/main.rs", path) + "\n").concat());
@@ -172,7 +164,7 @@ fn the_least_grant_covers_what_lies_beneath_a_folder_whose_name_needs_escapes() 
 #[test]
 fn a_denied_line_is_listed_with_all_its_parts() {
     let project = Project::new();
-    let mut server = Server::start(&project, &["--audit", "../log", "--allow", "exec.run:echo"]);
+    let mut server = project.serve(&["--audit", "../log", "--allow", "exec.run:echo"]);
     server.call("exec.shell", json!({"command": "echo a && touch b"}));
     assert_eq!(report(&project)["denied"], json!({"exec.shell echo a, exec.run:touch b": 1}));
 }

@@ -1,11 +1,8 @@
 //! What a killed host leaves to the next one.
 
-use std::fs;
-
-use rustix::process::Signal;
 use serde_json::json;
 
-use super::{Server, approval, node, until};
+use super::{approval, in_ps, node};
 use crate::support::Project;
 
 #[test]
@@ -13,25 +10,24 @@ fn g13_records_survive_a_killed_host_and_approvals_do_not() {
     let project = Project::new();
     let flags = ["--ask", "exec.run", "--approver", "operator", "--audit", "../log"];
     let brief = json!({"argv": ["sleep", "0"]});
-    let mut first = Server::start(&project, &flags);
+    let mut first = project.serve(&flags);
     first.send("exec.run", brief.clone());
     project.tenure(&["approve", &approval(&project), "--always"]).success();
     assert_eq!(first.reply()["result"]["code"], 0);
     // Nobody approves this one: it runs on the stored rule.
     first.send("exec.run", json!({"argv": ["sleep", "0", "300"]}));
     node(&project, "request");
-    first.0.signal(Signal::KILL);
-    assert_eq!(first.0.status(), None);
+    first.kill();
 
-    let log = fs::read_to_string(project.beside("log")).unwrap();
+    let log = project.read("../log");
     let report = project.tenure(&["audit", "--json", "../log"]).json_lines().remove(0);
     assert_eq!(report["outcomes"], json!({"ok": 2, "unknown": 1}), "{log}");
     assert!(report["interrupted"].to_string().contains("sleep 0 300"), "{report}");
 
-    let mut second = Server::start(&project, &flags);
+    let second = project.serve(&flags);
     second.send("exec.run", brief);
-    let asked = until(&project, |host| host["approvals"].get(0).cloned());
+    let asked = in_ps(&project, |host| host["approvals"].get(0).cloned());
     assert_eq!(asked["resources"], json!(["exec.run:sleep 0"]));
-    let longer = fs::read_to_string(project.beside("log")).unwrap();
+    let longer = project.read("../log");
     assert!(longer.len() > log.len() && longer.starts_with(&log), "{longer}");
 }

@@ -70,63 +70,50 @@ fn fs_writes_under_git_only_by_a_rule_that_names_it() {
     });
 }
 
-/// Runs each of `lines` as a command that may write the root, and gives those that succeeded.
-fn succeeding(stage: &Stage, own: &[&str], lines: &[&str]) -> Vec<String> {
-    let guest = "import sys, tenure
-for line in sys.argv[1:]:
-    if tenure.call('exec.run', {'argv': ['sh', '-c', line]})['code'] == 0: print(line)";
-    let rest = ["--allow", "fs.*", "--allow", "exec.run", "--", "python3", "-c", guest];
-    let run = stage.tenure(&[&["run"], own, &rest, lines].concat());
-    run.success().lines().map(String::from).collect()
-}
+const IN_REACH: &str = "it lies where commands may write";
 
 #[test]
-fn g10_commands_cannot_change_tenures_own_files_in_a_root_that_they_may_write() {
+fn g10_tenure_refuses_to_start_with_its_own_files_where_commands_may_write() {
     as_each_user(|stage| {
-        stage.project.write("tenure.toml", "# ours");
-        let lines = [
-            "echo >tenure.toml",
-            "cat tenure.toml",
-            "mv tenure.toml old",
-            "echo >audit.jsonl",
-            "rm audit.jsonl",
-            "mkdir -p state && echo >state/db",
-            "rm -rf state && ln -s data state",
-            "echo >other",
-        ];
-        assert_eq!(succeeding(stage, &OWN, &lines), ["echo >other"]);
-        assert_eq!(stage.read("tenure.toml"), "# ours");
-    });
-}
-
-#[test]
-fn g10_commands_cannot_redirect_the_way_to_tenures_own_files() {
-    as_each_user(|stage| {
-        stage.project.write("../etc/tenure.toml", "").write("logs/old", "");
+        stage.project.write("tenure.toml", "").write("../etc/tenure.toml", "");
         symlink("../etc", stage.project.root().join("etc")).unwrap();
-        let own = ["--config", "etc/tenure.toml", "--audit", "logs/../../audit.jsonl"];
-        let lines = ["rm etc", "mv etc old", "ln -sfT data etc", "mv logs old", "echo >other"];
-        assert_eq!(succeeding(stage, &own, &lines), ["echo >other"]);
+        let run = |own: &[&str], writable| {
+            let rules = ["--allow", "exec.run", "--allow", "fs.read", "--allow", writable];
+            stage.tenure(&[&["explain"], own, &rules, &["--", "cat", "tenure.toml"]].concat())
+        };
+        for own in OWN.chunks(2).chain([&["--config", "etc/tenure.toml"][..]]) {
+            let refused = run(own, "fs.write");
+            refused.assert_fails(2, IN_REACH);
+            refused.assert_fails(2, own[1]);
+        }
+        assert!(!stage.project.has("audit.jsonl"));
+        run(&OWN, "fs.write:data/**").assert_fails(1, "one of the host's own files");
+        run(&["--audit", "../audit.jsonl"], "fs.write").success();
+        let check = ["--allow", "fs.*", "--allow", "exec.run", "fs.read", "data"];
+        stage.tenure(&[&["check"], &OWN[..], &check].concat()).success();
     });
 }
 
 #[test]
-fn g10_no_write_path_opens_tenures_own_files_or_the_programs_that_it_runs() {
-    as_each_user(|stage| {
-        let (state, script) = (stage.beside("state/tenure/tasks"), stage.beside("tmp/server.sh"));
-        let config = format!(
-            "exec.write = ['../tmp', '{state}']\nmcp.servers.s.command = ['sh', '{script}']"
-        );
-        stage
-            .project
-            .write("../host.toml", config)
-            .write(&script, "")
-            .write(format!("{state}/a"), "");
-        let (record, socket) = (format!("echo >{state}/a"), "rm ../tmp/tenure/*.sock");
-        let possible = ["cat ../tmp/server.sh", "echo >../tmp/other"];
-        let lines = [&[&record, socket, "echo >../tmp/server.sh"], &possible[..]].concat();
-        assert_eq!(succeeding(stage, &["--config", "../host.toml"], &lines), possible);
-    });
+fn g10_no_write_path_may_hold_tenures_own_files_or_the_programs_that_it_runs() {
+    let project = crate::support::Project::new();
+    let script = project.write("../bin/script", "").beside("bin/script");
+    let server = format!("mcp.servers.s.command = ['/bin/sh', {script:?}]");
+    let engine = format!("policy.command = ['/bin/sh', {script:?}]");
+    for (writable, section, what) in [
+        ("../etc", "", "the config file"),
+        ("../state/tenure/tasks", "", "the state folder"),
+        ("../tenure", "", "which XDG_RUNTIME_DIR sets"),
+        ("../bin", &server, "the MCP server `s`"),
+        ("../bin", &engine, "the policy engine"),
+    ] {
+        let run = |writable| {
+            project.write("../etc/host.toml", format!("exec.write = ['{writable}']\n{section}"));
+            project.tenure(&["run", "--config", "../etc/host.toml", "--allow", "exec.run", "true"])
+        };
+        run(writable).assert_fails(2, &format!("{what}: {IN_REACH}"));
+        run("../cache").success();
+    }
 }
 
 #[test]

@@ -29,13 +29,13 @@ fn stuck_after(project: &Project, args: &[&str], step: &str) -> Running {
     let mut command = project.command(args);
     command.env("PATH", format!("{}:{path}", project.beside("bin").display()));
     let host = Running::start(command);
-    until(|| reached.exists());
+    until("Git got there", || reached.exists());
     host
 }
 
 fn assert_cleans(project: &Project, id: &str, flags: &[&str]) {
     project.tenure(&[&["task", "clean", "--yes", id], flags].concat()).success();
-    assert!(!worktree(project, id).exists() && !project.root().join(".git/worktrees").exists());
+    assert!(!worktree(project, id).exists() && !project.has(".git/worktrees"));
 }
 
 #[test]
@@ -57,9 +57,11 @@ fn g13_a_kill_interrupts_running_and_queued_tasks_and_diff_still_works() {
         "import tenure, time\nfor _ in 'ab': print(tenure.call('task.start', {{'task': {HANG:?}}})['id'], flush=True)\ntime.sleep(300)"
     );
     let args = ["run", "--config", "../tenure.toml", "python3", "-c", &guest];
-    let mut host = Running::start(project.command(&args));
+    let mut host = project.start(&args);
     let (running, queued) = (host.line(), host.line());
-    until(|| fs::read(worktree(&project, &running).join("a.txt")).unwrap() == b"new\n");
+    until("the worker wrote", || {
+        fs::read(worktree(&project, &running).join("a.txt")).unwrap() == b"new\n"
+    });
     kill(host);
     assert_eq!(project.tenure(&["task", "status"]).success().matches("interrupted").count(), 2);
     assert_eq!(the_task(&project).1["commands_complete"], false);
@@ -80,13 +82,12 @@ fn g13_a_kill_during_apply_leaves_all_or_nothing_and_one_during_clean_is_taken_u
         let count = |root: PathBuf| root.join("many").read_dir().map_or(0, Iterator::count);
         let mut command = project.command(&["task", "apply", "--yes", &id]);
         let host = Running::start(command);
-        until(|| count(project.root()) > 1);
+        until("the apply began", || count(project.root()) > 1);
         kill(host);
         let apply_was_cut = count(project.root()) < FILES;
 
         let is_applied = the_task(&project).1["status"] == "applied";
-        let state =
-            || (fs::read_to_string(project.root().join("a.txt")).unwrap(), count(project.root()));
+        let state = || (project.read("a.txt"), count(project.root()));
         if !is_applied {
             assert_eq!(state(), ("a\n".into(), 0));
             assert_eq!(project.root().read_dir().unwrap().count(), 2);
@@ -99,7 +100,7 @@ fn g13_a_kill_during_apply_leaves_all_or_nothing_and_one_during_clean_is_taken_u
         (0..3000).for_each(|n| fs::create_dir_all(padding.join(n.to_string())).unwrap());
         command = project.command(&["task", "clean", "--yes", &id]);
         let host = Running::start(command);
-        until(|| padding.read_dir().map_or(0, Iterator::count) < 3000);
+        until("the clean began", || padding.read_dir().map_or(0, Iterator::count) < 3000);
         kill(host);
         let clean_was_cut = worktree(&project, &id).exists();
         if clean_was_cut {
@@ -127,6 +128,6 @@ fn g05_a_task_that_is_stopped_during_set_up_leaves_nothing() {
         assert_eq!(host.status(), Some(143));
         assert!(project.tenure(&["task", "status"]).success().contains("no tasks"));
         assert_eq!(worktree(&project, "").read_dir().unwrap().count(), 0);
-        assert!(!project.root().join(".git/worktrees").exists());
+        assert!(!project.has(".git/worktrees"));
     }
 }

@@ -126,15 +126,6 @@ pub fn assert_says(output: &str, words: &str) {
     assert!(output.contains(words), "no {words:?} in:\n{output}");
 }
 
-/// A folder that `cargo xtask test` has filled.
-#[track_caller]
-pub fn installed(name: &str) -> PathBuf {
-    let build_folder = Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap();
-    let folder = build_folder.join("tools").join(name);
-    assert!(folder.exists(), "{folder:?} is missing; run `cargo xtask test`, which installs it");
-    folder
-}
-
 /// Copies `from` into the folder `to`, or only its entries if it ends in `/.`. A hard link would
 /// not do, since the stage would hand the original to its user too.
 #[track_caller]
