@@ -201,5 +201,3 @@ pub(crate) struct State {
     /// The reaper is done with this tree.
     pub(crate) finished: bool,
 }
-
-pub(crate) type Pipes = (Option<pipe::Sender>, Option<pipe::Receiver>, Option<pipe::Receiver>);

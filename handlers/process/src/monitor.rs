@@ -11,28 +11,30 @@ use std::sync::Arc;
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 use tokio::io::Interest;
 use tokio::net::UnixStream;
+use tokio::net::unix::pipe;
 use tokio::sync::{oneshot, watch};
 use tokio::task::{JoinSet, spawn_blocking};
 
-use crate::child::{Child, Pipes, State, Tree};
+use crate::child::{Child, State, Tree};
 use crate::launch::{PoolHandle, Reaper};
 use crate::sandbox::confinement::HostServices;
 use crate::wire::Report;
 use crate::{TempDir, watchdog};
 
-/// A tree whose reaper runs, but whose leader may not yet.
-pub(crate) struct Starting(Child);
+/// What the host keeps for a command whose reaper is about to start.
+pub(crate) struct HostSide {
+    pub(crate) pool: PoolHandle,
+    pub(crate) link: UnixStream,
+    pub(crate) temp_dir: Option<TempDir>,
+    pub(crate) pipes: (Option<pipe::Sender>, Option<pipe::Receiver>, Option<pipe::Receiver>),
+    pub(crate) services: HostServices,
+}
 
-impl Starting {
-    /// Starts the task that follows `reaper` until it ends or has another tree.
-    pub(crate) fn watch(
-        reaper: Reaper,
-        pool: PoolHandle,
-        link: UnixStream,
-        temp_dir: Option<TempDir>,
-        (stdin, stdout, stderr): Pipes,
-        services: HostServices,
-    ) -> Self {
+impl HostSide {
+    /// Starts the task that follows `reaper` until it ends or has another tree. The leader may not
+    /// run yet, so the child has no id.
+    pub(crate) fn watch(self, reaper: Reaper) -> Child {
+        let Self { pool, link, temp_dir, pipes: (stdin, stdout, stderr), services } = self;
         let link = Arc::new(link);
         let (publish, state) = watch::channel(State::default());
         let (refusals, is_isolated) = (services.refusals.clone(), reaper.is_isolated());
@@ -40,19 +42,7 @@ impl Starting {
         let monitor =
             Monitor { tree: tree.clone(), publish, services, broker: None, tasks: JoinSet::new() };
         tokio::spawn(monitor.run(reaper, pool, link, temp_dir.map(TempDir::hand_over)));
-        Self(Child { stdin, stdout, stderr, id: 0, tree })
-    }
-
-    /// Waits for the leader to run. The error is the step that failed, unless the reaper was lost.
-    pub(crate) async fn started(self) -> Result<Child, Option<(Report, i32)>> {
-        let mut child = self.0;
-        let state = child.tree.until(|state| state.leader.is_some()).await;
-        if let (Some(id), None) = (state.leader, state.failure) {
-            child.id = id;
-            return Ok(child);
-        }
-        child.tree.gone().await;
-        Err(state.failure)
+        Child { stdin, stdout, stderr, id: 0, tree }
     }
 }
 

@@ -13,11 +13,11 @@ use rustix::io::Errno;
 use tokio::net::unix::pipe;
 
 use super::{Command, Stdio};
-use crate::child::{Child, Pipes};
+use crate::child::Child;
 use crate::launch::{Descriptors, PoolHandle, Reaper};
-use crate::monitor::Starting;
+use crate::monitor::HostSide;
 use crate::plan::{Plan, Restrictions, View};
-use crate::sandbox::confinement::{CommandInfo, Confinement, HostServices};
+use crate::sandbox::confinement::{CommandInfo, Confinement};
 use crate::wire::{CWD_FD, LINK_FD, PASSED_FDS, Report};
 use crate::{SpawnError, TempDir, Tracking, find_program};
 
@@ -28,12 +28,8 @@ pub struct PreparedCommand {
     cwd: Option<PathBuf>,
     plan: Plan,
     fds: Descriptors,
-    pool: PoolHandle,
-    link: tokio::net::UnixStream,
-    temp_dir: Option<TempDir>,
-    pipes: Pipes,
     view: Option<View>,
-    services: HostServices,
+    host: HostSide,
 }
 
 impl PreparedCommand {
@@ -54,25 +50,18 @@ async fn start(
     prepare: impl FnOnce() -> Result<PreparedCommand, SpawnError> + Send + 'static,
 ) -> Result<Child, SpawnError> {
     let launched = tokio::task::spawn_blocking(|| {
-        let PreparedCommand {
-            program,
-            cwd,
-            plan,
-            fds,
-            pool,
-            link,
-            temp_dir,
-            pipes,
-            view,
-            services,
-        } = prepare()?;
-        let (confined, reaper) =
-            (plan.restrictions.is_some(), Reaper::start(&plan, fds, view, &pool)?);
-        let starting = Starting::watch(reaper, pool, link, temp_dir, pipes, services);
-        Ok::<_, SpawnError>((starting, confined, program, cwd))
+        let PreparedCommand { program, cwd, plan, fds, view, host } = prepare()?;
+        let reaper = Reaper::start(&plan, fds, view, &host.pool)?;
+        Ok::<_, SpawnError>((host.watch(reaper), plan.restrictions.is_some(), program, cwd))
     });
-    let (starting, confined, program, cwd) = launched.await.map_err(io::Error::other)??;
-    starting.started().await.map_err(|failure| match failure {
+    let (mut child, confined, program, cwd) = launched.await.map_err(io::Error::other)??;
+    let state = child.tree.until(|state| state.leader.is_some()).await;
+    if let (Some(id), None) = (state.leader, state.failure) {
+        child.id = id;
+        return Ok(child);
+    }
+    child.tree.gone().await;
+    Err(match state.failure {
         Some((Report::ExecFailed, libc::EACCES)) if confined => {
             let cause = "the sandbox or the file's mode forbids it, or its interpreter";
             let cause = io::Error::new(io::ErrorKind::PermissionDenied, cause);
@@ -166,8 +155,8 @@ impl Command {
         let link = tokio::net::UnixStream::from_std(ours)?;
         fds.insert(LINK_FD, theirs.into())?;
         plan.fds = fds.mask();
-        let (cwd, pool, temp_dir) = (self.cwd_path, self.pool, self.temp_dir);
-        Ok(PreparedCommand { program, cwd, plan, fds, pool, link, temp_dir, pipes, view, services })
+        let host = HostSide { pool: self.pool, link, temp_dir: self.temp_dir, pipes, services };
+        Ok(PreparedCommand { program, cwd: self.cwd_path, plan, fds, view, host })
     }
 
     /// Whether it needs something that only a new reaper has from the host.

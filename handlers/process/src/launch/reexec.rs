@@ -46,11 +46,14 @@ extern "C" fn before_main() {
     }
     // SAFETY: `getauxval` has no preconditions.
     let is_set_id = unsafe { libc::getauxval(libc::AT_SECURE) } != 0;
+    // The variable alone could be inherited. Only a file in memory, as a plan is, can have seals.
+    // SAFETY: The call takes no memory, and fails on a number that is not open.
+    let has_plan = || unsafe { libc::fcntl(PLAN_FD, libc::F_GET_SEALS) } != -1;
     match env::var(VARIABLE).as_deref() {
         // It must neither run plans for whoever starts it, nor go on to the host's `main`.
-        Ok(MARKER) if is_set_id => reaper::exit(125),
+        Ok(MARKER) if has_plan() && is_set_id => reaper::exit(125),
         // SAFETY: This process was started to be a reaper, with every signal blocked.
-        Ok(MARKER) => unsafe { serve_trees() },
+        Ok(MARKER) if has_plan() => unsafe { serve_trees() },
         value => ENABLED.store(!is_set_id && value != Ok("fork"), Ordering::Relaxed),
     }
 }
@@ -81,14 +84,13 @@ pub(super) fn is_enabled() -> bool {
 
 /// # Safety
 ///
-/// As for [`reaper::enter`].
+/// As for [`reaper::enter`], and the plan's descriptor must be open.
 unsafe fn serve_trees() -> ! {
     let deadline = Instant::now() + MAX_AGE;
-    // SAFETY: Passed on to the caller. The plan's descriptor is checked to be open.
+    // SAFETY: Passed on to the caller.
     unsafe {
         let _never_unwind = reaper::enter();
-        let file = (libc::fcntl(PLAN_FD, libc::F_GETFD) != -1).then(|| File::from_raw_fd(PLAN_FD));
-        let Some(mut plan) = file.and_then(read_plan) else { reaper::exit(125) };
+        let Some(mut plan) = read_plan(File::from_raw_fd(PLAN_FD)) else { reaper::exit(125) };
         leave_other_threads();
         if libc::write(READY_FD, c"".as_ptr().cast(), 1) != 1 {
             reaper::exit(125);

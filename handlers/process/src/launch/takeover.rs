@@ -24,8 +24,10 @@ macro_rules! before_main {
     };
 }
 
+type Main = fn() -> i32;
+
 #[doc(hidden)]
-pub fn take_over(choose: fn() -> Option<fn() -> i32>) {
+pub fn take_over(choose: fn() -> Option<Main>) {
     // SAFETY: `getauxval` has no preconditions.
     let is_set_id = unsafe { libc::getauxval(libc::AT_SECURE) } != 0;
     let is_possible = is_in_executable() && !is_set_id && env::args_os().len() > 0;

@@ -80,7 +80,6 @@ pub struct Sandbox {
     group: Option<SandboxGroup>,
     settings: SandboxSettings,
     /// Lets tests take the paths for other machines.
-    #[cfg(test)]
     pretended: Option<Support>,
 }
 
@@ -145,30 +144,24 @@ impl Sandbox {
 
     /// Lets the command read and run `path`, or what it links to. A path that does not exist when
     /// the command starts grants nothing.
-    pub fn read(mut self, path: impl Into<PathBuf>) -> Self {
-        self.granted.push(PathRule {
-            path: path.into(),
-            access: Access::Read,
-            follows_links: true,
-        });
-        self
+    pub fn read(self, path: impl Into<PathBuf>) -> Self {
+        self.grant(path.into(), Access::Read, true)
     }
 
     /// Like [`read`](Self::read), and lets the command write there too.
-    pub fn write(mut self, path: impl Into<PathBuf>) -> Self {
+    pub fn write(self, path: impl Into<PathBuf>) -> Self {
         let path = path.into();
-        self.granted.push(PathRule {
-            path: path.clone(),
-            access: Access::Write,
-            follows_links: true,
-        });
-        self.read(path)
+        self.grant(path.clone(), Access::Write, true).read(path)
     }
 
     /// Grants `access` to `path` only if no part of it is a link when the command starts. Use this
     /// for a path in a folder that confined commands can write, where one could plant a link.
-    pub fn allow_unless_linked(mut self, path: impl Into<PathBuf>, access: Access) -> Self {
-        self.granted.push(PathRule::exact(path.into(), access));
+    pub fn allow_unless_linked(self, path: impl Into<PathBuf>, access: Access) -> Self {
+        self.grant(path.into(), access, false)
+    }
+
+    fn grant(mut self, path: PathBuf, access: Access, follows_links: bool) -> Self {
+        self.granted.push(PathRule { path, access, follows_links });
         self
     }
 

@@ -26,7 +26,7 @@ use crate::{SpawnError, TempDir, usage};
 
 impl Sandbox {
     pub(crate) fn prepare(&self, command: CommandInfo<'_>) -> Result<Confinement, SpawnError> {
-        let support = self.support();
+        let support = self.pretended.unwrap_or_else(Support::detect);
         let backend = support.choose(self.settings.backend)?;
         let is_isolated = backend == Backend::Namespaces;
         let Resolved { system, granted, mut links, mut env } = self.resolve();
@@ -106,16 +106,6 @@ impl Sandbox {
             waiting: Default::default(),
         });
         Ok(Confinement { restrictions, fds, env, view, services })
-    }
-
-    #[cfg(not(test))]
-    fn support(&self) -> Support {
-        Support::detect()
-    }
-
-    #[cfg(test)]
-    fn support(&self) -> Support {
-        self.pretended.unwrap_or_else(Support::detect)
     }
 
     fn ruleset(

@@ -34,16 +34,10 @@ async fn nothing_survives(kill: fn(Pid)) {
 }
 
 #[test]
-fn nothing_survives_a_sigkill_of_the_host() {
-    in_every_host(nothing_survives(|host| kill_process(host, Signal::KILL).unwrap()));
-}
-
-#[test]
-fn nothing_survives_a_sigkill_of_the_hosts_whole_group() {
-    in_every_host(nothing_survives(|host| kill_process_group(host, Signal::KILL).unwrap()));
-}
-
-#[test]
-fn nothing_survives_a_sigterm_that_the_host_does_not_handle() {
-    in_every_host(nothing_survives(|host| kill_process(host, Signal::TERM).unwrap()));
+fn nothing_survives_a_signal_that_ends_the_host_or_its_whole_group() {
+    in_every_host(async {
+        nothing_survives(|host| kill_process(host, Signal::KILL).unwrap()).await;
+        nothing_survives(|host| kill_process_group(host, Signal::KILL).unwrap()).await;
+        nothing_survives(|host| kill_process(host, Signal::TERM).unwrap()).await;
+    });
 }

@@ -117,8 +117,7 @@ fn a_planted_link_or_interpreter_line_leads_only_to_installed_programs() {
     symlink("../.env", bin.join("inward")).unwrap();
     symlink(top.join("base/bin/python"), bin.join("python")).unwrap();
     let path = std::env::join_paths([bin, top.join("cache")]).unwrap();
-    let host = inner_host().env("PATH", path).current_dir(&top).output().unwrap();
-    assert!(host.status.success(), "{}", String::from_utf8_lossy(&host.stderr));
+    assert_passes(inner_host().env("PATH", path).current_dir(&top));
 }
 
 #[test]
@@ -128,5 +127,5 @@ fn the_home_folder_is_hidden_without_asking() {
         return assert_eq!(needs(&home, "bin/tool"), "bin/tool");
     }
     let (_folder, home) = layout("bin/tool lib/a");
-    assert!(inner_host().env("HOME", home).output().unwrap().status.success());
+    assert_passes(inner_host().env("HOME", home));
 }

@@ -10,11 +10,6 @@ use crate::ending::SCATTERED;
 use crate::sandbox::python;
 use crate::support::*;
 
-fn status_field(pid: u32, name: &str) -> String {
-    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    status.lines().find_map(|line| line.strip_prefix(name)).unwrap().trim().to_owned()
-}
-
 fn parent(pid: u32) -> u32 {
     status_field(pid, "PPid:").parse().unwrap()
 }
@@ -50,10 +45,8 @@ fn what_is_not_granted_is_not_there() {
             fs::write(top.path().join(name), name).unwrap();
         }
         let list = sh("ls -A; ! stat secret /etc/shadow /var 2>/dev/null").current_dir(top.path());
-        assert_eq!(
-            output(list.sandbox(sandbox().read(top.path().join("granted")))).await,
-            "granted\n"
-        );
+        let sandbox = sandbox().read(top.path().join("granted"));
+        assert_eq!(output(list.sandbox(sandbox)).await, "granted\n");
     });
 }
 
@@ -103,10 +96,8 @@ fn a_reaper_serves_again_only_while_the_same_files_are_granted() {
                     sandbox().read(&open).withhold(&secret, tenure_process::Access::Read);
                 assert_eq!(run(withholding.clone(), "cat open/*").await, round);
                 assert_eq!(run(withholding, "cat open/*").await, round);
-                assert_eq!(
-                    run(sandbox().read(&open), "cat open/*").await,
-                    format!("{round}secret")
-                );
+                let whole = run(sandbox().read(&open), "cat open/*").await;
+                assert_eq!(whole, format!("{round}secret"));
                 assert_eq!(run(sandbox(), "cat open/*").await, "");
             }
         }

@@ -29,10 +29,6 @@ async fn waiting_reaper(pool: &ReaperPool) -> Pid {
     }
 }
 
-fn reapers_are_forks() -> bool {
-    std::env::var("TENURE_REAPER").unwrap() == "fork"
-}
-
 /// Blocks until `reaper` has exited, and leaves it for its owner to collect.
 fn await_exit(reaper: Pid) {
     let _ = waitid(WaitId::Pid(reaper), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT);
@@ -141,11 +137,10 @@ fn a_killed_waiting_reaper_costs_no_command() {
 #[test]
 fn a_waiting_reaper_goes_by_itself() {
     in_every_host(async {
-        let open_descriptors = || fs::read_dir("/proc/self/fd").unwrap().count();
-        let (pool, before) = (ReaperPool::new(), open_descriptors());
+        let (pool, before) = (ReaperPool::new(), open_descriptors("self"));
         let reaper = waiting_reaper(&pool).await;
         await_exit(reaper);
-        while open_descriptors() != before {
+        while open_descriptors("self") != before {
             tokio::time::sleep(Duration::from_millis(1)).await;
         }
         assert_no_process_is_left();

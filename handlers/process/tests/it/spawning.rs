@@ -24,9 +24,15 @@ fn the_status_is_the_leaders_own() {
 fn the_reaper_is_a_fork_only_on_request() {
     in_every_host(async {
         let command_line = output(sh("cat /proc/$PPID/cmdline")).await;
-        let forked = std::env::var("TENURE_REAPER").unwrap() == "fork";
-        assert_eq!(command_line != "tree-reaper\0", forked, "{command_line}");
+        assert_eq!(command_line != "tree-reaper\0", reapers_are_forks(), "{command_line}");
     });
+}
+
+#[test]
+fn a_program_that_inherits_a_reapers_variable_is_no_reaper() {
+    let marker = concat!("serve-", env!("CARGO_PKG_VERSION"));
+    let host = inner_host().arg("--list").env("TENURE_REAPER", marker).output().unwrap();
+    assert!(String::from_utf8_lossy(&host.stdout).contains("1 test"), "{host:?}");
 }
 
 #[test]
@@ -97,9 +103,7 @@ fn neither_command_nor_reaper_keeps_the_hosts_descriptors() {
         let null = File::open("/dev/null").unwrap();
         let _careless: Vec<_> = (0..20).map(|_| rustix::io::dup(&null).unwrap()).collect();
         let child = ready(sh("echo; exec sleep 300").stderr(Stdio::Null), 1).await;
-        let status = fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap();
-        let reaper = status.lines().find_map(|line| line.strip_prefix("PPid:\t")).unwrap();
-        assert_eq!(fs::read_dir(format!("/proc/{reaper}/fd")).unwrap().count(), 1);
+        assert_eq!(open_descriptors(&status_field(child.id(), "PPid:")), 1);
         child.tree().kill();
         child.wait().await.unwrap();
         // The fourth is the folder that is being listed.
@@ -183,16 +187,14 @@ fn a_relative_path_entry_finds_nothing() {
         if is_inner_host() {
             return assert!(tenure_process::find_program("sh").is_err());
         }
-        let status = inner_host().env("PATH", ":.:../bin").current_dir("/bin").status();
-        assert!(status.unwrap().success());
+        assert_passes(inner_host().env("PATH", ":.:../bin").current_dir("/bin"));
     });
 }
 
 #[test]
 fn many_commands_at_once_leak_no_descriptor() {
     in_every_host(async {
-        let open_descriptors = || fs::read_dir("/proc/self/fd").unwrap().count();
-        let before = open_descriptors();
+        let before = open_descriptors("self");
         let mut commands = tokio::task::JoinSet::new();
         for number in 0..40 {
             commands.spawn(async move {
@@ -200,7 +202,7 @@ fn many_commands_at_once_leak_no_descriptor() {
             });
         }
         commands.join_all().await;
-        assert_eq!(open_descriptors(), before);
+        assert_eq!(open_descriptors("self"), before);
     });
 }
 

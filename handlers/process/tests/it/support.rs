@@ -27,27 +27,24 @@ fn with_backends(backends: &[Backend], test: impl Future<Output = ()>) {
         return run_here(test);
     }
     let users = if geteuid().is_root() { vec![None, Some(NOBODY)] } else { vec![None] };
-    for (user, backend) in
-        users.into_iter().flat_map(|user| backends.iter().map(move |it| (user, it)))
-    {
+    for (user, backend) in users.iter().flat_map(|user| backends.iter().map(move |it| (user, it))) {
         for reaper in ["re-run", "fork"] {
             let mut host = this_test();
-            host.env("TENURE_REAPER", reaper)
-                .env("TEST_BACKEND", backend.to_string())
-                .current_dir("/");
-            if let Some(id) = user {
+            host.env("TENURE_REAPER", reaper).env("TEST_BACKEND", backend.to_string());
+            if let Some(id) = *user {
                 host.uid(id).gid(id);
             }
-            let output = host.output().unwrap();
-            let (out, err) =
-                (output.stdout.escape_ascii(), String::from_utf8_lossy(&output.stderr));
-            let passed = output.status.success() && out.to_string().contains("1 passed");
-            assert!(
-                passed,
-                "with a {reaper} reaper, as user {user:?}, under {backend}:\n{err}\n{out}"
-            );
+            assert_passes(host.current_dir("/"));
         }
     }
+}
+
+/// Runs the calling test again as `host`.
+#[track_caller]
+pub fn assert_passes(host: &mut process::Command) {
+    let process::Output { status, stdout, stderr } = host.output().unwrap();
+    let [out, err] = [&stdout, &stderr].map(|it| String::from_utf8_lossy(it));
+    assert!(status.success() && out.contains("1 passed"), "{host:#?}:\n{err}\n{out}");
 }
 
 pub fn has_namespaces() -> bool {
@@ -81,8 +78,7 @@ fn run_here(test: impl Future<Output = ()>) {
 /// Runs `test` in a process whose only other threads are blocking jobs.
 pub fn in_a_lone_thread(test: impl Future<Output = ()>) {
     if !is_inner_host() {
-        let host = inner_host().env("TENURE_REAPER", "re-run").output().unwrap();
-        return assert!(String::from_utf8_lossy(&host.stdout).contains("1 passed"), "{host:?}");
+        return assert_passes(inner_host().env("TENURE_REAPER", "re-run"));
     }
     // SAFETY: The one other thread is the harness's, which takes no lock that the test needs.
     if unsafe { libc::fork() } != 0 {
@@ -124,6 +120,20 @@ pub fn assert_no_process_is_left() {
 /// Blocks until everything beneath this process has ended.
 pub fn collect_all_orphans() {
     while !matches!(wait(WaitOptions::empty()), Err(Errno::CHILD)) {}
+}
+
+/// The value of a line in the process's `/proc/PID/status`.
+pub fn status_field(pid: u32, name: &str) -> String {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    status.lines().find_map(|line| line.strip_prefix(name)).unwrap().trim().to_owned()
+}
+
+pub fn open_descriptors(process: &str) -> usize {
+    std::fs::read_dir(format!("/proc/{process}/fd")).unwrap().count()
+}
+
+pub fn reapers_are_forks() -> bool {
+    env::var("TENURE_REAPER").unwrap() == "fork"
 }
 
 pub fn sh(script: &str) -> Command {

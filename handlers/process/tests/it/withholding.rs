@@ -71,19 +71,12 @@ fn a_withheld_files_neighbours_come_and_go_and_it_stays_out_of_reach() {
         for (_kept, top) in
             folders_with("a app/b app/secret frozen/c frozen/thawed/d keys/e keys/public/f")
         {
-            let sandbox = sandbox()
-                .write(&top)
-                .write(top.join("frozen/thawed"))
-                .read(top.join("keys/public"));
-            let withheld = [
-                ("app/secret", Access::Read),
-                ("keys", Access::Read),
-                ("frozen", Access::Write),
-                ("app/new/later", Access::Write),
-            ];
-            let sandbox = withheld
-                .into_iter()
-                .fold(sandbox, |it, (name, access)| it.withhold(top.join(name), access));
+            let sandbox = (sandbox().write(&top).write(top.join("frozen/thawed")))
+                .read(top.join("keys/public"))
+                .withhold(top.join("app/secret"), Access::Read)
+                .withhold(top.join("keys"), Access::Read)
+                .withhold(top.join("frozen"), Access::Write)
+                .withhold(top.join("app/new/later"), Access::Write);
             let code = "
 import shutil, stat, tempfile
 os.umask(0o027)
@@ -142,10 +135,7 @@ sys.stdin.read()";
             }
             child.stdin.as_mut().unwrap().write_all(b"\n").await.unwrap();
             child.tree().withhold(&secret, Access::Read).await;
-            let inside = Path::new("/proc")
-                .join(child.id().to_string())
-                .join("root")
-                .join(secret.strip_prefix("/").unwrap());
+            let inside = PathBuf::from(format!("/proc/{}/root{}", child.id(), secret.display()));
             while has_namespaces() && inside.is_file() {
                 tokio::task::yield_now().await;
             }

@@ -11,23 +11,11 @@ use rustix::fs::{
 use rustix::io::{Errno, Result};
 
 use super::call::{Name, Node};
-use super::caller::{Caller, proc_path};
+use super::caller::proc_path;
 use super::listener::Reply;
 use super::resolve::{DirEntry, Unresolved};
-use super::{Access, Backend, Broker, Refusal, Verdict};
+use super::{Access, Backend, Checked, Refusal, Request, Verdict};
 use crate::sandbox::ruleset::Need;
-
-/// Gives the value, or ends the call with the reply that it has already.
-macro_rules! or_reply {
-    ($result:expr) => {
-        match $result {
-            Ok(value) => value,
-            Err(reply) => return Ok(reply),
-        }
-    };
-}
-
-type Checked<T = ()> = std::result::Result<T, Reply>;
 
 /// What a call does with a path.
 #[derive(Clone, Copy, PartialEq)]
@@ -37,15 +25,9 @@ pub(super) enum Use {
     Create,
 }
 
-impl Broker {
+impl Request<'_> {
     /// Without a `mode` the call is judged, but never made here.
-    pub(super) fn open(
-        &self,
-        caller: &Caller<'_>,
-        name: Name,
-        flags: u32,
-        mode: Option<u32>,
-    ) -> Result<Reply> {
+    pub(super) fn open(&self, name: Name, flags: u32, mode: Option<u32>) -> Checked<Reply> {
         let flags = OFlags::from_bits_retain(flags);
         if flags.contains(OFlags::PATH) {
             return Ok(Reply::Continue);
@@ -59,51 +41,48 @@ impl Broker {
             false => Use::Read,
         };
         let follow = !is_exclusive && !flags.contains(OFlags::NOFOLLOW);
-        let entry = or_reply!(self.resolve(caller, name, follow, purpose));
+        let entry = self.resolve(name, follow, purpose)?;
         match entry.kind {
-            None if purpose == Use::Create && entry.wants_folder => return Err(Errno::ISDIR),
-            None if purpose == Use::Create => or_reply!(self.check_entry(&entry.path)),
+            None if purpose == Use::Create && entry.wants_folder => {
+                return Err(Errno::ISDIR.into());
+            }
+            None if purpose == Use::Create => self.check_entry(&entry.path)?,
             None => return Err(self.missing(&entry.path, purpose)),
-            Some(_) if is_exclusive => return Err(Errno::EXIST),
+            Some(_) if is_exclusive => return Err(Errno::EXIST.into()),
             Some(FileType::Symlink) => return Ok(Reply::Continue),
-            Some(_) if writes => or_reply!(self.check(&entry.path, Access::Write)),
+            Some(_) if writes => self.check(&entry.path, Access::Write)?,
             Some(_) => {}
         }
         if reads {
-            or_reply!(self.check_reading(&entry));
+            self.check_reading(&entry)?;
         }
 
         // A file that is there now may be gone by the time that the kernel looks.
         let may_create = purpose == Use::Create && entry.kind != Some(FileType::Fifo);
         let needs = [(reads, Need::Read), (writes, Need::Change), (may_create, Need::Make)];
-        if !needs.into_iter().any(|(has, need)| has && self.splits.affect(&entry.path, need)) {
+        let is_split = |need| self.broker.splits.affect(&entry.path, need);
+        if !needs.into_iter().any(|(has, need)| has && is_split(need)) {
             return Ok(Reply::Continue);
         }
         // Told that there is no `openat2`, programs use `openat`.
-        self.open_for(caller, &entry, flags, mode.ok_or(Errno::NOSYS)?)
+        self.open_for(&entry, flags, mode.ok_or(Errno::NOSYS)?)
     }
 
-    fn open_for(
-        &self,
-        caller: &Caller<'_>,
-        entry: &DirEntry,
-        flags: OFlags,
-        mode: u32,
-    ) -> Result<Reply> {
+    fn open_for(&self, entry: &DirEntry, flags: OFlags, mode: u32) -> Checked<Reply> {
         let closes_on_exec = flags.contains(OFlags::CLOEXEC);
         let safely = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
         let open = |flags, mode| {
-            caller.ensure_waiting()?;
+            self.caller.ensure_waiting()?;
             openat(&entry.folder, &entry.name, flags | safely, mode)
         };
         let create = || {
             self.note_new(&entry.path);
-            open(flags, caller.masked(mode)?)
+            open(flags, self.caller.masked(mode)?)
         };
         let file = match entry.kind {
             None => create()?,
             Some(FileType::Directory) if flags.contains(OFlags::TMPFILE) => {
-                open(flags, caller.masked(mode)?)?
+                open(flags, self.caller.masked(mode)?)?
             }
             Some(FileType::Directory) => open(flags, Mode::empty())?,
             Some(FileType::RegularFile) => match open(flags - OFlags::CREATE, Mode::empty()) {
@@ -113,10 +92,10 @@ impl Broker {
             Some(FileType::Fifo) => {
                 let flags =
                     (flags | OFlags::CLOEXEC | OFlags::NOCTTY) - OFlags::CREATE - OFlags::NOFOLLOW;
-                return self.waiting.start(caller, entry.pin()?, move |fifo| {
+                return Ok(self.broker.waiting.start(&self.caller, entry.pin()?, move |fifo| {
                     let file = openat(CWD, proc_path(fifo), flags, Mode::empty())?;
                     Ok(Reply::Opened { file, closes_on_exec })
-                });
+                })?);
             }
             // Opening a device could act on the host.
             Some(_) => return Ok(Reply::Continue),
@@ -127,172 +106,140 @@ impl Broker {
         Ok(Reply::Opened { file, closes_on_exec })
     }
 
-    pub(super) fn open_how(&self, caller: &Caller<'_>, name: Name, how: u64) -> Result<Reply> {
-        let [flags, mode, resolve] = caller.words(how)?;
+    pub(super) fn open_how(&self, name: Name, how: u64) -> Checked<Reply> {
+        let [flags, mode, resolve] = self.caller.words(how)?;
         // There an absolute path means something else.
         if resolve & ResolveFlags::IN_ROOT.bits() != 0 {
-            return Err(Errno::NOSYS);
+            return Err(Errno::NOSYS.into());
         }
-        self.open(caller, name, flags as u32, (resolve == 0).then_some(mode as u32))
+        self.open(name, flags as u32, (resolve == 0).then_some(mode as u32))
     }
 
     /// The broker cannot run a program for the tree, so a new one in a split folder is refused.
-    pub(super) fn run(&self, caller: &Caller<'_>, name: Name) -> Result<Reply> {
-        let entry = or_reply!(self.resolve(caller, name, true, Use::Read));
-        if entry.kind.is_none() {
-            return Err(self.missing(&entry.path, Use::Read));
-        }
-        or_reply!(self.check_reading(&entry));
-        let has_rule = |path| fs::metadata(path).is_ok_and(|it| self.readable.contains(&it.ino()));
-        if self.backend == Backend::Landlock && !entry.path.ancestors().any(has_rule) {
-            self.refusals.add(Refusal::NeedsNamespaces(entry.path));
+    pub(super) fn run(&self, name: Name) -> Checked<Reply> {
+        let entry = self.existing(name, true, Use::Read)?;
+        self.check_reading(&entry)?;
+        let has_rule =
+            |path| fs::metadata(path).is_ok_and(|it| self.broker.readable.contains(&it.ino()));
+        if self.broker.backend == Backend::Landlock && !entry.path.ancestors().any(has_rule) {
+            self.broker.refusals.add(Refusal::NeedsNamespaces(entry.path));
         }
         Ok(Reply::Continue)
     }
 
     /// Programs often look for a file before they open it, and give up if it is not there.
-    pub(super) fn look(&self, caller: &Caller<'_>, name: Name) -> Result<Reply> {
-        if let Ok(entry @ DirEntry { kind: None, .. }) = self.resolve(caller, name, true, Use::Read)
-        {
+    pub(super) fn look(&self, name: Name) -> Checked<Reply> {
+        if let Ok(entry @ DirEntry { kind: None, .. }) = self.resolve(name, true, Use::Read) {
             self.note_hidden(&entry.path, Use::Read);
         }
         Ok(Reply::Continue)
     }
 
-    pub(super) fn make(&self, caller: &Caller<'_>, name: Name, node: Node) -> Result<Reply> {
-        let entry = or_reply!(self.resolve(caller, name, false, Use::Create));
-        or_reply!(match node {
-            _ if entry.kind.is_some() => return Err(Errno::EXIST),
-            Node::Folder { .. } => self.check_entry(&entry.path),
-            _ if entry.wants_folder => return Err(Errno::NOENT),
-            _ => self.check_replacing(&entry.path),
-        });
+    pub(super) fn make(&self, name: Name, node: Node) -> Checked<Reply> {
+        let entry = self.resolve(name, false, Use::Create)?;
+        match node {
+            _ if entry.kind.is_some() => return Err(Errno::EXIST.into()),
+            Node::Folder { .. } => self.check_entry(&entry.path)?,
+            _ if entry.wants_folder => return Err(Errno::NOENT.into()),
+            _ => self.check_replacing(&entry.path)?,
+        }
         self.note_new(&entry.path);
         let (folder, name) = (&entry.folder, &entry.name);
-        self.act(caller, &[(&entry.path, Need::Make)], || match node {
-            Node::Folder { mode } => mkdirat(folder, name, caller.masked(mode)?),
-            Node::Link { text } => symlinkat(caller.text(text)?, folder, name),
+        self.act(&[(&entry.path, Need::Make)], || match node {
+            Node::Folder { mode } => mkdirat(folder, name, self.caller.masked(mode)?),
+            Node::Link { text } => symlinkat(self.caller.text(text)?, folder, name),
             Node::Special { mode } => match FileType::from_raw_mode(mode) {
                 FileType::CharacterDevice | FileType::BlockDevice => Err(Errno::PERM),
                 FileType::Unknown => {
-                    mknodat(folder, name, FileType::RegularFile, caller.masked(mode)?, 0)
+                    mknodat(folder, name, FileType::RegularFile, self.caller.masked(mode)?, 0)
                 }
-                kind => mknodat(folder, name, kind, caller.masked(mode)?, 0),
+                kind => mknodat(folder, name, kind, self.caller.masked(mode)?, 0),
             },
         })
     }
 
-    pub(super) fn remove(&self, caller: &Caller<'_>, name: Name, flags: u32) -> Result<Reply> {
-        let entry = or_reply!(self.resolve(caller, name, false, Use::Write));
-        if entry.kind.is_none() {
-            return Err(self.missing(&entry.path, Use::Write));
-        }
+    pub(super) fn remove(&self, name: Name, flags: u32) -> Checked<Reply> {
+        let entry = self.existing(name, false, Use::Write)?;
         // Tools try to remove each folder that they pass, and expect this.
-        if entry.kind == Some(FileType::Directory) && self.policy.holds_withheld(&entry.path) {
-            return Err(if flags == 0 { Errno::ISDIR } else { Errno::NOTEMPTY });
+        if entry.is_folder() && self.broker.policy.holds_withheld(&entry.path) {
+            return Err(Reply::Fail(if flags == 0 { Errno::ISDIR } else { Errno::NOTEMPTY }));
         }
-        or_reply!(self.check_replacing(&entry.path));
+        self.check_replacing(&entry.path)?;
         let flags = AtFlags::from_bits_retain(flags);
-        self.act(caller, &[(&entry.path, Need::Change)], || {
-            unlinkat(&entry.folder, &entry.name, flags)
-        })
+        self.act(&[(&entry.path, Need::Change)], || unlinkat(&entry.folder, &entry.name, flags))
     }
 
-    pub(super) fn rename(
-        &self,
-        caller: &Caller<'_>,
-        from: Name,
-        to: Name,
-        flags: u32,
-    ) -> Result<Reply> {
+    pub(super) fn rename(&self, from: Name, to: Name, flags: u32) -> Checked<Reply> {
         let flags = RenameFlags::from_bits_retain(flags);
-        let from = or_reply!(self.resolve(caller, from, false, Use::Write));
-        if from.kind.is_none() {
-            return Err(self.missing(&from.path, Use::Write));
+        let from = self.existing(from, false, Use::Write)?;
+        let to = self.resolve(to, false, Use::Create)?;
+        if to.wants_folder && !from.is_folder() {
+            return Err(Errno::NOTDIR.into());
         }
-        let to = or_reply!(self.resolve(caller, to, false, Use::Create));
-        if to.wants_folder && from.kind != Some(FileType::Directory) {
-            return Err(Errno::NOTDIR);
-        }
-        or_reply!(self.check_replacing(&from.path));
-        or_reply!(self.check_replacing(&to.path));
+        self.check_replacing(&from.path)?;
+        self.check_replacing(&to.path)?;
         self.prepare_move(&from, &to.path)?;
         if flags.contains(RenameFlags::EXCHANGE) {
             self.prepare_move(&to, &from.path)?;
         }
         let needs = [Need::Change, Need::Make].map(|need| [(&*from.path, need), (&*to.path, need)]);
-        self.act(caller, needs.as_flattened(), || {
+        self.act(needs.as_flattened(), || {
             renameat_with(&from.folder, &from.name, &to.folder, &to.name, flags)
         })
     }
 
-    pub(super) fn link(
-        &self,
-        caller: &Caller<'_>,
-        from: Name,
-        to: Name,
-        flags: u32,
-    ) -> Result<Reply> {
+    pub(super) fn link(&self, from: Name, to: Name, flags: u32) -> Checked<Reply> {
         let follow = flags & libc::AT_SYMLINK_FOLLOW.cast_unsigned() != 0;
-        let file = caller.file(from, flags, follow);
-        let (file, from) = or_reply!(file.map_err(|it| self.unresolved(it, Use::Read)));
-        let to = or_reply!(self.resolve(caller, to, false, Use::Create));
+        let file = self.caller.file(from, flags, follow);
+        let (file, from) = file.map_err(|it| self.unresolved(it, Use::Read))?;
+        let to = self.resolve(to, false, Use::Create)?;
         if to.kind.is_some() || to.wants_folder {
-            return Err(if to.kind.is_some() { Errno::EXIST } else { Errno::NOENT });
+            return Err(Reply::Fail(if to.kind.is_some() { Errno::EXIST } else { Errno::NOENT }));
         }
-        or_reply!(self.check_replacing(&to.path));
+        self.check_replacing(&to.path)?;
         if let Some(from) = &from {
             // The new name could be written. Programs answer this error by copying instead.
             if self.verdict(from, Access::Write) != Verdict::Allowed {
-                return Err(Errno::XDEV);
+                return Err(Errno::XDEV.into());
             }
             self.ensure_no_gain(from, &to.path)?;
         }
         self.note_new(&to.path);
         let from = from.as_ref().unwrap_or(&to.path);
-        self.act(
-            caller,
-            &[(&to.path, Need::Make), (from, Need::Make), (from, Need::Change)],
-            || linkat(CWD, proc_path(&file), &to.folder, &to.name, AtFlags::SYMLINK_FOLLOW),
-        )
+        self.act(&[(&to.path, Need::Make), (from, Need::Make), (from, Need::Change)], || {
+            linkat(CWD, proc_path(&file), &to.folder, &to.name, AtFlags::SYMLINK_FOLLOW)
+        })
     }
 
-    pub(super) fn truncate(&self, caller: &Caller<'_>, name: Name, length: u64) -> Result<Reply> {
-        let entry = or_reply!(self.resolve(caller, name, true, Use::Write));
-        match entry.kind {
-            None => return Err(self.missing(&entry.path, Use::Write)),
-            Some(FileType::RegularFile) => {}
-            Some(_) => return Ok(Reply::Continue),
+    pub(super) fn truncate(&self, name: Name, length: u64) -> Checked<Reply> {
+        let entry = self.existing(name, true, Use::Write)?;
+        if entry.kind != Some(FileType::RegularFile) {
+            return Ok(Reply::Continue);
         }
-        or_reply!(self.check(&entry.path, Access::Write));
+        self.check(&entry.path, Access::Write)?;
         let flags = OFlags::WRONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        self.act(caller, &[(&entry.path, Need::Change)], || {
+        self.act(&[(&entry.path, Need::Change)], || {
             ftruncate(openat(&entry.folder, &entry.name, flags, Mode::empty())?, length)
         })
     }
 
     /// Makes an allowed change for the caller, unless the kernel will.
-    fn act(
-        &self,
-        caller: &Caller<'_>,
-        needs: &[(&Path, Need)],
-        change: impl FnOnce() -> Result<()>,
-    ) -> Result<Reply> {
-        if !needs.iter().any(|(path, need)| self.splits.affect(path, *need)) {
+    fn act(&self, needs: &[(&Path, Need)], change: impl FnOnce() -> Result<()>) -> Checked<Reply> {
+        if !needs.iter().any(|(path, need)| self.broker.splits.affect(path, *need)) {
             return Ok(Reply::Continue);
         }
-        caller.ensure_waiting()?;
-        change().map(|()| Reply::Done)
+        self.caller.ensure_waiting()?;
+        change()?;
+        Ok(Reply::Done)
     }
 
-    fn resolve(
-        &self,
-        caller: &Caller<'_>,
-        name: Name,
-        follow: bool,
-        purpose: Use,
-    ) -> Checked<DirEntry> {
-        caller.resolve(name, follow).map_err(|unresolved| self.unresolved(unresolved, purpose))
+    fn resolve(&self, name: Name, follow: bool, purpose: Use) -> Checked<DirEntry> {
+        self.caller.resolve(name, follow).map_err(|unresolved| self.unresolved(unresolved, purpose))
+    }
+
+    fn existing(&self, name: Name, follow: bool, purpose: Use) -> Checked<DirEntry> {
+        let entry = self.resolve(name, follow, purpose)?;
+        if entry.kind.is_some() { Ok(entry) } else { Err(self.missing(&entry.path, purpose)) }
     }
 
     /// The kernel is not left to give an error that is known, as the path may lead somewhere by
@@ -317,14 +264,14 @@ impl Broker {
         unresolved.errno()
     }
 
-    fn missing(&self, path: &Path, purpose: Use) -> Errno {
+    fn missing(&self, path: &Path, purpose: Use) -> Reply {
         self.note_hidden(path, purpose);
-        Errno::NOENT
+        Reply::Fail(Errno::NOENT)
     }
 
     /// Notes a path that the tree cannot find, if the host can and the policy is the reason.
     fn note_hidden(&self, path: &Path, purpose: Use) {
-        if self.backend == Backend::Landlock || self.policy.at(path).rights.read {
+        if self.broker.backend == Backend::Landlock || self.broker.policy.at(path).rights.read {
             return;
         }
         let new = || Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?));
@@ -336,16 +283,15 @@ impl Broker {
     }
 
     fn note_new(&self, path: &Path) {
-        self.by_name.iter().for_each(|rules| rules.note_new(path));
+        self.broker.by_name.iter().for_each(|rules| rules.note_new(path));
     }
 
-    fn prepare_move(&self, from: &DirEntry, to: &Path) -> Result<()> {
-        let is_folder = from.kind == Some(FileType::Directory);
-        if is_folder
-            && self.by_name.as_ref().is_some_and(|rules| rules.forbids_move(&from.path, to))
+    fn prepare_move(&self, from: &DirEntry, to: &Path) -> Checked {
+        if from.is_folder()
+            && self.broker.by_name.as_ref().is_some_and(|rules| rules.forbids_move(&from.path, to))
         {
-            self.refusals.add(Refusal::Move(from.path.clone()));
-            return Err(Errno::ACCESS);
+            self.broker.refusals.add(Refusal::Move(from.path.clone()));
+            return Err(Errno::ACCESS.into());
         }
         self.note_new(to);
         self.ensure_no_gain(&from.path, to)
@@ -363,8 +309,8 @@ impl Broker {
 
     fn check_reading(&self, entry: &DirEntry) -> Checked {
         // A folder that only holds mounts can be listed, so nothing is refused.
-        let is_scaffold = self.backend == Backend::Namespaces
-            && entry.kind == Some(FileType::Directory)
+        let is_scaffold = self.broker.backend == Backend::Namespaces
+            && entry.is_folder()
             && self.verdict(&entry.path, Access::Read) == Verdict::NotGranted;
         if is_scaffold { Err(Reply::Continue) } else { self.check(&entry.path, Access::Read) }
     }
@@ -373,22 +319,23 @@ impl Broker {
     fn check_entry(&self, path: &Path) -> Checked {
         self.check(path, Access::Write)?;
         let folder = path.parent().unwrap_or(path);
-        if self.policy.at(folder).rights.write { Ok(()) } else { self.check(folder, Access::Write) }
+        let is_writable = self.broker.policy.at(folder).rights.write;
+        if is_writable { Ok(()) } else { self.check(folder, Access::Write) }
     }
 
     /// A folder on the way to something withheld must stay the folder that it is.
     fn check_replacing(&self, path: &Path) -> Checked {
         self.check_entry(path)?;
-        if !self.policy.holds_withheld(path) {
+        if !self.broker.policy.holds_withheld(path) {
             return Ok(());
         }
-        self.refusals.add(Refusal::Move(path.into()));
-        Err(Reply::Fail(Errno::ACCESS))
+        self.broker.refusals.add(Refusal::Move(path.into()));
+        Err(Errno::ACCESS.into())
     }
 
     /// A file must not become readable by getting another name.
-    fn ensure_no_gain(&self, from: &Path, to: &Path) -> Result<()> {
+    fn ensure_no_gain(&self, from: &Path, to: &Path) -> Checked {
         let is_readable = |path| self.verdict(path, Access::Read) == Verdict::Allowed;
-        if is_readable(to) && !is_readable(from) { Err(Errno::XDEV) } else { Ok(()) }
+        if is_readable(to) && !is_readable(from) { Err(Errno::XDEV.into()) } else { Ok(()) }
     }
 }

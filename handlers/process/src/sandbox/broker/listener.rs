@@ -60,6 +60,12 @@ pub(super) enum Reply {
     Later,
 }
 
+impl From<Errno> for Reply {
+    fn from(errno: Errno) -> Self {
+        Self::Fail(errno)
+    }
+}
+
 pub(super) struct Listener(OwnedFd);
 
 impl Listener {

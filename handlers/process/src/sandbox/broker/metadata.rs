@@ -11,24 +11,18 @@ use super::call::{Change, Name, TimeUnit};
 use super::caller::{Caller, proc_path};
 use super::files::Use;
 use super::listener::Reply;
-use super::{Access, Broker, Origin, Verdict};
+use super::{Access, Origin, Request, Verdict};
 
 const MAX_ATTRIBUTE_BYTES: u64 = 64 << 10;
 
-impl Broker {
-    pub(super) fn change(
-        &self,
-        caller: &Caller<'_>,
-        name: Name,
-        flags: u32,
-        change: Change,
-    ) -> Result<Reply> {
+impl Request<'_> {
+    pub(super) fn change(&self, name: Name, flags: u32, change: Change) -> Result<Reply> {
         let follow = flags & libc::AT_SYMLINK_NOFOLLOW.cast_unsigned() == 0;
-        let file = caller.file(name, flags, follow);
+        let file = self.caller.file(name, flags, follow);
         let (file, path) =
             file.map_err(|unresolved| self.note_unresolved(&unresolved, Use::Write))?;
         if let Some(path) = path {
-            if self.policy.at(&path).origin == Origin::Device {
+            if self.broker.policy.at(&path).origin == Origin::Device {
                 return Err(Errno::PERM);
             }
             if self.verdict(&path, Access::Write) != Verdict::Allowed {
@@ -37,7 +31,7 @@ impl Broker {
             }
         }
         // This path ends at the file itself, even if that is a link.
-        let target = || caller.ensure_waiting().map(|()| proc_path(&file));
+        let target = || self.caller.ensure_waiting().map(|()| proc_path(&file));
         match change {
             Change::Mode(mode) => chmod(target()?, Mode::from_raw_mode(mode)),
             Change::Owner { user, group } => {
@@ -45,17 +39,17 @@ impl Broker {
                 chown(target()?, given(user).map(Uid::from_raw), given(group).map(Gid::from_raw))
             }
             Change::Times(address, unit) => {
-                let times = read_times(caller, address, unit)?;
+                let times = read_times(&self.caller, address, unit)?;
                 utimensat(CWD, target()?, &times, AtFlags::empty())
             }
             Change::SetAttribute { size, .. } if size > MAX_ATTRIBUTE_BYTES => Err(Errno::TOOBIG),
             Change::SetAttribute { name, value, size, flags } => {
-                let (name, mut bytes) = (caller.text(name)?, vec![0; size as usize]);
-                caller.read(value, &mut bytes)?;
+                let (name, mut bytes) = (self.caller.text(name)?, vec![0; size as usize]);
+                self.caller.read(value, &mut bytes)?;
                 setxattr(target()?, name, &bytes, XattrFlags::from_bits_retain(flags))
             }
             Change::RemoveAttribute { name } => {
-                let name = caller.text(name)?;
+                let name = self.caller.text(name)?;
                 removexattr(target()?, name)
             }
         }?;

@@ -23,6 +23,7 @@ mod resolve;
 mod waiting;
 
 use std::collections::{BTreeSet, HashMap};
+use std::convert::identity;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::Path;
@@ -96,11 +97,11 @@ impl Broker {
         let root = std::cell::OnceCell::new();
         let mut undelivered = HashMap::new();
         while let Some(notice) = listener.next() {
-            let (caller, call) =
-                (Caller::new(listener, &notice, &root), (notice.data.nr, notice.data.args));
+            let request = Request { broker: &self, caller: Caller::new(listener, &notice, &root) };
+            let call = (notice.data.nr, notice.data.args);
             let reply = match (undelivered.remove(&notice.pid), Call::decode(&notice.data)) {
                 (Some((made, reply)), _) if made == call => reply,
-                (_, Some(call)) => self.answer(&caller, call).unwrap_or_else(Reply::Fail),
+                (_, Some(call)) => request.answer(call).unwrap_or_else(identity),
                 (_, None) => Reply::Fail(Errno::NOSYS),
             };
             // Before Linux 5.19 a signal restarts even a call that has been made, and making it
@@ -112,30 +113,42 @@ impl Broker {
             }
         }
     }
+}
 
-    fn answer(&self, caller: &Caller<'_>, call: Call) -> Result<Reply, Errno> {
+/// One call that waits for the broker's reply.
+struct Request<'a> {
+    broker: &'a Broker,
+    caller: Caller<'a>,
+}
+
+/// The error is a reply that ends the call early.
+type Checked<T = ()> = Result<T, Reply>;
+
+impl Request<'_> {
+    fn answer(&self, call: Call) -> Checked<Reply> {
         match call {
-            Call::Open { name, flags, mode } => self.open(caller, name, flags, Some(mode)),
-            Call::OpenHow { name, how } => self.open_how(caller, name, how),
-            Call::Run(name) => self.run(caller, name),
-            Call::Look(name) => self.look(caller, name),
-            Call::Make(name, node) => self.make(caller, name, node),
-            Call::Remove { name, flags } => self.remove(caller, name, flags),
-            Call::Rename { from, to, flags } => self.rename(caller, from, to, flags),
-            Call::Link { from, to, flags } => self.link(caller, from, to, flags),
-            Call::Truncate { name, length } => self.truncate(caller, name, length),
-            Call::Change { name, flags, change } => self.change(caller, name, flags, change),
-            Call::Connect { fd, address, length } => self.connect(caller, fd, address, length),
+            Call::Open { name, flags, mode } => self.open(name, flags, Some(mode)),
+            Call::OpenHow { name, how } => self.open_how(name, how),
+            Call::Run(name) => self.run(name),
+            Call::Look(name) => self.look(name),
+            Call::Make(name, node) => self.make(name, node),
+            Call::Remove { name, flags } => self.remove(name, flags),
+            Call::Rename { from, to, flags } => self.rename(from, to, flags),
+            Call::Link { from, to, flags } => self.link(from, to, flags),
+            Call::Truncate { name, length } => self.truncate(name, length),
+            Call::Change { name, flags, change } => Ok(self.change(name, flags, change)?),
+            Call::Connect { fd, address, length } => Ok(self.connect(fd, address, length)?),
             Call::Socket => {
-                self.refusals.add(Refusal::Network);
-                Err(Errno::PERM)
+                self.broker.refusals.add(Refusal::Network);
+                Ok(Reply::Fail(Errno::PERM))
             }
         }
     }
 
     fn verdict(&self, path: &Path, access: Access) -> Verdict {
-        let entry = self.policy.at(path);
-        let is_named = || self.by_name.as_ref().is_some_and(|rule| rule.withholds(path, access));
+        let entry = self.broker.policy.at(path);
+        let is_named =
+            || self.broker.by_name.as_ref().is_some_and(|rule| rule.withholds(path, access));
         match entry.rights.allow(access) {
             true if !entry.is_own() && is_named() => Verdict::Withheld,
             true => Verdict::Allowed,
@@ -150,7 +163,8 @@ impl Broker {
             _ => path.starts_with(folder),
         };
         let private = ["/proc", "/tmp", "/dev/shm", "/dev/ptmx"].into_iter().find(is_private);
-        self.refusals.add(match (private.filter(|_| self.backend == Backend::Landlock), access) {
+        let private = private.filter(|_| self.broker.backend == Backend::Landlock);
+        self.broker.refusals.add(match (private, access) {
             (Some(folder), _) => Refusal::NeedsNamespaces(folder.into()),
             (None, _) if path.starts_with("/proc") || path == Path::new("/dev/tty") => return,
             (None, Access::Read) => Refusal::Read(path.into()),

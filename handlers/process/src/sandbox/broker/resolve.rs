@@ -30,6 +30,10 @@ pub(super) struct DirEntry {
 }
 
 impl DirEntry {
+    pub(super) fn is_folder(&self) -> bool {
+        self.kind == Some(FileType::Directory)
+    }
+
     /// The entry itself, even if it is a link.
     pub(super) fn pin(&self) -> Result<OwnedFd, Errno> {
         openat(&self.folder, &self.name, PIN | OFlags::NOFOLLOW, Mode::empty())

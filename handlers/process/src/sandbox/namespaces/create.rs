@@ -4,7 +4,7 @@ use std::ffi::{CStr, CString};
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::OnceLock;
-use std::{fmt, io, mem};
+use std::{io, mem};
 
 use rustix::fs::{CWD, Mode, OFlags, chmod, mkdir, open};
 use rustix::io::Errno;
@@ -29,10 +29,13 @@ pub(in crate::sandbox) struct Handles {
 }
 
 /// The step at which making namespaces failed, and what the system said.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, thiserror::Error)]
 pub(in crate::sandbox) enum SetupError {
+    #[error("user namespaces cannot be made: {0}")]
     Create(Errno),
-    Use(Errno),
+    #[error("a user namespace can be made, but not used: {0}")]
+    Use(#[from] Errno),
+    #[error("a new /proc cannot be mounted: {0}")]
     Proc(Errno),
 }
 
@@ -48,17 +51,6 @@ impl SetupError {
     }
 }
 
-impl fmt::Display for SetupError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let what = match self {
-            Self::Create(_) => "user namespaces cannot be made",
-            Self::Use(_) => "a user namespace can be made, but not used",
-            Self::Proc(_) => "a new /proc cannot be mounted",
-        };
-        write!(f, "{what}: {}", io::Error::from(self.errno()))
-    }
-}
-
 impl From<SetupError> for SpawnError {
     fn from(failure: SetupError) -> Self {
         if failure.is_transient() {
@@ -66,12 +58,6 @@ impl From<SetupError> for SpawnError {
         } else {
             Self::Sandbox(failure.to_string())
         }
-    }
-}
-
-impl From<Errno> for SetupError {
-    fn from(errno: Errno) -> Self {
-        Self::Use(errno)
     }
 }
 
