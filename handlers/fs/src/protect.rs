@@ -100,7 +100,8 @@ pub(crate) struct Protected {
 impl Protected {
     pub(crate) fn new(root: &Path, mut files: HostFiles) -> Self {
         // A program elsewhere may be one that commands need, such as an interpreter.
-        files.private.extend(files.programs.extract_if(.., |program| program.starts_with(root)));
+        let overlaps = |it: &mut PathBuf| it.starts_with(root) || root.starts_with(it);
+        files.private.extend(files.programs.extract_if(.., overlaps));
         let relative =
             |path: &Path| Some(path.strip_prefix(root).ok()?.to_string_lossy().into_owned());
         let steps = files.private.iter().chain(&files.detours).flat_map(|path| path.ancestors());

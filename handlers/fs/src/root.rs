@@ -6,15 +6,15 @@ use std::sync::Arc;
 use cap_std::ambient_authority;
 use cap_std::fs::Dir;
 use tenure_kernel::{
-    Authority, Decision, Error, ErrorKind, FileKind, Handler, Permission, Resource,
+    Authority, Decision, Error, ErrorKind, FileKind, Handler, Permission, Resource, Verdict,
 };
 use tenure_support::disk::{self, Missing};
 
 use crate::errors::{self, At};
 use crate::open::Found;
 use crate::protect::{HostFiles, Protected};
-use crate::resolve::{Follow, ROOT, resolve};
-use crate::rules::{self, READ, Rules, WRITE};
+use crate::resolve::{Follow, ROOT, join, resolve};
+use crate::rules::{self, Judged, READ, Rules, WRITE};
 use crate::target::Access;
 
 /// The folder that a scope's `fs.*` requests are confined to. Give it to the scope with
@@ -90,7 +90,8 @@ impl Root {
     /// What `authority` says to one of the `fs.*` handlers using `path`, and to which resource.
     ///
     /// Unlike a check of [`resource`](Self::resource), this knows that a deny on a folder holds
-    /// beneath it, that `fs.remove` takes a link itself, and that `fs.edit` also reads.
+    /// beneath it, that `fs.remove` takes a link itself, that `fs.edit` also reads, and that a
+    /// listing or a search may start above what is allowed.
     pub fn decide(
         &self,
         authority: &Authority,
@@ -102,9 +103,43 @@ impl Root {
         let rules = Rules { authority: authority.clone(), handler: handler.clone() };
         let own = rules.judge(access.permission(), &path);
         let stricter = access.restriction(&rules, &path);
-        let judged =
+        let Judged { resource, mut decision } =
             stricter.filter(|it| it.decision.verdict > own.decision.verdict).unwrap_or(own);
-        Ok((judged.resource, judged.decision))
+        let depth = rules.search_depth();
+        if depth > 0 && decision.rule.is_none() {
+            if let Some(shown) = self.first_shown(&rules, &path, depth, &|| true) {
+                decision = shown.decision;
+            } else if path == ROOT && authority.could_allow(handler) {
+                // The root is no secret, so it is listed even if nothing in it shows.
+                let mut all = authority.rules_for(READ).into_iter().flatten();
+                decision.rule = all.find(|rule| rule.verdict() == Verdict::Allow);
+                decision.verdict = Verdict::Allow;
+            }
+        }
+        Ok((resource, decision))
+    }
+
+    /// Something allowed that lies at most `depth` folders down from `folder`.
+    pub(crate) fn first_shown(
+        &self,
+        rules: &Rules,
+        folder: &str,
+        depth: usize,
+        is_live: &dyn Fn() -> bool,
+    ) -> Option<Judged> {
+        let deeper = depth.checked_sub(1).filter(|_| is_live())?;
+        self.dir().read_dir(folder).ok()?.flatten().find_map(|entry| {
+            let path = join(folder, entry.file_name().to_str()?);
+            let judged = rules.judge_alone(READ, &path);
+            if judged.is_forbidden() || self.protected.covers(&path) {
+                return None;
+            }
+            if judged.decision.verdict == Verdict::Allow {
+                return Some(judged);
+            }
+            let is_folder = entry.file_type().ok()?.is_dir();
+            is_folder.then(|| self.first_shown(rules, &path, deeper, is_live))?
+        })
     }
 
     /// Opens the folder that a guest's `path` names, as for a command's working folder. No rule is
@@ -132,6 +167,11 @@ impl Root {
             || permission == WRITE && self.protected.depends_on(&resolved)
         {
             return Err(named(errors::protected(path)));
+        }
+        if follow == Follow::AllButLast && resolved == ROOT {
+            return Err(named(Error::denied(
+                "the root itself cannot be removed; name what it holds",
+            )));
         }
         Ok(resolved)
     }

@@ -2,6 +2,7 @@
 
 use tenure_kernel::{Authority, Decision, Handler, Permission, Resource, Rule, Verdict};
 
+use crate::open::MAX_DEPTH;
 use crate::pattern::PathGlobs;
 
 /// `fs.read`, whose rules also cover `fs.list`, `fs.stat`, `fs.glob` and `fs.grep`.
@@ -62,6 +63,15 @@ impl Rules {
                 it.only_by_rules_that(names_git)
             }
             it => it,
+        }
+    }
+
+    /// How many folders down the method looks. Such a method may start above what is allowed.
+    pub(crate) fn search_depth(&self) -> usize {
+        match self.handler.name() {
+            "fs.list" => 1,
+            "fs.glob" | "fs.grep" => MAX_DEPTH,
+            _ => 0,
         }
     }
 

@@ -1,12 +1,10 @@
 //! The resolve step that every method shares: from a caller's path to what the grants judge.
 
-use tenure_kernel::{
-    Context, Error, ErrorKind, Handler, Permission, Probe, Resolved, Resource, Verdict,
-};
+use tenure_kernel::{Context, Error, ErrorKind, Handler, Permission, Probe, Resolved, Verdict};
 
 use crate::errors::failed;
 use crate::open::{self, Found};
-use crate::resolve::{Follow, ROOT, join};
+use crate::resolve::{Follow, ROOT};
 use crate::rules::{Judged, Rules};
 use crate::{READ, Root, WRITE};
 
@@ -49,17 +47,18 @@ impl Access {
 /// What a request for `path` would be judged on. Unlike a resolve step, it may look at what exists.
 pub(crate) async fn dry_run(probe: Probe, path: String) -> Result<Resolved<(Target, ())>, Error> {
     let target = Target::find(&probe, path).await?;
+    let request = probe.clone();
     let look = move || {
         if let Some(denial) = target.look().err().filter(|it| it.kind() == ErrorKind::Denied) {
             return Err(denial);
         }
-        let depth = match target.rules.handler.name() {
-            "fs.list" if target.judged.decision.rule.is_none() => 1,
-            "fs.glob" | "fs.grep" if target.judged.decision.rule.is_none() => open::MAX_DEPTH,
-            _ => return Ok(target.claim(())),
-        };
-        Ok(match target.first_shown(&target.path, depth) {
-            Some(shown) => Resolved::new((target, ())).using(shown),
+        let depth = target.rules.search_depth();
+        if depth == 0 || target.judged.decision.rule.is_some() {
+            return Ok(target.claim(()));
+        }
+        let is_live = || request.ensure_live().is_ok();
+        Ok(match target.root.first_shown(&target.rules, &target.path, depth, &is_live) {
+            Some(shown) => Resolved::new((target, ())).using(shown.resource),
             // The root is no secret, so it is listed even if nothing in it shows.
             None if target.path == ROOT => target.claim_beneath(()),
             None => target.claim(()),
@@ -144,22 +143,6 @@ impl Target {
             return cx.ensure_live();
         }
         cx.authorize(self.judged.resource.clone()).await
-    }
-
-    /// Something allowed that lies at most `depth` folders down from `folder`.
-    fn first_shown(&self, folder: &str, depth: usize) -> Option<Resource> {
-        let deeper = depth.checked_sub(1)?;
-        self.root.dir().read_dir(folder).ok()?.flatten().find_map(|entry| {
-            let path = join(folder, entry.file_name().to_str()?);
-            let judged = self.rules.judge_alone(READ, &path);
-            if judged.is_forbidden() || self.root.protected().covers(&path) {
-                return None;
-            }
-            if judged.decision.verdict == Verdict::Allow {
-                return Some(judged.resource);
-            }
-            entry.file_type().ok()?.is_dir().then(|| self.first_shown(&path, deeper))?
-        })
     }
 
     /// Whether a listing or a search may show the resolved `path`.

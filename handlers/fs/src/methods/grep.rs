@@ -9,7 +9,7 @@ use tenure_support::{disk, text};
 
 use crate::reply::{self, MAX_LIMIT};
 use crate::target::Target;
-use crate::walk::{self, Candidate, Filter, Hits, Query, Skipped, Visitor};
+use crate::walk::{self, Candidate, Filter, Hit, Hits, Query, Skipped, Visitor};
 use crate::{READ, open};
 
 const MAX_PATTERN_BYTES: usize = 16 << 10;
@@ -55,22 +55,12 @@ struct Params {
 #[derive(Serialize, JsonSchema)]
 struct Matches {
     /// The lines that match, sorted by path and line. Binary files are not searched.
-    matches: Vec<Match>,
+    matches: Vec<Hit>,
     /// Whether more match than these.
     truncated: bool,
     /// The first few things that could not be searched, if any.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     skipped: Vec<Skipped>,
-}
-
-#[derive(Serialize, JsonSchema)]
-struct Match {
-    /// The file, relative to the root.
-    path: String,
-    /// The line's number, from 1.
-    line: u64,
-    /// The line, without its end. One over 500 bytes is cut around the match, marked by `…`.
-    text: String,
 }
 
 pub(super) fn handler() -> Handler {
@@ -85,8 +75,7 @@ pub(super) fn handler() -> Handler {
         })
         .build(|cx: Context, (target, (query, lines)): (Target, (Query, Lines))| async move {
             let found = walk::search(&cx, target, query, lines).await?;
-            let to_match = |walk::Hit { path, line, text }| Match { path, line, text };
-            let matches = found.hits.into_iter().map(to_match).collect();
+            let matches = found.hits.into_iter().collect();
             Ok(Matches { matches, truncated: found.truncated, skipped: found.skipped })
         })
 }

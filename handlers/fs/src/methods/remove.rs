@@ -11,7 +11,7 @@ use crate::errors::{self, At, failed, quoted};
 use crate::open::{self, MAX_DEPTH};
 use crate::pattern::PathGlobs;
 use crate::protect::HardLinks;
-use crate::resolve::{ROOT, join};
+use crate::resolve::join;
 use crate::rules::{Rules, names_git};
 use crate::target::Target;
 use crate::{WRITE, replace};
@@ -38,11 +38,7 @@ pub(super) fn handler() -> Handler {
         .covered_by(WRITE)
         .destructive()
         .resolve(|probe: Probe, Params { path, recursive }| async move {
-            let target = Target::find(&probe, path).await?;
-            if target.path == ROOT {
-                return Err(Error::denied("the root itself cannot be removed; name what it holds"));
-            }
-            Ok(target.claim(recursive))
+            Ok(Target::find(&probe, path).await?.claim(recursive))
         })
         .build(|cx: Context, (target, recursive): (Target, bool)| async move {
             let lock = replace::lock_path(&target.root, &target.path).await;
@@ -115,11 +111,8 @@ impl Removal {
         let Target { root, path: asked, rules, judged, .. } = &self.target;
         self.cx.ensure_live()?;
         if !self.recursive {
-            return Err(failed(
-                "not_empty",
-                asked,
-                "is not empty; set `recursive` to remove it all",
-            ));
+            let problem = "is not empty; set `recursive` to remove it all";
+            return Err(failed("not_empty", asked, problem));
         }
         if root.protected().depends_on(entry.path) || hard_links.include(entry.folder, entry.name) {
             return Err(errors::protected(asked));

@@ -69,12 +69,12 @@ pub(crate) async fn search<V: Visitor>(
     };
     let target = &search.1;
     if !target.is_allowed() {
-        if let Ok((found, tree::Saw::Something)) = walk(false, visitor.clone()).await? {
+        if let Ok(Some(found)) = walk(false, visitor.clone()).await? {
             return cx.ensure_live().map(|()| found);
         }
         target.authorize_start(cx).await?;
     }
-    let (found, _) = walk(true, visitor).await??;
+    let found = walk(true, visitor).await??.unwrap_or_default();
     // A walk that was cut short must not pass for a whole one.
     cx.ensure_live().map(|()| found)
 }

@@ -13,11 +13,15 @@ const MAX_SKIPPED: usize = 20;
 /// The most that a hit or a skip takes as JSON, besides its strings.
 const ITEM_BYTES: usize = 48;
 
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
+#[schemars(rename = "Match")]
 pub(crate) struct Hit {
+    /// The file, relative to the root.
     pub(crate) path: String,
-    pub(crate) line: u64,
-    pub(crate) text: String,
+    /// The line's number, from 1.
+    line: u64,
+    /// The line, without its end. One over 500 bytes is cut around the match, marked by `…`.
+    text: String,
 }
 
 impl Hit {
@@ -75,6 +79,7 @@ pub(super) struct Results {
     skipped: BTreeSet<Skipped>,
 }
 
+#[derive(Default)]
 pub(crate) struct Found {
     pub(crate) hits: BTreeSet<Hit>,
     pub(crate) truncated: bool,

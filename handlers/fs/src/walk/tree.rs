@@ -24,12 +24,6 @@ use crate::target::Target;
 /// Few enough that a large folder is shared among threads.
 const FILES_IN_A_JOB: usize = 16;
 
-/// Whether a walk met anything at all that the caller may see.
-pub(super) enum Saw {
-    Something,
-    Nothing,
-}
-
 /// An open folder.
 struct OpenFolder {
     folder: OwnedFd,
@@ -73,11 +67,12 @@ impl<'a> Walk<'a> {
         }
     }
 
+    /// `None` if it met nothing that the caller may see, and the start is not allowed either.
     pub(super) fn run<V: Visitor>(
         self,
         is_start_allowed: bool,
         mut visitor: V,
-    ) -> Result<(Found, Saw), Error> {
+    ) -> Result<Option<Found>, Error> {
         let path = &self.target.path;
         let start = self.target.look()?;
         if open::kind(&start.stat).is_dir() {
@@ -96,8 +91,8 @@ impl<'a> Walk<'a> {
             let name = CString::new(start.name).at(path)?;
             self.visit(&start.folder, &name, path, &mut visitor);
         }
-        let saw = if self.saw_something.load(Relaxed) { Saw::Something } else { Saw::Nothing };
-        Ok((std::mem::take(&mut *self.results.lock()).finish(self.spare_bytes), saw))
+        let may_tell = is_start_allowed || self.saw_something.into_inner();
+        Ok(may_tell.then(|| self.results.into_inner().finish(self.spare_bytes)))
     }
 
     /// The ignore files from the root down to the start's parent.

@@ -1,6 +1,6 @@
 use std::fs;
 
-use tenure_kernel::{ErrorKind, ScopeSpec};
+use tenure_kernel::{ErrorKind, FileKind, ScopeSpec};
 
 use crate::support::*;
 
@@ -47,14 +47,30 @@ async fn the_folders_and_links_on_the_way_to_a_protected_file_stay() {
     guest.remove_all("real/other").await.unwrap();
 }
 
-#[test]
-fn a_check_knows_protected_files_as_the_handlers_do() {
+#[tokio::test]
+async fn a_check_knows_protected_files_as_the_handlers_do() {
     let tree = Tree::with(&["own"]);
     fs::hard_link(tree.at("own"), tree.at("hard")).unwrap();
     let root = tree.root().protect(tree.at("own")).unwrap();
     assert_eq!(root.protected_paths(), [tree.at("own")]);
+    let Guest { scope, .. } = &guest(&tree, &["own"]);
     for path in ["own", "hard"] {
         assert_eq!(root.resource(tenure_fs::READ, path).unwrap_err().kind(), ErrorKind::Denied);
+        let answer = scope.dry_run("fs.read", Some(path)).await.unwrap();
+        assert!(answer.reason.contains("the host's own files"), "{answer:?}");
+    }
+}
+
+#[tokio::test]
+async fn nothing_is_reached_in_a_root_that_lies_within_the_hosts_files() {
+    let tree = Tree::with(&["file"]);
+    for kind in [FileKind::Private, FileKind::Program] {
+        let mut files = tenure_fs::HostFiles::default();
+        files.add(&tree.at(".."), kind, None).unwrap();
+        let guest = Guest::new(tree.root().protect_all(&files), &["fs.*"], ScopeSpec::new());
+        for (method, params) in every_method("file") {
+            denied(guest.call(method, params).await);
+        }
     }
 }
 

@@ -142,20 +142,20 @@ async fn an_edit_cannot_probe_a_file_that_may_not_be_read() {
 }
 
 #[tokio::test]
-async fn a_dry_run_agrees_with_listings_and_searches_that_start_above_what_is_allowed() {
-    let tree = Tree::with(&FILES);
-    for rules in [&["fs.read:src/**"][..], &["fs.read:src/deep/**"], &["fs.read:none"], &[]] {
-        let guest = tree.guest(rules);
+async fn a_dry_run_and_decide_agree_with_the_real_call() {
+    for rules in [&["fs.*"][..], &["fs.*:src/**"], &["fs.read:src/deep/**"], &["fs.*:none"], &[]] {
         for path in [".", "src", "src/deep", "src-old", "a.md", "missing"] {
-            for (method, params) in &every_method(path)[..5] {
-                let decision = guest.scope.dry_run(method, Some(path)).await.unwrap().decision;
-                let outcome = guest.call(method, params.clone()).await;
+            let tree = Tree::with(&FILES);
+            let guest = tree.guest(rules);
+            for (method, params) in every_method(path) {
+                let (scope, handler) = (&guest.scope, guest.scope.handler(method).unwrap());
+                let dry = scope.dry_run(method, Some(path)).await.unwrap().decision.verdict;
+                let decided = tree.root().decide(&scope.authority(), &handler, path);
+                let verdicts = [dry, decided.map_or(Verdict::Deny, |it| it.1.verdict)];
+                let outcome = guest.call(method, params).await;
                 let is_denied = outcome.is_err_and(|it| it.kind() == ErrorKind::Denied);
-                assert_eq!(
-                    decision.verdict == Verdict::Deny,
-                    is_denied,
-                    "{rules:?} {method} {path}"
-                );
+                let denials = verdicts.map(|verdict| verdict == Verdict::Deny);
+                assert_eq!(denials, [is_denied; 2], "{rules:?} {method} {path}");
             }
         }
     }

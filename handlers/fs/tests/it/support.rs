@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tenure_fs::Root;
-use tenure_kernel::{Error, ErrorKind, Grant, Kernel, Outlet, Request, Scope, ScopeSpec};
+use tenure_kernel::{Error, ErrorKind, Kernel, Outlet, Request, Scope, ScopeSpec};
+pub use tenure_testkit::{column, grant};
 
 /// A root named `app`, in a temporary folder that has room for things outside it.
 pub struct Tree(TempDir);
@@ -57,16 +58,6 @@ impl Tree {
     pub fn guest(&self, rules: &[&str]) -> Guest {
         Guest::new(self.root(), rules, ScopeSpec::new())
     }
-}
-
-/// A rule allows, unless it starts with `deny ` or `ask `.
-pub fn grant(rules: &[&str]) -> Grant {
-    let add = |grant: Grant, rule: &&str| match rule.split_once(' ') {
-        Some(("deny", rule)) => grant.deny(rule),
-        Some(("ask", rule)) => grant.ask(rule),
-        _ => grant.allow(rule),
-    };
-    rules.iter().try_fold(Grant::new(), add).unwrap()
 }
 
 pub struct Guest {
@@ -126,10 +117,6 @@ impl Guest {
     pub async fn grep(&self, pattern: &str) -> Vec<String> {
         column(&self.call("fs.grep", json!({"pattern": pattern})).await.unwrap()["matches"], "path")
     }
-}
-
-pub fn column(rows: &Value, field: &str) -> Vec<String> {
-    rows.as_array().unwrap().iter().map(|row| row[field].as_str().unwrap().to_owned()).collect()
 }
 
 /// Good params for every method.
