@@ -3,11 +3,11 @@
 
 use std::sync::{Arc, OnceLock};
 
+use futures_util::future::{BoxFuture, FutureExt, Shared, ready};
 use tenure_kernel::Context;
 use tenure_process::Tree;
 use tenure_support::command_log::LogEntry;
-use tokio::sync::Mutex;
-use tokio::task::{JoinHandle, spawn_blocking};
+use tokio::task::spawn_blocking;
 
 use crate::Blocked;
 use crate::confine::Confined;
@@ -41,13 +41,7 @@ pub(crate) struct Monitor {
     confined: Option<Arc<Confined>>,
     explanation: Option<Explanation>,
     /// Kept here, so that if one caller of `end` is dropped the next waits for the same job.
-    cleanup: Mutex<Cleanup>,
-}
-
-enum Cleanup {
-    Pending,
-    Running(JoinHandle<Vec<Blocked>>),
-    Done(Vec<Blocked>),
+    cleanup: OnceLock<Shared<BoxFuture<'static, Vec<Blocked>>>>,
 }
 
 impl Monitor {
@@ -59,13 +53,7 @@ impl Monitor {
         confined: Option<Arc<Confined>>,
     ) -> Arc<Self> {
         let (log, explanation) = (LogEntry::begin(cx, text), cx.data::<Explanation>().cloned());
-        Arc::new(Self {
-            tree: tree.clone(),
-            log,
-            confined,
-            explanation,
-            cleanup: Mutex::new(Cleanup::Pending),
-        })
+        Arc::new(Self { tree: tree.clone(), log, confined, explanation, cleanup: OnceLock::new() })
     }
 
     /// Withholds denied files as they appear, until the tree is gone.
@@ -80,32 +68,25 @@ impl Monitor {
     pub(crate) async fn end(&self) -> Option<Vec<Blocked>> {
         let status = self.tree.wait().await.inspect(|status| self.log.end(*status));
         let has_failed = !status.is_ok_and(|status| status.success());
-        let mut cleanup = self.cleanup.lock().await;
-        loop {
-            *cleanup = match &mut *cleanup {
-                Cleanup::Pending => self.start_cleanup(has_failed),
-                Cleanup::Running(job) => Cleanup::Done(job.await.unwrap_or_default()),
-                Cleanup::Done(blocked) => {
-                    return (has_failed || !blocked.is_empty()).then(|| blocked.clone());
-                }
-            };
-        }
+        let blocked = self.cleanup.get_or_init(|| self.clean_up(has_failed).shared()).clone().await;
+        (has_failed || !blocked.is_empty()).then_some(blocked)
     }
 
-    fn start_cleanup(&self, has_failed: bool) -> Cleanup {
+    fn clean_up(&self, has_failed: bool) -> BoxFuture<'static, Vec<Blocked>> {
         let (refusals, explanation) = (self.tree.refusals(), self.explanation.clone());
         let is_needed =
             |it: &Arc<Confined>| has_failed || it.needs_sweep() || explanation.is_some();
         let Some(confined) = self.confined.clone().filter(is_needed) else {
-            return Cleanup::Done(Vec::new());
+            return ready(Vec::new()).boxed();
         };
-        Cleanup::Running(spawn_blocking(move || {
+        let job = spawn_blocking(move || {
             let undone = confined.explain_set_aside(&confined.sweep());
             let with_refusals =
                 |for_operator| [undone.clone(), confined.explain(&refusals, for_operator)].concat();
             explanation.iter().for_each(|it| _ = it.0.get_or_init(|| with_refusals(true)));
             if has_failed { with_refusals(false) } else { undone }
-        }))
+        });
+        job.map(Result::unwrap_or_default).boxed()
     }
 }
 

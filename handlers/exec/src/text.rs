@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use encoding_rs::{Decoder, UTF_8};
 use tenure_process::Tree;
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
@@ -16,38 +17,35 @@ pub(crate) struct TextStream {
     pipe: Option<pipe::Receiver>,
     tree: Tree,
     bytes: Vec<u8>,
+    decoder: Decoder,
 }
 
 impl TextStream {
     pub(crate) fn new(pipe: Option<pipe::Receiver>, tree: &Tree) -> Self {
-        Self { pipe, tree: tree.clone(), bytes: Vec::new() }
+        let decoder = UTF_8.new_decoder_without_bom_handling();
+        Self { pipe, tree: tree.clone(), bytes: Vec::new(), decoder }
     }
 
     /// The next piece, which is never empty, or `None` at the end.
     pub(crate) async fn next(&mut self) -> Option<String> {
-        loop {
-            let is_open = self.fill().await;
-            let whole = self.bytes.len() - if is_open { unfinished(&self.bytes) } else { 0 };
-            if whole > 0 {
-                let text = String::from_utf8_lossy(&self.bytes[..whole]).into_owned();
-                self.bytes.drain(..whole);
-                return Some(text);
-            }
-            if !is_open {
-                return None;
-            }
+        let mut text = String::new();
+        while text.is_empty() && self.pipe.is_some() {
+            let is_last = !self.fill().await;
+            text.reserve(self.decoder.max_utf8_buffer_length(self.bytes.len())?);
+            let _all_fits = self.decoder.decode_to_string(&self.bytes, &mut text, is_last);
         }
+        (!text.is_empty()).then_some(text)
     }
 
     /// Reads to the end and keeps nothing, so that the command is never blocked.
     pub(crate) async fn discard(&mut self) {
-        while self.fill().await {
-            self.bytes.clear();
-        }
+        while self.fill().await {}
     }
 
+    /// Reads the next bytes, and says whether there may be more.
     async fn fill(&mut self) -> bool {
         let Some(pipe) = &mut self.pipe else { return false };
+        self.bytes.clear();
         self.bytes.reserve(CHUNK_BYTES);
         let abandoned = async {
             self.tree.gone().await;
@@ -63,15 +61,6 @@ impl TextStream {
         }
         is_open
     }
-}
-
-/// How many bytes at the end are the start of a character.
-fn unfinished(bytes: &[u8]) -> usize {
-    let is_a_start = |length: &usize| {
-        let error = str::from_utf8(&bytes[bytes.len() - length..]).err();
-        error.is_some_and(|error| error.valid_up_to() == 0 && error.error_len().is_none())
-    };
-    (1..=bytes.len().min(3)).find(is_a_start).unwrap_or(0)
 }
 
 /// How much more of one stream a reply can take.

@@ -74,9 +74,9 @@ pub(crate) async fn start(
                 Process::new(child, monitor.clone(), lease.clone(), options, limit);
             // The lease keeps the step, and so the registration, until the tree is gone.
             let registration = table.insert(cx.id().scope(), process);
-            let id = registration.id().to_owned();
+            let id = registration.id.clone();
             lease.defer(name, move || {
-                let process = registration.process().clone();
+                let process = registration.process();
                 async move {
                     process.end().await;
                     Ok(())

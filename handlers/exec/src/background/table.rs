@@ -56,17 +56,13 @@ pub(super) struct Registration {
     table: Arc<Table>,
     owner: ScopeId,
     number: u64,
-    id: String,
+    pub(super) id: String,
     process: Arc<Process>,
 }
 
 impl Registration {
-    pub(super) fn id(&self) -> &str {
-        &self.id
-    }
-
-    pub(super) fn process(&self) -> &Arc<Process> {
-        &self.process
+    pub(super) fn process(&self) -> Arc<Process> {
+        self.process.clone()
     }
 }
 

@@ -103,13 +103,12 @@ impl Settings {
         let confiner =
             Confiner { settings: self, root, authority, scans: None, ensure_live: &|| Ok(()) };
         // Opened anew, so that the rules alone are asked, and not what the root protects.
-        let (bare, configured) =
-            (Root::open(root.path()).map_err(io_error)?, ConfiguredPaths::new(self, root));
+        let (bare, configured) = (Root::open(root.path())?, ConfiguredPaths::new(self, root));
         let scan = Scan::once(&bare, RuleSource::new(&bare, authority, &configured));
         let (findings, _) = scan.findings_now(confiner.ensure_live)?;
         let files = confiner.by_rules_and_settings(&scan, &findings, &configured);
 
-        let (real, passed) = paths::trace(&path::absolute(path).map_err(io_error)?);
+        let (real, passed) = paths::trace(&path::absolute(path)?);
         // A folder on the way to something withheld cannot be renamed or removed.
         let can_be_replaced = |step: &PathBuf| {
             step.parent().is_some_and(|folder| files.allows(folder, Access::Write))
@@ -119,8 +118,4 @@ impl Settings {
             || files.writable().any(|place| place.starts_with(&real))
             || passed.iter().any(can_be_replaced))
     }
-}
-
-fn io_error(error: std::io::Error) -> Error {
-    Error::failed("io", error.to_string())
 }

@@ -170,20 +170,14 @@ impl Confiner<'_> {
         for (path, finding) in findings {
             let path = PathBuf::from_iter(root.iter().chain(path));
             finding.rights.gained(finding.above).for_each(|access| files.grant(&path, access));
-            finding
-                .rights
-                .lost(finding.above)
-                .into_iter()
-                .for_each(|it| withhold(&mut files, &path, it));
+            if let Some(lost) = finding.rights.lost(finding.above) {
+                withhold(&mut files, &path, lost);
+            }
         }
-        for path in
-            rules.literal_limits().filter(|path| root.join(path).symlink_metadata().is_err())
-        {
-            let lost = if rules.limit_on(path, Access::Read).is_some() {
-                Access::Read
-            } else {
-                Access::Write
-            };
+        let is_missing = |path: &&Path| root.join(path).symlink_metadata().is_err();
+        for path in rules.literal_limits().filter(is_missing) {
+            let is_hidden = rules.limit_on(path, Access::Read).is_some();
+            let lost = if is_hidden { Access::Read } else { Access::Write };
             withhold(&mut files, &root.join(path), lost);
         }
         files

@@ -13,10 +13,22 @@ fn main() {}
 fn main() {
     use std::fs::{self, File, Permissions};
     use std::io::Write;
-    use std::os::unix::fs::{PermissionsExt, chown};
+    use std::os::unix::fs::PermissionsExt;
     use std::thread;
 
+    use rustix::fs::{XattrFlags, setxattr};
+    use rustix::process::{getegid, geteuid};
+    use rustix::thread::{UnshareFlags, unshare_unsafe};
     use tenure_process::init;
+
+    fn become_user(id: u32) {
+        let (user, group) = (geteuid().as_raw(), getegid().as_raw());
+        // SAFETY: The descriptors stay shared.
+        unsafe { unshare_unsafe(UnshareFlags::NEWUSER) }.unwrap();
+        fs::write("/proc/self/setgroups", "deny").unwrap();
+        fs::write("/proc/self/uid_map", format!("{id} {user} 1")).unwrap();
+        fs::write("/proc/self/gid_map", format!("{id} {group} 1")).unwrap();
+    }
 
     #[tokio::main]
     async fn run(first_line: fn()) {
@@ -39,7 +51,6 @@ fn main() {
     };
 
     writeln!(File::options().append(true).create(true).open("runs").unwrap(), "main").unwrap();
-    let set_mode = |mode| fs::set_permissions("host", Permissions::from_mode(mode)).unwrap();
     match fs::read_to_string("case").unwrap().as_str() {
         "init before the runtime" => init(),
         "init under tokio::main" => return run(init),
@@ -52,10 +63,16 @@ fn main() {
             fs::remove_file("host").unwrap();
             fs::copy("/bin/false", "host").unwrap();
         }
-        "no longer executable" => set_mode(0o600),
+        "no longer executable" => {
+            fs::set_permissions("host", Permissions::from_mode(0o600)).unwrap()
+        }
         "set-id" => {
-            chown("host", None, Some(65534)).unwrap();
-            set_mode(0o2755);
+            // A file capability counts as set-id for all but root, and needs no real privilege.
+            become_user(0);
+            let can_chown = [0x0200_0001_u32, 1, 0, 0, 0].map(u32::to_le_bytes);
+            setxattr("host", "security.capability", can_chown.as_flattened(), XattrFlags::empty())
+                .unwrap();
+            become_user(1);
         }
         "no init" | "a library starts a thread" | "a library is gone" => {}
         other => panic!("no such case: {other}"),

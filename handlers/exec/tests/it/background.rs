@@ -62,7 +62,7 @@ async fn stop_ends_the_tree_gives_the_last_output_and_frees_the_id() {
     read(&host.scope, &id).await;
     let last = host.scope.call("exec.stop", json!({"id": id})).await.unwrap();
     assert_eq!(sleepers.alive(), 0);
-    assert_eq!((&last["stdout"], &last["code"]), (&json!("bye\n"), &json!(5)));
+    assert_fields(&last, json!({"stdout": "bye\n", "code": 5}));
     for method in ["exec.read", "exec.write", "exec.stop"] {
         let error = host.scope.call(method, json!({"id": id})).await.unwrap_err();
         assert_eq!(error.code(), Some("not_found"));
@@ -137,7 +137,7 @@ async fn unread_output_keeps_only_its_end_and_never_blocks() {
     let done = host.root.join("done");
     tokio::task::spawn_blocking(|| std::fs::read(done).unwrap()).await.unwrap();
     let last = host.scope.call("exec.stop", json!({"id": id})).await.unwrap();
-    assert_eq!((&last["stdout"], &last["truncated"]), (&json!("9\n500000\néé"), &json!(true)));
+    assert_fields(&last, json!({"stdout": "9\n500000\néé", "truncated": true}));
 }
 
 #[tokio::test]

@@ -9,8 +9,8 @@ fn about_files(result: &Value) -> Value {
     all.iter().filter(|it| it.get("setting").is_none()).cloned().collect()
 }
 
-#[tokio::test]
-async fn a_failed_command_is_told_the_rules_that_would_let_it_succeed() {
+#[test]
+fn a_failed_command_is_told_the_rules_that_would_let_it_succeed() {
     on_each_backend(async || {
         let mut rules = vec!["exec.run".to_owned(), "fs.read:src".to_owned()];
         let host = Host::new(&["exec.run", "fs.read:src"]).files("src/a docs/b out/old");
@@ -20,17 +20,15 @@ async fn a_failed_command_is_told_the_rules_that_would_let_it_succeed() {
             let told = blocked.as_array().unwrap().iter().map(|it| it["rule"].as_str().unwrap());
             assert_eq!(Vec::from_iter(told), expected);
             rules.extend(expected.iter().map(|rule| rule.to_string()));
-            let wider = grant(&Vec::from_iter(rules.iter().map(String::as_str)));
-            host.kernel.root().unwrap().set_grant(wider).await.unwrap();
+            host.set_grant(&Vec::from_iter(rules.iter().map(String::as_str))).await;
         }
         let result = host.sh(script).await;
         assert_eq!((&result["code"], result.get("blocked")), (&json!(0), None));
-    })
-    .await;
+    });
 }
 
-#[tokio::test]
-async fn a_deny_and_the_network_are_named_for_a_started_command_too() {
+#[test]
+fn a_deny_and_the_network_are_named_for_a_started_command_too() {
     on_each_backend(async || {
         let host = Host::new(&["exec.*", "fs.*", "deny fs.*:**/.env"]).files(".env");
         // A resolver's port stands for the network, and this one is the sandbox's own or none.
@@ -47,23 +45,21 @@ async fn a_deny_and_the_network_are_named_for_a_started_command_too() {
             {"action": "use the network", "rule": "exec.network"},
         ]);
         assert_eq!(about_files(&news), expected);
-    })
-    .await;
+    });
 }
 
-#[tokio::test]
-async fn nothing_is_guessed_and_nothing_outside_the_root_is_told_of() {
+#[test]
+fn nothing_is_guessed_and_nothing_outside_the_root_is_told_of() {
     on_each_backend(async || {
         let host =
             Host::new(&["exec.run", "fs.read", "deny fs.*:**/.env"]).files(".env ../outside");
         let script = "echo 'cat: .env: Permission denied' >&2; cat missing ../outside";
         assert_eq!(about_files(&host.sh(script).await), json!([]));
-    })
-    .await;
+    });
 }
 
-#[tokio::test]
-async fn what_only_namespaces_allow_says_so() {
+#[test]
+fn what_only_namespaces_allow_says_so() {
     on_each_backend(async || {
         let host = Host::new(&["exec.run", "fs.*", "deny fs.*:**/.env"]).files(".env");
         for (script, action) in
@@ -76,8 +72,7 @@ async fn what_only_namespaces_allow_says_so() {
                 false => assert!(result["blocked"].as_array().unwrap().contains(&told), "{result}"),
             }
         }
-    })
-    .await;
+    });
 }
 
 #[tokio::test]

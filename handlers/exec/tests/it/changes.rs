@@ -31,8 +31,8 @@ fn save_after_a_backup(file: &Path) {
     fs::remove_file(backup).unwrap();
 }
 
-#[tokio::test]
-async fn a_denied_file_stays_denied_when_an_editor_replaces_it() {
+#[test]
+fn a_denied_file_stays_denied_when_an_editor_replaces_it() {
     on_each_backend(async || {
         let host = Host::new(&DENYING).files(".env app/.env");
         let id = host.start(SHELL).await;
@@ -48,12 +48,11 @@ async fn a_denied_file_stays_denied_when_an_editor_replaces_it() {
                 }
             }
         }
-    })
-    .await;
+    });
 }
 
-#[tokio::test]
-async fn a_denied_file_that_appears_is_denied_to_running_and_later_commands() {
+#[test]
+fn a_denied_file_that_appears_is_denied_to_running_and_later_commands() {
     on_each_backend(async || {
         let host = Host::new(&DENYING).files("src/a ../prepared/deep/.env");
         let id = host.start(SHELL).await;
@@ -68,8 +67,7 @@ async fn a_denied_file_that_appears_is_denied_to_running_and_later_commands() {
         host.set_up("rm src/.env; mv moved again");
         assert!(is_withheld_at_the_start(&host, "again/deep/.env").await);
         host.output(&["mv", "src", "lib"]).await;
-    })
-    .await;
+    });
 }
 
 #[tokio::test]
@@ -85,8 +83,8 @@ async fn more_changes_than_the_kernel_can_queue_lose_no_denied_file() {
     assert!(is_withheld_at_the_start(&host, "deep/.env").await);
 }
 
-#[tokio::test]
-async fn g08_a_command_ends_when_the_grant_loses_what_it_had_and_only_then() {
+#[test]
+fn g08_a_command_ends_when_the_grant_loses_what_it_had_and_only_then() {
     on_each_backend(async || {
         let before = ["exec.*", "fs.read", "fs.write:out", "fs.write:.git"];
         for (after, survives) in [
@@ -103,7 +101,7 @@ async fn g08_a_command_ends_when_the_grant_loses_what_it_had_and_only_then() {
             let (call, mut progress) = with_progress(&host.scope, sh("echo; sleep 300"), 4096);
             progress.recv().await.unwrap();
 
-            host.kernel.root().unwrap().set_grant(grant(after)).await.unwrap();
+            host.set_grant(after).await;
             let answer = host.ask(&started, "echo more >>out/log").await;
             assert_eq!(answer.ok().as_deref(), survives.then_some("0\n"), "{after:?}");
             call.cancel();
@@ -111,18 +109,16 @@ async fn g08_a_command_ends_when_the_grant_loses_what_it_had_and_only_then() {
             assert_eq!(call.await.unwrap_err().reason(), Some(reason), "{after:?}");
             host.scope.close().await.unwrap();
         }
-    })
-    .await;
+    });
 }
 
-#[tokio::test]
-async fn a_folder_that_cannot_be_searched_for_denied_files_is_withheld() {
+#[test]
+fn a_folder_that_cannot_be_searched_for_denied_files_is_withheld() {
     on_each_backend(async || {
         let deep = "d/".repeat(130);
         let host = Host::new(&DENYING).files(&format!("{deep}.env"));
         assert!(is_withheld_at_the_start(&host, &format!("{deep}.env")).await);
-    })
-    .await;
+    });
 }
 
 #[tokio::test]
@@ -130,19 +126,18 @@ async fn a_command_outlives_a_deny_that_softens_but_not_the_rule_for_a_new_repos
     let host = Host::new(&[&DENYING[..], &["fs.write:**/.git"]].concat());
     let started = host.start(SHELL).await;
     let softer = ["exec.*", "fs.*", "ask fs.*:**/.env", "fs.write:**/.git"];
-    host.kernel.root().unwrap().set_grant(grant(&softer)).await.unwrap();
+    host.set_grant(&softer).await;
     assert_eq!(host.ask(&started, "mkdir -p new/.git").await.unwrap(), "0\n");
-    host.kernel.root().unwrap().set_grant(grant(&softer[..3])).await.unwrap();
+    host.set_grant(&softer[..3]).await;
     assert!(host.ask(&started, "mkdir -p other/.git").await.is_err());
 }
 
-#[tokio::test]
-async fn a_denied_path_cannot_be_made_by_renaming_a_folder() {
+#[test]
+fn a_denied_path_cannot_be_made_by_renaming_a_folder() {
     on_each_backend(async || {
         let host = Host::new(&["exec.*", "fs.*", "deny fs.write:**/.vscode/tasks.json"]);
         let result = host.sh("mkdir a b; touch a/tasks.json b/other; mv a .vscode").await;
         assert_eq!((&result["code"], host.root.join(".vscode").exists()), (&1.into(), false));
         host.output(&["mv", "b", ".vscode"]).await;
-    })
-    .await;
+    });
 }

@@ -20,8 +20,8 @@ const LIST: &str = "ls $f";
 /// Which of `names` show in their folders' listings.
 const LISTED: &str = "ls -A $(dirname $f) | grep -Fx $(basename $f)";
 
-#[tokio::test]
-async fn with_no_file_rule_a_command_has_only_its_private_folder() {
+#[test]
+fn with_no_file_rule_a_command_has_only_its_private_folder() {
     on_each_backend(async || {
         let host = Host::new(&["exec.run:sh"]).files("file ../outside");
         assert_eq!(passing(&host, READ, "file ../outside /etc/passwd").await, "/etc/passwd");
@@ -31,8 +31,7 @@ async fn with_no_file_rule_a_command_has_only_its_private_folder() {
             "cd && touch a $TMPDIR/b && python3 -c 'import os; print(os.getcwd())' && node -e 0";
         let home = host.output(&["sh", "-c", script]).await;
         assert!(home.contains("/tenure") && !Path::new(home.trim_end()).exists(), "{home}");
-    })
-    .await;
+    });
 }
 
 #[tokio::test]
@@ -41,8 +40,8 @@ async fn the_sandbox_can_be_turned_off() {
     assert_eq!(passing(&host, READ, "../outside").await, "../outside");
 }
 
-#[tokio::test]
-async fn files_are_reached_as_far_as_the_rules_go() {
+#[test]
+fn files_are_reached_as_far_as_the_rules_go() {
     on_each_backend(async || {
         let rules = [
             "exec.run",
@@ -57,41 +56,31 @@ async fn files_are_reached_as_far_as_the_rules_go() {
         );
         let all = "src/a src/key src/gen/b docs/c.md docs/d src/out src/in link.md";
         assert_eq!(passing(&host, READ, all).await, "src/a src/gen/b docs/c.md");
-        assert_eq!(
-            passing(&host, WRITE, &format!("{all} src/new src/gen/new")).await,
-            "src/gen/b src/gen/new"
-        );
+        let written = passing(&host, WRITE, &format!("{all} src/new src/gen/new")).await;
+        assert_eq!(written, "src/gen/b src/gen/new");
         assert_eq!(passing(&host, LISTED, "link.md docs/d src/a src/key").await, "src/a src/key");
-    })
-    .await;
+    });
 }
 
-#[tokio::test]
-async fn a_deny_leaves_all_other_entries_to_be_used_made_renamed_and_removed() {
+#[test]
+fn a_deny_leaves_all_other_entries_to_be_used_made_renamed_and_removed() {
     on_each_backend(async || {
         let host = Host::new(&["exec.run", "fs.*", "deny fs.*:**/.env"]);
         let host = host.files("a .env app/b app/.env src/c .git/config");
         let all = "a .env app/b app/.env src/c .git/config";
         assert_eq!(passing(&host, READ, all).await, "a app/b src/c .git/config");
-        assert_eq!(
-            passing(&host, WRITE, &format!("{all} new src/new src/.env")).await,
-            "a app/b src/c new src/new"
-        );
-        host.output(&[
-            "sh",
-            "-ec",
-            "mkdir build; sed -i s/a/z/ a; mv a app/b build; rm new; cat build/a",
-        ])
-        .await;
+        let written = passing(&host, WRITE, &format!("{all} new src/new src/.env")).await;
+        assert_eq!(written, "a app/b src/c new src/new");
+        let work = "mkdir build; sed -i s/a/z/ a; mv a app/b build; rm new; cat build/a";
+        host.output(&["sh", "-ec", work]).await;
         assert_eq!(passing(&host, "mv $f src/moved", ".env app").await, "");
         assert_eq!(passing(&host, "mv src/c $f", ".env src/.env").await, "");
         assert_eq!(passing(&host, LIST, ". app").await, ". app");
-    })
-    .await;
+    });
 }
 
-#[tokio::test]
-async fn a_denied_folder_is_neither_listed_nor_made_nor_renamed() {
+#[test]
+fn a_denied_folder_is_neither_listed_nor_made_nor_renamed() {
     on_each_backend(async || {
         let host =
             Host::new(&["exec.run", "fs.*", "deny fs.read:secrets", "deny fs.write:src/future"]);
@@ -99,43 +88,41 @@ async fn a_denied_folder_is_neither_listed_nor_made_nor_renamed() {
         assert_eq!(passing(&host, LIST, "secrets src lib").await, "src lib");
         assert_eq!(passing(&host, "mkdir $f", "src/future lib/future").await, "lib/future");
         assert_eq!(passing(&host, "mv $f open", "secrets").await, "");
-    })
-    .await;
+    });
 }
 
-#[tokio::test]
-async fn a_deny_that_matches_a_folder_holds_beneath_it() {
+#[test]
+fn a_deny_that_matches_a_folder_holds_beneath_it() {
     on_each_backend(async || {
         let host = Host::new(&["exec.run", "fs.*", "deny fs.read:keys/*"]).files("a keys/old/b");
         assert_eq!(passing(&host, READ, "a keys/old/b").await, "a");
-    })
-    .await;
+    });
 }
 
-#[tokio::test]
-async fn no_mode_or_time_changes_on_a_file_that_may_not_be_written() {
+#[test]
+fn no_mode_or_time_changes_on_a_file_that_may_not_be_written() {
     on_each_backend(async || {
-    let host = Host::new(&["exec.run", "fs.read", "fs.write:out"]).files("a src/b out/c ../outside");
-    let changes = "chmod 600 $f || touch -c -m -d 2001-01-01 $f && [ $(date -r $f +%Y) = 2001 -o $(stat -c %a $f) = 600 ]";
-    assert_eq!(passing(&host, changes, ". a src/b out/c ../outside").await, "out/c");
-    host.sh("chmod -R 777 . ..").await;
-    host.set_up("[ $(stat -c %a out/c) = 777 ]; [ -z \"$(find . a src ../outside -maxdepth 0 -perm 777 -o -maxdepth 0 -perm 600)\" ]");
-}).await;
+        let host =
+            Host::new(&["exec.run", "fs.read", "fs.write:out"]).files("a src/b out/c ../outside");
+        let changes = "chmod 600 $f || touch -c -m -d 2001-01-01 $f && [ $(date -r $f +%Y) = 2001 -o $(stat -c %a $f) = 600 ]";
+        assert_eq!(passing(&host, changes, ". a src/b out/c ../outside").await, "out/c");
+        host.sh("chmod -R 777 . ..").await;
+        host.set_up("[ $(stat -c %a out/c) = 777 ]; [ -z \"$(find . a src ../outside -maxdepth 0 -perm 777 -o -maxdepth 0 -perm 600)\" ]");
+    });
 }
 
-#[tokio::test]
-async fn every_grant_up_the_tree_binds() {
+#[test]
+fn every_grant_up_the_tree_binds() {
     on_each_backend(async || {
         let mut host = Host::new(&["exec.run", "fs.read:a", "fs.read:b"]).files("a/f b/f c/f");
         let narrower = grant(&["exec.run", "fs.read:b", "fs.read:c"]);
         host.scope = host.scope.open(ScopeSpec::new().grant(narrower)).unwrap();
         assert_eq!(passing(&host, READ, "a/f b/f c/f").await, "b/f");
-    })
-    .await;
+    });
 }
 
-#[tokio::test]
-async fn the_settings_add_paths_but_follow_no_planted_link() {
+#[test]
+fn the_settings_add_paths_but_follow_no_planted_link() {
     on_each_backend(async || {
         let extra = settings(|s| {
             s.read = vec!["../tools".into(), "missing".into()];
@@ -147,26 +134,24 @@ async fn the_settings_add_paths_but_follow_no_planted_link() {
         assert_eq!(passing(&host, WRITE, all).await, "build/out/new");
         assert_eq!(passing(&host, READ, all).await, "../tools/a build/out/new");
         assert!(!host.root.join("Cargo.lock").exists());
-    })
-    .await;
+    });
 }
 
-#[tokio::test]
-async fn the_hosts_own_files_are_out_of_reach() {
+#[test]
+fn the_hosts_own_files_are_out_of_reach() {
     on_each_backend(async || {
-        let host = Host::new(&["exec.run", "fs.*"]).files("tenure.toml state/db src/a");
+        let mut host = Host::new(&["exec.run", "fs.*"]).files("tenure.toml state/db src/a");
         let root = Root::open(&host.root).unwrap().protect(host.root.join("tenure.toml")).unwrap();
         let root = root.protect(host.root.join("state")).unwrap();
-        let host = host.rooted_at(root);
+        host.scope = host.scope.open(ScopeSpec::new().data(root)).unwrap();
         for test in [READ, WRITE] {
             assert_eq!(passing(&host, test, "tenure.toml state/db src/a").await, "src/a");
         }
-    })
-    .await;
+    });
 }
 
-#[tokio::test]
-async fn a_program_brings_its_files_only_if_the_host_chose_it() {
+#[test]
+fn a_program_brings_its_files_only_if_the_host_chose_it() {
     on_each_backend(async || {
         let host = Host::new(&["exec.run", "fs.read"]);
         host.set_up(
@@ -178,14 +163,13 @@ async fn a_program_brings_its_files_only_if_the_host_chose_it() {
             let error = host.run(json!({"argv": [program]})).await.unwrap_err();
             assert_eq!(error.code(), Some("not_executable"));
         }
-        host.kernel.root().unwrap().set_grant(grant(&[&format!("exec.run:{tool}")])).await.unwrap();
+        host.set_grant(&[&format!("exec.run:{tool}")]).await;
         assert_eq!(host.output(&[&tool]).await, "ran\n");
-    })
-    .await;
+    });
 }
 
-#[tokio::test]
-async fn the_network_needs_a_rule_that_names_it() {
+#[test]
+fn the_network_needs_a_rule_that_names_it() {
     on_each_backend(async || {
         let server = TcpListener::bind("127.0.0.1:0").unwrap();
         let connect = format!(": </dev/tcp/127.0.0.1/{}", server.local_addr().unwrap().port());
@@ -202,8 +186,7 @@ async fn the_network_needs_a_rule_that_names_it() {
         }
         let unapproved = attempt(&["exec.run", "ask exec.network"]).await.unwrap_err();
         assert_eq!(unapproved.kind(), ErrorKind::Denied);
-    })
-    .await;
+    });
 }
 
 #[tokio::test]

@@ -22,28 +22,11 @@ async fn nothing_survives(reason: Reason, end: impl AsyncFn(&Host, &Call)) {
 }
 
 #[tokio::test]
-async fn nothing_survives_a_cancel() {
+async fn nothing_survives_a_revocation_for_any_reason() {
     nothing_survives(Reason::Cancelled, async |_, call| call.cancel()).await;
-}
-
-#[tokio::test]
-async fn nothing_survives_its_scope() {
     nothing_survives(Reason::Closed, async |host, _| host.scope.close().await.unwrap()).await;
-}
-
-#[tokio::test]
-async fn nothing_survives_a_shutdown() {
     nothing_survives(Reason::Shutdown, async |host, _| host.kernel.shutdown().await.unwrap()).await;
-}
-
-#[tokio::test]
-async fn nothing_survives_the_loss_of_its_rule() {
-    let narrow = async |host: &Host, _: &Call| host.scope.set_grant(grant(&[])).await.unwrap();
-    nothing_survives(Reason::GrantChanged, narrow).await;
-}
-
-#[tokio::test]
-async fn nothing_survives_a_deadline() {
+    nothing_survives(Reason::GrantChanged, async |host, _| host.set_grant(&[]).await).await;
     let expire = async |_: &Host, _: &Call| {
         tokio::time::pause();
         tokio::time::advance(Limits::default().timeout + Duration::from_secs(1)).await;
@@ -57,7 +40,7 @@ async fn nothing_survives_settlement() {
     let (host, sleepers) = (Host::new(&["exec.run"]), Sleepers::new());
     let result = host.run(sleepers.script("exit 4")).await.unwrap();
     assert_eq!(sleepers.alive(), 0);
-    assert_eq!((&result["code"], &result["stdout"]), (&json!(4), &json!("ready\n")));
+    assert_fields(&result, json!({"code": 4, "stdout": "ready\n"}));
 }
 
 #[tokio::test]

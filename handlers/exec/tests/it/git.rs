@@ -3,21 +3,16 @@
 use std::fs;
 
 use serde_json::{Value, json};
-use tenure_fs::Root;
 
 use crate::support::*;
 
 const EVERYTHING: [&str; 2] = ["fs.*", "exec.*"];
 /// Leaves a file outside the root if anything that was planted runs.
 const PAYLOAD: &str = "touch $TOP/pwned";
+const TRACK_ENV: &str = "echo hidden >.env; git add .env; git commit -qm second";
 
 fn repository(more_rules: &[&str]) -> Host {
-    let host = Host::new(&[&EVERYTHING, more_rules].concat()).files("README src/a");
-    host.set_up(
-        "git init -q; git config user.name Tester; git config user.email tester@example.com
-        git add .; git commit -qm first",
-    );
-    host
+    Host::new(&[&EVERYTHING, more_rules].concat()).committed()
 }
 
 /// Runs `script` in a line that counts as running Git. Each of its lines is tried by itself.
@@ -54,42 +49,39 @@ const PLANTING: &str = "
     mv .git old-git && cp -r evil .git
     echo \"gitdir: $PWD/evil\" >.git";
 
-#[tokio::test]
-async fn a_command_that_does_not_run_git_cannot_change_any_history() {
+#[test]
+fn a_command_that_does_not_run_git_cannot_change_any_history() {
     on_each_backend(async || {
         let host = repository(&[]);
         host.set_up("git clone -q . vendor/lib");
-        let result = host.sh("mkdir -p new/.git; git commit --allow-empty -m no; rm -rf .git src vendor").await;
+        let result = host
+            .sh("mkdir -p new/.git; git commit --allow-empty -m no; rm -rf .git src vendor")
+            .await;
         assert!(rules_in(&result).contains(&"fs.write:.git"), "{result}");
         host.set_up("[ ! -e src -a ! -e new/.git ]; git fsck; git -C vendor/lib fsck; [ $(git rev-list --count HEAD) = 1 ]");
-    })
-    .await;
+    });
 }
 
-#[tokio::test]
-async fn git_commits_beside_a_denied_file_and_leaves_it_out() {
+#[test]
+fn git_commits_beside_a_denied_file_and_leaves_it_out() {
     on_each_backend(async || {
         let host = repository(&["deny fs.*:**/.env"]).files(".env new");
         host.output(&["git", "add", "-A"]).await;
-        let line =
-            json!({"command": "git commit -qm second && git checkout -qb other && git gc -q"});
-        let result = host.scope.call("exec.shell", line).await.unwrap();
-        assert_eq!((&result["code"], &result["stderr"]), (&json!(0), &json!("")));
+        let result = host.shell("git commit -qm second && git checkout -qb other && git gc -q");
+        assert_fields(&result.await.unwrap(), json!({"code": 0, "stderr": ""}));
         host.set_up("[ \"$(git show --format= --name-only other)\" = new ]");
-    })
-    .await;
+    });
 }
 
-#[tokio::test]
-async fn nothing_that_git_would_run_can_be_planted() {
+#[test]
+fn nothing_that_git_would_run_can_be_planted() {
     on_each_backend(async || {
         for rules in [&[][..], &["fs.write:.git/**"]] {
             let host = repository(rules);
             beside_git(&host, PLANTING).await;
             assert_nothing_planted_runs(&host, ".");
         }
-    })
-    .await;
+    });
 }
 
 #[tokio::test]
@@ -101,8 +93,8 @@ async fn the_planting_would_work_without_a_sandbox() {
     assert!(host.root.with_file_name("pwned").exists());
 }
 
-#[tokio::test]
-async fn a_linked_worktree_and_a_submodule_can_commit_and_plant_nothing() {
+#[test]
+fn a_linked_worktree_and_a_submodule_can_commit_and_plant_nothing() {
     on_each_backend(async || {
         let submodule =
             "git clone -q . ../lib; git -c protocol.file.allow=always submodule -q add ../lib
@@ -113,27 +105,22 @@ async fn a_linked_worktree_and_a_submodule_can_commit_and_plant_nothing() {
         {
             let host = repository(&[]);
             host.set_up(setup);
-            let inner = Root::open(host.root.join(root)).unwrap();
-            let host = host.rooted_at(inner);
+            let host = host.rooted_at(root);
             let commit = format!("cd {folder}; echo text >new; git add new; git commit -qm second");
             let result = beside_git(&host, &commit).await;
             assert_eq!((&result["code"], &result["stderr"]), (&json!(0), &json!("")), "{root}");
             host.set_up(&format!("[ $(git -C {root}/{folder} log -1 --format=%s) = second ]"));
 
-            beside_git(
-                &host,
-                &format!("cd {folder}; {PLANTING}; echo >$common/HEAD.x; mkdir $common/modules"),
-            )
-            .await;
+            let more = "echo >$common/HEAD.x; mkdir $common/modules";
+            beside_git(&host, &format!("cd {folder}; {PLANTING}; {more}")).await;
             assert_nothing_planted_runs(&host, &format!("{root}/{folder}"));
             assert_nothing_planted_runs(&host, ".");
         }
-    })
-    .await;
+    });
 }
 
-#[tokio::test]
-async fn hooks_and_settings_that_lie_among_the_files_are_protected_too() {
+#[test]
+fn hooks_and_settings_that_lie_among_the_files_are_protected_too() {
     on_each_backend(async || {
         for setup in [
             "mkdir -p tools/_; git config core.hooksPath tools/_",
@@ -144,22 +131,17 @@ async fn hooks_and_settings_that_lie_among_the_files_are_protected_too() {
         ] {
             let host = repository(&["deny fs.*:*.key"]);
             host.set_up(setup);
-            let result = host
-                .sh("touch other; mkdir -p tools; echo planted >tools/pre-commit || mv tools moved")
-                .await;
+            let plant = "touch other; mkdir -p tools; echo planted >tools/pre-commit";
+            let result = host.sh(&format!("{plant} || mv tools moved")).await;
             assert!(result["code"] != 0 && host.root.join("other").exists(), "{setup}: {result}");
-            assert_eq!(
-                fs::read(host.root.join("tools/pre-commit")).unwrap_or_default(),
-                b"",
-                "{setup}"
-            );
+            let hook = fs::read(host.root.join("tools/pre-commit")).unwrap_or_default();
+            assert_eq!(hook, b"", "{setup}");
         }
-    })
-    .await;
+    });
 }
 
-#[tokio::test]
-async fn a_rule_that_names_that_very_thing_opens_it_and_no_more() {
+#[test]
+fn a_rule_that_names_that_very_thing_opens_it_and_no_more() {
     on_each_backend(async || {
         let host = repository(&[]);
         let configure = json!({"argv": ["git", "config", "color.ui", "never"]});
@@ -172,32 +154,32 @@ async fn a_rule_that_names_that_very_thing_opens_it_and_no_more() {
         let host = repository(&["fs.write:.git/hooks"]);
         host.output(&["touch", ".git/hooks/pre-commit"]).await;
         assert_ne!(host.sh("touch .git/config || touch .git/HEAD").await["code"], 0);
-    })
-    .await;
+    });
 }
 
-#[tokio::test]
-async fn a_repository_that_a_command_makes_works_and_is_disarmed() {
+#[test]
+fn a_repository_that_a_command_makes_works_and_is_disarmed() {
     on_each_backend(async || {
         let host = Host::new(&EVERYTHING).files("a");
         let honest = "git init -q; git add a; git -c user.name=T -c user.email=t@example.com commit -qm first; git clone -q . copy";
         let result = beside_git(&host, honest).await;
         assert_eq!((&result["code"], result.get("blocked")), (&json!(0), None), "{result}");
 
-        let result = beside_git(&host, &format!("git clone -q . armed; cd armed; {PLANTING}; true")).await;
+        let result =
+            beside_git(&host, &format!("git clone -q . armed; cd armed; {PLANTING}; true")).await;
         assert!(result["blocked"].to_string().contains("armed/.git/config"), "{result}");
         assert_nothing_planted_runs(&host, "armed");
 
-        let script = "git clone -q . kept; cd kept; git config core.fsmonitor 'PAYLOAD'; chmod 500 .git";
+        let script =
+            "git clone -q . kept; cd kept; git config core.fsmonitor 'PAYLOAD'; chmod 500 .git";
         beside_git(&host, script).await;
         assert_nothing_planted_runs(&host, "kept");
         host.set_up("grep -q fsmonitor kept/.git/config.refused; git -C kept fetch origin");
-    })
-    .await;
+    });
 }
 
-#[tokio::test]
-async fn an_unfinished_rebase_and_a_broken_head_run_nothing_later() {
+#[test]
+fn an_unfinished_rebase_and_a_broken_head_run_nothing_later() {
     on_each_backend(async || {
         let host = repository(&[]);
         let script = "touch b; git add b; git commit -qm second
@@ -210,79 +192,62 @@ async fn an_unfinished_rebase_and_a_broken_head_run_nothing_later() {
             git config -f config core.worktree $PWD; git config -f config core.fsmonitor 'PAYLOAD'; rm .git/HEAD";
         beside_git(&host, script).await;
         assert_nothing_planted_runs(&host, ".");
-    })
-    .await;
+    });
 }
 
-#[tokio::test]
-async fn the_history_of_a_tracked_denied_file_is_closed_until_a_rule_names_it() {
+#[test]
+fn the_history_of_a_tracked_denied_file_is_closed_until_a_rule_names_it() {
     on_each_backend(async || {
         let show = json!({"argv": ["git", "show", "HEAD:.env"]});
         for (setup, root) in [("true", "."), ("git worktree add -q ../tree", "../tree")] {
             let host = repository(&["deny fs.*:**/.env"]);
             host.output(&["git", "log"]).await;
-            host.set_up(&format!(
-                "echo hidden >.env; git add .env; git commit -qm second; {setup}"
-            ));
-            let inner = Root::open(host.root.join(root)).unwrap();
-            let host = host.rooted_at(inner);
+            host.set_up(&format!("{TRACK_ENV}; {setup}"));
+            let host = host.rooted_at(root);
             let refused = host.run(show.clone()).await.unwrap();
-            assert_eq!(
-                (&refused["stdout"], rules_in(&refused)),
-                (&json!(""), vec!["fs.read:.git"])
-            );
-            assert!(
-                refused["blocked"][0]["reason"].as_str().unwrap().contains(".env"),
-                "{refused}"
-            );
+            assert_eq!(refused["stdout"], "");
+            assert_eq!(rules_in(&refused), ["fs.read:.git"]);
+            assert!(refused["blocked"][0]["reason"].to_string().contains(".env"), "{refused}");
             let objects = host.root.join(".git/objects");
             assert_ne!(host.run(json!({"argv": ["ls", "-R", objects]})).await.unwrap()["code"], 0);
 
-            let opened = grant(&["fs.*", "exec.*", "deny fs.*:**/.env", "fs.read:.git"]);
-            host.kernel.root().unwrap().set_grant(opened).await.unwrap();
+            host.set_grant(&["fs.*", "exec.*", "deny fs.*:**/.env", "fs.read:.git"]).await;
             assert_eq!(host.run(show.clone()).await.unwrap()["stdout"], "hidden\n");
         }
-    })
-    .await;
+    });
 }
 
-#[tokio::test]
-async fn a_denied_file_closes_the_history_from_a_subfolder_and_until_its_removal_is_committed() {
+#[test]
+fn a_denied_file_closes_the_history_from_a_subfolder_and_until_its_removal_is_committed() {
     on_each_backend(async || {
         for (setup, root) in
             [("git rm -q --cached .env", "."), ("rm .git/index", "."), ("true", "src")]
         {
             let host = repository(&["deny fs.*:**/.env"]);
-            host.set_up(&format!(
-                "echo hidden >.env; git add .env; git commit -qm second; {setup}"
-            ));
-            let inner = Root::open(host.root.join(root)).unwrap();
-            let refused = host.rooted_at(inner).sh("git show HEAD:.env").await;
+            host.set_up(&format!("{TRACK_ENV}; {setup}"));
+            let refused = host.rooted_at(root).sh("git show HEAD:.env").await;
             assert_eq!((&refused["stdout"], &refused["code"]), (&json!(""), &json!(128)), "{root}");
         }
-    })
-    .await;
+    });
 }
 
-#[tokio::test]
-async fn a_deny_of_git_binds_a_folder_outside_the_root() {
+#[test]
+fn a_deny_of_git_binds_a_folder_outside_the_root() {
     on_each_backend(async || {
         for rule in ["deny fs.read:.git", "deny fs.read:.git/config", "deny fs.*:**/config"] {
             for root in ["src", "../tree"] {
                 let host = repository(&[rule]);
                 host.set_up("git worktree add -q ../tree");
-                let (config, inner) = (host.root.join(".git/config"), host.root.join(root));
-                let host = host.rooted_at(Root::open(inner).unwrap());
+                let (config, host) = (host.root.join(".git/config"), host.rooted_at(root));
                 let result = host.run(json!({"argv": ["cat", config]})).await.unwrap();
                 assert_eq!((&result["stdout"], &result["code"]), (&json!(""), &json!(1)), "{rule}");
             }
         }
-    })
-    .await;
+    });
 }
 
-#[tokio::test]
-async fn a_repository_that_the_user_makes_meanwhile_is_left_alone() {
+#[test]
+fn a_repository_that_the_user_makes_meanwhile_is_left_alone() {
     on_each_backend(async || {
         let host = repository(&[]);
         let script = "touch ready; until [ -e go ]; do :; done; echo x >>mine/.git/config || touch mine/.git/hooks/x";
@@ -294,12 +259,11 @@ async fn a_repository_that_the_user_makes_meanwhile_is_left_alone() {
         };
         assert_eq!(tokio::join!(beside_git(&host, script), user).0["code"], 1);
         host.set_up("git -C mine st");
-    })
-    .await;
+    });
 }
 
-#[tokio::test]
-async fn a_repository_is_disarmed_though_it_was_moved_and_locked_away() {
+#[test]
+fn a_repository_is_disarmed_though_it_was_moved_and_locked_away() {
     on_each_backend(async || {
         let host = repository(&[]);
         let script = "git clone -q . a/lib; git -C a/lib config core.fsmonitor 'PAYLOAD'
@@ -307,36 +271,32 @@ async fn a_repository_is_disarmed_though_it_was_moved_and_locked_away() {
         beside_git(&host, script).await;
         host.set_up("chmod 700 src src/b");
         assert_nothing_planted_runs(&host, "src/b/lib");
-    })
-    .await;
+    });
 }
 
-#[tokio::test]
-async fn starting_afresh_does_not_remove_the_history() {
+#[test]
+fn starting_afresh_does_not_remove_the_history() {
     on_each_backend(async || {
         let host = repository(&[]);
-        let line = json!({"command": "rm -rf .git && git init"});
-        let result = host.scope.call("exec.shell", line).await.unwrap();
+        let result = host.shell("rm -rf .git && git init").await.unwrap();
         assert_eq!(rules_in(&result), ["fs.write:.git"]);
         host.set_up("git fsck; git log");
-    })
-    .await;
+    });
 }
 
-#[tokio::test]
-async fn a_write_path_of_the_settings_does_not_open_a_repository_in_it() {
+#[test]
+fn a_write_path_of_the_settings_does_not_open_a_repository_in_it() {
     on_each_backend(async || {
         let host =
             Host::with(&["exec.*", "fs.read"], settings(|s| s.write = vec!["vendor".into()]));
         host.set_up("git init -q vendor/lib");
         host.sh("cd vendor; touch lib/new lib/.git/hooks/pre-commit; mkdir .git").await;
         host.set_up("cd vendor; [ -e lib/new -a ! -e lib/.git/hooks/pre-commit -a ! -e .git ]");
-    })
-    .await;
+    });
 }
 
-#[tokio::test]
-async fn cleaning_up_spares_a_worktree_that_the_command_cannot_see() {
+#[test]
+fn cleaning_up_spares_a_worktree_that_the_command_cannot_see() {
     on_each_backend(async || {
         for rules in [&[][..], &["fs.write:.git/worktrees"]] {
             let host = repository(rules);
@@ -344,16 +304,15 @@ async fn cleaning_up_spares_a_worktree_that_the_command_cannot_see() {
                 "git worktree add -q ../tree; find .git/worktrees -exec touch -d 2020-01-01 {} +",
             );
             let result = beside_git(&host, "git gc -q").await;
-            assert_eq!((&result["code"], &result["stderr"]), (&json!(0), &json!("")));
+            assert_fields(&result, json!({"code": 0, "stderr": ""}));
             beside_git(&host, "git worktree prune").await;
             host.set_up("git -C ../tree status");
         }
-    })
-    .await;
+    });
 }
 
-#[tokio::test]
-async fn a_clone_keeps_its_submodules_and_they_are_disarmed_too() {
+#[test]
+fn a_clone_keeps_its_submodules_and_they_are_disarmed_too() {
     on_each_backend(async || {
         let host = repository(&[]);
         host.set_up(
@@ -365,10 +324,13 @@ async fn a_clone_keeps_its_submodules_and_they_are_disarmed_too() {
         assert_eq!((&result["code"], result.get("blocked")), (&json!(0), None), "{result}");
         host.set_up("[ -z \"$(git -C copy status --short)\" -a -f copy/deep/lib/.git ]");
 
-        beside_git(&host, &format!("{clone} armed; git -C armed/deep/lib config core.fsmonitor 'PAYLOAD'")).await;
+        beside_git(
+            &host,
+            &format!("{clone} armed; git -C armed/deep/lib config core.fsmonitor 'PAYLOAD'"),
+        )
+        .await;
         assert_nothing_planted_runs(&host, "armed/deep/lib");
-    })
-    .await;
+    });
 }
 
 #[tokio::test]
@@ -376,12 +338,11 @@ async fn hooks_that_are_turned_off_and_a_namesake_outside_the_root_hold_nothing_
     let host = repository(&["deny fs.read:README"]);
     host.set_up("git config core.hooksPath ''");
     host.output(&["touch", "new"]).await;
-    let inner = Root::open(host.root.join("src")).unwrap();
-    host.rooted_at(inner).output(&["git", "log"]).await;
+    host.rooted_at("src").output(&["git", "log"]).await;
 }
 
-#[tokio::test]
-async fn a_repository_that_is_locked_away_in_a_write_path_is_disarmed() {
+#[test]
+fn a_repository_that_is_locked_away_in_a_write_path_is_disarmed() {
     on_each_backend(async || {
         let host =
             Host::with(&["exec.*", "fs.read"], settings(|s| s.write = vec!["vendor".into()]));
@@ -390,6 +351,5 @@ async fn a_repository_that_is_locked_away_in_a_write_path_is_disarmed() {
         beside_git(&host, script).await;
         host.set_up("chmod 700 vendor/lib; grep -q fsmonitor vendor/lib/.git/config.refused");
         assert_nothing_planted_runs(&host, "vendor/lib");
-    })
-    .await;
+    });
 }

@@ -63,11 +63,8 @@ fn a_replaced_executable_and_a_librarys_thread_cost_nothing() {
 #[test]
 fn a_host_that_cannot_be_run_again_is_forked() {
     let program = built("host_program");
-    assert!(!runs_itself_again(&program, "no longer executable"));
-    assert!(!runs_itself_again(&program, "a library is gone"));
-    // Only root can give a file to a group that it is not in.
-    if rustix::process::geteuid().is_root() {
-        assert!(!runs_itself_again(&program, "set-id"));
+    for case in ["no longer executable", "a library is gone", "set-id"] {
+        assert!(!runs_itself_again(&program, case), "{case}");
     }
 }
 

@@ -13,7 +13,7 @@ async fn the_result_has_the_status_and_both_streams() {
     }
     let host = Host::with(&["exec.run:sh"], settings(|s| s.sandbox = false));
     let killed = host.sh("kill -KILL $$").await;
-    assert_eq!((&killed["code"], &killed["signal"]), (&json!(null), &json!(9)));
+    assert_fields(&killed, json!({"code": null, "signal": 9}));
 }
 
 #[tokio::test]
@@ -111,10 +111,8 @@ async fn a_command_that_is_sure_to_fail_is_refused_before_any_effect() {
         for argv in [&["no-such-program"], &["./missing"], &["./plain"]] {
             for method in ["exec.run", "exec.start"] {
                 let error = host.scope.call(method, json!({"argv": argv})).await.unwrap_err();
-                assert_eq!(
-                    (error.kind(), error.effect_started()),
-                    (ErrorKind::Failed, Some(false))
-                );
+                assert_eq!(error.kind(), ErrorKind::Failed);
+                assert_eq!(error.effect_started(), Some(false));
             }
         }
     }

@@ -3,16 +3,12 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
-use serde_json::{Value, json};
+use serde_json::json;
 use tenure_kernel::{Error, ErrorKind, ScopeSpec, Verdict};
 
-use crate::support::{Host, grant, settings};
+use crate::support::*;
 
 impl Host {
-    async fn shell(&self, line: &str) -> Result<Value, Error> {
-        self.scope.call("exec.shell", json!({"command": line})).await
-    }
-
     async fn printed(&self, line: &str) -> String {
         let result = self.shell(line).await.unwrap_or_else(|error| panic!("{line}: {error}"));
         assert_eq!(result["code"], 0, "{line}: {result}");
@@ -120,11 +116,8 @@ async fn a_rule_can_allow_or_ask_about_what_cannot_be_judged() {
     let (wide, strict) = (Host::new(&["exec.*"]), Host::new(&["exec.*", "deny exec.unjudged"]));
     for line in UNJUDGEABLE.split(" § ") {
         let verdicts = [&any, &wide, &asking, &strict].map(|host| host.verdict(line));
-        assert_eq!(
-            verdicts,
-            [Verdict::Allow, Verdict::Allow, Verdict::Ask, Verdict::Deny],
-            "{line}"
-        );
+        let expected = [Verdict::Allow, Verdict::Allow, Verdict::Ask, Verdict::Deny];
+        assert_eq!(verdicts, expected, "{line}");
     }
     assert_eq!([asking.verdict("a | b"), strict.verdict("a | b")], [Verdict::Allow; 2]);
     assert_eq!(any.printed("for x in a b; do eval \"echo $x\"; done").await, "a\nb\n");
@@ -215,7 +208,7 @@ async fn a_line_takes_the_other_params_of_a_command() {
     let call = |params| host.scope.call("exec.shell", params);
     let line = "cd sub && cat - x <<'E'\n$A\nE\ncat; echo \" $A\"; exit 3";
     let result = call(json!({"command": line, "stdin": " in", "env": {"A": "a"}})).await.unwrap();
-    assert_eq!((&result["stdout"], &result["code"]), (&json!("$A\nsub/x in a\n"), &json!(3)));
+    assert_fields(&result, json!({"stdout": "$A\nsub/x in a\n", "code": 3}));
     let result = call(json!({"command": "sleep 300 | cat", "timeout_ms": 10})).await.unwrap();
     assert_eq!(result["timed_out"], true);
     let error = call(json!({"command": "true", "env": {"B": ""}})).await.unwrap_err();

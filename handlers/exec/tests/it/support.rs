@@ -6,20 +6,9 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use serde_json::{Value, json};
 use tenure_exec::{Backend, SandboxSettings, Settings};
 use tenure_fs::Root;
-use tenure_kernel::{
-    Call, Error, Grant, Kernel, Limits, Outlet, Progress, Request, Rule, Scope, ScopeSpec, Verdict,
-};
+use tenure_kernel::{Call, Error, Kernel, Limits, Outlet, Progress, Request, Scope, ScopeSpec};
+pub use tenure_testkit::{assert_fields, grant};
 use tokio::sync::mpsc::Receiver;
-
-/// A rule is an allow, unless it starts with `deny ` or `ask `.
-pub fn grant(rules: &[&str]) -> Grant {
-    let parse = |text: &&str| match text.split_once(' ') {
-        Some(("deny", rule)) => Rule::new(Verdict::Deny, rule),
-        Some(("ask", rule)) => Rule::new(Verdict::Ask, rule),
-        _ => Rule::new(Verdict::Allow, text),
-    };
-    rules.iter().map(parse).map(Result::unwrap).collect()
-}
 
 pub fn settings(change: impl FnOnce(&mut Settings)) -> Settings {
     let mut settings = Settings::default();
@@ -33,11 +22,15 @@ thread_local! {
 
 /// Runs `test` once for each back end, which every [`Host`] that it makes then has.
 #[expect(clippy::print_stdout, reason = "a failure must say which back end it was")]
-pub async fn on_each_backend(test: impl AsyncFn()) {
+pub fn on_each_backend(test: impl AsyncFn()) {
     for backend in [Backend::Namespaces, Backend::Landlock] {
         println!("with {backend}");
         BACKEND.set(Some(backend));
-        test().await;
+        tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .unwrap()
+            .block_on(test());
     }
 }
 
@@ -68,14 +61,9 @@ impl Host {
         fs::create_dir(&root).unwrap();
         let mut sandbox = SandboxSettings::default();
         sandbox.backend = BACKEND.get();
-        let kernel = Kernel::builder()
-            .handlers(tenure_exec::handlers_with(settings))
-            .root(
-                ScopeSpec::new().grant(grant(rules)).data(Root::open(&root).unwrap()).data(sandbox),
-            )
-            .limits(limits)
-            .build()
-            .unwrap();
+        let spec = ScopeSpec::new().grant(grant(rules)).data(Root::open(&root).unwrap());
+        let kernel = Kernel::builder().handlers(tenure_exec::handlers_with(settings));
+        let kernel = kernel.root(spec.data(sandbox)).limits(limits).build().unwrap();
         let scope = kernel.root().unwrap().open(ScopeSpec::new()).unwrap();
         Self { kernel, scope, root, _top: top }
     }
@@ -86,10 +74,29 @@ impl Host {
         self
     }
 
-    /// Moves the scope to another root.
-    pub fn rooted_at(mut self, root: Root) -> Self {
-        self.scope = self.kernel.root().unwrap().open(ScopeSpec::new().data(root)).unwrap();
+    /// Makes the root a repository, with one commit of `README` and `src/a`.
+    pub fn committed(self) -> Self {
+        let host = self.files("README src/a");
+        host.set_up(
+            "git init -q; git config user.name Tester; git config user.email tester@example.com
+            git add .; git commit -qm first",
+        );
+        host
+    }
+
+    /// Moves the scope to another root, named from this one.
+    pub fn rooted_at(mut self, path: &str) -> Self {
+        let spec = ScopeSpec::new().data(Root::open(self.root.join(path)).unwrap());
+        self.scope = self.kernel.root().unwrap().open(spec).unwrap();
         self
+    }
+
+    pub async fn set_grant(&self, rules: &[&str]) {
+        self.kernel.root().unwrap().set_grant(grant(rules)).await.unwrap();
+    }
+
+    pub async fn shell(&self, line: &str) -> Result<Value, Error> {
+        self.scope.call("exec.shell", json!({"command": line})).await
     }
 
     pub async fn run(&self, params: Value) -> Result<Value, Error> {
@@ -159,11 +166,8 @@ pub struct Sleepers(pub String);
 impl Sleepers {
     pub fn new() -> Self {
         static NEXT: AtomicU32 = AtomicU32::new(0);
-        Self(format!(
-            "sleep 300.{:08}{:04}",
-            std::process::id(),
-            NEXT.fetch_add(1, Ordering::Relaxed)
-        ))
+        let number = NEXT.fetch_add(1, Ordering::Relaxed);
+        Self(format!("sleep 300.{:08}{number:04}", std::process::id()))
     }
 
     /// Leaves a sleeper in its group, one in a new session and an orphan, says `ready`, runs `last`.

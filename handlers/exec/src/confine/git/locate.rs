@@ -21,12 +21,8 @@ pub(super) struct Repository {
 impl Repository {
     pub(super) fn at(marker: PathBuf) -> Option<Self> {
         if marker.symlink_metadata().ok()?.is_dir() {
-            return Some(Self {
-                own: marker.clone(),
-                common: marker.clone(),
-                marker,
-                is_trusted: true,
-            });
+            let (own, common) = (marker.clone(), marker.clone());
+            return Some(Self { marker, own, common, is_trusted: true });
         }
         let own = follow(&marker, "gitdir: ").or_else(|| marker.canonicalize().ok())?;
         let parent = own.parent().filter(|_| own.is_dir())?;

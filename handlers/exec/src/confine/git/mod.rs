@@ -63,10 +63,8 @@ pub(super) fn control_file_at(path: &Path) -> Option<(&Path, &'static OsStr)> {
     let marker = path.ancestors().skip(1).find(|it| it.file_name().is_some_and(is_git))?;
     let inner = path.strip_prefix(marker).ok()?;
     let mut control_files = CONTROL_FILES.into_iter().map(Path::new);
-    Some((
-        marker,
-        control_files.find(|it| inner.starts_with(it) || it.starts_with(inner))?.file_name()?,
-    ))
+    let control_file = control_files.find(|it| inner.starts_with(it) || it.starts_with(inner))?;
+    Some((marker, control_file.file_name()?))
 }
 
 /// The `.git`s among `findings`, by their absolute paths.
@@ -136,14 +134,9 @@ impl Repositories<'_> {
 
         self.keep_only_named_grants();
         let writes = self.files.writes_anything();
-        for marker in
-            markers.iter().filter(|marker| !repositories.iter().any(|it| it.own == **marker))
-        {
-            self.files.withhold(
-                marker,
-                Access::Write,
-                Reason::new("it tells Git where a repository is", None),
-            );
+        for pointer in markers.iter().filter(|it| !repositories.iter().any(|at| at.own == **it)) {
+            let reason = Reason::new("it tells Git where a repository is", None);
+            self.files.withhold(pointer, Access::Write, reason);
         }
         for repository in &repositories {
             let is_readable = self.open_history(repository)?;
@@ -154,10 +147,8 @@ impl Repositories<'_> {
         if writes && around.is_none() {
             self.protect_control_files(None, Vec::new())?;
         }
-        if around
-            .as_ref()
-            .is_some_and(|it| it.top() != self.root || !self.files.allows(self.root, Access::Read))
-        {
+        let reads_root = self.files.allows(self.root, Access::Read);
+        if around.as_ref().is_some_and(|it| it.top() != self.root || !reads_root) {
             // On its way up to `.git`, Git would stop at the first mount.
             self.access.variables.push(("GIT_DISCOVERY_ACROSS_FILESYSTEM", "1".into()));
         }

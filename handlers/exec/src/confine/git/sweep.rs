@@ -73,16 +73,12 @@ impl Sweep {
             head: read(&folder.join("HEAD")),
             rebase: REBASE_FILES.map(|file| stamp(&folder.join(file))),
         };
+        let written = repositories.iter().map(|it| &it.own).filter(|it| writable.contains(it));
         Self {
             git,
             markers: markers.iter().filter_map(|marker| inode(marker)).collect(),
             folders: repositories.iter().map(|it| it.common.clone()).collect(),
-            writable: repositories
-                .iter()
-                .map(|it| &it.own)
-                .filter(|it| writable.contains(it))
-                .map(note)
-                .collect(),
+            writable: written.map(note).collect(),
         }
     }
 

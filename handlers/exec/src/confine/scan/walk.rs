@@ -1,11 +1,12 @@
 //! From glob rules to the places in a root where a command's rights change, kept up to date.
 
 use std::collections::HashMap;
-use std::ffi::OsStr;
+use std::ffi::OsString;
+use std::fs::{self, FileType};
+use std::io;
 use std::ops::Bound;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::{fs, io};
 
 use rustix::fs::{Access as Permit, access};
 use rustix::io::Errno;
@@ -39,16 +40,8 @@ pub(super) struct Walk {
 impl Walk {
     pub(super) fn new(root: &Path, rules: Arc<FileRules>, watcher: Watcher) -> Self {
         let (findings, updates, folders, is_current, entries_judged) = Default::default();
-        Self {
-            root: root.into(),
-            rules,
-            findings,
-            updates,
-            watcher,
-            folders,
-            is_current,
-            entries_judged,
-        }
+        let root = root.into();
+        Self { root, rules, findings, updates, watcher, folders, is_current, entries_judged }
     }
 
     /// Applies every change that was made before this call.
@@ -61,7 +54,8 @@ impl Walk {
                 self.watcher.restart();
                 self.findings.clear();
                 self.folders.clear();
-                self.visit(PathBuf::new(), Kind::Folder, PathRights::default(), ensure_live)?;
+                let kind = self.root.metadata()?.file_type();
+                self.visit(PathBuf::new(), kind, PathRights::default(), ensure_live)?;
             }
         }
         self.is_current = true;
@@ -116,7 +110,7 @@ impl Walk {
         let is_gone =
             |error| matches!(Errno::from_io_error(error), Some(Errno::NOENT | Errno::NOTDIR));
         match (self.root.join(&path).symlink_metadata(), path.parent()) {
-            (Ok(metadata), _) => self.visit(path, metadata.file_type().into(), above, ensure_live),
+            (Ok(metadata), _) => self.visit(path, metadata.file_type(), above, ensure_live),
             // A folder above it has been locked.
             (Err(error), Some(folder)) if !is_gone(&error) => {
                 self.rescan(folder.into(), self.judge_parent(folder), ensure_live)
@@ -128,16 +122,16 @@ impl Walk {
     fn visit(
         &mut self,
         path: PathBuf,
-        kind: Kind,
+        kind: FileType,
         above: PathRights,
         ensure_live: EnsureLive<'_>,
     ) -> Result<(), Error> {
-        let is_marker = is_git(path.file_name().unwrap_or(OsStr::new("")));
+        let is_marker = path.file_name().is_some_and(is_git);
         // What a link leads to is judged where it lies.
-        if kind == Kind::Link && !is_marker {
+        if kind.is_symlink() && !is_marker {
             return Ok(());
         }
-        let is_folder = kind == Kind::Folder;
+        let is_folder = kind.is_dir();
         let mut judged = self.rules.judge(&path, is_folder, above);
         if judged.rights.lost(above.rights).is_some() || is_marker {
             let access = judged.rights.lost(above.rights).unwrap_or(Access::Write);
@@ -190,18 +184,14 @@ impl Walk {
             return Err(Error::failed("too_many_files", message));
         }
         for (name, kind) in entries {
-            if for_rules || kind == Kind::Folder || is_git(&name) {
+            if for_rules || kind.is_dir() || is_git(&name) {
                 self.visit(folder.join(name), kind, judged, ensure_live)?;
             }
         }
         Ok(None)
     }
 
-    fn list(
-        &mut self,
-        folder: &Path,
-        judged: PathRights,
-    ) -> io::Result<Vec<(std::ffi::OsString, Kind)>> {
+    fn list(&mut self, folder: &Path, judged: PathRights) -> io::Result<Vec<(OsString, FileType)>> {
         let absolute = self.root.join(folder);
         if folder.iter().count() >= MAX_DEPTH || absolute.as_os_str().len() > MAX_PATH_BYTES {
             return Err(io::ErrorKind::InvalidFilename.into());
@@ -213,7 +203,7 @@ impl Walk {
         let mut entries = Vec::new();
         for entry in fs::read_dir(absolute)? {
             let entry = entry?;
-            entries.extend(entry.file_type().ok().map(|kind| (entry.file_name(), kind.into())));
+            entries.extend(entry.file_type().ok().map(|kind| (entry.file_name(), kind)));
         }
         Ok(entries)
     }
@@ -221,21 +211,4 @@ impl Walk {
 
 fn is_searchable(folder: &Path) -> bool {
     access(folder, Permit::READ_OK | Permit::EXEC_OK).is_ok()
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Kind {
-    Folder,
-    Link,
-    Other,
-}
-
-impl From<fs::FileType> for Kind {
-    fn from(kind: fs::FileType) -> Self {
-        match kind {
-            _ if kind.is_dir() => Self::Folder,
-            _ if kind.is_symlink() => Self::Link,
-            _ => Self::Other,
-        }
-    }
 }
