@@ -79,9 +79,9 @@ impl Shared {
         child.budget_scope.revoke(Reason::Closed);
         if !std::mem::replace(&mut child.is_closing, true) {
             let (lease, budget_scope) = (child.lease.clone(), child.budget_scope.clone());
-            let closing = Closing { id: id.clone(), lease, budget_scope, folder };
+            let close = self.clone().close_deleted(id.clone(), lease, budget_scope, folder);
             // If the lease has ended, its own clean-up does the rest.
-            drop(child.lease.spawn(self.clone().close_deleted(closing)));
+            drop(child.lease.spawn(close));
         }
         catalog.announce_close(id, self.limits());
     }
@@ -99,12 +99,17 @@ impl Shared {
     }
 
     /// Settles a quarantine, closes the child, and only then lets go of its lease.
-    async fn close_deleted(self: Arc<Self>, closing: Closing) {
-        let Closing { id, lease, budget_scope, folder } = closing;
+    async fn close_deleted(
+        self: Arc<Self>,
+        id: Id,
+        lease: Scope,
+        guests: Scope,
+        folder: Arc<Folder>,
+    ) {
         self.settle_quarantine(&id).await;
         let mut pauses = backoff();
         loop {
-            let closed = match budget_scope.close().await {
+            let closed = match guests.close().await {
                 Ok(()) => self.remove_folder(&folder).await,
                 Err(unfinished) => Err(io::Error::other(unfinished)),
             };
@@ -179,13 +184,6 @@ impl Shared {
         }
         Ok(())
     }
-}
-
-struct Closing {
-    id: Id,
-    lease: Scope,
-    budget_scope: Scope,
-    folder: Arc<Folder>,
 }
 
 /// What the last step of a lease needs once the child has left the catalog.

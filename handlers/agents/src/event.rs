@@ -1,5 +1,6 @@
 //! What happens in a run. Nothing here can hold a guest's text.
 
+use std::fmt;
 use std::sync::Arc;
 
 use schemars::JsonSchema;
@@ -114,7 +115,7 @@ impl Counts {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Status {
     Running,
@@ -124,20 +125,8 @@ pub(crate) enum Status {
     Interrupted,
 }
 
-impl Status {
-    pub(crate) fn as_str(self) -> &'static str {
-        match self {
-            Self::Running => "running",
-            Self::Completed => "completed",
-            Self::Failed => "failed",
-            Self::Cancelled => "cancelled",
-            Self::Interrupted => "interrupted",
-        }
-    }
-
-    pub(crate) fn parse(text: &str) -> Option<Self> {
-        let all =
-            [Self::Running, Self::Completed, Self::Failed, Self::Cancelled, Self::Interrupted];
-        all.into_iter().find(|status| status.as_str() == text)
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
     }
 }

@@ -91,7 +91,7 @@ impl Shared {
             child.run.ended = Some(ended.unwrap_or_else(|error| Ended::failure(error.message())));
             child.run.unfinished = unfinished.unwrap_or_default();
         }
-        agent.mailbox.release_senders(&closed(&id, status.as_str()));
+        agent.mailbox.release_senders(&closed(&id, status));
         self.record(agent, event);
         agent.wake_waiters();
     }

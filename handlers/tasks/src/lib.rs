@@ -43,7 +43,6 @@
 
 mod apply;
 mod brief;
-mod builder;
 mod changes;
 mod files;
 #[cfg(any(fuzzing, clippy))]
@@ -57,8 +56,7 @@ mod tasks;
 mod worker;
 mod worktree;
 
-pub use builder::TasksBuilder;
 pub use limits::Limits;
 pub use store::Status;
-pub use tasks::{Notice, Operator, Tasks};
+pub use tasks::{Notice, Operator, Tasks, TasksBuilder};
 pub use tenure_support::runtime::{Assignment, Ended, Running, Runtime};

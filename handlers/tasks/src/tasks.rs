@@ -2,16 +2,17 @@
 
 use std::collections::HashMap;
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tenure_kernel::{Handler, ScopeId};
+use tenure_support::runtime::{AnyRuntime, Runtime};
 use tokio::sync::Semaphore;
 
-use crate::builder::Settings;
 use crate::job::Job;
 use crate::store::{Cause, Status};
-use crate::{TasksBuilder, methods};
+use crate::{Limits, methods};
 
 type Listener = Arc<dyn Fn(&Notice) + Send + Sync>;
 
@@ -61,16 +62,6 @@ impl Tasks {
         TasksBuilder(Settings::default())
     }
 
-    pub(crate) fn new(settings: Settings) -> Self {
-        let slots = settings.limits.max_running.clamp(1, Semaphore::MAX_PERMITS);
-        Self(Arc::new(Shared {
-            settings,
-            slots: Arc::new(Semaphore::new(slots)),
-            table: Mutex::default(),
-            listeners: Mutex::default(),
-        }))
-    }
-
     /// `task.start`, `status`, `list`, `wait`, `diff`, `cancel`, `apply` and `clean`. A scope that
     /// calls them needs a [`Root`](tenure_fs::Root) as data.
     pub fn handlers(&self) -> Vec<Handler> {
@@ -112,5 +103,67 @@ impl Shared {
 impl fmt::Debug for Tasks {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Tasks").field("settings", &self.0.settings).finish_non_exhaustive()
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Settings {
+    pub(crate) runtime: Option<AnyRuntime>,
+    pub(crate) state: Option<PathBuf>,
+    pub(crate) worktrees: Option<PathBuf>,
+    pub(crate) models: Vec<String>,
+    pub(crate) allow_commands: bool,
+    pub(crate) limits: Limits,
+}
+
+/// Describes [`Tasks`].
+#[derive(Debug)]
+#[must_use]
+pub struct TasksBuilder(Settings);
+
+impl TasksBuilder {
+    /// What runs each worker. Without one no task starts, but earlier ones can be reviewed.
+    pub fn runtime(mut self, runtime: impl Runtime) -> Self {
+        self.0.runtime = Some(AnyRuntime::new(runtime));
+        self
+    }
+
+    /// The folder in which `tasks/` holds the records. That is made on first use, and a session
+    /// keeps it from guests and commands.
+    pub fn state(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.0.state = Some(folder.into());
+        self
+    }
+
+    /// The folder for worktrees, outside the state folder and the repository. Default: the state
+    /// folder's path with `-worktrees` added, or else `tenure-worktrees` in the XDG data folder.
+    pub fn worktrees(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.0.worktrees = Some(folder.into());
+        self
+    }
+
+    /// Adds the aliases of models that a task may name.
+    pub fn models(mut self, aliases: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.0.models.extend(aliases.into_iter().map(Into::into));
+        self
+    }
+
+    /// Whether workers may run the commands that their parent may. Default: false.
+    pub fn allow_commands(mut self, allow: bool) -> Self {
+        self.0.allow_commands = allow;
+        self
+    }
+
+    /// Replaces the limits.
+    pub fn limits(mut self, limits: Limits) -> Self {
+        self.0.limits = limits;
+        self
+    }
+
+    /// Makes the tasks' handle. It opens and starts nothing.
+    pub fn build(self) -> Tasks {
+        let slots = self.0.limits.max_running.clamp(1, Semaphore::MAX_PERMITS);
+        let (slots, (table, listeners)) = (Arc::new(Semaphore::new(slots)), Default::default());
+        Tasks(Arc::new(Shared { settings: self.0, slots, table, listeners }))
     }
 }

@@ -6,8 +6,8 @@ use tenure_fs::{Root, WRITE};
 use tenure_kernel::{Error, Grant, Rule, ScopeSpec, Verdict};
 use tenure_support::runtime::Assignment;
 
-use crate::builder::Settings;
 use crate::store::{Record, Summary};
+use crate::tasks::Settings;
 
 /// The parent's root, as the worktree has it. This blocks.
 pub(crate) fn root(record: &Record) -> io::Result<Root> {

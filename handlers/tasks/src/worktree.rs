@@ -50,7 +50,7 @@ pub(crate) fn make(
 ) -> Result<(), Error> {
     let task = &record.summary;
     make_private(&task.worktree)?;
-    let registry = store.lock_registry(|| git.ensure_live())?;
+    let registry = store.lock_registry(&|| git.ensure_live())?;
     repository.add_worktree(git, &task.worktree, &task.base)?;
     drop(registry);
     let scratch = Scratch::new(&store.folder_of(&task.id), &store.common, &task.base)?;
@@ -127,7 +127,7 @@ pub(crate) fn remove(store: &Store, record: &Record) -> Result<(), Error> {
     unless_missing(fs::remove_dir(path))?;
     // One that points elsewhere belongs to a worktree that the user has moved.
     if pointer(&registration, "gitdir", "").is_none_or(|back| back == path.join(".git")) {
-        let _registry = store.lock_registry(|| Ok(()))?;
+        let _registry = store.lock_registry(&|| Ok(()))?;
         unless_missing(fs::remove_dir_all(&registration))?;
         drop(fs::remove_dir(store.common.join("worktrees")));
     }

@@ -88,16 +88,13 @@ pub(crate) enum Lifecycle {
 
 impl Agent {
     pub(crate) fn new(id: Id, name: String, depth: usize, folder: Folder, role: Role) -> Self {
+        let is_child = matches!(role, Role::Child(_));
         Self {
             id,
             name,
             incarnation: 0,
             depth,
-            lifecycle: if let Role::Child(_) = role {
-                Lifecycle::Starting
-            } else {
-                Lifecycle::Listed
-            },
+            lifecycle: if is_child { Lifecycle::Starting } else { Lifecycle::Listed },
             role,
             status: Status::Running,
             folder: Arc::new(folder),
@@ -149,6 +146,7 @@ impl Agent {
 }
 
 /// What waiters and senders are told.
-pub(crate) fn closed(id: &str, cause: &str) -> Error {
+pub(crate) fn closed(id: &str, cause: impl ToString) -> Error {
+    let cause = cause.to_string();
     Error::failed("closed", format!("the agent {id} is closed: {cause}")).with("cause", cause)
 }

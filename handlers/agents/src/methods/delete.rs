@@ -44,24 +44,15 @@ const ABSENT: Deletion = Deletion { outcome: Outcome::Absent, agent: None, close
 pub(super) async fn delete(call: Call, params: Params) -> Result<Deletion, Error> {
     let (Call { shared, cx, me }, target) = (&call, params.target.0);
     shared.open(cx).await?;
-    let found = match find(&shared.catalog(), &me.id, &target)? {
-        Some(agent) => match params.incarnation {
-            Some(wanted) if wanted != agent.incarnation => {
-                return Ok(outcome_for_holder(&call, agent, wanted));
-            }
-            _ => {
-                let view = View::of(shared, Some(Relationship::Child), agent);
-                let lease = agent.child().map(|child| child.lease.clone());
-                Some((
-                    PendingDeletion::to(agent),
-                    view,
-                    agent.id.clone(),
-                    lease,
-                    agent.folder.clone(),
-                ))
-            }
-        },
-        None => None,
+    let found = match (find(&shared.catalog(), &me.id, &target)?, params.incarnation) {
+        (Some(agent), Some(wanted)) if wanted != agent.incarnation => {
+            return Ok(outcome_for_holder(&call, agent, wanted));
+        }
+        (found, _) => found.map(|agent| {
+            let view = View::of(shared, Some(Relationship::Child), agent);
+            let lease = agent.child().map(|child| child.lease.clone());
+            (PendingDeletion::to(agent), view, agent.id.clone(), lease, agent.folder.clone())
+        }),
     };
     let Some((pending, view, id, lease, folder)) = found else {
         return outcome_from_records(&call, target).await;
@@ -75,12 +66,7 @@ pub(super) async fn delete(call: Call, params: Params) -> Result<Deletion, Error
         Some(Commit::Unknown(why)) => {
             return Err(unknown(format!("{id} is stopped and in quarantine, since {why}")));
         }
-        None => {
-            return Err(cx
-                .ensure_live()
-                .err()
-                .unwrap_or_else(|| unknown("it was withdrawn".into())));
-        }
+        None => return cx.ensure_live().and(Err(unknown("it was withdrawn".into()))),
     };
     let closed = match (lease, shared.store.folders().cloned()) {
         (Some(lease), _) => has_closed(&call, &id).await && lease.close().await.is_ok(),

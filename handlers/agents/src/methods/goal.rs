@@ -104,16 +104,14 @@ pub(super) async fn create(call: Call, params: Params) -> Result<Standing, Error
             let message = "this agent already has a goal; call goal.complete first";
             return Err(Error::failed("goal_exists", message));
         }
-        let (tokens_before, began, created_at) =
-            (tokens_spent(cx, agent), Instant::now(), SystemTime::now());
         let goal = Goal {
             id,
             lease,
             objective,
             token_budget,
-            tokens_before,
-            began,
-            created_at,
+            tokens_before: tokens_spent(cx, agent),
+            began: Instant::now(),
+            created_at: SystemTime::now(),
             cost: None,
         };
         if let Some(previous) = agent.goal.replace(goal) {
@@ -135,10 +133,8 @@ pub(super) async fn complete(call: Call, _: NoParams) -> Result<Standing, Error>
         let agent = catalog.live(&call.me.id)?;
         let spent = tokens_spent(&call.cx, agent);
         let Some(goal) = agent.goal.as_mut().filter(|goal| goal.lease.revoked().is_none()) else {
-            return Err(Error::failed(
-                "not_found",
-                "this agent has no goal; set one with goal.create",
-            ));
+            let message = "this agent has no goal; set one with goal.create";
+            return Err(Error::failed("not_found", message));
         };
         goal.cost = Some(goal.cost(spent));
         Ok(Standing::of(&call.cx, agent))

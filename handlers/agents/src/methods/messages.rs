@@ -127,7 +127,7 @@ fn post(
         error: None,
     };
     if wait && receiver.status != Status::Running {
-        return Ok(Posted { receipt, read: Err(closed(&to, receiver.status.as_str())) });
+        return Ok(Posted { receipt, read: Err(closed(&to, receiver.status)) });
     }
     if !receiver.mailbox.has_room(limits) {
         let (name, most) = (&receiver.name, limits.max_backlog);
@@ -145,16 +145,9 @@ fn post(
     });
     let (on_read, read) = wait.then(oneshot::channel).unzip();
     receiver.mailbox.put(QueuedMessage { message, receipt: on_read });
-    receiver.mailbox.remember(HistoryEntry {
-        other: me.clone(),
-        was_sent: false,
-        text: text.clone(),
-    });
-    catalog.live(me)?.mailbox.remember(HistoryEntry {
-        other: to,
-        was_sent: true,
-        text: text.clone(),
-    });
+    let entry = |other, was_sent| HistoryEntry { other, was_sent, text: text.clone() };
+    receiver.mailbox.remember(entry(me.clone(), false));
+    catalog.live(me)?.mailbox.remember(entry(to, true));
     Ok(Posted { receipt, read: Ok(read) })
 }
 

@@ -12,7 +12,6 @@ mod spawn;
 mod timing;
 mod upkeep;
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use schemars::JsonSchema;
@@ -91,18 +90,13 @@ where
     R: Serialize + JsonSchema + 'static,
     Fut: Future<Output = Result<R, Error>> + Send + 'static,
 {
+    let records = shared.settings.state.as_ref().map(|state| state.join("agents"));
+    let assets = records.map(|folder| Assets::new().directory(folder, "the agents' records"));
     let shared = shared.clone();
-    let declare =
-        |state: &PathBuf| Assets::new().directory(state.join("agents"), "the agents' records");
-    definition.assets(shared.settings.state.as_ref().map(declare).unwrap_or_default()).build(
-        move |cx: Context, params: P| {
-            let shared = shared.clone();
-            async move {
-                let me = Caller::of(&shared, &cx)?;
-                body(Call { shared, cx, me }, params).await
-            }
-        },
-    )
+    definition.assets(assets.unwrap_or_default()).build(move |cx: Context, params: P| {
+        let shared = shared.clone();
+        async move { body(Call { me: Caller::of(&shared, &cx)?, shared, cx }, params).await }
+    })
 }
 
 impl Call {

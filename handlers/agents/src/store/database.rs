@@ -107,7 +107,7 @@ impl Database {
             let sql = "UPDATE agents SET status = ?2, state = ?3, updated = unixepoch()
                 WHERE id = ?1 AND state = 'open'";
             let update = |state: &str| {
-                transaction.prepare_cached(sql)?.execute(params![id, status.as_str(), state])
+                transaction.prepare_cached(sql)?.execute(params![id, status.to_string(), state])
             };
             let written = match state {
                 RecordState::Open => update("open"),

@@ -181,7 +181,7 @@ fn leftovers(connection: &Connection, workspace: &str) -> Result<Vec<Leftover>, 
     let mut newest = HashMap::new();
     for (id, parent, level, name, incarnation, principal, status) in rows {
         let folder = folder_of(connection, &id)?.filter(|_| level <= Limits::MAX_DEPTH as i64);
-        let status = Status::parse(&status).filter(|status| *status != Status::Running);
+        let status = serde_json::from_value(status.into()).ok().filter(|it| *it != Status::Running);
         let (Some(folder), Some(status), true) = (folder, status, is_id(&parent)) else {
             let problem = format!("number {incarnation} contradicts the others, or lies too deep");
             return Err(Untrusted(problem).into());

@@ -30,12 +30,10 @@ async fn g05_a_delete_takes_the_subtree_its_folders_and_its_jobs() {
     grandchild.scope.ok("schedule.create", json!({"message": "tick"})).await;
 
     let reply = host.root.ok("agent.delete", target("w")).await;
-    assert_eq!((&reply["outcome"], &reply["closed"]), (&json!("deleted"), &json!(true)));
-    assert!(host.puppets.running().is_empty() && !child.folder().exists());
-    assert!(
-        !has_lease(&host.root.inspect(), &child.id)
-            && !has_lease(&host.root.inspect(), &grandchild.id)
-    );
+    assert_fields(&reply, json!({"outcome": "deleted", "closed": true}));
+    assert!(host.guests.running().is_empty() && !child.folder().exists());
+    let tree = host.root.inspect();
+    assert!(!has_lease(&tree, &child.id) && !has_lease(&tree, &grandchild.id));
     assert_eq!(host.column("SELECT state FROM agents"), ["deleted", "deleted"]);
     assert_eq!(outcome(delete(&host.root, "w")).await, "absent");
     assert_eq!(outcome(delete(&host.root, &child.id)).await, "absent");
@@ -45,7 +43,7 @@ async fn g05_a_delete_takes_the_subtree_its_folders_and_its_jobs() {
 async fn a_folder_goes_however_deep_and_locked_its_guest_has_made_it() {
     let host = Host::new();
     let child = host.spawn(&host.root, "w").await;
-    let files = host.puppets.files(&child.id);
+    let files = host.guests.files(&child.id);
     let mut at = open(&files, OFlags::DIRECTORY, Mode::empty()).unwrap();
     for _ in 0..3000 {
         mkdirat(&at, "d", Mode::RWXU).unwrap();
@@ -67,12 +65,10 @@ async fn g07_a_stale_delete_preserves_the_newer_holder_of_the_name() {
     for params in [target(&old.id), json!({"target": "w", "incarnation": old.view["incarnation"]})]
     {
         let reply = host.root.ok("agent.delete", params).await;
-        assert_eq!(
-            (&reply["outcome"], &reply["agent"]["id"]),
-            (&json!("preserved_newer"), &json!(new.id))
-        );
+        assert_eq!(reply["outcome"], "preserved_newer");
+        assert_eq!(reply["agent"]["id"], json!(new.id));
     }
-    assert_eq!(host.puppets.running(), [&*new.id]);
+    assert_eq!(host.guests.running(), [&*new.id]);
     assert!(new.folder().exists());
 }
 
@@ -88,9 +84,9 @@ async fn g08_only_its_parent_deletes_a_child() {
         (&host.root, &below.id),
     ] {
         assert_eq!(outcome(delete(scope, id)).await, "absent");
-        assert_eq!(scope.fails("agent.cancel", target(id)).await.code(), Some("not_found"));
+        assert_eq!(scope.refusal("agent.cancel", target(id)).await, "not_found");
     }
-    assert_eq!(host.puppets.running().len(), 3);
+    assert_eq!(host.guests.running().len(), 3);
 }
 
 /// Holds SQLite's write lock, so that the deletes wait before their commit.
@@ -119,10 +115,8 @@ async fn g03_a_delete_goes_ahead_only_if_one_of_its_callers_is_live_at_the_commi
         }
         let (state, running) = if survivors == 0 { ("open", 1) } else { ("deleted", 0) };
         assert_eq!(host.column("SELECT state FROM agents"), [state]);
-        assert_eq!(
-            (host.root.names().await.len(), host.puppets.running().len()),
-            (running, running)
-        );
+        assert_eq!(host.root.names().await.len(), running);
+        assert_eq!(host.guests.running().len(), running);
     }
 }
 
@@ -138,17 +132,12 @@ async fn g10_an_unknown_outcome_is_an_error_and_a_quarantine_until_a_retry_settl
         let error = host.root.fails("agent.delete", target("w")).await;
         assert_eq!((error.code(), error.effect_started()), (Some("unknown"), Some(true)));
         sleep(Duration::from_secs(2)).await;
-        assert_eq!(
-            (host.root.names().await, sibling.scope.names().await),
-            (vec!["s".into()], vec!["host".into()])
-        );
-        assert_eq!(
-            sibling.scope.fails("agent.observe", target(&child.id)).await.code(),
-            Some("not_found")
-        );
+        assert_eq!(host.root.names().await, ["s"]);
+        assert_eq!(sibling.scope.names().await, ["host"]);
+        assert_eq!(sibling.scope.refusal("agent.observe", target(&child.id)).await, "not_found");
         assert!(below.scope.revoked().is_some() && child.folder().exists());
         let again = json!({"prompt": "", "name": "w"});
-        assert_eq!(host.root.fails("agent.spawn", again).await.code(), Some("name_taken"));
+        assert_eq!(host.root.refusal("agent.spawn", again).await, "name_taken");
 
         host.heal();
         if retries_itself {
@@ -166,11 +155,11 @@ async fn g10_absence_is_not_claimed_without_a_complete_read() {
     let host = Host::new();
     host.spawn(&host.root, "w").await;
     host.records().execute_batch("ALTER TABLE agents RENAME TO mislaid").unwrap();
-    assert_eq!(host.root.fails("agent.delete", target("nobody")).await.code(), Some("unknown"));
+    assert_eq!(host.root.refusal("agent.delete", target("nobody")).await, "unknown");
 }
 
 /// Gives the child a clean-up step that fails `failures` times, and notes when it runs.
-fn fail_to_close(child: &Kid, failures: usize) -> Arc<Mutex<Vec<Instant>>> {
+fn fail_to_close(child: &Child, failures: usize) -> Arc<Mutex<Vec<Instant>>> {
     let attempts = Arc::new(Mutex::new(Vec::new()));
     let noted = attempts.clone();
     let step = move || {
@@ -189,7 +178,7 @@ async fn g12_a_tombstoned_childs_close_is_retried_with_its_lease_held() {
     let attempts = fail_to_close(&child, 12);
 
     let reply = host.root.ok("agent.delete", target("w")).await;
-    assert_eq!((&reply["outcome"], &reply["closed"]), (&json!("deleted"), &json!(false)));
+    assert_fields(&reply, json!({"outcome": "deleted", "closed": false}));
     sleep(Duration::from_secs(60)).await;
     assert!(has_lease(&host.root.inspect(), &child.id) && host.root.names().await.is_empty());
     let newer = host.spawn(&host.root, "w").await;
@@ -214,7 +203,7 @@ async fn g12_children_whose_close_fails_stop_neither_the_others_nor_the_shutdown
 
     let left = host.kernel.shutdown().await.unwrap_err().to_string();
     assert!(left.contains("stuck") && left.contains("the disk is on fire"), "{left}");
-    assert!(host.puppets.running().is_empty());
+    assert!(host.guests.running().is_empty());
     assert_eq!(host.column("SELECT name FROM agents WHERE state = 'open'"), ["unrecorded"]);
 
     host.heal();

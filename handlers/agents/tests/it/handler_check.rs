@@ -57,8 +57,8 @@ fn prepare(harness: &Harness, method: &str) -> Value {
 }
 
 fn trial(method: &str) -> Trial {
-    let (state, puppets) = (tempfile::tempdir().unwrap(), Puppets::default());
-    let family = Agents::builder().state(state.path()).runtime(puppets.clone()).build().handlers();
+    let (state, guests) = (tempfile::tempdir().unwrap(), Guests::default());
+    let family = Agents::builder().state(state.path()).runtime(guests.clone()).build().handlers();
     let handler = family.iter().find(|handler| handler.name() == method).unwrap().clone();
     let (name, path) = (method.to_owned(), state.path().to_owned());
     let trial = Trial::after(handler, move |harness| prepare(harness, &name));
@@ -67,10 +67,10 @@ fn trial(method: &str) -> Trial {
             let watched = path.clone();
             trial
                 .watch(move || on_disk(&watched))
-                .leftovers(move || [on_disk(&path), puppets.running()].concat())
+                .leftovers(move || [on_disk(&path), guests.running()].concat())
         }
         // The rest act on a child that rightly ends with its scope, and so is no world to hold still.
-        _ => trial.survivors(move || puppets.running()),
+        _ => trial.survivors(move || guests.running()),
     };
     trial.beside(family).leases().keep(state)
 }

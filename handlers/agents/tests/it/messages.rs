@@ -21,7 +21,7 @@ async fn g08_reach_is_the_parent_the_siblings_and_the_children() {
         (&a.id, &a.scope, vec![&root, &b.id, &a1.id]),
         (&a1.id, &a1.scope, vec![&a.id]),
     ] {
-        let listed = texts(&scope.ok("agent.list", json!({})).await["agents"], "id");
+        let listed = column(&scope.ok("agent.list", json!({})).await["agents"], "id");
         assert_eq!(listed.iter().collect::<Vec<_>>(), reach);
         for other in all.into_iter().filter(|other| *other != me) {
             for (method, params) in
@@ -40,19 +40,16 @@ async fn g09_the_host_sets_the_sender_and_an_ambiguous_target_is_an_error() {
     let host = Host::new();
     let (a, sibling) = (host.spawn(&host.root, "a").await, host.spawn(&host.root, "twin").await);
     let child = host.spawn(&a.scope, "twin").await;
-    assert_eq!(a.scope.fails("agent.send", to("twin", "hi")).await.code(), Some("ambiguous"));
+    assert_eq!(a.scope.refusal("agent.send", to("twin", "hi")).await, "ambiguous");
     let forged = json!({"target": "parent", "message": "hi", "from": "twin"});
-    assert_eq!(a.scope.fails("agent.send", forged).await.kind(), ErrorKind::InvalidParams);
+    assert_eq!(a.scope.refusal("agent.send", forged).await, "invalid_params");
 
     a.scope
         .ok("agent.send", json!({"target": "twin", "relationship": "sibling", "message": "hi"}))
         .await;
     let inbox = sibling.scope.inbox().await;
     assert_eq!(inbox[0]["from"], json!({"id": a.id, "name": "a"}));
-    assert_eq!(
-        (&inbox[0]["message"], &inbox[0]["relationship"]),
-        (&json!("hi"), &json!("sibling"))
-    );
+    assert_fields(&inbox[0], json!({"message": "hi", "relationship": "sibling"}));
     assert_eq!((sibling.scope.inbox().await, child.scope.inbox().await), (json!([]), json!([])));
 }
 
@@ -69,7 +66,7 @@ async fn g14_messages_are_bounded_in_size_backlog_and_rate() {
         async |name| host.root.fails("agent.send", to(name, "x")).await.detail("limit").cloned();
     assert_eq!(limit("a").await.unwrap(), "max_backlog");
     let receipts = host.root.ok("agent.send", to("all", "x")).await["receipts"].take();
-    assert_eq!(texts(&receipts, "delivery"), ["failed", "queued"]);
+    assert_eq!(column(&receipts, "delivery"), ["failed", "queued"]);
 
     assert_eq!(a.scope.inbox().await.as_array().unwrap().len(), 20);
     assert_eq!(limit("a").await.unwrap(), "message_rate");
@@ -89,7 +86,7 @@ async fn an_inbox_waits_and_keeps_the_word_of_a_child_that_is_gone() {
 
     assert_eq!(child.scope.ok("agent.send", to("parent", "done")).await["delivery"], "queued");
     host.root.ok("agent.delete", target("a")).await;
-    assert_eq!(texts(&host.root.inbox().await, "message"), ["done"]);
+    assert_eq!(column(&host.root.inbox().await, "message"), ["done"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -105,13 +102,11 @@ async fn g06_closing_an_agent_fails_its_waiters_and_its_unread_messages_with_the
     host.root.ok("agent.delete", target("a")).await;
     for call in calls {
         let error = call.await.unwrap_err();
-        assert_eq!(
-            (error.code(), error.detail("cause")),
-            (Some("closed"), Some(&json!("deleted")))
-        );
+        assert_eq!(error.code(), Some("closed"));
+        assert_eq!(error.detail("cause"), Some(&json!("deleted")));
     }
     let notice = b.scope.inbox().await[0].take();
-    assert_eq!((&notice["kind"], &notice["id"]), (&json!("undelivered"), &queued["id"]));
+    assert_fields(&notice, json!({"kind": "undelivered", "id": queued["id"]}));
     assert!(notice["message"].as_str().unwrap().ends_with("deleted"));
     assert_eq!(host.root.inbox().await, json!([]));
 }
@@ -124,14 +119,12 @@ async fn an_observer_sees_only_the_messages_that_it_was_party_to() {
     a.scope.ok("agent.send", to("b", &"é".repeat(100))).await;
 
     let seen = b.scope.ok("agent.observe", target("a")).await;
-    assert_eq!(texts(&seen["messages"], "role"), ["prompt", "sent"]);
+    assert_eq!(column(&seen["messages"], "role"), ["prompt", "sent"]);
     assert_eq!((&seen["truncated"], &seen["agent"]["folder"]), (&json!(false), &Value::Null));
     let cut =
         b.scope.ok("agent.observe", json!({"target": "a", "limit": 1, "max_chars": 80})).await;
-    assert_eq!(
-        (texts(&cut["messages"], "text"), &cut["truncated"]),
-        (vec!["é".repeat(80)], &json!(true))
-    );
+    assert_eq!(column(&cut["messages"], "text"), vec!["é".repeat(80)]);
+    assert_eq!(cut["truncated"], true);
 }
 
 #[tokio::test(start_paused = true)]
@@ -140,7 +133,7 @@ async fn the_end_of_a_run_releases_waiting_senders_and_keeps_other_messages_for_
     let child = host.spawn(&host.root, "a").await;
     let patient = json!({"target": "a", "message": "now", "wait": true});
     let read = host.root.dispatch(Request::value("agent.send", patient.clone()));
-    assert_eq!(texts(&child.scope.inbox().await, "message"), ["now"]);
+    assert_eq!(column(&child.scope.inbox().await, "message"), ["now"]);
     assert_eq!(read.await.unwrap().into_value().unwrap()["delivery"], "delivered");
 
     host.root.ok("agent.send", to("a", "later")).await;
@@ -150,7 +143,7 @@ async fn the_end_of_a_run_releases_waiting_senders_and_keeps_other_messages_for_
         assert_eq!(error.detail("cause").unwrap(), "cancelled");
     }
     host.root.ok("agent.retry", target("a")).await;
-    assert_eq!(texts(&host.puppets.scope(&child.id).inbox().await, "message"), ["later"]);
+    assert_eq!(column(&host.guests.scope(&child.id).inbox().await, "message"), ["later"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -182,7 +175,7 @@ async fn an_inbox_that_is_too_full_for_one_reply_loses_nothing() {
     let mut read = 0;
     for _ in 0..20 {
         let call = host.root.dispatch(Request::text("agent.inbox", "{}").outlet(&outlet, 1));
-        read += texts(&call.await.unwrap().into_value().unwrap()["messages"], "id").len();
+        read += column(&call.await.unwrap().into_value().unwrap()["messages"], "id").len();
     }
     assert_eq!(read, 20);
 }

@@ -209,20 +209,16 @@ impl StateMachineTest for Real {
         let (mut ids, names): (Vec<_>, Vec<_>) =
             listed.map(|((id, _), (name, _))| (id.clone(), NAMES[*name].to_owned())).unzip();
         let seen = runtime.block_on(host.root.ok("agent.list", json!({})))["agents"].take();
-        assert_eq!((texts(&seen, "id"), texts(&seen, "name")), (ids.clone(), names));
+        assert_eq!((column(&seen, "id"), column(&seen, "name")), (ids.clone(), names));
 
-        let mut running = host.puppets.running();
+        let mut running = host.guests.running();
         running.sort();
         ids.sort();
         assert_eq!(running, ids);
         let tombstones = host.column("SELECT id FROM agents WHERE state = 'deleted'");
         for ((id, folder), (_, standing)) in both() {
             let is_deleted = *standing == Standing::Deleted;
-            assert_eq!(
-                (tombstones.contains(id), !folder.exists()),
-                (is_deleted, is_deleted),
-                "{id}"
-            );
+            assert_eq!([tombstones.contains(id), !folder.exists()], [is_deleted; 2], "{id}");
         }
     }
 

@@ -61,7 +61,7 @@ fn g05_g07_racing_requests_keep_names_unique_and_the_records_in_step() {
             let sql = "SELECT name FROM agents WHERE state = 'open' ORDER BY incarnation";
             assert_eq!(host.column(sql), names);
             parent.close().await.unwrap();
-            assert!(host.puppets.running().is_empty() && host.column(sql).is_empty());
+            assert!(host.guests.running().is_empty() && host.column(sql).is_empty());
         });
         Ok(())
     });

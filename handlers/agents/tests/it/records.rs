@@ -32,21 +32,21 @@ fn on_sample(change: &str) -> Host {
 async fn g13_a_killed_hosts_agents_are_interrupted_and_have_no_authority() {
     let host = on_sample("");
     let listed = host.root.ok("agent.list", json!({})).await["agents"].take();
-    assert_eq!(texts(&listed, "name"), ["busy", "done"]);
-    assert_eq!(texts(&listed, "status"), ["interrupted", "completed"]);
+    assert_eq!(column(&listed, "name"), ["busy", "done"]);
+    assert_eq!(column(&listed, "status"), ["interrupted", "completed"]);
     assert_eq!([1, 3, 4, 5].map(|it| folder(&host.state, it).exists()), [true, true, false, false]);
     assert!(host.root.open(ScopeSpec::new().principal("tenant")).unwrap().names().await.is_empty());
 
     assert_eq!(host.root.ok("agent.wait", target("busy")).await["status"], "interrupted");
-    assert_eq!(host.root.fails("agent.retry", target("busy")).await.code(), Some("input_gone"));
+    assert_eq!(host.root.refusal("agent.retry", target("busy")).await, "input_gone");
     let message = json!({"target": "busy", "message": "hi"});
-    assert_eq!(host.root.fails("agent.send", message).await.code(), Some("closed"));
-    assert!(host.puppets.running().is_empty());
+    assert_eq!(host.root.refusal("agent.send", message).await, "closed");
+    assert!(host.guests.running().is_empty());
 
     assert_eq!(host.root.ok("agent.delete", target("busy")).await["outcome"], "deleted");
     let newer = host.spawn(&host.root, "done").await;
     assert_eq!(newer.view["incarnation"], 7);
-    assert_eq!(texts(&host.root.ok("agent.list", json!({})).await["agents"], "id"), [newer.id]);
+    assert_eq!(column(&host.root.ok("agent.list", json!({})).await["agents"], "id"), [newer.id]);
     assert_eq!([1, 3].map(|it| folder(&host.state, it).exists()), [false, true]);
     assert!(Host::on(host.state.clone(), |it| it).root.names().await.is_empty());
 }
@@ -72,7 +72,7 @@ async fn g10_contradictory_records_and_those_over_the_limits_deny() {
     ] {
         let host = on_sample(change);
         for (method, params) in [("agent.list", json!({})), ("agent.observe", target("busy"))] {
-            assert_eq!(host.root.fails(method, params).await.kind(), ErrorKind::Denied, "{change}");
+            assert_eq!(host.root.refusal(method, params).await, "denied", "{change}");
         }
     }
     assert_eq!(on_sample(&many(64, chain, "i")).root.names().await, ["1", "busy", "done"]);
@@ -96,16 +96,13 @@ async fn no_stored_id_leads_a_sweep_out_of_the_folders() {
 async fn g10_records_that_are_newer_or_damaged_are_refused_and_left_alone() {
     let host = on_sample("PRAGMA user_version = 2");
     let error = host.root.fails("agent.spawn", json!({"prompt": ""})).await;
-    assert!(
-        error.message().contains("version 2") && error.message().contains("upgrade"),
-        "{error}"
-    );
+    assert!(["version 2", "upgrade"].iter().all(|it| error.message().contains(it)), "{error}");
     assert_eq!(host.column("SELECT status FROM agents WHERE name = 'busy'"), ["running"]);
 
     let (host, prose) = (on_sample(""), "not a database ".repeat(100));
     let file = host.state.path().join("agents/records.sqlite");
     fs::write(&file, &prose).unwrap();
-    assert_eq!(host.root.fails("agent.list", json!({})).await.code(), Some("storage"));
+    assert_eq!(host.root.refusal("agent.list", json!({})).await, "storage");
     assert_eq!(fs::read_to_string(&file).unwrap(), prose);
     fs::remove_file(file).unwrap();
     host.spawn(&host.root, "afresh").await;
@@ -178,10 +175,8 @@ async fn a_killed_hosts_agents_are_found_by_any_path_to_its_workspace() {
     let sql = "UPDATE agents SET workspace = ? WHERE name = 'elsewhere'";
     records(state.path()).execute(sql, [real.to_str()]).unwrap();
     for path in [link, real.join("../app")] {
-        assert_eq!(
-            Host::on(state.clone(), |it| it.workspace(path)).root.names().await,
-            ["elsewhere"]
-        );
+        let host = Host::on(state.clone(), |it| it.workspace(path));
+        assert_eq!(host.root.names().await, ["elsewhere"]);
     }
 }
 

@@ -15,29 +15,24 @@ async fn g05_a_cancel_stops_the_run_and_a_retry_starts_it_afresh_under_the_same_
     let mut heard = host.agents.subscribe();
     let child = host.spawn(&host.root, "w").await;
     child.scope.ok("agent.report", json!({"seq": 7})).await;
-    assert_eq!(host.root.fails("agent.retry", target("w")).await.code(), Some("running"));
+    assert_eq!(host.root.refusal("agent.retry", target("w")).await, "running");
     let impatient = json!({"target": "w", "timeout_ms": 0});
     assert_eq!(host.root.ok("agent.wait", impatient).await["status"], "running");
 
     assert_eq!(host.root.ok("agent.cancel", target("w")).await["status"], "cancelled");
-    assert!(host.puppets.running().is_empty());
-    assert_eq!(texts(&events(&host, "w").await, "type"), ["started", "progress", "cancelled"]);
+    assert!(host.guests.running().is_empty());
+    assert_eq!(column(&events(&host, "w").await, "type"), ["started", "progress", "cancelled"]);
 
     let again = host.root.ok("agent.retry", target("w")).await;
-    assert_eq!((&again["run_id"], &again["attempt"]), (&child.view["run_id"], &json!(2)));
+    assert_fields(&again, json!({"run_id": child.view["run_id"], "attempt": 2}));
     assert_eq!(host.column("SELECT status FROM agents"), ["running"]);
-    assert_eq!(
-        child.scope.fails("agent.report", json!({"seq": 8})).await.kind(),
-        ErrorKind::Closed
-    );
-    assert_eq!(
-        host.puppets.scope(&child.id).ok("agent.report", json!({"seq": 0})).await["accepted"],
-        true
-    );
-    host.puppets.end(&child.id, Ended::failure("oops"));
+    assert_eq!(child.scope.refusal("agent.report", json!({"seq": 8})).await, "closed");
+    let report = host.guests.scope(&child.id).ok("agent.report", json!({"seq": 0})).await;
+    assert_eq!(report["accepted"], true);
+    host.guests.end(&child.id, Ended::failure("oops"));
     let ending = host.root.ok("agent.wait", target("w")).await;
-    assert_eq!((&ending["status"], &ending["errors"]), (&json!("failed"), &json!("oops")));
-    assert_eq!(texts(&events(&host, "w").await, "type"), ["started", "progress", "failed"]);
+    assert_fields(&ending, json!({"status": "failed", "errors": "oops"}));
+    assert_eq!(column(&events(&host, "w").await, "type"), ["started", "progress", "failed"]);
     assert_eq!(host.root.ok("agent.cancel", target("w")).await["status"], "failed");
 
     let heard: Vec<_> =
@@ -66,11 +61,8 @@ async fn g09_a_report_keeps_only_fixed_values_and_a_bad_one_does_not_end_the_str
         json!("prose"),
     ];
     for report in &invalid {
-        assert_eq!(
-            child.scope.ok("agent.report", report.clone()).await["accepted"],
-            false,
-            "{report}"
-        );
+        let reply = child.scope.ok("agent.report", report.clone()).await;
+        assert_eq!(reply["accepted"], false, "{report}");
     }
     assert_eq!(host.root.ok("agent.report", json!({"seq": 1})).await["accepted"], false);
     assert_eq!(host.agents.dropped_reports(), invalid.len() as u64 + 1);
@@ -93,7 +85,7 @@ async fn a_child_that_overspends_or_panics_has_failed() {
     drop(child.scope.call("test.overspend", json!(11)).await);
     let ending = host.root.ok("agent.wait", target(&child.id)).await;
     assert!(ending["status"] == "failed" && ending["errors"].as_str().unwrap().contains("budget"));
-    assert_eq!(host.root.fails("agent.retry", target(&child.id)).await.code(), Some("overspent"));
+    assert_eq!(host.root.refusal("agent.retry", target(&child.id)).await, "overspent");
 
     let runtime = async |_: Scope, _: Assignment| -> Result<Ended, Error> { panic!("on purpose") };
     let host = Host::on(host.state.clone(), |it| it.runtime(runtime));

@@ -17,19 +17,13 @@ async fn g09_a_session_cannot_see_or_cancel_anothers_job_which_runs_on() {
     for scope in [&a, &child.scope, &host.root] {
         assert_eq!(jobs(scope).await, json!([]));
         for method in ["schedule.cancel", "schedule.update"] {
-            assert_eq!(
-                scope.fails(method, json!({"id": job["id"]})).await.code(),
-                Some("not_found")
-            );
+            assert_eq!(scope.refusal(method, json!({"id": job["id"]})).await, "not_found");
         }
     }
     sleep(Duration::from_secs(31)).await;
     assert_eq!((a.inbox().await, child.scope.inbox().await), (json!([]), json!([])));
     let inbox = b.inbox().await;
-    assert_eq!(
-        (&inbox[0]["kind"], &inbox[0]["id"], &inbox[0]["message"]),
-        (&json!("schedule"), &job["id"], &json!("tick"))
-    );
+    assert_fields(&inbox[0], json!({"kind": "schedule", "id": job["id"], "message": "tick"}));
 }
 
 #[tokio::test(start_paused = true)]
@@ -41,7 +35,7 @@ async fn a_job_does_not_pile_up_and_can_be_paused_changed_and_cancelled() {
     let after = async |seconds| {
         sleep(Duration::from_secs(seconds)).await;
         settle().await;
-        texts(&host.root.inbox().await, "message")
+        column(&host.root.inbox().await, "message")
     };
     assert!(after(9).await.is_empty());
     assert_eq!(after(95).await, ["tick"]);
@@ -56,7 +50,7 @@ async fn a_job_does_not_pile_up_and_can_be_paused_changed_and_cancelled() {
     sleep(Duration::from_secs(61)).await;
     assert_eq!(host.root.ok("schedule.cancel", json!({"id": id})).await["run_count"], 3);
     assert!(after(600).await.is_empty());
-    assert_eq!(texts(&jobs(&host.root).await, "status"), ["cancelled"]);
+    assert_eq!(column(&jobs(&host.root).await, "status"), ["cancelled"]);
     assert_eq!(host.root.ok("schedule.list", json!({})).await["jobs"], json!([]));
 }
 
@@ -66,7 +60,7 @@ async fn a_cron_job_is_due_when_its_fields_say_in_utc() {
     let job = host.root.ok("schedule.create", json!({"message": "m", "cron": "30 9 1 * *"})).await;
     assert!(job["next_run_at"].as_str().unwrap().ends_with("-01T09:30:00.000Z"), "{job}");
     sleep(Duration::from_secs(32 * 24 * 60 * 60)).await;
-    assert_eq!(texts(&host.root.inbox().await, "message"), ["m"]);
+    assert_eq!(column(&host.root.inbox().await, "message"), ["m"]);
     assert!(jobs(&host.root).await[0]["next_run_at"].as_str() > job["next_run_at"].as_str());
 }
 
@@ -93,7 +87,7 @@ async fn g14_bad_or_too_many_jobs_are_refused() {
     assert!(create().await.is_ok() && create().await.is_ok());
     assert_eq!(create().await.unwrap_err().kind(), ErrorKind::Busy);
     assert_eq!(
-        texts(&jobs(&host.root).await, "status"),
+        column(&jobs(&host.root).await, "status"),
         ["cancelled", "cancelled", "active", "active"]
     );
 }
@@ -105,11 +99,8 @@ async fn a_goal_counts_the_tokens_of_its_owner_and_those_beneath_it() {
     assert_eq!(me.ok("goal.get", json!({})).await, json!({"goal": null, "remaining_tokens": null}));
     me.ok("test.spend", json!(1000)).await;
     me.ok("goal.create", json!({"objective": "ship", "token_budget": 100})).await;
-    assert_eq!(
-        me.fails("goal.create", json!({"objective": "more"})).await.code(),
-        Some("goal_exists")
-    );
-    assert_eq!(other.fails("goal.complete", json!({})).await.code(), Some("not_found"));
+    assert_eq!(me.refusal("goal.create", json!({"objective": "more"})).await, "goal_exists");
+    assert_eq!(other.refusal("goal.complete", json!({})).await, "not_found");
 
     let child = host.spawn(&me, "child").await;
     child.scope.ok("goal.create", json!({"objective": "help"})).await;
@@ -118,10 +109,8 @@ async fn a_goal_counts_the_tokens_of_its_owner_and_those_beneath_it() {
     }
     sleep(Duration::from_secs(5)).await;
     let standing = me.ok("goal.get", json!({})).await;
-    assert!(
-        standing["remaining_tokens"] == 70 && standing["goal"]["time_used_seconds"] == 5,
-        "{standing}"
-    );
+    assert_eq!(standing["remaining_tokens"], 70);
+    assert_eq!(standing["goal"]["time_used_seconds"], 5);
     assert_eq!(child.scope.ok("goal.get", json!({})).await["goal"]["tokens_used"], 20);
 
     me.ok("test.spend", json!(80)).await;

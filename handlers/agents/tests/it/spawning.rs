@@ -19,13 +19,13 @@ async fn a_child_runs_in_a_folder_beneath_its_parents_and_gives_its_output() {
     let grandchild = host.spawn(&child.scope, "/etc").await;
     assert!(child.folder().starts_with(host.state.path().canonicalize().unwrap()));
     assert_eq!(grandchild.folder(), child.folder().join(&grandchild.id));
-    assert_eq!(host.puppets.files(&child.id), child.folder().join("files"));
-    assert!(host.puppets.files(&grandchild.id).is_dir());
+    assert_eq!(host.guests.files(&child.id), child.folder().join("files"));
+    assert!(host.guests.files(&grandchild.id).is_dir());
 
-    host.puppets.end(&child.id, Ended::success("the answer"));
+    host.guests.end(&child.id, Ended::success("the answer"));
     let ending = host.root.ok("agent.wait", target("../é")).await;
-    assert_eq!((&ending["status"], &ending["output"]), (&json!("completed"), &json!("the answer")));
-    assert!(grandchild.scope.revoked().is_some() && host.puppets.running().is_empty());
+    assert_fields(&ending, json!({"status": "completed", "output": "the answer"}));
+    assert!(grandchild.scope.revoked().is_some() && host.guests.running().is_empty());
 }
 
 #[tokio::test]
@@ -37,7 +37,7 @@ async fn no_link_leads_a_childs_folder_or_its_removal_elsewhere() {
     symlink(outside.path(), child.folder()).unwrap();
     symlink(outside.path(), other.folder().join("files/link")).unwrap();
 
-    assert_eq!(child.scope.fails("agent.spawn", named("c")).await.code(), Some("storage"));
+    assert_eq!(child.scope.refusal("agent.spawn", named("c")).await, "storage");
     for name in ["a", "b"] {
         assert_eq!(host.root.ok("agent.delete", target(name)).await["closed"], true);
     }
@@ -56,18 +56,18 @@ async fn g05_a_spawn_that_does_not_succeed_leaves_no_child_guest_name_or_message
     let params = json!({"prompt": "stall", "name": "w"});
     let call = host.root.dispatch(Request::value("agent.spawn", params));
     settle().await;
-    assert_eq!(host.root.fails("agent.spawn", named("w")).await.code(), Some("name_taken"));
+    assert_eq!(host.root.refusal("agent.spawn", named("w")).await, "name_taken");
     assert_eq!(host.root.names().await, ["sibling"]);
-    let early = host.puppets.running().into_iter().find(|id| *id != sibling.id).unwrap();
-    host.puppets.scope(&early).ok("agent.send", json!({"target": "all", "message": "hi"})).await;
+    let early = host.guests.running().into_iter().find(|id| *id != sibling.id).unwrap();
+    host.guests.scope(&early).ok("agent.send", json!({"target": "all", "message": "hi"})).await;
     call.cancel();
     assert_eq!(call.await.unwrap_err().kind(), ErrorKind::Revoked);
     assert_eq!((host.root.inbox().await, sibling.scope.inbox().await), (json!([]), json!([])));
     assert_eq!(fs::read_dir(sibling.folder().parent().unwrap()).unwrap().count(), 1);
 
-    assert_eq!(host.root.fails("test.spawn_and_fail", named("w")).await.code(), Some("late"));
+    assert_eq!(host.root.refusal("test.spawn_and_fail", named("w")).await, "late");
     assert_eq!(host.root.names().await, ["sibling"]);
-    assert_eq!(host.puppets.running(), [sibling.id]);
+    assert_eq!(host.guests.running(), [sibling.id]);
     assert_eq!(host.column("SELECT name FROM agents WHERE state = 'open'"), ["sibling"]);
     host.spawn(&host.root, "w").await;
 }
@@ -79,7 +79,7 @@ async fn g05_a_result_that_the_caller_cannot_take_undoes_the_spawn() {
     let params = named("w").to_string();
     let call = host.root.dispatch(Request::text("agent.spawn", &params).outlet(&outlet, 1));
     assert_eq!(call.await.unwrap_err().kind(), ErrorKind::TooLarge);
-    assert!(host.root.names().await.is_empty() && host.puppets.running().is_empty());
+    assert!(host.root.names().await.is_empty() && host.guests.running().is_empty());
     assert_eq!(host.column("SELECT state FROM agents"), ["deleted"]);
 }
 
@@ -93,11 +93,8 @@ async fn names_are_unique_among_siblings_on_rename_too() {
     host.spawn(&host.session(), "w").await;
 
     let rename = |from: &str, to: &str| json!({"target": from, "name": to});
-    assert_eq!(host.root.fails("agent.rename", rename("x", "w")).await.code(), Some("name_taken"));
-    assert_eq!(
-        other.scope.fails("agent.rename", json!({"name": "w"})).await.code(),
-        Some("name_taken")
-    );
+    assert_eq!(host.root.refusal("agent.rename", rename("x", "w")).await, "name_taken");
+    assert_eq!(other.scope.refusal("agent.rename", json!({"name": "w"})).await, "name_taken");
     let racing = ["w", "x"].map(|from| host.root.call("agent.rename", rename(from, "z")));
     assert_eq!(join_all(racing).await.iter().flatten().count(), 1);
     other.scope.ok("agent.rename", json!({"name": "own choice"})).await;
@@ -121,12 +118,10 @@ async fn bad_params_name_their_field_and_start_nothing() {
         (json!({"prompt": "", "budget": {"dollars": 1}}), "budget"),
     ] {
         let error = host.root.fails("agent.spawn", params).await;
-        assert_eq!(
-            (error.kind(), error.detail("path")),
-            (ErrorKind::InvalidParams, Some(&json!(path)))
-        );
+        assert_eq!(error.kind(), ErrorKind::InvalidParams);
+        assert_eq!(error.detail("path").unwrap(), path);
     }
-    assert!(host.puppets.running().is_empty());
+    assert!(host.guests.running().is_empty());
     host.spawn_with(&host.root, json!({"prompt": "x".repeat(64 << 10)})).await;
 }
 
@@ -148,7 +143,7 @@ async fn g14_depth_children_and_running_agents_are_limited() {
     assert_eq!(limit(&session).await, "max_running");
     host.root.ok("agent.cancel", target("a")).await;
     host.spawn(&session, "d").await;
-    assert_eq!(host.root.fails("agent.retry", target("a")).await.kind(), ErrorKind::Busy);
+    assert_eq!(host.root.refusal("agent.retry", target("a")).await, "busy");
 }
 
 #[tokio::test]
@@ -157,7 +152,7 @@ async fn g08_allow_narrows_a_child_and_never_widens_it() {
     let narrow = host.spawn_with(&host.root, json!({"prompt": "", "allow": ["agent.*"]})).await;
     let greedy = host.spawn_with(&narrow.scope, json!({"prompt": "", "allow": ["test.*"]})).await;
     for scope in [&narrow.scope, &greedy.scope] {
-        assert_eq!(scope.fails("test.write", json!({})).await.kind(), ErrorKind::Denied);
+        assert_eq!(scope.refusal("test.write", json!({})).await, "denied");
     }
     drop(host.root.set_grant(Grant::new().allow("agent.list").unwrap()));
     assert_eq!(greedy.scope.revoked(), Some(Reason::GrantChanged));
@@ -172,7 +167,7 @@ async fn g08_a_coordinator_that_may_not_write_hands_writing_to_a_worker() {
     let worker =
         host.spawn_with(&coordinator, json!({"prompt": "", "allow": ["test.write"]})).await;
     assert_eq!(worker.scope.ok("test.write", json!({})).await, "written");
-    assert_eq!(coordinator.fails("test.write", json!({})).await.kind(), ErrorKind::Denied);
+    assert_eq!(coordinator.refusal("test.write", json!({})).await, "denied");
 }
 
 #[tokio::test]
@@ -205,7 +200,7 @@ async fn g03_g05_a_looping_child_ends_with_its_cancelled_parent() {
 
     assert_eq!(host.root.ok("agent.cancel", target("lead")).await["status"], "cancelled");
     let calls = CALLS.load(Ordering::SeqCst);
-    assert_eq!(child.fails("test.write", json!({})).await.kind(), ErrorKind::Closed);
+    assert_eq!(child.refusal("test.write", json!({})).await, "closed");
     host.kernel.shutdown().await.unwrap();
     assert_eq!(CALLS.load(Ordering::SeqCst), calls);
 }
@@ -222,8 +217,8 @@ async fn g08_three_children_cannot_each_have_40_of_100_and_the_parent_sees_the_s
     let refused: Vec<_> =
         spawns.iter().filter_map(|it| it.as_ref().err().map(Error::kind)).collect();
     assert_eq!(refused, [ErrorKind::OverBudget]);
-    let child = host.puppets.scope(spawns.iter().flatten().next().unwrap()["id"].as_str().unwrap());
-    assert_eq!(child.fails("test.spend", json!(41)).await.kind(), ErrorKind::OverBudget);
+    let child = host.guests.scope(spawns.iter().flatten().next().unwrap()["id"].as_str().unwrap());
+    assert_eq!(child.refusal("test.spend", json!(41)).await, "over_budget");
 
     // Asked for as they spend.
     let parent = budgeted();
@@ -232,10 +227,8 @@ async fn g08_three_children_cannot_each_have_40_of_100_and_the_parent_sees_the_s
     assert_eq!(spends.iter().flatten().count(), 2);
     let listing = parent.ok("agent.list", json!({})).await;
     let used = listing["agents"].as_array().unwrap().iter().map(|it| it["tokens_used"].as_u64());
-    assert_eq!(
-        (used.sum::<Option<u64>>(), &listing["remaining"]["tokens"]),
-        (Some(80), &json!(20))
-    );
+    assert_eq!(used.sum::<Option<u64>>(), Some(80));
+    assert_eq!(listing["remaining"]["tokens"], 20);
 }
 
 #[tokio::test]
@@ -251,12 +244,9 @@ async fn g09_kernels_that_share_a_family_do_not_share_children() {
 #[tokio::test]
 async fn without_a_runtime_a_spawn_says_what_to_configure_and_touches_no_disk() {
     let state = tempfile::tempdir().unwrap();
-    let kernel =
-        Kernel::builder().handlers(Agents::builder().state(state.path()).build().handlers());
-    let kernel = kernel
-        .root(ScopeSpec::new().grant(Grant::new().allow("agent.*").unwrap()))
-        .build()
-        .unwrap();
+    let (agents, spec) = (Agents::builder().state(state.path()).build(), ScopeSpec::new());
+    let kernel = Kernel::builder().handlers(agents.handlers());
+    let kernel = kernel.root(spec.grant(grant(&["agent.*"]))).build().unwrap();
     let error = kernel.root().unwrap().fails("agent.spawn", named("w")).await;
     assert!(error.message().contains("[agents]"), "{error}");
     assert_eq!(fs::read_dir(state.path()).unwrap().count(), 0);

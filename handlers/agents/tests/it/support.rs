@@ -11,24 +11,25 @@ use tenure_agents::{Assignment, Ended, Running, Runtime};
 pub use tenure_kernel::{
     Context, Error, ErrorKind, Grant, Handler, Kernel, Meter, Reason, Request, Scope, ScopeSpec,
 };
+pub use tenure_testkit::{assert_fields, column, grant};
 use tokio::sync::oneshot;
 
 /// A runtime whose guests do nothing by themselves: a test acts in their scopes. The prompt
 /// `refuse` does not start, `stall` never finishes starting, and `echo …` ends at once.
 #[derive(Clone, Default)]
-pub struct Puppets(Arc<Mutex<HashMap<String, Puppet>>>);
+pub struct Guests(Arc<Mutex<HashMap<String, Guest>>>);
 
-struct Puppet {
+struct Guest {
     scope: Scope,
     assignment: Assignment,
     end: Option<oneshot::Sender<Ended>>,
 }
 
-impl Runtime for Puppets {
+impl Runtime for Guests {
     async fn start(&self, scope: Scope, assignment: Assignment) -> Result<Running, Error> {
         let ((end, ended), prompt) = (oneshot::channel(), assignment.prompt.clone());
         let id = scope.principal().to_owned();
-        self.0.lock().unwrap().insert(id, Puppet { scope, assignment, end: Some(end) });
+        self.0.lock().unwrap().insert(id, Guest { scope, assignment, end: Some(end) });
         match &*prompt {
             "refuse" => return Err(Error::failed("start", "no such program")),
             "stall" => {
@@ -46,7 +47,7 @@ impl Runtime for Puppets {
     }
 }
 
-impl Puppets {
+impl Guests {
     pub fn scope(&self, id: &str) -> Scope {
         self.0.lock().unwrap()[id].scope.clone()
     }
@@ -62,8 +63,8 @@ impl Puppets {
     /// The guests whose futures still exist.
     pub fn running(&self) -> Vec<String> {
         let all = self.0.lock().unwrap();
-        let runs = |puppet: &Puppet| puppet.end.as_ref().is_some_and(|end| !end.is_closed());
-        all.iter().filter(|(_, puppet)| runs(puppet)).map(|(id, _)| id.clone()).collect()
+        let runs = |guest: &Guest| guest.end.as_ref().is_some_and(|end| !end.is_closed());
+        all.iter().filter(|(_, guest)| runs(guest)).map(|(id, _)| id.clone()).collect()
     }
 }
 
@@ -71,20 +72,19 @@ pub struct Host {
     pub kernel: Kernel,
     pub root: Scope,
     pub agents: Agents,
-    pub puppets: Puppets,
+    pub guests: Guests,
     pub state: Arc<TempDir>,
 }
 
 /// A subagent, and the scope in which its guest asks.
-pub struct Kid {
+pub struct Child {
     pub id: String,
     pub scope: Scope,
     pub view: Value,
 }
 
 pub fn everything() -> Grant {
-    let rules = ["agent.*", "schedule.*", "goal.*", "test.*"];
-    rules.iter().fold(Grant::new(), |grant, rule| grant.allow(rule).unwrap())
+    grant(&["agent.*", "schedule.*", "goal.*", "test.*"])
 }
 
 pub fn test_handlers() -> Vec<Handler> {
@@ -116,27 +116,27 @@ impl Host {
     }
 
     pub fn on(state: Arc<TempDir>, adjust: impl FnOnce(AgentsBuilder) -> AgentsBuilder) -> Self {
-        let puppets = Puppets::default();
-        let agents = adjust(Agents::builder().state(state.path()).runtime(puppets.clone())).build();
+        let guests = Guests::default();
+        let agents = adjust(Agents::builder().state(state.path()).runtime(guests.clone())).build();
         let kernel = (Kernel::builder().handlers(agents.handlers()).handlers(test_handlers()))
             .root(ScopeSpec::new().grant(everything()))
             .build()
             .unwrap();
-        Self { root: kernel.root().unwrap(), kernel, agents, puppets, state }
+        Self { root: kernel.root().unwrap(), kernel, agents, guests, state }
     }
 
     pub fn session(&self) -> Scope {
         self.root.open(ScopeSpec::new()).unwrap()
     }
 
-    pub async fn spawn(&self, parent: &Scope, name: &str) -> Kid {
+    pub async fn spawn(&self, parent: &Scope, name: &str) -> Child {
         self.spawn_with(parent, json!({"prompt": "work", "name": name})).await
     }
 
-    pub async fn spawn_with(&self, parent: &Scope, params: Value) -> Kid {
+    pub async fn spawn_with(&self, parent: &Scope, params: Value) -> Child {
         let view = parent.ok("agent.spawn", params).await;
         let id = view["id"].as_str().unwrap().to_owned();
-        Kid { scope: self.puppets.scope(&id), id, view }
+        Child { scope: self.guests.scope(&id), id, view }
     }
 
     /// A second connection to the records.
@@ -171,7 +171,7 @@ pub fn records(state: &Path) -> Connection {
     connection
 }
 
-impl Kid {
+impl Child {
     pub fn folder(&self) -> PathBuf {
         self.view["folder"].as_str().unwrap().into()
     }
@@ -181,9 +181,15 @@ pub trait Ask {
     async fn ok(&self, method: &str, params: Value) -> Value;
     async fn fails(&self, method: &str, params: Value) -> Error;
 
+    /// The code of a call that must fail, or else the kind of its error.
+    async fn refusal(&self, method: &str, params: Value) -> String {
+        let error = self.fails(method, params).await;
+        error.code().unwrap_or(error.kind().as_str()).to_owned()
+    }
+
     /// The names in `agent.list`.
     async fn names(&self) -> Vec<String> {
-        texts(&self.ok("agent.list", json!({})).await["agents"], "name")
+        column(&self.ok("agent.list", json!({})).await["agents"], "name")
     }
 
     async fn inbox(&self) -> Value {
@@ -199,10 +205,6 @@ impl Ask for Scope {
     async fn fails(&self, method: &str, params: Value) -> Error {
         self.call(method, params).await.expect_err(method)
     }
-}
-
-pub fn texts(list: &Value, key: &str) -> Vec<String> {
-    list.as_array().unwrap().iter().map(|it| it[key].as_str().unwrap().to_owned()).collect()
 }
 
 pub fn target(name: &str) -> Value {

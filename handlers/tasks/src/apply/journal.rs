@@ -11,7 +11,7 @@ use std::{fs, io};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
-use tenure_kernel::Error;
+use tenure_kernel::{Context, Error};
 
 use super::Plan;
 use crate::changes::Change;
@@ -63,13 +63,15 @@ pub(crate) fn commit(
     Err(Error::failed("io", format!("cannot write {why}; all was put back as it was")))
 }
 
-/// Settles the journal of an apply that was cut short, if there is one.
-pub(crate) fn recover(store: &Store, _: &Lock) -> Result<(), Error> {
-    let Some(journal) = store::read::<Journal>(&store.journal())? else { return Ok(()) };
-    if !journal.settle(store)? {
+/// Takes the repository's lock, and settles the journal of an apply that was cut short.
+pub(crate) fn lock(store: &Store, cx: &Context) -> Result<Lock, Error> {
+    let lock = store.lock(&|| cx.ensure_live())?;
+    if let Some(journal) = store::read::<Journal>(&store.journal())?
+        && !journal.settle(store)?
+    {
         tracing::warn!(task = journal.id, "an apply that was cut short has been rolled back");
     }
-    Ok(())
+    Ok(lock)
 }
 
 impl Journal {

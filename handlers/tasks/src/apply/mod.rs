@@ -12,7 +12,7 @@ use crate::changes::{Change, Changes, Fingerprint, some_of};
 use crate::files::{Entry, Found, Tree, folders_above};
 use crate::git::{Git, Scratch};
 use crate::store::Record;
-pub(crate) use journal::{commit, recover};
+pub(crate) use journal::{commit, lock};
 
 /// Each step's `old` is what the destination holds now.
 pub(crate) struct Plan {

@@ -11,7 +11,7 @@ use crate::git::{Git, Scratch, malformed};
 
 const HEADER: &[u8] = b"diff --git ";
 
-#[derive(Serialize, JsonSchema)]
+#[derive(Default, Serialize, JsonSchema)]
 pub(crate) struct File {
     /// From the top of the repository.
     path: String,
@@ -95,16 +95,7 @@ fn describe<'a>(about: &str, paths: &mut impl Iterator<Item = &'a str>) -> Optio
     let path = paths.next()?.to_owned();
     let either = |holds: fn(&str) -> bool| holds(&path) || from.as_deref().is_some_and(holds);
     let (sensitive, configuration) = (either(is_sensitive), either(is_configuration));
-    Some(File {
-        path,
-        change,
-        from,
-        mode,
-        binary: false,
-        sensitive,
-        configuration,
-        withheld: false,
-    })
+    Some(File { path, change, from, mode, sensitive, configuration, ..File::default() })
 }
 
 /// Input for `git fast-import`: the branches `old` and `new`, with only the files that changed.

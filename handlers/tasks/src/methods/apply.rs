@@ -1,18 +1,16 @@
 //! `task.apply`.
 
-use std::sync::Arc;
-
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tenure_kernel::{Context, Error, Permission, Verdict};
 
+use super::Call;
 use super::lookup::{Task, with_git};
 use crate::apply::{self, Plan};
 use crate::changes::{Change, Changes, is_configuration, is_sensitive, some_of};
 use crate::files::{Entry, is_git};
 use crate::git::Git;
 use crate::store::Status;
-use crate::tasks::Shared;
 
 const APPLY: Permission = Permission::new("task.apply");
 
@@ -34,11 +32,7 @@ pub(super) struct Applied {
     paths: Vec<String>,
 }
 
-pub(super) async fn apply(
-    shared: Arc<Shared>,
-    cx: Context,
-    params: Params,
-) -> Result<Applied, Error> {
+pub(super) async fn apply(Call { shared, cx }: Call, params: Params) -> Result<Applied, Error> {
     let Params { id, digest: reviewed } = params;
     let mut task = Task::find(&shared, &cx, id.clone()).await?;
     let first = task.clone();
@@ -56,8 +50,7 @@ pub(super) async fn apply(
     let (own, confirmed) = (cx.clone(), digest.clone());
     let commit = move || {
         let git = Git::new(&own)?;
-        let lock = task.store.lock(|| own.ensure_live())?;
-        apply::recover(&task.store, &lock)?;
+        let lock = apply::lock(&task.store, &own)?;
         task.reload()?;
         let (changes, plan) = check(&git, &own, &task)?;
         if plan.digest != confirmed {

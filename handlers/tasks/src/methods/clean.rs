@@ -1,17 +1,14 @@
 //! `task.clean`.
 
-use std::sync::Arc;
-
 use schemars::JsonSchema;
 use serde::Serialize;
-use tenure_kernel::{Context, Error, Permission};
+use tenure_kernel::{Error, Permission};
 
-use super::Named;
 use super::lookup::{Task, with_git};
+use super::{Call, Named};
 use crate::changes::{Changes, some_of};
 use crate::git::Git;
 use crate::store::{Stage, Status};
-use crate::tasks::Shared;
 use crate::{Operator, apply, worktree};
 
 const CLEAN: Permission = Permission::new("task.clean");
@@ -22,7 +19,7 @@ pub(super) struct Cleaned {
     status: Status,
 }
 
-pub(super) async fn clean(shared: Arc<Shared>, cx: Context, task: Named) -> Result<Cleaned, Error> {
+pub(super) async fn clean(Call { shared, cx }: Call, task: Named) -> Result<Cleaned, Error> {
     let id = task.id;
     let task = Task::find(&shared, &cx, id.clone()).await?;
     let discard = cx.data::<Operator>().is_some_and(|operator| operator.discard);
@@ -44,8 +41,7 @@ pub(super) async fn clean(shared: Arc<Shared>, cx: Context, task: Named) -> Resu
     let (job, own) = (task.job.clone(), cx.clone());
     let remove = move || {
         let git = Git::new(&own)?;
-        let lock = task.store.lock(|| own.ensure_live())?;
-        apply::recover(&task.store, &lock)?;
+        let _lock = apply::lock(&task.store, &own)?;
         task.reload()?;
         check(&git, &task, discard)?;
         own.ensure_live()?;

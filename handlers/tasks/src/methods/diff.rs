@@ -1,19 +1,17 @@
 //! `task.diff`.
 
 use std::path::Path;
-use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use schemars::JsonSchema;
 use serde::Serialize;
-use tenure_kernel::{Context, Error, Verdict};
+use tenure_kernel::{Error, Verdict};
 
-use super::Named;
 use super::lookup::{Task, with_git};
+use super::{Call, Named};
 use crate::changes::{Changes, File, LeftOut, render};
 use crate::store::Status;
-use crate::tasks::Shared;
 
 const MAX_PATCH_BYTES: usize = 4 << 20;
 
@@ -36,7 +34,7 @@ pub(super) struct Diff {
     ignored: Vec<String>,
 }
 
-pub(super) async fn diff(shared: Arc<Shared>, cx: Context, task: Named) -> Result<Diff, Error> {
+pub(super) async fn diff(Call { shared, cx }: Call, task: Named) -> Result<Diff, Error> {
     let task = Task::find(&shared, &cx, task.id).await?;
     let diff = with_git(&cx, move |git, cx| {
         let (changes, scratch) = Changes::find(git, &task.store, &task.record)?;

@@ -24,7 +24,9 @@ pub(super) struct Task {
 pub(super) fn root(cx: &Context) -> Result<&Root, Error> {
     let no_root =
         || Error::failed("no_root", "this scope has no root folder; the host must set one");
-    cx.data().ok_or_else(no_root)
+    let root: &Root = cx.data().ok_or_else(no_root)?;
+    // A root among the host's own files has nothing that a worktree may copy.
+    root.folder(".").map(|_| root)
 }
 
 pub(super) fn state(shared: &Shared) -> Result<&Path, Error> {
@@ -53,8 +55,7 @@ pub(super) async fn open(shared: &Shared, cx: &Context) -> Result<(Repository, S
     .await?;
     if has_journal {
         let (store, own) = (store.clone(), cx.clone());
-        cx.blocking_effect(move || apply::recover(&store, &store.lock(|| own.ensure_live())?))
-            .await??;
+        cx.blocking_effect(move || apply::lock(&store, &own).map(drop)).await??;
     }
     Ok((repository, store))
 }

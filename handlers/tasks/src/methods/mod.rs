@@ -7,7 +7,6 @@ mod lookup;
 mod start;
 mod status;
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use schemars::JsonSchema;
@@ -16,6 +15,11 @@ use serde::{Deserialize, Serialize};
 use tenure_kernel::{Assets, Context, Definition, Error, Handler};
 
 use crate::tasks::Shared;
+
+struct Call {
+    shared: Arc<Shared>,
+    cx: Context,
+}
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -49,17 +53,15 @@ pub(crate) fn handlers(shared: &Arc<Shared>) -> Vec<Handler> {
 fn build<P, R, Fut>(
     definition: Definition,
     shared: &Arc<Shared>,
-    body: fn(Arc<Shared>, Context, P) -> Fut,
+    body: fn(Call, P) -> Fut,
 ) -> Handler
 where
     P: DeserializeOwned + JsonSchema + Send + 'static,
     R: Serialize + JsonSchema + 'static,
     Fut: Future<Output = Result<R, Error>> + Send + 'static,
 {
-    let shared = shared.clone();
-    let declare =
-        |state: &PathBuf| Assets::new().directory(state.join("tasks"), "the tasks' records");
-    definition
-        .assets(shared.settings.state.as_ref().map(declare).unwrap_or_default())
-        .build(move |cx, params| body(shared.clone(), cx, params))
+    let records = shared.settings.state.as_ref().map(|state| state.join("tasks"));
+    let assets = records.map(|folder| Assets::new().directory(folder, "the tasks' records"));
+    let (shared, definition) = (shared.clone(), definition.assets(assets.unwrap_or_default()));
+    definition.build(move |cx, params| body(Call { shared: shared.clone(), cx }, params))
 }

@@ -11,6 +11,7 @@ use tenure_kernel::{CancellationToken, Context, Error, Reason, ScopeSpec};
 use tenure_support::command_log::CommandLog;
 use tokio::net::unix::pipe;
 
+use super::Call;
 use super::lookup::{self, with_git};
 use crate::brief::Params;
 use crate::git::{Git, Repository, Scratch};
@@ -34,11 +35,7 @@ pub(super) struct Started {
 /// The job, once the body has nothing left that can fail.
 type Launched = Arc<OnceLock<Arc<Job>>>;
 
-pub(super) async fn start(
-    shared: Arc<Shared>,
-    cx: Context,
-    params: Params,
-) -> Result<Started, Error> {
+pub(super) async fn start(Call { shared, cx }: Call, params: Params) -> Result<Started, Error> {
     let settings = &shared.settings;
     let (prompt, paths) = (params.prompt()?, params.paths(lookup::root(&cx)?.path())?);
     let model = params.model(&settings.models)?;
@@ -64,7 +61,7 @@ pub(super) async fn start(
     let max_tasks = settings.limits.max_tasks;
     let set_up = move || {
         let (store, mut record, git) = (for_set_up, record, Git::new(&own)?);
-        let locks = store.create(&record, max_tasks, || own.ensure_live())?;
+        let locks = store.create(&record, max_tasks, &|| own.ensure_live())?;
         own.defer("undo the set-up", admit_or_undo(&own, pending, &store, &record, lease.clone()))?;
         let root = prepare(&git, &store, &repository, &mut record)?;
         let slot = slots.try_acquire_owned().ok();
@@ -117,21 +114,12 @@ fn plan(
     let summary = Summary {
         worktree: worktree::folder(chosen, lookup::state(shared)?, repository, root)?.join(&id),
         id,
-        status: Status::Queued,
-        reason: None,
         task,
         paths,
         model,
         base: repository.head(git)?,
-        dirty: false,
         started_ms: store::now_ms(),
-        ended_ms: None,
-        code: None,
-        error: None,
-        report: None,
-        commands: Vec::new(),
-        commands_complete: false,
-        applied: None,
+        ..Summary::default()
     };
     Ok(Record {
         version: VERSION,

@@ -1,17 +1,15 @@
 //! `task.status`, `task.list`, `task.wait` and `task.cancel`.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tenure_kernel::{Context, Error};
+use tenure_kernel::Error;
 
-use super::Named;
 use super::lookup::{self, Task};
+use super::{Call, Named};
 use crate::Operator;
 use crate::store::{Status, Summary};
-use crate::tasks::Shared;
 
 const MAX_TITLE_CHARACTERS: usize = 80;
 
@@ -45,40 +43,24 @@ struct Row {
     started_ms: u64,
 }
 
-pub(super) async fn status(
-    shared: Arc<Shared>,
-    cx: Context,
-    task: Named,
-) -> Result<Summary, Error> {
+pub(super) async fn status(Call { shared, cx }: Call, task: Named) -> Result<Summary, Error> {
     Ok(Task::find(&shared, &cx, task.id).await?.record.summary)
 }
 
-pub(super) async fn cancel(
-    shared: Arc<Shared>,
-    cx: Context,
-    task: Named,
-) -> Result<Summary, Error> {
+pub(super) async fn cancel(Call { shared, cx }: Call, task: Named) -> Result<Summary, Error> {
     Ok(Task::find(&shared, &cx, task.id).await?.stop(&cx).await?.record.summary)
 }
 
-pub(super) async fn wait(
-    shared: Arc<Shared>,
-    cx: Context,
-    params: WaitParams,
-) -> Result<Summary, Error> {
+pub(super) async fn wait(Call { shared, cx }: Call, params: WaitParams) -> Result<Summary, Error> {
     let ended = Task::find(&shared, &cx, params.id.clone()).await?.ended(&cx);
     let timeout = params.timeout_ms.map_or(Duration::MAX, Duration::from_millis);
     match tokio::time::timeout(timeout, ended).await {
         Ok(task) => Ok(task?.record.summary),
-        Err(_) => status(shared, cx, Named { id: params.id }).await,
+        Err(_) => status(Call { shared, cx }, Named { id: params.id }).await,
     }
 }
 
-pub(super) async fn list(
-    shared: Arc<Shared>,
-    cx: Context,
-    _: ListParams,
-) -> Result<Listing, Error> {
+pub(super) async fn list(Call { shared, cx }: Call, _: ListParams) -> Result<Listing, Error> {
     let store = lookup::open(&shared, &cx).await?.1;
     let (caller, is_operator) = (cx.id().scope(), cx.data::<Operator>().is_some());
     cx.blocking(move || {

@@ -31,6 +31,9 @@ pub(crate) use record::{Cause, Ran, Record, Report, Stage, Summary, VERSION, now
 pub(crate) const POLL: Duration = Duration::from_millis(25);
 const ID_DIGITS: usize = 12;
 
+/// Ends a wait for a lock: it fails once the request is revoked.
+type EnsureLive<'a> = &'a dyn Fn() -> Result<(), Error>;
+
 /// One repository's records.
 #[derive(Clone)]
 pub(crate) struct Store {
@@ -81,7 +84,7 @@ impl Store {
         &self,
         record: &Record,
         limit: usize,
-        ensure_live: impl Fn() -> Result<(), Error>,
+        ensure_live: EnsureLive<'_>,
     ) -> Result<TaskLocks, Error> {
         let folder = self.folder_of(&record.summary.id);
         make_private(&self.folder)?;
@@ -149,24 +152,17 @@ impl Store {
     }
 
     /// Waits for the right to change the user's files, or a record whose task has ended.
-    pub(crate) fn lock(&self, ensure_live: impl Fn() -> Result<(), Error>) -> Result<Lock, Error> {
+    pub(crate) fn lock(&self, ensure_live: EnsureLive<'_>) -> Result<Lock, Error> {
         self.wait_for("lock", ensure_live)
     }
 
     /// Waits for the right to add a task, or to register or unregister a worktree. Git takes no lock
     /// for that, and fails on a registration that is half made or half removed.
-    pub(crate) fn lock_registry(
-        &self,
-        ensure_live: impl Fn() -> Result<(), Error>,
-    ) -> Result<Lock, Error> {
+    pub(crate) fn lock_registry(&self, ensure_live: EnsureLive<'_>) -> Result<Lock, Error> {
         self.wait_for("roll.lock", ensure_live)
     }
 
-    fn wait_for(
-        &self,
-        lock: &str,
-        ensure_live: impl Fn() -> Result<(), Error>,
-    ) -> Result<Lock, Error> {
+    fn wait_for(&self, lock: &str, ensure_live: EnsureLive<'_>) -> Result<Lock, Error> {
         let file = private_file().open(self.folder.join(lock))?;
         loop {
             match file.try_lock() {

@@ -10,11 +10,12 @@ use serde::{Deserialize, Serialize};
 pub(crate) const VERSION: u32 = 1;
 
 /// Where a task stands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Status {
     /// It waits for its turn.
+    #[default]
     Queued,
     /// Its worker runs.
     Running,
@@ -80,7 +81,7 @@ pub(crate) struct Record {
 }
 
 /// What callers are told of a task.
-#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Summary {
     pub(crate) id: String,
     pub(crate) status: Status,

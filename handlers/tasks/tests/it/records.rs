@@ -20,10 +20,8 @@ async fn g13_a_version_1_record_without_a_host_is_interrupted() {
     let host = host_with(RECORD).await;
     let task =
         host.operator(false).call("task.status", json!({"id": "0123456789ab"})).await.unwrap();
-    assert_eq!(
-        (&task["status"], &task["commands"][0]["code"]),
-        (&json!("interrupted"), &json!(101))
-    );
+    assert_eq!(task["status"], "interrupted");
+    assert_eq!(task["commands"][0]["code"], 101);
     assert_eq!(
         sh(
             &host.top,

@@ -6,8 +6,9 @@ use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
 use tenure_fs::Root;
-use tenure_kernel::{Action, Error, Grant, Kernel, Ruling, Scope, ScopeSpec};
+use tenure_kernel::{Action, Error, Kernel, Ruling, Scope, ScopeSpec};
 use tenure_tasks::{Assignment, Ended, Limits, Operator, Tasks, TasksBuilder};
+pub use tenure_testkit::{assert_fields, column, grant};
 
 /// Runs a script of the test's own, with nobody's Git settings.
 #[track_caller]
@@ -49,15 +50,6 @@ pub fn write(path: &str) -> Value {
 
 pub fn builder(top: &Path) -> TasksBuilder {
     Tasks::builder().runtime(worker).state(top.join("state"))
-}
-
-pub fn grant(rules: &[&str]) -> Grant {
-    let add = |grant: Grant, rule: &&str| match rule.split_once(' ') {
-        Some(("deny", rule)) => grant.deny(rule),
-        Some(("ask", rule)) => grant.ask(rule),
-        _ => grant.allow(rule),
-    };
-    rules.iter().try_fold(Grant::new(), add).unwrap()
 }
 
 pub struct Host {
@@ -157,8 +149,4 @@ impl Host {
 
 pub fn worktree(task: &Value) -> &Path {
     task["worktree"].as_str().unwrap().as_ref()
-}
-
-pub fn column<'a>(rows: &'a Value, key: &str) -> Vec<&'a str> {
-    rows.as_array().unwrap().iter().map(|row| row[key].as_str().unwrap()).collect()
 }

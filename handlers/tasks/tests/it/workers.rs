@@ -47,6 +47,16 @@ async fn g08_a_worker_is_bound_by_its_parents_rules_gates_and_protected_paths() 
 }
 
 #[tokio::test]
+async fn no_task_copies_a_root_that_lies_within_the_hosts_files() {
+    let (host, mut files) = (Host::new(""), tenure_fs::HostFiles::default());
+    files.add(&host.repo, tenure_kernel::FileKind::Private, None).unwrap();
+    let root = Root::open(&host.repo).unwrap().protect_all(&files);
+    let started =
+        host.open(ScopeSpec::new().data(root)).call("task.start", json!({"task": "[]"})).await;
+    assert_eq!(started.unwrap_err().kind().as_str(), "denied");
+}
+
+#[tokio::test]
 async fn a_worker_may_use_only_its_own_model() {
     const CHAT: Permission = Permission::new("llm.chat").matched_exactly();
     let host = Host::with("", |it| it.models(["default", "small"]));
@@ -74,10 +84,8 @@ async fn the_hosts_list_of_commands_says_when_it_is_incomplete() {
         ["sh -c 'exit 3'", "echo b >>a.txt"],
         "{task}"
     );
-    assert_eq!(
-        (&task["commands"][0]["code"], &task["commands_complete"]),
-        (&json!(3), &json!(true))
-    );
+    assert_eq!(task["commands"][0]["code"], 3);
+    assert_eq!(task["commands_complete"], true);
     assert_eq!(sh(worktree(&task), "cat a.txt"), "a\nb\n");
 
     let task = host.run(json!(vec![json!(["exec.run", {"argv": ["true"]}]); 257]), json!([])).await;
@@ -153,7 +161,7 @@ async fn g05_each_cause_cancels_the_worker_and_is_recorded() {
     let host = Host::new("").within(ScopeSpec::new().grant(rules()).approver(absent));
     let denied = json!([write("no"), write("no"), write("no"), write("yes")]);
     let task = host.run(denied, json!(["yes"])).await;
-    assert_eq!((&task["status"], &task["reason"]), (&json!("cancelled"), &json!("denial_limit")));
+    assert_fields(&task, json!({"status": "cancelled", "reason": "denial_limit"}));
     assert!(!worktree(&task).join("yes").exists());
     let task = host.run(json!([write("asked"), "hang"]), Value::Null).await;
     assert_eq!(task["reason"], "approval_expired");
