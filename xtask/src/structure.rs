@@ -16,10 +16,7 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("tenure-fs", &["tenure-kernel", "tenure-support"]),
     ("tenure-exec", &["tenure-kernel", "tenure-support", "tenure-process", "tenure-fs"]),
     ("tenure-agents", &["tenure-kernel", "tenure-support", "tenure-fs"]),
-    (
-        "tenure-tasks",
-        &["tenure-kernel", "tenure-support", "tenure-process", "tenure-fs", "tenure-exec"],
-    ),
+    ("tenure-tasks", &["tenure-kernel", "tenure-support", "tenure-process", "tenure-fs"]),
     ("tenure-llm", &["tenure-kernel", "tenure-support"]),
     ("tenure-mcp-proxy", &["tenure-kernel", "tenure-support", "tenure-process", "tenure-fs"]),
     ("tenure", &["tenure-kernel", "tenure-support", "tenure-process", "tenure-fs"]),

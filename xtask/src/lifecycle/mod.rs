@@ -77,20 +77,12 @@ mod tests {
         let shipping: Vec<_> =
             crates.filter(|folder| defines_handlers(&folder.join("src"))).collect();
         assert!(shipping.len() >= 3, "{shipping:?}");
-        // A binary's handlers can be reached only from a unit test.
-        let places = [("tests/it", "main.rs"), ("src/control", "mod.rs")];
         for folder in shipping {
-            let has_check = |(place, parent): (&str, &str)| {
-                let read =
-                    |file| fs::read_to_string(folder.join(place).join(file)).unwrap_or_default();
-                read(parent).contains("mod handler_check;")
-                    && read("handler_check.rs").contains("check_handler(")
-            };
-            assert!(
-                places.into_iter().any(has_check),
-                "add a handler_check module to {}",
-                folder.join("tests/it").display(),
-            );
+            let tests = folder.join("tests/it");
+            let read = |file| fs::read_to_string(tests.join(file)).unwrap_or_default();
+            let has_check = read("main.rs").contains("mod handler_check;")
+                && read("handler_check.rs").contains("check_handler(");
+            assert!(has_check, "add a handler_check module to {}", tests.display());
         }
     }
 }
