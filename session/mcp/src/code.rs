@@ -42,7 +42,7 @@ struct InsideScript;
 ///
 /// The script's calls hang beneath its request, and are judged as the caller's own. So the handler
 /// needs no rule, and all that the script starts, leases included, ends with the request.
-/// [`tenure_js::init`] must be called at the top of `main`.
+/// Outside Linux with glibc, [`tenure_js::init`] must be called at the top of `main`.
 ///
 /// ```
 /// let code_run = tenure_mcp::CodeRun::new().max_running(2).handler();
