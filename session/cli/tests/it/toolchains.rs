@@ -15,7 +15,7 @@ fn pytest_runs_with_xdist_multiprocessing_loopback_and_a_pty() {
     let user = User::with(&["pytest/."]);
     // An environment cannot be moved, and the user may not reach the Python of the installed one.
     user.prepare("python3", &["-m", "venv", "--without-pip", ".venv"]);
-    let (from, to) = (installed("pytest"), user.root().join(".venv"));
+    let (from, to) = (installed("pytest").canonicalize().unwrap(), user.root().join(".venv"));
     let packages = |venv: &Path| entry_in(&venv.join("lib"), |_| true).join("site-packages");
     copy(&packages(&from).join("."), &packages(&to));
     copy(&from.join("bin/pytest"), &to.join("bin"));

@@ -87,7 +87,7 @@ fn g10_tenure_refuses_to_start_with_its_own_files_where_commands_may_write() {
             refused.assert_fails(2, own[1]);
         }
         assert!(!stage.project.has("audit.jsonl"));
-        run(&OWN, "fs.write:data/**").assert_fails(1, "one of the host's own files");
+        run(&OWN, "fs.write:data/**").assert_fails(1, "refused to read tenure.toml");
         run(&["--audit", "../audit.jsonl"], "fs.write").success();
         let check = ["--allow", "fs.*", "--allow", "exec.run", "fs.read", "data"];
         stage.tenure(&[&["check"], &OWN[..], &check].concat()).success();
