@@ -31,7 +31,11 @@ pub(super) fn admit(
                        mend the audit log and restart the host";
         return Err(Error::new(ErrorKind::Closed, message));
     }
-    let route = scope.route(method).ok_or_else(|| Error::unknown_method(method))?;
+    let Some(route) = scope.route(method) else {
+        // A shutdown may have dropped the handlers since the check above.
+        owner.ensure_live()?;
+        return Err(Error::unknown_method(method));
+    };
     let depth = core.limits.max_call_depth;
     if caller.is_some_and(|caller| caller.callers().count() > depth) {
         let message = format!("calls nest {depth} deep here, which is the limit");
