@@ -153,6 +153,20 @@ impl NameRules for NoKeys {
     }
 }
 
+#[test]
+fn a_program_that_the_broker_has_made_can_be_run_at_once() {
+    in_every_host(async {
+        let [(_kept, top), _] = folders_with("a");
+        let sandbox = sandbox().write(&top).watch(Watch::Writes).withhold_by_name(Arc::new(NoKeys));
+        let code = "
+program = open('/bin/true', 'rb').read()
+for name in map(str, range(200)):
+    with open(os.open(name, os.O_CREAT | os.O_WRONLY, 0o755), 'wb') as file: file.write(program)
+    os.waitpid(os.posix_spawn(name, [name], {}), 0)";
+        output(python(sandbox, code).current_dir(&top)).await;
+    });
+}
+
 /// Prints what came of each of a list of awkward calls.
 const AWKWARD: &str = "
 import stat, threading

@@ -13,7 +13,7 @@ use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, connec
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
 use super::caller::{link_text, proc_path};
-use super::listener::Reply;
+use super::listener::{Place, Reply};
 use super::{Backend, Network, Refusal, Request};
 use crate::error::last_errno;
 
@@ -126,7 +126,7 @@ impl Request<'_> {
             // Options that the caller had set are lost, and this is the one that clients set.
             set_tcp_nodelay(socket, true)?;
             ioctl_fionbio(socket, flags.contains(OFlags::NONBLOCK))?;
-            listener.add_fd(id, socket, Some(fd), flags.contains(OFlags::CLOEXEC))?;
+            listener.add_fd(id, socket, Place::Instead(fd), flags.contains(OFlags::CLOEXEC))?;
             Ok(Reply::Done)
         })
     }

@@ -6,6 +6,7 @@ use std::sync::OnceLock;
 use std::{mem, thread};
 
 use rustix::event::{PollFd, PollFlags, poll};
+use rustix::fs::{OFlags, fcntl_getfl};
 use rustix::io::Errno;
 
 use crate::error::last_errno;
@@ -66,6 +67,14 @@ impl From<Errno> for Reply {
     }
 }
 
+/// Where a caller gets a descriptor.
+pub(super) enum Place {
+    Free,
+    /// As `Free`, and the call returns its number at once.
+    Result,
+    Instead(RawFd),
+}
+
 pub(super) struct Listener(OwnedFd);
 
 impl Listener {
@@ -94,7 +103,7 @@ impl Listener {
             unsafe {
                 let mut notice: libc::seccomp_notif = mem::zeroed();
                 match self.ioctl(libc::SECCOMP_IOCTL_NOTIF_RECV, (&raw mut notice).cast()) {
-                    Ok(()) => return Some(notice),
+                    Ok(_) => return Some(notice),
                     // A signal has taken the call back.
                     Err(Errno::NOENT | Errno::INTR) => {}
                     Err(_) => return None,
@@ -106,48 +115,54 @@ impl Listener {
     /// Fails unless the call still waits, and so its process id is still its own.
     pub(super) fn ensure_waiting(&self, mut id: u64) -> Result<(), Errno> {
         // SAFETY: The kernel only reads the id.
-        unsafe { self.ioctl(libc::SECCOMP_IOCTL_NOTIF_ID_VALID, (&raw mut id).cast()) }
+        unsafe { self.ioctl(libc::SECCOMP_IOCTL_NOTIF_ID_VALID, (&raw mut id).cast()) }.map(drop)
     }
 
     /// Returns `reply` if the call was made, but the caller was interrupted before it got the
     /// result.
     pub(super) fn reply(&self, id: u64, reply: Reply) -> Option<Reply> {
-        let respond = |error, flags| {
-            let mut response = libc::seccomp_notif_resp { id, val: 0, error, flags };
+        let respond = |val, error, flags| {
+            let mut response = libc::seccomp_notif_resp { id, val, error, flags };
             // SAFETY: The kernel only reads the response.
             unsafe { self.ioctl(libc::SECCOMP_IOCTL_NOTIF_SEND, (&raw mut response).cast()) }
         };
-        let fail = |errno: Errno| respond(-errno.raw_os_error(), 0);
-        let sent = match &reply {
-            Reply::Later => Ok(()),
-            Reply::Continue => respond(0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
-            Reply::Done => respond(0, 0),
-            Reply::Fail(errno) => fail(*errno),
-            Reply::Opened { file, closes_on_exec } => {
-                self.add_fd(id, file, None, *closes_on_exec).or_else(fail)
+        let fail = |errno: Errno| respond(0, -errno.raw_os_error(), 0);
+        let sent = match reply {
+            Reply::Later => return None,
+            Reply::Continue => respond(0, 0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
+            Reply::Done => respond(0, 0, 0),
+            Reply::Fail(errno) => fail(errno),
+            Reply::Opened { file, closes_on_exec } if must_close_first(&file) => {
+                let added = self.add_fd(id, &file, Place::Free, closes_on_exec);
+                drop(file);
+                let _ = added.map_or_else(fail, |number| respond(number.into(), 0, 0));
+                return None;
+            }
+            Reply::Opened { ref file, closes_on_exec } => {
+                self.add_fd(id, file, Place::Result, closes_on_exec).or_else(fail)
             }
         };
         (sent.is_err() && matches!(reply, Reply::Done | Reply::Opened { .. })).then_some(reply)
     }
 
-    /// Gives the caller a copy of `file`, in place of its descriptor `number` or as the call's
-    /// result.
+    /// Gives the caller a copy of `file`, and returns its number there.
     pub(super) fn add_fd(
         &self,
         id: u64,
         file: &OwnedFd,
-        number: Option<RawFd>,
+        place: Place,
         closes_on_exec: bool,
-    ) -> Result<(), Errno> {
-        let how = match number {
-            Some(_) => libc::SECCOMP_ADDFD_FLAG_SETFD,
-            None => libc::SECCOMP_ADDFD_FLAG_SEND,
+    ) -> Result<RawFd, Errno> {
+        let (how, number) = match place {
+            Place::Free => (0, 0),
+            Place::Result => (libc::SECCOMP_ADDFD_FLAG_SEND, 0),
+            Place::Instead(number) => (libc::SECCOMP_ADDFD_FLAG_SETFD, number),
         };
         let mut request = libc::seccomp_notif_addfd {
             id,
             flags: how as u32,
             srcfd: file.as_raw_fd().cast_unsigned(),
-            newfd: number.unwrap_or(0).cast_unsigned(),
+            newfd: number.cast_unsigned(),
             newfd_flags: if closes_on_exec { libc::O_CLOEXEC.cast_unsigned() } else { 0 },
         };
         // SAFETY: The kernel only reads the request.
@@ -157,12 +172,16 @@ impl Listener {
     /// # Safety
     ///
     /// `argument` must be what `request` takes.
-    unsafe fn ioctl(&self, request: libc::Ioctl, argument: *mut c_void) -> Result<(), Errno> {
+    unsafe fn ioctl(&self, request: libc::Ioctl, argument: *mut c_void) -> Result<i32, Errno> {
         // SAFETY: Passed on to the caller.
-        if unsafe { libc::ioctl(self.0.as_raw_fd(), request, argument) } < 0 {
-            Err(last_errno())
-        } else {
-            Ok(())
-        }
+        let result = unsafe { libc::ioctl(self.0.as_raw_fd(), request, argument) };
+        if result < 0 { Err(last_errno()) } else { Ok(result) }
     }
+}
+
+/// A program cannot be run while the host has it open for writing, so the host's copy should be
+/// closed before the caller goes on. That takes two steps, between which no signal may come.
+fn must_close_first(file: &OwnedFd) -> bool {
+    flags().is_some_and(|it| it & libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV as u32 != 0)
+        && fcntl_getfl(file).is_ok_and(|it| it.intersects(OFlags::RWMODE))
 }
