@@ -2,6 +2,8 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod handler_check;
+
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::Path;
