@@ -235,6 +235,11 @@ impl Subject {
                  replace that rule by the allow rule `{wanted}`"
             ))
             .with("rule", wanted),
+            None if *self == Self::Whole && handler.hides_resources() => Error::denied(format!(
+                "`{action}` is denied: its handler has no resolve step, so no rule with a resource \
+                 allows it; the rule `{wanted}` would"
+            ))
+            .with("rule", wanted),
             None if self.resource().is_some_and(|it| !it.can_be_opened_by(None)) => {
                 Error::denied(format!(
                     "`{action}` is denied: it is sensitive, so only a rule that names it counts, \

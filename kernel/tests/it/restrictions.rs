@@ -104,7 +104,8 @@ async fn g10_a_narrow_restriction_binds_every_request_of_a_handler_that_names_no
         scope.call("notes.careful", json!("menu")).await.unwrap();
     }
     let narrow = granting(&["ask notes.write:menu"]).approver(|_: Action| async { Ruling::Allow });
-    root.open(narrow).unwrap().call("notes.blind", json!("salaries")).await.unwrap_err();
+    let denial = root.open(narrow).unwrap().call("notes.blind", json!("menu")).await.unwrap_err();
+    assert!(denial.message().contains("has no resolve step"), "{denial}");
 }
 
 #[apply(paused_test)]

@@ -60,8 +60,8 @@ pub(crate) fn ensure_out_of_reach(session: &Scope, assets: &Assets) -> Result<()
         if *kind == FileKind::SearchPath || is_settled_by_its_folder(path) {
             continue;
         }
-        let problem = "it lies where commands may write; move it, or narrow the fs.write rules and \
-                       the [exec] write paths";
+        let problem = "it lies where commands may write; move it, deny fs.write on it, or narrow \
+                       the fs.write rules and the [exec] write paths";
         let cause = match commands_may_write(session, assets, path) {
             Ok(false) => continue,
             Ok(true) => io::Error::new(io::ErrorKind::PermissionDenied, problem),

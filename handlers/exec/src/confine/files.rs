@@ -48,6 +48,12 @@ impl Files {
         }
     }
 
+    /// As [`withhold`](Self::withhold), but this reason replaces an earlier one.
+    pub(super) fn withhold_for(&mut self, path: &Path, access: Access, reason: Reason) {
+        let access = self.withheld.get(path).map_or(access, |(known, _)| access.min(*known));
+        self.withheld.insert(path.into(), (access, Some(reason)));
+    }
+
     /// Takes back the grants for which `is_taken` holds, and returns their paths.
     pub(super) fn take_grants(&mut self, is_taken: impl Fn(&Path, Access) -> bool) -> Vec<PathBuf> {
         let taken = self.granted.extract_if(.., |(path, access)| is_taken(path, *access));

@@ -142,7 +142,7 @@ impl Confiner<'_> {
         let private = own.private().iter().map(|path| (path.as_path(), Access::Read));
         for (path, lost) in private.chain(read_only.map(|path| (path, Access::Write))) {
             files.take_grants(|granted, access| granted.starts_with(path) && lost <= access);
-            files.withhold(path, lost, Reason::new("it is one of the host's own files", None));
+            files.withhold_for(path, lost, Reason::new("it is one of the host's own files", None));
         }
     }
 

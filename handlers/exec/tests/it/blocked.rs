@@ -83,3 +83,17 @@ async fn a_flood_of_refusals_still_fits_the_reply() {
     let result = call.await.unwrap().into_value().unwrap();
     assert!((1..300).contains(&result["blocked"].as_array().unwrap().len()));
 }
+
+#[test]
+fn no_rule_is_suggested_for_a_file_of_the_hosts() {
+    on_each_backend(async || {
+        let host = Host::new(&["exec.run", "fs.read", "fs.write:src/**"]).files("log src/a");
+        let root = tenure_fs::Root::open(&host.root).unwrap().protect(host.root.join("log"));
+        let scope = host.scope.open(tenure_kernel::ScopeSpec::new().data(root.unwrap())).unwrap();
+        let result = scope.call("exec.run", json!({"argv": ["sh", "-c", "echo >>log"]})).await;
+        // It names the first right that is withheld, and reading comes before writing.
+        let expected =
+            json!([{"action": "read log", "reason": "it is one of the host's own files"}]);
+        assert_eq!(about_files(&result.unwrap()), expected);
+    });
+}

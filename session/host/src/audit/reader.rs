@@ -27,6 +27,7 @@ pub(super) const LOST: &str = "unknown";
 
 /// A request's last record in a log. The manual's `docs/operating.md` describes each field.
 #[derive(Clone, Debug, Deserialize)]
+#[non_exhaustive]
 #[allow(missing_docs, reason = "the fields are those of the documented format")]
 pub struct Entry {
     v: u32,
@@ -48,9 +49,13 @@ pub struct Entry {
     /// `unknown` if the request began an effect, and has no end record.
     #[serde(default = "lost")]
     pub outcome: String,
+    pub code: Option<String>,
     pub reason: Option<String>,
+    pub exit_code: Option<i32>,
     #[serde(default = "begun")]
     pub effect_started: bool,
+    #[serde(default)]
+    pub unfinished: Vec<String>,
     #[serde(default)]
     pub duration_ms: f64,
 }

@@ -98,3 +98,19 @@ async fn an_attempt_to_leave_the_root_is_recorded_with_its_path() {
     assert_eq!((&escape["resource"], &escape["decision"]), (&json!("../x"), &json!("deny")));
     assert_eq!(unknown["method"], "login --token ***");
 }
+
+#[tokio::test]
+async fn the_reader_gives_back_how_a_request_ended() {
+    let fail = Handler::define("app.fail").needs_no_rule().build(async |cx: Context, (): ()| {
+        cx.audit_exit_code(3);
+        Err::<(), _>(tenure::Error::failed("broken", "it broke"))
+    });
+    let log = tempfile::NamedTempFile::new().unwrap();
+    let session = builder().0.handler(fail).audit_log(log.path()).build().unwrap();
+    session.call("app.fail", Value::Null).await.unwrap_err();
+    let entry = tenure::audit::Reader::new(log.as_file()).next().unwrap().unwrap();
+    assert_eq!(
+        (&*entry.outcome, entry.code.as_deref(), entry.exit_code),
+        ("failed", Some("broken"), Some(3))
+    );
+}
