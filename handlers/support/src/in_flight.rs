@@ -111,21 +111,25 @@ impl<T> InFlight<T> {
     /// Dispatches a request. It may end at once, so take the [events](Self::next_event) next.
     pub fn start(&mut self, scope: &Scope, request: Request<'_>, arrival: Arrival<'_, T>) {
         let Arrival { id, bytes, envelope, data } = arrival;
-        let id = id.map(Arc::from);
         let mut call = None;
         let key = self.requests.insert_with_key(|key| {
             let request = request.outlet(&self.outlet, key.data().as_ffi()).envelope(envelope);
             let revoker = call.insert(scope.dispatch(request)).revoker();
-            Entry { id: id.clone(), bytes, revoker, data }
+            Entry { id: None, bytes, revoker, data }
         });
         let Some(call) = call else { return };
-        self.keys_by_id.extend(id.map(|id| (id, key)));
         self.held_bytes += bytes;
         // There is room for one outcome, so a second waits among the calls.
         let ended = if self.next_outcome.is_none() { call.try_outcome() } else { Err(call) };
         match ended {
             Ok(outcome) => self.note_outcome(key, outcome),
-            Err(call) => self.calls.push(KeyedCall(key, call)),
+            // Only a request that has yet to end can be cancelled, or clash with another.
+            Err(call) => {
+                let id = id.map(Arc::from);
+                self.keys_by_id.extend(id.clone().map(|id| (id, key)));
+                self.requests[key].id = id;
+                self.calls.push(KeyedCall(key, call));
+            }
         }
     }
 

@@ -165,7 +165,10 @@ impl Rule {
             let compiled = link.get_or_init(|| {
                 Box::new(Compiled {
                     permission,
-                    pattern: match permission.is_exact && self.verdict != Verdict::Allow {
+                    pattern: match permission.is_exact
+                        && self.verdict != Verdict::Allow
+                        && text.contains('*')
+                    {
                         true => Ok(with_wildcards(text)),
                         false => matcher.compile(text),
                     },
@@ -180,14 +183,14 @@ impl Rule {
     }
 }
 
-/// A pattern in which `*` stands for any text.
+/// A pattern that has a `*`, which stands for any text.
 fn with_wildcards(pattern: &str) -> Pattern {
     let pattern = pattern.to_owned();
     Box::new(move |resource| {
         let mut pieces = pattern.split('*');
         let after_first = pieces.next().and_then(|first| resource.strip_prefix(first));
         let (Some(rest), Some(last)) = (after_first, pieces.next_back()) else {
-            return after_first == Some("");
+            return false;
         };
         let rest = pieces.try_fold(rest, |rest, piece| Some(rest.split_once(piece)?.1));
         rest.is_some_and(|rest| rest.ends_with(last))

@@ -95,7 +95,7 @@ impl Call {
     ) -> Self {
         // Tokio adds 104 bytes, and rounds each waiting request's task up to a multiple of 128.
         #[cfg(test)]
-        assert!(size_of_val(&rest) <= 280, "the future has {} bytes", size_of_val(&rest));
+        assert!(size_of_val(&rest) <= 152, "the future has {} bytes", size_of_val(&rest));
         // A span that nobody listens to would only make each waiting request larger.
         let task = match span.is_disabled() {
             true => runtime.spawn(rest),

@@ -1,10 +1,11 @@
 //! The one way to a handler.
 
 use std::future::ready;
-use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
-use tokio::time::sleep_until;
+use futures_util::FutureExt;
+use tokio::time::sleep;
 
 use super::admit::admit;
 use super::running::{Running, Settled, panicked};
@@ -86,17 +87,20 @@ pub(crate) fn dispatch(
         Ok(runtime) => runtime,
         Err(error) => return Call::ended(running.conclude_without_waiting(settled, error)),
     };
-    let deadline = scope.deadline(timeout);
-    Call::spawn(&runtime, request, &span, async move {
-        let Settled { result, is_quiet } = match settled {
-            Some(settled) => settled,
-            None => running.run_until(pin!(sleep_until(deadline))).await,
-        };
-
+    let finish = |(mut running, Settled { result, is_quiet }): (Running, Settled)| async move {
         // 7. The wait for all that the request started (guarantee 5).
         let unfinished = if is_quiet { Vec::new() } else { running.wind_down().await };
 
         // 8. The last audit record, and then the one reply (guarantee 6).
         running.conclude(result, unfinished)
-    })
+    };
+    // Boxed, so that a request which waits for long carries no room for its end.
+    let finish = move |settled| Box::pin(finish(settled));
+    match settled {
+        Some(settled) => Call::spawn(&runtime, request, &span, finish((running, settled))),
+        None => {
+            let deadline = sleep(timeout.unwrap_or(Duration::MAX).min(scope.timeout));
+            Call::spawn(&runtime, request, &span, running.run_until(deadline).then(finish))
+        }
+    }
 }

@@ -1,12 +1,10 @@
 //! An admitted request until its outcome: running its work, settling it, and concluding it.
 
-use std::future::poll_fn;
 use std::mem;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{self, Poll, Waker};
+use std::task::{self, Poll, Waker, ready};
 
-use futures_util::future::BoxFuture;
 use tokio::time::Sleep;
 use tracing::Instrument;
 
@@ -27,6 +25,7 @@ pub(super) struct Running {
     request: Arc<RequestNode>,
     work: OwnedFuture<BodyResult>,
     stage: Stage,
+    is_watched: bool,
 }
 
 #[derive(PartialEq)]
@@ -45,7 +44,7 @@ pub(super) struct Settled {
 
 impl Running {
     pub(super) fn new(request: Arc<RequestNode>, work: Body) -> Self {
-        Self { request, work: OwnedFuture::new(work), stage: Stage::Working }
+        Self { request, work: OwnedFuture::new(work), stage: Stage::Working, is_watched: false }
     }
 
     /// Polls the work with no waker. If it has to wait, [`run_until`](Self::run_until) follows.
@@ -57,26 +56,24 @@ impl Running {
         }
     }
 
-    /// Runs the work until it ends or is revoked. This must be the whole of a Tokio task, so that
-    /// its waker never changes. As an `async fn` it would hold its arguments twice.
-    pub(super) fn run_until(
-        &mut self,
-        mut deadline: Pin<&mut Sleep>,
-    ) -> impl Future<Output = Settled> {
-        let mut is_watched = false;
-        poll_fn(move |cx| {
-            if !mem::replace(&mut is_watched, true) {
-                self.request.watch_body(cx.waker());
-            }
-            if self.request.reason().is_none() && deadline.as_mut().poll(cx).is_ready() {
-                self.request.revoke(Reason::Deadline);
-            }
-            match (self.work.poll_under(&*self.request, cx), self.request.reason()) {
-                (Poll::Ready(ended), _) => Poll::Ready(self.settle(ended)),
-                (Poll::Pending, Some(reason)) => Poll::Ready(self.settle_during_effect(reason)),
-                (Poll::Pending, None) => Poll::Pending,
-            }
-        })
+    /// Runs the work until it ends or is revoked. This must be the start of a Tokio task, so that
+    /// its waker never changes.
+    pub(super) fn run_until(self, deadline: Sleep) -> RunUntil {
+        RunUntil { running: Some(self), deadline }
+    }
+
+    fn poll(&mut self, deadline: Pin<&mut Sleep>, cx: &mut task::Context<'_>) -> Poll<Settled> {
+        if !mem::replace(&mut self.is_watched, true) {
+            self.request.watch_body(cx.waker());
+        }
+        if self.request.reason().is_none() && deadline.poll(cx).is_ready() {
+            self.request.revoke(Reason::Deadline);
+        }
+        match (self.work.poll_under(&*self.request, cx), self.request.reason()) {
+            (Poll::Ready(ended), _) => Poll::Ready(self.settle(ended)),
+            (Poll::Pending, Some(reason)) => Poll::Ready(self.settle_during_effect(reason)),
+            (Poll::Pending, None) => Poll::Pending,
+        }
     }
 
     /// Decides the result once the work is gone. `ended` is `None` if it was dropped unfinished.
@@ -103,15 +100,12 @@ impl Running {
         Settled { result: Err(Error::revoked(reason)), is_quiet: false }
     }
 
-    /// Waits for all that the request started, and names what outlasts the grace. It is boxed to
-    /// keep the task of each waiting request small.
-    pub(super) fn wind_down(&self) -> BoxFuture<'static, Vec<String>> {
-        let request = self.request.clone();
-        Box::pin(async move {
-            let unfinished = wind_down(&Node::subtree(request.clone()), request.grace()).await;
-            request.forget_leases();
-            unfinished
-        })
+    /// Waits for all that the request started, and names what outlasts the grace.
+    pub(super) async fn wind_down(&mut self) -> Vec<String> {
+        let nodes = Node::subtree(self.request.clone());
+        let unfinished = wind_down(&nodes, self.request.grace()).await;
+        self.request.forget_leases();
+        unfinished
     }
 
     /// Makes the outcome, and has it audited.
@@ -170,6 +164,26 @@ impl Drop for Running {
         };
         // The record must say what the caller is told.
         drop(self.conclude(Err(self.request.abandoned()), unfinished));
+    }
+}
+
+pin_project_lite::pin_project! {
+    /// Written by hand: an `async` block would be much larger, and each waiting request has one.
+    pub(super) struct RunUntil {
+        #[pin]
+        deadline: Sleep,
+        running: Option<Running>,
+    }
+}
+
+impl Future for RunUntil {
+    type Output = (Running, Settled);
+
+    fn poll(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Self::Output> {
+        let this = self.project();
+        let Some(running) = this.running else { return Poll::Pending };
+        let settled = ready!(running.poll(this.deadline, cx));
+        this.running.take().map_or(Poll::Pending, |running| Poll::Ready((running, settled)))
     }
 }
 

@@ -5,8 +5,6 @@ use std::iter;
 use std::sync::{Arc, atomic};
 use std::time::Duration;
 
-use tokio::time::Instant;
-
 use super::Routes;
 use super::spec::{Data, DataMap};
 use crate::budget::{Account, TokenCount};
@@ -155,13 +153,6 @@ impl ScopeRole {
 
     pub(crate) fn next_request_id(&self) -> RequestId {
         RequestId { scope: self.id, number: self.requests.fetch_add(1, Ordering::Relaxed) + 1 }
-    }
-
-    /// When a request that begins to wait now is revoked. Its own `timeout` can only shorten that.
-    pub(crate) fn deadline(&self, timeout: Option<Duration>) -> Instant {
-        // Adding a much longer time could overflow.
-        const CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);
-        Instant::now() + timeout.unwrap_or(CENTURY).min(self.timeout).min(CENTURY)
     }
 
     /// Why the scope may no longer stand, if a grant above it has changed.
