@@ -163,17 +163,12 @@ impl Rule {
         let mut link = &self.target.compiled;
         loop {
             let compiled = link.get_or_init(|| {
-                Box::new(Compiled {
-                    permission,
-                    pattern: match permission.is_exact
-                        && self.verdict != Verdict::Allow
-                        && text.contains('*')
-                    {
-                        true => Ok(with_wildcards(text)),
-                        false => matcher.compile(text),
-                    },
-                    next: OnceLock::new(),
-                })
+                let restricts = self.verdict != Verdict::Allow;
+                let pattern = match restricts && permission.is_exact && text.contains('*') {
+                    true => Ok(with_wildcards(text)),
+                    false => matcher.compile(text),
+                };
+                Box::new(Compiled { permission, pattern, next: OnceLock::new() })
             });
             if compiled.permission == permission {
                 return Some(&compiled.pattern);
