@@ -19,6 +19,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
+use lifecycle::Tests;
 use shell::{Result, cargo, run};
 
 const CARGO_TEST: [&str; 4] = ["test", "--workspace", "--locked", "--no-fail-fast"];
@@ -27,7 +28,7 @@ const CARGO_TEST: [&str; 4] = ["test", "--workspace", "--locked", "--no-fail-fas
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
-    /// Set up what the tests need, in the build folder, and run them all
+    /// Set up what the tests need, in the build folder, run each once, and report on the guarantees
     Test {
         /// Arguments for `cargo test`, such as a filter
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
@@ -71,13 +72,16 @@ enum Task {
 
 fn main() -> ExitCode {
     let done = match Task::parse() {
+        Task::Test { args } if args.is_empty() => {
+            lifecycle::run(&Parser::parse_from(["test"]), Tests::All)
+        }
         Task::Test { args } => test(&args).map(|()| ExitCode::SUCCESS),
         Task::Lint => lint::run_all().map(|()| ExitCode::SUCCESS),
         Task::Structure => structure::check().map(|()| ExitCode::SUCCESS),
         Task::Semver { revision } => release::check_semver(&revision).map(|()| ExitCode::SUCCESS),
         Task::Deny => release::check_dependencies().map(|()| ExitCode::SUCCESS),
         Task::Package => release::check_installs().map(|()| ExitCode::SUCCESS),
-        Task::Lifecycle(options) => lifecycle::run(&options),
+        Task::Lifecycle(options) => lifecycle::run(&options, Tests::Checks),
         Task::Conformance => conformance::run_suite().map(|()| ExitCode::SUCCESS),
         Task::Soak { args } => soak::run_with(&args),
         Task::Fuzz(options) => fuzz::run_targets(&options).map(|()| ExitCode::SUCCESS),

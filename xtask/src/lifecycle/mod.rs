@@ -14,7 +14,7 @@ use crate::shell::Result;
 use report::Report;
 use run::Runner;
 
-#[derive(Debug, clap::Args)]
+#[derive(Debug, clap::Parser)]
 pub(crate) struct Options {
     /// The seed of the property tests, to replay a run [default: $TENURE_SEED, or a fixed one]
     #[arg(long)]
@@ -28,12 +28,17 @@ pub(crate) struct Options {
     /// Print the report as JSON
     #[arg(long)]
     json: bool,
-    /// Run every other test too, so that each test of the workspace runs once
-    #[arg(long, conflicts_with = "json")]
-    all: bool,
 }
 
-pub(crate) fn run(options: &Options) -> Result<ExitCode> {
+/// Which tests to run.
+#[derive(PartialEq)]
+pub(crate) enum Tests {
+    Checks,
+    /// The checks, and then every other test of the workspace.
+    All,
+}
+
+pub(crate) fn run(options: &Options, tests: Tests) -> Result<ExitCode> {
     let seed = options.seed.map(|seed| ("TENURE_SEED", seed.to_string()));
     let cases = options.cases.map(|cases| ("TENURE_CASES", cases.to_string()));
     let mut variables = crate::tools::for_tests()?;
@@ -41,7 +46,7 @@ pub(crate) fn run(options: &Options) -> Result<ExitCode> {
     let runner = Runner { variables, timeout: Duration::from_secs(options.timeout) };
 
     let checks = runner.run_checks(&runner.build()?)?;
-    let others = if options.all { runner.run_others(&checks) } else { Ok(()) };
+    let others = if tests == Tests::All { runner.run_others(&checks) } else { Ok(()) };
     let report = Report::new(&checks);
     if options.json {
         println!("{}", serde_json::to_string_pretty(&report)?);

@@ -45,7 +45,8 @@ impl Stage {
 
     /// Builds with nothing but what the packages hold, which is also what verifies them.
     fn install_from_packages(&self) -> Result<PathBuf> {
-        let package = ["package", "--workspace", "--exclude", "xtask", "--locked", "--no-verify"];
+        let unpublished = ["--exclude", "xtask", "--exclude", "tenure-fuzz"];
+        let package = [["package", "--workspace", "--locked", "--no-verify"], unpublished].concat();
         run(&mut self.cargo(&self.clone_folder(), &package))?;
         let root = self.0.join("from-packages");
         let mut install = self.cargo(&self.0, &["install", "--debug", "--root"]);
