@@ -54,7 +54,8 @@ impl Scope {
         self.0.ensure_live()?;
         let registry = &self.0.core.registry;
         let route = self.0.route(method);
-        let handler = match (&route, registry.permission(method)) {
+        let permission = route.is_none().then(|| registry.permission(method)).flatten();
+        let handler = match (&route, permission) {
             (Some(route), _) => route.entry.handler.clone(),
             (None, Some(permission)) => {
                 let resource = permission.on(resource.unwrap_or_default());
