@@ -74,6 +74,11 @@ impl Scope {
             (None, ..) => Vec::new(),
             (Some(text), Some((route, step)), _) => match self.probe(route, step, text).await {
                 Err(error) if matches!(error.kind(), ErrorKind::Denied | ErrorKind::Failed) => {
+                    // As in a request, a caller whom no resource could make allowed learns nothing.
+                    let any = judge(&self.authority(), &handler, &[Subject::Any]);
+                    if any.decision.verdict == Verdict::Deny {
+                        return Ok(any);
+                    }
                     let decision = Decision { verdict: Verdict::Deny, rule: None };
                     return Ok(DryRun { decision, reason: error.to_string(), resources: vec![] });
                 }

@@ -88,3 +88,12 @@ async fn g05_g14_a_dry_run_ends_with_its_scope_its_caller_or_its_deadline() {
     assert_eq!(timed(scope.close()).await, (Ok(()), 0));
     assert_eq!(cut.await.unwrap_err().reason(), Some(Reason::Closed));
 }
+
+#[tokio::test]
+async fn g10_a_dry_run_tells_a_caller_with_no_rule_nothing_that_the_step_found() {
+    let builder = builder().handler(file(&Log::default())).root(granting(&["allow test.*"]));
+    let (_kernel, root) = boot(builder);
+    let answer = root.dry_run("notes.file", Some("..")).await.unwrap();
+    assert_eq!(answer.decision.verdict, Verdict::Deny);
+    assert_eq!(answer.reason, "no rule matches; the allow rule `notes.write` would");
+}
