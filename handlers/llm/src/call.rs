@@ -13,8 +13,9 @@ use tenure_kernel::{Context, Error};
 use tokio::time::timeout;
 
 use crate::bill::{Bill, Usage};
-use crate::catalog::{Catalog, Masks, Route};
+use crate::catalog::{Catalog, Route};
 use crate::fault::{self, ProviderError};
+use crate::masking::{Masks, StreamRestorer};
 use crate::request::{Body, Draft};
 use crate::settings::Api;
 use crate::stream::{Assembly, Events};
@@ -44,9 +45,10 @@ pub(crate) async fn run(
     route: Arc<Route>,
     body: Body,
 ) -> Result<Answer, Error> {
+    let vault = catalog.vaults.of(cx)?;
     let prepare = move || {
         let masks = catalog.masks();
-        let draft = Draft::new(body, &route.model, &masks.requests)?;
+        let draft = Draft::new(body, &route.model, &masks, &vault)?;
         Ok::<_, Error>((route.client()?, Arc::new(Call { route, masks, draft })))
     };
     let (client, call) = cx.blocking(prepare).await??;
@@ -60,6 +62,15 @@ pub(crate) async fn run(
 fn header(value: String, what: &str) -> Result<HeaderValue, Error> {
     let unfit = |_| Error::failed("not_configured", format!("{what} cannot be sent in a header"));
     value.try_into().map_err(unfit)
+}
+
+async fn report(cx: &Context, events: Vec<(Option<String>, String)>) -> Result<(), Error> {
+    for (name, data) in events {
+        let data = data.parse().map_err(|_| fault::broken("an event is not JSON"))?;
+        let name = name.map(|name| ("event", Value::from(name)));
+        cx.progress(name.into_iter().chain([("data", data)]).collect()).await?;
+    }
+    Ok(())
 }
 
 struct Call {
@@ -124,7 +135,10 @@ impl Call {
         let kind = response.headers().get(CONTENT_TYPE).map(HeaderValue::as_bytes);
         // Some compatible servers answer whole whatever was asked.
         if self.draft.is_stream && !kind.is_some_and(|kind| kind.starts_with(b"application/json")) {
-            return self.streamed(cx, response, bill).await;
+            let mut restorer = self.draft.restorer.stream();
+            let outcome = self.streamed(cx, response, bill, &mut restorer).await;
+            report(cx, restorer.finish()?).await?;
+            return outcome;
         }
         bill.owe_all();
         let bytes = self.read(response, self.route.model.max_reply_bytes).await?;
@@ -150,6 +164,7 @@ impl Call {
         cx: &Context,
         mut response: Response,
         bill: &mut Bill,
+        restorer: &mut StreamRestorer<Option<String>>,
     ) -> Result<Answer, Error> {
         let model = &self.route.model;
         let (mut events, mut assembly) = (Events::default(), Assembly::new(model.api));
@@ -166,7 +181,7 @@ impl Call {
                     assembly.mark_done();
                     break 'stream;
                 }
-                let data = self.masks.replies.json(event.data).parse::<Value>().ok();
+                let data = event.data.parse::<Value>().ok();
                 let data = data.filter(Value::is_object);
                 let data = data.ok_or_else(|| fault::broken("an event is not a JSON object"))?;
                 if event.name.as_deref() == Some("error") || !data["error"].is_null() {
@@ -178,9 +193,8 @@ impl Call {
                 let is_usage_only = data["usage"].is_object()
                     && data["choices"].as_array().is_some_and(Vec::is_empty);
                 if cx.wants_progress() && (self.draft.wants_usage_event || !is_usage_only) {
-                    let name =
-                        event.name.map(|name| ("event", self.masks.replies.text(&name).into()));
-                    cx.progress(name.into_iter().chain([("data", data)]).collect()).await?;
+                    let name = event.name.map(|name| self.masks.keys.text(&name));
+                    report(cx, restorer.push(name, event.data)?).await?;
                 }
                 if assembly.is_stopped() {
                     break 'stream;
@@ -190,15 +204,16 @@ impl Call {
         let call = self.clone();
         let finish = move || {
             // Masked again, since the pieces of a key may only now have come together.
-            let text = call.masks.replies.json(assembly.finish()?);
+            let text = call.draft.restorer.reply(assembly.finish()?)?;
             RawValue::from_string(text).map(Answer).map_err(|_| fault::broken("it is not JSON"))
         };
         cx.blocking(finish).await?
     }
 
     fn parse(&self, bytes: Vec<u8>) -> Result<(Answer, Value), Error> {
+        let text = String::from_utf8(bytes).map_err(|_| fault::broken("it is not JSON"))?;
+        let text = self.draft.restorer.reply(text)?;
         let parse = || {
-            let text = self.masks.replies.json(String::from_utf8(bytes).ok()?);
             let reply = text.parse().ok()?;
             Some((Answer(RawValue::from_string(text).ok()?), reply))
         };
@@ -233,7 +248,7 @@ impl Call {
         body: Value,
     ) -> Result<ProviderError, Error> {
         let call = self.clone();
-        let read = move || ProviderError::new(&body, &call.draft.guests, &call.masks.requests);
+        let read = move || ProviderError::new(&body, &call.draft.guests, &call.masks.errors);
         cx.blocking(read).await
     }
 }

@@ -6,25 +6,19 @@ use std::sync::{Arc, OnceLock};
 use reqwest::{Client, Url};
 use secrecy::{ExposeSecret, SecretString};
 use tenure_kernel::{Assets, Error};
-use tenure_support::mask::Mask;
-use tenure_support::{http, secrets};
+use tenure_support::http;
 
+use crate::masking::{Masks, Vaults};
 use crate::settings::{Api, Model, Settings};
 
 const DEFAULT: &str = "default";
-const MARK: &str = "***";
 
 pub(crate) struct Catalog {
     pub(crate) assets: Assets,
     pub(crate) routes: BTreeMap<String, Arc<Route>>,
+    pub(crate) vaults: Vaults,
     secrets: Vec<SecretString>,
     masks: OnceLock<Arc<Masks>>,
-}
-
-pub(crate) struct Masks {
-    pub(crate) requests: Mask,
-    /// Only the keys: whatever else a reply holds, the model made up or the guest knew.
-    pub(crate) replies: Mask,
 }
 
 impl Catalog {
@@ -33,7 +27,13 @@ impl Catalog {
         let routes = settings.models.into_iter().map(|(alias, model)| {
             (alias, Arc::new(Route { model, key: OnceLock::new(), client: OnceLock::new() }))
         });
-        Self { assets, routes: routes.collect(), secrets: settings.secrets, masks: OnceLock::new() }
+        Self {
+            assets,
+            routes: routes.collect(),
+            vaults: Vaults::default(),
+            secrets: settings.secrets,
+            masks: OnceLock::new(),
+        }
     }
 
     /// The alias that a request's `model` means.
@@ -66,12 +66,7 @@ impl Catalog {
     pub(crate) fn masks(&self) -> Arc<Masks> {
         let compile = || {
             let keys = self.routes.values().filter_map(|route| route.key().ok().flatten());
-            let keys: Vec<&str> = keys.filter(|key| key.len() >= secrets::MIN_BYTES).collect();
-            let variables = secrets::from_env();
-            let others = self.secrets.iter().map(ExposeSecret::expose_secret);
-            let all = others.chain(variables.iter().map(String::as_str)).chain(keys.clone());
-            let requests = Mask::new(MARK, all).and_key_formats();
-            Arc::new(Masks { requests, replies: Mask::new(MARK, keys) })
+            Arc::new(Masks::new(keys, &self.secrets))
         };
         self.masks.get_or_init(compile).clone()
     }

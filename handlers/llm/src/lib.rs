@@ -31,6 +31,7 @@ mod endpoint;
 mod fault;
 #[cfg(any(fuzzing, clippy))]
 pub mod fuzz;
+mod masking;
 mod methods;
 mod request;
 mod settings;
@@ -40,6 +41,8 @@ mod survey;
 use tenure_kernel::{Meter, Permission};
 
 pub use endpoint::{BaseUrl, UrlError};
+#[cfg(any(fuzzing, clippy))]
+pub use masking::fuzz as fuzz_masking;
 pub use methods::handlers_with;
 pub use settings::{Api, LimitField, Model, Prices, Settings};
 

@@ -6,6 +6,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::num::NonZeroU64;
+use std::sync::Arc;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
@@ -13,8 +14,8 @@ use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 use tenure_kernel::Error;
-use tenure_support::mask::Mask;
 
+use crate::masking::{Masks, Restorer, Vault};
 use crate::survey::{self, Input, Survey};
 use crate::{Api, LimitField, Model};
 
@@ -103,6 +104,7 @@ impl Body {
 pub(crate) struct Draft {
     /// The fields that pass through, as an object that is not empty.
     pub(crate) guests: String,
+    pub(crate) restorer: Restorer,
     hosts: Map<String, Value>,
     limit_fields: Vec<&'static str>,
     /// The guest's output limit, under the host's cap.
@@ -115,7 +117,12 @@ pub(crate) struct Draft {
 }
 
 impl Draft {
-    pub(crate) fn new(mut body: Body, model: &Model, mask: &Mask) -> Result<Self, Error> {
+    pub(crate) fn new(
+        mut body: Body,
+        model: &Model,
+        masks: &Arc<Masks>,
+        vault: &Vault,
+    ) -> Result<Self, Error> {
         if !body.0.get("messages").is_some_and(|messages| messages.get().starts_with('[')) {
             return Err(Error::invalid_params("messages", "it must be a list of messages"));
         }
@@ -167,7 +174,8 @@ impl Draft {
             body.0.insert("stream_options".into(), options);
         }
 
-        let guests = mask.json(serde_json::to_string(&body.0).map_err(unwritable)?);
+        let (guests, restorer) =
+            masks.request(vault, serde_json::to_string(&body.0).map_err(unwritable)?)?;
         let Survey { input, remote } = Survey::of(&guests);
         if !model.provider_tools {
             let field = body.0.iter().find_map(|(name, it)| survey::remote_field(name, it.get()));
@@ -179,6 +187,7 @@ impl Draft {
             input,
             output_limit: asked.map(|asked| asked.min(model.max_output_tokens)),
             guests,
+            restorer,
             hosts,
             limit_fields,
             outputs,

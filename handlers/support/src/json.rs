@@ -40,9 +40,9 @@ fn escapes(text: &str) -> impl Iterator<Item = (Range<usize>, char)> {
     let mut done = 0;
     std::iter::from_fn(move || {
         loop {
-            let start = done + text[done..].find('\\')?;
+            let start = done + memchr::memchr(b'\\', &text.as_bytes()[done..])?;
             done = start + 1;
-            if let Some((length, character)) = escape(&text[start..]) {
+            if let Some((length, character)) = first_escape(&text[start..]) {
                 done = start + length;
                 return Some((start..done, character));
             }
@@ -50,7 +50,7 @@ fn escapes(text: &str) -> impl Iterator<Item = (Range<usize>, char)> {
     })
 }
 
-fn escape(text: &str) -> Option<(usize, char)> {
+fn first_escape(text: &str) -> Option<(usize, char)> {
     let unit = |at: usize| u16::from_str_radix(text.get(at..at + 6)?.strip_prefix("\\u")?, 16).ok();
     let character = match text.as_bytes().get(1)? {
         b'u' => {
@@ -73,11 +73,20 @@ fn escape(text: &str) -> Option<(usize, char)> {
 pub fn unescape(text: &str) -> Cow<'_, str> {
     let (mut plain, mut done) = (String::new(), 0);
     for (range, character) in escapes(text) {
+        if done == 0 {
+            plain.reserve(text.len());
+        }
         plain += &text[done..range.start];
         plain.push(character);
         done = range.end;
     }
     if done == 0 { text.into() } else { (plain + &text[done..]).into() }
+}
+
+/// `text` as it is spelled between the quotes of a JSON string.
+pub fn escape(text: &str) -> String {
+    let quoted = serde_json::Value::from(text).to_string();
+    quoted[1..quoted.len() - 1].to_owned()
 }
 
 /// Turns ranges of `unescape(text)` into the ranges of `text` that they came from.

@@ -1,6 +1,7 @@
 //! What counts as a secret, for everything that masks them.
 
 use std::env;
+use std::path::Path;
 use std::sync::LazyLock;
 
 use regex::Regex;
@@ -28,16 +29,32 @@ pub fn from_env() -> Vec<String> {
     among(env::vars_os().filter_map(as_text))
 }
 
-/// The values of those `variables` that have a secret's name.
+/// The values of those `variables` that have a secret's name. The path of a file, as in
+/// `TOKEN_FILE`, only says where a secret is.
 pub fn among(variables: impl Iterator<Item = (String, String)>) -> Vec<String> {
-    let secrets =
-        variables.filter(|(name, value)| value.len() >= MIN_BYTES && is_secret_name(name));
+    let is_path = |value: &Path| value.is_absolute() && value.exists();
+    let secrets = variables.filter(|(name, value)| {
+        value.len() >= MIN_BYTES && is_secret_name(name) && !is_path(value.as_ref())
+    });
     secrets.map(|(_, value)| value).collect()
 }
 
-/// Whether `name` is one of the [`NAMES`].
+/// Whether `name` is one of the [`NAMES`], and not by a word that only begins like one.
 pub fn is_secret_name(name: &str) -> bool {
+    const OTHER_WORDS: [&str; 7] =
+        ["tokeniz", "tokenis", "secretar", "keyboard", "keymap", "keyring", "keyword"];
     static NAME: LazyLock<Result<Regex, regex::Error>> =
         LazyLock::new(|| Regex::new(&format!(r"(?-u)\b{NAMES}\b")));
-    NAME.as_ref().map_or(true, |pattern| pattern.is_match(name))
+    let name = OTHER_WORDS.iter().fold(name.to_lowercase(), |name, word| name.replace(word, "x"));
+    NAME.as_ref().map_or(true, |pattern| pattern.is_match(&name))
+}
+
+/// Whether `value` could be an ordinary word: it is short, in one case, and can be pronounced.
+pub(crate) fn is_word(value: &str) -> bool {
+    let is_one_case = value.bytes().skip(1).all(|byte| byte.is_ascii_lowercase())
+        || value.bytes().all(|byte| byte.is_ascii_uppercase());
+    value.len() < 16
+        && value.starts_with(|first: char| first.is_ascii_alphabetic())
+        && is_one_case
+        && value.split(|it| "aeiouyAEIOUY".contains(it)).all(|consonants| consonants.len() < 5)
 }

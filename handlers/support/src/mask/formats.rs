@@ -10,19 +10,33 @@ use crate::secrets::{KEY_FORMATS, PRIVATE_KEY_HEADER};
 /// A match with this much base64 around it is a chance part of some data.
 const DATA_BYTES: usize = 200;
 
+/// A private key's lines are at least this long, except for the last.
+const LINE_BYTES: usize = 40;
+
+/// Between full lines, a run this long is taken for the rest of a line that was wrapped.
+const WRAPPED_BYTES: usize = 12;
+
+/// How much may lie between a private key's last full line and its end.
+const LAST_LINE_BYTES: usize = 400;
+
 static FORMATS: LazyLock<Result<Formats, regex::Error>> = LazyLock::new(Formats::new);
 
-pub(super) fn find(text: &str, found: &mut Vec<Range<usize>>) {
-    match &*FORMATS {
-        Ok(formats) => formats.find(text, found),
-        Err(_) => found.push(0..text.len()),
+pub(super) fn find(text: &str, with_private_keys: bool, found: &mut Vec<Range<usize>>) {
+    let Ok(formats) = &*FORMATS else { return found.push(0..text.len()) };
+    let keys = formats.key.find_iter(text).filter(|key| !is_words(key.as_str()));
+    found.extend(keys.map(|key| key.range()).filter(|key| !is_in_data(text, key)));
+    if with_private_keys {
+        for block in formats.private_key.find_iter(text) {
+            let lines = formats.lines_of(block.as_str()).into_iter();
+            found.extend(lines.map(|line| block.start() + line.start..block.start() + line.end));
+        }
     }
 }
 
 struct Formats {
     key: Regex,
     private_key: Regex,
-    private_key_line: Regex,
+    base64: Regex,
 }
 
 impl Formats {
@@ -30,24 +44,33 @@ impl Formats {
         Ok(Self {
             key: Regex::new(&format!(r"(?-u)\b(?:{KEY_FORMATS})"))?,
             private_key: Regex::new(&format!(r"(?s){PRIVATE_KEY_HEADER}.*?(?:-----END|\z)"))?,
-            private_key_line: Regex::new("[A-Za-z0-9+/]{40,}=*")?,
+            base64: Regex::new("[A-Za-z0-9+/]+=*")?,
         })
     }
 
-    fn find(&self, text: &str, found: &mut Vec<Range<usize>>) {
-        let keys = self.key.find_iter(text).filter(|key| !is_words(key.as_str()));
-        found.extend(keys.map(|key| key.range()).filter(|key| !is_in_data(text, key)));
-        // Code that only mentions the header has no such lines after it.
-        for block in self.private_key.find_iter(text) {
-            let mut lines = self.private_key_line.find_iter(block.as_str());
-            let Some(first) = lines.next() else { continue };
-            let last = lines.last().unwrap_or(first);
-            let end = match block.as_str().strip_suffix("-----END") {
-                Some(inside) => inside.len(),
-                None => last.end(),
-            };
-            found.push(block.start() + first.start()..block.start() + end);
-        }
+    /// Each line of a private key by itself, since what lies between them belongs to the text
+    /// around the key: indentation, quotes, line numbers or the marks of a diff.
+    fn lines_of(&self, block: &str) -> Vec<Range<usize>> {
+        let inside = block.strip_suffix("-----END");
+        let runs = self.base64.find_iter(inside.unwrap_or(block)).map(|run| {
+            // Lines have an even length, so this sign is a diff's.
+            let has_sign = run.as_str().starts_with('+') && run.len() % 2 == 1;
+            run.start() + usize::from(has_sign)..run.end()
+        });
+        let mut runs = Vec::from_iter(runs);
+        let mut full = runs.iter().filter(|run| run.len() >= LINE_BYTES).cloned();
+        // Code that only mentions the header has no full line after it.
+        let Some(first) = full.next() else { return Vec::new() };
+        let end = full.next_back().map_or(first.end, |last| last.end);
+        let is_whole = inside.is_some_and(|inside| inside.len() - end <= LAST_LINE_BYTES);
+        runs.retain(|run| {
+            if run.start < end {
+                run.start >= first.start && run.len() >= WRAPPED_BYTES
+            } else {
+                is_whole && !block[run.clone()].bytes().all(|byte| byte.is_ascii_digit())
+            }
+        });
+        runs
     }
 }
 

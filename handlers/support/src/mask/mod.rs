@@ -6,15 +6,17 @@
 //! ```
 
 mod formats;
+mod passwords;
 
 use std::borrow::Cow;
 use std::fmt;
 use std::ops::Range;
 
-use aho_corasick::AhoCorasick;
+use aho_corasick::{AhoCorasick, AhoCorasickKind, Input, MatchKind};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::json::{self, strings, unescape};
+use crate::secrets;
 
 /// How many levels of escapes are undone in a string: tool arguments are JSON in a string, and may
 /// hold a file that is JSON with more JSON in it.
@@ -27,19 +29,38 @@ const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b
 pub struct Mask {
     mark: &'static str,
     /// `None` if they are too large to search for. Then all text counts as secret.
-    values: Option<AhoCorasick>,
+    values: Vec<(Search, Option<AhoCorasick>)>,
     finds_formats: bool,
+}
+
+/// Which occurrences of a value count.
+#[derive(Clone, Copy, PartialEq)]
+enum Search {
+    Overlapping,
+    Disjoint,
+    AsPassword,
 }
 
 impl Mask {
     /// Puts `mark` in place of `values`.
     pub fn new(mark: &'static str, values: impl IntoIterator<Item: AsRef<str>>) -> Self {
-        let spell =
-            |value: &str| [value.to_owned(), utf8_percent_encode(value, RESERVED).to_string()];
-        let mut forms = Vec::from_iter(values.into_iter().flat_map(|it| spell(it.as_ref().trim())));
-        forms.retain(|form| !form.is_empty());
-        forms.dedup();
-        Self { mark, values: AhoCorasick::new(forms).ok(), finds_formats: false }
+        Self { mark, values: Vec::new(), finds_formats: false }.and(Search::Overlapping, values)
+    }
+
+    /// Also finds values that only a variable's name marks as secret. One that is an ordinary word,
+    /// such as `postgres`, is found only where it stands as a password.
+    #[must_use]
+    pub fn and_variables(self, values: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        let (words, others): (Vec<_>, Vec<_>) =
+            values.into_iter().partition(|value| secrets::is_word(value.as_ref().trim()));
+        self.and(Search::AsPassword, words).and(Search::Overlapping, others)
+    }
+
+    /// Also finds short values that came from a guest. It skips a match that overlaps the one
+    /// before, so that no choice of values makes the search slow.
+    #[must_use]
+    pub fn and_untrusted(self, values: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        self.and(Search::Disjoint, values)
     }
 
     /// Also finds [well-known formats](crate::secrets::KEY_FORMATS) of keys, and private keys.
@@ -48,9 +69,25 @@ impl Mask {
         Self { finds_formats: true, ..self }
     }
 
+    fn and(mut self, search: Search, values: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        let spell =
+            |value: &str| [value.to_owned(), utf8_percent_encode(value, RESERVED).to_string()];
+        let mut forms = Vec::from_iter(values.into_iter().flat_map(|it| spell(it.as_ref().trim())));
+        forms.retain(|form| !form.is_empty());
+        forms.dedup();
+        if !forms.is_empty() {
+            let mut builder = AhoCorasick::builder();
+            // Only a leftmost search uses SIMD. A DFA would be too large to keep for each guest.
+            builder.match_kind(MatchKind::LeftmostLongest);
+            builder.kind((search == Search::Disjoint).then_some(AhoCorasickKind::ContiguousNFA));
+            self.values.push((search, builder.build(forms).ok()));
+        }
+        self
+    }
+
     /// Whether it has nothing to look for.
     pub fn is_empty(&self) -> bool {
-        !self.finds_formats && self.values.as_ref().is_some_and(|it| it.patterns_len() == 0)
+        !self.finds_formats && self.values.is_empty()
     }
 
     /// Where the secrets in `text` are. The ranges may overlap.
@@ -73,30 +110,58 @@ impl Mask {
 
     /// Masks every string of `json`, the names of members included.
     pub fn json(&self, json: String) -> String {
-        let mut secrets = Vec::new();
-        for string in strings(&json) {
-            let (start, spelled) = (string.range.start, &json[string.range]);
-            let mut found = self.find(&unescape(spelled));
-            json::locate(spelled, &mut found);
-            secrets.extend(found.iter().map(|range| start + range.start..start + range.end));
-        }
+        let secrets = self.find_in_json(&json);
         if secrets.is_empty() { json } else { replace(&json, secrets, self.mark) }
     }
 
+    /// Where the secrets in the strings of `json` are. The ranges may overlap.
+    pub fn find_in_json(&self, json: &str) -> Vec<Range<usize>> {
+        let mut secrets = Vec::new();
+        for string in strings(json).take_while(|_| !self.is_empty()) {
+            let (start, spelled) = (string.range.start, &json[string.range]);
+            let text = unescape(spelled);
+            let mut found = self.find(&text);
+            if self.is_password(&text) && string.field.is_some_and(secrets::is_secret_name) {
+                found.push(0..text.len());
+            }
+            json::locate(spelled, &mut found);
+            secrets.extend(found.iter().map(|range| start + range.start..start + range.end));
+        }
+        secrets
+    }
+
+    fn is_password(&self, text: &str) -> bool {
+        let words = self.values.iter().filter(|(search, _)| *search == Search::AsPassword);
+        let mut words = words.filter_map(|(_, words)| words.as_ref());
+        words.any(|words| {
+            text.len() <= words.max_pattern_len()
+                && words.find(text).is_some_and(|found| found.len() == text.len())
+        })
+    }
+
     fn search(&self, text: &str, depth: usize) -> Vec<Range<usize>> {
-        let Some(values) = &self.values else { return Vec::from_iter(Some(0..text.len())) };
-        let mut found: Vec<_> = values.find_overlapping_iter(text).map(|it| it.range()).collect();
+        let mut found = Vec::new();
+        for (search, values) in &self.values {
+            let Some(values) = values else { return Vec::from_iter(Some(0..text.len())) };
+            let mut from = 0;
+            while let Some(it) = values.find(Input::new(text).range(from..)) {
+                from = if *search == Search::Overlapping { it.start() + 1 } else { it.end() };
+                if *search != Search::AsPassword || passwords::stands_as_one(text, &it.range()) {
+                    found.push(it.range());
+                }
+            }
+        }
+        let plain = if depth > 0 { unescape(text) } else { text.into() };
         if self.finds_formats {
-            formats::find(text, &mut found);
+            // Only with no escape left, or the `n` of a `\n` would pass for a part of a line.
+            formats::find(text, matches!(plain, Cow::Borrowed(_)), &mut found);
         }
         for range in &mut found {
             // Half an escape would break the JSON that this text may be.
             range.start -=
                 text[..range.start].bytes().rev().take_while(|it| *it == b'\\').count() % 2;
         }
-        if depth > 0
-            && let Cow::Owned(plain) = unescape(text)
-        {
+        if let Cow::Owned(plain) = plain {
             let mut deeper = self.search(&plain, depth - 1);
             json::locate(text, &mut deeper);
             found.append(&mut deeper);
@@ -105,18 +170,35 @@ impl Mask {
     }
 }
 
-/// Puts one `mark` in place of each run of `ranges` that overlap or touch.
-pub fn replace(text: &str, mut ranges: Vec<Range<usize>>, mark: &str) -> String {
+/// `ranges` in order, with those that overlap or touch made one.
+pub fn merge(mut ranges: Vec<Range<usize>>) -> Vec<Range<usize>> {
     ranges.sort_unstable_by_key(|range| range.start);
-    let (mut replaced, mut done) = (String::with_capacity(text.len()), 0);
-    for range in ranges {
-        if range.start > done || done == 0 {
-            replaced += &text[done..range.start];
-            replaced += mark;
+    ranges.dedup_by(|next, run| {
+        let touches = next.start <= run.end;
+        if touches {
+            run.end = run.end.max(next.end);
         }
-        done = done.max(range.end);
+        touches
+    });
+    ranges
+}
+
+/// Puts one `mark` in place of each run of `ranges` that overlap or touch.
+pub fn replace(text: &str, ranges: Vec<Range<usize>>, mark: &str) -> String {
+    splice(text, merge(ranges).into_iter().map(|range| (range, mark)))
+}
+
+/// Puts each edit's text in place of its range. The ranges are in order, and do not overlap.
+pub fn splice(
+    text: &str,
+    edits: impl IntoIterator<Item = (Range<usize>, impl AsRef<str>)>,
+) -> String {
+    let (mut spliced, mut done) = (String::with_capacity(text.len()), 0);
+    for (range, new) in edits {
+        spliced.extend([&text[done..range.start], new.as_ref()]);
+        done = range.end;
     }
-    replaced + &text[done..]
+    spliced + &text[done..]
 }
 
 impl fmt::Debug for Mask {

@@ -55,7 +55,11 @@ pub struct Mask(mask::Mask);
 impl Mask {
     /// A mask that also knows the values of this process's secret variables.
     pub fn from_env() -> Self {
-        Self::of_values(secrets::from_env())
+        Self::of_variables(secrets::from_env())
+    }
+
+    fn of_variables(values: Vec<String>) -> Self {
+        Self(mask::Mask::new(MARK, [""; 0]).and_variables(values))
     }
 
     /// A mask that also knows these secrets.
@@ -102,9 +106,11 @@ mod tests {
             ("PWD", "/home/someone"),
             ("USE_TOKEN", "true"),
             ("HOME", "/home/someone"),
+            ("PGPASSWORD", "postgres"),
+            ("TOKENIZER_MODEL", "bert-base-uncased"),
         ];
         let variables = variables.map(|(name, value)| (name.to_owned(), value.to_owned()));
-        Mask(mask::Mask::new(MARK, secrets::among(variables.into_iter()))).apply(text).into_owned()
+        Mask::of_variables(secrets::among(variables.into_iter())).apply(text).into_owned()
     }
 
     #[test]
@@ -139,6 +145,7 @@ mod tests {
             ("deploy plum-orchard-7 now", "deploy *** now"),
             ("plum-orchard-7", "***"),
             ("echo p@ss/word p%40ss%2Fword four red doors", "echo *** *** ***"),
+            ("psql postgres:postgres@db/postgres", "psql postgres:***@db/postgres"),
             ("env SIGNING_KEY_V2=abc make", "env SIGNING_KEY_V2=*** make"),
         ] {
             assert_eq!(masked(command), recorded);
@@ -147,9 +154,14 @@ mod tests {
 
     #[test]
     fn ordinary_commands_and_paths_are_kept() {
-        for text in
-            ["git log --author=me -n 3", "src/token.rs", "ls /home/someone true", "mkdir -p a/é"]
-        {
+        for text in [
+            "git log --author=me -n 3",
+            "src/token.rs",
+            "ls /home/someone true",
+            "mkdir -p a/é",
+            "psql -U postgres",
+            "fetch bert-base-uncased",
+        ] {
             assert_eq!(masked(text), text);
         }
     }

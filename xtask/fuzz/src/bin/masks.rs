@@ -20,11 +20,12 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         return;
     };
     let ([first, second, rest], knob) = (fields(text), usize::from(*knob));
-    match mode % 4 {
+    match mode % 5 {
         0 => check_model(first.trim(), second, rest, knob % 5),
         1 => check_formats(first, second, knob % 5),
         2 => check_audit(first, rest, second, knob),
-        _ => tenure_mcp_proxy::fuzz::check_mask(first, second, rest),
+        3 => tenure_mcp_proxy::fuzz::check_mask(first, second, rest),
+        _ => tenure_llm::fuzz_masking::check(first, second, rest, knob),
     }
 });
 

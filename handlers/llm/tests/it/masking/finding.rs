@@ -1,17 +1,13 @@
-//! Secrets stay out of requests, and the key out of replies.
+//! What is masked in a request, and what is not.
 
 use proptest::prelude::*;
-use serde_json::{Value, json};
+use serde_json::json;
 use tenure_llm::Api;
 use tenure_testkit::Seeded;
 
+use super::{TOKEN, masked, private_key, sent_as, starred, starred_json};
 use crate::support::{APIS, SECRET, World};
-use crate::upstream::{Answer, KEY};
-
-async fn sent_as(world: &World, value: Value) -> Value {
-    world.call(json!({"novel": value})).await.unwrap();
-    world.sent()["novel"].take()
-}
+use crate::upstream::KEY;
 
 #[tokio::test]
 async fn g14_secrets_are_masked_wherever_they_stand() {
@@ -31,9 +27,10 @@ async fn g14_secrets_are_masked_wherever_they_stand() {
         let world = World::new(api);
         for secret in shaped.iter().chain(&others) {
             world.call(everywhere(secret)).await.unwrap();
-            let mut expected = everywhere("***");
-            (expected["model"], expected["max_tokens"]) = (json!("real-model"), json!(4096));
-            assert_eq!(world.sent(), expected, "{secret}");
+            let sent = starred_json(&world.sent());
+            for (name, expected) in everywhere("***").as_object().unwrap() {
+                assert_eq!(sent[name], *expected, "{secret}");
+            }
         }
     }
 }
@@ -47,23 +44,38 @@ async fn g14_escaped_forms_are_masked_and_the_rest_keeps_its_spelling() {
     world
         .call_text(&format!(r#"{{"messages":["\u00e9\ud83d {escaped} \/{nested} {in_url}"]}}"#))
         .await;
-    let sent = &world.upstream.seen()[0].text;
+    let sent = starred(&world.upstream.seen()[0].text);
     assert!(sent.contains(r#"["\u00e9\ud83d *** \/*** ***"]"#), "{sent}");
 }
 
 #[tokio::test]
-async fn g14_a_private_key_is_masked_whole_or_cut() {
+async fn g14_a_private_key_is_masked_line_by_line() {
+    let line = "MIIEvQ+/".repeat(8);
+    let (key, stars) = (private_key(&[&line, &line, "Ab=="]), private_key(&["***"; 3]));
+    let layouts: [fn(&str) -> String; 6] = [
+        |key| key.to_owned(),
+        |key| key.replace('\n', " "),
+        |key| json!(json!(key).to_string()).to_string(),
+        |key| key.lines().map(|line| format!("+{line}\r\n")).collect(),
+        |key| key.lines().zip(1..).map(|(line, number)| format!("{number:6}\t{line}\n")).collect(),
+        |key| key.lines().take(3).chain(["[cut]"]).map(|line| format!("  {line}\n")).collect(),
+    ];
+    for layout in layouts {
+        let sent = masked(&World::new(Api::OpenAi), &layout(&key)).await;
+        assert_eq!(starred(&sent), layout(&stars));
+    }
+}
+
+#[tokio::test]
+async fn g14_a_secret_stays_masked_where_its_format_no_longer_shows() {
     let world = World::new(Api::OpenAi);
-    let (line, label) = ("MIIEvQ+/".repeat(8), "RSA PRIVATE KEY-----");
-    let whole = format!("-----BEGIN {label}\n{line}\n{line}\nAb==\n-----END {label}");
-    assert_eq!(
-        sent_as(&world, json!(whole)).await,
-        format!("-----BEGIN {label}\n***-----END {label}")
-    );
-    let cut = format!("-----BEGIN {label}\n{line}\n{line}\n[cut]");
-    assert_eq!(sent_as(&world, json!(cut)).await, format!("-----BEGIN {label}\n***\n[cut]"));
-    let nested = sent_as(&world, json!(json!(whole).to_string())).await;
-    assert!(!nested.as_str().unwrap().parse::<Value>().unwrap().to_string().contains("MIIE"));
+    let (line, long) = ("MIIEvQ+/".repeat(8), format!("sk-{}", "aB3xQ9k".repeat(50)));
+    let elsewhere = format!("{line} x{TOKEN} x{long}");
+    let both = json!([elsewhere, private_key(&[&line]), TOKEN, long]);
+    let first = sent_as(&world, both.clone()).await;
+    assert_eq!(starred_json(&first[0]), "*** x*** x***");
+    assert_eq!(sent_as(&world, both).await, first);
+    assert_eq!(masked(&world, &elsewhere).await, first[0]);
 }
 
 #[tokio::test]
@@ -79,19 +91,6 @@ async fn ordinary_code_and_images_stay_whole() {
     assert_eq!(sent_as(&World::new(Api::OpenAi), ordinary.clone()).await, ordinary);
 }
 
-#[tokio::test]
-async fn g14_the_key_does_not_come_back() {
-    for api in APIS {
-        let world = World::new(api);
-        let answer = Answer::Text(format!("it is {KEY}."));
-        world.upstream.then(answer.clone()).then(answer);
-        for stream in [false, true] {
-            let reply = world.call(json!({"stream": stream})).await.unwrap();
-            assert!(reply.to_string().contains("it is ***."), "{reply}");
-        }
-    }
-}
-
 #[test]
 fn g14_masking_nested_json_changes_the_secret_and_nothing_else() {
     let runtime = tokio::runtime::Runtime::new().unwrap();
@@ -102,7 +101,8 @@ fn g14_masking_nested_json_changes_the_secret_and_nothing_else() {
             let text = json!(format!("{before} {middle}{after}"));
             (0..depth).fold(text, |inner, _| json!(json!({"a": inner}).to_string()))
         };
-        prop_assert_eq!(runtime.block_on(sent_as(&world, nest(SECRET))), nest("***"));
+        let sent = runtime.block_on(sent_as(&world, nest(SECRET)));
+        prop_assert_eq!(starred_json(&sent), nest("***"));
         Ok(())
     });
 }
