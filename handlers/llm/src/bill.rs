@@ -3,8 +3,9 @@
 use serde_json::Value;
 use tenure_kernel::{Context, Error, Meter, Reservation};
 
+use crate::operation::Operation;
 use crate::request::Draft;
-use crate::{Api, COST, Model, Prices};
+use crate::{COST, Model, Prices};
 
 /// An output limit that the host chooses is never lowered below this.
 const MIN_OUTPUT_TOKENS: u64 = 16;
@@ -20,24 +21,12 @@ pub(crate) struct Usage {
 
 impl Usage {
     /// What a reply's `usage` says, if it has both counts.
-    pub(crate) fn reported(api: Api, usage: &Value) -> Option<Self> {
-        let count = |path: &str| usage.pointer(path).and_then(Value::as_u64);
-        let usage = match api {
-            Api::OpenAi => {
-                let (prompt, output) = (count("/prompt_tokens")?, count("/completion_tokens")?);
-                let cached = count("/prompt_tokens_details/cached_tokens").unwrap_or(0).min(prompt);
-                let written = count("/prompt_tokens_details/cache_write_tokens").unwrap_or(0);
-                let cache_write = written.min(prompt - cached);
-                // Some compatible servers count reasoning in the total alone.
-                let output = output.max(count("/total_tokens").unwrap_or(0).saturating_sub(prompt));
-                Self {
-                    input: prompt - cached - cache_write,
-                    output,
-                    cache_read: cached,
-                    cache_write,
-                }
-            }
-            Api::Anthropic => {
+    pub(crate) fn reported(operation: Operation, usage: &Value) -> Option<Self> {
+        let usage = match operation {
+            Operation::Chat => Self::openai(usage, "prompt_tokens", usage["completion_tokens"].as_u64()?)?,
+            Operation::Responses => Self::openai(usage, "input_tokens", usage["output_tokens"].as_u64()?)?,
+            Operation::Embeddings => Self::openai(usage, "prompt_tokens", 0)?,
+            Operation::Messages | Operation::CountTokens => {
                 // Steps of other types, such as compaction, are left out of the totals.
                 let steps = usage["iterations"].as_array().into_iter().flatten();
                 let steps = steps.filter(|step| step["type"] != "message");
@@ -45,6 +34,15 @@ impl Usage {
             }
         };
         (usage.tokens() > 0).then_some(usage)
+    }
+
+    fn openai(usage: &Value, input_field: &str, output: u64) -> Option<Self> {
+        let (input, details) = (usage[input_field].as_u64()?, &usage[format!("{input_field}_details")]);
+        let cache_read = details["cached_tokens"].as_u64().unwrap_or(0).min(input);
+        let cache_write = details["cache_write_tokens"].as_u64().unwrap_or(0).min(input - cache_read);
+        // Some compatible servers count reasoning in the total alone.
+        let output = output.max(usage["total_tokens"].as_u64().unwrap_or(0).saturating_sub(input));
+        Some(Self { input: input - cache_read - cache_write, output, cache_read, cache_write })
     }
 
     fn anthropic(usage: &Value) -> Option<Self> {
@@ -82,17 +80,23 @@ impl Usage {
 }
 
 /// A call's reservations. Dropping it settles them at what is [owed](Self::owed) by then.
+#[derive(Default)]
 pub(crate) struct Bill {
     tokens: Option<Reservation>,
     cost: Option<(Reservation, Prices)>,
     /// The likely input, and the whole output limit.
     reserved: Usage,
+    /// The most that the provider may write, if it was told.
+    max_output: Option<u64>,
     pub(crate) owed: Usage,
 }
 
 impl Bill {
     /// Reserves for `draft`, and gives the output limit under which the reservation holds.
-    pub(crate) fn open(cx: &Context, model: &Model, draft: &Draft) -> Result<(Self, u64), Error> {
+    pub(crate) fn open(cx: &Context, model: &Model, draft: &Draft) -> Result<(Self, Option<u64>), Error> {
+        if draft.operation == Operation::CountTokens {
+            return Ok((Self::default(), None));
+        }
         if model.prices.is_none() && cx.remaining(COST).is_some() {
             let message = "there is a cost budget, but the model has no prices; give it `prices`";
             return Err(Error::failed("not_configured", message));
@@ -104,18 +108,15 @@ impl Bill {
         // Any of the input may turn out to be written to the cache.
         let highest = model.prices.map(|it| Prices::new(it.input.max(it.cache_write), it.output));
         let input = Usage { input: draft.input.likely, ..Usage::default() };
-        let limit = draft.output_limit.unwrap_or_else(|| {
-            let affordable = affordable_output(cx, input, highest) / draft.outputs;
-            let usual = model.default_output_tokens.min(model.max_output_tokens);
-            usual.min(affordable.max(MIN_OUTPUT_TOKENS))
-        });
-        let reserved = Usage { output: limit.saturating_mul(draft.outputs), ..input };
+        let limit = output_limit(cx, model, draft, affordable_output(cx, input, highest));
+        let expected = limit.unwrap_or(usual_output(draft.operation));
+        let reserved = Usage { output: expected.saturating_mul(draft.outputs), ..input };
         let worst = Usage { input: draft.input.at_worst, ..reserved };
         let explain = |error: Error| match error.detail("meter") {
             Some(meter) => {
                 let message = format!(
-                    "{error}, shorten the prompt (about {} tokens), lower `max_tokens` ({limit}) \
-                     or let other calls finish",
+                    "{error}, shorten the prompt (about {} tokens), lower the output limit \
+                     ({expected}) or let other calls finish",
                     input.input,
                 );
                 Error::new(error.kind(), message).with("meter", meter.clone())
@@ -125,7 +126,8 @@ impl Bill {
 
         let tokens =
             reserve(cx, Meter::TOKENS, reserved.tokens(), worst.tokens()).map_err(explain)?;
-        let mut bill = Self { tokens: Some(tokens), cost: None, reserved, owed: Usage::default() };
+        let max_output = limit.map(|_| reserved.output);
+        let mut bill = Self { tokens: Some(tokens), cost: None, reserved, max_output, owed: Usage::default() };
         if let Some((prices, highest)) = model.prices.zip(highest) {
             let cost = reserve(cx, COST, reserved.cost(highest), worst.cost(highest));
             bill.cost = Some((cost.map_err(explain)?, prices));
@@ -142,7 +144,8 @@ impl Bill {
     /// `output` that was seen.
     pub(crate) fn owe_so_far(&mut self, reported: Option<Usage>, output: u64) {
         let known = reported.unwrap_or(Usage { output: 0, ..self.reserved });
-        self.owed = Usage { output: output.min(self.reserved.output).max(known.output), ..known };
+        let output = output.min(self.max_output.unwrap_or(output));
+        self.owed = Usage { output: output.max(known.output), ..known };
     }
 }
 
@@ -155,6 +158,25 @@ impl Drop for Bill {
             cost.settle(self.owed.cost(prices));
         }
     }
+}
+
+/// The provider's own default stands, unless a budget, a setting or the API needs a limit.
+fn output_limit(cx: &Context, model: &Model, draft: &Draft, affordable: u64) -> Option<u64> {
+    if !draft.operation.generates() {
+        return Some(0);
+    }
+    let is_needed = draft.operation == Operation::Messages
+        || [Meter::TOKENS, COST].into_iter().any(|meter| cx.remaining(meter).is_some());
+    let cap = model.max_output_tokens;
+    let default = model.default_output_tokens.or(is_needed.then(|| usual_output(draft.operation)));
+    let default = default.map(|it| it.min((affordable / draft.outputs).max(MIN_OUTPUT_TOKENS)));
+    let limit = draft.output_limit.or(default).or((cap < u64::MAX).then_some(cap));
+    limit.map(|limit| limit.min(cap))
+}
+
+/// Older models refuse a higher limit, but those behind the Responses API need room to reason.
+fn usual_output(operation: Operation) -> u64 {
+    if operation == Operation::Responses { 16_384 } else { 4096 }
 }
 
 /// Reserves `worst`, or all that is left if that covers `likely`. So a call that may well fit is

@@ -1,122 +1,120 @@
-//! A provider's failures, as errors that hold neither the request nor the key.
+//! A provider's failures, as errors. What the provider says is kept; what we say quotes nothing.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
-use aho_corasick::AhoCorasick;
-use reqwest::header::HeaderMap;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tenure_kernel::Error;
-use tenure_support::json::{strings, unescape};
-use tenure_support::mask::{Mask, replace};
+use tenure_support::mask::Mask;
 
-const MAX_MESSAGE_BYTES: usize = 400;
+use crate::Api;
+use crate::headers::Headers;
 
-/// A stretch this long that a message shares with the request is taken for a quotation.
-const QUOTATION_BYTES: usize = 12;
+/// These bound an error. A raw response has all of the body.
+const MAX_MESSAGE_BYTES: usize = 2000;
+const MAX_BODY_BYTES: usize = 64 << 10;
 
-/// What a provider said about its error.
+const KEY_REFUSED: &str =
+    "the provider does not accept the host's key; check the key and its account";
+
+/// What a provider said about its error, with secrets masked.
 pub(crate) struct ProviderError {
-    /// Such as `context_length_exceeded`.
-    code: Option<String>,
-    message: String,
+    pub(crate) text: String,
+    /// The text as JSON, or else as a string.
+    body: Value,
 }
 
 impl ProviderError {
-    pub(crate) fn new(body: &Value, request: &str, mask: &Mask) -> Self {
-        let error = body.get("error").unwrap_or(body);
-        let clean = |text: &str| {
-            let text = mask.text(text).replace(char::is_control, " ");
-            without_quotations(&text[..text.floor_char_boundary(MAX_MESSAGE_BYTES)], request)
+    pub(crate) fn new(text: String, mask: &Mask) -> Self {
+        let is_json = serde_json::from_str::<serde::de::IgnoredAny>(&text).is_ok();
+        let text = if is_json { mask.json(text) } else { mask.text(&text) };
+        Self { body: text.parse().unwrap_or_else(|_| text.as_str().into()), text }
+    }
+
+    /// Rewords a refusal of the host's key. It tends to quote a part of the key, and the guest
+    /// would take it to be about its own token.
+    pub(crate) fn about_the_key(&self, api: Api) -> Self {
+        let mut error = json!({"message": KEY_REFUSED});
+        for name in ["type", "code", "param"] {
+            if let Some(value) = self.error().get(name).filter(|it| it.is_null() || it.is_u64() || as_name(it).is_some()) {
+                error[name] = value.clone();
+            }
+        }
+        let mut body = json!({"error": error});
+        if api == Api::Anthropic {
+            body["type"] = "error".into();
+        }
+        Self { text: body.to_string(), body }
+    }
+
+    /// Gemini puts its error in a list, and a failed response has it inside.
+    fn error(&self) -> &Value {
+        let body = self.body.get(0).or(self.body.get("response")).unwrap_or(&self.body);
+        body.get("error").unwrap_or(body)
+    }
+
+    /// Such as `context_length_exceeded`.
+    fn code(&self) -> Option<&str> {
+        ["code", "status", "type"].into_iter().find_map(|name| as_name(&self.error()[name]))
+    }
+
+    /// Mistral's is an object, and FastAPI calls it `detail`.
+    fn message(&self) -> String {
+        let error = self.error();
+        let message = match error.get("message").or(error.get("detail")).unwrap_or(error) {
+            Value::String(message) => message.clone(),
+            other => other.to_string(),
         };
-        let is_name = |code: &&str| {
-            (1..=64).contains(&code.len())
-                && code.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_')
-                && mask.text(code) == *code
+        message[..message.floor_char_boundary(MAX_MESSAGE_BYTES)].replace(char::is_control, " ")
+    }
+
+    fn to_error(&self, code: &str, summary: &str) -> Error {
+        let (name, message) = (self.code(), self.message());
+        let named = name.map(|name| format!(" ({name})")).unwrap_or_default();
+        let colon = if message.is_empty() { "" } else { ": " };
+        let error = Error::failed(code, format!("{summary}{named}{colon}{message}"));
+        let error = name.into_iter().fold(error, |error, name| error.with("upstream_code", name));
+        if self.text.len() > MAX_BODY_BYTES { error } else { error.with("body", self.body.clone()) }
+    }
+
+    /// For an error that came as a status of 400 or more.
+    pub(crate) fn with_status(&self, status: u16, headers: &Headers) -> Error {
+        let (code, summary) = match status {
+            401..=403 | 407 => ("upstream_error", "refused the host's account"),
+            408 | 504 => ("upstream_timeout", "timed out"),
+            429 => ("rate_limited", "is at a limit, and answered"),
+            400..500 => ("upstream_refused", "refused the request"),
+            _ => ("upstream_error", "failed"),
         };
-        let code = ["code", "type"].iter().filter_map(|name| error[name].as_str()).find(is_name);
-        let message = error["message"].as_str().or(error.as_str()).map(clean).unwrap_or_default();
-        Self { code: code.map(str::to_owned), message }
+        let error = self.to_error(code, &format!("the provider {summary} with {status}"));
+        let error = error.with("status", status).with("headers", json!(headers));
+        retry_after(headers).into_iter().fold(error, |error, wait| error.with("retry_after", wait))
     }
 
-    fn error(&self, code: &str, summary: &str) -> Error {
-        let name = self.code.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
-        let colon = if self.message.is_empty() { "" } else { ": " };
-        let error = Error::failed(code, format!("{summary}{name}{colon}{}", self.message));
-        self.code.iter().fold(error, |error, name| error.with("upstream_code", name.as_str()))
+    /// For an error that came after a status of success.
+    pub(crate) fn in_reply(&self) -> Error {
+        let is_limit = matches!(self.code(), Some("rate_limit_error" | "rate_limit_exceeded"));
+        let code = if is_limit { "rate_limited" } else { "upstream_error" };
+        self.to_error(code, "the provider failed during its reply")
     }
 }
 
-/// `message` with whatever it repeats of the request's values left out.
-fn without_quotations(message: &str, request: &str) -> String {
-    // Each stretch once, or a run of one letter would match hundreds of times at every byte.
-    let windows = || message.as_bytes().windows(QUOTATION_BYTES);
-    let stretches = Vec::from_iter(BTreeSet::from_iter(windows()));
-    let Ok(finder) = AhoCorasick::new(&stretches) else { return String::new() };
-    let mut is_shared = vec![false; stretches.len()];
-    let mut quoted = vec![false; message.len()];
-    let is_content = |field: Option<&str>| !matches!(field, Some("role" | "type"));
-    for string in strings(request).filter(|it| !it.is_name && is_content(it.field)) {
-        let value = unescape(&request[string.range]);
-        for found in finder.find_overlapping_iter(&*value) {
-            is_shared[found.pattern().as_usize()] = true;
-        }
-        if (4..QUOTATION_BYTES).contains(&value.len()) {
-            message.match_indices(&*value).for_each(|(at, it)| quoted[at..][..it.len()].fill(true));
-        }
-    }
-    for (at, window) in windows().enumerate() {
-        if stretches.binary_search(&window).is_ok_and(|index| is_shared[index]) {
-            quoted[at..][..QUOTATION_BYTES].fill(true);
-        }
-    }
-    let ranges = message.char_indices().filter(|(at, _)| quoted[*at]);
-    replace(message, ranges.map(|(at, it)| at..at + it.len_utf8()).collect(), "…")
-}
-
-pub(crate) fn from_status(status: u16, retry_after: Option<u64>, reason: &ProviderError) -> Error {
-    let failed = |message: String| Error::failed("upstream_error", message);
-    let error = match status {
-        ..400 => failed(format!(
-            "the provider redirects ({status}), which is never followed; configure the final URL"
-        )),
-        // What the provider says here tends to quote a part of the key.
-        401..=403 | 407 => failed(format!(
-            "the provider does not accept the host's credentials ({status}); check the key and \
-             its account"
-        )),
-        408 | 504 => {
-            reason.error("upstream_timeout", &format!("the provider timed out with {status}"))
-        }
-        429 => {
-            let when = retry_after.map_or("later".to_owned(), |seconds| format!("in {seconds} s"));
-            // Its message names the host's account.
-            let reason =
-                ProviderError { code: reason.code.clone(), message: format!("try again {when}") };
-            reason.error("rate_limited", "the provider's rate limit is reached")
-        }
-        400..500 => reason
-            .error("upstream_refused", &format!("the provider refused the request with {status}")),
-        _ => reason.error("upstream_error", &format!("the provider failed with {status}")),
-    };
-    retry_after
-        .into_iter()
-        .fold(error.with("status", status), |it, wait| it.with("retry_after", wait))
-}
-
-/// For an error that comes after a status of success.
-pub(crate) fn from_event(reason: &ProviderError) -> Error {
-    match reason.code.as_deref() {
-        Some("rate_limit_error" | "rate_limit_exceeded") => from_status(429, None, reason),
-        _ => reason.error("upstream_error", "the provider failed during its reply"),
-    }
+fn as_name(value: &Value) -> Option<&str> {
+    let is_word = |name: &str| name.bytes().all(|it| it.is_ascii_alphabetic() || it == b'_');
+    value.as_str().filter(|name| (1..=64).contains(&name.len()) && is_word(name))
 }
 
 /// In whole seconds, rounded up.
-pub(crate) fn retry_after(headers: &HeaderMap) -> Option<u64> {
-    let number = |name: &str| headers.get(name)?.to_str().ok()?.parse::<f64>().ok();
+fn retry_after(headers: &Headers) -> Option<u64> {
+    let number = |name: &str| headers.get(name)?.parse::<f64>().ok();
     let seconds = number("retry-after").or_else(|| Some(number("retry-after-ms")? / 1000.0))?;
     (seconds.is_finite() && seconds >= 0.0).then(|| seconds.ceil() as u64)
+}
+
+pub(crate) fn redirected(status: u16) -> Error {
+    let message = format!(
+        "the provider redirects ({status}), which is never followed; configure the final URL"
+    );
+    Error::failed("upstream_error", message).with("status", status)
 }
 
 pub(crate) fn unreachable(error: reqwest::Error) -> Error {
@@ -143,7 +141,7 @@ pub(crate) fn broken(problem: &str) -> Error {
     Error::failed("broken_reply", message)
 }
 
-pub(crate) fn cut(_: reqwest::Error) -> Error {
+pub(crate) fn cut() -> Error {
     broken("it was cut off")
 }
 

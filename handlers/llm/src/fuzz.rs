@@ -5,7 +5,7 @@
 use serde_json::{Value, json};
 use tenure_support::fuzz::{SEPARATOR, is_json, pieces, tree};
 
-use crate::Api;
+use crate::operation::Operation;
 use crate::stream::{Assembly, Events};
 
 pub fn check(input: &[u8]) {
@@ -26,21 +26,19 @@ fn events<'a>(chunks: impl IntoIterator<Item = &'a [u8]>) -> Option<Vec<(Option<
     Some(events)
 }
 
-fn assemble(api: Api, bytes: &[u8], split: u8) -> Option<String> {
-    let mut assembly = Assembly::new(api);
+fn assemble(operation: Operation, bytes: &[u8], split: u8) -> Option<String> {
+    let mut assembly = Assembly::new(operation);
     for (_, data) in events(pieces(bytes, split))? {
-        match &*data {
-            "[DONE]" => assembly.mark_done(),
-            data => assembly.add(&tree(data)?).ok()?,
-        }
+        assembly.add(&data, &tree(&data).unwrap_or_default()).then_some(())?;
     }
     assembly.finish().ok()
 }
 
 fn check_any_stream(bytes: &[u8], split: u8) {
     assert_eq!(events(pieces(bytes, split)), events([bytes]));
-    for (api, list) in [(Api::OpenAi, "choices"), (Api::Anthropic, "content")] {
-        if let Some(reply) = assemble(api, bytes, split) {
+    for operation in [Operation::Chat, Operation::Messages, Operation::Responses] {
+        if let Some(reply) = assemble(operation, bytes, split) {
+            let list = operation.result_field();
             assert!(tree(&reply).map_or(is_json(&reply), |reply| reply[list].is_array()));
         }
     }
@@ -48,9 +46,9 @@ fn check_any_stream(bytes: &[u8], split: u8) {
 
 /// Sends each field of `text` as one piece of a reply's words, and of a tool's arguments.
 fn check_sound_stream(text: &str, split: u8, end: &str) {
-    let send = |api, events: Vec<Value>| {
+    let send = |operation, events: Vec<Value>| {
         let stream = String::from_iter(events.iter().map(|it| format!("data: {it}{end}{end}")));
-        assemble(api, stream.as_bytes(), split).expect("the stream is sound")
+        assemble(operation, stream.as_bytes(), split).expect("the stream is sound")
     };
     let whole = text.replace(SEPARATOR, "");
 
@@ -59,7 +57,7 @@ fn check_sound_stream(text: &str, split: u8, end: &str) {
         json!({"choices": [{"delta": {"content": piece, "tool_calls": [call]}}]})
     });
     let last = json!({"choices": [{"finish_reason": "stop"}]});
-    let reply = tree(send(Api::OpenAi, chunks.chain([last]).collect())).unwrap();
+    let reply = tree(send(Operation::Chat, chunks.chain([last]).collect())).unwrap();
     let message = &reply["choices"][0]["message"];
     assert_eq!(message["content"], whole);
     assert_eq!(message["tool_calls"][0]["function"]["arguments"], whole);
@@ -73,8 +71,8 @@ fn check_sound_stream(text: &str, split: u8, end: &str) {
         json!({"type": "content_block_delta", "index": 0, "delta": delta})
     }));
     events.push(json!({"type": "message_stop"}));
-    let reply = send(Api::Anthropic, events);
-    let input = if is_json(&whole) { whole.trim() } else { "{}" };
-    assert!(reply.contains(&format!(r#""input":{input}"#)), "{reply}");
+    let reply = send(Operation::Messages, events);
+    let input = if is_json(&whole) { whole.trim() } else { "" };
+    assert!(is_json(&reply) && reply.contains(&format!(r#""input":{input}"#)), "{reply}");
     assert!(tree(&reply).is_none_or(|reply| reply["content"][0]["text"] == whole), "{reply}");
 }

@@ -1,7 +1,7 @@
 //! Model calls for guests that never hold a key.
 //!
-//! `llm.chat` takes an OpenAI request body and `llm.messages` an Anthropic one. The guest names an
-//! alias, which is the resource that rules judge. The host chooses the real model, adds the key,
+//! Each method takes the request body of one of OpenAI's or Anthropic's routes. The guest names an
+//! alias, which rules judge. The host chooses the provider and perhaps the model, adds the key,
 //! masks secrets and charges the [token](tenure_kernel::Meter::TOKENS) and [cost](COST) budgets.
 //!
 //! ```
@@ -31,10 +31,15 @@ mod endpoint;
 mod fault;
 #[cfg(any(fuzzing, clippy))]
 pub mod fuzz;
+mod headers;
 mod masking;
 mod methods;
+mod operation;
+mod relay;
 mod request;
+mod rules;
 mod settings;
+mod stored;
 mod stream;
 mod survey;
 
@@ -46,11 +51,12 @@ pub use masking::fuzz as fuzz_masking;
 pub use methods::handlers_with;
 pub use settings::{Api, LimitField, Model, Prices, Settings};
 
-/// Covers `llm.chat`. Its resources are aliases.
-pub const CHAT: Permission = Permission::new("llm.chat").matched_exactly();
+/// Covers `llm.chat`, `llm.responses` and `llm.embeddings`. Its resources are `ALIAS`, or
+/// `MODEL@ALIAS` where the guest chooses the model.
+pub const CHAT: Permission = Permission::new("llm.chat").matched_by(&rules::ModelPatterns);
 
-/// Covers `llm.messages`. Its resources are aliases.
-pub const MESSAGES: Permission = Permission::new("llm.messages").matched_exactly();
+/// Covers `llm.messages` and `llm.count_tokens`, with resources like those of [`CHAT`].
+pub const MESSAGES: Permission = Permission::new("llm.messages").matched_by(&rules::ModelPatterns);
 
 /// What model calls cost, in millionths of the currency that [`Prices`] are in.
 pub const COST: Meter = Meter::new("cost");

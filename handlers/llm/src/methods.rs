@@ -8,40 +8,37 @@ use serde::{Deserialize, Serialize};
 use tenure_kernel::{Context, Handler, Probe, Resolved};
 
 use crate::call;
-use crate::catalog::{Catalog, Route};
+use crate::catalog::{Catalog, Choice, Route};
+use crate::operation::Operation;
 use crate::request::Body;
-use crate::settings::{Api, Settings};
+use crate::{Api, Settings};
 
-/// `llm.chat`, `llm.messages` and `llm.models`. Nothing is read or opened before the first call.
+/// Every `llm.*` method. Nothing is read or opened before the first call.
 pub fn handlers_with(settings: Settings) -> Vec<Handler> {
     let catalog = Arc::new(Catalog::new(settings));
-    vec![
-        ask(Api::OpenAi, "Call a model with an OpenAI Chat Completions request", catalog.clone()),
-        ask(Api::Anthropic, "Call a model with an Anthropic Messages request", catalog.clone()),
-        list(catalog),
-    ]
+    let calls = Operation::ALL.map(|operation| ask(operation, catalog.clone()));
+    calls.into_iter().chain([list(catalog)]).collect()
 }
 
-fn ask(api: Api, description: &str, catalog: Arc<Catalog>) -> Handler {
-    let (for_dry_run, for_resolve) = (catalog.clone(), catalog.clone());
-    Handler::define(api.permission().name())
-        .describe(description)
+fn ask(operation: Operation, catalog: Arc<Catalog>) -> Handler {
+    let (api, for_dry_run, for_resolve) = (operation.api(), catalog.clone(), catalog.clone());
+    Handler::define(operation.method())
+        .describe(operation.description())
         .covered_by(api.permission())
         .assets(catalog.assets.clone())
         .dry_run(move |_: Probe, model: String| {
-            ready(Ok(Resolved::new(()).using(api.permission().on(for_dry_run.alias(Some(model))))))
+            let choice = for_dry_run.choose(api, Some(&model));
+            ready(choice.map(|choice| Resolved::new(()).using(choice.resource)))
         })
         .resolve(move |_: Probe, body: Body| {
-            let alias = for_resolve.alias(body.model());
-            let resource = api.permission().on(&alias);
-            ready(Ok(Resolved::new((alias, body)).using(resource)))
+            ready(for_resolve.choose(api, body.model().as_deref()).map(|choice| {
+                let resource = choice.resource.clone();
+                Resolved::new((choice, body)).using(resource)
+            }))
         })
-        .build(move |cx: Context, (alias, body): (String, Body)| {
+        .build(move |cx: Context, (choice, body): (Choice, Body)| {
             let catalog = catalog.clone();
-            async move {
-                let route = catalog.route(api, &alias)?;
-                call::run(&cx, catalog, route, body).await
-            }
+            async move { call::run(&cx, catalog, operation, choice, body).await }
         })
 }
 
@@ -59,7 +56,7 @@ struct Listed {
     /// What a request gives as its `model`.
     alias: String,
     api: Api,
-    /// The provider's name for it.
+    /// The provider's name for it, or `*` if the request chooses, as `MODEL@ALIAS`.
     model: String,
 }
 
@@ -69,7 +66,7 @@ fn list(catalog: Arc<Catalog>) -> Handler {
         let listed = |(alias, route): (&String, &Arc<Route>)| Listed {
             alias: alias.clone(),
             api: route.model.api,
-            model: route.model.name.clone(),
+            model: route.model.name.clone().unwrap_or_else(|| "*".to_owned()),
         };
         ready(Ok(Listing { models: catalog.routes.iter().map(listed).collect() }))
     })

@@ -1,81 +1,108 @@
-//! Putting a streamed reply together into the body that a plain call would have had.
+//! Putting a streamed reply together into the body that a plain call would have had, as the
+//! official SDKs do.
 
 mod anthropic;
 mod events;
 mod openai;
+mod responses;
 
 use serde_json::{Map, Value};
 use tenure_kernel::Error;
 
 use crate::bill::{Bill, Usage};
+use crate::fault;
+use crate::operation::Operation;
 use crate::survey::tokens_in;
-use crate::{Api, fault};
-pub(crate) use events::Events;
+pub(crate) use events::{Event, Events};
 
 type Object = Map<String, Value>;
 
 pub(crate) struct Assembly {
+    operation: Operation,
     reply: Reply,
+    /// OpenAI's `[DONE]` has come.
+    is_done: bool,
     output_bytes: usize,
     output_events: u64,
 }
 
 enum Reply {
-    OpenAi(openai::Completion),
-    Anthropic(anthropic::Message),
+    Completion(openai::Completion),
+    Message(anthropic::Message),
+    Response(responses::Response),
 }
 
 impl Assembly {
-    pub(crate) fn new(api: Api) -> Self {
-        let reply = match api {
-            Api::OpenAi => Reply::OpenAi(openai::Completion::default()),
-            Api::Anthropic => Reply::Anthropic(anthropic::Message::default()),
+    pub(crate) fn new(operation: Operation) -> Self {
+        let reply = match operation {
+            Operation::Messages => Reply::Message(anthropic::Message::default()),
+            Operation::Responses => Reply::Response(responses::Response::default()),
+            _ => Reply::Completion(openai::Completion::default()),
         };
-        Self { reply, output_bytes: 0, output_events: 0 }
+        Self { operation, reply, is_done: false, output_bytes: 0, output_events: 0 }
     }
 
-    pub(crate) fn add(&mut self, event: &Value) -> Result<(), Error> {
-        let bytes = match &mut self.reply {
-            Reply::OpenAi(completion) => completion.add(event),
-            Reply::Anthropic(message) => message.add(event),
+    /// Takes an event's data as text and as JSON, and returns whether it is in the API's format.
+    pub(crate) fn add(&mut self, text: &str, event: &Value) -> bool {
+        if text == "[DONE]" {
+            self.is_done = true;
+            return true;
+        }
+        let added = match &mut self.reply {
+            Reply::Completion(completion) => completion.add(event),
+            Reply::Message(message) => message.add(event),
+            Reply::Response(response) => response.add(text, event),
         };
-        let bytes = bytes.ok_or_else(|| fault::broken("an event is not in this API's format"))?;
+        // What cannot be read may still be output, unless it is an error.
+        let bytes = added.unwrap_or(if event["error"].is_null() { text.len() } else { 0 });
         self.output_bytes += bytes;
         self.output_events += u64::from(bytes > 0);
-        Ok(())
+        added.is_some()
     }
 
-    /// Notes OpenAI's `[DONE]`.
-    pub(crate) fn mark_done(&mut self) {
-        if let Reply::OpenAi(completion) = &mut self.reply {
-            completion.is_done = true;
+    /// Whether the last event has come.
+    pub(crate) fn is_over(&self) -> bool {
+        self.is_done || !matches!(self.reply, Reply::Completion(_)) && self.is_complete()
+    }
+
+    fn is_complete(&self) -> bool {
+        match &self.reply {
+            Reply::Completion(completion) => completion.is_complete(self.is_done),
+            Reply::Message(message) => message.is_stopped,
+            Reply::Response(response) => response.last.is_some(),
         }
     }
 
-    /// Whether Anthropic's last event has come. A later failure of the connection is ignored.
-    pub(crate) fn is_stopped(&self) -> bool {
-        matches!(&self.reply, Reply::Anthropic(message) if message.is_stopped)
+    pub(crate) fn ensure_complete(&self) -> Result<(), Error> {
+        self.is_complete().then_some(()).ok_or_else(incomplete)
     }
 
     /// Sets what is owed if the stream ends here.
     pub(crate) fn charge(&self, bill: &mut Bill) {
-        let (api, head, is_final) = match &self.reply {
-            Reply::OpenAi(it) => (Api::OpenAi, &it.head, it.is_finished()),
-            Reply::Anthropic(it) => (Api::Anthropic, &it.head, it.has_final_usage),
+        let (usage, is_final) = match &self.reply {
+            Reply::Completion(it) => (it.head.get("usage"), self.is_complete()),
+            Reply::Message(it) => (it.head.get("usage"), it.has_final_usage),
+            Reply::Response(it) => (Some(&it.usage), true),
         };
-        match head.get("usage").and_then(|usage| Usage::reported(api, usage)) {
+        match usage.and_then(|usage| Usage::reported(self.operation, usage)) {
             Some(usage) if is_final => bill.owed = usage,
             usage => bill.owe_so_far(usage, tokens_in(self.output_bytes).max(self.output_events)),
         }
     }
 
     pub(crate) fn finish(self) -> Result<String, Error> {
+        self.ensure_complete()?;
         let text = match self.reply {
-            Reply::OpenAi(completion) => completion.finish(),
-            Reply::Anthropic(message) => message.finish(),
+            Reply::Completion(completion) => Some(completion.finish()),
+            Reply::Message(message) => message.finish(),
+            Reply::Response(response) => response.last.map(|last| last.get().to_owned()),
         };
-        text.ok_or_else(|| fault::broken("the stream ended before the reply was complete"))
+        text.ok_or_else(incomplete)
     }
+}
+
+fn incomplete() -> Error {
+    fault::broken("the stream ended before the reply was complete")
 }
 
 /// Copies members. A null never replaces a value.

@@ -9,7 +9,6 @@ use super::{Object, append, member, object_at, update};
 #[derive(Default)]
 pub(super) struct Completion {
     pub(super) head: Object,
-    pub(super) is_done: bool,
     choices: BTreeMap<u64, Choice>,
 }
 
@@ -17,13 +16,19 @@ pub(super) struct Completion {
 struct Choice {
     head: Object,
     message: Object,
-    tool_calls: BTreeMap<u64, Object>,
+    /// By their index, and then in the order in which they took it.
+    tool_calls: BTreeMap<u64, Vec<Object>>,
 }
 
 impl Completion {
     /// Returns the bytes of output in `chunk`, or `None` if it is malformed.
     pub(super) fn add(&mut self, chunk: &Value) -> Option<usize> {
-        update(&mut self.head, except(chunk.as_object()?, &["choices", "obfuscation"]));
+        for (name, value) in except(chunk.as_object()?, &["choices", "obfuscation"]) {
+            // The first chunk's stand, unless it is one of Azure's, in which they are blank.
+            let is_settled = matches!(name.as_str(), "id" | "created" | "model")
+                && self.head.get(name).is_some_and(|old| old != "" && old != 0 && !old.is_null());
+            update(&mut self.head, (!is_settled).then_some((name, value)));
+        }
         let mut bytes = 0;
         for piece in chunk["choices"].as_array().into_iter().flatten() {
             let choice = self.choices.entry(piece["index"].as_u64().unwrap_or(0)).or_default();
@@ -32,45 +37,48 @@ impl Completion {
         Some(bytes)
     }
 
-    pub(super) fn is_finished(&self) -> bool {
+    pub(super) fn is_complete(&self, is_done: bool) -> bool {
         let has_reason = |it: &Choice| it.head.get("finish_reason").is_some_and(Value::is_string);
-        !self.choices.is_empty() && (self.is_done || self.choices.values().all(has_reason))
+        !self.choices.is_empty() && (is_done || self.choices.values().all(has_reason))
     }
 
-    pub(super) fn finish(mut self) -> Option<String> {
-        self.is_finished().then_some(())?;
+    pub(super) fn finish(mut self) -> String {
         let choices = self.choices.into_values().map(Choice::finish).collect();
         self.head.insert("choices".into(), choices);
         self.head.insert("object".into(), "chat.completion".into());
-        Some(Value::Object(self.head).to_string())
+        Value::Object(self.head).to_string()
     }
 }
 
 impl Choice {
     fn add(&mut self, piece: &Object) -> Option<usize> {
-        update(&mut self.head, except(piece, &["delta", "logprobs"]));
+        update(&mut self.head, except(piece, &["delta", "logprobs"]).filter(|(_, it)| *it != ""));
         if let Some(Value::Object(logprobs)) = piece.get("logprobs") {
             merge(object_at(&mut self.head, "logprobs")?, logprobs)?;
         }
         let Some(Value::Object(delta)) = piece.get("delta") else { return Some(0) };
         let mut bytes = merge(&mut self.message, except(delta, &["tool_calls"]))?;
         for call in delta.get("tool_calls").and_then(Value::as_array).into_iter().flatten() {
-            // Some compatible servers give no index. A new id then starts a new call.
-            let index = call["index"].as_u64().unwrap_or_else(|| {
-                self.tool_calls.last_key_value().map_or(0, |(index, last)| {
-                    let is_new = call["id"].is_string() && last.get("id") != call.get("id");
-                    index.saturating_add(is_new.into())
-                })
-            });
-            let whole = self.tool_calls.entry(index).or_default();
-            bytes += merge(whole, except(call.as_object()?, &["index"]))?;
+            // Some compatible servers give every call the same index, or none. A new id then
+            // starts a new call.
+            let last_index = || self.tool_calls.last_key_value().map_or(0, |(index, _)| *index);
+            let index = call["index"].as_u64().unwrap_or_else(last_index);
+            let calls = self.tool_calls.entry(index).or_default();
+            let id = call.get("id").filter(|id| id.as_str().is_some_and(|id| !id.is_empty()));
+            let is_other = |last: &Object| id.zip(last.get("id")).is_some_and(|(a, b)| a != b && b.is_string());
+            // Others give a new id with every piece, but the name with the first alone.
+            let has_name = call["function"]["name"].as_str().is_some_and(|name| !name.is_empty());
+            if calls.last().is_none_or(|last| has_name && is_other(last)) {
+                calls.push(Object::new());
+            }
+            bytes += merge(calls.last_mut()?, except(call.as_object()?, &["index"]))?;
         }
         Some(bytes)
     }
 
     fn finish(mut self) -> Value {
         if !self.tool_calls.is_empty() {
-            self.message.insert("tool_calls".into(), self.tool_calls.into_values().collect());
+            self.message.insert("tool_calls".into(), self.tool_calls.into_values().flatten().collect());
         }
         self.message.entry("role").or_insert("assistant".into());
         member(&mut self.message, "content");
@@ -91,12 +99,34 @@ fn merge<'a>(
     let mut bytes = 0;
     for (name, piece) in delta {
         match (name.as_str(), piece) {
-            // These come whole, and some servers repeat them in every chunk.
+            // Some servers repeat these in every chunk.
             ("id" | "name" | "role" | "type", _) if piece == "" => {}
-            ("id" | "name" | "role" | "type", _) => update(whole, [(name, piece)]),
+            ("id" | "name", _) if whole.get(name) == Some(piece) => {}
+            ("id", _) if whole.get(name).is_some_and(Value::is_string) => {}
+            ("index" | "role" | "type", _) => update(whole, [(name, piece)]),
+            (_, Value::Array(entries)) if entries.iter().any(|it| it["index"].is_u64()) => {
+                bytes += merge_by_index(member(whole, name), entries)?;
+            }
             (_, Value::Object(inner)) => bytes += merge(object_at(whole, name)?, inner)?,
             _ => bytes += append(member(whole, name), piece),
         }
+    }
+    Some(bytes)
+}
+
+/// For lists such as `reasoning_details`, whose entries come in pieces too.
+fn merge_by_index(whole: &mut Value, entries: &[Value]) -> Option<usize> {
+    if whole.is_null() {
+        *whole = Value::Array(Vec::new());
+    }
+    let (whole, mut bytes) = (whole.as_array_mut()?, 0);
+    for entry in entries {
+        let at = entry["index"].as_u64().and_then(|index| usize::try_from(index).ok());
+        let at = at.unwrap_or(usize::MAX).min(whole.len());
+        if at == whole.len() {
+            whole.push(Object::new().into());
+        }
+        bytes += merge(whole[at].as_object_mut()?, entry.as_object()?)?;
     }
     Some(bytes)
 }

@@ -1,10 +1,34 @@
-//! `[bridge]` and `[bridge.supervision]`.
+//! `[bridge]` and `[bridge.supervision]`, and the providers of a bridge that has no `[llm]`.
 
 use tenure_http::{Health, Supervision};
 use tenure_support::setting;
 
 use crate::Config;
 use crate::section::{Result, Section};
+
+#[cfg(feature = "llm")]
+impl Config {
+    /// If no model is configured, offers the providers that the official SDKs would find by this
+    /// process's variables, as the aliases `openai` and `anthropic`. Guests still need a rule.
+    pub fn use_providers_from_env(&mut self) {
+        use tenure_llm::{Api, Model};
+
+        if self.llm.aliases().next().is_some() {
+            return;
+        }
+        for api in [Api::OpenAi, Api::Anthropic] {
+            match Model::from_env(api) {
+                Ok(Some(model)) => self.llm = self.llm.clone().model(api.name(), model),
+                Ok(None) => {}
+                // The guest may have no use for this provider, so the host starts all the same.
+                Err(error) => {
+                    let variable = format!("{}_BASE_URL", api.name().to_uppercase());
+                    (self.log)(&format!("the provider in {variable} is left out: {error}"));
+                }
+            }
+        }
+    }
+}
 
 pub(super) fn read(mut section: Section<'_>, config: &mut Config) -> Result<()> {
     let is_supervised = section.has("supervision");

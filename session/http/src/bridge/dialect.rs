@@ -19,8 +19,8 @@ pub(super) enum Dialect {
 
 impl Dialect {
     pub(super) fn of(request: &Parts) -> Self {
-        match request.uri.path().split('/').nth(2) {
-            Some("chat") => Self::OpenAi,
+        match super::without_version(request.uri.path()).split('/').next() {
+            Some("chat" | "responses" | "embeddings") => Self::OpenAi,
             Some("messages") => Self::Anthropic,
             Some("call" | "policy" | "health") => Self::Tenure,
             _ if request.headers.contains_key("anthropic-version") => Self::Anthropic,
@@ -69,32 +69,16 @@ impl Dialect {
         response
     }
 
-    pub(super) fn progress_event(self, value: &Value) -> Bytes {
-        match self {
-            Self::Tenure => event(Some("progress"), &value.to_string()),
-            _ => event(value["event"].as_str(), &value["data"].to_string()),
-        }
-        .into()
-    }
-
-    /// What ends a stream that went well. A model's events already hold its result.
-    pub(super) fn result_event(self, result: impl FnOnce() -> String) -> String {
-        match self {
-            Self::OpenAi => event(None, "[DONE]"),
-            Self::Anthropic => String::new(),
-            Self::Tenure => event(Some("result"), &result()),
-        }
-    }
-
     pub(super) fn error_event(self, problem: &Problem) -> Bytes {
         event((self != Self::OpenAi).then_some("error"), &self.error(problem).to_string()).into()
     }
 
-    /// The aliases in a result of `llm.models` that speak this API.
+    /// The aliases in a result of `llm.models` that speak this API, and stand for a model.
     pub(super) fn models(self, listing: &Value) -> Value {
         let api = if self == Self::Anthropic { "anthropic" } else { "openai" };
         let models = listing["models"].as_array().into_iter().flatten();
-        let ids: Vec<_> = models.filter(|it| it["api"] == api).map(|it| &it["alias"]).collect();
+        let models = models.filter(|it| it["api"] == api && it["model"] != "*");
+        let ids: Vec<_> = models.map(|it| &it["alias"]).collect();
         if self == Self::Anthropic {
             let epoch = "1970-01-01T00:00:00Z";
             let model =
@@ -110,7 +94,7 @@ impl Dialect {
 }
 
 /// A server-sent event. A line break would begin another field, and in JSON it is mere spacing.
-fn event(name: Option<&str>, data: &str) -> String {
+pub(super) fn event(name: Option<&str>, data: &str) -> String {
     let one_line = |text: &str| text.replace(['\r', '\n'], " ");
     let name = name.map(|name| format!("event: {}\n", one_line(name))).unwrap_or_default();
     format!("{name}data: {}\n\n", one_line(data))

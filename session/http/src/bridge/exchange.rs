@@ -8,14 +8,12 @@ use serde_json::Value;
 use tenure::{Call, Error, ErrorKind, Outcome, Outlet, Progress, Request, Scope};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
-use super::dialect::Dialect;
+use super::dialect::{Dialect, event};
+use super::models;
 use super::problem::Problem;
 use super::settings::Settings;
 use crate::body::{Body, event_response, holding, json_response};
 use crate::traffic::Traffic;
-
-pub(super) const CHAT: &str = "llm.chat";
-pub(super) const MESSAGES: &str = "llm.messages";
 
 /// A job's unsent results may add up to this many of the largest.
 const REPLIES_HELD: usize = 4;
@@ -29,13 +27,13 @@ pub(super) struct Exchange {
     _model_call: Option<OwnedSemaphorePermit>,
 }
 
-enum Step {
+pub(super) enum Step {
     Progress(Value),
     End(Outcome),
 }
 
 impl Exchange {
-    pub(super) fn start(
+    pub(super) async fn start(
         settings: &Settings,
         job: &Scope,
         method: &str,
@@ -44,9 +42,12 @@ impl Exchange {
     ) -> Result<Self, Error> {
         let no_job = || Error::new(ErrorKind::Internal, "the scope is not a job's");
         let traffic: &Traffic = job.data().ok_or_else(no_job)?;
-        let is_model_call = [CHAT, MESSAGES].contains(&method);
-        let model_call = is_model_call.then(|| model_call(traffic, settings.max_model_calls));
-        let model_call = model_call.transpose()?;
+        let mut model_call = None;
+        if models::ROUTES.iter().any(|(_, name)| *name == method) {
+            // If the job ends meanwhile, the dispatch says so.
+            let (ended, turn) = (job.cancellation_token(), self::model_call(traffic, settings.max_model_calls));
+            model_call = ended.run_until_cancelled(turn).await.flatten();
+        }
 
         let largest = settings.max_reply_bytes;
         let new_outlet = || Outlet::new(largest, largest.saturating_mul(REPLIES_HELD)).0;
@@ -58,7 +59,7 @@ impl Exchange {
         Ok(Self { call, progress, outcome: None, _model_call: model_call })
     }
 
-    async fn next(&mut self) -> Step {
+    pub(super) async fn next(&mut self) -> Step {
         let outcome = match self.outcome.take() {
             Some(outcome) => outcome,
             None => tokio::select! {
@@ -72,33 +73,28 @@ impl Exchange {
         Step::Progress(progress.value)
     }
 
-    /// Events if progress comes first, and otherwise the result as JSON.
-    pub(super) async fn stream_if_it_does(
-        mut self,
-        dialect: Dialect,
-    ) -> Result<Response<Body>, Problem> {
-        match self.next().await {
-            Step::End(outcome) => {
-                // The reply keeps its room in the outlet until its text has been sent.
-                let mut reply = outcome?;
-                Ok(json_response(holding(reply.take_text(), reply)))
+    /// Waits for the outcome, past any progress.
+    pub(super) async fn outcome(&mut self) -> Outcome {
+        loop {
+            if let Step::End(outcome) = self.next().await {
+                return outcome;
             }
-            first => Ok(self.stream(first, dialect)),
         }
+    }
+
+    /// The result as JSON.
+    pub(super) async fn result(mut self) -> Result<Response<Body>, Problem> {
+        // The reply keeps its room in the outlet until its text has been sent.
+        let mut reply = self.outcome().await?;
+        Ok(json_response(holding(reply.take_text(), reply)))
     }
 
     /// Events, unless an error comes first and so can have its own status.
-    pub(super) async fn stream_unless_it_fails(
-        mut self,
-        dialect: Dialect,
-    ) -> Result<Response<Body>, Problem> {
-        match self.next().await {
-            Step::End(Err(error)) => Err(error.into()),
-            first => Ok(self.stream(first, dialect)),
-        }
-    }
-
-    fn stream(self, first: Step, dialect: Dialect) -> Response<Body> {
+    pub(super) async fn events(mut self) -> Result<Response<Body>, Problem> {
+        let first = match self.next().await {
+            Step::End(Err(error)) => return Err(error.into()),
+            first => first,
+        };
         let events = stream::unfold(Some((self, Some(first))), move |state| async move {
             let (mut exchange, first) = state?;
             let step = match first {
@@ -106,22 +102,21 @@ impl Exchange {
                 None => exchange.next().await,
             };
             Some(match step {
-                Step::Progress(value) => (dialect.progress_event(&value), Some((exchange, None))),
-                Step::End(Err(error)) => (dialect.error_event(&error.into()), None),
+                Step::Progress(value) => {
+                    (event(Some("progress"), &value.to_string()).into(), Some((exchange, None)))
+                }
+                Step::End(Err(error)) => (Dialect::Tenure.error_event(&error.into()), None),
                 Step::End(Ok(mut reply)) => {
-                    (holding(dialect.result_event(|| reply.take_text()), reply), None)
+                    (holding(event(Some("result"), &reply.take_text()), reply), None)
                 }
             })
         });
-        event_response(events)
+        Ok(event_response(events))
     }
 }
 
-fn model_call(traffic: &Traffic, limit: usize) -> Result<OwnedSemaphorePermit, Error> {
+/// Waits for the job's turn. A client that makes many calls at once would not expect a refusal.
+async fn model_call(traffic: &Traffic, limit: usize) -> Option<OwnedSemaphorePermit> {
     let new = || Arc::new(Semaphore::new(limit.min(Semaphore::MAX_PERMITS)));
-    traffic.model_calls.get_or_init(new).clone().try_acquire_owned().map_err(|_| {
-        let message =
-            format!("{limit} model calls are in flight, which is the limit; wait for one to end");
-        Error::new(ErrorKind::Busy, message).with("limit", limit)
-    })
+    traffic.model_calls.get_or_init(new).clone().acquire_owned().await.ok()
 }

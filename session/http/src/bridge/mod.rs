@@ -4,6 +4,7 @@ mod check;
 mod dialect;
 mod exchange;
 mod launch;
+mod models;
 mod problem;
 mod settings;
 
@@ -25,7 +26,7 @@ use crate::{Refusal, Routes};
 pub use check::Answer;
 use check::Checker;
 use dialect::Dialect;
-use exchange::{CHAT, Exchange, MESSAGES};
+use exchange::Exchange;
 pub(crate) use launch::Launcher;
 use problem::Problem;
 pub use settings::Settings;
@@ -35,11 +36,16 @@ pub use settings::Settings;
 /// | route | does |
 /// |---|---|
 /// | `POST /v1/chat/completions` | calls `llm.chat` |
+/// | `POST /v1/responses` | calls `llm.responses` |
+/// | `POST /v1/embeddings` | calls `llm.embeddings` |
 /// | `POST /v1/messages` | calls `llm.messages` |
+/// | `POST /v1/messages/count_tokens` | calls `llm.count_tokens` |
 /// | `GET /v1/models` | lists what `llm.models` gives |
 /// | `POST /v1/call/METHOD` | calls any method |
 /// | `POST /v1/policy/check` | asks the [checker](Self::checker), then the job's gates |
 /// | `GET /v1/health` | shows that the job is live, and that its guest is |
+///
+/// Each also works without `/v1`.
 #[derive(Clone, Default)]
 #[must_use]
 pub struct Bridge {
@@ -57,15 +63,22 @@ enum Route<'a> {
 
 impl<'a> Route<'a> {
     fn at(path: &'a str) -> Option<(Method, Self)> {
-        Some(match path.strip_prefix("/v1/")? {
-            "chat/completions" => (Method::POST, Self::Model(CHAT)),
-            "messages" => (Method::POST, Self::Model(MESSAGES)),
+        let path = without_version(path);
+        if let Some((_, method)) = models::ROUTES.iter().find(|(route, _)| *route == path) {
+            return Some((Method::POST, Self::Model(method)));
+        }
+        Some(match path {
             "models" => (Method::GET, Self::Models),
             "policy/check" => (Method::POST, Self::Check),
             "health" => (Method::GET, Self::Health),
             other => (Method::POST, Self::Call(other.strip_prefix("call/")?)),
         })
     }
+}
+
+/// Clients differ in whether their base URL is to hold the version.
+fn without_version(path: &str) -> &str {
+    path.strip_prefix("/v1/").or(path.strip_prefix('/')).unwrap_or(path)
 }
 
 impl Bridge {
@@ -103,14 +116,17 @@ impl Bridge {
             return Ok(response);
         }
         let params = &*self.json_text(body)?;
-        let start = |method, streams| Exchange::start(&self.settings, job, method, params, streams);
         match route {
-            // The handler sends progress only if the body asks for a stream.
-            Route::Model(method) => start(method, true)?.stream_if_it_does(dialect).await,
-            Route::Call(method) if accepts_events(head) => {
-                start(method, true)?.stream_unless_it_fails(dialect).await
+            Route::Model(method) => {
+                let params = models::params(params, &head.headers);
+                let exchange = Exchange::start(&self.settings, job, method, &params, true).await?;
+                models::relay(exchange, dialect).await
             }
-            Route::Call(method) => start(method, false)?.stream_if_it_does(dialect).await,
+            Route::Call(method) => {
+                let streams = accepts_events(head);
+                let exchange = Exchange::start(&self.settings, job, method, params, streams).await?;
+                if streams { exchange.events().await } else { exchange.result().await }
+            }
             Route::Models => {
                 let listing = job.call("llm.models", json!({})).await?;
                 Ok(json_response(dialect.models(&listing).to_string()))
@@ -156,8 +172,11 @@ impl Routes for Bridge {
 }
 
 fn no_route() -> Problem {
-    let message = "there is no such route; use POST /v1/chat/completions, POST /v1/messages, \
-                   GET /v1/models, POST /v1/call/METHOD or POST /v1/policy/check";
+    let routes = String::from_iter(models::ROUTES.map(|(route, _)| format!("/v1/{route}, ")));
+    let message = format!(
+        "there is no such route; use GET /v1/models, or POST {routes}/v1/call/METHOD or \
+         /v1/policy/check"
+    );
     Problem::own(StatusCode::NOT_FOUND, "no_route", message)
 }
 

@@ -6,7 +6,7 @@ use crate::Limits;
 pub struct Settings {
     /// Those of the listener that the bridge starts for a guest.
     pub listener: Limits,
-    /// How many model calls one job may have in flight; more are `busy`. Default: 8.
+    /// How many model calls one job may have in flight; more wait. Default: 64.
     pub max_model_calls: usize,
     /// The largest result. Default: 16 MiB.
     pub max_reply_bytes: usize,
@@ -18,7 +18,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             listener: Limits::default(),
-            max_model_calls: 8,
+            max_model_calls: 64,
             max_reply_bytes: 16 << 20,
             max_nesting: 128,
         }

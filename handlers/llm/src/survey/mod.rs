@@ -3,25 +3,34 @@
 //! Every member is looked at, however its name is spelled and however often it is repeated, since
 //! servers differ in which one they would take.
 
+mod items;
+mod tools;
+mod walk;
+
 use std::collections::BTreeMap;
 
 use tenure_kernel::Error;
-use tenure_support::json::{strings, unescape};
+use tenure_support::json::unescape;
+
+use crate::operation::Operation;
+use items::Items;
+use tools::Tools;
+pub(crate) use walk::fold;
 
 /// Fields that turn on something that runs, or is kept, at the provider.
-const REMOTE_FIELDS: [&str; 8] = [
+const REMOTE_FIELDS: [&str; 11] = [
     "container",
+    "conversation",
     "data_sources",
     "enable_search",
     "mcp_servers",
+    "multi_agent",
     "plugins",
+    "prompt",
     "search_parameters",
     "thread",
     "web_search_options",
 ];
-
-/// How the types of Anthropic's own tools begin, for those that the caller runs.
-const LOCAL_TOOLS: [&str; 5] = ["bash_", "computer_", "memory_", "text_editor_", "wait_"];
 
 /// What an image is taken to count, and the least for a sound or a file.
 const ATTACHMENT_TOKENS: u64 = 1600;
@@ -46,6 +55,8 @@ pub(crate) struct Survey {
     pub(crate) input: Input,
     /// The first thing found that the provider would run or fetch.
     pub(crate) remote: Option<&'static str>,
+    /// The ids of the responses and items that the provider would take from its store.
+    pub(crate) stored: Vec<String>,
 }
 
 /// In rising order of tokens for each byte.
@@ -67,21 +78,23 @@ impl Media {
 }
 
 impl Survey {
-    pub(crate) fn of(json: &str) -> Self {
+    /// `keeps_reasoning` is whether the provider looks up reasoning by its id, whatever its text.
+    pub(crate) fn of(json: &str, operation: Operation, keeps_reasoning: bool) -> Self {
         let (mut remote, mut attachments) = (None, Vec::new());
+        let (mut tools, mut items) = (Tools::new(operation), Items::new(keeps_reasoning));
         // Anthropic gives the media type beside the data, before it or after.
         let (mut sources, mut media_types) = (Vec::new(), BTreeMap::new());
-        for_each_value(json, |path, object, spelled| {
-            if let ["tools", "type"] | ["messages", .., "tool", "definition", "type"] = path {
-                if !is_local_tool(&unescape(spelled)) {
-                    remote.get_or_insert("a tool that is not run by the caller");
-                }
-                return;
+        walk::for_each_string(json, |path, objects, spelled| {
+            let Some(&object) = objects.last() else { return };
+            tools.visit(path, object, spelled);
+            if operation == Operation::Responses {
+                items.visit(path, objects, spelled);
             }
-            // A tool's input is the model's own text, whatever its members are called.
-            let (["messages" | "system", inner @ ..], false) = (path, path.contains(&"input"))
-            else {
-                return;
+            let inner = match path {
+                // A tool's definition and a call's arguments are text, whatever their members' names.
+                ["input", "tools" | "action" | "arguments", ..] => return,
+                ["messages" | "system" | "input", inner @ ..] if !inner.contains(&"input") => inner,
+                _ => return,
             };
             let media = match inner {
                 [.., "file_id"] => {
@@ -98,7 +111,7 @@ impl Survey {
                 [.., "file_data"] | [.., "input_audio", "data"] | [.., "source", "url"] => {
                     Media::File
                 }
-                [.., name, "url"] | [.., name] if name.ends_with("_url") => Media::File,
+                [.., walk::OTHER_URL, "url"] | [.., walk::OTHER_URL] => Media::File,
                 _ => return,
             };
             if !is_inline(&unescape(spelled)) {
@@ -108,7 +121,8 @@ impl Survey {
         });
         let media_of = |object| media_types.get(&object).copied().unwrap_or(Media::Text);
         attachments.extend(sources.into_iter().map(|(object, size)| (media_of(object), size)));
-        Self { input: Input::of(json.len(), &attachments), remote }
+        let input = Input::of(json.len(), &attachments);
+        Self { input, remote: tools.remote().or(remote), stored: items.stored() }
     }
 }
 
@@ -142,46 +156,9 @@ pub(crate) fn refusal(what: &str) -> Error {
     ))
 }
 
-/// A name as a server that ignores case would read it.
-pub(crate) fn fold(name: &str) -> String {
-    name.to_uppercase().to_lowercase()
-}
-
-fn is_local_tool(kind: &str) -> bool {
-    let is_dated = |rest: &str| {
-        rest.strip_prefix("toolset_").unwrap_or(rest).bytes().all(|byte| byte.is_ascii_digit())
-    };
-    matches!(kind, "function" | "custom")
-        || LOCAL_TOOLS.iter().any(|start| kind.strip_prefix(start).is_some_and(is_dated))
-}
-
 /// Whether it is the data itself: a `data:` URL, or bare base64.
 fn is_inline(text: &str) -> bool {
     text.starts_with("data:")
         || text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+/=\r\n".contains(&byte))
 }
 
-/// Gives `visit` each string value as it is spelled, with the names that lead to it and a number
-/// for the object that it is in. Lists do not show in the path.
-fn for_each_value(json: &str, mut visit: impl FnMut(&[&str], usize, &str)) {
-    let (mut open, mut done) = (Vec::<(usize, String)>::new(), 0);
-    for string in strings(json) {
-        for (at, byte) in json[done..string.range.start].bytes().enumerate() {
-            match byte {
-                b'{' => open.push((done + at, String::new())),
-                b'}' => drop(open.pop()),
-                _ => {}
-            }
-        }
-        done = string.range.end;
-        let spelled = &json[string.range];
-        match open.last_mut() {
-            Some((_, name)) if string.is_name => *name = fold(&unescape(spelled)),
-            Some(&mut (object, _)) => {
-                let path: Vec<&str> = open.iter().map(|(_, name)| name.as_str()).collect();
-                visit(&path, object, spelled);
-            }
-            None => {}
-        }
-    }
-}
