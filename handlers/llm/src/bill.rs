@@ -23,8 +23,12 @@ impl Usage {
     /// What a reply's `usage` says, if it has both counts.
     pub(crate) fn reported(operation: Operation, usage: &Value) -> Option<Self> {
         let usage = match operation {
-            Operation::Chat => Self::openai(usage, "prompt_tokens", usage["completion_tokens"].as_u64()?)?,
-            Operation::Responses => Self::openai(usage, "input_tokens", usage["output_tokens"].as_u64()?)?,
+            Operation::Chat => {
+                Self::openai(usage, "prompt_tokens", usage["completion_tokens"].as_u64()?)?
+            }
+            Operation::Responses => {
+                Self::openai(usage, "input_tokens", usage["output_tokens"].as_u64()?)?
+            }
             Operation::Embeddings => Self::openai(usage, "prompt_tokens", 0)?,
             Operation::Messages | Operation::CountTokens => {
                 // Steps of other types, such as compaction, are left out of the totals.
@@ -37,9 +41,11 @@ impl Usage {
     }
 
     fn openai(usage: &Value, input_field: &str, output: u64) -> Option<Self> {
-        let (input, details) = (usage[input_field].as_u64()?, &usage[format!("{input_field}_details")]);
+        let (input, details) =
+            (usage[input_field].as_u64()?, &usage[format!("{input_field}_details")]);
         let cache_read = details["cached_tokens"].as_u64().unwrap_or(0).min(input);
-        let cache_write = details["cache_write_tokens"].as_u64().unwrap_or(0).min(input - cache_read);
+        let cache_write =
+            details["cache_write_tokens"].as_u64().unwrap_or(0).min(input - cache_read);
         // Some compatible servers count reasoning in the total alone.
         let output = output.max(usage["total_tokens"].as_u64().unwrap_or(0).saturating_sub(input));
         Some(Self { input: input - cache_read - cache_write, output, cache_read, cache_write })
@@ -93,7 +99,11 @@ pub(crate) struct Bill {
 
 impl Bill {
     /// Reserves for `draft`, and gives the output limit under which the reservation holds.
-    pub(crate) fn open(cx: &Context, model: &Model, draft: &Draft) -> Result<(Self, Option<u64>), Error> {
+    pub(crate) fn open(
+        cx: &Context,
+        model: &Model,
+        draft: &Draft,
+    ) -> Result<(Self, Option<u64>), Error> {
         if draft.operation == Operation::CountTokens {
             return Ok((Self::default(), None));
         }
@@ -127,7 +137,8 @@ impl Bill {
         let tokens =
             reserve(cx, Meter::TOKENS, reserved.tokens(), worst.tokens()).map_err(explain)?;
         let max_output = limit.map(|_| reserved.output);
-        let mut bill = Self { tokens: Some(tokens), cost: None, reserved, max_output, owed: Usage::default() };
+        let mut bill =
+            Self { tokens: Some(tokens), cost: None, reserved, max_output, owed: Usage::default() };
         if let Some((prices, highest)) = model.prices.zip(highest) {
             let cost = reserve(cx, COST, reserved.cost(highest), worst.cost(highest));
             bill.cost = Some((cost.map_err(explain)?, prices));

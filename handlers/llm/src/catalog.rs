@@ -52,7 +52,8 @@ impl Catalog {
     /// `asked` is an alias, `MODEL@ALIAS`, or a name for the API's default alias.
     pub(crate) fn choose(&self, api: Api, asked: Option<&str>) -> Result<Choice, Error> {
         let is_alias = |name: &str| self.routes.contains_key(name);
-        let is_open = |alias: &str| self.routes.get(alias).is_some_and(|it| it.model.name.is_none());
+        let is_open =
+            |alias: &str| self.routes.get(alias).is_some_and(|it| it.model.name.is_none());
         let (alias, name) = match (asked, asked.and_then(|asked| asked.rsplit_once(AT))) {
             (Some(alias), _) if is_alias(alias) => (alias, None),
             (_, Some((name, alias))) if is_open(alias) => (alias, Some(name)),
@@ -66,7 +67,10 @@ impl Catalog {
             None => (asked, alias.to_owned()),
             // A rule that was written for an alias must not allow a model of that name elsewhere.
             Some(name) if self.routes.keys().any(|it| it.eq_ignore_ascii_case(name)) => {
-                return Err(Error::invalid_params("model", "give an alias alone, as it is spelled"));
+                return Err(Error::invalid_params(
+                    "model",
+                    "give an alias alone, as it is spelled",
+                ));
             }
             Some(name) => (Some(model_name(name)?), format!("{name}{AT}{alias}")),
         };

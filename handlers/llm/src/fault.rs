@@ -35,7 +35,11 @@ impl ProviderError {
     pub(crate) fn about_the_key(&self, api: Api) -> Self {
         let mut error = json!({"message": KEY_REFUSED});
         for name in ["type", "code", "param"] {
-            if let Some(value) = self.error().get(name).filter(|it| it.is_null() || it.is_u64() || as_name(it).is_some()) {
+            if let Some(value) = self
+                .error()
+                .get(name)
+                .filter(|it| it.is_null() || it.is_u64() || as_name(it).is_some())
+            {
                 error[name] = value.clone();
             }
         }

@@ -14,8 +14,12 @@ pub(crate) type Headers = BTreeMap<String, String>;
 const ANTHROPIC_BETA: &str = "anthropic-beta";
 
 /// These say how the provider is to read the body. Any other could choose an account or a route.
-const GUESTS_OWN: [&str; 4] =
-    [ANTHROPIC_BETA, "openai-beta", "x-codex-beta-features", "x-openai-internal-codex-responses-lite"];
+const GUESTS_OWN: [&str; 4] = [
+    ANTHROPIC_BETA,
+    "openai-beta",
+    "x-codex-beta-features",
+    "x-openai-internal-codex-responses-lite",
+];
 
 const MAX_VALUE_BYTES: usize = 4096;
 
@@ -72,7 +76,8 @@ pub(crate) fn for_request(route: &Route, guests: Headers, mask: &Mask) -> Result
 }
 
 fn set(headers: &mut HeaderMap, name: &'static str, value: &str) -> Result<(), Error> {
-    let unfit = |_| Error::failed("not_configured", format!("the host's `{name}` is no valid header"));
+    let unfit =
+        |_| Error::failed("not_configured", format!("the host's `{name}` is no valid header"));
     let mut value = HeaderValue::from_str(value).map_err(unfit)?;
     value.set_sensitive(true);
     headers.insert(HeaderName::from_static(name), value);
@@ -84,5 +89,7 @@ pub(crate) fn relayed(headers: &HeaderMap, keys: &Mask) -> Headers {
         RELAYED.contains(&name) || RELAYED_PREFIXES.iter().any(|it| name.starts_with(it))
     };
     let headers = headers.iter().filter(|(name, _)| is_relayed(name.as_str()));
-    headers.filter_map(|(name, it)| Some((name.to_string(), keys.text(it.to_str().ok()?)))).collect()
+    headers
+        .filter_map(|(name, it)| Some((name.to_string(), keys.text(it.to_str().ok()?))))
+        .collect()
 }

@@ -85,7 +85,8 @@ impl<'a> EventRelay<'a> {
     }
 
     async fn send(&mut self, end: Option<End>) -> Result<(), Error> {
-        let (events, has_keep_alive) = (mem::take(&mut self.ready), mem::take(&mut self.has_keep_alive));
+        let (events, has_keep_alive) =
+            (mem::take(&mut self.ready), mem::take(&mut self.has_keep_alive));
         if !self.is_raw {
             for (name, data) in events {
                 // OpenAI's `[DONE]` is the one event that is not JSON.

@@ -59,14 +59,16 @@ pub(crate) async fn run(
     body: Body,
 ) -> Result<Answer, Error> {
     let (route, vault) = (catalog.route(operation.api(), &choice.alias)?, catalog.vaults.of(cx)?);
-    let ledger = (operation == Operation::Responses).then(|| catalog.ledgers.of(cx, &route.model.url));
+    let ledger =
+        (operation == Operation::Responses).then(|| catalog.ledgers.of(cx, &route.model.url));
     let ledger = ledger.transpose()?;
     let prepare = move || {
         let (masks, model) = (catalog.masks(), (&route.model, choice.model));
         let mask = |text| masks.request(&vault, text);
         let mut draft = Draft::new(operation, model, body, mask, ledger.as_ref())?;
         let headers = mem::take(&mut draft.options.headers);
-        let (headers, client) = (headers::for_request(&route, headers, &masks.errors)?, route.client()?);
+        let (headers, client) =
+            (headers::for_request(&route, headers, &masks.errors)?, route.client()?);
         Ok::<_, Error>(Arc::new(Call { route, client, headers, masks, ledger, draft }))
     };
     let call = cx.blocking(prepare).await??;
@@ -95,12 +97,15 @@ impl Call {
         bill: &mut Bill,
     ) -> Result<Answer, Error> {
         let is_refused = &self.route.refuses_stream_options;
-        let mut adds_options = self.draft.adds_stream_options && !is_refused.load(Ordering::Relaxed);
+        let mut adds_options =
+            self.draft.adds_stream_options && !is_refused.load(Ordering::Relaxed);
         let mut is_second_try = false;
         loop {
-            let mut response = self.send(cx, self.draft.text(output_limit, adds_options), bill).await?;
+            let mut response =
+                self.send(cx, self.draft.text(output_limit, adds_options), bill).await?;
             let status = response.status().as_u16();
-            let head = Head { status, headers: headers::relayed(response.headers(), &self.masks.keys) };
+            let head =
+                Head { status, headers: headers::relayed(response.headers(), &self.masks.keys) };
             if response.status().is_success() {
                 is_refused.fetch_or(is_second_try, Ordering::Relaxed);
                 // Some compatible servers answer whole whatever was asked.
@@ -123,7 +128,8 @@ impl Call {
             }
             let (text, end) = self.read(&mut response).await?;
             // The guest must not be refused for a field that the host added.
-            let blames_options = ["stream_options", "include_usage"].iter().any(|it| text.contains(it));
+            let blames_options =
+                ["stream_options", "include_usage"].iter().any(|it| text.contains(it));
             if !(adds_options && matches!(status, 400 | 422) && blames_options) {
                 return Err(self.failed(cx, head, (text, end)).await?);
             }

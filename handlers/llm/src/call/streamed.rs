@@ -59,7 +59,12 @@ struct Stream<'a> {
 }
 
 impl Stream<'_> {
-    async fn read(&mut self, cx: &Context, mut response: Response, bill: &mut Bill) -> Result<End, Error> {
+    async fn read(
+        &mut self,
+        cx: &Context,
+        mut response: Response,
+        bill: &mut Bill,
+    ) -> Result<End, Error> {
         let (limit, mut size) = (self.call.route.model.max_reply_bytes, 0);
         let mut events = Events::default();
         loop {
@@ -99,7 +104,8 @@ impl Stream<'_> {
         if is_error || !is_sound {
             let said = ProviderError::new(event.data, &masks.errors);
             let malformed = || fault::broken("an event is not in this API's format");
-            self.failure.get_or_insert_with(|| if is_error { said.in_reply() } else { malformed() });
+            self.failure
+                .get_or_insert_with(|| if is_error { said.in_reply() } else { malformed() });
             if !draft.options.is_raw {
                 self.is_over = true;
                 return Ok(());

@@ -40,7 +40,8 @@ const HOSTS_OWN: &[&str] = &[
 
 const OUTPUT_LIMITS: [&str; 3] = ["max_completion_tokens", "max_tokens", "max_output_tokens"];
 pub(super) const OUTPUT_COUNTS: [&str; 2] = ["n", "best_of"];
-const OPTIONS: [&str; 5] = ["background", "extra_headers", "raw_response", "stream", "stream_options"];
+const OPTIONS: [&str; 5] =
+    ["background", "extra_headers", "raw_response", "stream", "stream_options"];
 
 #[derive(Clone, Deserialize)]
 #[serde(transparent)]
@@ -72,7 +73,11 @@ impl Body {
     }
 
     /// Removes a field. The error does not quote its value.
-    pub(super) fn take<T: DeserializeOwned>(&mut self, name: &str, wanted: &str) -> Result<Option<T>, Error> {
+    pub(super) fn take<T: DeserializeOwned>(
+        &mut self,
+        name: &str,
+        wanted: &str,
+    ) -> Result<Option<T>, Error> {
         let Some(value) = self.0.remove(name) else { return Ok(None) };
         serde_json::from_str(value.get())
             .map_err(|_| Error::invalid_params(name, format!("it must be {wanted}")))
@@ -102,11 +107,14 @@ impl Body {
         // Some servers ignore case, and would take `Model` or `MAX_TOKENS` over ours.
         self.0.retain(|name, _| {
             let folded = &*fold(name);
-            let is_read = OUTPUT_LIMITS.iter().chain(&OUTPUT_COUNTS).chain(&OPTIONS).any(|it| *it == folded);
+            let is_read =
+                OUTPUT_LIMITS.iter().chain(&OUTPUT_COUNTS).chain(&OPTIONS).any(|it| *it == folded);
             keeps_metadata && name == "metadata"
                 || !HOSTS_OWN.contains(&folded) && (!is_read || folded == name)
         });
-        if is_responses && self.0.get("background").is_some_and(|it| !matches!(it.get(), "false" | "null")) {
+        if is_responses
+            && self.0.get("background").is_some_and(|it| !matches!(it.get(), "false" | "null"))
+        {
             let problem = "the provider would work on after the request had ended; leave it out";
             return Err(Error::invalid_params("background", problem));
         }
@@ -142,7 +150,11 @@ impl Body {
 
     /// A chat stream reports its usage only if asked. Returns whether the guest did not ask, and
     /// whether it has no `stream_options` to ask in.
-    pub(super) fn ask_for_usage(&mut self, operation: Operation, is_stream: bool) -> Result<(bool, bool), Error> {
+    pub(super) fn ask_for_usage(
+        &mut self,
+        operation: Operation,
+        is_stream: bool,
+    ) -> Result<(bool, bool), Error> {
         if operation == Operation::Responses {
             return Ok((false, false));
         }

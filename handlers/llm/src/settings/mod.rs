@@ -111,4 +111,3 @@ fn values_of_variables<'de, D: Deserializer<'de>>(value: D) -> Result<Vec<Secret
     let names = setting::variable_names(value)?;
     Ok(names.iter().filter_map(|name| Some(env::var(name).ok()?.into())).collect())
 }
-

@@ -113,7 +113,10 @@ impl Model {
                 &["OPENAI_API_KEY"],
                 "OPENAI_BASE_URL",
                 "https://api.openai.com/v1",
-                &[("openai-organization", "OPENAI_ORG_ID"), ("openai-project", "OPENAI_PROJECT_ID")],
+                &[
+                    ("openai-organization", "OPENAI_ORG_ID"),
+                    ("openai-project", "OPENAI_PROJECT_ID"),
+                ],
             ),
             Api::Anthropic => (
                 &["ANTHROPIC_API_KEY", BEARER_TOKEN],
@@ -130,7 +133,10 @@ impl Model {
         Ok(Some(Self {
             key: key.map_or(Key::None, |name| Key::Variable(name.to_owned())),
             has_bearer_token: key == Some(BEARER_TOKEN),
-            account: account.iter().filter_map(|&(header, it)| Some((header, value(it)?))).collect(),
+            account: account
+                .iter()
+                .filter_map(|&(header, it)| Some((header, value(it)?)))
+                .collect(),
             ..Self::any(api, url.as_deref().unwrap_or(usual_url).parse()?)
         }))
     }

@@ -43,4 +43,3 @@ impl From<GivenPrices> for Prices {
         Self { input: input.0, output: output.0, cache_read, cache_write }
     }
 }
-

@@ -66,7 +66,8 @@ impl Message {
             }
             "content_block_stop" if event["incomplete"] == true => {
                 let block = self.blocks.remove(&event["index"].as_u64()?)?;
-                self.head.insert("incomplete_content".into(), incomplete(block).into_iter().collect());
+                self.head
+                    .insert("incomplete_content".into(), incomplete(block).into_iter().collect());
             }
             "message_delta" => {
                 let is_news = |(name, it): &(&String, &Value)| {
@@ -124,7 +125,9 @@ fn tool_input(text: &str) -> Option<Box<RawValue>> {
     let (mut closers, mut cut, mut done) = (Vec::new(), 0, 0);
     let last = text.len()..text.len();
     for string in strings(text).map(|it| it.range).chain([last]) {
-        for (at, byte) in text[done..string.start].bytes().take_while(|byte| *byte != b'"').enumerate() {
+        for (at, byte) in
+            text[done..string.start].bytes().take_while(|byte| *byte != b'"').enumerate()
+        {
             match byte {
                 b'{' | b'[' => {
                     closers.push(if byte == b'{' { '}' } else { ']' });
@@ -138,5 +141,7 @@ fn tool_input(text: &str) -> Option<Box<RawValue>> {
         done = (string.end + 1).min(text.len());
     }
     let closers = String::from_iter(closers.iter().rev());
-    [text, &text[..cut]].into_iter().find_map(|it| RawValue::from_string([it, &closers].concat()).ok())
+    [text, &text[..cut]]
+        .into_iter()
+        .find_map(|it| RawValue::from_string([it, &closers].concat()).ok())
 }

@@ -65,7 +65,9 @@ impl Choice {
             let index = call["index"].as_u64().unwrap_or_else(last_index);
             let calls = self.tool_calls.entry(index).or_default();
             let id = call.get("id").filter(|id| id.as_str().is_some_and(|id| !id.is_empty()));
-            let is_other = |last: &Object| id.zip(last.get("id")).is_some_and(|(a, b)| a != b && b.is_string());
+            let is_other = |last: &Object| {
+                id.zip(last.get("id")).is_some_and(|(a, b)| a != b && b.is_string())
+            };
             // Others give a new id with every piece, but the name with the first alone.
             let has_name = call["function"]["name"].as_str().is_some_and(|name| !name.is_empty());
             if calls.last().is_none_or(|last| has_name && is_other(last)) {
@@ -78,7 +80,8 @@ impl Choice {
 
     fn finish(mut self) -> Value {
         if !self.tool_calls.is_empty() {
-            self.message.insert("tool_calls".into(), self.tool_calls.into_values().flatten().collect());
+            self.message
+                .insert("tool_calls".into(), self.tool_calls.into_values().flatten().collect());
         }
         self.message.entry("role").or_insert("assistant".into());
         member(&mut self.message, "content");

@@ -46,7 +46,9 @@ impl Items {
             (["previous_response_id"] | ["prompt_cache_options", "comparison_response_id"], _) => {
                 return self.responses.push(unescape(spelled).into());
             }
-            (["input", member @ ..], [_, item, ..]) => (member, self.items.entry(*item).or_default()),
+            (["input", member @ ..], [_, item, ..]) => {
+                (member, self.items.entry(*item).or_default())
+            }
             _ => return,
         };
         match member {

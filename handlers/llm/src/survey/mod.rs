@@ -161,4 +161,3 @@ fn is_inline(text: &str) -> bool {
     text.starts_with("data:")
         || text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+/=\r\n".contains(&byte))
 }
-

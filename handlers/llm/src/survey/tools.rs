@@ -36,7 +36,9 @@ impl Tools {
             ["messages", .., "tool", "definition", "type"] => &["type"],
             ["tools", rest @ ..] | ["input", "tools", rest @ ..] => {
                 // Namespaces and updates hold further lists of tools.
-                let lists = rest.iter().take_while(|name| matches!(**name, "tools" | "add" | "replace"));
+                let is_list =
+                    |name: &&&str| matches!(**name, "tools" | "add" | "replace" | "definition");
+                let lists = rest.iter().take_while(is_list);
                 &rest[lists.count()..]
             }
             _ => return,

@@ -1,10 +1,10 @@
 //! Aliases, URLs, and what the host changes in a request.
 
 use serde_json::json;
-use tenure_kernel::ErrorKind;
+use tenure_kernel::{ErrorKind, Grant, Kernel, Meter, ScopeSpec};
 use tenure_llm::{Api, BaseUrl, LimitField, Settings};
 
-use crate::support::{APIS, World, ask, kernel, method, model};
+use crate::support::{APIS, SECRET, World, ask, kernel, method, model};
 use crate::upstream::{Answer, GREETING, Upstream};
 
 #[tokio::test]
@@ -39,10 +39,24 @@ async fn the_output_limit_goes_under_the_name_that_the_server_knows() {
 }
 
 #[tokio::test]
-async fn the_host_chooses_the_betas() {
+async fn the_guests_betas_join_the_hosts_and_no_other_header_is_sent() {
     let world = World::with(Api::Anthropic, |model| model.betas = vec!["a-1".into(), "b".into()]);
     world.call(json!({})).await.unwrap();
     assert_eq!(world.upstream.seen()[0].headers["anthropic-beta"], "a-1,b");
+    world
+        .call(json!({"extra_headers": {"Anthropic-Beta": "c, b", "openai-beta": "d=v2"}}))
+        .await
+        .unwrap();
+    let seen = &world.upstream.seen()[1];
+    assert_eq!(
+        [&seen.headers["anthropic-beta"], &seen.headers["openai-beta"]],
+        ["a-1,c, b", "d=v2"]
+    );
+    assert!(!seen.text.contains("extra_headers"));
+    for headers in [json!({"x-api-key": "a"}), json!({"anthropic-beta": "a\r\nb: c"}), json!([])] {
+        let error = world.call(json!({"extra_headers": headers})).await.unwrap_err();
+        assert_eq!(error.detail("path"), Some(&json!("extra_headers")));
+    }
 
     let world = World::with(Api::Anthropic, |model| model.betas = vec!["a\r\nb: c".into()]);
     assert_eq!(world.call(json!({})).await.unwrap_err().code(), Some("not_configured"));
@@ -56,27 +70,6 @@ async fn numbers_keep_their_digits_and_members_their_order_both_ways() {
     world.upstream.then(Answer::Raw("application/json", reply.clone()));
     assert_eq!(world.call_text(&format!(r#"{{"messages":[],"novel":{odd}}}"#)).await, reply);
     assert!(world.upstream.seen()[0].text.contains(odd));
-}
-
-#[tokio::test]
-async fn g08_only_the_alias_that_was_judged_is_called() {
-    let upstream = Upstream::start();
-    let settings = Settings::new()
-        .model("default", model(Api::OpenAi, &upstream.url()))
-        .model("deep", model(Api::Anthropic, &upstream.url()));
-    let kernel = kernel(settings, "llm.*:default");
-    let scope = kernel.root().unwrap();
-
-    let denied = scope.call("llm.messages", ask(json!({"model": "deep"}))).await.unwrap_err();
-    assert_eq!(denied.kind(), ErrorKind::Denied);
-    let wrong = scope.call("llm.messages", ask(json!({}))).await.unwrap_err();
-    assert_eq!((wrong.code(), wrong.effect_started()), (Some("wrong_api"), Some(false)));
-    assert!(wrong.message().ends_with("one of: deep"), "{wrong}");
-    assert!(upstream.seen().is_empty());
-
-    let models = json!([{"alias": "deep", "api": "anthropic", "model": "real-model"},
-        {"alias": "default", "api": "openai", "model": "real-model"}]);
-    assert_eq!(scope.call("llm.models", json!({})).await.unwrap(), json!({"models": models}));
 }
 
 #[tokio::test]
@@ -142,4 +135,69 @@ async fn a_field_that_the_host_reads_must_be_valid() {
     }
     assert!(world.upstream.seen().is_empty());
     world.call(json!({"max_tokens": null, "n": null, "stream": null})).await.unwrap();
+}
+
+#[tokio::test]
+async fn an_output_limit_of_zero_or_above_any_default_is_passed_on() {
+    let world = World::new(Api::Anthropic);
+    for limit in [0, 128_000] {
+        world.call(json!({"max_tokens": limit})).await.unwrap();
+        assert_eq!(world.sent()["max_tokens"], limit);
+    }
+}
+
+#[tokio::test]
+async fn without_a_budget_no_output_limit_is_added_unless_the_host_sets_one() {
+    for (method, field) in [("llm.chat", "max_tokens"), ("llm.responses", "max_output_tokens")] {
+        for (default, cap, sent) in
+            [(None, u64::MAX, None), (Some(9), 99, Some(9)), (None, 99, Some(99))]
+        {
+            let upstream = Upstream::start();
+            let mut model = model(Api::OpenAi, &upstream.url());
+            (model.default_output_tokens, model.max_output_tokens) = (default, cap);
+            let handlers = tenure_llm::handlers_with(Settings::new().model("default", model));
+            let root = ScopeSpec::new().grant(Grant::new().allow("llm.*").unwrap());
+            let kernel = Kernel::builder().handlers(handlers).root(root).build().unwrap();
+            kernel.root().unwrap().call(method, ask(json!({}))).await.unwrap();
+            assert_eq!(upstream.seen()[0].body[field].as_u64(), sent);
+            assert_eq!(kernel.root().unwrap().tokens_spent(), 18);
+        }
+    }
+}
+
+#[tokio::test]
+async fn metadata_at_openai_is_refused_at_the_start_unless_requests_are_stored() {
+    let read = |store: Option<bool>| {
+        let model = json!({"api": "openai", "url": "https://api.openai.com/v1", "metadata": {"a": "b"}, "store": store});
+        serde_json::from_value::<Settings>(json!({"models": {"default": model}}))
+    };
+    assert!(read(None).unwrap_err().to_string().contains("`store = true`"));
+    assert!(read(Some(true)).is_ok());
+
+    let world = World::with(Api::OpenAi, |model| model.store = Some(true));
+    world.call(json!({"store": false})).await.unwrap();
+    assert_eq!(world.sent()["store"], true);
+}
+
+#[tokio::test]
+async fn embeddings_cost_their_input_and_counting_tokens_is_free() {
+    for (api, method, cost) in
+        [(Api::OpenAi, "llm.embeddings", 11), (Api::Anthropic, "llm.count_tokens", 0)]
+    {
+        let world =
+            World::with(api, |it| it.metadata = [("a".into(), "b".into())].into()).method(method);
+        world.call(json!({"input": [SECRET], "user": "x"})).await.unwrap();
+        let sent = world.sent();
+        assert_eq!(
+            Vec::from_iter(sent.as_object().unwrap().keys()),
+            ["input", "messages", "model"]
+        );
+        assert!(!sent.to_string().contains("orchard"));
+        assert_eq!(world.spent(), cost);
+
+        let remote = world.call(json!({"mcp_servers": [{}]})).await.unwrap_err();
+        assert_eq!(remote.kind(), ErrorKind::Denied);
+        let poor = world.budget(Meter::TOKENS, 1).call(json!({})).await;
+        assert_eq!(poor.err().map(|it| it.kind()), (cost > 0).then_some(ErrorKind::OverBudget));
+    }
 }

@@ -61,21 +61,6 @@ async fn g14_a_key_that_was_given_as_its_variable_is_not_shown() {
 }
 
 #[tokio::test]
-async fn g14_a_refusal_is_useful_but_quotes_nothing_of_the_request() {
-    let world = World::new(Api::OpenAi);
-    let said = "messages.0: 'the merger closes on Friday' or 'Zoë!' is too long for role user\x1b";
-    world.upstream.then(Answer::Status(400, said.into()));
-    let messages =
-        json!([{"role": "user", "content": "Note:the merger closes on Friday.", "name": "Zoë!"}]);
-    let error = world.call(json!({"messages": messages})).await.unwrap_err();
-    assert_eq!(
-        error.message(),
-        "the provider refused the request with 400 (invalid_request_error): \
-         messages.0: '…' or '…' is too long for role user "
-    );
-}
-
-#[tokio::test]
 async fn garbage_and_cut_replies_are_broken() {
     for api in APIS {
         let world = World::new(api);
@@ -148,4 +133,60 @@ async fn a_provider_that_cannot_be_reached_costs_nothing() {
         assert_eq!(scope.remaining(tenure_kernel::Meter::TOKENS), Some(TOKENS));
     }
     assert!(rustls::crypto::CryptoProvider::get_default().is_none());
+}
+
+#[tokio::test]
+async fn a_refusal_keeps_its_words_and_its_code_though_the_prompt_has_them_too() {
+    let said = "prompt is too long: 210000 tokens > 200000 maximum";
+    let body = json!({"error": {"type": "invalid_request_error", "code": "context_length_exceeded", "message": said}});
+    for api in APIS {
+        let world = World::new(api);
+        world.upstream.then(Answer::Http(400, "x-should-retry: false", body.to_string()));
+        let error =
+            world.call(json!({"messages": [{"content": body.to_string()}]})).await.unwrap_err();
+        assert!(error.message().ends_with(said), "{error}");
+        assert_eq!(error.detail("upstream_code").unwrap(), "context_length_exceeded");
+        assert_eq!(error.detail("body").unwrap(), &body);
+        assert_eq!(error.detail("headers").unwrap()["x-should-retry"], "false");
+    }
+}
+
+#[tokio::test]
+async fn the_reason_is_shown_whatever_the_shape_of_the_error() {
+    let world = World::new(Api::OpenAi);
+    for (body, shown) in [
+        (
+            r#"[{"error":{"code":400,"message":"No such field.","status":"INVALID_ARGUMENT"}}]"#,
+            "(INVALID_ARGUMENT): No such field.",
+        ),
+        (
+            r#"{"object":"error","message":{"detail":[{"msg":"Extra inputs"}]},"type":"invalid"}"#,
+            "Extra inputs",
+        ),
+        (r#"{"detail":"Not like that"}"#, ": Not like that"),
+        (r#"{"error":"No model loaded"}"#, ": No model loaded"),
+        ("<h1>Bad\x1b request</h1>", "<h1>Bad  request</h1>"),
+    ] {
+        world.upstream.then(Answer::Http(422, "", body.into()));
+        let error = world.call(json!({})).await.unwrap_err();
+        assert!(error.message().contains(shown), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn a_server_that_refuses_to_report_usage_is_asked_only_once() {
+    let refusal = Answer::Status(422, "stream_options: extra inputs are not permitted".into());
+    let world = World::new(Api::OpenAi);
+    // A request that fails either way proves nothing about the server.
+    world.upstream.then(refusal.clone()).then(refusal.clone()).then(refusal.clone());
+    assert_eq!(world.stream(json!({})).await.0.unwrap_err().code(), Some("upstream_refused"));
+    for _ in 0..2 {
+        world.stream(json!({})).await.0.unwrap();
+    }
+    assert!(world.spent() > 0);
+    world.upstream.then(refusal);
+    world.stream(json!({"stream_options": {"include_usage": true}})).await.0.unwrap_err();
+    let asked =
+        Vec::from_iter(world.upstream.seen().iter().map(|it| it.text.contains("include_usage")));
+    assert_eq!(asked, [true, false, true, false, false, true]);
 }

@@ -18,6 +18,8 @@ async fn g08_the_provider_runs_and_fetches_nothing_unless_the_host_says_so() {
     let requests = [
         json!({"tools": [{"name": "mine"}, {"type": "web_fetch_20250910"}]}),
         json!({"tools": [{"type": "bash_code_execution"}]}),
+        json!({"tools": [{"type": "browser_search"}]}),
+        json!({"tools": [{"type": "shell"}]}),
         json!({"mcp_servers": [{"url": URL}]}),
         json!({"Web_Search_Options": {}}),
         json!({"system": [linked]}),
@@ -62,7 +64,8 @@ async fn the_callers_own_tools_and_data_pass() {
     let world = World::new(Api::Anthropic);
     for request in [
         json!({"tools": [{"type": "function", "function": {"parameters": schema}},
-            {"input_schema": schema}, {"type": "custom"}, {"type": "text_editor_20250728"}]}),
+            {"input_schema": schema}, {"type": "custom"}, {"type": "text_editor_20250728"},
+            {"type": "browser_toolset_20260801", "configs": {"type": {"enabled": false}}}]}),
         json!({"mcp_servers": [], "container": null}),
         block(json!({"type": "text", "text": URL, "citations": [{"url": URL}]})),
         block(json!({"type": "tool_use", "input": {"source": {"url": URL}, "file_id": "1"}})),

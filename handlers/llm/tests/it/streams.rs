@@ -112,3 +112,78 @@ async fn every_line_ending_comments_and_split_data_are_read() {
         );
     }
 }
+
+async fn message_of(deltas: &[Value]) -> Value {
+    let world = World::new(Api::OpenAi);
+    let chunk = |delta| json!({"choices": [{"delta": delta, "finish_reason": "stop"}]});
+    world.upstream.then(events(&Vec::from_iter(deltas.iter().map(chunk))));
+    world.stream(json!({})).await.0.unwrap()["choices"][0]["message"].take()
+}
+
+#[tokio::test]
+async fn a_new_id_and_a_name_start_a_new_call_whatever_its_index() {
+    let call = |id: &str, name: &str, text: &str| json!({"id": id, "function": {"name": name, "arguments": text}});
+    for index in [json!(0), Value::Null] {
+        let pieces = [
+            call("a", "read", "{"),
+            call("x", "", "}"),
+            call("b", "write", "["),
+            call("b", "write", "]"),
+        ];
+        let deltas = pieces.map(|mut piece| {
+            piece["index"] = index.clone();
+            json!({"tool_calls": [piece]})
+        });
+        let calls = json!([call("a", "read", "{}"), call("b", "write", "[]")]);
+        assert_eq!(message_of(&deltas).await["tool_calls"], calls);
+    }
+}
+
+#[tokio::test]
+async fn the_pieces_of_a_name_and_of_an_indexed_list_are_joined() {
+    let delta = |name: &str, text: &str| {
+        json!({"tool_calls": [{"function": {"name": name}}],
+            "reasoning_details": [{"index": 0, "type": "text", "text": text}]})
+    };
+    let mut expected = delta("read", "Hm");
+    (expected["role"], expected["content"]) = (json!("assistant"), Value::Null);
+    assert_eq!(message_of(&[delta("re", "H"), delta("ad", "m")]).await, expected);
+}
+
+/// A message with one call of a tool, whose input comes as `text`.
+async fn with_input(text: &str, is_incomplete: bool) -> Value {
+    let world = World::new(Api::Anthropic);
+    let block = json!({"type": "tool_use", "id": "t", "name": "n", "input": {}});
+    world.upstream.then(events(&[
+        json!({"type": "message_start", "message": {"content": []}}),
+        json!({"type": "content_block_start", "index": 0, "content_block": block}),
+        json!({"type": "content_block_delta", "index": 0, "delta": {"partial_json": text}}),
+        json!({"type": "content_block_stop", "index": 0, "incomplete": is_incomplete}),
+        json!({"type": "message_delta", "delta": {"stop_reason": "max_tokens"},
+            "context_management": {"applied_edits": [1]}, "input_transformations": null}),
+        json!({"type": "message_stop"}),
+    ]));
+    world.stream(json!({})).await.0.unwrap()
+}
+
+#[tokio::test]
+async fn an_incomplete_block_is_set_apart_and_the_edits_of_the_context_are_kept() {
+    let block = json!({"type": "incomplete_tool_use", "tool_use_id": "t", "name": "n", "partial_json": "{\"a"});
+    let expected = json!({"content": [], "incomplete_content": [block], "stop_reason": "max_tokens",
+        "context_management": {"applied_edits": [1]}});
+    assert_eq!(with_input("{\"a", true).await, expected);
+}
+
+#[tokio::test]
+async fn input_that_is_cut_short_keeps_its_complete_values() {
+    for (text, input) in [
+        ("", json!({})),
+        (r#"{"a": "b,[\"{"#, json!({})),
+        (r#"{"a": "]", "b": tr"#, json!({"a": "]"})),
+        (r#"{"a": {}, "b": [1, {"c": 23"#, json!({"a": {}, "b": [1, {"c": 23}]})),
+        (r#"{"a": ["b", "c"#, json!({"a": ["b"]})),
+        (r#"{"a": "b""#, json!({"a": "b"})),
+    ] {
+        assert_eq!(with_input(text, false).await["content"][0]["input"], input, "{text}");
+    }
+}

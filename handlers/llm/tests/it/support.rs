@@ -55,6 +55,10 @@ impl World {
         Self { upstream, scope: kernel.root().unwrap(), method: method(api), _kernel: kernel }
     }
 
+    pub fn method(self, method: &'static str) -> Self {
+        Self { method, ..self }
+    }
+
     pub fn budget(mut self, meter: Meter, limit: u64) -> Self {
         self.scope = self.scope.open(ScopeSpec::new().budget(meter, limit)).unwrap();
         self
@@ -71,6 +75,21 @@ impl World {
     /// The outcome, and the progress before it.
     pub async fn stream(&self, mut extra: Value) -> (Result<Value, Error>, Vec<Value>) {
         extra["stream"] = true.into();
+        self.progress(extra).await
+    }
+
+    /// The raw response: its first part, with all of the text and the last part's `end`.
+    pub async fn raw(&self, mut extra: Value) -> Value {
+        extra["raw_response"] = true.into();
+        let (_, parts) = self.progress(extra).await;
+        let mut whole = parts[0].clone();
+        whole["text"] =
+            String::from_iter(parts.iter().map(|it| it["text"].as_str().unwrap())).into();
+        whole["end"] = parts.last().unwrap()["end"].clone();
+        whole
+    }
+
+    async fn progress(&self, extra: Value) -> (Result<Value, Error>, Vec<Value>) {
         let (outlet, mut progress) = Outlet::new(1 << 24, 1 << 24);
         let mut call =
             self.scope.dispatch(Request::value(self.method, ask(extra)).outlet(&outlet, 0));

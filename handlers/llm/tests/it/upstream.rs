@@ -4,6 +4,9 @@
 
 #![allow(dead_code, reason = "each test binary that includes this file uses a part of it")]
 
+#[path = "upstream/formats.rs"]
+mod formats;
+
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::sync::{Arc, Condvar, Mutex};
@@ -31,6 +34,10 @@ pub enum Answer {
     Bare(u16, String),
     /// An error status, with this message in the provider's shape.
     Status(u16, String),
+    /// A status, header lines and a JSON body.
+    Http(u16, &'static str, String),
+    /// The connection closes with nothing sent.
+    HangUp,
     /// Nothing, until the client hangs up.
     Hang,
     /// This many events of the greeting, then nothing until the client hangs up.
@@ -43,6 +50,8 @@ pub enum Answer {
 
 #[derive(Clone, Debug)]
 pub struct Seen {
+    /// How many came before it.
+    pub number: usize,
     pub path: String,
     /// Names are in lower case.
     pub headers: BTreeMap<String, String>,
@@ -127,9 +136,10 @@ impl Upstream {
 type Connection = BufReader<TcpStream>;
 
 async fn serve(mut client: Connection, shared: Arc<Shared>) -> io::Result<()> {
-    let seen = read_request(&mut client).await?;
+    let mut seen = read_request(&mut client).await?;
     let answer = {
         let mut state = shared.state.lock().unwrap();
+        seen.number = state.seen.len();
         state.seen.push(seen.clone());
         objection(&seen).or_else(|| state.script.pop_front())
     };
@@ -155,7 +165,7 @@ async fn read_request(client: &mut Connection) -> io::Result<Seen> {
     let mut bytes = vec![0; headers.get("content-length").map_or(0, |it| it.parse().unwrap())];
     client.read_exact(&mut bytes).await?;
     let text = String::from_utf8(bytes).unwrap();
-    Ok(Seen { path, headers, body: text.parse().unwrap_or_default(), text })
+    Ok(Seen { number: 0, path, headers, body: text.parse().unwrap_or_default(), text })
 }
 
 /// What the real provider would refuse.
@@ -166,8 +176,13 @@ fn objection(seen: &Seen) -> Option<Answer> {
             header("authorization").and_then(|value| value.strip_prefix("Bearer ")),
             seen.body["stream_options"].is_null() || seen.body["stream"] == true,
         ),
+        "/v1/responses" | "/v1/embeddings" => {
+            (header("authorization").and_then(|value| value.strip_prefix("Bearer ")), true)
+        }
+        "/v1/messages/count_tokens" => (header("x-api-key"), seen.body["max_tokens"].is_null()),
         "/v1/messages" => (
-            header("x-api-key"),
+            header("x-api-key")
+                .or(header("authorization").and_then(|it| it.strip_prefix("Bearer "))),
             header("anthropic-version").is_some() && seen.body["max_tokens"].is_u64(),
         ),
         _ => return Some(Answer::Status(404, "no such path".into())),
@@ -180,7 +195,7 @@ fn objection(seen: &Seen) -> Option<Answer> {
 }
 
 async fn respond(client: &mut Connection, seen: &Seen, answer: &Answer) -> io::Result<()> {
-    let is_anthropic = seen.path.ends_with("/messages");
+    let is_anthropic = seen.path.contains("/messages");
     let error = |kind: &str, message: &str| {
         let error = json!({"type": kind, "message": message});
         if is_anthropic {
@@ -197,7 +212,11 @@ async fn respond(client: &mut Connection, seen: &Seen, answer: &Answer) -> io::R
     };
     let json = "content-type: application/json\r\n";
     let reply = match answer {
-        Answer::Hang => String::new(),
+        Answer::Hang | Answer::HangUp => String::new(),
+        Answer::Http(status, headers, body) => {
+            let headers = String::from_iter(headers.lines().flat_map(|line| [line, "\r\n"]));
+            plain(*status, &(headers + json), body.clone())
+        }
         Answer::RateLimited(seconds) => {
             let body = error("rate_limit_error", "slow down").to_string();
             plain(429, &format!("{json}retry-after: {seconds}\r\n"), body)
@@ -208,11 +227,7 @@ async fn respond(client: &mut Connection, seen: &Seen, answer: &Answer) -> io::R
         }
         Answer::Raw(kind, body) => plain(200, &format!("content-type: {kind}\r\n"), body.clone()),
         Answer::Text(_) | Answer::Tool(..) | Answer::Stall(_) | Answer::Cut(_) => {
-            let (whole, events) = if is_anthropic {
-                anthropic(&seen.body, answer)
-            } else {
-                openai(&seen.body, answer)
-            };
+            let (whole, events) = formats::reply(seen, answer);
             let limit = match answer {
                 Answer::Stall(count) | Answer::Cut(count) => Some(*count),
                 _ => None,
@@ -242,85 +257,4 @@ async fn stream(
         client.write_all(&[size.as_bytes(), piece, b"\r\n"].concat()).await?;
     }
     client.write_all(if limit.is_none() { b"0\r\n\r\n" } else { b"" }).await
-}
-
-fn text_of(answer: &Answer) -> &str {
-    if let Answer::Text(text) = answer { text } else { GREETING }
-}
-
-fn pieces(text: &str) -> Vec<String> {
-    text.chars().collect::<Vec<_>>().chunks(6).map(String::from_iter).collect()
-}
-
-/// The reply as a whole, and as events.
-fn openai(request: &Value, answer: &Answer) -> (Value, Vec<String>) {
-    let mut deltas = Vec::new();
-    let (message, finish) = if let Answer::Tool(name, arguments) = answer {
-        let arguments = arguments.to_string();
-        let start = json!({"index": 0, "id": "call_1", "type": "function", "function": {"name": name, "arguments": ""}});
-        deltas.push(json!({"role": "assistant", "content": null, "tool_calls": [start]}));
-        let delta = |piece| json!({"tool_calls": [{"index": 0, "function": {"arguments": piece}}]});
-        deltas.extend(pieces(&arguments).into_iter().map(delta));
-        let call = json!({"id": "call_1", "type": "function", "function": {"name": name, "arguments": arguments}});
-        (json!({"role": "assistant", "content": null, "tool_calls": [call]}), "tool_calls")
-    } else {
-        deltas.push(json!({"role": "assistant", "content": ""}));
-        deltas.extend(pieces(text_of(answer)).iter().map(|piece| json!({"content": piece})));
-        (json!({"role": "assistant", "content": text_of(answer)}), "stop")
-    };
-    let usage = json!({"prompt_tokens": INPUT_TOKENS, "completion_tokens": OUTPUT_TOKENS, "total_tokens": INPUT_TOKENS + OUTPUT_TOKENS});
-    let envelope = |object: &str, choices: Value| json!({"id": "chatcmpl-1", "object": object, "created": 1_700_000_000, "model": request["model"], "choices": choices});
-    let chunk = |delta: Value, finish: Option<&str>| {
-        let choice = json!({"index": 0, "delta": delta, "logprobs": null, "finish_reason": finish});
-        envelope("chat.completion.chunk", json!([choice]))
-    };
-    let mut chunks: Vec<Value> = deltas.into_iter().map(|delta| chunk(delta, None)).collect();
-    chunks.push(chunk(json!({}), Some(finish)));
-    if request["stream_options"]["include_usage"] == true {
-        chunks.iter_mut().for_each(|chunk| chunk["usage"] = Value::Null);
-        let mut last = envelope("chat.completion.chunk", json!([]));
-        last["usage"] = usage.clone();
-        chunks.push(last);
-    }
-    let events = chunks.iter().map(|chunk| format!("data: {chunk}\n\n"));
-    let choice = json!({"index": 0, "message": message, "logprobs": null, "finish_reason": finish});
-    let mut whole = envelope("chat.completion", json!([choice]));
-    whole["usage"] = usage;
-    (whole, events.chain(["data: [DONE]\n\n".into()]).collect())
-}
-
-fn anthropic(request: &Value, answer: &Answer) -> (Value, Vec<String>) {
-    let (empty, block, deltas, stop): (_, _, Vec<Value>, _) = if let Answer::Tool(name, input) =
-        answer
-    {
-        let block = |input: &Value| json!({"type": "tool_use", "id": "toolu_1", "name": name, "input": input});
-        let delta = |piece| json!({"type": "input_json_delta", "partial_json": piece});
-        let deltas = pieces(&input.to_string()).into_iter().map(delta).collect();
-        (block(&json!({})), block(input), deltas, "tool_use")
-    } else {
-        let block = |text: &str| json!({"type": "text", "text": text});
-        let delta = |piece| json!({"type": "text_delta", "text": piece});
-        let deltas = pieces(text_of(answer)).into_iter().map(delta).collect();
-        (block(""), block(text_of(answer)), deltas, "end_turn")
-    };
-    let message = |content: Value, stop: Option<&str>, output: u64| {
-        json!({"id": "msg_1", "type": "message", "role": "assistant", "model": request["model"],
-            "content": content, "stop_reason": stop, "stop_sequence": null,
-            "usage": {"input_tokens": INPUT_TOKENS, "output_tokens": output}})
-    };
-    let mut events = vec![
-        json!({"type": "message_start", "message": message(json!([]), None, 1)}),
-        json!({"type": "content_block_start", "index": 0, "content_block": empty}),
-        json!({"type": "ping"}),
-    ];
-    events.extend(
-        deltas.iter().map(|it| json!({"type": "content_block_delta", "index": 0, "delta": it})),
-    );
-    events.extend([
-        json!({"type": "content_block_stop", "index": 0}),
-        json!({"type": "message_delta", "delta": {"stop_reason": stop, "stop_sequence": null}, "usage": {"output_tokens": OUTPUT_TOKENS}}),
-        json!({"type": "message_stop"}),
-    ]);
-    let frame = |it: &Value| format!("event: {}\ndata: {it}\n\n", it["type"].as_str().unwrap());
-    (message(json!([block]), Some(stop), OUTPUT_TOKENS), events.iter().map(frame).collect())
 }

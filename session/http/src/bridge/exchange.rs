@@ -45,7 +45,8 @@ impl Exchange {
         let mut model_call = None;
         if models::ROUTES.iter().any(|(_, name)| *name == method) {
             // If the job ends meanwhile, the dispatch says so.
-            let (ended, turn) = (job.cancellation_token(), self::model_call(traffic, settings.max_model_calls));
+            let (ended, turn) =
+                (job.cancellation_token(), self::model_call(traffic, settings.max_model_calls));
             model_call = ended.run_until_cancelled(turn).await.flatten();
         }
 

@@ -124,7 +124,8 @@ impl Bridge {
             }
             Route::Call(method) => {
                 let streams = accepts_events(head);
-                let exchange = Exchange::start(&self.settings, job, method, params, streams).await?;
+                let exchange =
+                    Exchange::start(&self.settings, job, method, params, streams).await?;
                 if streams { exchange.events().await } else { exchange.result().await }
             }
             Route::Models => {

@@ -29,8 +29,12 @@ pub(super) const ROUTES: [(&str, &str); 5] = [
 ];
 
 /// The headers that tell a provider how to read the body.
-const BETA_HEADERS: [&str; 4] =
-    ["anthropic-beta", "openai-beta", "x-codex-beta-features", "x-openai-internal-codex-responses-lite"];
+const BETA_HEADERS: [&str; 4] = [
+    "anthropic-beta",
+    "openai-beta",
+    "x-codex-beta-features",
+    "x-openai-internal-codex-responses-lite",
+];
 
 /// Adds our members to the JSON text `body`. They come last, and so count over any of the client's.
 pub(super) fn params(body: &str, headers: &HeaderMap) -> String {
@@ -61,7 +65,10 @@ enum End {
     Cut,
 }
 
-pub(super) async fn relay(mut exchange: Exchange, dialect: Dialect) -> Result<Response<Body>, Problem> {
+pub(super) async fn relay(
+    mut exchange: Exchange,
+    dialect: Dialect,
+) -> Result<Response<Body>, Problem> {
     let first = match exchange.next().await {
         Step::Progress(value) => read(&mut exchange, value).await?,
         Step::End(outcome) => {

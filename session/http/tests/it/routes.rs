@@ -1,10 +1,11 @@
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use serde_json::{Value, json};
 use tenure::{Grant, Meter, ScopeSpec};
 use tenure_http::http::{Method, Request};
 
-use crate::support::{Lab, post, within};
+use crate::support::{Lab, post, read_all, within};
 
 const CHAT: &str = "/v1/chat/completions";
 const MESSAGES: &str = "/v1/messages";
@@ -13,10 +14,15 @@ const ACT: &str = "/v1/call/lab.act";
 #[tokio::test]
 async fn each_route_calls_its_method_and_answers_with_the_result() {
     let lab = Lab::new().await;
-    for (path, method) in
-        [(CHAT, "llm.chat"), ("/v1/messages?beta=true", "llm.messages"), (ACT, "lab.act")]
-    {
-        for body in ["{}", "", "\u{feff}{\r\n}\r\n"] {
+    for (path, method) in [
+        (CHAT, "llm.chat"),
+        ("/v1/responses", "llm.responses"),
+        ("/v1/embeddings", "llm.embeddings"),
+        ("/v1/messages?beta=true", "llm.messages"),
+        ("/v1/messages/count_tokens", "llm.count_tokens"),
+        (ACT, "lab.act"),
+    ] {
+        for (path, body) in [(path, "{}"), (&path[3..], ""), (path, "\u{feff} {\r\n}\r\n")] {
             assert_eq!(lab.post(path, body).await.json(), json!({"method": method, "text": ""}));
         }
     }
@@ -25,17 +31,60 @@ async fn each_route_calls_its_method_and_answers_with_the_result() {
 }
 
 #[tokio::test]
-async fn events_are_sent_in_each_api_s_own_way() {
+async fn beta_headers_and_no_others_reach_the_method() {
     let lab = Lab::new().await;
-    let chat = lab.post(CHAT, json!({"events": [{"data": {"a": "1\n2"}}, {"data": 3}]})).await;
-    assert_eq!(chat.text, "data: {\"a\":\"1\\n2\"}\n\ndata: 3\n\ndata: [DONE]\n\n");
-    assert_eq!(chat.headers["content-type"], "text/event-stream");
-    assert_eq!(chat.headers["cache-control"], "no-store");
+    let mut request = post(lab.token(), MESSAGES, json!({"extra_headers": {"x-own": "1"}}));
+    for (name, value) in [("anthropic-beta", "a"), ("anthropic-beta", "\"b"), ("x-other", "c")] {
+        request.headers_mut().append(name, value.parse().unwrap());
+    }
+    assert_eq!(
+        lab.send(request).await.json(),
+        json!({"method": "llm.messages", "text": "", "anthropic-beta": "a,\"b"})
+    );
+}
 
-    let events = json!([{"event": "ping", "data": {}}, {"event": "a\ndata: b", "data": 1}]);
-    let messages = lab.post(MESSAGES, json!({"events": events})).await;
-    assert_eq!(messages.text, "event: ping\ndata: {}\n\nevent: a data: b\ndata: 1\n\n");
+#[tokio::test]
+async fn the_providers_response_is_sent_as_it_came_though_the_call_failed() {
+    let lab = Lab::new().await;
+    let head = |text, end: Value| json!({"status": 529, "headers": {"retry-after": "3"}, "text": text, "end": end});
+    let rest = json!({"text": "b", "end": "whole"});
+    for parts in
+        [json!([head("ab", json!("whole"))]), json!([head("", Value::Null), {"text": "a"}, rest])]
+    {
+        let reply =
+            lab.post(CHAT, json!({"events": parts, "fail": {"code": "upstream_error"}})).await;
+        assert_eq!((reply.status, &*reply.text), (529, "ab"));
+        assert_eq!(
+            [&reply.headers["retry-after"], &reply.headers["cache-control"]],
+            ["3", "no-store"]
+        );
+    }
+}
 
+#[tokio::test]
+async fn a_response_breaks_off_just_where_the_providers_did() {
+    let lab = Lab::new().await;
+    let long = "x".repeat(4 << 20);
+    for (parts, ending) in [
+        (
+            json!([{"status": 200, "text": ""}, {"text": long}, {"text": "last", "end": "cut"}]),
+            "last\r\n",
+        ),
+        (json!([{"status": 200, "text": "", "end": "cut"}]), "GMT\r\n\r\n"),
+        (json!([{"text": "", "end": "cut"}]), ""),
+    ] {
+        let text = read_all(lab.write(&lab.text_of(CHAT, json!({"events": parts}))).await).await;
+        assert!(
+            text.ends_with(ending) && text.is_empty() == ending.is_empty(),
+            "{ending:?}: {}",
+            text.len()
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_call_ends_in_an_event_if_the_client_accepts_them() {
+    let lab = Lab::new().await;
     let mut request = post(lab.token(), "/v1/call/host.ping", "{\r\n\n}");
     request.headers_mut().insert("accept", "*/*, text/event-stream;q=1".parse().unwrap());
     assert_eq!(lab.send(request).await.text, "event: result\ndata: {   }\n\n");
@@ -44,7 +93,7 @@ async fn events_are_sent_in_each_api_s_own_way() {
 #[tokio::test]
 async fn g06_an_error_in_mid_stream_is_the_last_event() {
     let lab = Lab::new().await;
-    let script = json!({"events": [{"data": 1}], "fail": {"code": "broken_reply"}});
+    let script = json!({"events": [{"status": 200, "text": "data: 1\n\n"}], "fail": {"code": "broken_reply"}});
     for (path, before, kind) in [
         (CHAT, "data: 1\n\ndata: ", "server_error"),
         (MESSAGES, "data: 1\n\nevent: error\ndata: ", "api_error"),
@@ -125,20 +174,27 @@ async fn g14_a_bad_request_is_explained_and_not_echoed() {
 #[tokio::test]
 async fn g14_each_job_has_its_own_limit_on_model_calls_by_any_route() {
     let mut lab = Lab::with(|it| it.max_model_calls = 2).await;
-    let streaming = json!({"events": [{"data": 1}], "park": true});
+    let streaming = json!({"events": [{"status": 200, "text": "1"}], "park": true});
     let first = lab.write(&lab.text_of(CHAT, streaming)).await;
     let cx = lab.parked().await;
     let _second = lab.write(&lab.text_of("/v1/call/llm.messages", json!({"park": true}))).await;
     lab.parked().await;
 
-    for (path, status) in [(MESSAGES, 429), ("/v1/call/llm.chat", 429), (ACT, 200)] {
-        assert_eq!(lab.post(path, "{}").await.status, status);
-    }
+    let _third = lab.write(&lab.text_of("/responses", json!({"park": true}))).await;
+
     let other = lab.start_job(ScopeSpec::new());
+    assert_eq!(lab.post(ACT, "{}").await.status, 200);
     assert_eq!(lab.send(post(other.token().expose(), CHAT, "{}")).await.status, 200);
+    assert!(lab.parked().now_or_never().is_none());
     drop(first);
     within(cx.cancelled()).await;
-    assert_eq!(lab.post(CHAT, "{}").await.status, 200);
+    assert_eq!(lab.parked().await.method(), "llm.responses");
+
+    let waiting =
+        lab.write(&lab.text_of(CHAT, "{}").replace("Host:", "Connection: close\r\nHost:")).await;
+    assert_eq!(lab.post(ACT, "{}").await.status, 200);
+    lab.job.close().await.unwrap();
+    assert!(read_all(waiting).await.starts_with("HTTP/1.1 401"));
 }
 
 #[tokio::test]

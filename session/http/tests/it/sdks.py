@@ -15,16 +15,17 @@ def raised(create, script, **more):
 
 
 for client, create, event, alias in [
-    (gpt, gpt.chat.completions.create, {}, "default"),
-    (claude, claude.messages.create, {"event": "message_stop"}, "other"),
-    (claude, claude.beta.messages.create, {"event": "message_stop"}, "other"),
+    (gpt, gpt.chat.completions.create, "", "default"),
+    (claude, claude.messages.create, "event: message_stop\n", "other"),
+    (claude, claude.beta.messages.create, "event: message_stop\n", "other"),
 ]:
     assert [model.id for model in client.models.list()] == [alias]
     assert create(**prompt).method.startswith("llm.")
 
-    events = [{**event, "data": {"type": "message_stop", "id": f"é\n{n}"}} for n in range(100)]
+    texts = [f'{event}data: {{"type": "message_stop", "id": "é{n}"}}\n\n' for n in range(100)]
+    events = [{"status": 200, "text": text} for text in texts]
     stream = create(**prompt, stream=True, extra_body={"events": events})
-    assert [it.id for it in stream] == [it["data"]["id"] for it in events]
+    assert [it.id for it in stream] == [f"é{n}" for n in range(100)]
 
     broken = {"events": events[:1], "fail": {"code": "broken_reply"}}
     assert raised(create, broken, stream=True)[1] == "broken_reply"

@@ -78,11 +78,20 @@ impl Lab {
         let mut settings = Settings::default();
         adjust(&mut settings);
         let (arrivals, parked) = mpsc::unbounded_channel();
-        let puppets = ["llm.chat", "llm.messages", "lab.act"].map(|name| puppet(name, &arrivals));
+        let methods = [
+            "llm.chat",
+            "llm.responses",
+            "llm.embeddings",
+            "llm.messages",
+            "llm.count_tokens",
+            "lab.act",
+        ];
+        let puppets = methods.map(|name| puppet(name, &arrivals));
         let models = Handler::define("llm.models").build(async |_: Context, _: Value| {
             Ok(json!({"models": [
                 {"alias": "default", "api": "openai", "model": "real-1"},
                 {"alias": "other", "api": "anthropic", "model": "real-2"},
+                {"alias": "open", "api": "openai", "model": "*"},
             ]}))
         });
         let builder = Session::builder().handlers(puppets).handler(models);
@@ -152,6 +161,7 @@ struct Script {
     fail: Option<Map<String, Value>>,
     reserve: u64,
     result_bytes: usize,
+    extra_headers: Map<String, Value>,
 }
 
 fn puppet(name: &str, arrivals: &mpsc::UnboundedSender<Context>) -> Handler {
@@ -167,7 +177,7 @@ fn puppet(name: &str, arrivals: &mpsc::UnboundedSender<Context>) -> Handler {
                 arrivals.send(cx.clone()).unwrap();
                 if script.flood {
                     loop {
-                        cx.progress(json!({"data": "x".repeat(1 << 16)})).await?;
+                        cx.progress(json!({"status": 200, "text": "x".repeat(1 << 16)})).await?;
                     }
                 }
                 cx.cancelled().await;
@@ -176,7 +186,10 @@ fn puppet(name: &str, arrivals: &mpsc::UnboundedSender<Context>) -> Handler {
                 let error = Error::failed("", "it failed");
                 return Err(data.into_iter().fold(error, |it, (key, value)| it.with(&key, value)));
             }
-            Ok(json!({"method": cx.method(), "text": "x".repeat(script.result_bytes)}))
+            let mut result = script.extra_headers;
+            result.insert("method".into(), cx.method().into());
+            result.insert("text".into(), "x".repeat(script.result_bytes).into());
+            Ok(result)
         }
     })
 }

@@ -110,7 +110,14 @@ impl Http<'_> {
             "llm.messages" => "/v1/messages".to_owned(),
             method => format!("/v1/call/{method}"),
         };
-        let body = self.send(self.head("POST", &path), params.to_owned()).await?.into_body();
+        let body = match self.send(self.head("POST", &path), params.to_owned()).await {
+            // The bridge breaks off where the provider did.
+            Err(error) if params.contains(r#""content":"break""#) && error.is::<hyper::Error>() => {
+                self.client.hear(step, "failed", "the response was cut off");
+                return Ok(None);
+            }
+            response => response?.into_body(),
+        };
         // An error is the whole body, or a stream's last event.
         let last = match events(&body).last() {
             Some("[DONE]") => Value::Null,
@@ -121,7 +128,6 @@ impl Http<'_> {
             _ if error["data"]["code"] == "invalid_token" => REFUSED_BY_DOOR,
             (_, Some("invalid_token")) => REFUSED_BY_DOOR,
             (Some(kind), _) => kind,
-            (_, Some("broken_reply")) => "failed",
             (_, code) => code.unwrap_or("ok"),
         };
         self.client.hear(step, outcome, &body);

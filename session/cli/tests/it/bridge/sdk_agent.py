@@ -27,7 +27,7 @@ class OpenAI:
     def __init__(self):
         import openai
 
-        self.error, self.client = openai.APIError, openai.OpenAI()
+        self.client = openai.OpenAI()
 
     def create(self, messages, **more):
         return self.client.chat.completions.create(model="any", messages=messages, **more)
@@ -56,7 +56,7 @@ class Anthropic:
     def __init__(self):
         import anthropic
 
-        self.error, self.client = anthropic.APIError, anthropic.Anthropic()
+        self.client = anthropic.Anthropic()
 
     def create(self, messages, **more):
         return self.client.beta.messages.create(
@@ -113,7 +113,7 @@ for line in sys.stdin:
     step, _, text = line.strip().partition(" ")
     try:
         outcome = perform(step, text)
-    except (sdk.error, OSError) as error:
+    except Exception as error:
         body = getattr(error, "body", None) or {}
         outcome = {"raised": type(error).__name__, "code": body.get("error", body).get("code")}
     print(json.dumps(outcome), flush=True)

@@ -60,10 +60,10 @@ fn exercise(api: &str) {
     // The SDK tries three times by itself.
     upstream.then(Answer::Status(500, "no".into()));
     upstream.then(Answer::RateLimited(0)).then(Answer::RateLimited(0));
-    assert_eq!(agent.perform("plain hi"), raised("RateLimitError", "rate_limited"));
+    assert_eq!(agent.perform("plain hi"), json!({"raised": "RateLimitError", "code": null}));
     upstream.then(Answer::Status(400, "no".into())).then(Answer::Cut(3));
-    assert_eq!(agent.perform("streamed hi"), raised("BadRequestError", "upstream_refused"));
-    assert_eq!(agent.perform("streamed hi")["code"], "broken_reply");
+    assert_eq!(agent.perform("streamed hi"), json!({"raised": "BadRequestError", "code": null}));
+    assert_eq!(agent.perform("streamed hi")["raised"], "RemoteProtocolError");
 
     upstream.then(Answer::Stall(3)).then(Answer::Stall(3));
     assert_eq!([agent.perform("open hi"), agent.perform("close")], [Value::Null, Value::Null]);
