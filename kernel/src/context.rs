@@ -275,6 +275,12 @@ impl Context {
         self.0.ensure_live()
     }
 
+    /// Has the default [timeout](Limits::timeout) count from now, for work that is still getting on,
+    /// such as a stream. Any other timeout stays as it is. The handler must bound such work itself.
+    pub fn renew_deadline(&self) {
+        self.0.details(|details| details.renewed = Some(tokio::time::Instant::now()));
+    }
+
     /// Waits until the context is dead. The body and its tasks have no need of this, since
     /// revocation drops them; it is for code that the kernel does not own.
     pub async fn cancelled(&self) -> Reason {

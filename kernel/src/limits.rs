@@ -1,10 +1,13 @@
 use std::time::Duration;
 
+pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
+
 /// The kernel's bounds. Start from [`Limits::default`] and change what you need.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Limits {
-    /// How long a request may wait before it is revoked. Default: 10 minutes.
+    /// How long a request may wait before it is revoked. Default: 10 minutes, which a handler can
+    /// [renew](crate::Context::renew_deadline). Any other value is a hard limit.
     pub timeout: Duration,
     /// How long a reply or a close waits for running work, and then for each clean-up step.
     /// Default: 5 seconds.
@@ -22,7 +25,7 @@ pub struct Limits {
 impl Default for Limits {
     fn default() -> Self {
         Self {
-            timeout: Duration::from_secs(600),
+            timeout: DEFAULT_TIMEOUT,
             grace: Duration::from_secs(5),
             max_in_flight: 1024,
             max_call_depth: 16,

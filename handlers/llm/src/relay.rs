@@ -59,6 +59,8 @@ impl<'a> EventRelay<'a> {
     pub(crate) fn push(&mut self, Event { name, data }: Event) -> Result<(), Error> {
         if self.cx.wants_progress() {
             self.ready.extend(self.restorer.push(name, data)?);
+            // The event may be held back.
+            self.keep_alive();
         }
         Ok(())
     }

@@ -100,7 +100,9 @@ pub(crate) fn dispatch(
         Some(settled) => Call::spawn(&runtime, request, &span, finish((running, settled))),
         None => {
             let deadline = sleep(timeout.unwrap_or(Duration::MAX).min(scope.timeout));
-            Call::spawn(&runtime, request, &span, running.run_until(deadline).then(finish))
+            let is_default = timeout.is_none() && scope.timeout == crate::limits::DEFAULT_TIMEOUT;
+            let running = running.run_until(deadline, is_default);
+            Call::spawn(&runtime, request, &span, running.then(finish))
         }
     }
 }

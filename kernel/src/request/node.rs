@@ -40,6 +40,8 @@ pub(crate) struct Details {
     pub(super) params: Option<Arc<str>>,
     pub(super) audit: Option<Audit>,
     pub(crate) exit_code: Option<i32>,
+    /// When the handler last renewed the deadline.
+    pub(crate) renewed: Option<Instant>,
     _permit: Option<ConcurrencyPermit>,
     pub(crate) room: Option<OwnedSemaphorePermit>,
     pub(crate) backlog: Option<Backlog>,

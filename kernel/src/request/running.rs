@@ -11,6 +11,7 @@ use tracing::Instrument;
 use super::{Outcome, Reply, RequestNode};
 use crate::denials::count_denial;
 use crate::handler::{Body, Json};
+use crate::limits::DEFAULT_TIMEOUT;
 use crate::tree::{Node, OwnedFuture, Panicked, Role, wind_down};
 use crate::{Error, ErrorKind, Reason};
 
@@ -26,6 +27,7 @@ pub(super) struct Running {
     work: OwnedFuture<BodyResult>,
     stage: Stage,
     is_watched: bool,
+    is_deadline_renewable: bool,
 }
 
 #[derive(PartialEq)]
@@ -44,7 +46,8 @@ pub(super) struct Settled {
 
 impl Running {
     pub(super) fn new(request: Arc<RequestNode>, work: Body) -> Self {
-        Self { request, work: OwnedFuture::new(work), stage: Stage::Working, is_watched: false }
+        let (work, stage) = (OwnedFuture::new(work), Stage::Working);
+        Self { request, work, stage, is_watched: false, is_deadline_renewable: false }
     }
 
     /// Polls the work with no waker. If it has to wait, [`run_until`](Self::run_until) follows.
@@ -58,16 +61,21 @@ impl Running {
 
     /// Runs the work until it ends or is revoked. This must be the start of a Tokio task, so that
     /// its waker never changes.
-    pub(super) fn run_until(self, deadline: Sleep) -> RunUntil {
+    pub(super) fn run_until(mut self, deadline: Sleep, is_renewable: bool) -> RunUntil {
+        self.is_deadline_renewable = is_renewable;
         RunUntil { running: Some(self), deadline }
     }
 
-    fn poll(&mut self, deadline: Pin<&mut Sleep>, cx: &mut task::Context<'_>) -> Poll<Settled> {
+    fn poll(&mut self, mut deadline: Pin<&mut Sleep>, cx: &mut task::Context<'_>) -> Poll<Settled> {
         if !mem::replace(&mut self.is_watched, true) {
             self.request.watch_body(cx.waker());
         }
-        if self.request.reason().is_none() && deadline.poll(cx).is_ready() {
-            self.request.revoke(Reason::Deadline);
+        while self.request.reason().is_none() && deadline.as_mut().poll(cx).is_ready() {
+            let renewed = self.request.details(|details| details.renewed.take());
+            match renewed.filter(|_| self.is_deadline_renewable) {
+                Some(renewed) => deadline.as_mut().reset(renewed + DEFAULT_TIMEOUT),
+                None => self.request.revoke(Reason::Deadline),
+            }
         }
         match (self.work.poll_under(&*self.request, cx), self.request.reason()) {
             (Poll::Ready(ended), _) => Poll::Ready(self.settle(ended)),

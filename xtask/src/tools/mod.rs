@@ -13,6 +13,7 @@ pub(crate) fn for_tests() -> Result<Vec<(&'static str, OsString)>> {
     ipykernel_6()?;
     ipykernel_7()?;
     python_sdks()?;
+    openai_agents()?;
     mcp_server_git()?;
     let path = env::var_os("PATH").unwrap_or_default();
     let path = env::join_paths(env::split_paths(&path).chain(node()?))?;
@@ -33,6 +34,11 @@ pub(crate) fn ipykernel_7() -> Result<PathBuf> {
 /// The official clients of MCP, OpenAI and Anthropic.
 fn python_sdks() -> Result<PathBuf> {
     python_env("sdks", &["mcp", "openai", "anthropic"])
+}
+
+/// OpenAI's Agents SDK, apart from the other SDKs since it bounds their versions.
+fn openai_agents() -> Result<PathBuf> {
+    python_env("openai-agents", &["openai-agents"])
 }
 
 /// A published MCP server, apart from the SDKs since it pins one of its own.

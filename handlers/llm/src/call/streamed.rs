@@ -73,7 +73,7 @@ impl Stream<'_> {
                 Ok(None) => return Ok(End::Whole),
                 Err(_) => return Ok(End::Cut),
             };
-            cx.ensure_live()?;
+            cx.renew_deadline();
             size += chunk.len();
             if size > limit {
                 return Err(fault::oversize(limit));
@@ -85,7 +85,9 @@ impl Stream<'_> {
                     return Ok(End::Whole);
                 }
             }
-            self.relay.keep_alive();
+            if events.take_comment() {
+                self.relay.keep_alive();
+            }
             self.relay.flush().await?;
         }
     }

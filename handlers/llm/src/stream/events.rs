@@ -19,6 +19,7 @@ pub(crate) struct Events {
     line: Vec<u8>,
     event: Event,
     after_return: bool,
+    has_comment: bool,
 }
 
 impl Events {
@@ -41,6 +42,11 @@ impl Events {
         Ok(complete)
     }
 
+    /// Whether a comment has come since the last call. Servers send them to show that they live.
+    pub(crate) fn take_comment(&mut self) -> bool {
+        mem::take(&mut self.has_comment)
+    }
+
     fn end_line(&mut self) -> Result<Option<Event>, Error> {
         let line = str::from_utf8(&self.line).map_err(|_| fault::broken("it is not UTF-8"))?;
         if line.is_empty() {
@@ -51,6 +57,7 @@ impl Events {
         match line.trim_start_matches('\u{feff}').split_once(':') {
             Some(("event", name)) => self.event.name = Some(name.trim().to_owned()),
             Some(("data", data)) => self.event.data.extend([data.trim_start(), "\n"]),
+            Some(("", _)) => self.has_comment = true,
             _ => {}
         }
         Ok(None)

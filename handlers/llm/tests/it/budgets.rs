@@ -112,7 +112,7 @@ async fn g05_g08_a_cancelled_plain_call_is_dropped_and_pays_for_its_whole_output
 #[tokio::test]
 async fn g05_g08_a_cancelled_stream_is_dropped_and_pays_for_what_came() {
     // Two pieces of six bytes, after input that is estimated or reported.
-    for (api, events, input) in [(Api::OpenAi, 3, 31), (Api::Anthropic, 5, 11)] {
+    for (api, events, input) in [(Api::OpenAi, 3, 18), (Api::Anthropic, 5, 11)] {
         let world = World::new(api);
         world.upstream.then(Answer::Stall(events));
         let (outlet, mut progress) = Outlet::new(1 << 20, 1 << 20);

@@ -1,9 +1,15 @@
 //! Events as progress, and the whole reply after them.
 
-use serde_json::{Value, json};
-use tenure_llm::Api;
+use std::time::Duration;
 
-use crate::support::{APIS, World, events};
+use serde_json::{Value, json};
+use tenure_kernel::{Error, Outlet, Reason, Request, ScopeSpec};
+use tenure_llm::{Api, Settings};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpListener;
+use tokio::time;
+
+use crate::support::{APIS, World, ask, events, kernel, model};
 use crate::upstream::Answer;
 
 #[tokio::test]
@@ -46,7 +52,10 @@ async fn the_chunk_without_choices_reaches_only_a_guest_that_asked_for_it() {
     assert!(
         unasked.iter().all(|it| it.get("event").is_none() && it["data"]["choices"][0].is_object())
     );
-    let (_, asked) = world.stream(json!({"stream_options": {"include_usage": true}})).await;
+    let (_, mut asked) = world.stream(json!({"stream_options": {"include_usage": true}})).await;
+    for chunk in &mut asked {
+        chunk["data"].as_object_mut().unwrap().retain(|_, value| !value.is_null());
+    }
     assert_eq!(asked[..asked.len() - 1], unasked);
     assert_eq!(asked.last().unwrap()["data"]["usage"]["total_tokens"], 18);
 }
@@ -186,4 +195,43 @@ async fn input_that_is_cut_short_keeps_its_complete_values() {
     ] {
         assert_eq!(with_input(text, false).await["content"][0]["input"], input, "{text}");
     }
+}
+
+/// How a stream ends that has an event every `gap` minutes, for a dozen events.
+async fn slow_stream(spec: ScopeSpec, timeout: Option<Duration>, gap: u64) -> Result<(), Error> {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let model = model(Api::OpenAi, &format!("http://{}", listener.local_addr().unwrap()));
+    let kernel = kernel(Settings::new().model("default", model), "llm.*");
+    let (outlet, mut progress) = Outlet::new(1 << 20, 1 << 20);
+    let request = Request::value("llm.chat", ask(json!({"stream": true}))).outlet(&outlet, 0);
+    let request = timeout.into_iter().fold(request, Request::timeout);
+    let mut call = kernel.root().unwrap().open(spec).unwrap().dispatch(request);
+    let (mut socket, _) = listener.accept().await.unwrap();
+    socket.read_u8().await.unwrap();
+    socket.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await.unwrap();
+    for _ in 0..12 {
+        let _ = socket.write_all(b"data: {\"choices\":[{}]}\n\n").await;
+        tokio::select! {
+            _ = progress.recv() => {}
+            outcome = &mut call => return outcome.map(drop),
+        }
+        time::pause();
+        time::sleep(Duration::from_secs(gap * 60)).await;
+        time::resume();
+    }
+    socket.write_all(b"data: [DONE]\n\n").await.unwrap();
+    call.await.map(drop)
+}
+
+#[tokio::test]
+async fn g14_a_stream_that_flows_is_cut_only_by_a_timeout_that_somebody_chose() {
+    let (spec, hour) = (ScopeSpec::new, Duration::from_secs(3600));
+    slow_stream(spec(), None, 9).await.unwrap();
+    for (spec, timeout) in [(spec().timeout(hour), None), (spec(), Some(hour))] {
+        assert_eq!(
+            slow_stream(spec, timeout, 9).await.unwrap_err().reason(),
+            Some(Reason::Deadline)
+        );
+    }
+    slow_stream(spec(), None, 11).await.unwrap_err();
 }

@@ -29,6 +29,7 @@ pub(crate) struct Args {
 pub(crate) async fn execute(args: Args) -> Result<u8, Failure> {
     let mut config = args.flags.host_config()?;
     if args.bridge {
+        config.use_providers_from_env();
         config.withhold_provider_keys();
     }
     let (supervision, setup) = (args.supervision(&config)?, config.guest_setup());

@@ -32,8 +32,9 @@ pub(crate) struct Args {
 
 pub(crate) async fn execute(mut args: Args) -> Result<u8, Failure> {
     args.flags.approver = args.flags.approver.for_server(args.stdio);
-    let config = args.flags.host_config()?;
+    let mut config = args.flags.host_config()?;
     if let Some(http) = args.http.zip(args.token_env) {
+        config.use_providers_from_env();
         let routes = tenure_http::Bridge::new(config.bridge.clone());
         return bridge::serve(config, http, routes).await;
     }

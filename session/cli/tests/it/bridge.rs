@@ -2,5 +2,6 @@
 
 mod example;
 mod guests;
+mod providers;
 mod sdks;
 mod sidecar;

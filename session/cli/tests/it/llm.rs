@@ -56,10 +56,13 @@ fn a_guest_gets_the_configured_model_and_the_hosts_variables_are_masked() {
     command.env("http_proxy", proxy.url()).env("HTTP_PROXY", proxy.url());
     command.env_remove("no_proxy").env_remove("NO_PROXY");
     assert_eq!(Finished::of(&mut command).json_lines(), [GREETING, GREETING]);
+    let body = &upstream.seen()[0].body;
+    let content = body["messages"][0]["content"].as_str().unwrap();
+    assert!(content.split(" and ").map(|it| it.starts_with("MASKED_SECRET_")).eq([true; 2]));
     assert_eq!(
-        upstream.seen()[0].body,
+        *body,
         json!({"model": "real-default", "max_tokens": 10, "metadata": {"team": "a"},
-            "messages": [{"role": "user", "content": "*** and ***"}]})
+            "messages": [{"role": "user", "content": content}]})
     );
     assert!(proxy.seen().is_empty());
 }

@@ -69,6 +69,12 @@ impl Project {
         let mut command = Command::new(program);
         command.current_dir(self.root()).stdin(Stdio::null());
         command.env("XDG_STATE_HOME", self.beside("state")).env("XDG_RUNTIME_DIR", self.0.path());
+        // A bridge would take these for its providers.
+        for (name, _) in std::env::vars_os() {
+            if ["OPENAI_", "ANTHROPIC_"].iter().any(|it| name.to_string_lossy().starts_with(it)) {
+                command.env_remove(name);
+            }
+        }
         command
     }
 

@@ -95,7 +95,9 @@ async fn g07_a_replaced_job_is_revoked_and_its_handle_spares_its_successor() {
 #[tokio::test]
 async fn g05_a_disconnect_revokes_before_the_response_within_it_and_behind_stray_bytes() {
     let mut lab = Lab::new().await;
-    for (events, stray) in [(json!([]), ""), (json!([{"data": 1}]), ""), (json!([]), "\r\nGET /")] {
+    for (events, stray) in
+        [(json!([]), ""), (json!([{"status": 200, "text": ""}]), ""), (json!([]), "\r\nGET /")]
+    {
         let request = lab.text_of("/v1/messages", json!({"events": events, "park": true}));
         let mut stream = lab.write(&(request + stray)).await;
         let cx = lab.parked().await;

@@ -33,7 +33,7 @@ async fn each_route_calls_its_method_and_answers_with_the_result() {
 #[tokio::test]
 async fn beta_headers_and_no_others_reach_the_method() {
     let lab = Lab::new().await;
-    let mut request = post(lab.token(), MESSAGES, json!({"extra_headers": {"x-own": "1"}}));
+    let mut request = post(lab.token(), MESSAGES, "{}");
     for (name, value) in [("anthropic-beta", "a"), ("anthropic-beta", "\"b"), ("x-other", "c")] {
         request.headers_mut().append(name, value.parse().unwrap());
     }

@@ -63,7 +63,7 @@ fn exercise(api: &str) {
     assert_eq!(agent.perform("plain hi"), json!({"raised": "RateLimitError", "code": null}));
     upstream.then(Answer::Status(400, "no".into())).then(Answer::Cut(3));
     assert_eq!(agent.perform("streamed hi"), json!({"raised": "BadRequestError", "code": null}));
-    assert_eq!(agent.perform("streamed hi")["raised"], "RemoteProtocolError");
+    assert_eq!(agent.perform("streamed hi")["raised"], "APIConnectionError");
 
     upstream.then(Answer::Stall(3)).then(Answer::Stall(3));
     assert_eq!([agent.perform("open hi"), agent.perform("close")], [Value::Null, Value::Null]);
