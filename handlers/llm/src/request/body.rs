@@ -58,10 +58,10 @@ impl JsonSchema for Body {
             "description": "The provider's request body",
             "properties": {
                 "model": {"description": "An alias from llm.models, or a model's name"},
-                "messages": {"description": "A list, in the provider's format"},
+                "messages": {"type": "array", "items": {"description": "In the provider's format"}},
                 "input": {"description": "In place of `messages`, for responses and embeddings"},
-                "max_tokens": {"description": "The output limit"},
-                "stream": {"description": "With true, events are sent as progress"},
+                "max_tokens": {"type": ["integer", "null"], "description": "The output limit"},
+                "stream": {"type": ["boolean", "null"], "description": "Send events as progress"},
             },
         })
     }

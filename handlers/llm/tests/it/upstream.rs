@@ -171,20 +171,17 @@ async fn read_request(client: &mut Connection) -> io::Result<Seen> {
 /// What the real provider would refuse.
 fn objection(seen: &Seen) -> Option<Answer> {
     let header = |name: &str| seen.headers.get(name).map(String::as_str);
+    let bearer = header("authorization").and_then(|value| value.strip_prefix("Bearer "));
+    let either = header("x-api-key").or(bearer);
     let (key, is_complete) = match seen.path.as_str() {
-        "/v1/chat/completions" => (
-            header("authorization").and_then(|value| value.strip_prefix("Bearer ")),
-            seen.body["stream_options"].is_null() || seen.body["stream"] == true,
-        ),
-        "/v1/responses" | "/v1/embeddings" => {
-            (header("authorization").and_then(|value| value.strip_prefix("Bearer ")), true)
+        "/v1/chat/completions" => {
+            (bearer, seen.body["stream_options"].is_null() || seen.body["stream"] == true)
         }
-        "/v1/messages/count_tokens" => (header("x-api-key"), seen.body["max_tokens"].is_null()),
-        "/v1/messages" => (
-            header("x-api-key")
-                .or(header("authorization").and_then(|it| it.strip_prefix("Bearer "))),
-            header("anthropic-version").is_some() && seen.body["max_tokens"].is_u64(),
-        ),
+        "/v1/responses" | "/v1/embeddings" => (bearer, true),
+        "/v1/messages/count_tokens" => (either, seen.body["max_tokens"].is_null()),
+        "/v1/messages" => {
+            (either, header("anthropic-version").is_some() && seen.body["max_tokens"].is_u64())
+        }
         _ => return Some(Answer::Status(404, "no such path".into())),
     };
     if key != Some(KEY) {

@@ -178,7 +178,9 @@ fn a_policy_check_knows_aliases_and_starts_no_server() {
     let project = Project::new();
     let model = "api = 'openai'\nurl = 'http://127.0.0.1:1/v1'\nmodel = 'never-called'";
     let server = format!("command = ['/usr/bin/touch', {:?}]", project.beside("started"));
-    let config = format!("[llm.models.dear]\n{model}\n[mcp.servers.git]\n{server}");
+    let config = format!(
+        "[llm.models.default]\n{model}\n[llm.models.dear]\n{model}\n[mcp.servers.git]\n{server}"
+    );
     project.write("../tenure.toml", config);
     let rules = ["--allow", "llm.*:default", "--allow", "mcp.git.status"];
     let sidecar = Sidecar::start(&project, &[&["--config", "../tenure.toml"], &rules[..]].concat());
