@@ -1,5 +1,6 @@
 //! `tenure run --bridge` and `tenure serve --http`.
 
+mod differential;
 mod example;
 mod guests;
 mod providers;

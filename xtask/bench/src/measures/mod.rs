@@ -1,6 +1,7 @@
 //! One module for each group of measures.
 
 mod agents;
+mod bridge;
 mod commands;
 mod growth;
 mod in_process;
@@ -41,6 +42,7 @@ pub enum Group {
     Growth,
     Agents,
     Ipython,
+    Bridge,
 }
 
 impl Group {
@@ -57,6 +59,7 @@ impl Group {
             Self::Growth => growth::all(),
             Self::Agents => agents::growth(),
             Self::Ipython => ipython::round_trip(inputs),
+            Self::Bridge => bridge::first_event(),
         }
     }
 }
