@@ -35,6 +35,7 @@ mod headers;
 mod masking;
 mod methods;
 mod operation;
+mod per_scope;
 mod relay;
 mod request;
 mod rules;

@@ -26,19 +26,31 @@ pub(crate) enum End {
     Cut,
 }
 
-/// Sends one part of a raw response.
-pub(crate) async fn send_part(
+/// Sends some of a raw response, in as many parts as the caller's door needs.
+pub(crate) async fn send_raw(
     cx: &Context,
-    head: Option<&Head>,
+    mut head: Option<&Head>,
     text: String,
     end: Option<End>,
 ) -> Result<(), Error> {
-    let mut part = head.map_or(json!({}), |it| json!({"status": it.status, "headers": it.headers}));
-    part["text"] = text.into();
-    if let Some(end) = end {
-        part["end"] = if end == End::Whole { "whole" } else { "cut" }.into();
+    // As JSON, a byte may take six.
+    let max_bytes = cx.max_result_bytes().map_or(usize::MAX, |limit| limit / 8);
+    let mut rest = text.as_str();
+    loop {
+        let text;
+        (text, rest) = rest.split_at(rest.ceil_char_boundary(max_bytes.max(1)));
+        let mut part = json!({"text": text});
+        if let Some(Head { status, headers }) = head.take() {
+            (part["status"], part["headers"]) = (json!(status), json!(headers));
+        }
+        if let Some(end) = end.filter(|_| rest.is_empty()) {
+            part["end"] = if end == End::Whole { "whole" } else { "cut" }.into();
+        }
+        cx.progress(part).await?;
+        if rest.is_empty() {
+            return Ok(());
+        }
     }
-    cx.progress(part).await
 }
 
 /// A stream's events on their way to the caller, with the scope's secrets put back.
@@ -107,6 +119,6 @@ impl<'a> EventRelay<'a> {
         if text.is_empty() && end.is_none() {
             return Ok(());
         }
-        send_part(self.cx, None, text, end).await
+        send_raw(self.cx, None, text, end).await
     }
 }

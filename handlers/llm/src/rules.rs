@@ -18,9 +18,8 @@ impl Matcher for ModelPatterns {
             |pattern: &str, model: &str| matches(&pattern.to_lowercase(), &model.to_lowercase());
         Ok(Box::new(move |resource| match (pattern.rsplit_once(AT), resource.rsplit_once(AT)) {
             (_, None) => matches(&pattern, resource),
-            (None, Some((model, alias))) => {
-                matches(&pattern, alias) || names_model(&pattern, model)
-            }
+            // `o*` is meant for some models, and not for all of those at `openai`.
+            (None, Some((model, alias))) => pattern == alias || names_model(&pattern, model),
             (Some((models, aliases)), Some((model, alias))) => {
                 matches(aliases, alias) && names_model(models, model)
             }

@@ -7,16 +7,17 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use serde_json::Value;
-use tenure_kernel::{Context, Error, ScopeId};
+use tenure_kernel::{Context, Error};
 
 use crate::BaseUrl;
+use crate::per_scope::PerScope;
 
 /// Past this many ids in one scope, the oldest are forgotten.
 const MAX_IDS: usize = 65_536;
 const MAX_ID_BYTES: usize = 1024;
 
 #[derive(Default)]
-pub(crate) struct Ledgers(Arc<Mutex<HashMap<ScopeId, Arc<Mutex<Ids>>>>>);
+pub(crate) struct Ledgers(PerScope<Mutex<Ids>>);
 
 #[derive(Default)]
 struct Ids {
@@ -34,14 +35,7 @@ pub(crate) struct Ledger {
 impl Ledgers {
     /// The ledger of the request's scope, which is forgotten when that ends.
     pub(crate) fn of(&self, cx: &Context, provider: &BaseUrl) -> Result<Ledger, Error> {
-        let (scope, provider) = (cx.id().scope(), provider.clone());
-        let mut ledgers = self.0.lock();
-        if !ledgers.contains_key(&scope) {
-            let ledgers = self.0.clone();
-            let forget = async move { drop(ledgers.lock().remove(&scope)) };
-            cx.defer_to_scope("the ids of stored responses", forget)?;
-        }
-        Ok(Ledger { ids: ledgers.entry(scope).or_default().clone(), provider })
+        Ok(Ledger { ids: self.0.of(cx, || Ok(Mutex::default()))?, provider: provider.clone() })
     }
 }
 

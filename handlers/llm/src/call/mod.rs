@@ -72,6 +72,9 @@ pub(crate) async fn run(
         Ok::<_, Error>(Arc::new(Call { route, client, headers, masks, ledger, draft }))
     };
     let call = cx.blocking(prepare).await??;
+    if call.draft.options.is_raw && !cx.wants_progress() {
+        return Err(Error::invalid_params("raw_response", "it comes as progress, so ask for that"));
+    }
     let model = &call.route.model;
     let (mut bill, output_limit) = Bill::open(cx, model, &call.draft)?;
     let exchange = timeout(model.timeout, call.exchange(cx, output_limit, &mut bill));
@@ -152,7 +155,7 @@ impl Call {
         if error.is_connect() {
             bill.owed = Usage::default();
         } else if self.draft.options.is_raw {
-            relay::send_part(cx, None, String::new(), Some(End::Cut)).await?;
+            relay::send_raw(cx, None, String::new(), Some(End::Cut)).await?;
         }
         Err(fault::unreachable(error))
     }

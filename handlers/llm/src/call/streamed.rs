@@ -24,7 +24,7 @@ impl Call {
     ) -> Result<Answer, Error> {
         let is_raw = self.draft.options.is_raw;
         if is_raw {
-            relay::send_part(cx, Some(&head), String::new(), None).await?;
+            relay::send_raw(cx, Some(&head), String::new(), None).await?;
         }
         let mut stream = Stream {
             call: self,

@@ -48,7 +48,7 @@ impl Call {
         if !self.draft.options.is_raw {
             return failure.map_or_else(|| Answer::new(reply.text), Err);
         }
-        relay::send_part(cx, Some(&head), reply.text, Some(end)).await?;
+        relay::send_raw(cx, Some(&head), reply.text, Some(end)).await?;
         failure.map_or_else(Answer::relayed, Err)
     }
 
@@ -82,7 +82,7 @@ impl Call {
         }
         let error = said.with_status(head.status, &head.headers);
         if self.draft.options.is_raw {
-            relay::send_part(cx, Some(&head), said.text, Some(end)).await?;
+            relay::send_raw(cx, Some(&head), said.text, Some(end)).await?;
         }
         Ok(error)
     }

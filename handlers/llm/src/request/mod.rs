@@ -87,7 +87,10 @@ impl Draft {
         let Survey { mut input, remote, stored } =
             Survey::of(&guests, operation, model.url.is_openai());
         if !model.provider_tools {
-            let field = body.0.iter().find_map(|(name, it)| survey::remote_field(name, it.get()));
+            let field = body
+                .0
+                .iter()
+                .find_map(|(name, it)| survey::remote_field(operation, name, it.get()));
             if let Some(what) = field.map(|name| format!("`{name}`")).as_deref().or(remote) {
                 return Err(survey::refusal(what));
             }

@@ -142,10 +142,12 @@ impl Input {
 }
 
 /// The name under which a request's field turns on something at the provider, if it does.
-pub(crate) fn remote_field(name: &str, value: &str) -> Option<&'static str> {
+pub(crate) fn remote_field(operation: Operation, name: &str, value: &str) -> Option<&'static str> {
     let is_empty_list = value.strip_prefix('[').is_some_and(|rest| rest.trim_start() == "]");
     let is_off = is_empty_list || matches!(value, "null" | "false");
     let name = fold(name);
+    // Elsewhere, this is text and not the name of a stored prompt.
+    let is_off = is_off || name == "prompt" && operation != Operation::Responses;
     REMOTE_FIELDS.into_iter().find(|field| !is_off && *field == name)
 }
 

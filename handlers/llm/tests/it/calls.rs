@@ -126,6 +126,7 @@ async fn a_field_that_the_host_reads_must_be_valid() {
         ("n", json!(0)),
         ("n", json!("9")),
         ("stream", json!(1)),
+        ("raw_response", json!(true)),
     ] {
         let error = world.call(json!({field: value})).await.unwrap_err();
         assert_eq!(

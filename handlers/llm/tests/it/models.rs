@@ -89,6 +89,7 @@ async fn g08_rules_name_aliases_and_the_guests_models_by_pattern() {
         ("meta/*", "meta/llama:8b@local", Ok("meta/llama:8b")),
         ("*@local", "a@local", Ok("a")),
         ("*@local", "a@local@default", Err(ErrorKind::Denied)),
+        ("d*", "gpt-5", Err(ErrorKind::Denied)),
         ("f*", "fast", Ok("real-fast")),
         ("fast", "gpt-5@fast", Err(ErrorKind::Denied)),
         ("fast", "fast@default", Err(ErrorKind::InvalidParams)),

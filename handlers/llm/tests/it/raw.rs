@@ -94,3 +94,12 @@ async fn a_response_that_breaks_off_says_so() {
         assert_eq!(raw["text"].as_str().unwrap().matches("event: ").count(), events);
     }
 }
+
+#[tokio::test]
+async fn a_body_may_be_larger_than_a_result() {
+    let world = World::new(Api::OpenAi).method("llm.embeddings");
+    let text = format!(r#"{{"data":["{}"]}}"#, "😀".repeat((4 << 20) + 1));
+    world.upstream.then(Answer::Raw("application/json", text.clone()));
+    let raw = world.raw(json!({})).await;
+    assert!(raw["text"] == text && raw["end"] == "whole");
+}

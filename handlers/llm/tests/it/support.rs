@@ -82,6 +82,7 @@ impl World {
     pub async fn raw(&self, mut extra: Value) -> Value {
         extra["raw_response"] = true.into();
         let (_, parts) = self.progress(extra).await;
+        assert!(parts.iter().all(|part| part.to_string().len() < 1 << 24));
         let mut whole = parts[0].clone();
         whole["text"] =
             String::from_iter(parts.iter().map(|it| it["text"].as_str().unwrap())).into();
