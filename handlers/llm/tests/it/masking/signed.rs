@@ -71,3 +71,21 @@ async fn thinking_is_not_restored() {
     assert_eq!(reply.unwrap()["content"], json!([thinking]));
     assert!(progress.iter().map(|event| &event["data"]).eq(&stream));
 }
+
+#[tokio::test]
+async fn encrypted_reasoning_is_untouched_both_ways() {
+    let world = World::new(Api::OpenAi).method("llm.responses");
+    let placeholder = masked(&world, TOKEN).await;
+    let summary = json!({"type": "summary_text", "text": format!("{placeholder} or {SAMPLE}")});
+    let item = json!({"type": "reasoning", "summary": [summary], "encrypted_content": "ZW5j"});
+    let stream = [
+        json!({"type": "response.reasoning_summary_text.delta", "delta": summary["text"]}),
+        json!({"type": "response.reasoning_summary_part.done", "part": summary}),
+        json!({"type": "response.completed", "response": {"output": [item]}}),
+    ];
+    world.upstream.then(events(&stream));
+    let (reply, progress) = world.stream(json!({"input": [item]})).await;
+    assert_eq!(world.sent()["input"], json!([item]));
+    assert_eq!(reply.unwrap()["output"], json!([item]));
+    assert!(progress.iter().map(|event| &event["data"]).eq(&stream));
+}

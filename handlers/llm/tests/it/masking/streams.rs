@@ -13,6 +13,7 @@ use crate::upstream::KEY;
 /// How one API streams words and a tool's arguments.
 struct Format {
     api: Api,
+    method: &'static str,
     opening: Vec<Value>,
     /// For the words and for the arguments: an event, and where its piece is.
     deltas: [(Value, &'static str); 2],
@@ -27,6 +28,7 @@ fn formats() -> Vec<Format> {
     vec![
         Format {
             api: Api::OpenAi,
+            method: "llm.chat",
             opening: vec![],
             deltas: [
                 (
@@ -42,6 +44,7 @@ fn formats() -> Vec<Format> {
         },
         Format {
             api: Api::Anthropic,
+            method: "llm.messages",
             opening: vec![
                 json!({"type": "message_start", "message": {"content": []}}),
                 start(0, json!({"type": "text", "text": ""})),
@@ -56,12 +59,26 @@ fn formats() -> Vec<Format> {
             ],
             closing: json!({"type": "message_stop"}),
         },
+        Format {
+            api: Api::OpenAi,
+            method: "llm.responses",
+            opening: vec![json!({"type": "response.created", "response": {"output": []}})],
+            deltas: [(0, "output_text"), (1, "function_call_arguments")].map(|(index, kind)| {
+                let kind = format!("response.{kind}.delta");
+                (json!({"type": kind, "output_index": index, "delta": ""}), "/delta")
+            }),
+            closing: json!({"type": "response.completed", "response": {"output": [{"text": ""}]}}),
+        },
     ]
 }
 
 impl Format {
     /// The two texts by turns, in pieces of these sizes.
     fn stream(&self, texts: [&str; 2], sizes: &[usize]) -> Vec<Value> {
+        let mut closing = self.closing.clone();
+        if let Some(whole) = closing.pointer_mut("/response/output/0/text") {
+            *whole = texts[0].into();
+        }
         let (mut stream, mut texts) = (self.opening.clone(), texts.map(str::chars));
         let mut sizes = sizes.iter().cycle();
         while texts.iter().any(|rest| !rest.as_str().is_empty()) {
@@ -72,7 +89,7 @@ impl Format {
                 stream.push(event);
             }
         }
-        stream.push(self.closing.clone());
+        stream.push(closing);
         stream
     }
 
@@ -91,7 +108,7 @@ impl Format {
 fn g14_masking_and_restoring_change_nothing_however_a_stream_is_split() {
     let runtime = tokio::runtime::Runtime::new().unwrap();
     for format in formats() {
-        let mut world = runtime.block_on(async { World::new(format.api) });
+        let mut world = runtime.block_on(async { World::new(format.api).method(format.method) });
         // Neither another scope's placeholder nor that of the host's key may change.
         let foreign = runtime.block_on(masked(&world, TOKEN));
         world.scope = world.scope.open(ScopeSpec::new()).unwrap();
@@ -126,7 +143,7 @@ fn g14_masking_and_restoring_change_nothing_however_a_stream_is_split() {
 #[tokio::test]
 async fn events_that_wait_are_sent_when_the_stream_is_cut() {
     for format in formats() {
-        let world = World::new(format.api);
+        let world = World::new(format.api).method(format.method);
         let placeholder = masked(&world, TOKEN).await;
         let mut stream = format.stream([&placeholder[..20], "{}"], &[3]);
         stream.pop();

@@ -12,7 +12,6 @@ import subprocess
 import sys
 import traceback
 from contextlib import contextmanager
-from pathlib import Path
 
 import anthropic
 import httpx2
@@ -32,14 +31,11 @@ SDKS_OWN = ("parsed", "parsed_arguments", "parsed_output")
 
 
 @contextmanager
-def bridge(tenure, api, provider):
-    config = Path("../tenure.toml")
-    config.write_text(
-        f"[llm.models.default]\napi = '{api}'\nurl = '{provider.url}'\nkey_env = 'MODEL_KEY'\n"
-    )
-    command = [tenure, "serve", "--http", "0", "--token-env", "JOB_TOKEN"]
-    command += ["--config", config, "--allow", "llm.*"]
-    env = {**os.environ, "JOB_TOKEN": JOB_TOKEN, "MODEL_KEY": KEY, "DB_PASS": PASSWORD}
+def bridge(tenure, provider):
+    command = [tenure, "serve", "--http", "0", "--token-env", "JOB_TOKEN", "--allow", "llm.*"]
+    env = {**os.environ, "JOB_TOKEN": JOB_TOKEN, "DB_PASS": PASSWORD}
+    env |= {"OPENAI_BASE_URL": provider.url + "/v1", "OPENAI_API_KEY": KEY}
+    env |= {"ANTHROPIC_BASE_URL": provider.url, "ANTHROPIC_API_KEY": KEY}
     with subprocess.Popen(command, env=env, stderr=subprocess.PIPE, text=True) as host:
         try:
             line = host.stderr.readline()
@@ -61,7 +57,8 @@ def run(exchange, client, provider):
     except (openai.APIError, anthropic.APIError) as error:
         outcome["raised"] = type(error).__name__
         if not exchange.is_reworded:
-            outcome["error"] = {"message": error.message, "body": error.body}
+            message = error.message.replace(f":{client.base_url.port}", ":PORT")
+            outcome["error"] = {"message": message, "body": error.body}
         if response := getattr(error, "response", None):
             outcome["status"], outcome["request_id"] = response.status_code, error.request_id
             outcome["headers"] = {name: response.headers.get(name) for name in RETRY_HEADERS}
@@ -77,8 +74,6 @@ def allow_for_the_host(direct, bridged):
         asked, sent = ours["body"], theirs["body"]
         if "stream_options" not in asked and sent.get("stream_options") == {"include_usage": True}:
             del sent["stream_options"]
-        if "/chat/" in ours["path"] and not asked.keys() & {"max_tokens", "max_completion_tokens"}:
-            sent.pop("max_tokens", None), sent.pop("max_completion_tokens", None)
     if TOKEN in json.dumps(direct["requests"]):
         for outcome, secret in ((direct, SECRET), (bridged, PLACEHOLDER)):
             outcome["requests"] = json.loads(re.sub(secret, "*", json.dumps(outcome["requests"])))
@@ -106,6 +101,8 @@ def essence(value):
     """A reply without nulls, without what an SDK adds, and without the index of each tool call."""
     if isinstance(value, list):
         return [essence(it) for it in value]
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
     if not isinstance(value, dict):
         return value
     left_out = (*SDKS_OWN, "index") if "function" in value else SDKS_OWN
@@ -136,7 +133,7 @@ def main(tenure, name, only=""):
         sdk._base_client.INITIAL_RETRY_DELAY = 0.001
     route, provider = importlib.import_module(name), Provider()
     exchanges, failed = [it for it in route.exchanges() if only in it.name], 0
-    with bridge(tenure, "anthropic" if name == "messages" else "openai", provider) as url:
+    with bridge(tenure, provider) as url:
         clients = [route.connect(provider.url, KEY), route.connect(url, JOB_TOKEN)]
         for exchange in exchanges:
             try:
