@@ -152,7 +152,8 @@ fn sequence(rng: &mut Rng, marker: &str) -> Vec<Step> {
             step("code.run", json!({"code": code})).echoes(marker)
         }
 
-        360..430 => step("llm.chat", chat("default", marker, rng.bool())).echoes(marker),
+        360..410 => step("llm.chat", chat("default", marker, rng.bool())).echoes(marker),
+        410..430 => step("llm.responses", json!({"input": marker})).echoes(marker),
         430..450 => step("llm.messages", chat("other", marker, false)).echoes(marker),
         450..465 => step("llm.chat", chat("default", "hang", rng.bool())).hangs(rng),
         465..475 => step("llm.chat", chat("default", "break", rng.bool())).fails("failed"),

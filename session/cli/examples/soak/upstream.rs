@@ -27,9 +27,10 @@ async fn answer(mut socket: BufReader<TcpStream>) -> io::Result<()> {
     let mut body = vec![0; length.unwrap_or(0)];
     socket.read_exact(&mut body).await?;
     let request: Value = serde_json::from_slice(&body)?;
-    let text = request["messages"][0]["content"].as_str().unwrap_or_default();
+    let prompt = request.get("input").unwrap_or(&request["messages"][0]["content"]);
+    let text = prompt.as_str().unwrap_or_default();
 
-    let (media, body) = reply(head.contains("/messages"), request["stream"] == true, text);
+    let (media, body) = reply(&head, request["stream"] == true, text);
     let head = format!("content-type: {media}\r\ncontent-length: {}", body.len());
     let whole = format!("HTTP/1.1 200 OK\r\nconnection: close\r\n{head}\r\n\r\n{body}");
     let unsent = if matches!(text, "hang" | "break") { body.len() / 2 } else { 0 };
@@ -41,10 +42,12 @@ async fn answer(mut socket: BufReader<TcpStream>) -> io::Result<()> {
     Ok(())
 }
 
-fn reply(is_anthropic: bool, streams: bool, text: &str) -> (&'static str, String) {
+fn reply(head: &str, streams: bool, text: &str) -> (&'static str, String) {
     let said = json!({"role": "assistant", "content": text});
     let usage = json!({"prompt_tokens": 3, "completion_tokens": 2});
-    let whole = if is_anthropic {
+    let whole = if head.contains("/responses") {
+        json!({"id": text, "output": [said], "usage": {"input_tokens": 3, "output_tokens": 2}})
+    } else if head.contains("/messages") {
         json!({
             "id": "1", "type": "message", "role": "assistant", "stop_reason": "end_turn",
             "content": [{"type": "text", "text": text}],

@@ -107,6 +107,7 @@ impl Http<'_> {
     async fn call_bridge(&self, step: usize, params: &str) -> Result<Option<String>> {
         let path = match self.client.plan[step].method {
             "llm.chat" => "/v1/chat/completions".to_owned(),
+            "llm.responses" => "/v1/responses".to_owned(),
             "llm.messages" => "/v1/messages".to_owned(),
             method => format!("/v1/call/{method}"),
         };

@@ -1,4 +1,4 @@
-"""An agent on the OpenAI Agents SDK, with its defaults: plain, streamed, and on stored responses."""
+"""An agent on the OpenAI Agents SDK with its defaults: plain, then streamed on a stored reply."""
 
 import asyncio
 
