@@ -6,10 +6,11 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use ring::hmac;
 use ring::rand::SystemRandom;
-use tenure_kernel::{Context, Error, ScopeId};
+use tenure_kernel::{Context, Error};
 use tenure_support::mask::Mask;
 
 use super::placeholder::{Id, Secret};
+use crate::per_scope::PerScope;
 
 /// The most that is remembered for a scope.
 const MAX_BYTES: usize = 1 << 20;
@@ -24,20 +25,12 @@ const MIN_SEARCHED_BYTES: usize = 16;
 const MAX_PIECE_BYTES: usize = 128;
 
 #[derive(Default)]
-pub(crate) struct Vaults(Arc<Mutex<HashMap<ScopeId, Arc<Vault>>>>);
+pub(crate) struct Vaults(PerScope<Vault>);
 
 impl Vaults {
     /// The vault of the caller's scope, which ends with that scope.
     pub(crate) fn of(&self, cx: &Context) -> Result<Arc<Vault>, Error> {
-        let (scope, mut vaults) = (cx.id().scope(), self.0.lock());
-        if let Some(vault) = vaults.get(&scope) {
-            return Ok(vault.clone());
-        }
-        let (vault, table) = (Arc::new(Vault::new()?), self.0.clone());
-        cx.defer_to_scope("forgetting the secrets of model calls", async move {
-            table.lock().remove(&scope);
-        })?;
-        Ok(vaults.entry(scope).or_insert(vault).clone())
+        self.0.of(cx, Vault::new)
     }
 }
 
@@ -128,15 +121,18 @@ mod tests {
 
     #[tokio::test]
     async fn g14_a_vault_ends_with_its_scope() {
-        let vaults = Vaults::default();
-        let table = vaults.0.clone();
-        let open = move |cx: Context, _: Value| std::future::ready(vaults.of(&cx).map(drop));
+        let (vaults, (sender, opened)) = (Vaults::default(), std::sync::mpsc::channel());
+        let open = move |cx: Context, _: Value| {
+            sender.send(Arc::downgrade(&vaults.of(&cx).unwrap())).unwrap();
+            std::future::ready(Ok(()))
+        };
         let handler = Handler::define("vault.open").needs_no_rule().build(open);
         let kernel = Kernel::builder().handler(handler).build().unwrap();
         let scope = kernel.root().unwrap().open(ScopeSpec::new()).unwrap();
         scope.call("vault.open", json!({})).await.unwrap();
-        assert_eq!(table.lock().len(), 1);
+        let vault = opened.recv().unwrap();
+        assert!(vault.upgrade().is_some());
         scope.close().await.unwrap();
-        assert!(table.lock().is_empty());
+        assert!(vault.upgrade().is_none());
     }
 }
