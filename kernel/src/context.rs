@@ -196,6 +196,11 @@ impl Context {
         self.0.scope.capabilities()
     }
 
+    /// As [`Scope::handler`].
+    pub fn handler(&self, name: &str) -> Option<Handler> {
+        Scope(self.0.scope.clone()).handler(name)
+    }
+
     /// As [`Scope::discover`], for this request's scope, and only while the context is live.
     pub async fn discover(&self) -> Result<(), Error> {
         provider::discover(&self.0.scope, &*self.0).await;

@@ -53,7 +53,7 @@ impl Scope {
             params: Arc::default(),
             node: Weak::new(),
             scope: Arc::downgrade(scope),
-            is_busy: Arc::default(),
+            notes: Arc::default(),
         };
         let asking = async {
             let mut strictest = Ruling::Allow;

@@ -11,8 +11,8 @@ pub struct Authority(pub(crate) Arc<[Layer]>);
 #[derive(Debug)]
 pub(crate) struct Layer {
     pub(crate) grant: Grant,
-    /// The grant belongs to the requester's own principal, so its own-only rules bind too.
-    pub(crate) own: bool,
+    /// The first principal on the way down from the grant's scope to the requester, if any.
+    pub(crate) beneath: Option<Arc<str>>,
 }
 
 /// What a request wants from its method.
@@ -185,7 +185,7 @@ fn unmatched(handler: &Handler) -> Verdict {
 
 impl Layer {
     fn rules(&self) -> impl DoubleEndedIterator<Item = &Rule> {
-        self.grant.rules().iter().filter(|rule| self.own || !rule.is_own_only())
+        self.grant.rules().iter().filter(|rule| rule.binds(self.beneath.as_deref()))
     }
 }
 

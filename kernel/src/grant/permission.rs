@@ -8,6 +8,12 @@ pub trait Matcher: Sync {
     /// Compiles the part of a rule after the colon, or says what is wrong with it.
     fn compile(&self, pattern: &str) -> Result<Pattern, String>;
 
+    /// As [`compile`](Self::compile), for a deny or ask rule. It may match more than an allow rule
+    /// would, where reading it narrowly would leave open what it was meant to guard.
+    fn compile_restriction(&self, pattern: &str) -> Result<Pattern, String> {
+        self.compile(pattern)
+    }
+
     /// A pattern that matches `resource`, for a denial to suggest.
     fn pattern_for(&self, resource: &str) -> String {
         resource.to_owned()
@@ -20,6 +26,20 @@ impl Matcher for Exact {
     fn compile(&self, pattern: &str) -> Result<Pattern, String> {
         let pattern = pattern.to_owned();
         Ok(Box::new(move |resource| resource == pattern))
+    }
+
+    /// A `*` stands for any text.
+    fn compile_restriction(&self, pattern: &str) -> Result<Pattern, String> {
+        let pattern = pattern.to_owned();
+        Ok(Box::new(move |resource| {
+            let mut pieces = pattern.split('*');
+            let after_first = pieces.next().and_then(|first| resource.strip_prefix(first));
+            let (Some(rest), Some(last)) = (after_first, pieces.next_back()) else {
+                return resource == pattern;
+            };
+            let rest = pieces.try_fold(rest, |rest, piece| Some(rest.split_once(piece)?.1));
+            rest.is_some_and(|rest| rest.ends_with(last))
+        }))
     }
 }
 
@@ -37,21 +57,19 @@ impl Matcher for Exact {
 pub struct Permission {
     name: &'static str,
     pub(crate) matcher: Option<&'static dyn Matcher>,
-    pub(crate) is_exact: bool,
     pub(crate) allowed_by_wildcard: bool,
 }
 
 impl Permission {
     /// A permission without resources: only a rule with no resource part matches it.
     pub const fn new(name: &'static str) -> Self {
-        Self { name, matcher: None, is_exact: false, allowed_by_wildcard: true }
+        Self { name, matcher: None, allowed_by_wildcard: true }
     }
 
     /// Gives it resources, which rules match in `matcher`'s language.
     #[must_use]
     pub const fn matched_by(mut self, matcher: &'static dyn Matcher) -> Self {
         self.matcher = Some(matcher);
-        self.is_exact = false;
         self
     }
 
@@ -59,7 +77,7 @@ impl Permission {
     /// stands for any text, since taking it for a star would leave open what it was meant to guard.
     #[must_use]
     pub const fn matched_exactly(self) -> Self {
-        Self { is_exact: true, ..self.matched_by(&Exact) }
+        self.matched_by(&Exact)
     }
 
     /// Keeps `PREFIX.*` rules from allowing it. They can still deny it, or ask.

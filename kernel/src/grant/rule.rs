@@ -29,8 +29,16 @@ impl Verdict {
 #[derive(Clone)]
 pub struct Rule {
     verdict: Verdict,
-    own_only: bool,
+    audience: Audience,
     target: Arc<Target>,
+}
+
+/// Which of the scopes beneath its grant a rule binds.
+#[derive(Clone, PartialEq)]
+enum Audience {
+    All,
+    Own,
+    Principal(Arc<str>),
 }
 
 struct Target {
@@ -46,6 +54,8 @@ struct Target {
 struct Compiled {
     permission: Permission,
     pattern: Result<Pattern, String>,
+    /// Of an ask rule: what it would match if it were an allow rule.
+    as_allow: Option<Pattern>,
     next: OnceLock<Box<Compiled>>,
 }
 
@@ -70,14 +80,14 @@ impl Rule {
             compiled: OnceLock::new(),
             fault: None,
         };
-        Ok(Self { verdict, own_only: false, target: Arc::new(target) })
+        Ok(Self { verdict, audience: Audience::All, target: Arc::new(target) })
     }
 
     /// Denies every method, which no rule that is parsed can do.
     pub(super) fn denying_all(fault: RuleError) -> Self {
         let (method, fault) = ("*".to_owned(), Some(fault));
         let target = Target { method, resource: None, compiled: OnceLock::new(), fault };
-        Self { verdict: Verdict::Deny, own_only: false, target: Arc::new(target) }
+        Self { verdict: Verdict::Deny, audience: Audience::All, target: Arc::new(target) }
     }
 
     pub(super) fn fault(&self) -> Option<&RuleError> {
@@ -88,8 +98,25 @@ impl Rule {
     /// their own skip it, so a coordinator can be denied what it may still delegate.
     #[must_use]
     pub fn own_only(mut self) -> Self {
-        self.own_only = true;
+        self.audience = Audience::Own;
         self
+    }
+
+    /// Makes the rule bind only where the first principal beneath its scope is `principal`. So a
+    /// scope can hold something for one helper, and neither use it nor pass it to others.
+    #[must_use]
+    pub fn only_for(mut self, principal: impl Into<Arc<str>>) -> Self {
+        self.audience = Audience::Principal(principal.into());
+        self
+    }
+
+    /// `beneath` is the first principal on the way down from the rule's scope to the requester.
+    pub(super) fn binds(&self, beneath: Option<&str>) -> bool {
+        match &self.audience {
+            Audience::All => true,
+            Audience::Own => beneath.is_none(),
+            Audience::Principal(name) => beneath == Some(name),
+        }
     }
 
     /// What the rule says.
@@ -99,7 +126,7 @@ impl Rule {
 
     /// Whether it was marked [`own_only`](Self::own_only).
     pub fn is_own_only(&self) -> bool {
-        self.own_only
+        self.audience == Audience::Own
     }
 
     /// The part before the colon.
@@ -151,51 +178,41 @@ impl Rule {
     /// Whether an ask rule that matches `resource` also lets the approver open it. One that is
     /// broader than an allow rule could be only holds back what another rule allows.
     pub(super) fn can_open(&self, resource: &Resource) -> bool {
-        let is_by_wildcard = resource.permission().is_exact
-            && self.verdict == Verdict::Ask
-            && self.resource().is_some_and(|text| text != resource.as_str());
-        !is_by_wildcard && resource.can_be_opened_by(self.resource())
+        let as_allow = self.compiled_for(resource.permission()).and_then(|it| it.as_allow.as_ref());
+        as_allow.is_none_or(|matches| matches(resource.as_str()))
+            && resource.can_be_opened_by(self.resource())
     }
 
     /// `None` if the rule has no resource part, or the permission has no resources.
     pub(crate) fn compiled(&self, permission: Permission) -> Option<&Result<Pattern, String>> {
+        self.compiled_for(permission).map(|compiled| &compiled.pattern)
+    }
+
+    fn compiled_for(&self, permission: Permission) -> Option<&Compiled> {
         let (text, matcher) = (self.resource()?, permission.matcher?);
         let mut link = &self.target.compiled;
         loop {
             let compiled = link.get_or_init(|| {
-                let restricts = self.verdict != Verdict::Allow;
-                let pattern = match restricts && permission.is_exact && text.contains('*') {
-                    true => Ok(with_wildcards(text)),
-                    false => matcher.compile(text),
+                let pattern = match self.verdict {
+                    Verdict::Allow => matcher.compile(text),
+                    Verdict::Ask | Verdict::Deny => matcher.compile_restriction(text),
                 };
-                Box::new(Compiled { permission, pattern, next: OnceLock::new() })
+                let as_allow = (self.verdict == Verdict::Ask).then(|| matcher.compile(text).ok());
+                let (as_allow, next) = (as_allow.flatten(), OnceLock::new());
+                Box::new(Compiled { permission, pattern, as_allow, next })
             });
             if compiled.permission == permission {
-                return Some(&compiled.pattern);
+                return Some(compiled);
             }
             link = &compiled.next;
         }
     }
 }
 
-/// A pattern that has a `*`, which stands for any text.
-fn with_wildcards(pattern: &str) -> Pattern {
-    let pattern = pattern.to_owned();
-    Box::new(move |resource| {
-        let mut pieces = pattern.split('*');
-        let after_first = pieces.next().and_then(|first| resource.strip_prefix(first));
-        let (Some(rest), Some(last)) = (after_first, pieces.next_back()) else {
-            return false;
-        };
-        let rest = pieces.try_fold(rest, |rest, piece| Some(rest.split_once(piece)?.1));
-        rest.is_some_and(|rest| rest.ends_with(last))
-    })
-}
-
 impl PartialEq for Rule {
     fn eq(&self, other: &Self) -> bool {
-        (self.verdict, self.own_only, self.method(), self.resource())
-            == (other.verdict, other.own_only, other.method(), other.resource())
+        (self.verdict, &self.audience, self.method(), self.resource())
+            == (other.verdict, &other.audience, other.method(), other.resource())
     }
 }
 
@@ -213,7 +230,12 @@ impl fmt::Display for Rule {
 
 impl fmt::Debug for Rule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {self}{}", self.verdict, if self.own_only { " (own only)" } else { "" })
+        write!(f, "{} {self}", self.verdict)?;
+        match &self.audience {
+            Audience::All => Ok(()),
+            Audience::Own => f.write_str(" (own only)"),
+            Audience::Principal(name) => write!(f, " (only for {name})"),
+        }
     }
 }
 

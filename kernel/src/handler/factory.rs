@@ -59,6 +59,13 @@ impl Definition {
         self
     }
 
+    /// Leaves it out of listings, for a method that only the host calls on a guest's behalf. That
+    /// hides it from models, and does not keep anybody from calling it.
+    pub fn unlisted(mut self) -> Self {
+        self.about.is_unlisted = true;
+        self
+    }
+
     /// Hints to clients that it changes nothing.
     pub fn read_only(mut self) -> Self {
         self.about.read_only = true;

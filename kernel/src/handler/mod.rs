@@ -68,6 +68,7 @@ struct About {
     permission: Option<Permission>,
     other_permissions: Vec<Permission>,
     needs_no_rule: bool,
+    is_unlisted: bool,
     read_only: bool,
     destructive: bool,
     assets: Assets,
@@ -164,6 +165,10 @@ impl Handler {
 
     pub(crate) fn resolves(&self) -> bool {
         self.0.resolves
+    }
+
+    pub(crate) fn is_listed(&self) -> bool {
+        !self.0.about.is_unlisted
     }
 
     pub(crate) fn needs_rule(&self) -> bool {

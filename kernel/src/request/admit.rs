@@ -43,7 +43,7 @@ pub(super) fn admit(
     }
 
     let audit = core.auditor.as_ref().map(|_| begin_audit(scope, caller)).transpose()?;
-    let is_counted = scope.is_budgeted && caller.is_none();
+    let is_counted = scope.is_budgeted && caller.is_none() && !scope.is_incidental;
     let permit = is_counted.then(|| ConcurrencyPermit::take(scope)).transpose()?;
     let charge =
         scope.is_budgeted.then(|| Reservation::take(scope, Meter::CALLS, 1)).transpose()?;

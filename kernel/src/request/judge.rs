@@ -160,7 +160,7 @@ impl RequestNode {
             method: self.handler().shared_name(),
             params: self.details(|details| details.params.clone()).unwrap_or_default(),
             resources,
-            is_busy: Arc::default(),
+            notes: Arc::default(),
         }
     }
 

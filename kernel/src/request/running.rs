@@ -133,6 +133,7 @@ impl Running {
         };
         if let (Err(error), None) = (&outcome, &request.caller)
             && error.kind() == ErrorKind::Denied
+            && !request.scope.is_incidental
         {
             let resources = details.as_ref().map(|it| it.resources()).unwrap_or_default();
             count_denial(&request.scope, request.handler().name(), &resources, error);

@@ -93,6 +93,19 @@ impl Scope {
         }
     }
 
+    /// As [`Context::rely_on`](crate::Context::rely_on): revokes this scope as soon as the grants make
+    /// `holds` false, which may be now.
+    pub fn rely_on(
+        &self,
+        holds: impl Fn(&Authority) -> bool + Send + Sync + 'static,
+    ) -> Result<(), Error> {
+        self.0.conditions.lock().push(Arc::new(holds));
+        if let Some(reason) = self.0.reason_to_revoke() {
+            self.revoke(reason);
+        }
+        self.ensure_open()
+    }
+
     /// Runs a task that ends with this scope.
     pub fn spawn<F>(&self, task: F) -> Result<Task<F::Output>, Error>
     where
@@ -205,7 +218,8 @@ impl Scope {
         self.0.tokens_spent.total()
     }
 
-    pub(crate) fn ensure_open(&self) -> Result<(), Error> {
+    /// A `revoked` error, if the scope has been revoked.
+    pub fn ensure_open(&self) -> Result<(), Error> {
         self.revoked().map_or(Ok(()), |reason| Err(Error::revoked(reason)))
     }
 }

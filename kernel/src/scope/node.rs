@@ -10,11 +10,11 @@ use super::spec::{Data, DataMap};
 use crate::budget::{Account, TokenCount};
 use crate::denials::Denials;
 use crate::gate::AnyGate;
-use crate::grant::{Justification, Layer};
+use crate::grant::{Condition, Justification, Layer};
 use crate::kernel::Core;
 use crate::request::RequestNode;
 use crate::sync::{AtomicU64, Mutex, Ordering};
-use crate::tree::{Kind, Node, Role, SharedClose};
+use crate::tree::{Kind, Node, Role, SharedClose, catch_panic};
 use crate::{
     Authority, Closing, Error, ErrorKind, Grant, Handler, Reason, RequestId, ScopeId, ScopeSpec,
 };
@@ -32,9 +32,13 @@ pub(crate) struct ScopeRole {
     has_own_principal: bool,
     grant: Mutex<Option<Grant>>,
     grant_changes: AtomicU64,
+    /// What the grants must go on passing.
+    pub(super) conditions: Mutex<Vec<Condition>>,
     /// For a scope that ends with any change of a grant above it: how many there had been.
     pub(crate) grants_above: Option<u64>,
     pub(crate) ends_on_expired_approval: bool,
+    /// Its requests count as nested calls.
+    pub(crate) is_incidental: bool,
     pub(crate) accounts: Vec<Account>,
     /// Some scope from here up has a budget.
     pub(crate) is_budgeted: bool,
@@ -104,6 +108,7 @@ impl ScopeRole {
             .data
             .into_iter()
             .map(|value| data_maps.iter().rev().fold(value, |it, map| map(it)));
+        let approver = spec.approver.or_else(|| above?.approver.clone());
         Self {
             id: core.next_scope_id(),
             core: core.clone(),
@@ -115,6 +120,7 @@ impl ScopeRole {
                 .unwrap_or_else(|| "host".into()),
             grant: Mutex::new(spec.grant),
             grant_changes: AtomicU64::new(0),
+            conditions: Mutex::default(),
             grants_above: spec.ends_on_grant_change.then(|| grant_changes(parent)),
             ends_on_expired_approval: spec.ends_on_expired_approval,
             is_budgeted: !spec.budgets.is_empty() || above.is_some_and(|above| above.is_budgeted),
@@ -123,7 +129,8 @@ impl ScopeRole {
             data: above.iter().flat_map(|above| above.data.clone()).chain(own_data).collect(),
             data_maps,
             gates: above.iter().flat_map(|above| above.gates.clone()).chain(spec.gates).collect(),
-            approver: spec.approver.or_else(|| above?.approver.clone()),
+            approver: approver.map(|it| if spec.is_incidental { it.asking_once() } else { it }),
+            is_incidental: spec.is_incidental,
             denials: spec.denial_limit.map(Denials::new),
             timeout: spec.timeout.unwrap_or(above.map_or(limits.timeout, |above| above.timeout)),
             max_in_flight: (spec.max_in_flight)
@@ -151,6 +158,17 @@ impl ScopeRole {
         self.grant_changes.fetch_add(1, Ordering::AcqRel);
     }
 
+    /// Every grant from here up binds, so authority only narrows (guarantee 8).
+    pub(crate) fn authority(&self) -> Authority {
+        let mut layers = Vec::new();
+        let mut beneath: Option<&Arc<str>> = None;
+        for scope in iter::successors(Some(self), |scope| scope.parent.as_ref().map(|it| &***it)) {
+            layers.extend(scope.grant().map(|grant| Layer { grant, beneath: beneath.cloned() }));
+            beneath = scope.has_own_principal.then_some(&scope.principal).or(beneath);
+        }
+        Authority(layers.into())
+    }
+
     pub(crate) fn next_request_id(&self) -> RequestId {
         RequestId { scope: self.id, number: self.requests.fetch_add(1, Ordering::Relaxed) + 1 }
     }
@@ -161,7 +179,10 @@ impl ScopeRole {
         let has_changed = self.grants_above.is_some_and(|then| then != grant_changes(Some(parent)));
         let is_disallowed =
             matches!(&self.origin, Origin::Lease(it) if !it.holds_under(&parent.authority()));
-        (has_changed || is_disallowed).then_some(Reason::GrantChanged)
+        let conditions = self.conditions.lock().clone();
+        let fails = |holds: &Condition| !catch_panic(|| holds(&self.authority())).unwrap_or(false);
+        (has_changed || is_disallowed || conditions.iter().any(fails))
+            .then_some(Reason::GrantChanged)
     }
 }
 
@@ -236,21 +257,10 @@ impl ScopeNode {
         self.closing.close(self.clone(), reason)
     }
 
-    /// Every grant from here up binds, so authority only narrows (guarantee 8).
-    pub(crate) fn authority(self: &Arc<Self>) -> Authority {
-        let mut layers = Vec::new();
-        let mut own = true;
-        for scope in Self::lineage(self) {
-            layers.extend(scope.grant().map(|grant| Layer { grant, own }));
-            own &= !scope.has_own_principal;
-        }
-        Authority(layers.into())
-    }
-
     pub(crate) fn capabilities(self: &Arc<Self>) -> Vec<Handler> {
         let authority = self.authority();
         let mut handlers = self.core.registry.handlers();
-        handlers.retain(|handler| authority.could_allow(handler));
+        handlers.retain(|handler| handler.is_listed() && authority.could_allow(handler));
         handlers
     }
 }

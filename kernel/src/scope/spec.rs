@@ -25,6 +25,7 @@ pub struct ScopeSpec {
     pub(crate) denial_limit: Option<DenialLimit>,
     pub(crate) ends_on_grant_change: bool,
     pub(crate) ends_on_expired_approval: bool,
+    pub(crate) is_incidental: bool,
 }
 
 impl ScopeSpec {
@@ -102,6 +103,15 @@ impl ScopeSpec {
     /// a scope beneath it waits for [expires](crate::Action::expire).
     pub fn end_on_expired_approval(mut self) -> Self {
         self.ends_on_expired_approval = true;
+        self
+    }
+
+    /// For the requests that one program causes as it runs, such as its connections, which it may
+    /// repeat at will. Like nested calls, they count toward no limit of denials or of concurrent
+    /// requests. The approver is asked once for each action: its yes holds for as long as the scope
+    /// does, and its no for a minute.
+    pub fn incidental(mut self) -> Self {
+        self.is_incidental = true;
         self
     }
 

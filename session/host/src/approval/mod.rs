@@ -134,11 +134,12 @@ impl Approvals {
         self.0.stored.borrow().rules().to_vec()
     }
 
-    /// Removes the stored rule with this id, so that later requests ask again. Those that it has
-    /// let through already run on.
+    /// Removes the stored rule with this id, so that later requests ask again. Those that it has let
+    /// through and that still run are revoked; a lease that one has left is not.
     pub fn withdraw(&self, id: u64) -> Option<StoredRule> {
-        let mut withdrawn = None;
-        self.0.stored.send_modify(|store| withdrawn = store.remove(id));
+        let (mut withdrawn, mut uncovered) = Default::default();
+        self.0.stored.send_modify(|store| (withdrawn, uncovered) = store.remove(id));
+        uncovered.iter().for_each(Action::revoke);
         withdrawn
     }
 }
@@ -146,7 +147,7 @@ impl Approvals {
 impl Gate for Approvals {
     async fn check(&self, action: Action) -> Ruling {
         let shared = &*self.0;
-        if shared.stored.borrow().covers(&action) {
+        if shared.admit(&action) {
             return Ruling::Allow;
         }
         let Settings { expiry, max_waiting, .. } = shared.settings;
@@ -161,7 +162,7 @@ impl Gate for Approvals {
         let answer = tokio::select! {
             biased;
             answer = prompt.given() => answer,
-            () = shared.covered(prompt.action()) => Answer::Once,
+            () = shared.admitted(prompt.action()) => Answer::Once,
             () = shared.on_offer.closed(), if shared.callback.is_none() => {
                 return Ruling::Ask;
             }
@@ -209,7 +210,7 @@ impl Shared {
             // The revocation that is under way will drop this future.
             return pending().await;
         }
-        if self.stored.borrow().covers(prompt.action()) {
+        if self.admit(prompt.action()) {
             return Answer::Once;
         }
         self.on_offer.send_replace(Some(prompt.clone()));
@@ -218,16 +219,34 @@ impl Shared {
         prompt.given().await
     }
 
-    /// Waits until stored rules cover `action`.
-    async fn covered(&self, action: &Action) {
-        drop(self.stored.subscribe().wait_for(|store| store.covers(action)).await);
+    /// Lets `action` through if stored rules cover it now.
+    fn admit(&self, action: &Action) -> bool {
+        let mut is_admitted = false;
+        // Nobody waits for this change.
+        self.stored.send_if_modified(|store| {
+            is_admitted = store.admit(action);
+            false
+        });
+        is_admitted
+    }
+
+    /// Waits until stored rules let `action` through.
+    async fn admitted(&self, action: &Action) {
+        let mut changes = self.stored.subscribe();
+        while !self.admit(action) && changes.changed().await.is_ok() {}
     }
 
     /// Stores the prompt's rules. With none, "always" means "once".
     fn store(&self, prompt: &Prompt) -> Answer {
-        let rules = prompt.rules();
-        self.stored.send_modify(|store| store.add(prompt.action(), rules));
-        if rules.is_empty() { Answer::Once } else { Answer::Always }
+        let (action, rules) = (prompt.action(), prompt.rules());
+        if rules.is_empty() {
+            return Answer::Once;
+        }
+        self.stored.send_modify(|store| {
+            store.add(action, rules);
+            store.admit(action);
+        });
+        Answer::Always
     }
 }
 

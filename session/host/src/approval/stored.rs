@@ -21,6 +21,8 @@ pub struct StoredRule {
 pub(super) struct Store {
     last_id: u64,
     rules: Vec<StoredRule>,
+    /// The requests that the rules have let through, and that may still be running.
+    admitted: Vec<Action>,
 }
 
 impl Store {
@@ -44,8 +46,28 @@ impl Store {
         }
     }
 
-    pub(super) fn remove(&mut self, id: u64) -> Option<StoredRule> {
-        self.rules.extract_if(.., |stored| stored.id == id).next()
+    /// Lets `action` through if the rules cover it, and keeps it in case they are removed.
+    pub(super) fn admit(&mut self, action: &Action) -> bool {
+        let is_covered = self.covers(action);
+        if is_covered {
+            // Only when the list would grow, so that each action is looked at a few times in all.
+            if self.admitted.len() == self.admitted.capacity() {
+                self.admitted.retain(Action::is_wanted);
+                self.admitted.reserve(self.admitted.len());
+            }
+            action.note_stored_rule();
+            self.admitted.push(action.clone());
+        }
+        is_covered
+    }
+
+    /// Also returns the requests that no other rule covers.
+    pub(super) fn remove(&mut self, id: u64) -> (Option<StoredRule>, Vec<Action>) {
+        let removed = self.rules.extract_if(.., |stored| stored.id == id).next();
+        let admitted = std::mem::take(&mut self.admitted);
+        let (covered, uncovered) = admitted.into_iter().partition(|action| self.covers(action));
+        self.admitted = covered;
+        (removed, uncovered)
     }
 }
 

@@ -1,3 +1,7 @@
+//! Gates and approvers: the checks between the grants and a handler's body.
+
+mod once;
+
 use std::panic::AssertUnwindSafe;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
@@ -74,8 +78,14 @@ pub struct Action {
     pub params: Arc<str>,
     pub(crate) node: Weak<RequestNode>,
     pub(crate) scope: Weak<ScopeNode>,
-    /// The gate that is being asked has called [`busy`](Self::busy).
-    pub(crate) is_busy: Arc<AtomicBool>,
+    pub(crate) notes: Arc<Notes>,
+}
+
+/// What the gate that is being asked has said besides its ruling.
+#[derive(Debug, Default)]
+pub(crate) struct Notes {
+    is_busy: AtomicBool,
+    is_by_stored_rule: AtomicBool,
 }
 
 impl Action {
@@ -110,8 +120,21 @@ impl Action {
     /// The ruling of a gate that is too loaded to judge. The request does not run; its caller gets
     /// `busy` rather than `denied`, and it counts toward no [limit](crate::DenialLimit) of denials.
     pub fn busy(&self, why: impl Into<String>) -> Ruling {
-        self.is_busy.store(true, Ordering::Relaxed);
+        self.notes.is_busy.store(true, Ordering::Relaxed);
         Ruling::Deny(why.into())
+    }
+
+    /// For an approver that says yes by a rule which it has stored, and which may be withdrawn. It
+    /// is then asked about each repeat, even in an [incidental](crate::ScopeSpec::incidental) scope.
+    pub fn note_stored_rule(&self) {
+        self.notes.is_by_stored_rule.store(true, Ordering::Relaxed);
+    }
+
+    /// Takes back a yes: revokes the request, if it is still running.
+    pub fn revoke(&self) {
+        if let Some(request) = self.node.upgrade() {
+            request.revoke(Reason::GrantChanged);
+        }
     }
 }
 
@@ -146,9 +169,9 @@ impl AnyGate {
 
     /// The ruling, or a `busy` error if the gate was too loaded to give one.
     pub(crate) fn check(&self, action: Action) -> impl Future<Output = Result<Ruling, Error>> {
-        let is_busy = action.is_busy.clone();
+        let notes = action.notes.clone();
         self.ruling(action).map(move |ruling| {
-            match (is_busy.swap(false, Ordering::Relaxed), ruling) {
+            match (notes.is_busy.swap(false, Ordering::Relaxed), ruling) {
                 (true, Ruling::Deny(why)) => Err(Error::new(ErrorKind::Busy, shorten(&why))),
                 (_, ruling) => Ok(ruling),
             }
