@@ -61,7 +61,8 @@ pub use launch::{ReaperPool, Tracking, init, tracking};
 pub use lookup::find_program;
 pub use passed::passed_fd;
 pub use sandbox::{
-    Access, Backend, NameRules, Network, PathRule, Refusal, Rights, Sandbox, SandboxGroup,
-    SandboxSettings, Support, Watch,
+    Access, Backend, Binding, Caches, Gateway, GatewayEvent, Incoming, LoopbackRules, NameRules,
+    Network, PathRule, PrivateServer, Refusal, Rights, Sandbox, SandboxGroup, SandboxSettings,
+    Support, Watch,
 };
 pub use temp::TempDir;

@@ -13,7 +13,8 @@ use rustix::fs::{
 use rustix::io::{Errno, Result};
 use rustix::mount::{
     FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags,
-    fsconfig_create, fsconfig_set_string, fsmount, fsopen, move_mount, open_tree, unmount,
+    fsconfig_create, fsconfig_set_flag, fsconfig_set_string, fsmount, fsopen, move_mount,
+    open_tree, unmount,
 };
 use rustix::process::{chdir, fchdir, pivot_root};
 
@@ -143,10 +144,21 @@ pub(crate) fn tmpfs(mode: &CStr, size: &CStr) -> Result<OwnedFd> {
     new(c"tmpfs", &[(c"mode", mode), (c"size", size), (c"nr_inodes", files)], NO_DEVICES)
 }
 
+/// A layer over the working folder, whose path could be too long for an option or hold a colon.
+pub(crate) fn overlay(upper: &CStr, work: &CStr) -> Result<OwnedFd> {
+    let options =
+        [(c"lowerdir", c"."), (c"upperdir", upper), (c"workdir", work), (c"userxattr", c"")];
+    new(c"overlay", &options, NO_DEVICES)
+}
+
+/// An option with an empty value is a flag.
 fn new(kind: &CStr, options: &[(&CStr, &CStr)], flags: MountAttrFlags) -> Result<OwnedFd> {
     let context = fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
     for (key, value) in [(c"source", kind)].iter().chain(options) {
-        fsconfig_set_string(&context, *key, *value)?;
+        match value.is_empty() {
+            true => fsconfig_set_flag(&context, *key)?,
+            false => fsconfig_set_string(&context, *key, *value)?,
+        }
     }
     fsconfig_create(&context)?;
     fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, flags | MountAttrFlags::MOUNT_ATTR_NOSUID)

@@ -283,6 +283,7 @@ mod tests {
                         backend,
                         landlock_abi,
                         network,
+                        has_gateway: landlock_abi == 9,
                         shares_terminal: true,
                         has_broker,
                         watch,

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 #[cfg(target_os = "linux")]
-use super::namespaces::Handles;
+use super::namespaces::Namespaces;
 use crate::ReaperPool;
 
 /// Sandboxes that share a private `/tmp`, `/dev/shm` and loopback, so that one command can reach
@@ -17,7 +17,7 @@ struct Shared {
     /// A reaper stays in its namespaces, so it can serve no other group.
     reapers: ReaperPool,
     #[cfg(target_os = "linux")]
-    namespaces: parking_lot::Mutex<Option<Handles>>,
+    namespaces: parking_lot::Mutex<Option<Arc<Namespaces>>>,
 }
 
 impl SandboxGroup {
@@ -35,21 +35,15 @@ impl SandboxGroup {
     }
 
     #[cfg(target_os = "linux")]
-    pub(super) fn join(
-        &self,
-        temp_size: &str,
-    ) -> Result<(Handles, crate::launch::PoolHandle), crate::SpawnError> {
+    pub(super) fn namespaces(&self, temp_size: &str) -> Result<Arc<Namespaces>, crate::SpawnError> {
         let mut shared = self.0.namespaces.lock();
-        let handles = match &*shared {
-            Some(handles) => handles,
-            None => shared.insert(Handles::create(temp_size, None)?),
-        };
-        let copy = Handles {
-            user: handles.user.try_clone()?,
-            network: handles.network.try_clone()?,
-            mount: handles.mount.try_clone()?,
-            listener: None,
-        };
-        Ok((copy, self.0.reapers.handle()))
+        Ok(match &*shared {
+            Some(namespaces) => namespaces.clone(),
+            None => shared.insert(Arc::new(Namespaces::create(temp_size)?)).clone(),
+        })
+    }
+
+    pub(super) fn reapers(&self) -> crate::launch::PoolHandle {
+        self.0.reapers.handle()
     }
 }

@@ -8,11 +8,12 @@ pub(crate) mod confinement;
 #[cfg(target_os = "linux")]
 mod filter;
 mod forward;
+mod gateway;
 mod group;
 mod installation;
 mod links;
 mod names;
-#[cfg(target_os = "linux")]
+#[cfg_attr(not(target_os = "linux"), path = "namespaces/unsupported.rs")]
 mod namespaces;
 #[cfg(target_os = "linux")]
 mod policy;
@@ -33,6 +34,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use access::{Access, Rights};
+pub use gateway::{Binding, Gateway, GatewayEvent, Incoming, LoopbackRules, PrivateServer};
 pub use group::SandboxGroup;
 pub use names::NameRules;
 pub use refusal::Refusal;
@@ -76,6 +78,8 @@ pub struct Sandbox {
     linked: Vec<PathBuf>,
     home_files: Vec<(PathBuf, Vec<u8>)>,
     network: Network,
+    gateway: Option<gateway::Inlet>,
+    caches: Caches,
     watch: Watch,
     group: Option<SandboxGroup>,
     settings: SandboxSettings,
@@ -117,6 +121,21 @@ pub enum Network {
     TcpPort(u16),
     /// All of the host's IPv4 and IPv6, loopback included.
     Open,
+}
+
+/// What a confined command has of the caches of Cargo and Maven.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Caches {
+    /// It can read them.
+    #[default]
+    ReadOnly,
+    /// With namespaces it can also add to them, in a layer that only its [group](Sandbox::group)
+    /// sees.
+    Layered,
+    /// Nothing, so that it makes its own in its home folder. An [open](Network::Open) network
+    /// implies this.
+    Private,
 }
 
 /// One path that a sandbox grants.
@@ -244,6 +263,12 @@ impl Sandbox {
     /// Sets which sockets the command may have.
     pub fn network(mut self, network: Network) -> Self {
         self.network = network;
+        self
+    }
+
+    /// Sets what the command has of the toolchains' caches.
+    pub fn caches(mut self, caches: Caches) -> Self {
+        self.caches = caches;
         self
     }
 

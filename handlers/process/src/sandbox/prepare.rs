@@ -1,9 +1,10 @@
 //! The seam between the back ends: from a sandbox to what the reaper applies and what the host runs
 //! beside the tree.
 
+use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
 use std::path::{Path, PathBuf};
-use std::{io, net};
+use std::sync::Arc;
 
 use rustix::fs::{FileType, fstat};
 use rustix::process::{getegid, geteuid};
@@ -11,15 +12,14 @@ use rustix::process::{getegid, geteuid};
 use super::broker::Broker;
 use super::confinement::{CommandInfo, Confinement, HostServices};
 use super::installation::maven_folders;
-use super::namespaces::Handles;
+use super::namespaces::Namespaces;
 use super::namespaces::layout::{self, c_string};
 use super::policy::{Entry, Origin, Policy};
 use super::resolve::Resolved;
 use super::ruleset::{Rules, Splits};
 use super::support::abi;
 use super::syscalls::Profile;
-use super::{Backend, Network, Rights, Sandbox, Support, Watch, filter};
-use crate::launch::PoolHandle;
+use super::{Backend, Caches, Network, Rights, Sandbox, SandboxGroup, Support, Watch, filter};
 use crate::plan::{Isolation, Restrictions, View};
 use crate::wire::{NAMESPACE_FDS, RULESET_FD};
 use crate::{SpawnError, TempDir, usage};
@@ -29,7 +29,7 @@ impl Sandbox {
         let support = self.pretended.unwrap_or_else(Support::detect);
         let backend = support.choose(self.settings.backend)?;
         let is_isolated = backend == Backend::Namespaces;
-        let Resolved { system, granted, mut links, mut env } = self.resolve();
+        let Resolved { system, granted, mut links, mut env, caches } = self.resolve();
         let mut policy = Policy::new(&system, &granted, &self.withheld);
 
         if !is_isolated && command.temp_dir.is_none() {
@@ -44,6 +44,10 @@ impl Sandbox {
         }
         let private_home =
             is_isolated.then(|| layout::add_private_folders(&mut policy, &mut links, command.cwd));
+        let namespaces = is_isolated.then(|| self.namespaces()).transpose()?;
+        let layered = namespaces.as_ref().filter(|_| self.caches == Caches::Layered);
+        let layers =
+            layered.map(|it| layout::add_layers(&mut policy, caches, it)).unwrap_or_default();
         let home = temp_dir.or(private_home.as_deref()).unwrap_or(Path::new("/"));
         let temp = temp_dir.unwrap_or(Path::new("/tmp"));
         env.extend([("HOME", home.into()), ("TMPDIR", temp.into())]);
@@ -57,9 +61,15 @@ impl Sandbox {
 
         let mut services = HostServices::default();
         let (mut fds, mut isolation, mut view) = (Vec::new(), None, None);
-        if let Some(private_home) = &private_home {
-            let mounts = layout::steps(&policy, &links, command.cwd, &self.settings.temp_size())?;
-            let pool = self.join_namespaces(&mut fds, &mut services)?;
+        if let Some((private_home, namespaces)) = private_home.as_ref().zip(namespaces) {
+            let temp_size = self.settings.temp_size();
+            let mounts = layout::steps(&policy, &links, &layers, command.cwd, &temp_size)?;
+            fds = self.descriptors_of(&namespaces)?;
+            if let Network::TcpPort(port) = self.network {
+                services.port = Some((namespaces.listen(port)?, port));
+                namespaces.bound_ports.lock().insert(port);
+            }
+            let pool = self.shared_group().map(SandboxGroup::reapers).unwrap_or_default();
             let files = policy.entries().map(|(_, entry)| Some(entry.file?.identity)).collect();
             let has_hosts_network = self.network == Network::Open;
             view = Some((View { mounts: mounts.clone(), files, has_hosts_network }, pool));
@@ -101,6 +111,7 @@ impl Sandbox {
             readable: readable.unwrap_or_default(),
             by_name: self.by_name.clone(),
             network: self.network,
+            gateway: self.gateway.clone(),
             makes_connections: profile.makes_connections(),
             refusals: services.refusals.clone(),
             waiting: Default::default(),
@@ -182,6 +193,7 @@ impl Sandbox {
             backend,
             landlock_abi: support.landlock_abi,
             network: self.network,
+            has_gateway: self.gateway.is_some(),
             shares_terminal: command.shares_terminal,
             has_broker,
             watch: self.watch.max(needed),
@@ -193,28 +205,29 @@ impl Sandbox {
         })
     }
 
-    /// Adds the namespaces' descriptors to `fds`, and returns the pool of their reapers.
-    fn join_namespaces(
-        &self,
-        fds: &mut Vec<(RawFd, OwnedFd)>,
-        services: &mut HostServices,
-    ) -> Result<PoolHandle, SpawnError> {
-        let size = self.settings.temp_size();
-        let (handles, pool) = match (self.network, &self.group) {
-            (Network::TcpPort(port), _) => {
-                let mut handles = Handles::create(&size, Some(port))?;
-                let listener = handles.listener.take().map(net::TcpListener::from);
-                let listener = listener.map(tokio::net::TcpListener::from_std).transpose()?;
-                services.port = listener.map(|listener| (listener, port));
-                (handles, PoolHandle::default())
-            }
-            (_, Some(group)) => group.join(&size)?,
-            (_, None) => (Handles::create(&size, None)?, PoolHandle::default()),
-        };
-        let network = (self.network != Network::Open).then_some(handles.network);
-        let joined = [Some(handles.user), network, Some(handles.mount)];
-        fds.extend(NAMESPACE_FDS.into_iter().zip(joined).filter_map(|(n, fd)| Some((n, fd?))));
-        Ok(pool)
+    /// Those of its gateway or its group, or else new ones.
+    pub(super) fn namespaces(&self) -> Result<Arc<Namespaces>, SpawnError> {
+        match self.gateway.as_ref().and_then(|gateway| gateway.namespaces.clone()) {
+            Some(namespaces) => Ok(namespaces),
+            None => self
+                .shared_group()
+                .cloned()
+                .unwrap_or_default()
+                .namespaces(&self.settings.temp_size()),
+        }
+    }
+
+    /// A tree that has a port of the host's shares its loopback with no other.
+    fn shared_group(&self) -> Option<&SandboxGroup> {
+        self.group.as_ref().filter(|_| !matches!(self.network, Network::TcpPort(_)))
+    }
+
+    fn descriptors_of(&self, namespaces: &Namespaces) -> io::Result<Vec<(RawFd, OwnedFd)>> {
+        let handles = &namespaces.handles;
+        let network = (self.network != Network::Open).then_some(&handles.network);
+        let joined =
+            NAMESPACE_FDS.into_iter().zip([Some(&handles.user), network, Some(&handles.mount)]);
+        joined.filter_map(|(number, fd)| Some(fd?.try_clone().map(|fd| (number, fd)))).collect()
     }
 }
 

@@ -1,4 +1,5 @@
 use std::collections::BTreeSet;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -26,8 +27,12 @@ pub enum Refusal {
     NeedsNamespaces(PathBuf),
     /// To connect to this Unix socket, which lies outside its private folders.
     Socket(PathBuf),
-    /// To use the network.
+    /// To use the network by itself.
     Network,
+    /// To connect to this loopback address, where only the host could have a server.
+    Service(SocketAddr),
+    /// To listen on a port, which only [namespaces](crate::Backend::Namespaces) allow.
+    Listen,
 }
 
 /// The refusals of one tree. Clones share them.
@@ -42,6 +47,11 @@ impl Refusals {
         {
             all.insert(refusal);
         }
+    }
+
+    /// The tree was only waiting for a server of its own.
+    pub(crate) fn forget_service(&self, port: u16) {
+        self.0.lock().retain(|it| !matches!(it, Refusal::Service(to) if to.port() == port));
     }
 
     pub(crate) fn to_vec(&self) -> Vec<Refusal> {

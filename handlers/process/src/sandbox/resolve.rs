@@ -1,5 +1,6 @@
 //! From the programs and paths that a sandbox names to real files.
 
+use std::collections::BTreeSet;
 use std::env;
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -9,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::installation::{ProgramFiles, Variables};
 use super::links::Links;
-use super::{Access, Network, PathRule, Sandbox, system};
+use super::{Access, Caches, Network, PathRule, Sandbox, system};
 
 /// How long the system's files and the toolchains are taken to stay where they are. Finding them
 /// takes about as long as a small command runs.
@@ -21,6 +22,8 @@ pub(super) struct Resolved {
     pub(super) granted: Vec<PathRule>,
     pub(super) links: Links,
     pub(super) env: Variables,
+    /// The toolchains' caches, which need not exist.
+    pub(super) caches: BTreeSet<PathBuf>,
 }
 
 /// All that the search for programs depends on, besides the machine.
@@ -31,7 +34,7 @@ pub(super) struct Search {
     /// Folders in which only an unmistakable installation is granted.
     pub(super) private: Vec<PathBuf>,
     pub(super) writable: Vec<PathBuf>,
-    pub(super) has_network: bool,
+    pub(super) has_private_caches: bool,
     toolchains: Vec<(OsString, PathBuf)>,
 }
 
@@ -44,7 +47,7 @@ impl Sandbox {
             hidden: env::home_dir().iter().filter_map(real).chain(private.clone()).collect(),
             private,
             writable: writable.map(|rule| rule.path.clone()).collect(),
-            has_network: self.network == Network::Open,
+            has_private_caches: self.network == Network::Open || self.caches == Caches::Private,
             toolchains: self.toolchains.clone(),
         };
         let mut resolved = search.system_and_toolchains();
@@ -82,6 +85,7 @@ impl Resolved {
     fn add_programs(&mut self, search: &Search, programs: &[(OsString, PathBuf)]) {
         let mut needs = ProgramFiles::new(&self.system, search, &mut self.links);
         programs.iter().for_each(|(program, cwd)| needs.add_program(program, cwd));
+        self.caches.append(&mut needs.caches);
         let (found, env) = needs.finish();
         let is_new = |path: &PathBuf| !self.granted.iter().any(|known| known.path == *path);
         let found: Vec<_> = found.into_iter().filter(is_new).collect();

@@ -67,6 +67,7 @@ pub(super) struct Profile {
     pub(super) backend: Backend,
     pub(super) landlock_abi: u32,
     pub(super) network: Network,
+    pub(super) has_gateway: bool,
     pub(super) shares_terminal: bool,
     /// Whether there is a broker to show calls to.
     pub(super) has_broker: bool,
@@ -88,7 +89,7 @@ impl Profile {
     pub(super) fn makes_connections(&self) -> bool {
         match self.backend {
             Backend::Namespaces => self.exposes_sockets,
-            Backend::Landlock => matches!(self.network, Network::TcpPort(_)),
+            Backend::Landlock => self.has_gateway || matches!(self.network, Network::TcpPort(_)),
         }
     }
 
@@ -203,7 +204,9 @@ impl Profile {
             deny_unix_datagrams(filter);
         }
         let reports_network = self.watch > Watch::Nothing && self.network != Network::Open;
-        if self.has_broker && (self.exposes_sockets || reports_network) {
+        if self.has_broker && self.has_gateway {
+            filter.notify(&[libc::SYS_bind, libc::SYS_connect]);
+        } else if self.has_broker && (self.exposes_sockets || reports_network) {
             filter.notify(&[libc::SYS_connect]);
         } else if self.exposes_sockets && self.network == Network::UnixListen {
             filter.deny(&[libc::SYS_connect]);
@@ -222,7 +225,7 @@ impl Profile {
         }
         deny_unix_datagrams(filter);
         match self.network {
-            Network::None => {
+            Network::None if !self.has_gateway => {
                 if self.has_broker && self.watch > Watch::Nothing {
                     // Libraries make an IPv6 socket only to see whether there is such a thing.
                     filter.notify_if(socket, [Is(0, AF_INET)]);
@@ -235,7 +238,11 @@ impl Profile {
                     filter.deny(&[libc::SYS_connect]);
                 }
             }
-            Network::TcpPort(_) => {
+            Network::None | Network::TcpPort(_) => {
+                if self.watch > Watch::Nothing {
+                    filter.notify_if(socket, [Is(0, AF_INET), of_kind(libc::SOCK_DGRAM)[0]]);
+                    filter.notify(&[libc::SYS_bind]);
+                }
                 // Only plain TCP needs a `connect`, and only if it does not connect by sending.
                 filter.deny_if(socket, [IsNot(0, AF_INET), IsNot(0, AF_INET6)]);
                 for kind in

@@ -66,6 +66,7 @@ pub(super) enum Call {
     Truncate { name: Name, length: u64 },
     Change { name: Name, flags: u32, change: Change },
     Connect { fd: RawFd, address: u64, length: u32 },
+    Bind { fd: RawFd, address: u64, length: u32 },
     Socket,
 }
 
@@ -146,6 +147,7 @@ impl Call {
             libc::SYS_lremovexattr => change(path(a), NO_FOLLOW, unset()),
             libc::SYS_fremovexattr => of_fd(unset()),
             libc::SYS_connect => Self::Connect { fd: a as RawFd, address: b, length: c as u32 },
+            libc::SYS_bind => Self::Bind { fd: a as RawFd, address: b, length: c as u32 },
             libc::SYS_socket => Self::Socket,
             #[cfg(target_arch = "x86_64")]
             _ => return Self::decode_older(number, [a, b, c]),

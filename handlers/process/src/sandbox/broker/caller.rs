@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use rustix::fs::{Mode, OFlags, open, readlink};
 use rustix::io::{Errno, Result};
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
 use super::listener::Listener;
 use crate::error::last_errno;
@@ -75,6 +76,14 @@ impl<'a> Caller<'a> {
         let text = String::from_utf8_lossy(&bytes);
         let value = text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
         value.and_then(|value| u32::from_str_radix(value.trim(), radix).ok()).ok_or(Errno::IO)
+    }
+
+    /// A copy of one of its descriptors. Containers often forbid taking one.
+    pub(super) fn descriptor(&self, fd: RawFd) -> Result<OwnedFd> {
+        let process = Pid::from_raw(self.field("status", "Tgid", 10)?.cast_signed());
+        let process = pidfd_open(process.ok_or(Errno::SRCH)?, PidfdFlags::empty())?;
+        self.ensure_waiting()?;
+        pidfd_getfd(process, fd, PidfdGetfdFlags::empty())
     }
 
     /// The permissions that a new file gets when the caller asks for `mode`.

@@ -1,8 +1,8 @@
 //! The broker: a thread of the host to which seccomp shows some of a tree's system calls.
 //!
-//! It has three jobs. It makes calls that the policy allows but Landlock and mounts cannot express.
-//! It refuses calls that they cannot see, or that name a file which is withheld by name. And it
-//! notes what the tree was refused.
+//! It makes calls that the policy allows but Landlock and mounts cannot express. It refuses calls
+//! that they cannot see, or that name a file which is withheld by name. It hands connections to the
+//! tree's gateway. And it notes what the tree was refused.
 //!
 //! Invariants:
 //! 1. The caller can change a call's arguments after they were read. So a call goes on to the kernel
@@ -13,11 +13,13 @@
 //! 3. It has no capabilities, so it can do nothing that the tree's user could not.
 //! 4. It never waits for the tree, so one caller cannot hold up the others.
 
+mod address;
 mod call;
 mod caller;
 mod connect;
 mod files;
 mod listener;
+mod loopback;
 mod metadata;
 mod resolve;
 mod waiting;
@@ -36,6 +38,7 @@ use tokio::sync::oneshot;
 pub(super) use call::calls;
 pub(super) use listener::flags;
 
+use super::gateway::Inlet;
 use super::policy::{Origin, Policy};
 use super::refusal::Refusals;
 use super::ruleset::Splits;
@@ -57,6 +60,7 @@ pub(super) struct Broker {
     pub(super) readable: BTreeSet<u64>,
     pub(super) by_name: Option<Arc<dyn NameRules>>,
     pub(super) network: Network,
+    pub(super) gateway: Option<Inlet>,
     /// Whether the kernel would let a `connect` reach too far, so that none may go on to it.
     pub(super) makes_connections: bool,
     pub(super) refusals: Refusals,
@@ -138,6 +142,7 @@ impl Request<'_> {
             Call::Truncate { name, length } => self.truncate(name, length),
             Call::Change { name, flags, change } => Ok(self.change(name, flags, change)?),
             Call::Connect { fd, address, length } => Ok(self.connect(fd, address, length)?),
+            Call::Bind { fd, address, length } => Ok(self.bind(fd, address, length)),
             Call::Socket => {
                 self.broker.refusals.add(Refusal::Network);
                 Ok(Reply::Fail(Errno::PERM))

@@ -34,12 +34,13 @@ pub(super) struct ProgramFiles<'a> {
     visited: BTreeSet<(PathBuf, PathBuf)>,
     paths: BTreeSet<PathBuf>,
     env: Variables,
+    pub(super) caches: BTreeSet<PathBuf>,
 }
 
 impl<'a> ProgramFiles<'a> {
     pub(super) fn new(system: &'a [PathBuf], search: &'a Search, links: &'a mut Links) -> Self {
-        let (cwd, visited, paths, env) = Default::default();
-        Self { system, search, links, cwd, visited, paths, env }
+        let (cwd, visited, paths, env, caches) = Default::default();
+        Self { system, search, links, cwd, visited, paths, env, caches }
     }
 
     pub(super) fn add_program(&mut self, program: &OsStr, cwd: &Path) {

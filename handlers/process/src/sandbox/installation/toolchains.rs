@@ -57,10 +57,10 @@ impl ProgramFiles<'_> {
         let Some(home) = folder_in("CARGO_HOME", ".cargo") else { return };
         self.add(home.join("bin"));
         // A cache that cannot be written would keep Cargo from fetching into its private one.
-        if self.search.has_network {
+        if self.search.has_private_caches {
             return;
         }
-        ["registry", "git"].into_iter().for_each(|name| self.add(home.join(name)));
+        ["registry", "git"].into_iter().for_each(|name| self.add_cache(home.join(name)));
         ["config", "config.toml"].into_iter().for_each(|it| self.add_unless_secret(home.join(it)));
         self.env.insert("CARGO_HOME", home.into());
     }
@@ -70,14 +70,19 @@ impl ProgramFiles<'_> {
         let repository =
             env::home_dir().and_then(|it| it.join(".m2/repository").canonicalize().ok());
         let mut options = OsString::new();
-        if let Some(repository) = repository.filter(|_| !self.search.has_network) {
+        if let Some(repository) = repository.filter(|_| !self.search.has_private_caches) {
             // Maven distrusts what came from a mirror that its settings, which it lacks, do not
             // name.
             options.push("-Daether.enhancedLocalRepository.trackingFilename=_untracked ");
             options.extend([OsStr::new("-Dmaven.repo.local="), repository.as_os_str()]);
-            self.add(repository);
+            self.add_cache(repository);
         }
         self.env.insert("MAVEN_OPTS", options);
+    }
+
+    fn add_cache(&mut self, folder: PathBuf) {
+        self.caches.insert(folder.clone());
+        self.add(folder);
     }
 
     /// Another name for `file`, in the same folder.

@@ -1,7 +1,6 @@
 //! Making the namespaces that trees share, and finding out whether this machine allows that.
 
-use std::ffi::{CStr, CString};
-use std::net::{Ipv4Addr, SocketAddrV4};
+use std::ffi::{CStr, CString, c_int};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::OnceLock;
 use std::{io, mem};
@@ -9,7 +8,7 @@ use std::{io, mem};
 use rustix::fs::{CWD, Mode, OFlags, chmod, mkdir, open};
 use rustix::io::Errno;
 use rustix::mount::MountAttrFlags;
-use rustix::net::{AddressFamily, SocketFlags, SocketType, bind, listen, socket_with};
+use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
 use rustix::process::{WaitOptions, waitpid};
 
 use crate::SpawnError;
@@ -24,8 +23,6 @@ pub(in crate::sandbox) struct Handles {
     pub(in crate::sandbox) user: OwnedFd,
     pub(in crate::sandbox) network: OwnedFd,
     pub(in crate::sandbox) mount: OwnedFd,
-    /// Listens on the private loopback, if a port was asked for.
-    pub(in crate::sandbox) listener: Option<OwnedFd>,
 }
 
 /// The step at which making namespaces failed, and what the system said.
@@ -62,10 +59,7 @@ impl From<SetupError> for SpawnError {
 }
 
 impl Handles {
-    pub(in crate::sandbox) fn create(
-        temp_size: &str,
-        port: Option<u16>,
-    ) -> Result<Self, SetupError> {
+    pub(super) fn create(temp_size: &str) -> Result<Self, SetupError> {
         let (ids, size) = (Ids::current(), CString::new(temp_size).unwrap_or_default());
         in_new_namespaces(|| {
             set_up(ids, &size)?;
@@ -74,7 +68,6 @@ impl Handles {
                 user: handle(c"/proc/self/ns/user")?,
                 network: handle(c"/proc/self/ns/net")?,
                 mount: handle(c"/proc/self/ns/mnt")?,
-                listener: port.map(listen_on).transpose()?,
             })
         })
     }
@@ -106,20 +99,22 @@ pub(in crate::sandbox) fn probe() -> Result<(), SetupError> {
     }
 }
 
+fn in_new_namespaces<T>(work: impl Fn() -> Result<T, SetupError>) -> Result<T, SetupError> {
+    in_child(OWN_NAMESPACES | libc::CLONE_NEWNET, work).map_err(SetupError::Create)?
+}
+
 /// Runs `work` in a child that shares our memory and descriptors, so that a large host pays
 /// nothing for it. `work` must neither allocate nor lock.
-fn in_new_namespaces<T>(work: impl Fn() -> Result<T, SetupError>) -> Result<T, SetupError> {
-    let namespaces = OWN_NAMESPACES | libc::CLONE_NEWNET;
-    let mut outcome = Err(SetupError::Create(Errno::INTR));
+pub(super) fn in_child<T>(new_namespaces: c_int, work: impl Fn() -> T) -> Result<T, Errno> {
+    let mut outcome = None;
     let child = signals::with_all_blocked(|| {
         // SAFETY: No handler of the host's can run in the child, and the callers keep to the rest.
-        unsafe { vfork(namespaces | libc::CLONE_FILES, &mut || outcome = work()) }
-    });
+        unsafe { vfork(new_namespaces | libc::CLONE_FILES, &mut || outcome = Some(work())) }
+    })?;
     // It sends no SIGCHLD, so the host's own waiting for children never meets it.
     let any_kind = WaitOptions::from_bits_retain(libc::__WALL.cast_unsigned());
-    let child = child.map_err(SetupError::Create)?;
     let _ = rustix::io::retry_on_intr(|| waitpid(Some(child), any_kind));
-    outcome
+    outcome.ok_or(Errno::INTR)
 }
 
 fn set_up(ids: Ids, temp_size: &CStr) -> Result<(), Errno> {
@@ -142,12 +137,4 @@ fn bring_up_loopback() -> Result<(), Errno> {
         libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &raw const request)
     };
     if result == 0 { Ok(()) } else { Err(last_errno()) }
-}
-
-fn listen_on(port: u16) -> Result<OwnedFd, Errno> {
-    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-    let socket = socket_with(AddressFamily::INET, SocketType::STREAM, flags, None)?;
-    bind(&socket, &SocketAddrV4::new(Ipv4Addr::LOCALHOST, port))?;
-    listen(&socket, 1024)?;
-    Ok(socket)
 }

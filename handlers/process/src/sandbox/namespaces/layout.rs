@@ -6,10 +6,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::CString;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::FileType;
+use rustix::process::geteuid;
 
+use super::Namespaces;
 use crate::plan::{Action, Step};
 use crate::reaper::mounts::{SHARED_SHM, SHARED_TMP};
 use crate::sandbox::links::Links;
@@ -65,9 +68,36 @@ pub(in crate::sandbox) fn add_private_folders(
     home.into()
 }
 
+/// For each folder that the tree sees through a layer, where that is mounted.
+pub(in crate::sandbox) type Layers = BTreeMap<PathBuf, CString>;
+
+/// Puts a layer over each of `caches` that the policy leaves read-only as a whole.
+pub(in crate::sandbox) fn add_layers(
+    policy: &mut Policy,
+    caches: BTreeSet<PathBuf>,
+    namespaces: &Namespaces,
+) -> Layers {
+    let add = |cache: PathBuf| {
+        let entry = policy.at(&cache);
+        let is_plain = !entry.rights.write
+            && entry.origin != Origin::Withheld
+            && policy.beneath(&cache).next().is_none();
+        // A layer cannot copy the folders of a user who is not mapped.
+        let is_ours = cache.symlink_metadata().map_or(!entry.rights.read, |it| {
+            it.is_dir() && it.uid() == geteuid().as_raw() && entry.rights.read
+        });
+        let layer = (is_plain && is_ours).then(|| namespaces.layer_over(&cache))??;
+        policy.remove(&cache);
+        policy.add(&cache, Origin::Private, Rights::ALL);
+        Some((cache, layer))
+    };
+    caches.into_iter().filter_map(add).collect()
+}
+
 pub(in crate::sandbox) fn steps(
     policy: &Policy,
     links: &Links,
+    layers: &Layers,
     cwd: &Path,
     temp_size: &str,
 ) -> Result<Vec<Step>, SpawnError> {
@@ -79,7 +109,7 @@ pub(in crate::sandbox) fn steps(
     }
     for (path, entry) in policy.entries() {
         match entry.origin {
-            Origin::Private => layout.private(path, temp_size),
+            Origin::Private => layout.private(path, layers.get(path), temp_size),
             Origin::Scaffold => layout.scaffold(path, "755"),
             _ => layout.host(path, entry, pins.get(path)),
         }
@@ -130,7 +160,7 @@ struct Layout<'a> {
 }
 
 impl<'a> Layout<'a> {
-    fn private(&mut self, path: &'a Path, size: &str) {
+    fn private(&mut self, path: &'a Path, layer: Option<&CString>, size: &str) {
         let shared =
             |folder: &std::ffi::CStr| Action::Bind { source: folder.into(), is_writable: true };
         let action = match path.to_str() {
@@ -138,6 +168,7 @@ impl<'a> Layout<'a> {
             Some("/dev/pts") => Action::Terminals,
             Some("/dev/shm") => shared(SHARED_SHM),
             Some("/tmp") => shared(SHARED_TMP),
+            _ if let Some(layer) = layer => shared(layer),
             _ => Action::Tmpfs { mode: c"700".into(), size: c_string(size) },
         };
         self.make(path, Action::MakeFolder);

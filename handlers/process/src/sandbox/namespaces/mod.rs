@@ -7,5 +7,7 @@
 
 mod create;
 pub(super) mod layout;
+mod shared;
 
-pub(super) use create::{Handles, probe};
+pub(super) use create::probe;
+pub(super) use shared::Namespaces;
