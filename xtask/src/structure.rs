@@ -11,10 +11,14 @@ use crate::shell::{Result, cargo, workspace};
 const LAYERS: &[(&str, &[&str])] = &[
     ("tenure-kernel", &[]),
     ("tenure-testkit", &["tenure-kernel"]),
-    ("tenure-support", &["tenure-kernel"]),
     ("tenure-process", &[]),
+    ("tenure-support", &["tenure-kernel", "tenure-process"]),
     ("tenure-fs", &["tenure-kernel", "tenure-support"]),
-    ("tenure-exec", &["tenure-kernel", "tenure-support", "tenure-process", "tenure-fs"]),
+    ("tenure-net", &["tenure-kernel", "tenure-support", "tenure-process"]),
+    (
+        "tenure-exec",
+        &["tenure-kernel", "tenure-support", "tenure-process", "tenure-fs", "tenure-net"],
+    ),
     ("tenure-agents", &["tenure-kernel", "tenure-support", "tenure-fs"]),
     ("tenure-tasks", &["tenure-kernel", "tenure-support", "tenure-process", "tenure-fs"]),
     ("tenure-llm", &["tenure-kernel", "tenure-support"]),
@@ -31,6 +35,7 @@ const LAYERS: &[(&str, &[&str])] = &[
             "tenure-support",
             "tenure-process",
             "tenure-fs",
+            "tenure-net",
             "tenure-exec",
             "tenure-agents",
             "tenure-tasks",
@@ -50,11 +55,11 @@ const TESTKIT: &str = "tenure-testkit";
 /// Each heavy library and its homes, so that an embedder builds only what it uses.
 const HEAVY: &[(&str, &[&str])] = &[
     ("clap", &[COMMAND, "xtask"]),
-    ("hyper", &["tenure-http"]),
+    ("hyper", &["tenure-net", "tenure-http"]),
     ("jsonschema", &["tenure-kernel"]),
     ("landlock", &["tenure-process"]),
     ("proptest", &[TESTKIT]),
-    ("reqwest", &["tenure-support", "tenure-llm", "tenure-mcp-proxy"]),
+    ("reqwest", &["tenure-support", "tenure-net", "tenure-llm", "tenure-mcp-proxy"]),
     ("rmcp", &["tenure-mcp", "tenure-mcp-proxy"]),
     ("rquickjs", &["tenure-js"]),
     ("rusqlite", &["tenure-agents"]),

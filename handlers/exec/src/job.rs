@@ -81,14 +81,18 @@ pub(crate) async fn dry_run(
     resolve(probe, Params { argv, ..Params::default() }, confined).await
 }
 
+pub(crate) fn root_of(data: Option<&Root>) -> Result<&Root, Error> {
+    data.ok_or_else(|| {
+        Error::failed("no_root", "this scope has no root folder; the host must set one")
+    })
+}
+
 /// The scope's root, and the working folder or its deferred error.
 pub(crate) async fn locate(
     probe: &Probe,
     cwd: Option<String>,
 ) -> Result<(Root, Result<Folder, Error>), Error> {
-    let no_root =
-        || Error::failed("no_root", "this scope has no root folder; the host must set one");
-    let root = probe.data::<Root>().ok_or_else(no_root)?.clone();
+    let root = root_of(probe.data())?.clone();
     let cwd = match cwd {
         // The root is open already, so this cannot block.
         None => root.folder("."),

@@ -2,24 +2,25 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tenure_fs::Root;
 use tenure_kernel::{Context, Error, ErrorKind, ScopeId};
+use tenure_net::Router;
 use tenure_process::{
-    Child, Command, PreparedCommand, ReaperPool, SandboxGroup, SandboxSettings, SpawnError, Stdio,
-    Tree, Watch,
+    Child, Command, Network, PreparedCommand, ReaperPool, Sandbox, SandboxGroup, SandboxSettings,
+    SpawnError, Stdio, Tree, Watch,
 };
-use tenure_support::disk::{Missing, descend};
 use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::Settings;
-use crate::confine::{Confined, Confiner, Programs, ScanCache, missing_folders};
+use crate::confine::{
+    Confined, Confiner, Programs, ScanCache, caches_for, make_missing_folders, missing_folders,
+};
 use crate::job::Job;
 use crate::monitor::{Explanation, Monitor};
 
@@ -71,7 +72,7 @@ impl Launcher {
         let group = self.settings.sandbox.then(|| self.group_of_scope(cx)).transpose()?;
         let (this, request) = (self.clone(), cx.clone());
         let prepare = move || {
-            let mut confined = None;
+            let (mut confined, mut router) = (None, None);
             if let Some(group) = group {
                 let confiner = Confiner {
                     settings: &this.settings,
@@ -84,9 +85,21 @@ impl Launcher {
                     argv: &job.argv,
                     inner: &job.inner_commands,
                     cwd: cwd.path(),
-                    has_network: job.has_network,
+                    code: &[],
                 };
-                let (mut sandbox, kept) = confiner.confine(&programs)?;
+                let network = if job.has_network { Network::Open } else { Network::None };
+                let (sandbox, kept) =
+                    confiner.confine(Sandbox::new().network(network), &programs)?;
+                let limits = request.data::<SandboxSettings>().copied().unwrap_or_default();
+                let mut sandbox = sandbox.settings(limits).group(&group);
+                if request.handler(tenure_net::CONNECT.name()).is_some() {
+                    sandbox = sandbox.caches(caches_for(&programs, confiner.authority, limits));
+                    let request = request.clone();
+                    router = Router::attach(&mut sandbox, move || request.authority())
+                        .map_err(explain)?;
+                }
+                let proxies = router.iter().flat_map(Router::variables);
+                command = command.envs(proxies.filter(|(name, _)| !job.env.contains_key(*name)));
                 command =
                     command.envs(kept.variables().filter(|(name, _)| !job.env.contains_key(*name)));
                 let held = kept.clone();
@@ -94,13 +107,11 @@ impl Launcher {
                 if request.data::<Explanation>().is_some() {
                     sandbox = sandbox.watch(Watch::Everything);
                 }
-                let limits = request.data::<SandboxSettings>().copied().unwrap_or_default();
-                (command, confined) =
-                    (command.sandbox(sandbox.settings(limits).group(&group)), Some(kept));
+                (command, confined) = (command.sandbox(sandbox), Some(kept));
             }
             let command = command.current_dir_fd(cwd).prepare().map_err(explain)?;
             let options = RunOptions { stdin: job.stdin, timeout: job.timeout, slot };
-            Ok((Launch { command, confined, text: job.text }, options))
+            Ok((Launch { command, confined, router, text: job.text }, options))
         };
         cx.blocking(prepare).await?
     }
@@ -129,14 +140,11 @@ impl Launcher {
         root: &Root,
     ) -> Result<(), Error> {
         let (this, looked_at) = (self.clone(), root.clone());
-        let missing = cx.blocking(move || missing_folders(&this.settings, &looked_at)).await?;
-        if missing.is_empty() {
+        if cx.blocking(move || missing_folders(&this.settings, &looked_at)).await?.is_empty() {
             return Ok(());
         }
-        // If this fails, the command will say what it could not write.
-        let top = root.folder(".")?;
-        let make = move |path: &PathBuf| drop(descend(&top, path, Missing::Create));
-        cx.blocking_effect(move || missing.iter().for_each(make)).await
+        let (this, root) = (self.clone(), root.clone());
+        cx.blocking_effect(move || make_missing_folders(&this.settings, &root)).await
     }
 
     fn busy(&self) -> Error {
@@ -152,18 +160,20 @@ impl Launcher {
 pub(crate) struct Launch {
     command: PreparedCommand,
     confined: Option<Arc<Confined>>,
+    router: Option<Router>,
     text: String,
 }
 
 impl Launch {
     pub(crate) async fn spawn(self, cx: &Context) -> Result<(Child, Arc<Monitor>), Error> {
         let child = self.command.spawn().await.map_err(explain)?;
-        let monitor = Monitor::new(cx, child.tree(), self.text, self.confined);
-        Ok((child, monitor))
+        let monitor =
+            Monitor::new(child.tree(), self.confined, self.router).reporting(cx, self.text);
+        Ok((child, Arc::new(monitor)))
     }
 }
 
-fn explain(error: SpawnError) -> Error {
+pub(crate) fn explain(error: SpawnError) -> Error {
     let code = match error {
         SpawnError::NotFound { .. } | SpawnError::NoInterpreter { .. } => "not_found",
         SpawnError::NotExecutable { .. } => "not_executable",

@@ -39,6 +39,7 @@ mod run;
 mod settings;
 mod shell;
 mod text;
+mod workspace;
 
 use std::future::ready;
 use std::sync::Arc;
@@ -53,6 +54,7 @@ pub use rules::{ENV, NETWORK, ParseError, RUN, SHELL, UNJUDGED, command_resource
 pub use settings::Settings;
 pub use tenure_process::{Access, Backend, PathRule, SandboxSettings};
 pub use tenure_support::command_log::{CommandLog, Seen, SeenCommand};
+pub use workspace::Workspace;
 
 /// Lets blocking work stop early: it fails once the request is revoked.
 type EnsureLive<'a> = &'a dyn Fn() -> Result<(), Error>;

@@ -1,10 +1,12 @@
-//! Watches a started command: updates its sandbox while it runs, then cleans up and explains
-//! refusals.
+//! Watches a started command: updates its sandbox and serves its connections while it runs, then
+//! cleans up and explains refusals.
 
 use std::sync::{Arc, OnceLock};
 
-use futures_util::future::{BoxFuture, FutureExt, Shared, ready};
-use tenure_kernel::Context;
+use futures_util::future::{BoxFuture, FutureExt, OptionFuture, Shared, ready};
+use parking_lot::Mutex;
+use tenure_kernel::{Context, Error, Scope, ScopeSpec};
+use tenure_net::Router;
 use tenure_process::Tree;
 use tenure_support::command_log::LogEntry;
 use tokio::task::spawn_blocking;
@@ -39,37 +41,61 @@ pub(crate) struct Monitor {
     tree: Tree,
     log: LogEntry,
     confined: Option<Arc<Confined>>,
+    router: Mutex<Option<Router>>,
+    /// The connections that it was refused, once it has ended.
+    refused: OnceLock<Vec<Blocked>>,
     explanation: Option<Explanation>,
     /// Kept here, so that if one caller of `end` is dropped the next waits for the same job.
     cleanup: OnceLock<Shared<BoxFuture<'static, Vec<Blocked>>>>,
 }
 
 impl Monitor {
-    /// `text` is the command as a person would read it.
     pub(crate) fn new(
-        cx: &Context,
         tree: &Tree,
-        text: String,
         confined: Option<Arc<Confined>>,
-    ) -> Arc<Self> {
-        let (log, explanation) = (LogEntry::begin(cx, text), cx.data::<Explanation>().cloned());
-        Arc::new(Self { tree: tree.clone(), log, confined, explanation, cleanup: OnceLock::new() })
-    }
-
-    /// Withholds denied files as they appear, until the tree is gone.
-    pub(crate) async fn enforce(&self) {
-        if let Some(confined) = &self.confined {
-            confined.withhold_what_appears(&self.tree).await;
+        router: Option<Router>,
+    ) -> Self {
+        let (log, refused, explanation, cleanup) = Default::default();
+        Self {
+            tree: tree.clone(),
+            log,
+            confined,
+            router: router.into(),
+            refused,
+            explanation,
+            cleanup,
         }
     }
 
+    /// Has it report to the log and the explanation of a request's scope. `text` is the command as a
+    /// person would read it.
+    pub(crate) fn reporting(self, cx: &Context, text: String) -> Self {
+        Self { log: LogEntry::begin(cx, text), explanation: cx.data().cloned(), ..self }
+    }
+
+    /// Withholds denied files as they appear and serves connections, until the tree is gone.
+    /// `open_scope` opens a scope beneath the command's owner.
+    pub(crate) async fn attend(&self, open_scope: impl FnOnce(ScopeSpec) -> Result<Scope, Error>) {
+        let withholding = self.confined.as_ref().map(|it| it.withhold_what_appears(&self.tree));
+        let routing = self.router.lock().take().map(|router| router.serve(&self.tree, open_scope));
+        let (_, refused) =
+            tokio::join!(OptionFuture::from(withholding), OptionFuture::from(routing));
+        self.refused.get_or_init(|| refused.into_iter().flatten().map(Blocked::from).collect());
+    }
+
     /// Waits for the tree to be gone, and cleans up once. Returns what was refused, if the command
-    /// failed or some of its files were set aside.
+    /// failed, was refused a connection, or had some of its files set aside.
     pub(crate) async fn end(&self) -> Option<Vec<Blocked>> {
         let status = self.tree.wait().await.inspect(|status| self.log.end(*status));
         let has_failed = !status.is_ok_and(|status| status.success());
-        let blocked = self.cleanup.get_or_init(|| self.clean_up(has_failed).shared()).clone().await;
+        let files = self.cleanup.get_or_init(|| self.clean_up(has_failed).shared()).clone().await;
+        // Many clients exit with 0 after a proxy's refusal.
+        let blocked = [self.refused_connections(), files].concat();
         (has_failed || !blocked.is_empty()).then_some(blocked)
+    }
+
+    fn refused_connections(&self) -> Vec<Blocked> {
+        self.refused.get().cloned().unwrap_or_default()
     }
 
     fn clean_up(&self, has_failed: bool) -> BoxFuture<'static, Vec<Blocked>> {
@@ -79,11 +105,13 @@ impl Monitor {
         let Some(confined) = self.confined.clone().filter(is_needed) else {
             return ready(Vec::new()).boxed();
         };
+        let connections = self.refused_connections();
         let job = spawn_blocking(move || {
             let undone = confined.explain_set_aside(&confined.sweep());
             let with_refusals =
                 |for_operator| [undone.clone(), confined.explain(&refusals, for_operator)].concat();
-            explanation.iter().for_each(|it| _ = it.0.get_or_init(|| with_refusals(true)));
+            let all = || [connections, with_refusals(true)].concat();
+            _ = explanation.map(|it| it.0.set(all()));
             if has_failed { with_refusals(false) } else { undone }
         });
         job.map(Result::unwrap_or_default).boxed()

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use tenure_kernel::{Authority, Matcher, Pattern, Permission, Resource, Rule, Verdict};
+use tenure_process::find_program;
 
 /// `exec.run:WORDS` allows the commands that begin with those words.
 pub const RUN: Permission = Permission::new("exec.run").matched_by(&LeadingWords);
@@ -23,7 +24,7 @@ pub const ENV: Permission = Permission::new("exec.env").matched_exactly().never_
 /// `exec.network` gives confined commands the network; `exec.network:WORDS` gives it only to those
 /// that begin with those words.
 pub const NETWORK: Permission =
-    Permission::new("exec.network").matched_by(&LeadingWords).never_by_wildcard();
+    Permission::new("exec.network").matched_by(&CommandsNotHosts).never_by_wildcard();
 
 /// The resource under [`RUN`] for `argv`: its words, each quoted as for a shell and in one way
 /// only.
@@ -111,6 +112,28 @@ impl Matcher for LeadingWords {
 
     fn pattern_for(&self, command: &str) -> String {
         command.strip_suffix(OPEN_END).unwrap_or(command).to_owned()
+    }
+}
+
+/// As [`LeadingWords`], where a host's name is an easy mistake for a program's.
+struct CommandsNotHosts;
+
+impl Matcher for CommandsNotHosts {
+    fn compile(&self, pattern: &str) -> Result<Pattern, String> {
+        let first = pattern.split_whitespace().next().unwrap_or_default();
+        if tenure_net::is_host(first) && (first.contains('/') || find_program(first).is_err()) {
+            let host = first.rsplit("://").next().and_then(|it| it.split('/').next());
+            return Err(format!(
+                "`exec.network` takes a command, and opens every host to it; for one host, use \
+                 `net.connect:{}`",
+                host.unwrap_or(first)
+            ));
+        }
+        LeadingWords.compile(pattern)
+    }
+
+    fn pattern_for(&self, command: &str) -> String {
+        LeadingWords.pattern_for(command)
     }
 }
 

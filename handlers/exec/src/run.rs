@@ -27,7 +27,7 @@ pub(crate) struct Finished {
     timed_out: bool,
     /// It printed more than the limit, and only the beginning was kept.
     truncated: bool,
-    /// If it failed: what the sandbox is known to have refused it.
+    /// If it failed, or was refused a connection: what the sandbox is known to have refused it.
     #[serde(skip_serializing_if = "Option::is_none")]
     blocked: Option<Vec<Blocked>>,
 }
@@ -57,7 +57,7 @@ pub(crate) async fn run(launcher: Arc<Launcher>, cx: Context, job: Job) -> Resul
         capture(&cx, "stderr", TextStream::new(child.stderr.take(), &tree), room),
         time_out(&tree, timeout),
         feed(child.stdin.take(), stdin, &tree),
-        monitor.enforce(),
+        monitor.attend(|spec| cx.open_scope(spec)),
     );
     let status = child.wait().await.map_err(lost)?;
     status.code().into_iter().for_each(|code| cx.audit_exit_code(code));

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use encoding_rs::{Decoder, UTF_8};
 use tenure_process::Tree;
+use tenure_support::text::{json_len, start_that_fits};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 
@@ -81,18 +82,9 @@ impl OutputBudget {
 
     /// Takes as many whole characters of `text` as fit, and returns their length.
     pub(crate) fn take(&mut self, text: &str) -> usize {
-        let mut length = 0;
-        for byte in text.bytes().take(self.bytes) {
-            let cost = match byte {
-                b'\n' | b'\r' | b'\t' | b'"' | b'\\' => 2,
-                ..b' ' => 6,
-                _ => 1,
-            };
-            let Some(left) = self.json_bytes.checked_sub(cost) else { break };
-            self.json_bytes = left;
-            length += 1;
-        }
-        self.bytes -= length;
-        text.floor_char_boundary(length)
+        let taken = start_that_fits(&text[..text.floor_char_boundary(self.bytes)], self.json_bytes);
+        self.bytes -= taken.len();
+        self.json_bytes -= json_len(taken) - "\"\"".len();
+        taken.len()
     }
 }

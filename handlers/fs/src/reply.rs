@@ -33,16 +33,6 @@ pub(crate) fn listing_bytes(cx: &Context, limit: u32) -> usize {
     wanted.min(max_bytes(cx)).saturating_sub(FRAME_BYTES)
 }
 
-/// The length of `text` as a JSON string.
-pub(crate) fn json_len(text: &str) -> usize {
-    let width = |byte: u8| match byte {
-        b'"' | b'\\' | b'\n' | b'\r' | b'\t' | 0x08 | 0x0c => 2,
-        ..0x20 => 6,
-        _ => 1,
-    };
-    2 + text.bytes().map(width).sum::<usize>()
-}
-
 pub(crate) async fn reserve(cx: &Context, bytes: usize) -> Result<(), Error> {
     if bytes > SMALL_BYTES { cx.reserve_reply(bytes).await } else { Ok(()) }
 }

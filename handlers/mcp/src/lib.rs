@@ -23,7 +23,8 @@
 //! `{progress, total?, message?}`. A tool's own error is a `failed` error with the code
 //! `tool_error`, and has the `content` in its data. No call is ever sent twice.
 //!
-//! A server is trusted: its program runs outside the sandbox, with the host's rights.
+//! A server's program runs outside the sandbox, with the host's rights, unless it is
+//! [confined](Local::confined).
 
 #![forbid(unsafe_code)]
 

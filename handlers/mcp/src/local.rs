@@ -2,15 +2,17 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::{env, fmt};
 
 use tenure_fs::Root;
-use tenure_kernel::Scope;
+use tenure_kernel::{Grant, Scope};
 use tenure_process::find_program;
+use tenure_support::workspace::Workspace;
 
 use crate::Secret;
 
-/// A server that the host runs, outside the sandbox.
+/// A server that the host runs, outside the sandbox unless it is [confined](Self::confined).
 ///
 /// Of the host's variables it gets only `PATH`, `HOME`, `TMPDIR`, the locale and the user's name.
 #[derive(Clone)]
@@ -21,6 +23,7 @@ pub struct Local {
     pub(crate) folder: PathBuf,
     pub(crate) env: Vec<(OsString, OsString)>,
     pub(crate) secrets: Vec<(String, Secret)>,
+    pub(crate) confinement: Option<(Grant, Arc<dyn Workspace>)>,
     /// The first of `env` is what `trim_path` has left of the inherited `PATH`.
     is_trimmed: bool,
 }
@@ -28,8 +31,16 @@ pub struct Local {
 impl Local {
     /// Runs `program`. A name without a slash is looked up on the host's `PATH`.
     pub fn new(program: impl Into<PathBuf>) -> Self {
-        let (args, env, secrets) = Default::default();
-        Self { program: program.into(), args, folder: "/".into(), env, secrets, is_trimmed: false }
+        let (args, env, secrets, confinement) = Default::default();
+        Self {
+            program: program.into(),
+            args,
+            folder: "/".into(),
+            env,
+            secrets,
+            confinement,
+            is_trimmed: false,
+        }
     }
 
     /// Adds arguments.
@@ -54,6 +65,14 @@ impl Local {
     /// Sets a variable that holds a credential.
     pub fn secret(mut self, name: impl Into<String>, value: Secret) -> Self {
         self.secrets.push((name.into(), value));
+        self
+    }
+
+    /// Runs it in the sandbox, with the files and hosts that the `fs` and `net` rules of `grant`
+    /// allow. `tenure-exec` has a `Workspace`. The root scope must allow them too: add
+    /// [`Server::rules`](crate::Server::rules) to its grant.
+    pub fn confined(mut self, grant: Grant, workspace: impl Workspace) -> Self {
+        self.confinement = Some((grant, Arc::new(workspace)));
         self
     }
 

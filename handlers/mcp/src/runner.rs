@@ -43,7 +43,9 @@ impl Runner {
         let prepare = || {
             let unattached = || Error::new(ErrorKind::Closed, "the MCP server has no kernel");
             let root = registrar.get().ok_or_else(unattached)?.root()?;
-            let scope = root.open(ScopeSpec::new().principal(&**prefix))?;
+            let spec = ScopeSpec::new().principal(&**prefix);
+            let scope =
+                root.open(self.settings.grant().cloned().into_iter().fold(spec, ScopeSpec::grant))?;
             let (server, (publish, link)) = (self.clone(), watch::channel(None));
             let span = tracing::info_span!(parent: None, "mcp", name);
             Ok((scope, link, |run, stop| server.run(publish, run, stop).instrument(span)))

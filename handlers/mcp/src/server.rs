@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tenure_kernel::{Assets, Handler, Provider, Registrar, SetupError};
+use tenure_kernel::{Assets, Grant, Handler, Provider, Registrar, Rule, SetupError};
 use tenure_support::secrets::is_secret_name;
 use tokio::time::timeout;
 
@@ -34,6 +34,13 @@ impl Server {
             };
             Runner::new(settings, Catalog::new(name, Arc::new(build)))
         })))
+    }
+
+    /// The rules that the root scope needs for a [confined](crate::Local::confined) server to have
+    /// what its own grant allows. They hold for that server alone.
+    pub fn rules(&self) -> impl Iterator<Item = Rule> {
+        let rules = self.0.settings.grant().into_iter().flat_map(Grant::rules);
+        rules.map(|rule| rule.clone().only_for(&*self.0.catalog.prefix))
     }
 
     /// Checks that `name` is one that [`new`](Self::new) takes.

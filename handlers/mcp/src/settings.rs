@@ -7,6 +7,7 @@ use std::time::Duration;
 use reqwest::Url;
 use reqwest::header::HeaderName;
 use rmcp::model::ProtocolVersion;
+use tenure_kernel::Grant;
 use tenure_support::restart::RestartPolicy;
 
 use crate::{Local, Secret};
@@ -42,6 +43,14 @@ impl Settings {
             max_message_bytes: 16 << 20,
             max_tools: 1024,
             restart: RestartPolicy::default(),
+        }
+    }
+
+    /// The grant of a confined server.
+    pub(crate) fn grant(&self) -> Option<&Grant> {
+        match &self.transport {
+            Transport::Stdio(program) => program.confinement.as_ref().map(|(grant, _)| grant),
+            Transport::Http(_) => None,
         }
     }
 }

@@ -58,7 +58,7 @@ impl CommandLog {
 }
 
 /// A command's place in its scope's log, if there is a log and it has room.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct LogEntry(Option<(CommandLog, usize)>);
 
 impl LogEntry {

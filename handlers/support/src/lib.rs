@@ -23,3 +23,5 @@ pub mod supervisor;
 pub mod tail;
 pub mod terminal;
 pub mod text;
+#[cfg(feature = "workspace")]
+pub mod workspace;

@@ -32,3 +32,22 @@ pub fn read(path: impl AsRef<Path>, max_bytes: usize) -> io::Result<String> {
     }
     decode(&bytes).map(Cow::into_owned)
 }
+
+/// The length of `text` as a JSON string.
+pub fn json_len(text: &str) -> usize {
+    2 + text.bytes().map(json_width).sum::<usize>()
+}
+
+/// The longest start of `text` that takes at most `room` bytes between the quotes of a JSON string.
+pub fn start_that_fits(text: &str, mut room: usize) -> &str {
+    let overflows = |byte| room.checked_sub(json_width(byte)).map(|left| room = left).is_none();
+    &text[..text.floor_char_boundary(text.bytes().position(overflows).unwrap_or(text.len()))]
+}
+
+fn json_width(byte: u8) -> usize {
+    match byte {
+        b'"' | b'\\' | b'\n' | b'\r' | b'\t' | 0x08 | 0x0c => 2,
+        ..0x20 => 6,
+        _ => 1,
+    }
+}

@@ -49,6 +49,9 @@ pub struct Config {
     /// `[exec]`.
     #[cfg(feature = "exec")]
     pub exec: tenure_exec::Settings,
+    /// `[net]`.
+    #[cfg(feature = "net")]
+    pub net: tenure_net::Settings,
     /// `[llm]`.
     #[cfg(feature = "llm")]
     pub llm: tenure_llm::Settings,
@@ -92,6 +95,8 @@ impl Default for Config {
             log: Arc::new(|line| tracing::warn!("{line}")),
             #[cfg(feature = "exec")]
             exec: tenure_exec::Settings::default(),
+            #[cfg(feature = "net")]
+            net: tenure_net::Settings::default(),
             #[cfg(feature = "llm")]
             llm: tenure_llm::Settings::default(),
             #[cfg(feature = "bridge")]

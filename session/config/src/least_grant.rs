@@ -12,6 +12,8 @@ use tenure::audit::Entry;
 /// method. So the grant always fits in a config file.
 const MAX_BYTES: [usize; 2] = [400 << 10, 600 << 10];
 
+const MAX_REFUSED: usize = 256;
+
 /// How the log shows a masked secret, a cut, and the words of a shell line that are not known.
 const GAPS: [&str; 2] = ["***", "…"];
 
@@ -31,13 +33,15 @@ pub struct LeastGrant {
     rules: BTreeSet<String>,
     bytes: usize,
     notes: BTreeSet<&'static str>,
+    /// The rules that would have allowed the connections that were denied.
+    refused: BTreeSet<String>,
 }
 
 impl LeastGrant {
     /// Covers one more request, unless it was denied.
     pub fn add(&mut self, request: &Entry) {
         match (request.decision.as_deref(), request.outcome.as_str()) {
-            (_, "denied") => return self.notes.extend([DENIED]),
+            (_, "denied") => return self.note_denial(request),
             (Some("allow"), _) => {}
             // Nothing says that its prompt was ever answered.
             (Some("ask"), "revoked") if !request.effect_started => return,
@@ -61,6 +65,22 @@ impl LeastGrant {
         for other in request.also.iter().filter(|other| !is_needless(other)) {
             let (permission, resource) = other.split_once(':').unwrap_or((other, ""));
             self.allow(permission, permission, resource);
+        }
+    }
+
+    /// The log is the only place that shows which hosts a command has tried.
+    fn note_denial(&mut self, request: &Entry) {
+        self.notes.insert(DENIED);
+        let first = request.permission.as_deref().zip(request.resource.as_deref());
+        // A redirect or an address that was refused comes after what had been allowed.
+        let last = request.also.iter().rev().find_map(|other| other.split_once(':'));
+        let last = last.filter(|(permission, _)| *permission == request.method).or(first);
+        if let Some((name, resource)) = last.filter(|(name, _)| name.starts_with("net."))
+            && self.refused.len() < MAX_REFUSED
+        {
+            let language = Language::of(name);
+            let pattern = language.pattern_for(language.known_part(resource));
+            self.refused.extend(pattern.map(|pattern| format!("{name}:{pattern}")));
         }
     }
 
@@ -160,7 +180,10 @@ impl fmt::Display for LeastGrant {
         writeln!(f, "# The least grant that covers what the log let through.")?;
         self.notes.iter().try_for_each(|note| writeln!(f, "# {note}"))?;
         let lines: String = self.rules().into_iter().map(line_of).collect();
-        write!(f, "[grant]\nallow = [{lines}\n]")
+        let refused = self.refused.iter().filter(|rule| !self.rules.contains(*rule));
+        let refused: String =
+            refused.map(|rule| line_of(rule).replacen("  ", "  # refused: ", 1)).collect();
+        write!(f, "[grant]\nallow = [{lines}{refused}\n]")
     }
 }
 
@@ -169,6 +192,8 @@ impl fmt::Display for LeastGrant {
 enum Language {
     Paths,
     Words,
+    Hosts,
+    Urls,
     Exact,
 }
 
@@ -179,6 +204,10 @@ impl Language {
             Self::Paths
         } else if is_among([tenure_exec::RUN, tenure_exec::NETWORK]) {
             Self::Words
+        } else if permission == tenure_net::CONNECT.name() {
+            Self::Hosts
+        } else if permission == tenure_net::FETCH.name() {
+            Self::Urls
         } else {
             Self::Exact
         }
@@ -193,7 +222,11 @@ impl Language {
             (_, None) => resource,
             (Self::Paths, Some(start)) => start.rsplit_once('/').map_or("", |(folder, _)| folder),
             (Self::Words, Some(start)) => whole_words(start).last().unwrap_or_default(),
-            (Self::Exact, Some(_)) => "",
+            // Up to a slash that comes after the host.
+            (Self::Urls, Some(start)) if start.matches('/').count() > 2 => {
+                start.split_once('?').or_else(|| start.rsplit_once('/')).map_or("", |(url, _)| url)
+            }
+            (Self::Hosts | Self::Urls | Self::Exact, Some(_)) => "",
         }
     }
 
@@ -201,16 +234,19 @@ impl Language {
         match self {
             Self::Paths => known.split('/').next().unwrap_or(known),
             Self::Words => whole_words(known).next().unwrap_or(known),
-            Self::Exact => known,
+            Self::Urls => known.match_indices('/').nth(2).map_or(known, |(end, _)| &known[..end]),
+            Self::Hosts | Self::Exact => known,
         }
     }
 
     fn pattern_for(self, known: &str) -> Option<String> {
+        let suggested =
+            |it: Permission| Some(it.on(known).suggested_rule().split_once(':')?.1.into());
         match self {
             _ if known.is_empty() => None,
-            Self::Paths => {
-                Some(tenure_fs::READ.on(known).suggested_rule().split_once(':')?.1.into())
-            }
+            Self::Paths => suggested(tenure_fs::READ),
+            Self::Hosts => suggested(tenure_net::CONNECT),
+            Self::Urls => suggested(tenure_net::FETCH),
             Self::Words | Self::Exact => Some(known.to_owned()),
         }
     }

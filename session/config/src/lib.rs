@@ -13,7 +13,7 @@
 //! ```
 //!
 //! `fs.*` and `[policy]` are always there. Each other family is a feature, on by default: `agents`,
-//! `bridge`, `exec`, `extensions`, `llm`, `mcp` and `tasks`. A section whose feature is off is an
+//! `bridge`, `exec`, `extensions`, `llm`, `mcp`, `net` and `tasks`. A section whose feature is off is an
 //! error. Outside Linux with glibc, extensions need `tenure_js::init()` at the top of `main`.
 
 #![forbid(unsafe_code)]
@@ -23,12 +23,12 @@ mod error;
 mod families;
 mod file;
 mod host;
-#[cfg(feature = "exec")]
+#[cfg(all(feature = "exec", feature = "net"))]
 mod least_grant;
 mod section;
 
 pub use config::Config;
 pub use error::ConfigError;
 pub use host::Host;
-#[cfg(feature = "exec")]
+#[cfg(all(feature = "exec", feature = "net"))]
 pub use least_grant::LeastGrant;

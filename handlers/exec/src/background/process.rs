@@ -79,7 +79,7 @@ impl Process {
                 feed(child.stdin.take(), text, &this.tree),
                 this.collect(0, child.stdout.take(), limit),
                 this.collect(1, child.stderr.take(), limit),
-                this.monitor.enforce(),
+                this.monitor.attend(|spec| this.lease.open(spec)),
             );
             let blocked = this.monitor.end().await;
             let outcome = child.wait().await.map_err(lost);

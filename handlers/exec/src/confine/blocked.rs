@@ -7,6 +7,7 @@ use std::{env, fmt};
 use schemars::JsonSchema;
 use serde::Serialize;
 use tenure_fs::{READ, WRITE};
+use tenure_net::Refused;
 use tenure_process::{Access, Refusal};
 
 use super::Confined;
@@ -67,6 +68,12 @@ impl Blocked {
     }
 }
 
+impl From<Refused> for Blocked {
+    fn from(Refused { action, reason, rule, denied_by, .. }: Refused) -> Self {
+        Self { action, reason, rule, denied_by, setting: None }
+    }
+}
+
 impl fmt::Display for Blocked {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.action)?;
@@ -118,8 +125,10 @@ impl Confined {
             Refusal::Read(path) => self.explain_path(&path, Access::Read, for_operator)?,
             Refusal::Write(path) => self.explain_path(&path, Access::Write, for_operator)?,
             Refusal::Network => {
-                Blocked { rule: Some(NETWORK.name().into()), ..Blocked::new("use the network") }
+                let blocked = Blocked::new("use the network without the proxy");
+                Blocked { rule: Some(NETWORK.name().into()), ..blocked }
             }
+            Refusal::Listen => Blocked::new("listen on a port").with_setting(NAMESPACES),
             Refusal::Memory => {
                 Blocked::new("use more memory").with_setting("[exec] max_memory_bytes")
             }

@@ -12,6 +12,9 @@ use super::git::{self, GIT, is_in_git};
 impl NameRules for Confined {
     fn withholds(&self, path: &Path, access: Access) -> bool {
         let (Some(name), rules) = (self.name_of(path), &self.scan.rules) else { return false };
+        if self.code.iter().any(|file| file == path) {
+            return access == Access::Write;
+        }
         rules.is_own_file(&name)
             || !self.configured.allow(path, access) && rules.limit_on(&name, access).is_some()
             || access == Access::Write

@@ -23,6 +23,7 @@ pub(crate) struct Confined {
     pub(super) updates: Mutex<Option<Updates>>,
     pub(super) files: Files,
     pub(super) configured: ConfiguredPaths,
+    pub(super) code: Vec<PathBuf>,
     pub(super) created: Mutex<CreatedPaths>,
     pub(super) git: GitAccess,
     pub(super) runs_git: bool,

@@ -54,6 +54,12 @@ impl Files {
         self.withheld.insert(path.into(), (access, Some(reason)));
     }
 
+    /// Whatever has been said of `path` so far.
+    pub(super) fn make_read_only(&mut self, path: &Path) {
+        self.grant(path, Access::Read);
+        self.withheld.insert(path.into(), (Access::Write, None));
+    }
+
     /// Takes back the grants for which `is_taken` holds, and returns their paths.
     pub(super) fn take_grants(&mut self, is_taken: impl Fn(&Path, Access) -> bool) -> Vec<PathBuf> {
         let taken = self.granted.extract_if(.., |(path, access)| is_taken(path, *access));

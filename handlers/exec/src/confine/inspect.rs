@@ -4,8 +4,8 @@ use std::fmt;
 use std::path::{self, Path, PathBuf};
 
 use tenure_fs::Root;
-use tenure_kernel::{Authority, Error, Verdict};
-use tenure_process::{Access, PathRule};
+use tenure_kernel::{Authority, Error, Rule, Verdict};
+use tenure_process::{Access, Network, PathRule, Sandbox};
 
 use super::file_rules::RuleSource;
 use super::paths::ConfiguredPaths;
@@ -23,8 +23,10 @@ pub struct Preview {
     pub paths: Vec<PathRule>,
     /// What it could not read or write within those. The deepest path decides.
     pub withheld: Vec<PathRule>,
-    /// Whether it could use the network.
+    /// Whether it could use the whole network.
     pub network: Verdict,
+    /// The rules that would judge its connections otherwise.
+    pub connections: Vec<Rule>,
 }
 
 impl fmt::Display for Preview {
@@ -38,7 +40,11 @@ impl fmt::Display for Preview {
                 if path.contains(char::is_control) { format!("{path:?}").into() } else { path };
             writeln!(f, "{access:8} {path}")?;
         }
-        write!(f, "network  {}", self.network)
+        if self.network != Verdict::Deny || self.connections.is_empty() {
+            return write!(f, "network  {}", self.network);
+        }
+        let rules = self.connections.iter().map(|rule| format!("{} {rule}", rule.verdict()));
+        write!(f, "network  {}", Vec::from_iter(rules).join(", "))
     }
 }
 
@@ -57,9 +63,10 @@ impl Settings {
         let network = network_verdict(authority, command_resource(argv).as_str());
         let confiner =
             Confiner { settings: self, root, authority, scans: None, ensure_live: &|| Ok(()) };
-        let has_network = network != Verdict::Deny;
-        let (sandbox, _) =
-            confiner.confine(&Programs { argv, inner: &[], cwd: root.path(), has_network })?;
+        let sockets = if network == Verdict::Deny { Network::None } else { Network::Open };
+        let programs = Programs { argv, inner: &[], cwd: root.path(), code: &[] };
+        let (sandbox, _) = confiner.confine(Sandbox::new().network(sockets), &programs)?;
+        let connections = authority.rules_for(tenure_net::CONNECT).concat();
         let paths = sandbox.paths();
         let takes_something = |withheld: &&PathRule| {
             paths
@@ -67,7 +74,7 @@ impl Settings {
                 .any(|it| withheld.path.starts_with(&it.path) && withheld.access <= it.access)
         };
         let withheld = sandbox.withheld().iter().filter(takes_something).cloned().collect();
-        Ok(Some(Preview { paths, withheld, network }))
+        Ok(Some(Preview { paths, withheld, network, connections }))
     }
 
     /// Lets a session ask where commands may write.

@@ -2,6 +2,7 @@
 
 mod blocked;
 mod by_name;
+mod caches;
 mod confined;
 mod created;
 mod file_rules;
@@ -17,18 +18,19 @@ use std::sync::Arc;
 
 use tenure_fs::Root;
 use tenure_kernel::{Authority, Error};
-use tenure_process::{Access, Network, Sandbox, Watch};
+use tenure_process::{Access, Sandbox, Watch};
 
 use crate::rules::{command_resource, names_program};
 use crate::{EnsureLive, Settings};
 pub use blocked::Blocked;
+pub(crate) use caches::caches_for;
 pub(crate) use confined::Confined;
 use file_rules::{Findings, RuleSource};
 use files::{Files, Reason};
 use git::{Git, GitAccess, Repositories};
 pub use inspect::Preview;
 use paths::ConfiguredPaths;
-pub(crate) use paths::missing_folders;
+pub(crate) use paths::{make_missing_folders, missing_folders};
 use scan::Scan;
 pub(crate) use scan::ScanCache;
 
@@ -42,7 +44,14 @@ pub(crate) struct Programs<'a> {
     /// The commands of a shell line.
     pub(crate) inner: &'a [Vec<String>],
     pub(crate) cwd: &'a Path,
-    pub(crate) has_network: bool,
+    /// Files that it may read even if they are the host's own.
+    pub(crate) code: &'a [PathBuf],
+}
+
+impl Programs<'_> {
+    fn commands(&self) -> impl Iterator<Item = &[String]> {
+        [self.argv].into_iter().chain(self.inner.iter().map(Vec::as_slice))
+    }
 }
 
 /// Its methods block.
@@ -56,8 +65,10 @@ pub(crate) struct Confiner<'a> {
 }
 
 impl Confiner<'_> {
+    /// Adds to `sandbox`.
     pub(crate) fn confine(
         &self,
+        sandbox: Sandbox,
         programs: &Programs<'_>,
     ) -> Result<(Sandbox, Arc<Confined>), Error> {
         let (root, own_files) = (self.root.path(), self.root.protected_paths());
@@ -76,14 +87,16 @@ impl Confiner<'_> {
         let (findings, updates) = scan.findings_now(self.ensure_live)?;
         let mut files = self.by_rules_and_settings(&scan, &findings, &configured);
         self.withhold_host_files(&mut files);
+        let code: Vec<_> =
+            programs.code.iter().filter_map(|file| file.canonicalize().ok()).collect();
+        code.iter().for_each(|file| files.make_read_only(file));
         for path in
             paths::cargo_credentials().filter(|it| !configured.iter().any(|(path, _)| path == it))
         {
             files.withhold(&path, Access::Read, None);
         }
 
-        let commands =
-            || [programs.argv].into_iter().chain(programs.inner.iter().map(Vec::as_slice));
+        let commands = || programs.commands();
         let runs_git =
             commands().any(|argv| self.is_git_program(argv)) && !commands().any(removes_repository);
         let git = Git { untrusted: files.writable().chain([root]).map(Into::into).collect() };
@@ -101,8 +114,7 @@ impl Confiner<'_> {
         };
         let mut git = repositories.decide(&findings)?;
 
-        let network = if programs.has_network { Network::Open } else { Network::None };
-        let mut sandbox = files.add_to(Sandbox::new().network(network).hide(root));
+        let mut sandbox = files.add_to(sandbox.hide(root));
         sandbox = own_files.iter().fold(sandbox, Sandbox::hide);
         let chosen = commands().filter(|argv| self.host_chose_program(argv)).map(|argv| &*argv[0]);
         sandbox = chosen.fold(sandbox, |it, program| it.program(program, programs.cwd));
@@ -126,6 +138,7 @@ impl Confiner<'_> {
             updates: Some(updates).into(),
             files,
             configured,
+            code,
             created: Default::default(),
             git,
             runs_git,

@@ -5,7 +5,7 @@ use std::path::{Component, Path, PathBuf};
 
 use tenure_fs::Root;
 use tenure_process::Access;
-use tenure_support::disk::{Step, follow_links};
+use tenure_support::disk::{Missing, Step, descend, follow_links};
 
 use crate::Settings;
 
@@ -83,6 +83,14 @@ pub(crate) fn missing_folders(settings: &Settings, root: &Root) -> Vec<PathBuf> 
             && root.path().join(path).symlink_metadata().is_err()
     };
     settings.write.iter().filter(is_missing_folder).cloned().collect()
+}
+
+/// If this fails, the command will say what it could not write.
+pub(crate) fn make_missing_folders(settings: &Settings, root: &Root) {
+    let Ok(top) = root.folder(".") else { return };
+    missing_folders(settings, root)
+        .iter()
+        .for_each(|path| drop(descend(&top, path, Missing::Create)));
 }
 
 /// Where an absolute `path` leads, or would but for a loop of links, and every name on the way.

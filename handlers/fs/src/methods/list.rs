@@ -118,7 +118,7 @@ fn list(
         if params.after.as_deref().is_some_and(|after| *name <= *after) {
             continue;
         }
-        bytes += reply::json_len(&name) + ENTRY_BYTES;
+        bytes += tenure_support::text::json_len(&name) + ENTRY_BYTES;
         if bytes > max_bytes || listing.entries.len() == params.limit as usize {
             listing.truncated = true;
             break;

@@ -107,7 +107,7 @@ fn read(
         return Ok(Attempt::Built(content));
     }
     let text = text(&file, path, start..end, size)?;
-    let needed = needs(reply::json_len(&text) as u64)?;
+    let needed = needs(tenure_support::text::json_len(&text) as u64)?;
     content.text = Some(text);
     Ok(if needed > room { Attempt::Needs(needed) } else { Attempt::Built(content) })
 }

@@ -5,8 +5,7 @@ use std::collections::BTreeSet;
 
 use schemars::JsonSchema;
 use serde::Serialize;
-
-use crate::reply::json_len;
+use tenure_support::text::json_len;
 
 const MAX_SKIPPED: usize = 20;
 

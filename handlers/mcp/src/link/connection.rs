@@ -44,7 +44,8 @@ impl Connection {
         let patience = (run.scope().limits().grace / 5).min(Duration::from_secs(1));
         let (mask, channel) = match &settings.transport {
             Transport::Stdio(program) => {
-                let process = Process::spawn(&program.for_scope(run.scope()), patience).await?;
+                let process =
+                    Process::spawn(&program.for_scope(run.scope()), run.scope(), patience).await?;
                 run.scope().label(format!("process {}", process.id()));
                 (process.mask.clone(), Channel::Stdio(Box::new(process)))
             }

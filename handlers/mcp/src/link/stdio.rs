@@ -1,11 +1,16 @@
 //! A server's process tree.
 
+use std::fmt::Display;
 use std::io;
 use std::os::fd::AsFd;
 use std::time::Duration;
 
-use tenure_process::{Child, Command, Stdio};
+use futures_util::future::{BoxFuture, OptionFuture};
+use parking_lot::Mutex;
+use tenure_kernel::Scope;
+use tenure_process::{Child, Command, Sandbox, Stdio};
 use tenure_support::tail::Tail;
+use tenure_support::workspace::Program;
 use tokio::net::unix::pipe;
 use tokio::time::{Instant, timeout_at};
 
@@ -13,23 +18,32 @@ use super::pipes::Pipes;
 use crate::Local;
 use crate::secret::{Mask, printable};
 
-const PLAIN_VARIABLES: [&str; 9] =
-    ["HOME", "LANG", "LC_ALL", "LC_CTYPE", "LOGNAME", "PATH", "TMPDIR", "TZ", "USER"];
+const PLAIN_VARIABLES: [&str; 7] = ["LANG", "LC_ALL", "LC_CTYPE", "LOGNAME", "PATH", "TZ", "USER"];
+/// A confined server has private ones instead.
+const FOLDER_VARIABLES: [&str; 2] = ["HOME", "TMPDIR"];
 const STDERR_BYTES: usize = 2048;
+const MAX_REFUSALS: usize = 4;
 
 pub(super) struct Process {
     child: Child,
     stderr: Tail,
+    /// Of a confined server: gives what it was refused.
+    cleanup: Option<Mutex<BoxFuture<'static, Vec<String>>>>,
     pub(super) mask: Mask,
 }
 
 impl Process {
     /// `grace` is the time between TERM and KILL.
-    pub(super) async fn spawn(program: &Local, grace: Duration) -> Result<Self, String> {
+    pub(super) async fn spawn(
+        program: &Local,
+        scope: &Scope,
+        grace: Duration,
+    ) -> Result<Self, String> {
         let mut command = Command::new(&program.program)
             .args(&program.args)
             .current_dir(&program.folder)
             .inherit_env(PLAIN_VARIABLES)
+            .inherit_env(FOLDER_VARIABLES.into_iter().filter(|_| program.confinement.is_none()))
             .envs(program.env.iter().cloned())
             .grace(grace);
         let mut secrets = Vec::new();
@@ -40,12 +54,21 @@ impl Process {
         }
         let mask = Mask::new(&secrets);
         let command = command.stdin(Stdio::Piped).stdout(Stdio::Piped).stderr(Stdio::Piped);
-        let spawned = command.spawn().await;
-        let mut child = spawned.map_err(|error| format!("did not start: {}", mask.quote(error)))?;
+        let failed = |error: &dyn Display| format!("did not start: {}", mask.quote(error));
+        let (mut child, cleanup) = match &program.confinement {
+            None => (command.spawn().await.map_err(|it| failed(&it))?, None),
+            Some((_, workspace)) => {
+                let sandbox = Sandbox::new().program(&program.program, &program.folder);
+                let program = Program { command, sandbox, code: program.files().collect() };
+                let spawned =
+                    workspace.spawn(scope.clone(), program).await.map_err(|it| failed(&it))?;
+                (spawned.child, Some(Mutex::new(spawned.cleanup)))
+            }
+        };
         // With room for all of a secret, however escaped, that the part which is shown starts in.
         let room = 8 * secrets.iter().map(String::len).max().unwrap_or(0);
         let stderr = Tail::follow(child.stderr.take(), STDERR_BYTES + room);
-        Ok(Self { child, stderr, mask })
+        Ok(Self { child, stderr, cleanup, mask })
     }
 
     pub(super) fn id(&self) -> u32 {
@@ -77,6 +100,10 @@ impl Process {
             Ok(Ok(status)) => format!(" ({status})"),
             _ => String::new(),
         };
+        let refused = OptionFuture::from(self.cleanup.map(Mutex::into_inner)).await;
+        for refused in refused.iter().flatten().take(MAX_REFUSALS) {
+            words += &format!("; it was refused to {}", self.mask.quote(refused));
+        }
         let stderr = self.stderr.finish(Duration::from_millis(250)).await;
         let stderr = printable(self.mask.0.end_of(&stderr, STDERR_BYTES).trim());
         if !stderr.is_empty() {

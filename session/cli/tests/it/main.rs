@@ -16,6 +16,7 @@ mod llm;
 mod manual;
 mod mcp;
 mod mcp_proxy;
+mod network;
 mod operator;
 mod ordinary_files;
 mod policy;

@@ -11,6 +11,8 @@ use tenure_support::setting::{self, VariableName};
 use toml::de::{Error, ValueDeserializer};
 
 use super::command::Command;
+#[cfg(feature = "exec")]
+use super::confinement::Confinement;
 use crate::section::{self, Section};
 use crate::{Config, ConfigError};
 
@@ -19,6 +21,8 @@ pub(super) struct ServerSection {
     settings: Settings,
     /// The working folder, from the root.
     folder: Option<PathBuf>,
+    #[cfg(feature = "exec")]
+    confinement: Option<Confinement>,
 }
 
 pub(super) fn read(mut section: Section<'_>, config: &mut Config) -> section::Result<()> {
@@ -44,7 +48,14 @@ fn server((name, mut section): (String, Section<'_>)) -> section::Result<ServerS
     section.set("start_timeout", &mut settings.start_timeout, setting::duration)?;
     section.set("max_message_bytes", &mut settings.max_message_bytes, setting::nonzero)?;
     section.set("max_tools", &mut settings.max_tools, setting::nonzero)?;
-    section.finish().map(|()| ServerSection { name, settings, folder })
+    let server = ServerSection {
+        #[cfg(feature = "exec")]
+        confinement: Confinement::read(&mut section, &settings.transport)?,
+        name,
+        settings,
+        folder,
+    };
+    section.finish().map(|()| server)
 }
 
 fn local(
@@ -99,13 +110,22 @@ pub(super) fn install(
     config: &Config,
     mut builder: SessionBuilder,
 ) -> Result<SessionBuilder, ConfigError> {
-    for ServerSection { name, settings, folder } in &config.families.servers {
-        let mut settings = settings.clone();
-        if let (Transport::Stdio(program), Some(folder)) = (&mut settings.transport, folder) {
-            let folder = path::absolute(config.root.join(folder)).map_err(ConfigError::invalid)?;
-            *program = program.clone().current_dir(folder);
+    for section in &config.families.servers {
+        let mut settings = section.settings.clone();
+        if let Transport::Stdio(program) = &mut settings.transport {
+            if let Some(folder) = &section.folder {
+                let folder =
+                    path::absolute(config.root.join(folder)).map_err(ConfigError::invalid)?;
+                *program = program.clone().current_dir(folder);
+            }
+            #[cfg(feature = "exec")]
+            if let Some(confinement) = section.confinement.as_ref().filter(|_| config.is_sandboxed)
+            {
+                *program = confinement.apply_to(program.clone());
+            }
         }
-        builder = builder.provider(Server::new(name, settings).map_err(ConfigError::invalid)?);
+        let server = Server::new(&section.name, settings).map_err(ConfigError::invalid)?;
+        builder = builder.grant(&server.rules().collect()).provider(server);
     }
     Ok(builder)
 }

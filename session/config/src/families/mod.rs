@@ -8,6 +8,8 @@ mod agents;
 mod bridge;
 #[cfg(any(feature = "agents", feature = "mcp", feature = "tasks"))]
 mod command;
+#[cfg(all(feature = "exec", feature = "mcp"))]
+mod confinement;
 #[cfg(feature = "exec")]
 pub(crate) mod exec;
 #[cfg(feature = "extensions")]
@@ -45,6 +47,10 @@ pub(crate) fn read(file: &mut Section<'_>, exec: Section<'_>, config: &mut Confi
     }
     #[cfg(not(feature = "exec"))]
     exec.finish()?;
+    #[cfg(feature = "net")]
+    {
+        config.net = file.section("net")?.rest()?;
+    }
     #[cfg(feature = "llm")]
     {
         config.llm = file.section("llm")?.rest()?;
@@ -69,6 +75,8 @@ pub(crate) fn install(
 ) -> std::result::Result<SessionBuilder, ConfigError> {
     #[cfg(feature = "exec")]
     let builder = builder.handlers(exec::handlers(config));
+    #[cfg(feature = "net")]
+    let builder = builder.handlers(tenure_net::handlers_with(config.net.clone()));
     #[cfg(feature = "llm")]
     let builder = builder.handlers(tenure_llm::handlers_with(config.llm.clone()));
     #[cfg(feature = "agents")]

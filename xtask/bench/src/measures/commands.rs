@@ -34,6 +34,7 @@ impl<'a> Host<'a> {
             (tenure_exec::Settings::default(), SandboxSettings::default());
         (settings.sandbox, sandbox.backend) = (backend.is_some(), backend);
         let builder = Session::builder().handlers(tenure_fs::handlers()).root(root).data(sandbox);
+        let builder = builder.handlers(tenure_net::handlers());
         let builder =
             builder.handlers(tenure_exec::handlers_with(settings)).allow("exec.run").allow(allow);
         Ok(Self {

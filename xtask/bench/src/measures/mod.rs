@@ -6,6 +6,7 @@ mod commands;
 mod growth;
 mod in_process;
 mod ipython;
+mod network;
 mod parked;
 mod search;
 mod socket;
@@ -38,6 +39,7 @@ pub enum Group {
     Close,
     Exec,
     Deny,
+    Net,
     Grep,
     Growth,
     Agents,
@@ -55,6 +57,7 @@ impl Group {
             Self::Close => parked::close(),
             Self::Exec => commands::starts(),
             Self::Deny => commands::under_a_deny(),
+            Self::Net => network::connections(),
             Self::Grep => search::grep(inputs),
             Self::Growth => growth::all(),
             Self::Agents => agents::growth(),
