@@ -12,6 +12,7 @@ mod errors;
 mod gates;
 mod grants;
 mod handlers;
+mod incidental;
 mod instant;
 mod leases;
 mod lifecycle;

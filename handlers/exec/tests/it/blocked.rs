@@ -42,7 +42,7 @@ fn a_deny_and_the_network_are_named_for_a_started_command_too() {
         }
         let expected = json!([
             {"action": "read .env", "denied_by": "fs.*:**/.env"},
-            {"action": "use the network", "rule": "exec.network"},
+            {"action": "use the network without the proxy", "rule": "exec.network"},
         ]);
         assert_eq!(about_files(&news), expected);
     });
