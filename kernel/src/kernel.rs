@@ -13,6 +13,9 @@ use crate::{
     RuleError, Scope, ScopeId, ScopeSpec, SetupError, Unfinished,
 };
 
+/// It orders nothing, so loom need not see it.
+static KERNELS: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(0);
+
 /// What every scope of one kernel shares.
 pub(crate) struct Core {
     pub(crate) limits: Limits,
@@ -20,6 +23,8 @@ pub(crate) struct Core {
     pub(crate) auditor: Option<Box<dyn Auditor>>,
     /// An end record was lost, which closes admission.
     pub(crate) audit_failed: AtomicBool,
+    /// Tells it from the process's other kernels.
+    number: u64,
     scopes: AtomicU64,
     /// Counts the changes of handlers and grants, for those who keep a listing.
     pub(crate) revision: watch::Sender<u64>,
@@ -31,7 +36,7 @@ impl Core {
     }
 
     pub(crate) fn next_scope_id(&self) -> ScopeId {
-        ScopeId(self.scopes.fetch_add(1, Ordering::Relaxed))
+        ScopeId { kernel: self.number, number: self.scopes.fetch_add(1, Ordering::Relaxed) }
     }
 }
 
@@ -184,6 +189,7 @@ impl KernelBuilder {
             registry: Registry::new(self.providers),
             auditor: self.auditor,
             audit_failed: AtomicBool::new(false),
+            number: KERNELS.fetch_add(1, Ordering::Relaxed),
             scopes: AtomicU64::new(0),
             revision: watch::Sender::default(),
         });

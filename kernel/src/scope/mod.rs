@@ -21,13 +21,17 @@ pub(crate) use node::{Origin, ScopeNode, ScopeRole};
 pub(crate) use route::{Route, Routes};
 pub use spec::ScopeSpec;
 
-/// Names a scope. A kernel never uses an id twice.
+/// Names a scope. A kernel never uses an id twice. Those of two kernels may display alike, but are
+/// never equal, so a handler that both have can keep state by them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct ScopeId(pub(crate) u64);
+pub struct ScopeId {
+    pub(crate) kernel: u64,
+    pub(crate) number: u64,
+}
 
 impl fmt::Display for ScopeId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+        self.number.fmt(f)
     }
 }
 
@@ -227,7 +231,7 @@ impl Scope {
 impl fmt::Debug for Scope {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Scope")
-            .field("id", &self.id().0)
+            .field("id", &self.id().number)
             .field("principal", &self.principal())
             .field("revoked", &self.revoked())
             .finish()

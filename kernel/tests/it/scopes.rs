@@ -177,3 +177,10 @@ fn g08_data_that_a_scope_brings_passes_through_every_map_above_it() {
     assert_eq!([root, tenant, modest].map(|it| it.data::<u32>().copied()), [10, 10, 3].map(Some));
     assert_eq!(middle.data(), Some(&"text"));
 }
+
+#[test]
+fn g09_the_scopes_of_two_kernels_never_have_one_id() {
+    let [(_first, one), (_second, other)] = [(); 2].map(|()| boot(builder()));
+    assert_eq!(one.id().to_string(), other.id().to_string());
+    assert_ne!(one.id(), other.id());
+}
