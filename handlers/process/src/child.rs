@@ -172,10 +172,10 @@ impl Tree {
         *state.borrow()
     }
 
-    fn send(&self, order: Order) {
+    pub(crate) fn send(&self, order: Order) {
         let Some(link) = self.link.upgrade().filter(|_| !self.is_gone()) else { return };
         let sent = rustix::net::send(&*link, &[order.encode()], NO_SIGPIPE);
-        if sent.is_err() && !matches!(order, Order::SignalLeader(_)) {
+        if sent.is_err() && matches!(order, Order::Terminate | Order::Kill) {
             // Cutting the lifeline needs no room in the socket.
             let _ = rustix::net::shutdown(&*link, Shutdown::Write);
         }
@@ -196,6 +196,8 @@ pub(crate) struct State {
     pub(crate) leader: Option<u32>,
     pub(crate) failure: Option<(Report, i32)>,
     pub(crate) status: Option<ExitStatus>,
+    /// How many stops of the leader were reported.
+    pub(crate) stops: u64,
     /// The last process is known to have ended.
     pub(crate) emptied: bool,
     /// The reaper is done with this tree.

@@ -48,6 +48,7 @@ mod plan;
 mod reaper;
 mod sandbox;
 mod temp;
+mod terminal;
 pub mod usage;
 mod watchdog;
 mod wire;
@@ -66,3 +67,4 @@ pub use sandbox::{
     Support, Watch,
 };
 pub use temp::TempDir;
+pub use terminal::{Job, Terminal, TerminalGuard, suspend_host};

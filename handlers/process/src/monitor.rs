@@ -19,7 +19,7 @@ use crate::child::{Child, State, Tree};
 use crate::launch::{PoolHandle, Reaper};
 use crate::sandbox::confinement::HostServices;
 use crate::wire::Report;
-use crate::{TempDir, watchdog};
+use crate::{Job, TempDir, watchdog};
 
 /// What the host keeps for a command whose reaper is about to start.
 pub(crate) struct HostSide {
@@ -28,17 +28,19 @@ pub(crate) struct HostSide {
     pub(crate) temp_dir: Option<TempDir>,
     pub(crate) pipes: (Option<pipe::Sender>, Option<pipe::Receiver>, Option<pipe::Receiver>),
     pub(crate) services: HostServices,
+    pub(crate) job: Option<oneshot::Sender<Job>>,
 }
 
 impl HostSide {
     /// Starts the task that follows `reaper` until it ends or has another tree. The leader may not
     /// run yet, so the child has no id.
     pub(crate) fn watch(self, reaper: Reaper) -> Child {
-        let Self { pool, link, temp_dir, pipes: (stdin, stdout, stderr), services } = self;
+        let Self { pool, link, temp_dir, pipes: (stdin, stdout, stderr), services, job } = self;
         let link = Arc::new(link);
         let (publish, state) = watch::channel(State::default());
         let (refusals, is_isolated) = (services.refusals.clone(), reaper.is_isolated());
         let tree = Tree { link: Arc::downgrade(&link), state, refusals, is_isolated };
+        drop(job.map(|job| job.send(Job::new(tree.clone()))));
         let monitor =
             Monitor { tree: tree.clone(), publish, services, broker: None, tasks: JoinSet::new() };
         tokio::spawn(monitor.run(reaper, pool, link, temp_dir.map(TempDir::hand_over)));
@@ -115,6 +117,7 @@ impl Monitor {
                 }
                 self.publish.send_modify(|state| state.leader = Some(leader));
             }
+            Report::Stopped => self.publish.send_modify(|state| state.stops += 1),
             Report::Exited => {
                 self.publish.send_modify(|state| state.status = Some(ExitStatus::from_raw(value)));
             }

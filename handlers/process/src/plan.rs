@@ -9,6 +9,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::wire::TERMINAL_FD;
+
 #[derive(Debug, Deserialize, Serialize)]
 pub(crate) struct Plan {
     pub(crate) program: CString,
@@ -29,6 +31,10 @@ pub(crate) struct Plan {
 impl Plan {
     pub(crate) fn has_fd(&self, number: RawFd) -> bool {
         self.fds & (1 << number) != 0
+    }
+
+    pub(crate) fn has_own_terminal(&self) -> bool {
+        self.has_fd(TERMINAL_FD)
     }
 
     pub(crate) fn isolation(&self) -> Option<&Isolation> {

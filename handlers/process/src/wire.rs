@@ -19,8 +19,10 @@ pub(crate) const NAMESPACE_FDS: [RawFd; 3] = [13, 14, 15];
 pub(crate) const PLAN_FD: RawFd = 16;
 /// Where it writes a byte once it has that plan. Until then the host can still fork instead.
 pub(crate) const READY_FD: RawFd = 17;
+/// Where it finds the tree's own terminal, if there is one.
+pub(crate) const TERMINAL_FD: RawFd = 18;
 /// The first number that means nothing to a reaper.
-pub(crate) const FIRST_FREE_FD: RawFd = 18;
+pub(crate) const FIRST_FREE_FD: RawFd = 19;
 
 /// From the host, one byte each.
 #[derive(Clone, Copy, Debug)]
@@ -28,6 +30,10 @@ pub(crate) enum Order {
     Terminate,
     Kill,
     SignalLeader(u8),
+    /// This and the next two send the leader's group INT, TSTP and CONT.
+    Interrupt,
+    Suspend,
+    Resume,
     /// Hide a file. Its path follows, relative to the root and ended by a NUL.
     Cover,
     /// Make a file read-only. Its path follows in the same way.
@@ -37,6 +43,9 @@ pub(crate) enum Order {
 impl Order {
     pub(crate) fn encode(self) -> u8 {
         match self {
+            Self::Interrupt => 249,
+            Self::Suspend => 250,
+            Self::Resume => 251,
             Self::Cover => 252,
             Self::Freeze => 253,
             Self::Terminate => 254,
@@ -47,6 +56,9 @@ impl Order {
 
     pub(crate) fn decode(byte: u8) -> Self {
         match byte {
+            249 => Self::Interrupt,
+            250 => Self::Suspend,
+            251 => Self::Resume,
             252 => Self::Cover,
             253 => Self::Freeze,
             254 => Self::Terminate,
@@ -64,6 +76,8 @@ pub(crate) enum Report {
     /// The leader runs. On Linux its id comes as the sender's, which the kernel translates from
     /// the reaper's pid namespace.
     Started,
+    /// A leader with a terminal of its own has stopped. No other stop is told before a `Resume`.
+    Stopped,
     /// The leader has exited, with this wait status.
     Exited,
     /// No process of the tree is left.
@@ -80,9 +94,10 @@ pub(crate) enum Report {
 
 impl Report {
     pub(crate) const SIZE: usize = 5;
-    const ALL: [Self; 10] = [
+    const ALL: [Self; 11] = [
         Self::Listening,
         Self::Started,
+        Self::Stopped,
         Self::Exited,
         Self::Gone,
         Self::Idle,

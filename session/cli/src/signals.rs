@@ -1,8 +1,16 @@
 use std::fs;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::failure::{Failure, status_after};
+
+static GUEST_HAS_INTERRUPTS: AtomicBool = AtomicBool::new(false);
+
+/// Says whether Ctrl-C comes to us as SIGINT, and is passed on to a guest rather than ending us.
+pub(crate) fn leave_interrupts_to_guest(is_so: bool) {
+    GUEST_HAS_INTERRUPTS.store(is_so, Ordering::Relaxed);
+}
 
 /// SIGINT, SIGTERM and SIGHUP, from the moment that this is made.
 pub(crate) struct Signals {
@@ -27,8 +35,13 @@ impl Signals {
 
     /// Waits for the next one, and gives the exit status that stands for it.
     pub(crate) async fn next(&mut self) -> u8 {
+        let interrupt = async {
+            while self.interrupt.recv().await.is_some()
+                && GUEST_HAS_INTERRUPTS.load(Ordering::Relaxed)
+            {}
+        };
         let kind = tokio::select! {
-            _ = self.interrupt.recv() => SignalKind::interrupt(),
+            () = interrupt => SignalKind::interrupt(),
             _ = self.terminate.recv() => SignalKind::terminate(),
             Some(()) = async { self.hangup.as_mut()?.recv().await } => SignalKind::hangup(),
         };

@@ -62,7 +62,8 @@ pub use session::Session;
 pub use tenure_fs::Root;
 pub use tenure_kernel::*;
 pub use tenure_process::{
-    Backend, Child, Network, SandboxSettings, Signal, SpawnError, Stdio, TempDir, Tree, init,
+    Backend, Child, Network, SandboxSettings, Signal, SpawnError, Stdio, TempDir, Terminal, Tree,
+    init,
 };
 pub use tenure_support::restart::{RestartPolicy, Standing};
 pub use tenure_support::runtime;

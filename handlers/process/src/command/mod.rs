@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::launch::PoolHandle;
-use crate::{ReaperPool, Sandbox, TempDir, Tracking, tracking};
+use crate::{ReaperPool, Sandbox, TempDir, Terminal, Tracking, tracking};
 pub use spawn::PreparedCommand;
 
 /// Where one of a command's standard streams leads.
@@ -43,6 +43,7 @@ pub struct Command {
     grace: Duration,
     temp_dir: Option<TempDir>,
     shares_terminal: bool,
+    terminal: Option<Terminal>,
     sandbox: Option<Sandbox>,
     pool: PoolHandle,
     tracking: Tracking,
@@ -66,6 +67,7 @@ impl Command {
             grace: Self::DEFAULT_GRACE,
             temp_dir: None,
             shares_terminal: false,
+            terminal: None,
             sandbox: None,
             pool: PoolHandle::default(),
             tracking: tracking(),
@@ -157,7 +159,14 @@ impl Command {
     /// Runs the leader in the host's session and process group, so that it can read the terminal
     /// and gets Ctrl-C and Ctrl-Z along with the host. The reaper still stands apart.
     pub fn share_terminal(mut self) -> Self {
-        self.shares_terminal = true;
+        (self.shares_terminal, self.terminal) = (true, None);
+        self
+    }
+
+    /// Runs the leader in the foreground of `terminal` instead, as a shell would. The terminal stays
+    /// open until the tree is gone. The standard streams are not changed.
+    pub fn terminal(mut self, terminal: Terminal) -> Self {
+        (self.shares_terminal, self.terminal) = (false, Some(terminal));
         self
     }
 
@@ -169,7 +178,7 @@ impl Command {
     }
 
     /// Takes a reaper from `pool` if one waits there, and puts it back afterwards. A command that
-    /// has the host's terminal, working folder or one of its streams still gets its own.
+    /// has a terminal, the host's working folder or one of its streams still gets its own.
     pub fn pool(mut self, pool: &ReaperPool) -> Self {
         self.pool = pool.handle();
         self

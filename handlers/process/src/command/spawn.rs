@@ -18,7 +18,7 @@ use crate::launch::{Descriptors, PoolHandle, Reaper};
 use crate::monitor::HostSide;
 use crate::plan::{Plan, Restrictions, View};
 use crate::sandbox::confinement::{CommandInfo, Confinement};
-use crate::wire::{CWD_FD, LINK_FD, PASSED_FDS, Report};
+use crate::wire::{CWD_FD, LINK_FD, PASSED_FDS, Report, TERMINAL_FD};
 use crate::{SpawnError, TempDir, Tracking, find_program};
 
 /// A [`Command`] that has all that it needs to start. Dropping it leaves nothing behind.
@@ -89,7 +89,7 @@ impl Command {
     ///
     /// It blocks, and needs a Tokio runtime with I/O enabled.
     pub fn prepare(mut self) -> Result<PreparedCommand, SpawnError> {
-        if self.inherits_from_host() {
+        if self.needs_new_reaper() {
             self.pool = PoolHandle::default();
         }
         let cwd = match &self.cwd_path {
@@ -140,6 +140,8 @@ impl Command {
             }
             fds.insert(number, fd)?;
         }
+        let (device, job) = self.terminal.map(|it| (it.device, it.job)).unzip();
+        device.into_iter().try_for_each(|device| fds.insert(TERMINAL_FD, device))?;
         let [stdin, stdout, stderr] = self.stdio;
         let stdin = connect(stdin, 0, &mut fds)?.map(pipe::Sender::from_owned_fd_unchecked);
         let stdout = connect(stdout, 1, &mut fds)?.map(pipe::Receiver::from_owned_fd_unchecked);
@@ -155,13 +157,15 @@ impl Command {
         let link = tokio::net::UnixStream::from_std(ours)?;
         fds.insert(LINK_FD, theirs.into())?;
         plan.fds = fds.mask();
-        let host = HostSide { pool: self.pool, link, temp_dir: self.temp_dir, pipes, services };
+        let host =
+            HostSide { pool: self.pool, link, temp_dir: self.temp_dir, pipes, services, job };
         Ok(PreparedCommand { program, cwd: self.cwd_path, plan, fds, view, host })
     }
 
-    /// Whether it needs something that only a new reaper has from the host.
-    fn inherits_from_host(&self) -> bool {
+    /// Whether it needs something that only a new reaper has, or can do.
+    fn needs_new_reaper(&self) -> bool {
         self.shares_terminal
+            || self.terminal.is_some()
             || self.cwd_path.is_none() && self.cwd_fd.is_none()
             || self.stdio.iter().any(|stdio| matches!(stdio, Stdio::Inherit))
     }
@@ -179,15 +183,17 @@ impl Command {
             Stdio::Fd(fd) => Some(fd.as_fd()),
             Stdio::Null | Stdio::Piped => None,
         });
+        let terminal = self.terminal.as_ref().map(|it| it.device.as_fd());
         let info = CommandInfo {
             program: self.program.as_ref(),
             // The host's own working folder may have been removed.
             cwd: real_path.as_deref().unwrap_or("/".as_ref()),
             temp_dir: &mut self.temp_dir,
-            streams: streams.collect(),
+            streams: terminal.into_iter().chain(streams).collect(),
             passed: self.passed.values().map(AsFd::as_fd).collect(),
             null_streams: self.stdio.each_ref().map(|stdio| matches!(stdio, Stdio::Null)),
             shares_terminal: self.shares_terminal,
+            has_terminal: self.shares_terminal || terminal.is_some(),
         };
         sandbox.prepare(info).map(Some)
     }

@@ -27,12 +27,15 @@ pub(super) fn kill_children() {
         }
         let _ = kill_process(pid, Signal::KILL);
         // No fork outruns a signal to its group. The dying child keeps its group's number in use,
-        // and any session but ours was made inside the tree, so it has no other members.
+        // and any session but ours was made inside the tree, so it has no other members. So was
+        // any other group of a session that we lead.
         // SAFETY: Neither call has preconditions.
         let (session, group) =
             unsafe { (libc::getsid(pid.as_raw_pid()), libc::getpgid(pid.as_raw_pid())) };
         if group > 1
-            && (group == pid.as_raw_pid() || session > 0 && session != own_session)
+            && (group == pid.as_raw_pid()
+                || session > 0 && session != own_session
+                || own_session == getpid().as_raw_pid() && group != own_session)
             && let Some(group) = Pid::from_raw(group)
         {
             let _ = kill_process_group(group, Signal::KILL);

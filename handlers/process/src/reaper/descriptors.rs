@@ -45,7 +45,7 @@ pub(super) unsafe fn keep_only_link() {
 /// # Safety
 ///
 /// Nothing may use those descriptors afterwards.
-pub(super) unsafe fn close_range(first: RawFd, last: RawFd) {
+pub(crate) unsafe fn close_range(first: RawFd, last: RawFd) {
     #[cfg(target_os = "linux")]
     // SAFETY: The caller has given these descriptors up.
     if unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) } == 0 {

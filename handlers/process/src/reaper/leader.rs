@@ -3,17 +3,18 @@
 use std::convert::Infallible;
 
 use rustix::io::{Errno, Result};
-use rustix::process::{Pid, chdir, fchdir, setpgid, setsid};
+use rustix::process::{Pid, chdir, fchdir, getpid, setpgid, setsid};
+use rustix::termios::tcsetpgrp;
 
 use super::{descriptors, exit, report, signals};
 use crate::error::last_errno;
 use crate::plan::Prepared;
-use crate::wire::{CWD_FD, Report};
+use crate::wire::{CWD_FD, Report, TERMINAL_FD};
 
 /// Returns once the leader has become the program, or has reported why it could not.
 #[cfg(target_os = "linux")]
 pub(super) fn start(prepared: &Prepared<'_>, host_group: i32) -> Result<Pid> {
-    use rustix::process::{Signal, getpid, set_child_subreaper, set_parent_process_death_signal};
+    use rustix::process::{Signal, set_child_subreaper, set_parent_process_death_signal};
 
     if prepared.plan.adopts_orphans {
         set_child_subreaper(Some(getpid()))?;
@@ -59,7 +60,10 @@ fn set_up_and_exec(
 ) -> std::result::Result<Infallible, (Report, Errno)> {
     let plan = prepared.plan;
     let at = |step| move |errno| (step, errno);
-    if !plan.shares_terminal {
+    if plan.has_own_terminal() {
+        setpgid(None, None).map_err(at(Report::SetupFailed))?;
+        tcsetpgrp(descriptors::borrow(TERMINAL_FD), getpid()).map_err(at(Report::SetupFailed))?;
+    } else if !plan.shares_terminal {
         setsid().map_err(at(Report::SetupFailed))?;
     } else if let Some(group) = Pid::from_raw(host_group) {
         setpgid(None, Some(group)).map_err(at(Report::SetupFailed))?;

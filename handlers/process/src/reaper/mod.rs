@@ -8,7 +8,8 @@
 //!    to a group that such a child keeps alive, or to a process that was proved a descendant.
 //! 4. Every signal is blocked, and the reaper has a process group of its own, so only a KILL aimed
 //!    at the reaper itself ends it early.
-//! 5. Once the leader runs, the reaper holds no descriptor but its socket to the host.
+//! 5. Once the leader runs, the reaper holds no descriptor but its socket to the host, and the
+//!    tree's own terminal.
 //! 6. Under namespaces the reaper forks once. The child is pid 1 there and does all of the above;
 //!    the parent waits for it, and removes the host's temporary folder. If either is killed, the
 //!    kernel ends the tree.
@@ -36,10 +37,10 @@ use std::ffi::CStr;
 
 use rustix::fs::{Mode, OFlags, open};
 use rustix::io::Errno;
-use rustix::process::{Pid, WaitOptions, setpgid, waitpid};
+use rustix::process::{Pid, WaitOptions, ioctl_tiocsctty, setpgid, setsid, waitpid};
 
 use crate::plan::{Plan, Prepared};
-use crate::wire::Report;
+use crate::wire::{Report, TERMINAL_FD};
 pub(crate) use report::report;
 pub(crate) use stat::Stat;
 pub(crate) use supervise::Ending;
@@ -81,10 +82,11 @@ pub(crate) unsafe fn serve(prepared: &Prepared<'_>) -> Ending {
     let host_group = unsafe { libc::getpgrp() };
     // A group from outside our pid namespace has no number by which the leader could rejoin it.
     let leader_inherits_group = plan.shares_terminal && host_group == 0;
-    if !leader_inherits_group {
+    if !leader_inherits_group && !plan.has_own_terminal() {
         let _ = setpgid(None, None);
     }
-    let ending = match fill_home(plan).and_then(|()| leader::start(prepared, host_group)) {
+    let ready = take_terminal(plan).and_then(|()| fill_home(plan));
+    let ending = match ready.and_then(|()| leader::start(prepared, host_group)) {
         Ok(leader) => {
             if leader_inherits_group {
                 let _ = setpgid(None, None);
@@ -128,6 +130,15 @@ pub(crate) unsafe fn wait_on(child: Pid) {
     // SAFETY: Passed on to the caller.
     unsafe { descriptors::close_range(0, i32::MAX) };
     let _ = rustix::io::retry_on_intr(|| waitpid(Some(child), WaitOptions::empty()));
+}
+
+/// The reaper leads the session, as a shell would: Ctrl-Z stops only a group that has a parent in it.
+fn take_terminal(plan: &Plan) -> Result<(), Errno> {
+    if plan.has_own_terminal() {
+        setsid()?;
+        ioctl_tiocsctty(descriptors::borrow(TERMINAL_FD))?;
+    }
+    Ok(())
 }
 
 fn fill_home(plan: &Plan) -> Result<(), Errno> {

@@ -26,6 +26,8 @@ use crate::plan::{Action, Step};
 pub(crate) const STAGE: &CStr = c"/dev/pts";
 pub(crate) const SHARED_TMP: &CStr = c"/dev/pts/tmp";
 pub(crate) const SHARED_SHM: &CStr = c"/dev/pts/shm";
+/// What the shared tmpfs hides, from which a tree is shown its own terminal.
+pub(crate) const HOST_TERMINALS: &CStr = c"/dev/pts/terminals";
 /// Where each reaper builds its tree's file system.
 pub(crate) const NEW_ROOT: &CStr = c"/dev/pts/root";
 

@@ -46,7 +46,6 @@ pub(super) fn reset() {
             libc::sigaction(signal, &action, ptr::null_mut());
         }
         action.sa_sigaction = wake as extern "C" fn(c_int) as usize;
-        action.sa_flags = libc::SA_NOCLDSTOP;
         libc::sigaction(libc::SIGCHLD, &action, ptr::null_mut());
     }
 }
@@ -56,7 +55,7 @@ pub(super) fn unblock_all() {
     unsafe { libc::sigprocmask(libc::SIG_SETMASK, &none(), ptr::null_mut()) };
 }
 
-/// Sleeps until a child exits, `timeout` passes or, if `listen` is set, the link can be read.
+/// Sleeps until a child exits or stops, `timeout` passes or, if `listen` is set, the link can be read.
 /// Returns whether it can.
 pub(crate) fn sleep(listen: bool, timeout: Option<Duration>) -> bool {
     const DAY: u64 = 24 * 60 * 60;

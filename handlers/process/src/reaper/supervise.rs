@@ -53,6 +53,8 @@ struct Supervisor<'a> {
     signalled_group: Option<Pid>,
     phase: Phase,
     is_host_connected: bool,
+    /// One stop is told for each resumption, so that a tree cannot fill the socket with them.
+    tells_next_stop: bool,
     /// Its mounts are no longer those that the host planned.
     has_new_mounts: bool,
 }
@@ -66,6 +68,7 @@ pub(super) fn until_empty(plan: &Plan, leader: Pid) -> Ending {
         signalled_group: None,
         phase: Phase::Running,
         is_host_connected: true,
+        tells_next_stop: true,
         has_new_mounts: false,
     };
     loop {
@@ -95,8 +98,15 @@ pub(super) fn until_empty(plan: &Plan, leader: Pid) -> Ending {
 
 impl Supervisor<'_> {
     fn collect(&mut self) -> Children {
+        let mut options = WaitOptions::NOHANG;
+        options.set(WaitOptions::UNTRACED, self.plan.has_own_terminal());
         for _ in 0..BATCH {
-            match wait(WaitOptions::NOHANG) {
+            match wait(options) {
+                Ok(Some((pid, status))) if status.stopped() => {
+                    if Some(pid) == self.leader && std::mem::take(&mut self.tells_next_stop) {
+                        report(Report::Stopped, 0);
+                    }
+                }
                 Ok(Some((pid, status))) if Some(pid) == self.leader => {
                     self.leader = None;
                     report(Report::Exited, status.as_raw());
@@ -130,9 +140,19 @@ impl Supervisor<'_> {
                     let _ = kill_process(leader, signal);
                 }
             }
+            Order::Interrupt => self.signal_group(Signal::INT),
+            Order::Suspend => self.signal_group(Signal::TSTP),
+            Order::Resume => {
+                self.tells_next_stop = true;
+                self.signal_group(Signal::CONT);
+            }
             Order::Cover => self.withhold(&Action::Cover),
             Order::Freeze => self.withhold(&Action::Freeze),
         }
+    }
+
+    fn signal_group(&self, signal: Signal) {
+        let _ = self.safe_group().map(|group| kill_process_group(group, signal));
     }
 
     /// A tree from which a file cannot be withheld must not go on.

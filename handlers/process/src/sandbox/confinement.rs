@@ -24,6 +24,8 @@ pub(crate) struct CommandInfo<'a> {
     pub(crate) passed: Vec<BorrowedFd<'a>>,
     pub(crate) null_streams: [bool; 3],
     pub(crate) shares_terminal: bool,
+    /// The host's or its own.
+    pub(crate) has_terminal: bool,
 }
 
 /// A sandbox that is ready to be entered.

@@ -39,7 +39,7 @@ impl Sandbox {
         if let Some(real) = temp_dir.and_then(|path| links.follow(path)) {
             policy.add(&real, Origin::TempDir, Rights::ALL);
         }
-        if command.shares_terminal {
+        if command.has_terminal {
             policy.add(Path::new("/dev/tty"), Origin::Device, Rights::ALL);
         }
         let private_home =
@@ -63,7 +63,9 @@ impl Sandbox {
         let (mut fds, mut isolation, mut view) = (Vec::new(), None, None);
         if let Some((private_home, namespaces)) = private_home.as_ref().zip(namespaces) {
             let temp_size = self.settings.temp_size();
-            let mounts = layout::steps(&policy, &links, &layers, command.cwd, &temp_size)?;
+            let terminal = command.terminal_name();
+            let mounts =
+                layout::steps(&policy, &links, &layers, command.cwd, terminal, &temp_size)?;
             fds = self.descriptors_of(&namespaces)?;
             if let Network::TcpPort(port) = self.network {
                 services.port = Some((namespaces.listen(port)?, port));
@@ -232,6 +234,14 @@ impl Sandbox {
 }
 
 impl CommandInfo<'_> {
+    /// The name of its terminal among the host's pseudo-terminals.
+    fn terminal_name(&self) -> Option<PathBuf> {
+        self.streams.iter().filter(|_| self.has_terminal).find_map(|stream| {
+            let path = rustix::termios::ttyname(stream, Vec::new()).ok()?;
+            Some(path.to_str().ok()?.strip_prefix("/dev/pts/")?.into())
+        })
+    }
+
     /// Whether it is handed a regular file or a folder.
     fn has_file(&self) -> bool {
         let kinds = self.streams.iter().chain(&self.passed).filter_map(|fd| fstat(fd).ok());

@@ -1,10 +1,11 @@
 use std::future::pending;
 
+use rustix::process::{Signal, kill_current_process_group};
 use tenure::approval::Answer;
 use tenure::operator::{Client, ClientError, Offer};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader, Stdin, stdin};
 
-use crate::console::{AFTER_WITHDRAWAL, Question, Tty, parse_answer};
+use crate::console::{AFTER_WITHDRAWAL, Dialog, Question, Tty, Unanswered, parse_answer};
 use crate::operator::HostChoice;
 use crate::{Failure, terminal};
 
@@ -67,17 +68,29 @@ async fn on_terminal(client: &mut Client, terminal: &Tty) -> Result<(), Stop> {
         let offer = client.next_prompt().await.map_err(Stop::Host)?;
         let text = terminal::visible(&offer.text);
         let question = Question { text: &text, offers_always: offer.offers_always };
-        let asked = tokio::select! {
-            closed = client.prompt_closed(&offer.id) => Err(closed),
-            given = terminal.ask(&question) => Ok(given.map_err(lost)?),
+        let outcome = loop {
+            let mut dialog = Dialog::open(terminal, false).await.map_err(lost)?;
+            let asked = tokio::select! {
+                closed = client.prompt_closed(&offer.id) => Err(closed),
+                given = dialog.ask(&question) => Ok(given),
+            };
+            let outcome = match asked {
+                Ok(Ok(given)) => outcome_of(client, &offer, given).await,
+                Ok(Err(Unanswered::Lost(error))) => return Err(lost(error)),
+                Ok(Err(Unanswered::Key(signal))) => {
+                    dialog.close("interrupted").await.map_err(lost)?;
+                    match signal {
+                        Signal::TSTP => tenure_process::suspend_host(),
+                        _ => return kill_current_process_group(signal).map_err(|e| lost(e.into())),
+                    }
+                    continue;
+                }
+                Err(closed) => Err(closed.unwrap_or_else(|_| "withdrawn".to_owned())),
+            };
+            let (Ok(text) | Err(text)) = &outcome;
+            dialog.close(&terminal::visible(text)).await.map_err(lost)?;
+            break outcome;
         };
-        let was_typed = asked.is_ok();
-        let outcome = match asked {
-            Ok(given) => outcome_of(client, &offer, given).await,
-            Err(closed) => Err(closed.unwrap_or_else(|_| "withdrawn".to_owned())),
-        };
-        let (Ok(text) | Err(text)) = &outcome;
-        terminal.conclude(&terminal::visible(text), was_typed).await.map_err(lost)?;
         if outcome.is_err() && client.ping().await.is_ok() {
             tokio::time::sleep(AFTER_WITHDRAWAL).await;
         }

@@ -9,7 +9,7 @@ use tenure_http::{Event, Health, Supervision};
 
 use crate::failure::exit_status;
 use crate::flags::HostFlags;
-use crate::{Failure, host, terminal};
+use crate::{Failure, console, host, terminal};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -33,7 +33,7 @@ pub(crate) async fn execute(args: Args) -> Result<u8, Failure> {
         config.withhold_provider_keys();
     }
     let (supervision, setup) = (args.supervision(&config)?, config.guest_setup());
-    let guest = || setup(Guest::new(&args.command));
+    let guest = || console::seat(setup(Guest::new(&args.command)));
     let bridge = args.bridge.then(|| tenure_http::Bridge::new(config.bridge.clone()));
     host::run(config, async |session| {
         let (door, mut is_given_up) = (session.door()?, false);

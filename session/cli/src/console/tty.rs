@@ -1,62 +1,24 @@
-//! The real terminal, and how a question is put on it.
+//! Terminals: finding the real one, setting its modes, and making others like it.
 
 use std::ffi::CStr;
 use std::fs::File;
+use std::future::pending;
 use std::io::{self, Read, Write};
+use std::num::NonZeroU16;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::time::Duration;
 
 use rustix::fs::{Mode, OFlags, fcntl_setfl, fstat, open};
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
 use rustix::stdio::{stderr, stdin};
 use rustix::termios::{
-    InputModes, LocalModes, OptionalActions, OutputModes, QueueSelector, Termios, isatty, tcflush,
-    tcgetattr, tcgetpgrp, tcgetwinsize, tcsetattr, tcsetwinsize, ttyname,
+    LocalModes, OptionalActions, OutputModes, Termios, isatty, tcgetattr, tcgetpgrp, tcgetwinsize,
+    tcsetattr, tcsetwinsize, ttyname,
 };
-use tenure::approval::Answer;
 use tokio::net::unix::pipe;
 
-/// The pause between a prompt that went away unanswered and the next. A guest can withdraw its own
-/// prompt, and must not catch a yes that was meant for it with another.
-pub(crate) const AFTER_WITHDRAWAL: Duration = Duration::from_millis(1500);
-
-/// Ends any unfinished sequence, restores the character set, colours, cursor and wrapping, and
-/// moves to a fresh line with nothing below it.
-const RESET: &str = "\x18\x0f\x1b(B\x1b[0m\x1b[?25h\x1b[?7h\r\n\x1b[J";
-
-/// Starts each line of a prompt. It is in reverse video, which the relay lets no guest use.
-const MARK: &str = "\x1b[7m tenure \x1b[0m ";
-
-/// Past this many characters, the start of a prompt may have scrolled away.
-const SCREENFUL: usize = 1200;
-
-/// A prompt as it is shown.
-pub(crate) struct Question<'a> {
-    /// Its lines, with a guest's text already made visible.
-    pub(crate) text: &'a str,
-    pub(crate) offers_always: bool,
-}
-
-impl Question<'_> {
-    pub(crate) fn choices(&self) -> &'static str {
-        if self.offers_always {
-            "Allow? [y] once, [a] always this session, [n] no: "
-        } else {
-            "Allow? [y] once, [n] no: "
-        }
-    }
-}
-
-/// Only a whole line counts, so that no stray key or reply of the terminal's is a yes.
-pub(crate) fn parse_answer(line: &str) -> Option<Answer> {
-    match line.trim().to_ascii_lowercase().as_str() {
-        "y" | "yes" | "o" | "once" => Some(Answer::Once),
-        "a" | "always" => Some(Answer::Always),
-        "" | "n" | "no" => Some(Answer::No),
-        _ => None,
-    }
-}
+use super::screen::Size;
+use super::{CHUNK_BYTES, MAX_HELD_BYTES};
 
 /// One end of a terminal or a pipe, with a description of its own that does not block.
 pub(crate) struct Tty {
@@ -87,12 +49,12 @@ impl Tty {
         self.read_if(|| true, buffer).await
     }
 
-    /// As [`read`](Self::read), but leaves what is typed while we are in the background to others.
-    pub(super) async fn read_in_foreground(&self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.read_if(|| is_foreground(&self.file), buffer).await
-    }
-
-    async fn read_if(&self, is_ours: impl Fn() -> bool, buffer: &mut [u8]) -> io::Result<usize> {
+    /// As [`read`](Self::read), but leaves to others what comes while it is not ours.
+    pub(super) async fn read_if(
+        &self,
+        is_ours: impl Fn() -> bool,
+        buffer: &mut [u8],
+    ) -> io::Result<usize> {
         loop {
             self.reader.readable().await?;
             let leave = || Err(io::ErrorKind::WouldBlock.into());
@@ -121,62 +83,94 @@ impl Tty {
         Ok(())
     }
 
-    /// Shows `question`, and waits for an answer that was typed after that.
-    pub(crate) async fn ask(&self, question: &Question<'_>) -> io::Result<Answer> {
-        let _modes = LineModes::force(self.file())?;
-        let mut screen = RESET.to_owned();
-        screen.extend(question.text.lines().flat_map(|line| [MARK, line, "\n"]));
-        let length = question.text.chars().count();
-        if length > SCREENFUL {
-            screen += &format!("{MARK}That is {length} characters: read them all from the top.\n");
+    /// Writes lines, whether or not the terminal is raw.
+    pub(super) async fn write_text(&self, text: &str) -> io::Result<()> {
+        let adds_returns =
+            |it: Termios| it.output_modes.contains(OutputModes::OPOST | OutputModes::ONLCR);
+        if !text.contains('\n') || tcgetattr(&self.file).is_ok_and(adds_returns) {
+            return self.write_all(text.as_bytes()).await;
         }
-        let mut line = [0; 4096];
-        loop {
-            screen.extend([MARK, question.choices()]);
-            tcflush(self.file(), QueueSelector::IFlush)?;
-            self.write_all(std::mem::take(&mut screen).as_bytes()).await?;
-            let length = self.read(&mut line).await?;
-            if !line[..length].ends_with(b"\n") {
-                // Ctrl-D, or a terminal that has hung up, which the write finds out.
-                return self.write_all(b"\n").await.map(|()| Answer::No);
-            }
-            let answer = parse_answer(&String::from_utf8_lossy(&line[..length]));
-            if let Some(answer) =
-                answer.filter(|it| question.offers_always || *it != Answer::Always)
-            {
-                return Ok(answer);
-            }
+        self.write_all(text.replace('\n', "\r\n").as_bytes()).await
+    }
+
+    /// Adds to `held` what can be read without waiting. False if no more can ever come.
+    pub(super) fn read_ready(&self, held: &mut Vec<u8>) -> bool {
+        let room = MAX_HELD_BYTES.saturating_sub(held.len()).max(CHUNK_BYTES);
+        match self.file().take(room as u64).read_to_end(held) {
+            Ok(length) => length == room,
+            Err(error) => error.kind() == io::ErrorKind::WouldBlock,
         }
     }
 
-    /// Says what came of a question. One that was not `answered` here still has its line open.
-    pub(crate) async fn conclude(&self, outcome: &str, answered: bool) -> io::Result<()> {
-        tcflush(self.file(), QueueSelector::IFlush)?;
-        let start = if answered { "" } else { "\r\n" };
-        self.write_all(format!("{start}{MARK}{outcome}\r\n").as_bytes()).await
+    /// Reads into `held` for as long as there is room. Never ends.
+    pub(super) async fn hold_back(&self, held: &mut Vec<u8>) {
+        let mut chunk = [0; CHUNK_BYTES];
+        while held.len() < MAX_HELD_BYTES
+            && let Ok(length @ 1..) = self.read(&mut chunk).await
+        {
+            held.extend(&chunk[..length]);
+        }
+        pending().await
+    }
+
+    /// False once it has hung up.
+    pub(super) fn is_open(&self) -> bool {
+        tcgetattr(&self.file).is_ok()
+    }
+
+    /// A terminal that does not know its size is taken to have the usual one.
+    pub(super) fn size(&self) -> Size {
+        const USUAL: Size = (NonZeroU16::new(24).unwrap(), NonZeroU16::new(80).unwrap());
+        let size = tcgetwinsize(&self.file).ok();
+        size.and_then(|it| NonZeroU16::new(it.ws_row).zip(NonZeroU16::new(it.ws_col)))
+            .unwrap_or(USUAL)
     }
 }
 
-/// Reads by lines, with echo and Ctrl-C, whatever was set before. Dropping it restores that.
-struct LineModes<'a>(&'a File, Termios);
+/// A terminal that gives each key at once, and neither echoes nor acts on any. Dropping this puts
+/// its modes back.
+pub(super) struct Raw {
+    terminal: File,
+    before: Termios,
+}
 
-impl<'a> LineModes<'a> {
-    fn force(terminal: &'a File) -> io::Result<Self> {
-        let before = tcgetattr(terminal)?;
-        let mut modes = before.clone();
-        modes.local_modes |= LocalModes::ICANON | LocalModes::ECHO | LocalModes::ISIG;
-        modes.input_modes |= InputModes::ICRNL;
-        modes.input_modes -= InputModes::IGNCR | InputModes::INLCR;
-        modes.output_modes |= OutputModes::OPOST | OutputModes::ONLCR;
+impl Raw {
+    pub(super) fn set(terminal: &File, keeps_output_modes: bool) -> io::Result<Self> {
+        let raw = Self { terminal: terminal.try_clone()?, before: tcgetattr(terminal)? };
+        let mut modes = raw.before.clone();
+        modes.make_raw();
+        if keeps_output_modes {
+            modes.output_modes = raw.before.output_modes;
+        }
         tcsetattr(terminal, OptionalActions::Now, &modes)?;
-        Ok(Self(terminal, before))
+        Ok(raw)
+    }
+
+    pub(super) fn before(&self) -> &Termios {
+        &self.before
     }
 }
 
-impl Drop for LineModes<'_> {
+impl Drop for Raw {
     fn drop(&mut self) {
-        _ = tcsetattr(self.0, OptionalActions::Now, &self.1);
+        // In the background the modes are the shell's, and setting them would stop us.
+        if is_foreground(&self.terminal) {
+            _ = tcsetattr(&self.terminal, OptionalActions::Now, &self.before);
+        }
     }
+}
+
+fn has(terminal: &File, modes: LocalModes) -> bool {
+    tcgetattr(terminal).is_ok_and(|it| it.local_modes.contains(modes))
+}
+
+pub(super) fn reads_lines(terminal: &File) -> bool {
+    has(terminal, LocalModes::ICANON)
+}
+
+/// Whether it reads lines and echoes them, as a shell hands it to a program.
+pub(super) fn is_plain(terminal: &File) -> bool {
+    has(terminal, LocalModes::ICANON | LocalModes::ECHO)
 }
 
 fn open_device(path: &CStr, access: OFlags) -> io::Result<File> {
@@ -210,19 +204,35 @@ pub(super) fn is_foreground(terminal: &File) -> bool {
     tcgetpgrp(terminal).ok().is_none_or(|group| group == rustix::process::getpgrp())
 }
 
-/// A pseudo-terminal of `terminal`'s size, as its reading and its writing end. Programs that write
-/// to a pipe instead would hold their lines back, and drop their colours.
-pub(super) fn imitation_of(terminal: &File) -> io::Result<(File, File)> {
-    let reader = File::from(openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY)?);
-    fcntl_setfd(&reader, FdFlags::CLOEXEC)?;
-    grantpt(&reader)?;
-    unlockpt(&reader)?;
-    let writer = open_device(&ptsname(&reader, Vec::new())?, OFlags::WRONLY)?;
+/// A pseudo-terminal of `terminal`'s size, as our side and the side that programs use.
+fn open_like(terminal: &File, access: OFlags) -> io::Result<(File, File)> {
+    let ours = File::from(openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY)?);
+    fcntl_setfd(&ours, FdFlags::CLOEXEC)?;
+    grantpt(&ours)?;
+    unlockpt(&ours)?;
+    let theirs = open_device(&ptsname(&ours, Vec::new())?, access)?;
+    copy_size(terminal, &ours);
+    Ok((ours, theirs))
+}
+
+/// One that is only written to. Programs that write to a pipe instead would hold their lines back,
+/// and drop their colours.
+pub(super) fn output_like(terminal: &File) -> io::Result<(File, File)> {
+    let (reader, writer) = open_like(terminal, OFlags::WRONLY)?;
     let mut modes = tcgetattr(&writer)?;
     modes.make_raw();
     tcsetattr(&writer, OptionalActions::Now, &modes)?;
-    copy_size(terminal, &reader);
     Ok((reader, writer))
+}
+
+/// One with `terminal`'s modes too, unless another program has set those for itself.
+pub(super) fn copy_of(terminal: &File) -> io::Result<(File, File)> {
+    let (ours, theirs) = open_like(terminal, OFlags::RDWR)?;
+    let modes = tcgetattr(terminal)?;
+    if modes.local_modes.contains(LocalModes::ICANON) {
+        tcsetattr(&theirs, OptionalActions::Now, &modes)?;
+    }
+    Ok((ours, theirs))
 }
 
 pub(super) fn copy_size(from: &File, to: &File) {

@@ -2,13 +2,15 @@
 
 #![cfg(target_os = "linux")]
 
+mod full_screen;
 mod screen;
+mod terminal;
+mod tmux;
 
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
 
 use rustix::process::Signal;
-use rustix::termios::{LocalModes, OptionalActions, tcgetattr, tcsetattr};
 use serde_json::{Value, json};
 
 use crate::operator::{approval, in_ps};
@@ -70,25 +72,6 @@ fn the_terminal_takes_once_always_and_no() {
 }
 
 #[test]
-fn the_guest_does_not_hold_the_terminal_but_still_gets_what_is_typed() {
-    let code = r#"
-try:
-    os.open("/dev/tty", os.O_RDWR)
-except OSError:
-    print("no terminal; input", os.isatty(0), "output", os.isatty(1))
-print("read", input(), repr(sys.stdin.read()))
-"#;
-    for flags in [&[][..], &["--no-sandbox"]] {
-        let project = Project::new();
-        let mut screen = Screen::start(guest(&project, flags, code));
-        screen.until("no terminal; input False output True");
-        screen.press("one\ntwo\n\x04");
-        screen.until(r"read one 'two\n'");
-        assert_eq!(screen.finish().0, Some(0));
-    }
-}
-
-#[test]
 fn output_is_held_back_while_a_prompt_is_up_and_none_is_lost() {
     let code = r#"
 print("before"); ask("a"); wait_for("go")
@@ -111,46 +94,49 @@ print("z" * 3_000_000); print("got", outcome())
 }
 
 #[test]
-fn a_guest_can_neither_imitate_a_prompt_nor_hide_one() {
+fn a_guest_cannot_hide_a_prompt() {
     let code = r#"
-print("\x1b[7m tenure \x1b[0m Allow?\x1b[6n\x1b[?1049h\x1b[8m\x1b(0\x1b[32mgreen\x1b]0;", end="", flush=True)
+print("\x1b]10;black\x07\x1b[8m\x1b(0\x1b[?2026h\x1b[2;3r\x1b]0;", end="", flush=True)
 write("a\x1b[2K\rb\n\u202e")
 "#;
     let (_project, mut screen) = on_terminal(code);
     let seen = screen.prompt();
     let (guests, ours) = seen.split_once('\x18').unwrap();
-    assert_eq!(guests, " tenure \x1b[0m Allow?\\u001b(0\x1b[32mgreen\\u001b]0;");
+    assert_eq!(guests, "\x1b[8m\x1b[?2026h\x1b[2;3r\x1b7\x1b[r\x1b8\x1b[?2026l\x1b[0m");
     assert!(ours.starts_with("\x0f\x1b(B\x1b[0m"), "{ours:?}");
     assert!(ours.contains(r"action  fs.write:a\u001b[2K\u000db\u000a\u202e"), "{ours:?}");
 }
 
 #[test]
-fn what_was_typed_ahead_answers_nothing_and_the_terminals_modes_are_put_back() {
-    let (project, mut screen) =
-        on_terminal("print('ready'); wait_for('go'); write('a'); write('b')");
+fn what_was_typed_ahead_answers_nothing_and_stays_with_the_guest() {
+    let code = "print('ready'); wait_for('go'); write('a'); print('read', input(), input())";
+    let (project, mut screen) = on_terminal(code);
     screen.until("ready");
     screen.press("y\ny");
     screen.until("y\r\ny");
     project.write("cues/go", "");
     screen.prompt();
-    // Were the `y` still there, this would complete it.
-    screen.press("\ny\n");
+    // Were the `y` the prompt's, this would complete it.
+    screen.press("\nes\n");
     screen.until("got denied");
-    screen.prompt();
-    screen.press("n\n");
+    screen.press("ou\n");
+    screen.until("read y you");
     assert_eq!(screen.finish().0, Some(0));
-    assert!(!project.has("a") && !project.has("b"));
+    assert!(!project.has("a"));
+}
 
-    let (project, mut screen) = on_terminal("print('ready'); wait_for('go'); write('a'); input()");
-    screen.until("ready");
-    let mut modes = tcgetattr(&screen.keyboard).unwrap();
-    modes.make_raw();
-    tcsetattr(&screen.keyboard, OptionalActions::Now, &modes).unwrap();
-    project.write("cues/go", "");
+#[test]
+fn the_rest_of_a_sentence_answers_nothing() {
+    let (project, mut screen) = on_terminal("write('a')");
+    screen.until("would allow fs.write:a");
+    screen.press("y\n");
     screen.prompt();
-    screen.press("y\r");
-    screen.until("got ok");
-    assert!(!tcgetattr(&screen.keyboard).unwrap().local_modes.contains(LocalModes::ICANON));
+    screen.press("well, is it\na\n");
+    screen.prompt();
+    screen.press("yes          but not now\n");
+    screen.prompt();
+    screen.press("y\x7fn\n");
+    assert!(screen.finish().1.contains("got denied") && !project.has("a"));
 }
 
 #[test]

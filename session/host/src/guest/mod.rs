@@ -13,7 +13,7 @@ use std::{env, fmt, fs, io};
 use futures_util::FutureExt;
 use tenure_kernel::{Assets, CloseOnDrop, Error, Scope, ScopeSpec, Unfinished};
 use tenure_process::{
-    Child, Command, Network, Refusal, SandboxSettings, SpawnError, Stdio, TempDir,
+    Child, Command, Network, Refusal, SandboxSettings, SpawnError, Stdio, TempDir, Terminal,
 };
 use tokio::net::UnixStream;
 use tokio::sync::oneshot;
@@ -69,6 +69,7 @@ pub struct Guest {
     variables: Vec<(OsString, Option<OsString>)>,
     withheld: Vec<OsString>,
     streams: [Stdio; 3],
+    terminal: Option<Terminal>,
     passed: Vec<(RawFd, OwnedFd)>,
     folder: Option<TempDir>,
 }
@@ -108,6 +109,7 @@ impl Guest {
             variables: Vec::new(),
             withheld: Vec::new(),
             streams: [Stdio::Inherit, Stdio::Inherit, Stdio::Inherit],
+            terminal: None,
             passed: Vec::new(),
             folder: None,
         }
@@ -188,6 +190,12 @@ impl Guest {
     /// Sets the standard error.
     pub fn stderr(mut self, stream: Stdio) -> Self {
         self.streams[2] = stream;
+        self
+    }
+
+    /// Gives the guest a controlling terminal of its own, in place of the host's.
+    pub fn terminal(mut self, terminal: Terminal) -> Self {
+        self.terminal = Some(terminal);
         self
     }
 
@@ -287,7 +295,9 @@ impl Guest {
             python_path.extend([OsStr::new(":"), theirs]);
         }
         let [stdin, stdout, stderr] = self.streams;
-        if matches!(stdin, Stdio::Inherit) && has_terminal() {
+        if let Some(terminal) = self.terminal {
+            command = command.terminal(terminal);
+        } else if matches!(stdin, Stdio::Inherit) && has_terminal() {
             command = command.share_terminal();
         }
         Ok(command

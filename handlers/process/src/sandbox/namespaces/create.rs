@@ -14,7 +14,7 @@ use rustix::process::{WaitOptions, waitpid};
 use crate::SpawnError;
 use crate::error::last_errno;
 use crate::reaper::isolate::{Ids, OWN_NAMESPACES};
-use crate::reaper::mounts::{self, NEW_ROOT, SHARED_SHM, SHARED_TMP, STAGE};
+use crate::reaper::mounts::{self, HOST_TERMINALS, NEW_ROOT, SHARED_SHM, SHARED_TMP, STAGE};
 use crate::reaper::{signals, vfork};
 
 /// Open namespaces. They last until these are closed and their last tree has ended.
@@ -119,11 +119,13 @@ pub(super) fn in_child<T>(new_namespaces: c_int, work: impl Fn() -> T) -> Result
 
 fn set_up(ids: Ids, temp_size: &CStr) -> Result<(), Errno> {
     ids.map()?;
+    let terminals = mounts::copy(mounts::open(CWD, STAGE)?, MountAttrFlags::MOUNT_ATTR_RDONLY)?;
     mounts::attach(mounts::tmpfs(c"700", temp_size)?, mounts::open(CWD, STAGE)?)?;
-    for folder in [SHARED_TMP, SHARED_SHM, NEW_ROOT] {
+    for folder in [SHARED_TMP, SHARED_SHM, NEW_ROOT, HOST_TERMINALS] {
         mkdir(folder, Mode::empty())?;
         chmod(folder, Mode::from(0o1777))?;
     }
+    mounts::attach(terminals, mounts::open(CWD, HOST_TERMINALS)?)?;
     bring_up_loopback()
 }
 

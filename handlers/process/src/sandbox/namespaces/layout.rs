@@ -4,7 +4,7 @@
 //! lies under `/tmp`, where it has the rights of the private `/tmp`, and Linux 5.15 runs without it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::CString;
+use std::ffi::{CString, OsStr};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -14,7 +14,7 @@ use rustix::process::geteuid;
 
 use super::Namespaces;
 use crate::plan::{Action, Step};
-use crate::reaper::mounts::{SHARED_SHM, SHARED_TMP};
+use crate::reaper::mounts::{HOST_TERMINALS, SHARED_SHM, SHARED_TMP};
 use crate::sandbox::links::Links;
 use crate::sandbox::policy::{Entry, Origin, Policy};
 use crate::{Rights, SpawnError};
@@ -99,6 +99,7 @@ pub(in crate::sandbox) fn steps(
     links: &Links,
     layers: &Layers,
     cwd: &Path,
+    terminal: Option<PathBuf>,
     temp_size: &str,
 ) -> Result<Vec<Step>, SpawnError> {
     let mut layout =
@@ -121,6 +122,13 @@ pub(in crate::sandbox) fn steps(
     }
     for folder in bare_folders(links, cwd).filter(|folder| policy.get(folder).is_none()) {
         layout.make(folder, Action::MakeFolder);
+    }
+    if let Some(name) = terminal {
+        // `ttyname` searches `/dev` for a terminal that is not in the tree's own `/dev/pts`.
+        let (console, folder) = (Path::new("/dev/console"), HOST_TERMINALS.to_bytes());
+        let source = c_string(Path::new(OsStr::from_bytes(folder)).join(name));
+        layout.make(console, Action::MakeFile);
+        layout.push(console, Action::Bind { source, is_writable: false });
     }
     for folder in std::mem::take(&mut layout.unsealed) {
         layout.push(folder, Action::Seal);
