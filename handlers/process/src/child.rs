@@ -156,6 +156,12 @@ impl Tree {
         self.state.borrow().finished || self.state.has_changed().is_err()
     }
 
+    /// How many processes still ran when the tree was told to end, or when its leader exited. It is
+    /// known once the tree is gone, on Linux, if they were [counted](crate::Command::count_ended_processes).
+    pub fn ended_processes(&self) -> u32 {
+        self.state.borrow().ended
+    }
+
     pub(crate) fn leader_is_running(&self) -> bool {
         self.state.borrow().status.is_none() && !self.is_gone()
     }
@@ -198,6 +204,8 @@ pub(crate) struct State {
     pub(crate) status: Option<ExitStatus>,
     /// How many stops of the leader were reported.
     pub(crate) stops: u64,
+    /// How many processes had to be ended.
+    pub(crate) ended: u32,
     /// The last process is known to have ended.
     pub(crate) emptied: bool,
     /// The reaper is done with this tree.

@@ -121,6 +121,7 @@ impl Monitor {
             Report::Exited => {
                 self.publish.send_modify(|state| state.status = Some(ExitStatus::from_raw(value)));
             }
+            Report::Counted => self.publish.send_modify(|state| state.ended = value.unsigned_abs()),
             Report::Gone => self.publish.send_modify(|state| state.emptied = true),
             step => {
                 self.publish.send_modify(|state| _ = state.failure.get_or_insert((step, value)))

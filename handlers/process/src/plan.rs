@@ -23,6 +23,7 @@ pub(crate) struct Plan {
     /// A bit for each descriptor number that the host has filled.
     pub(crate) fds: u64,
     pub(crate) shares_terminal: bool,
+    pub(crate) counts_ended: bool,
     pub(crate) adopts_orphans: bool,
     /// Whether the reaper may be one that has served before, and may serve again.
     pub(crate) is_pooled: bool,

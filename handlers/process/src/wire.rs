@@ -80,6 +80,8 @@ pub(crate) enum Report {
     Stopped,
     /// The leader has exited, with this wait status.
     Exited,
+    /// The tree is being ended, and has this many processes. It comes only if that was asked for.
+    Counted,
     /// No process of the tree is left.
     Gone,
     /// The reaper has cleaned up, and waits for another tree instead of exiting.
@@ -94,11 +96,12 @@ pub(crate) enum Report {
 
 impl Report {
     pub(crate) const SIZE: usize = 5;
-    const ALL: [Self; 11] = [
+    const ALL: [Self; 12] = [
         Self::Listening,
         Self::Started,
         Self::Stopped,
         Self::Exited,
+        Self::Counted,
         Self::Gone,
         Self::Idle,
         Self::SetupFailed,

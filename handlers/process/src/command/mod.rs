@@ -44,6 +44,7 @@ pub struct Command {
     temp_dir: Option<TempDir>,
     shares_terminal: bool,
     terminal: Option<Terminal>,
+    counts_ended: bool,
     sandbox: Option<Sandbox>,
     pool: PoolHandle,
     tracking: Tracking,
@@ -68,6 +69,7 @@ impl Command {
             temp_dir: None,
             shares_terminal: false,
             terminal: None,
+            counts_ended: false,
             sandbox: None,
             pool: PoolHandle::default(),
             tracking: tracking(),
@@ -167,6 +169,13 @@ impl Command {
     /// open until the tree is gone. The standard streams are not changed.
     pub fn terminal(mut self, terminal: Terminal) -> Self {
         (self.shares_terminal, self.terminal) = (false, Some(terminal));
+        self
+    }
+
+    /// Has the [processes that must be ended](crate::Tree::ended_processes) counted, which takes a
+    /// search of `/proc` if there are any.
+    pub fn count_ended_processes(mut self) -> Self {
+        self.counts_ended = true;
         self
     }
 

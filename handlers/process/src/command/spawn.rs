@@ -211,6 +211,7 @@ impl Command {
             grace: self.grace,
             fds: 0,
             shares_terminal: self.shares_terminal,
+            counts_ended: self.counts_ended,
             adopts_orphans: self.tracking == Tracking::Subreaper,
             is_pooled: self.pool.is_open(),
         })

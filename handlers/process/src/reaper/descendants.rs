@@ -43,6 +43,17 @@ pub(super) fn kill_children() {
     });
 }
 
+/// How many of the reaper's descendants are alive.
+pub(super) fn count() -> i32 {
+    let (reaper, mut count) = (Stat::read(getpid()), 0);
+    for_each_process(|pid| {
+        let both = Stat::read(pid).zip(reaper);
+        count +=
+            i32::from(both.is_some_and(|(it, reaper)| !it.is_zombie && it.descends_from(&reaper)));
+    });
+    count
+}
+
 /// The reaper's descendants at one moment, each known by its id and its start time.
 pub(super) struct Snapshot([Option<(Pid, u64)>; CAPACITY]);
 

@@ -10,6 +10,7 @@ use rustix::process::Pid;
 pub(crate) struct Stat {
     pub(crate) pid: Pid,
     pub(crate) is_stopped: bool,
+    pub(crate) is_zombie: bool,
     pub(crate) parent: i32,
     pub(crate) group: i32,
     pub(crate) threads: u64,
@@ -28,9 +29,11 @@ impl Stat {
         // A process chooses its own name, which may hold spaces and brackets.
         let after_name = line.get(..length)?.rsplit(|byte| *byte == b')').next()?;
         let mut fields = str::from_utf8(after_name).ok()?.split_ascii_whitespace();
+        let state = fields.next()?;
         Some(Self {
             pid,
-            is_stopped: fields.next()? == "T",
+            is_stopped: state == "T",
+            is_zombie: state == "Z",
             parent: fields.next()?.parse().ok()?,
             group: fields.next()?.parse().ok()?,
             threads: fields.nth(14)?.parse().ok()?,

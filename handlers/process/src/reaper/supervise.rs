@@ -198,10 +198,21 @@ impl Supervisor<'_> {
         Some(POLL)
     }
 
+    fn count_if_first(&self) {
+        #[cfg(target_os = "linux")]
+        if self.plan.counts_ended
+            && self.plan.adopts_orphans
+            && matches!(self.phase, Phase::Running)
+        {
+            report(Report::Counted, super::descendants::count());
+        }
+    }
+
     fn terminate(&mut self) {
         if !matches!(self.phase, Phase::Running) {
             return;
         }
+        self.count_if_first();
         self.phase = Phase::Terminating { since: Instant::now() };
         let Some(group) = self.safe_group() else {
             return self.send_term(self.leader, |pid, _| Some(pid) != self.leader);
@@ -226,6 +237,7 @@ impl Supervisor<'_> {
     }
 
     fn kill(&mut self) {
+        self.count_if_first();
         self.phase = Phase::Killing;
         let _ = match (self.safe_group(), self.leader) {
             (Some(group), _) => kill_process_group(group, Signal::KILL),

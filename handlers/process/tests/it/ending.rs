@@ -4,6 +4,7 @@ use std::time::Duration;
 use tenure_process::{Signal, Stdio};
 
 use crate::support::*;
+use crate::terminal::on_own_terminal;
 
 /// Prints four lines once it has a plain child, one in a new session, an orphan, and both.
 pub const SCATTERED: &str = "
@@ -16,7 +17,8 @@ pub const SCATTERED: &str = "
 #[test]
 fn term_reaches_every_process_wherever_it_went() {
     in_every_host(async {
-        for command in [sh(SCATTERED), sh(SCATTERED).share_terminal()] {
+        let (seated, _keyboard, _) = on_own_terminal(sh(SCATTERED));
+        for command in [sh(SCATTERED), sh(SCATTERED).share_terminal(), seated] {
             let child = ready(command.grace(FOREVER), 4).await;
             assert!(!child.tree().is_gone());
             child.tree().terminate();
@@ -24,6 +26,22 @@ fn term_reaches_every_process_wherever_it_went() {
             assert!(child.tree().is_gone());
             assert_no_process_is_left();
         }
+    });
+}
+
+#[test]
+fn the_processes_that_had_to_be_ended_are_counted() {
+    in_every_sandbox(async {
+        let counted = |script| sh(script).sandbox(sandbox()).count_ended_processes();
+        for (script, count) in [("true", 0), ("sleep 300 & sleep 300 &", 2)] {
+            let child = counted(script).spawn().await.unwrap();
+            child.wait().await.unwrap();
+            assert_eq!(child.tree().ended_processes(), count);
+        }
+        let child = ready(counted("sleep 300 & echo; wait"), 1).await;
+        child.tree().terminate();
+        child.wait().await.unwrap();
+        assert_eq!(child.tree().ended_processes(), 2);
     });
 }
 
@@ -148,7 +166,8 @@ fn processes_that_keep_forking_are_caught() {
         let hop = r#"[ $1 = 0 ] && echo outran || $2 sh -c "$0" "$0" $(($1 - 1)) $2 &"#;
         let script = r#"sh -c "$HOP" "$HOP" 20000; sh -c "$HOP" "$HOP" 20000 setsid
             for i in $(seq 200); do setsid sleep 300 & [ $i = 20 ] && echo; done; wait"#;
-        for command in [sh(script), sh(script).share_terminal()] {
+        let (seated, _keyboard, _) = on_own_terminal(sh(script));
+        for command in [sh(script), sh(script).share_terminal(), seated] {
             let mut child = ready(command.env("HOP", hop), 1).await;
             child.tree().kill();
             child.wait().await.unwrap();

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rustix::process::Signal;
 use tenure::approval::Answer;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::timeout;
 
 use super::keys::{CTRL_C, CTRL_D, CTRL_Z, Key, Keys};
 use super::tty::{Raw, Tty};
@@ -16,10 +16,12 @@ pub(crate) const AFTER_WITHDRAWAL: Duration = Duration::from_millis(1500);
 
 /// How long the keyboard must rest, with the question in sight, before an answer is taken. Keys
 /// until then were meant for something else.
-const REST: Duration = Duration::from_millis(600);
+const REST: Duration = Duration::from_secs(1);
 
 /// Ends any unfinished sequence, and restores the character set, colours, cursor and wrapping.
 const RESET: &str = "\x18\x0f\x1b(B\x1b[0m\x1b[?25h\x1b[?7h";
+
+pub(super) const GIVE_SCREEN_BACK: &str = "\x1b[H\x1b[J\x1b[?1049l";
 
 /// Starts each line of a prompt. Only a guest with a terminal of its own can use reverse video.
 const MARK: &str = "\x1b[7m tenure \x1b[0m ";
@@ -143,7 +145,7 @@ impl<'a> Dialog<'a> {
         self.terminal.read_ready(&mut rest);
         rest.into_iter().for_each(|byte| _ = self.keys.take(byte));
         let text = match self.takes_screen {
-            true => "\x1b[H\x1b[J\x1b[?1049l".to_owned(),
+            true => GIVE_SCREEN_BACK.to_owned(),
             false => format!("\n{MARK}{outcome}\n"),
         };
         self.terminal.write_text(&text).await?;
@@ -169,7 +171,7 @@ impl<'a> Dialog<'a> {
 
     /// Shows `label` once the keyboard rests, and reads what is typed after that. Ctrl-D is "n".
     async fn read_line(&mut self, label: &str) -> Result<String, Unanswered> {
-        while let Ok(key) = timeout_at(Instant::now() + REST, self.next_key()).await {
+        while let Ok(key) = timeout(REST, self.next_key()).await {
             key?;
         }
         self.terminal.write_text(&format!("{MARK}{label}")).await?;

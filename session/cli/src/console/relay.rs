@@ -52,6 +52,7 @@ pub(super) struct Relay {
     typed: Vec<u8>,
     resizes: unix::Signal,
     suspensions: unix::Signal,
+    continuations: unix::Signal,
     no_prompt_before: Instant,
     /// A signal has come, so the prompts that are left are about to be withdrawn.
     is_ending: bool,
@@ -81,6 +82,7 @@ impl Relay {
             typed: Vec::new(),
             resizes: unix::signal(SignalKind::window_change())?,
             suspensions: unix::signal(SignalKind::from_raw(Signal::TSTP.as_raw()))?,
+            continuations: unix::signal(SignalKind::from_raw(Signal::CONT.as_raw()))?,
             no_prompt_before: Instant::now(),
             is_ending: false,
             is_lost: false,
@@ -138,6 +140,7 @@ impl Relay {
                     Event::Ended => self.unseat().await,
                 },
                 _ = self.resizes.recv() => self.resize(),
+                _ = self.continuations.recv() => self.resize(),
                 _ = self.suspensions.recv() => self.press(Signal::TSTP),
                 Some(()) = async { interrupts.as_mut()?.recv().await } => {
                     if is_foreground && is_raw == Some(false) {
@@ -209,11 +212,10 @@ impl Relay {
     /// `arrival`. It is then still on offer.
     async fn prompt(&mut self, prompt: &Prompt, arrival: impl Future) -> io::Result<()> {
         self.catch_up().await;
-        let takes_screen = self.seat.as_ref().is_some_and(Seat::draws);
-        if let Some(seat) = &mut self.seat {
-            seat.leave(&self.terminal).await;
-            takes_screen.then(|| seat.guard_prompt());
-        }
+        let takes_screen = match &mut self.seat {
+            Some(seat) => seat.make_way(&self.terminal).await,
+            None => false,
+        };
         let text = prompt.to_string();
         let question = Question { text: &text, offers_always: !prompt.rules().is_empty() };
         let mut dialog = Dialog::open(&self.terminal, takes_screen).await?;

@@ -11,10 +11,11 @@ use std::os::unix::process::ExitStatusExt;
 use std::time::Duration;
 
 use rustix::process::{Signal, getpid, kill_process};
-use tenure_process::{Job, TerminalGuard, suspend_host};
+use tenure_process::{Job, suspend_host};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
+use super::dialog::GIVE_SCREEN_BACK;
 use super::keys::{CTRL_C, CTRL_D, CTRL_Z, Key, Keys};
 use super::screen::Screen;
 use super::tty::{self, Raw, Tty};
@@ -64,9 +65,7 @@ pub(super) struct Seat {
     echo: Vec<u8>,
     keys: Keys,
     last_key: Option<(Instant, Key)>,
-    raw: Option<(Raw, Option<TerminalGuard>)>,
-    /// What the guard was last told.
-    farewell: String,
+    raw: Option<Raw>,
     /// The guest's screen and modes are off the terminal.
     is_away: bool,
 }
@@ -87,13 +86,12 @@ impl Seat {
             keys: Keys::default(),
             last_key: None,
             raw: None,
-            farewell: String::new(),
             is_away: false,
         })
     }
 
     /// Whether a prompt among its lines would spoil what it has drawn.
-    pub(super) fn draws(&self) -> bool {
+    fn draws(&self) -> bool {
         self.screen.is_alternate() || !tty::reads_lines(self.pty.file())
     }
 
@@ -186,14 +184,13 @@ impl Seat {
         let is_foreground = tty::is_foreground(terminal.file());
         let Streams { input_is_terminal, output_is_piped } = self.streams;
         let is_alone = input_is_terminal && !output_is_piped;
-        if !is_foreground || !is_alone && tty::is_plain(self.pty.file()) {
+        let wants_raw = is_foreground && (is_alone || !tty::is_plain(self.pty.file()));
+        // After a SIGSTOP, which we cannot see coming, a shell has set its own modes.
+        if !wants_raw || tty::reads_lines(terminal.file()) {
             self.raw = None;
-        } else if !self.is_raw() {
-            self.raw = Raw::set(terminal.file(), output_is_piped).ok().map(|raw| {
-                let guard = TerminalGuard::start(terminal.file(), raw.before());
-                (raw, guard.ok())
-            });
-            self.farewell.clear();
+        }
+        if wants_raw && !self.is_raw() {
+            self.raw = Raw::set(terminal.file(), output_is_piped).ok();
             self.resize(terminal);
         }
         signals::leave_interrupts_to_guest(is_foreground && !self.is_raw());
@@ -215,13 +212,7 @@ impl Seat {
             self.echo.clear();
         }
         let filtered = self.screen.pass(&bytes);
-        if let Some((_, Some(guard))) = &self.raw
-            && let farewell = self.screen.leave()
-            && farewell != self.farewell
-        {
-            guard.set_farewell(&farewell);
-            self.farewell = farewell;
-        }
+        self.raw.iter_mut().for_each(|raw| raw.set_farewell(&self.screen.leave()));
         drop(terminal.write_all(if self.is_filtered { filtered.as_bytes() } else { &bytes }).await);
     }
 
@@ -231,19 +222,20 @@ impl Seat {
     }
 
     /// Takes the guest's screen and modes off the terminal, until the next [update](Self::update).
-    pub(super) async fn leave(&mut self, terminal: &Tty) {
+    async fn leave(&mut self, terminal: &Tty) {
         signals::leave_interrupts_to_guest(false);
         if !std::mem::replace(&mut self.is_away, true) {
             drop(terminal.write_all(self.screen.leave().as_bytes()).await);
         }
     }
 
-    /// Has the guard close a prompt's screen instead of the guest's, until the next update.
-    pub(super) fn guard_prompt(&mut self) {
-        if let Some((_, Some(guard))) = &self.raw {
-            self.farewell = "\x1b[?1049l".to_owned();
-            guard.set_farewell(&self.farewell);
-        }
+    /// As [`leave`](Self::leave). Says whether the prompt should take the whole screen.
+    pub(super) async fn make_way(&mut self, terminal: &Tty) -> bool {
+        self.leave(terminal).await;
+        let takes_screen = self.draws();
+        let farewell = if takes_screen { GIVE_SCREEN_BACK } else { "" };
+        self.raw.iter_mut().for_each(|raw| raw.set_farewell(farewell));
+        takes_screen
     }
 
     /// Stops the host along with the guest, and returns when both go on.

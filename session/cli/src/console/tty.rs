@@ -15,6 +15,7 @@ use rustix::termios::{
     LocalModes, OptionalActions, OutputModes, Termios, isatty, tcgetattr, tcgetpgrp, tcgetwinsize,
     tcsetattr, tcsetwinsize, ttyname,
 };
+use tenure_process::TerminalGuard;
 use tokio::net::unix::pipe;
 
 use super::screen::Size;
@@ -127,27 +128,36 @@ impl Tty {
     }
 }
 
-/// A terminal that gives each key at once, and neither echoes nor acts on any. Dropping this puts
-/// its modes back.
+/// A terminal that gives each key at once, and neither echoes nor acts on any. Its modes are put
+/// back when this is dropped, or when the host is killed.
 pub(super) struct Raw {
     terminal: File,
     before: Termios,
+    guard: Option<TerminalGuard>,
+    farewell: String,
 }
 
 impl Raw {
     pub(super) fn set(terminal: &File, keeps_output_modes: bool) -> io::Result<Self> {
-        let raw = Self { terminal: terminal.try_clone()?, before: tcgetattr(terminal)? };
-        let mut modes = raw.before.clone();
+        let (terminal, before) = (terminal.try_clone()?, tcgetattr(terminal)?);
+        let mut modes = before.clone();
         modes.make_raw();
         if keeps_output_modes {
-            modes.output_modes = raw.before.output_modes;
+            modes.output_modes = before.output_modes;
         }
-        tcsetattr(terminal, OptionalActions::Now, &modes)?;
-        Ok(raw)
+        tcsetattr(&terminal, OptionalActions::Now, &modes)?;
+        // If it was raw already, a second guard would undo the work of the first.
+        let has_changed = modes.local_modes != before.local_modes;
+        let guard = has_changed.then(|| TerminalGuard::start(&terminal, &before).ok()).flatten();
+        Ok(Self { terminal, before, guard, farewell: String::new() })
     }
 
-    pub(super) fn before(&self) -> &Termios {
-        &self.before
+    /// Sets what is written to the terminal if the host is killed.
+    pub(super) fn set_farewell(&mut self, text: &str) {
+        if let Some(guard) = self.guard.as_ref().filter(|_| text != self.farewell) {
+            guard.set_farewell(text);
+            text.clone_into(&mut self.farewell);
+        }
     }
 }
 

@@ -1,7 +1,9 @@
 //! What a person sees of prompts and job control, with programs that draw.
 
+use rustix::process::Signal;
+
 use super::PRELUDE;
-use super::terminal::CONFINEMENTS;
+use super::terminal::{CONFINEMENTS, signal_host};
 use super::tmux::Tmux;
 use crate::support::Project;
 
@@ -152,4 +154,26 @@ fn ctrl_z_stops_a_host_whose_guest_has_no_terminal() {
     tmux.until("[n] no:");
     tmux.enter("y");
     tmux.until("done");
+}
+
+#[test]
+fn a_guest_that_started_in_the_background_draws_once_it_has_the_terminal_and_survives_sigstop() {
+    let project = project(
+        "import tty; tty.setraw(0); print('\\x1b[?1049hdrawn\\r', flush=True); ask('a'); outcome()\n\
+         while True: print('key', os.read(0, 1), end='\\r\\n')",
+    );
+    let tmux = Tmux::start(&project);
+    tmux.enter(&format!("{RUN} --approver terminal python3 guest.py &"));
+    let approval = crate::operator::approval(&project);
+    project.tenure(&["approve", &approval]).success();
+    tmux.enter("echo the $((1 + 1))nd line is mine");
+    assert!(!tmux.until("the 2nd line").contains("drawn"));
+    tmux.enter("fg");
+    tmux.until("drawn");
+    signal_host(&project, Signal::STOP);
+    tmux.until("Stopped");
+    tmux.enter("echo $((1 + 2))rd; fg");
+    tmux.until("3rd");
+    tmux.press("k");
+    tmux.until("key b'k'");
 }

@@ -3,13 +3,13 @@
 use std::fs::File;
 use std::process::Command;
 
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal, kill_process};
 use rustix::termios::{LocalModes, Winsize, tcgetattr, tcsetwinsize};
 
 use super::screen::Screen;
 use super::{PRELUDE, guest, on_terminal};
 use crate::operator::{in_ps, node};
-use crate::support::{Project, TENURE};
+use crate::support::{Project, TENURE, until};
 
 pub const CONFINEMENTS: [&str; 3] = ["--sandbox=namespaces", "--sandbox=landlock", "--no-sandbox"];
 
@@ -24,6 +24,11 @@ const GIVES_BACK: &str = "\x1b[?1003l\x1b[?25h\x1b[<u\x1b[?1049l";
 fn is_cooked(terminal: &File) -> bool {
     let cooked = LocalModes::ICANON | LocalModes::ECHO | LocalModes::ISIG;
     tcgetattr(terminal).unwrap().local_modes.contains(cooked)
+}
+
+pub fn signal_host(project: &Project, signal: Signal) {
+    let pid = in_ps(project, |host| Pid::from_raw(host["host"].as_i64()? as i32));
+    kill_process(pid, signal).unwrap();
 }
 
 /// A shell `line` in which `"$@"` runs Python `code` as a guest.
@@ -97,19 +102,15 @@ fn the_terminal_is_put_back_however_the_guest_ends() {
         let code = format!("{TAKES_ALL}if os.read(0, 1) == b'c': os.abort()");
         let project = Project::new();
         // Unlike an interactive shell, this one mends nothing, and it keeps the terminal open.
-        let mut screen = Screen::start(in_shell(&project, r#""$@"; echo gone; sleep 300"#, &code));
+        let mut screen =
+            Screen::start(in_shell(&project, r#""$@"; echo gone; exec sleep 300"#, &code));
         screen.until("ready");
         assert!(!is_cooked(&screen.keyboard));
-        let pid = in_ps(&project, |host| host["host"].as_i64());
         let scope = node(&project, "scope")["id"].take();
-        let signal = |signal| {
-            let pid = rustix::process::Pid::from_raw(pid as i32).unwrap();
-            rustix::process::kill_process(pid, signal).unwrap();
-        };
         match ending {
             "revoke" => _ = project.tenure(&["revoke", scope.as_str().unwrap()]).success(),
-            "terminate" => signal(Signal::TERM),
-            "kill" => signal(Signal::KILL),
+            "terminate" => signal_host(&project, Signal::TERM),
+            "kill" => signal_host(&project, Signal::KILL),
             _ => screen.press(&ending[..1]),
         }
         screen.until(GIVES_BACK);
@@ -209,4 +210,19 @@ write("a"); os.kill(os.getppid(), signal.SIGCONT)
     screen.prompt();
     screen.press("y\n");
     screen.until("ended 0");
+}
+
+#[test]
+fn a_host_that_is_killed_at_a_prompt_gives_the_screen_back() {
+    for setup in ["", TAKES_ALL] {
+        let (project, code) = (Project::new(), format!("{setup}write('a')"));
+        let mut screen = Screen::start(in_shell(&project, r#""$@" | cat; exec sleep 300"#, &code));
+        screen.prompt();
+        assert!(!is_cooked(&screen.keyboard));
+        signal_host(&project, Signal::KILL);
+        until("the modes were put back", || is_cooked(&screen.keyboard));
+        if !setup.is_empty() {
+            screen.until("\x1b[?1049l");
+        }
+    }
 }
