@@ -25,7 +25,11 @@ impl Screen {
 
     /// The part of a guest's output that may be shown now. It may end anywhere.
     pub(super) fn pass(&mut self, bytes: &[u8]) -> String {
-        self.parser.advance(&mut self.sequences, bytes);
+        // Given the end of a split character together with what follows, vte can skip a byte.
+        let (end, rest) = bytes.split_at(bytes.iter().take_while(|it| *it & 0xc0 == 0x80).count());
+        for part in end.chunks(1).chain([rest]) {
+            self.parser.advance(&mut self.sequences, part);
+        }
         let shown = std::mem::take(&mut self.sequences.out);
         self.copy.process(shown.as_bytes());
         shown

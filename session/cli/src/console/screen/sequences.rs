@@ -16,6 +16,9 @@ const LINE_DRAWING: &str = "◆▒␉␌␍␊°±␤␋┘┐┌└┼⎺⎻─
 /// No row is longer, and each repeat is work for us.
 const MAX_REPEATS: u16 = 1024;
 
+/// The parser cuts a longer title or link short, which would make it another one.
+const MAX_COMMAND_BYTES: usize = 1024;
+
 /// Setting the scrolling region moves the cursor, which is therefore saved around it.
 const WHOLE_REGION: &str = "\x1b7\x1b[r\x1b8";
 const END_LINK: &str = "\x1b]8;;\x1b\\";
@@ -145,7 +148,7 @@ impl Perform for Sequences {
         let is_web = |link: &[u8]| link.starts_with(b"https://") || link.starts_with(b"http://");
         let sequence = format!("\x1b]{text}{}", if ends_with_bell { "\x07" } else { "\x1b\\" });
         match params {
-            _ if text.contains(char::is_control) => {}
+            _ if text.len() >= MAX_COMMAND_BYTES || text.contains(char::is_control) => {}
             // Titles, which nothing that passes can read back, and questions about colours.
             [b"0" | b"1" | b"2", _, ..] | [b"10" | b"11" | b"12", b"?"] => self.out += &sequence,
             [b"4", index, b"?"] if index.iter().all(u8::is_ascii_digit) => self.out += &sequence,

@@ -25,6 +25,7 @@ fn only_known_sequences_pass_wherever_the_output_is_split() {
         ("\x1b[?47;1049;5;25h\x1b[65535b", "\x1b[?1049h\x1b[?25h\x1b[1024b"),
         ("\x1b[<9u\x1b[>1u\x1b[=2;2u\x1b[<9u", "\x1b[>1u\x1b[<u\x1b[>3u\x1b[<u"),
         ("a\x1b[1", "a"),
+        (&format!("\x1b]8;;https://{}\x07a", "a".repeat(1100)), "a"),
     ] {
         for at in 0..=printed.len() {
             let (mut screen, (start, end)) =
