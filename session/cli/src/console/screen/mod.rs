@@ -1,6 +1,7 @@
 //! What a guest has done to the terminal, so that we can take it away and give it back.
 
 mod modes;
+mod paint;
 mod sequences;
 
 use std::num::NonZeroU16;
@@ -55,7 +56,7 @@ impl Screen {
     pub(super) fn enter(&self) -> String {
         let copy = self.copy.screen();
         let look = match (self.is_alternate(), self.sequences.has_styled) {
-            (true, _) => format!("\x1b[?1049h{}", copy.contents_formatted()),
+            (true, _) => format!("\x1b[?1049h\x1b[2J{}", paint::paint(copy)),
             (false, true) => copy.attributes_formatted(),
             (false, false) => String::new(),
         };

@@ -1,7 +1,5 @@
 //! The lasting state that a guest may give the terminal: only what we can undo, and do again.
 
-use std::fmt::Write;
-
 /// Cursor keys, wrapping, the cursor's blink and visibility, the mouse, focus, bracketed paste,
 /// synchronized updates, graphemes, and reports of the theme and the size.
 const PRIVATE: [u16; 17] =
@@ -56,6 +54,8 @@ impl Modes {
         } else if ALTERNATE_SCREEN.contains(&mode) && is_on != self.is_alternate {
             *out += self.pop_keyboard();
             *out += &sequence(1049, is_on);
+            // Most terminals leave the cursor where it was, which our copy cannot know.
+            *out += if is_on { "\x1b[H" } else { "" };
             self.is_alternate = is_on;
             *out += &self.push_keyboard();
         }
@@ -79,11 +79,8 @@ impl Modes {
     /// What sets them again, on the right screen. An update that was cut short stays ended.
     pub(super) fn redo(&self) -> String {
         let update = format!("\x1b[?{SYNCHRONIZED_UPDATE}h");
-        let mut out = self.push_keyboard();
-        for (set, _) in self.changes.iter().filter(|(set, _)| *set != update) {
-            _ = out.write_str(set);
-        }
-        out
+        let changes = self.changes.iter().map(|(set, _)| set.as_str());
+        self.push_keyboard() + &changes.filter(|set| *set != update).collect::<String>()
     }
 
     fn keyboard(&self) -> Option<u16> {

@@ -22,7 +22,7 @@ fn only_known_sequences_pass_wherever_the_output_is_split() {
         ("\x1bPtmux;a\x1b\\\x1b_Ga\x1b\\\x1b%@\x1b#8\x1b[?2;5;6;69l\x1b[2;12h\x1b[1;1;1;1;1T", ""),
         ("\u{9b}2J\x1b]0;\u{9c}\x07", "2J"),
         ("\x1b(0lqk\x1b(Bq\x1b)0\x0ex\x0fx", "┌─┐q│x"),
-        ("\x1b[?47;1049;5;25h\x1b[65535b", "\x1b[?1049h\x1b[?25h\x1b[1024b"),
+        ("\x1b[?47;1049;5;25h\x1b[65535b", "\x1b[?1049h\x1b[H\x1b[?25h\x1b[1024b"),
         ("\x1b[<9u\x1b[>1u\x1b[=2;2u\x1b[<9u", "\x1b[>1u\x1b[<u\x1b[>3u\x1b[<u"),
         ("a\x1b[1", "a"),
         (&format!("\x1b]8;;https://{}\x07a", "a".repeat(1100)), "a"),
@@ -49,10 +49,12 @@ fn output(random: &mut fastrand::Rng) -> Vec<u8> {
 }
 
 #[test]
-fn whatever_a_guest_prints_its_modes_can_be_taken_away_and_given_back() {
+fn whatever_a_guest_prints_its_screen_and_modes_can_be_taken_away_and_given_back() {
     let modes = |terminal: &vt100::Parser| {
         let screen = terminal.screen();
-        (screen.alternate_screen(), screen.hide_cursor(), screen.input_mode_formatted())
+        let rows = screen.rows(0, u16::MAX).map(|row| row.trim_end().to_owned());
+        let drawn = screen.alternate_screen().then(|| Vec::from_iter(rows));
+        (drawn, screen.hide_cursor(), screen.input_mode_formatted())
     };
     for seed in 0..2000 {
         let mut random = fastrand::Rng::with_seed(seed);

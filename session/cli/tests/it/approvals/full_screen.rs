@@ -18,12 +18,12 @@ fn project(code: &str) -> Project {
 
 #[test]
 fn a_prompt_takes_the_screen_and_hands_it_back_as_it_was() {
-    for screen in ["", r"\x1b[?1049h\x1b[H"] {
+    for screen in ["", r"\x1b[?1049h"] {
         let project = project(&format!(
             r#"
 import tty
 tty.setraw(0)
-print("{screen}\x1b[1;44mtitle\x1b[m 日本\r\n\x1b(0lqqk\x1b(B\x1b[5;9r\x1b[7;3Hdrawn\x1b[?25l\x1b[?7l\x1b[4h"
+print("{screen}\x1b[1;44mtitle\x1b[0;2m dim\x1b[0;1;91m bold\x1b[0;38;5;200;48;2;1;2;3m 日本\x1b[m\r\n\x1b(0lqqk\x1b(B\x1b[5;9r\x1b[7;3Hdrawn\x1b[?25l\x1b[?7l\x1b[4h"
       "\x1b[?1h\x1b=\x1b[?1002;1006;1004;2004h\x1b[>1u\x1b[30;40m\x1b[3", end="", flush=True)
 wait_for("go"); ask("a"); outcome(); wait_for("on")
 print("1mred", end="", flush=True); os.read(0, 1)
