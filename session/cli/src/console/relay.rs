@@ -232,8 +232,8 @@ impl Relay {
                 Err(Unanswered::Key(signal)) => Ending::Key(signal),
                 Err(Unanswered::Lost(error)) => return Err(error),
             },
-            () = self.output.hold_back(&mut self.held) => Ending::Closed,
-            Some(()) = async { Some(self.seat.as_mut()?.hold_back().await) } => Ending::Closed,
+            never = self.output.hold_back(&mut self.held) => match never {},
+            Some(never) = async { Some(self.seat.as_mut()?.hold_back().await) } => match never {},
         };
         let is_interrupt = matches!(ending, Ending::Key(Signal::INT));
         self.is_ending = matches!(ending, Ending::Signalled) || is_interrupt && self.seat.is_none();

@@ -4,6 +4,7 @@
 //! other programs of a pipeline use the real one too. There it is left as it is, and the guest gets
 //! whole lines, until the guest changes its own terminal's modes.
 
+use std::convert::Infallible;
 use std::fs::File;
 use std::future::pending;
 use std::io;
@@ -170,8 +171,8 @@ impl Seat {
     }
 
     /// Reads without showing, for as long as there is room. Never ends.
-    pub(super) async fn hold_back(&mut self) {
-        self.pty.hold_back(&mut self.held).await;
+    pub(super) async fn hold_back(&mut self) -> Infallible {
+        self.pty.hold_back(&mut self.held).await
     }
 
     /// Reads what has been printed so far. False if the guest has ended.

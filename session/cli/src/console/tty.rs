@@ -1,5 +1,6 @@
 //! Terminals: finding the real one, setting its modes, and making others like it.
 
+use std::convert::Infallible;
 use std::ffi::CStr;
 use std::fs::File;
 use std::future::pending;
@@ -104,7 +105,7 @@ impl Tty {
     }
 
     /// Reads into `held` for as long as there is room. Never ends.
-    pub(super) async fn hold_back(&self, held: &mut Vec<u8>) {
+    pub(super) async fn hold_back(&self, held: &mut Vec<u8>) -> Infallible {
         let mut chunk = [0; CHUNK_BYTES];
         while held.len() < MAX_HELD_BYTES
             && let Ok(length @ 1..) = self.read(&mut chunk).await
