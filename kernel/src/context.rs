@@ -10,7 +10,7 @@ use crate::scope::Origin;
 use crate::tree::{InEffect, Step};
 use crate::{
     Authority, Call, CancellationToken, Error, Handler, Limits, Meter, Reason, Request, RequestId,
-    Reservation, Resource, Scope, ScopeSpec, Task, provider,
+    Reservation, Resource, Scope, ScopeId, ScopeSpec, Task, provider,
 };
 
 /// The authority of one request. Only the kernel makes one.
@@ -103,7 +103,7 @@ impl Context {
         self.0.defer(Step::once(name.into(), cleanup)?)
     }
 
-    /// Adds clean-up that runs when this request's scope ends, for something that the scope's
+    /// Adds clean-up that runs when the [caller](Self::caller)'s scope ends, for something that its
     /// requests share. Unlike a [lease](Self::lease), it stays if this request fails.
     pub fn defer_to_scope(
         &self,
@@ -111,7 +111,7 @@ impl Context {
         cleanup: impl Future<Output = ()> + Send + 'static,
     ) -> Result<(), Error> {
         self.ensure_live()?;
-        self.0.scope.defer(Step::once(name.into(), cleanup)?)
+        self.0.scope.caller().defer(Step::once(name.into(), cleanup)?)
     }
 
     /// Calls another method, under the same scope's authority. It ends with this request.
@@ -124,7 +124,7 @@ impl Context {
         request::dispatch(&self.0.scope, Some(&self.0), request)
     }
 
-    /// Opens a scope for work that should outlive this request. It belongs to the caller's scope.
+    /// Opens a scope for work that should outlive this request. It belongs to the [caller](Self::caller).
     ///
     /// It is provisional until the outermost request succeeds, and is closed if any request on the
     /// way there does not. Later it is revoked if a grant stops allowing this request.
@@ -245,6 +245,12 @@ impl Context {
     /// The request's id, which also names its scope.
     pub fn id(&self) -> RequestId {
         self.0.id
+    }
+
+    /// The scope to keep a caller's state by: the request's own, or the
+    /// [single caller](ScopeSpec::single_caller) that this is a channel of.
+    pub fn caller(&self) -> ScopeId {
+        self.0.scope.caller().id
     }
 
     /// The kernel's limits, such as the grace that clean-up must fit in.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tenure_kernel::{Context, Error, Reason, Scope, ScopeSpec};
 
 use crate::Id;
-use crate::catalog::{RootHandle, RootKey};
+use crate::catalog::RootHandle;
 use crate::shared::Shared;
 
 /// The data of a run's scope.
@@ -36,7 +36,7 @@ impl Caller {
         }
         // A worker that a subagent started must not get the depth of a first generation.
         let depth = cx.data::<Identity>().map_or(0, |above| above.depth);
-        let handle = shared.catalog().root(RootKey::of(cx), cx.principal(), depth)?;
+        let handle = shared.catalog().root(cx.caller(), cx.principal(), depth)?;
         let caller = Self { id: handle.id.clone(), handle: Some(handle.clone()) };
         if !is_live(&handle.keep_alive.lock()) {
             caller.keep_alive(cx, handle)?;

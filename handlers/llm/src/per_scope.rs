@@ -21,7 +21,7 @@ impl<T: Send + Sync + 'static> PerScope<T> {
         cx: &Context,
         make: impl FnOnce() -> Result<T, Error>,
     ) -> Result<Arc<T>, Error> {
-        let (scope, mut values) = (cx.id().scope(), self.0.lock());
+        let (scope, mut values) = (cx.caller(), self.0.lock());
         if let Some(value) = values.get(&scope) {
             return Ok(value.clone());
         }

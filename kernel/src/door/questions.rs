@@ -32,6 +32,11 @@ impl Scope {
         Some(move |action| approver.ruling(action))
     }
 
+    /// Whether a gate that [can refuse](Gate::can_refuse) judges this scope's requests.
+    pub fn is_gated(&self) -> bool {
+        self.0.gates.iter().any(|gate| gate.can_refuse)
+    }
+
     /// What this scope's gates would say to `method` using `resources`: the strictest ruling.
     ///
     /// Neither the grants nor the approver are asked, and nothing runs or is recorded. The gates

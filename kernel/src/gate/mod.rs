@@ -45,6 +45,11 @@ use crate::{Error, ErrorKind, Reason, RequestId, Resource, Scope};
 pub trait Gate: Send + Sync + 'static {
     /// Rules on one action.
     fn check(&self, action: Action) -> impl Future<Output = Ruling> + Send;
+
+    /// False for one that only watches, and so loses nothing by what it does not see.
+    fn can_refuse(&self) -> bool {
+        true
+    }
 }
 
 impl<F, Fut> Gate for F
@@ -151,19 +156,23 @@ pub enum Ruling {
 
 /// A gate of any type.
 #[derive(Clone)]
-pub(crate) struct AnyGate(Arc<dyn Fn(Action) -> BoxFuture<'static, Ruling> + Send + Sync>);
+pub(crate) struct AnyGate {
+    check: Arc<dyn Fn(Action) -> BoxFuture<'static, Ruling> + Send + Sync>,
+    pub(crate) can_refuse: bool,
+}
 
 impl AnyGate {
     pub(crate) fn new(gate: impl Gate) -> Self {
-        let gate = Arc::new(gate);
-        Self(Arc::new(move |action| {
+        let (can_refuse, gate) = (gate.can_refuse(), Arc::new(gate));
+        let check = move |action| {
             let gate = gate.clone();
-            Box::pin(async move { gate.check(action).await })
-        }))
+            async move { gate.check(action).await }.boxed()
+        };
+        Self { check: Arc::new(check), can_refuse }
     }
 
     pub(crate) fn ruling(&self, action: Action) -> impl Future<Output = Ruling> + use<> {
-        let ruling = AssertUnwindSafe((self.0)(action)).catch_unwind();
+        let ruling = AssertUnwindSafe((self.check)(action)).catch_unwind();
         ruling.map(|it| it.unwrap_or_else(|_| Ruling::Deny("a gate panicked".to_owned())))
     }
 

@@ -168,7 +168,7 @@ impl Authority {
     fn strictest(&self, unmatched: Verdict, applies: impl Fn(&Rule) -> bool) -> Decision {
         let answers = self.0.iter().map(|layer| {
             // Among equals `max_by_key` takes the last, and the first should be named.
-            let rule = layer.rules().rev().filter(|rule| applies(rule)).max_by_key(|r| r.verdict());
+            let rule = layer.rules().rev().filter(|rule| applies(rule)).max_by_key(|r| r.rank());
             (rule.map_or(unmatched, Rule::verdict), rule)
         });
         // A deny by rule is named before a missing allow, since adding an allow would not help.

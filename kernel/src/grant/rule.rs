@@ -30,6 +30,7 @@ impl Verdict {
 pub struct Rule {
     verdict: Verdict,
     audience: Audience,
+    is_fallback: bool,
     target: Arc<Target>,
 }
 
@@ -80,14 +81,19 @@ impl Rule {
             compiled: OnceLock::new(),
             fault: None,
         };
-        Ok(Self { verdict, audience: Audience::All, target: Arc::new(target) })
+        Ok(Self { verdict, audience: Audience::All, is_fallback: false, target: Arc::new(target) })
     }
 
     /// Denies every method, which no rule that is parsed can do.
     pub(super) fn denying_all(fault: RuleError) -> Self {
         let (method, fault) = ("*".to_owned(), Some(fault));
         let target = Target { method, resource: None, compiled: OnceLock::new(), fault };
-        Self { verdict: Verdict::Deny, audience: Audience::All, target: Arc::new(target) }
+        Self {
+            verdict: Verdict::Deny,
+            audience: Audience::All,
+            is_fallback: false,
+            target: Arc::new(target),
+        }
     }
 
     pub(super) fn fault(&self) -> Option<&RuleError> {
@@ -108,6 +114,19 @@ impl Rule {
     pub fn only_for(mut self, principal: impl Into<Arc<str>>) -> Self {
         self.audience = Audience::Principal(principal.into());
         self
+    }
+
+    /// Makes the rule count only where no other rule of its grant matches. So an ask rule can be the
+    /// default, and still yield to an allow rule.
+    #[must_use]
+    pub fn as_fallback(mut self) -> Self {
+        self.is_fallback = true;
+        self
+    }
+
+    /// Of the rules of one grant that match, the highest decides.
+    pub(super) fn rank(&self) -> (bool, Verdict) {
+        (!self.is_fallback, self.verdict)
     }
 
     /// `beneath` is the first principal on the way down from the rule's scope to the requester.
@@ -211,8 +230,8 @@ impl Rule {
 
 impl PartialEq for Rule {
     fn eq(&self, other: &Self) -> bool {
-        (self.verdict, &self.audience, self.method(), self.resource())
-            == (other.verdict, &other.audience, other.method(), other.resource())
+        (self.rank(), &self.audience, self.method(), self.resource())
+            == (other.rank(), &other.audience, other.method(), other.resource())
     }
 }
 

@@ -37,6 +37,9 @@ pub(crate) struct ScopeRole {
     /// For a scope that ends with any change of a grant above it: how many there had been.
     pub(crate) grants_above: Option<u64>,
     pub(crate) ends_on_expired_approval: bool,
+    is_single_caller: bool,
+    /// It is a channel of a single caller above it.
+    acts_as_parent: bool,
     /// Its requests count as nested calls.
     pub(crate) is_incidental: bool,
     pub(crate) accounts: Vec<Account>,
@@ -102,6 +105,8 @@ impl ScopeRole {
     ) -> Self {
         let above = parent.map(|parent| &***parent);
         let limits = &core.limits;
+        let acts_as_parent = spec.is_plain_channel()
+            && above.is_some_and(|it| it.is_single_caller || it.acts_as_parent);
         let data_maps: Vec<_> =
             above.iter().flat_map(|it| it.data_maps.clone()).chain(spec.data_maps).collect();
         let own_data = spec
@@ -130,6 +135,8 @@ impl ScopeRole {
             data_maps,
             gates: above.iter().flat_map(|above| above.gates.clone()).chain(spec.gates).collect(),
             approver: approver.map(|it| if spec.is_incidental { it.asking_once() } else { it }),
+            is_single_caller: spec.is_single_caller,
+            acts_as_parent,
             is_incidental: spec.is_incidental,
             denials: spec.denial_limit.map(Denials::new),
             timeout: spec.timeout.unwrap_or(above.map_or(limits.timeout, |above| above.timeout)),
@@ -243,6 +250,11 @@ impl ScopeNode {
     /// This scope, then each above it.
     pub(crate) fn lineage(scope: &Arc<Self>) -> impl Iterator<Item = &Arc<Self>> {
         iter::successors(Some(scope), |scope| scope.parent.as_ref())
+    }
+
+    /// The scope that owns what this one's requests leave behind.
+    pub(crate) fn caller(self: &Arc<Self>) -> &Arc<Self> {
+        Self::lineage(self).find(|scope| !scope.acts_as_parent).unwrap_or(self)
     }
 
     /// The principals of the root scope and of each scope down to this one that has its own.

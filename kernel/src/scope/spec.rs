@@ -26,6 +26,8 @@ pub struct ScopeSpec {
     pub(crate) ends_on_grant_change: bool,
     pub(crate) ends_on_expired_approval: bool,
     pub(crate) is_incidental: bool,
+    pub(crate) is_single_caller: bool,
+    pub(crate) is_channel: bool,
 }
 
 impl ScopeSpec {
@@ -104,6 +106,27 @@ impl ScopeSpec {
     pub fn end_on_expired_approval(mut self) -> Self {
         self.ends_on_expired_approval = true;
         self
+    }
+
+    /// Makes the [channels](Self::channel) beneath this scope one [caller](crate::Context::caller)
+    /// with it, for a guest that has several ways in.
+    pub fn single_caller(mut self) -> Self {
+        self.is_single_caller = true;
+        self
+    }
+
+    /// Says that the scope is only one way in, such as a connection. Beneath a
+    /// [single caller](Self::single_caller), that owns the leases of its requests. With a principal,
+    /// grant, budget, gate or approver of its own, a scope is no channel.
+    pub fn channel(mut self) -> Self {
+        self.is_channel = true;
+        self
+    }
+
+    pub(crate) fn is_plain_channel(&self) -> bool {
+        self.is_channel
+            && (self.principal.is_none() && self.grant.is_none() && self.approver.is_none())
+            && (self.budgets.is_empty() && self.gates.is_empty())
     }
 
     /// For the requests that one program causes as it runs, such as its connections, which it may

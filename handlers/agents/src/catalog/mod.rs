@@ -6,11 +6,11 @@ mod parts;
 mod relatives;
 
 use std::collections::{BTreeMap, HashMap};
+use std::mem;
 use std::sync::{Arc, Weak};
-use std::{mem, ptr};
 
 use parking_lot::Mutex;
-use tenure_kernel::{Context, Error, ErrorKind, Scope, ScopeId};
+use tenure_kernel::{Error, ErrorKind, Scope, ScopeId};
 
 pub(crate) use crate::event::Status;
 use crate::store::{Folder, Leftover};
@@ -25,7 +25,7 @@ const MAX_NAME_CHARS: usize = 64;
 #[derive(Default)]
 pub(crate) struct Catalog {
     agents: HashMap<Id, Agent>,
-    roots: HashMap<RootKey, Weak<RootHandle>>,
+    roots: HashMap<ScopeId, Weak<RootHandle>>,
     departed: Departed,
     /// How many of the agents are not roots.
     subagents: usize,
@@ -33,28 +33,14 @@ pub(crate) struct Catalog {
     leftovers: HashMap<String, BTreeMap<String, Id>>,
 }
 
-type Departed = Arc<Mutex<Vec<(RootKey, Id)>>>;
-
-/// Names a scope among those of all kernels, since several may share one [`Agents`](crate::Agents).
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct RootKey {
-    kernel: usize,
-    scope: ScopeId,
-}
-
-impl RootKey {
-    pub(crate) fn of(cx: &Context) -> Self {
-        // Each kernel has one `Limits`, which stays put for as long as any of its scopes exists.
-        Self { kernel: ptr::from_ref(cx.limits()).addr(), scope: cx.id().scope() }
-    }
-}
+type Departed = Arc<Mutex<Vec<(ScopeId, Id)>>>;
 
 /// Keeps a root in the catalog. Its requests and its leases each hold it.
 pub(crate) struct RootHandle {
     pub(crate) id: Id,
     /// The lease that holds it between requests.
     pub(crate) keep_alive: Mutex<Option<Scope>>,
-    key: RootKey,
+    key: ScopeId,
     departed: Departed,
 }
 
@@ -92,7 +78,7 @@ impl Catalog {
     /// The root that `key` names, which is entered on its first request.
     pub(crate) fn root(
         &mut self,
-        key: RootKey,
+        key: ScopeId,
         principal: &str,
         depth: usize,
     ) -> Result<Arc<RootHandle>, Error> {
