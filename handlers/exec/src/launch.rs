@@ -79,13 +79,14 @@ impl Launcher {
                     root: &job.root,
                     authority: &request.authority(),
                     scans: Some(&this.scans),
+                    changes: request.data(),
                     ensure_live: &|| request.ensure_live(),
                 };
                 let programs = Programs {
                     argv: &job.argv,
                     inner: &job.inner_commands,
                     cwd: cwd.path(),
-                    code: &[],
+                    readable: &[],
                 };
                 let network = if job.has_network { Network::Open } else { Network::None };
                 let (sandbox, kept) =
@@ -118,7 +119,7 @@ impl Launcher {
 
     /// The group ends with the scope.
     fn group_of_scope(self: &Arc<Self>, cx: &Context) -> Result<SandboxGroup, Error> {
-        let scope = cx.id().scope();
+        let scope = cx.caller();
         let mut groups = self.groups.lock();
         if let Some(group) = groups.get(&scope) {
             return Ok(group.clone());
@@ -173,7 +174,7 @@ impl Launch {
     }
 }
 
-pub(crate) fn explain(error: SpawnError) -> Error {
+fn explain(error: SpawnError) -> Error {
     let code = match error {
         SpawnError::NotFound { .. } | SpawnError::NoInterpreter { .. } => "not_found",
         SpawnError::NotExecutable { .. } => "not_executable",

@@ -28,6 +28,7 @@
 #![forbid(unsafe_code)]
 
 mod background;
+mod changes;
 mod confine;
 #[cfg(any(fuzzing, clippy))]
 pub mod fuzz;
@@ -47,6 +48,7 @@ use std::sync::Arc;
 use tenure_kernel::{Definition, Error, Handler, Resolved, Resolving};
 
 use background::Table;
+pub use changes::{Change, Changes};
 pub use confine::{Blocked, Preview};
 use launch::Launcher;
 pub use monitor::Explanation;

@@ -94,7 +94,8 @@ impl Monitor {
         (has_failed || !blocked.is_empty()).then_some(blocked)
     }
 
-    fn refused_connections(&self) -> Vec<Blocked> {
+    /// They come first in what [`end`](Self::end) gives.
+    pub(crate) fn refused_connections(&self) -> Vec<Blocked> {
         self.refused.get().cloned().unwrap_or_default()
     }
 

@@ -112,6 +112,7 @@ pub(crate) struct Settings {
     pub(crate) state: Option<PathBuf>,
     pub(crate) worktrees: Option<PathBuf>,
     pub(crate) models: Vec<String>,
+    pub(crate) allow_any_model: bool,
     pub(crate) allow_commands: bool,
     pub(crate) limits: Limits,
 }
@@ -145,6 +146,13 @@ impl TasksBuilder {
     /// Adds the aliases of models that a task may name.
     pub fn models(mut self, aliases: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.0.models.extend(aliases.into_iter().map(Into::into));
+        self
+    }
+
+    /// Whether the worker of a task that has no model may call those that its parent may, as an agent
+    /// that chooses its own must. Default: false.
+    pub fn allow_any_model(mut self, allow: bool) -> Self {
+        self.0.allow_any_model = allow;
         self
     }
 

@@ -25,6 +25,8 @@ pub(crate) fn scope(settings: &Settings, task: &Summary, root: Root) -> Result<S
     if let Some(model) = &task.model {
         rules.extend([format!("llm.chat:{model}"), format!("llm.messages:{model}")]);
         rules.push("llm.models".to_owned());
+    } else if settings.allow_any_model {
+        rules.push("llm.*".to_owned());
     }
     if settings.allow_commands {
         rules.extend(["exec.*", "exec.env", "exec.unjudged"].map(str::to_owned));

@@ -2,10 +2,12 @@
 
 use std::env;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
 
 use tenure::ScopeSpec;
 use tenure_config::Config;
 use tenure_http::{Jobs, Listener, Routes, Token};
+use tenure_mcp::Endpoint;
 
 use crate::{Failure, host, terminal};
 
@@ -15,6 +17,15 @@ pub(crate) fn loopback_address(text: &str) -> Result<SocketAddr, String> {
     let address = port.map(|port| (Ipv4Addr::LOCALHOST, port).into()).or_else(|_| text.parse());
     let address = address.ok().filter(|it: &SocketAddr| it.ip().is_loopback());
     address.ok_or_else(|| "give a loopback address and a port, such as 127.0.0.1:8080".to_owned())
+}
+
+/// Has each bridge serve the granted capabilities at `/mcp` too.
+pub(crate) fn offer_mcp(config: &mut Config) {
+    let mut settings = tenure_mcp::Settings::default();
+    // The client is the guest, which must not answer its own approvals.
+    (settings.elicit, settings.limits) = (false, config.door_limits.clone());
+    config.adjust_bridge =
+        Arc::new(move |bridge| bridge.mount(Endpoint::PATH, Endpoint::new(settings.clone())));
 }
 
 /// The token in the variable `name`.

@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tenure::{Backend, Guest, Stdio, Verdict};
+use tenure::{Backend, Guest, Notice, Stdio, Verdict};
 use tenure_config::Config;
 use tenure_support::setting::{VariableName, parse_duration, parse_positive_duration};
 
 use crate::approver::Choice;
-use crate::{Failure, terminal};
+use crate::{Failure, bridge, terminal};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Host")]
@@ -48,6 +48,9 @@ pub(crate) struct HostFlags {
     /// How long running requests may go on after a connection's input has ended
     #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = parse_duration)]
     pub(crate) drain: Duration,
+    /// Give guests the root as a command gets it, and their connections as net requests
+    #[arg(long, help_heading = "Sandbox", conflicts_with = "no_sandbox")]
+    pub(crate) workspace: bool,
     /// Let the guest read this file or folder directly
     #[arg(long, value_name = "PATH", help_heading = "Sandbox")]
     pub(crate) expose: Vec<PathBuf>,
@@ -69,6 +72,32 @@ pub(crate) struct HostFlags {
     /// The command may ask for confirmation, whatever the rules say.
     #[arg(skip)]
     pub(crate) confirms: bool,
+}
+
+/// Subagents and workers never share it, since one of them could plant what its parent would run.
+#[derive(clap::Args)]
+pub(crate) struct HomeFlag {
+    /// Give the guest this folder as a home that lasts
+    #[arg(long, value_name = "DIR", help_heading = "Sandbox")]
+    pub(crate) home: Option<PathBuf>,
+}
+
+impl HomeFlag {
+    /// What sets up the guest that the command line names.
+    pub(crate) fn guest_setup(
+        self,
+        config: &Config,
+    ) -> impl Fn(Guest) -> Guest + Send + Sync + use<> {
+        let (setup, workspace) = (config.guest_setup(), config.workspace_setup());
+        let tell = |notice| match notice {
+            Notice::ClosedHistory(words) => terminal::say(format!("the guest cannot {words}")),
+            Notice::Refused(words) | Notice::RefusedConnection(words) => {
+                terminal::say(format!("refused to {}", words.replace('\n', "\\n")));
+            }
+            _ => {}
+        };
+        move |guest| self.home.iter().fold(workspace(setup(guest)), Guest::home).on_notice(tell)
+    }
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -105,6 +134,8 @@ impl HostFlags {
         config.door_limits.drain = self.drain;
         config.sandbox.backend = self.sandbox.into();
         (config.is_sandboxed, config.exec.sandbox) = (!self.no_sandbox, !self.no_sandbox);
+        config.workspace = self.workspace;
+        bridge::offer_mcp(&mut config);
         config.log = Arc::new(|line| terminal::say(line));
         Ok(config)
     }

@@ -19,7 +19,7 @@ use clap::{Parser, Subcommand};
 
 use commands::{
     approve, audit, call, check, completions, doctor, eval, explain, ipython, mcp, ps, revoke, run,
-    serve, task,
+    serve, task, wrap,
 };
 use failure::Failure;
 
@@ -38,6 +38,8 @@ const EXIT_STATUS: &str = "Exit status: the guest's own; 128+n after signal n; 2
 enum Command {
     /// Run a program as a guest
     Run(run::Args),
+    /// Run a coding agent, such as claude, codex or opencode, in this project
+    Wrap(wrap::Args),
     /// Run a script as a guest, in the built-in JavaScript engine
     Eval(eval::Args),
     /// Run cells, scripts or notebooks in an IPython guest
@@ -87,6 +89,7 @@ fn main() -> ExitCode {
 async fn execute(command: Command) -> Result<u8, Failure> {
     match command {
         Command::Run(args) => run::execute(args).await,
+        Command::Wrap(args) => wrap::execute(args).await,
         Command::Eval(args) => eval::execute(args).await,
         Command::Ipython(args) => ipython::execute(args).await,
         Command::Serve(args) => serve::execute(args).await,

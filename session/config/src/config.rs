@@ -44,6 +44,13 @@ pub struct Config {
     pub code_run: Handler,
     /// Adjusts each subagent and worker before it starts, as to expose a folder.
     pub adjust_guest: Arc<dyn Fn(Guest) -> Guest + Send + Sync>,
+    /// Whether subagents and workers get the root as a command does, and so a guest that is
+    /// [given it](Self::workspace_setup). Default: false.
+    #[cfg(feature = "exec")]
+    pub workspace: bool,
+    /// Adjusts each [bridge](Self::new_bridge), as to mount routes of your own.
+    #[cfg(feature = "bridge")]
+    pub adjust_bridge: Arc<dyn Fn(tenure_http::Bridge) -> tenure_http::Bridge + Send + Sync>,
     /// Gets each line that the user should see. Default: a `tracing` warning.
     pub log: Arc<dyn Fn(&str) + Send + Sync>,
     /// `[exec]`.
@@ -92,6 +99,10 @@ impl Default for Config {
             denial_limit: None,
             code_run: Handler::define("code.run").describe(ADVICE).build(refuse),
             adjust_guest: Arc::new(|guest| guest),
+            #[cfg(feature = "exec")]
+            workspace: false,
+            #[cfg(feature = "bridge")]
+            adjust_bridge: Arc::new(|bridge| bridge),
             log: Arc::new(|line| tracing::warn!("{line}")),
             #[cfg(feature = "exec")]
             exec: tenure_exec::Settings::default(),

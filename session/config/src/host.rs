@@ -51,7 +51,13 @@ impl Config {
         extend: impl FnOnce(SessionBuilder) -> SessionBuilder,
     ) -> Result<Host, ConfigError> {
         #[cfg(feature = "exec")]
-        families::exec::ensure_confinable(&self)?;
+        families::exec::ensure_rules_bind(&self)
+            .and_then(|()| families::exec::ensure_confinable(&self))?;
+        #[cfg(feature = "wrap")]
+        if self.families.has_bridged_children(&self) {
+            self.use_providers_from_env();
+            self.withhold_provider_keys();
+        }
         // With no approver, a request is spared the copy of its params that a prompt would show.
         let approver = self.approver.take().unwrap_or_else(|| {
             self.may_ask().then(|| Approver::new(Approvals::new(self.approvals.clone()), || ()))

@@ -13,7 +13,7 @@
 //! ```
 //!
 //! `fs.*` and `[policy]` are always there. Each other family is a feature, on by default: `agents`,
-//! `bridge`, `exec`, `extensions`, `llm`, `mcp`, `net` and `tasks`. A section whose feature is off is an
+//! `bridge`, `exec`, `extensions`, `llm`, `mcp`, `net` and `tasks`; `wrap` runs coding agents. A section whose feature is off is an
 //! error. Outside Linux with glibc, extensions need `tenure_js::init()` at the top of `main`.
 
 #![forbid(unsafe_code)]
@@ -26,9 +26,13 @@ mod host;
 #[cfg(all(feature = "exec", feature = "net"))]
 mod least_grant;
 mod section;
+#[cfg(feature = "wrap")]
+mod wrap;
 
 pub use config::Config;
 pub use error::ConfigError;
 pub use host::Host;
 #[cfg(all(feature = "exec", feature = "net"))]
 pub use least_grant::LeastGrant;
+#[cfg(feature = "wrap")]
+pub use wrap::Wrap;

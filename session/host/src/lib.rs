@@ -55,7 +55,7 @@ pub use audit::{AuditLog, Mask};
 pub use builder::SessionBuilder;
 pub use client::{CallError, Client};
 pub use error::BuildError;
-pub use guest::{Guest, GuestError, PYTHON_CLIENT, RunningGuest};
+pub use guest::{Guest, GuestError, Notice, PYTHON_CLIENT, RunningGuest};
 pub use program::Program;
 pub use rpc::{Door, DoorLimits, Listener};
 pub use session::Session;
@@ -67,6 +67,7 @@ pub use tenure_process::{
 };
 pub use tenure_support::restart::{RestartPolicy, Standing};
 pub use tenure_support::runtime;
+pub use tenure_support::workspace::Workspace;
 
 /// Runs the README's example.
 #[cfg(doctest)]

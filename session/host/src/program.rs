@@ -11,7 +11,7 @@ use tenure_kernel::{Error, Scope};
 use tenure_process::Stdio;
 use tenure_support::runtime::{Assignment, Ended, Running, Runtime};
 use tenure_support::tail::Tail;
-use tokio::io::AsyncReadExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::{Door, DoorLimits, Guest, GuestError, RunningGuest};
 
@@ -43,6 +43,7 @@ pub struct Program {
     argv: Vec<OsString>,
     door_limits: DoorLimits,
     adjust: Arc<dyn Fn(Guest) -> Guest + Send + Sync>,
+    reads_prompt: bool,
 }
 
 impl Program {
@@ -50,12 +51,23 @@ impl Program {
     /// folder, wherever the guest starts.
     pub fn new(argv: impl IntoIterator<Item: AsRef<OsStr>>) -> Self {
         let argv = argv.into_iter().map(|arg| arg.as_ref().to_owned()).collect();
-        Self { argv, door_limits: DoorLimits::default(), adjust: Arc::new(|guest| guest) }
+        Self {
+            argv,
+            door_limits: DoorLimits::default(),
+            adjust: Arc::new(|guest| guest),
+            reads_prompt: false,
+        }
     }
 
     /// Sets the limits of each guest's connection.
     pub fn door_limits(mut self, limits: DoorLimits) -> Self {
         self.door_limits = limits;
+        self
+    }
+
+    /// Gives the prompt on the standard input too, where it cannot be taken for an option.
+    pub fn prompt_on_stdin(mut self) -> Self {
+        self.reads_prompt = true;
         self
     }
 
@@ -77,10 +89,11 @@ impl Runtime for Program {
         let guest = (self.adjust)(Guest::new(argv));
         let guest = variables.into_iter().fold(guest, |it, (name, value)| it.env(name, value));
         let guest = current_dir.into_iter().fold(guest, Guest::current_dir);
-        let guest = folder.into_iter().fold(guest, Guest::writable).env("TENURE_PROMPT", prompt);
-        let guest = guest.stdin(Stdio::Null).stdout(Stdio::Piped).stderr(Stdio::Piped);
+        let guest = folder.into_iter().fold(guest, Guest::writable).env("TENURE_PROMPT", &prompt);
+        let stdin = if self.reads_prompt { Stdio::Piped } else { Stdio::Null };
+        let guest = guest.stdin(stdin).stdout(Stdio::Piped).stderr(Stdio::Piped);
         let running = guest.start(&Door::new(scope, self.door_limits.clone())).await;
-        Ok(Running::until(finish(running.map_err(failure)?)))
+        Ok(Running::until(finish(running.map_err(failure)?, prompt)))
     }
 }
 
@@ -98,9 +111,15 @@ fn anchor(mut argv: Vec<OsString>) -> Vec<OsString> {
     argv
 }
 
-async fn finish(mut guest: RunningGuest) -> Result<Ended, Error> {
+async fn finish(mut guest: RunningGuest, prompt: String) -> Result<Ended, Error> {
     let process = guest.process();
     let (stdout, tree) = (process.stdout.take(), process.tree().clone());
+    let stdin = process.stdin.take();
+    let feed = async {
+        if let Some(mut stdin) = stdin {
+            _ = stdin.write_all(prompt.as_bytes()).await;
+        }
+    };
     let mut stderr = Tail::follow(process.stderr.take(), MAX_ERROR_BYTES);
     let (mut output, mut ended) = (Vec::new(), Ended::default());
     let keep_start = async {
@@ -114,7 +133,7 @@ async fn finish(mut guest: RunningGuest) -> Result<Ended, Error> {
     let reading = async {
         tokio::select! {
             biased;
-            () = keep_start => {}
+            _ = async { tokio::join!(keep_start, feed) } => {}
             () = async { tree.gone().await; tokio::time::sleep(LINGER).await } => {}
         }
     };

@@ -26,10 +26,7 @@ impl Jobs {
 
     /// Starts a job in a new scope beneath `parent`, with a fresh token.
     pub fn start(&self, parent: &Scope, spec: ScopeSpec) -> Result<Job, Error> {
-        let token = Token::generate().map_err(|error| {
-            Error::failed("no_randomness", format!("no token can be made: {error}"))
-        })?;
-        self.start_with(token, parent, spec)
+        self.start_with(new_token()?, parent, spec)
     }
 
     /// Starts a job with a given token. A job that had this token is replaced: it is revoked, with
@@ -62,6 +59,11 @@ impl Jobs {
             Some(_) => live,
         })
     }
+}
+
+pub(crate) fn new_token() -> Result<Token, Error> {
+    Token::generate()
+        .map_err(|error| Error::failed("no_randomness", format!("no token can be made: {error}")))
 }
 
 /// A scope, and the token that stands for it. The token works for as long as the scope is live.

@@ -39,7 +39,7 @@ mod token;
 mod traffic;
 
 pub use body::Body;
-pub use bridge::{Answer, Bridge, Settings};
+pub use bridge::{Access, Answer, Bridge, Settings};
 pub use bytes::Bytes;
 pub use http;
 pub use job::{Job, Jobs};

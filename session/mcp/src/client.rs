@@ -57,7 +57,8 @@ impl Client {
         let max_result = limits.max_frame_bytes.saturating_sub(ENVELOPE_BYTES) / 3;
         let (outlet, _) = Outlet::new(max_result, limits.max_held_bytes / 3);
         let router = Arc::new(QuestionRouter::new(outlet, max_result));
-        let mut spec = ScopeSpec::new().denial_limit(limits.denial_limit).data(router.clone());
+        let mut spec =
+            ScopeSpec::new().channel().denial_limit(limits.denial_limit).data(router.clone());
         if *elicit {
             spec = spec.approver(router.clone().approver(above.approver()));
         }

@@ -73,7 +73,7 @@ pub(crate) async fn start(
             let (process, pump) =
                 Process::new(child, monitor.clone(), lease.clone(), options, limit);
             // The lease keeps the step, and so the registration, until the tree is gone.
-            let registration = table.insert(cx.id().scope(), process);
+            let registration = table.insert(cx.caller(), process);
             let id = registration.id.clone();
             lease.defer(name, move || {
                 let process = registration.process();
@@ -99,7 +99,7 @@ pub(crate) async fn read(
     cx: Context,
     params: ReadParams,
 ) -> Result<Output, Error> {
-    let process = table.get(cx.id().scope(), &params.id)?;
+    let process = table.get(cx.caller(), &params.id)?;
     let timeout = Duration::from_millis(params.wait_ms.unwrap_or(0));
     let _ = tokio::time::timeout(timeout, process.wait_for_output()).await;
     process.take_output(&cx).await
@@ -110,7 +110,7 @@ pub(crate) async fn write(
     cx: Context,
     params: WriteParams,
 ) -> Result<Written, Error> {
-    let process = table.get(cx.id().scope(), &params.id)?;
+    let process = table.get(cx.caller(), &params.id)?;
     process.write(&cx, &params.text, params.close).await?;
     Ok(Written { bytes: params.text.len() })
 }
@@ -120,7 +120,7 @@ pub(crate) async fn stop(
     cx: Context,
     params: StopParams,
 ) -> Result<Output, Error> {
-    let process = table.get(cx.id().scope(), &params.id)?;
+    let process = table.get(cx.caller(), &params.id)?;
     cx.work(process.end()).await?;
     process.wait_for_end().await;
     let output = process.take_output(&cx).await;

@@ -93,11 +93,9 @@ impl Confined {
     /// A guest is told of nothing outside the root, where it may not even know what exists. With
     /// `for_operator`, the reader is the operator.
     pub(crate) fn explain(&self, refusals: &[Refusal], for_operator: bool) -> Vec<Blocked> {
-        let histories =
-            self.files.withheld().filter(|(.., why)| why.is_some_and(|it| it.is_history));
-        let own_history =
-            histories.take(self.runs_git.into()).map(|(path, ..)| Refusal::Read(path.into()));
+        let own_history = self.closed_history().filter(|_| self.runs_git);
         let explained = own_history
+            .into_iter()
             .chain(refusals.iter().cloned())
             .filter_map(|it| self.explain_one(it, for_operator));
         // A rule is named once, however many files it is about.
@@ -107,6 +105,16 @@ impl Confined {
             seen.insert(remedy.filter(|it| *it != NAMESPACES).unwrap_or(&it.action).clone())
         };
         explained.filter(is_new).collect()
+    }
+
+    fn closed_history(&self) -> Option<Refusal> {
+        let mut withheld = self.files.withheld();
+        let (path, ..) = withheld.find(|(.., why)| why.is_some_and(|it| it.is_history))?;
+        Some(Refusal::Read(path.into()))
+    }
+
+    pub(crate) fn explain_closed_history(&self) -> Option<Blocked> {
+        self.explain_one(self.closed_history()?, false)
     }
 
     /// For the files that a [sweep](Self::sweep) has set aside.

@@ -12,13 +12,17 @@ use super::git::{self, GIT, is_in_git};
 impl NameRules for Confined {
     fn withholds(&self, path: &Path, access: Access) -> bool {
         let (Some(name), rules) = (self.name_of(path), &self.scan.rules) else { return false };
-        if self.code.iter().any(|file| file == path) {
+        if self.readable.iter().any(|file| file == path) {
             return access == Access::Write;
         }
-        rules.is_own_file(&name)
+        let is_withheld = rules.is_own_file(&name)
             || !self.configured.allow(path, access) && rules.limit_on(&name, access).is_some()
             || access == Access::Write
-                && (self.is_closed_git_folder(path, &name) || self.controls_new_repository(path))
+                && (self.is_closed_git_folder(path, &name) || self.controls_new_repository(path));
+        if access == Access::Write && !is_withheld && !is_in_git(&name) {
+            self.changes.iter().for_each(|changes| changes.note(path));
+        }
+        is_withheld
     }
 
     fn forbids_move(&self, from: &Path, to: &Path) -> bool {

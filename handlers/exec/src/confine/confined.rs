@@ -15,6 +15,7 @@ use super::files::Files;
 use super::git::{self, GIT, GitAccess, is_git, is_in_git};
 use super::paths::ConfiguredPaths;
 use super::scan::{Scan, Updates};
+use crate::Changes;
 
 pub(crate) struct Confined {
     pub(super) root: PathBuf,
@@ -23,7 +24,8 @@ pub(crate) struct Confined {
     pub(super) updates: Mutex<Option<Updates>>,
     pub(super) files: Files,
     pub(super) configured: ConfiguredPaths,
-    pub(super) code: Vec<PathBuf>,
+    pub(super) readable: Vec<PathBuf>,
+    pub(super) changes: Option<Changes>,
     pub(super) created: Mutex<CreatedPaths>,
     pub(super) git: GitAccess,
     pub(super) runs_git: bool,

@@ -61,10 +61,16 @@ impl Settings {
             return Ok(None);
         }
         let network = network_verdict(authority, command_resource(argv).as_str());
-        let confiner =
-            Confiner { settings: self, root, authority, scans: None, ensure_live: &|| Ok(()) };
+        let confiner = Confiner {
+            settings: self,
+            root,
+            authority,
+            scans: None,
+            changes: None,
+            ensure_live: &|| Ok(()),
+        };
         let sockets = if network == Verdict::Deny { Network::None } else { Network::Open };
-        let programs = Programs { argv, inner: &[], cwd: root.path(), code: &[] };
+        let programs = Programs { argv, inner: &[], cwd: root.path(), readable: &[] };
         let (sandbox, _) = confiner.confine(Sandbox::new().network(sockets), &programs)?;
         let connections = authority.rules_for(tenure_net::CONNECT).concat();
         let paths = sandbox.paths();
@@ -107,8 +113,14 @@ impl Settings {
         if !self.sandbox || !can_start {
             return Ok(false);
         }
-        let confiner =
-            Confiner { settings: self, root, authority, scans: None, ensure_live: &|| Ok(()) };
+        let confiner = Confiner {
+            settings: self,
+            root,
+            authority,
+            scans: None,
+            changes: None,
+            ensure_live: &|| Ok(()),
+        };
         // Opened anew, so that the rules alone are asked, and not what the root protects.
         let (bare, configured) = (Root::open(root.path())?, ConfiguredPaths::new(self, root));
         let scan = Scan::once(&bare, RuleSource::new(&bare, authority, &configured));

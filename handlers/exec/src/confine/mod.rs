@@ -21,7 +21,7 @@ use tenure_kernel::{Authority, Error};
 use tenure_process::{Access, Sandbox, Watch};
 
 use crate::rules::{command_resource, names_program};
-use crate::{EnsureLive, Settings};
+use crate::{Changes, EnsureLive, Settings};
 pub use blocked::Blocked;
 pub(crate) use caches::caches_for;
 pub(crate) use confined::Confined;
@@ -44,8 +44,8 @@ pub(crate) struct Programs<'a> {
     /// The commands of a shell line.
     pub(crate) inner: &'a [Vec<String>],
     pub(crate) cwd: &'a Path,
-    /// Files that it may read even if they are the host's own.
-    pub(crate) code: &'a [PathBuf],
+    /// Files that it may read whatever the rules say, even if they are the host's own.
+    pub(crate) readable: &'a [PathBuf],
 }
 
 impl Programs<'_> {
@@ -61,6 +61,7 @@ pub(crate) struct Confiner<'a> {
     pub(crate) authority: &'a Authority,
     /// `None` for a preview, which keeps no scan.
     pub(crate) scans: Option<&'a ScanCache>,
+    pub(crate) changes: Option<&'a Changes>,
     pub(crate) ensure_live: EnsureLive<'a>,
 }
 
@@ -87,9 +88,11 @@ impl Confiner<'_> {
         let (findings, updates) = scan.findings_now(self.ensure_live)?;
         let mut files = self.by_rules_and_settings(&scan, &findings, &configured);
         self.withhold_host_files(&mut files);
-        let code: Vec<_> =
-            programs.code.iter().filter_map(|file| file.canonicalize().ok()).collect();
-        code.iter().for_each(|file| files.make_read_only(file));
+        let mut readable: Vec<_> =
+            programs.readable.iter().filter_map(|file| file.canonicalize().ok()).collect();
+        // A folder's denied files stay denied, and what can be read already may be writable too.
+        readable.retain(|file| file.is_file() && !files.allows(file, Access::Read));
+        readable.iter().for_each(|file| files.make_read_only(file));
         for path in
             paths::cargo_credentials().filter(|it| !configured.iter().any(|(path, _)| path == it))
         {
@@ -138,7 +141,8 @@ impl Confiner<'_> {
             updates: Some(updates).into(),
             files,
             configured,
-            code,
+            readable,
+            changes: self.changes.cloned(),
             created: Default::default(),
             git,
             runs_git,

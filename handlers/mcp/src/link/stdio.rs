@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tenure_kernel::Scope;
 use tenure_process::{Child, Command, Sandbox, Stdio};
 use tenure_support::tail::Tail;
-use tenure_support::workspace::Program;
+use tenure_support::workspace::{Program, Refusals};
 use tokio::net::unix::pipe;
 use tokio::time::{Instant, timeout_at};
 
@@ -28,7 +28,7 @@ pub(super) struct Process {
     child: Child,
     stderr: Tail,
     /// Of a confined server: gives what it was refused.
-    cleanup: Option<Mutex<BoxFuture<'static, Vec<String>>>>,
+    cleanup: Option<Mutex<BoxFuture<'static, Refusals>>>,
     pub(super) mask: Mask,
 }
 
@@ -59,9 +59,10 @@ impl Process {
             None => (command.spawn().await.map_err(|it| failed(&it))?, None),
             Some((_, workspace)) => {
                 let sandbox = Sandbox::new().program(&program.program, &program.folder);
-                let program = Program { command, sandbox, code: program.files().collect() };
+                let mut confined = Program::new(command, sandbox);
+                confined.readable = program.files().collect();
                 let spawned =
-                    workspace.spawn(scope.clone(), program).await.map_err(|it| failed(&it))?;
+                    workspace.spawn(scope.clone(), confined).await.map_err(|it| failed(&it))?;
                 (spawned.child, Some(Mutex::new(spawned.cleanup)))
             }
         };
@@ -100,8 +101,9 @@ impl Process {
             Ok(Ok(status)) => format!(" ({status})"),
             _ => String::new(),
         };
-        let refused = OptionFuture::from(self.cleanup.map(Mutex::into_inner)).await;
-        for refused in refused.iter().flatten().take(MAX_REFUSALS) {
+        let refused =
+            OptionFuture::from(self.cleanup.map(Mutex::into_inner)).await.unwrap_or_default();
+        for refused in refused.connections.iter().chain(&refused.others).take(MAX_REFUSALS) {
             words += &format!("; it was refused to {}", self.mask.quote(refused));
         }
         let stderr = self.stderr.finish(Duration::from_millis(250)).await;

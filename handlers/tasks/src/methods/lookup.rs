@@ -65,7 +65,7 @@ impl Task {
     /// root, can take it up by its id. To anyone else but the operator it does not exist.
     pub(super) async fn find(shared: &Shared, cx: &Context, id: String) -> Result<Self, Error> {
         let job = shared.table.lock().jobs.get(&id).cloned();
-        let own = job.as_ref().filter(|job| job.owner == cx.id().scope());
+        let own = job.as_ref().filter(|job| job.owner == cx.caller());
         let has_access = own.is_some() || cx.data::<Operator>().is_some();
         let store = match own {
             Some(job) => job.store.clone(),

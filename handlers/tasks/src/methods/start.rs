@@ -77,7 +77,7 @@ pub(super) async fn start(Call { shared, cx }: Call, params: Params) -> Result<S
         (CommandLog::new(MAX_COMMANDS), worker::assignment(prompt, &task, &root));
     let stop = pipe::Receiver::from_file(stop)?;
     let job = Arc::new(Job {
-        owner: cx.id().scope(),
+        owner: cx.caller(),
         store,
         worker: scope.open(worker::scope(settings, &task, root)?.data(log.clone()))?,
         lease,

@@ -62,7 +62,7 @@ pub(super) async fn wait(Call { shared, cx }: Call, params: WaitParams) -> Resul
 
 pub(super) async fn list(Call { shared, cx }: Call, _: ListParams) -> Result<Listing, Error> {
     let store = lookup::open(&shared, &cx).await?.1;
-    let (caller, is_operator) = (cx.id().scope(), cx.data::<Operator>().is_some());
+    let (caller, is_operator) = (cx.caller(), cx.data::<Operator>().is_some());
     cx.blocking(move || {
         let is_own =
             |id: &str| shared.table.lock().jobs.get(id).is_some_and(|it| it.owner == caller);

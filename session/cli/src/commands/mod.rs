@@ -15,3 +15,4 @@ pub(crate) mod revoke;
 pub(crate) mod run;
 pub(crate) mod serve;
 pub(crate) mod task;
+pub(crate) mod wrap;

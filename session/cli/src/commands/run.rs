@@ -8,7 +8,7 @@ use tenure_config::Config;
 use tenure_http::{Event, Health, Supervision};
 
 use crate::failure::exit_status;
-use crate::flags::HostFlags;
+use crate::flags::{HomeFlag, HostFlags};
 use crate::{Failure, console, host, terminal};
 
 #[derive(clap::Args)]
@@ -23,6 +23,8 @@ pub(crate) struct Args {
     #[arg(long, requires = "bridge")]
     supervise: bool,
     #[command(flatten)]
+    home: HomeFlag,
+    #[command(flatten)]
     flags: HostFlags,
 }
 
@@ -32,9 +34,9 @@ pub(crate) async fn execute(args: Args) -> Result<u8, Failure> {
         config.use_providers_from_env();
         config.withhold_provider_keys();
     }
-    let (supervision, setup) = (args.supervision(&config)?, config.guest_setup());
+    let (supervision, setup) = (args.supervision(&config)?, args.home.guest_setup(&config));
     let guest = || console::seat(setup(Guest::new(&args.command)));
-    let bridge = args.bridge.then(|| tenure_http::Bridge::new(config.bridge.clone()));
+    let bridge = args.bridge.then(|| config.new_bridge());
     host::run(config, async |session| {
         let (door, mut is_given_up) = (session.door()?, false);
         let status = match (bridge, supervision) {

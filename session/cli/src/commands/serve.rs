@@ -35,7 +35,7 @@ pub(crate) async fn execute(mut args: Args) -> Result<u8, Failure> {
     let mut config = args.flags.host_config()?;
     if let Some(http) = args.http.zip(args.token_env) {
         config.use_providers_from_env();
-        let routes = tenure_http::Bridge::new(config.bridge.clone());
+        let routes = config.new_bridge();
         return bridge::serve(config, http, routes).await;
     }
     if let Some(path) = args.socket {

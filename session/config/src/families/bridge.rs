@@ -1,15 +1,20 @@
 //! `[bridge]` and `[bridge.supervision]`, and the providers of a bridge that has no `[llm]`.
 
-use tenure_http::{Health, Supervision};
+use tenure_http::{Bridge, Health, Supervision};
 use tenure_support::setting;
 
 use crate::Config;
 use crate::section::{Result, Section};
 
-#[cfg(feature = "llm")]
 impl Config {
+    /// A bridge as `[bridge]` describes it.
+    pub fn new_bridge(&self) -> Bridge {
+        (self.adjust_bridge)(Bridge::new(self.bridge.clone()))
+    }
+
     /// If no model is configured, offers the providers that the official SDKs would find by this
     /// process's variables, as the aliases `openai` and `anthropic`. Guests still need a rule.
+    #[cfg(feature = "llm")]
     pub fn use_providers_from_env(&mut self) {
         use tenure_llm::{Api, Model};
 

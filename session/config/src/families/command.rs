@@ -17,13 +17,3 @@ impl TryFrom<Vec<String>> for Command {
         Ok(Self(argv))
     }
 }
-
-impl Command {
-    /// Runs it as a guest for each subagent or worker.
-    #[cfg(any(feature = "agents", feature = "tasks"))]
-    pub(super) fn runtime(&self, config: &crate::Config) -> tenure::Program {
-        tenure::Program::new(&self.0)
-            .door_limits(config.door_limits.clone())
-            .guest(config.guest_setup())
-    }
-}

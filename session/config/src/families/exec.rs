@@ -1,9 +1,42 @@
 //! `[exec]`.
 
-use tenure::{Handler, Verdict};
+use tenure::{Guest, Handler, Verdict};
+use tenure_exec::Workspace;
 use tenure_process::Support;
 
 use crate::{Config, ConfigError};
+
+impl Config {
+    /// What gives a guest the root as a command gets it, with the paths and variables of `[exec]`. It
+    /// changes nothing unless [`workspace`](Self::workspace) is set.
+    pub fn workspace_setup(&self) -> impl Fn(Guest) -> Guest + Clone + Send + Sync + use<> {
+        self.workspace_if(self.workspace)
+    }
+
+    pub(crate) fn workspace_if(
+        &self,
+        is_given: bool,
+    ) -> impl Fn(Guest) -> Guest + Clone + Send + Sync + use<> {
+        let given = is_given.then(|| (Workspace::new(self.exec.clone()), self.exec.env.clone()));
+        move |guest| match given.clone() {
+            Some((workspace, variables)) => guest.workspace(workspace).inherit_env(variables),
+            None => guest,
+        }
+    }
+}
+
+/// Refuses a start at which a guest with the workspace would get around a rule.
+pub(crate) fn ensure_rules_bind(config: &Config) -> Result<(), ConfigError> {
+    match (config.workspace, config.is_sandboxed) {
+        (false, _) => Ok(()),
+        (true, false) => Err(ConfigError::invalid("a workspace needs the sandbox")),
+        (true, true) => {
+            // One that is only the guest's own may never bind a guest with the workspace.
+            let rules = config.rules.iter().map(|(rule, _)| rule).filter(|it| !it.is_own_only());
+            Workspace::check_guest(rules, config.policy.is_some()).map_err(ConfigError::invalid)
+        }
+    }
+}
 
 pub(super) fn handlers(config: &Config) -> Vec<Handler> {
     let mut settings = config.exec.clone();

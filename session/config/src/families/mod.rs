@@ -6,6 +6,8 @@
 mod agents;
 #[cfg(feature = "bridge")]
 mod bridge;
+#[cfg(any(feature = "agents", feature = "tasks"))]
+mod child;
 #[cfg(any(feature = "agents", feature = "mcp", feature = "tasks"))]
 mod command;
 #[cfg(all(feature = "exec", feature = "mcp"))]
@@ -37,6 +39,22 @@ pub(crate) struct Families {
     servers: Vec<mcp::ServerSection>,
     #[cfg(feature = "tasks")]
     tasks: tasks::TasksSection,
+    #[cfg(feature = "wrap")]
+    pub(crate) wrap: crate::wrap::WrapSection,
+}
+
+#[cfg(feature = "wrap")]
+impl Families {
+    /// Whether subagents or workers get the bridge.
+    pub(crate) fn has_bridged_children(&self, config: &Config) -> bool {
+        let bridged: [bool; _] = [
+            #[cfg(feature = "agents")]
+            self.agents.child.as_ref().is_some_and(|it| it.has_bridge(config)),
+            #[cfg(feature = "tasks")]
+            self.tasks.child.as_ref().is_some_and(|it| it.has_bridge(config)),
+        ];
+        bridged.contains(&true)
+    }
 }
 
 /// `exec` is what the sandbox's limits have left of `[exec]`.
@@ -57,6 +75,10 @@ pub(crate) fn read(file: &mut Section<'_>, exec: Section<'_>, config: &mut Confi
     }
     #[cfg(feature = "bridge")]
     bridge::read(file.section("bridge")?, config)?;
+    #[cfg(feature = "wrap")]
+    {
+        config.families.wrap.profiles = file.section("wrap")?.rest()?;
+    }
     #[cfg(feature = "agents")]
     agents::read(file.section("agents")?, config)?;
     #[cfg(feature = "extensions")]
@@ -87,11 +109,13 @@ pub(crate) fn install(
     let builder = mcp::install(config, builder)?;
     #[cfg(feature = "tasks")]
     let builder = builder.handlers(tasks::handlers(config));
+    #[cfg(feature = "wrap")]
+    let builder = config.families.wrap.install(builder);
     Ok(builder)
 }
 
-#[cfg(any(feature = "extensions", feature = "tasks"))]
-fn expand_home(path: std::path::PathBuf) -> std::path::PathBuf {
+#[cfg(any(feature = "extensions", feature = "tasks", feature = "wrap"))]
+pub(crate) fn expand_home(path: std::path::PathBuf) -> std::path::PathBuf {
     match (path.strip_prefix("~"), std::env::home_dir()) {
         (Ok(rest), Some(home)) => home.join(rest),
         _ => path,

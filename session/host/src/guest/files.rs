@@ -2,12 +2,15 @@
 
 use std::env;
 use std::ffi::OsString;
-use std::os::unix::fs::MetadataExt;
+use std::fmt::Display;
+use std::fs::{DirBuilder, File};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use tenure_fs::{READ, Root};
+use tenure_fs::{HostFiles, READ, Root};
 use tenure_kernel::{Decision, Scope, Verdict};
-use tenure_process::{Access, Sandbox};
+use tenure_process::{Access, Sandbox, SpawnError};
 
 use crate::assets::SessionFiles;
 
@@ -18,9 +21,7 @@ pub(super) fn sandbox(
     exposed: &[PathBuf],
     writable: &[PathBuf],
 ) -> Sandbox {
-    let root = scope.data::<Root>();
-    let own = root.map(Root::host_files).or(scope.data().map(|it: &SessionFiles| &it.0));
-    let own = own.cloned().unwrap_or_default();
+    let (root, own) = (scope.data::<Root>(), host_files(scope));
     let script = script(args, own.private());
     let script = script.filter(|path| !root.is_some_and(|root| is_denied(root, scope, path)));
     let sandbox =
@@ -41,6 +42,44 @@ pub(super) fn sandbox(
         }
     }
     root.map(Root::path).into_iter().fold(sandbox, Sandbox::hide)
+}
+
+fn host_files(scope: &Scope) -> HostFiles {
+    let of_session = || scope.data().map(|it: &SessionFiles| &it.0);
+    scope.data().map(Root::host_files).or_else(of_session).cloned().unwrap_or_default()
+}
+
+pub(super) fn without_the_hosts(scope: &Scope, mut paths: Vec<PathBuf>) -> Vec<PathBuf> {
+    let own = host_files(scope);
+    paths.retain(|path| path.canonicalize().is_ok_and(|real| !lies_in(own.private(), &real)));
+    paths
+}
+
+/// Gives its real path. A home around the root would open all of that, whatever the rules say.
+pub(super) fn make_home(scope: &Scope, home: &Path) -> Result<PathBuf, SpawnError> {
+    let unusable = |problem: &dyn Display| {
+        SpawnError::Invalid(format!("{home:?} cannot be the home: {problem}"))
+    };
+    let made = DirBuilder::new().recursive(true).mode(0o700).create(home);
+    let real = made.and_then(|()| home.canonicalize()).map_err(|error| unusable(&error))?;
+    match scope.data::<Root>().is_some_and(|root| root.path().starts_with(&real)) {
+        true => Err(unusable(&"it holds the root; give the guest a folder of its own")),
+        false => Ok(real),
+    }
+}
+
+/// An earlier guest may have left links in `home`, so only a new file right in it is written.
+pub(super) fn seed(home: &Path, files: &[(String, String)]) -> Result<(), SpawnError> {
+    for (name, text) in files {
+        if name.contains('/') {
+            return Err(SpawnError::Invalid(format!("{name:?} is not a file right in the home")));
+        }
+        match File::create_new(home.join(name)) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+            file => file?.write_all(text.as_bytes())?,
+        }
+    }
+    Ok(())
 }
 
 fn lies_in(granted: &[PathBuf], path: &Path) -> bool {

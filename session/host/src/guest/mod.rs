@@ -1,38 +1,27 @@
 //! Guests: untrusted programs, each with a connection to the door and little else.
 
 mod files;
+mod launch;
+mod running;
 
 use std::ffi::{OsStr, OsString};
-use std::io::IsTerminal;
 use std::os::fd::{OwnedFd, RawFd};
-use std::os::unix::net::UnixStream as StdUnixStream;
 use std::path::PathBuf;
-use std::process::ExitStatus;
-use std::{env, fmt, fs, io};
+use std::sync::Arc;
+use std::{fmt, io};
 
-use futures_util::FutureExt;
-use tenure_kernel::{Assets, CloseOnDrop, Error, Scope, ScopeSpec, Unfinished};
-use tenure_process::{
-    Child, Command, Network, Refusal, SandboxSettings, SpawnError, Stdio, TempDir, Terminal,
-};
-use tokio::net::UnixStream;
-use tokio::sync::oneshot;
+use tenure_kernel::{Error, ScopeSpec, Unfinished};
+use tenure_process::{Network, SpawnError, Stdio, TempDir, Terminal};
+use tenure_support::workspace::{NotSpawned, Workspace};
 
-use crate::Door;
+pub use running::RunningGuest;
 
 /// The source of the Python client, which every guest can `import tenure` without an install.
 pub const PYTHON_CLIENT: &str = include_str!("../../python/tenure.py");
 
-/// The guest's descriptor for its connection. Shells can name only those below ten.
-const DOOR_FD: i32 = 3;
-
-/// What a sandboxed guest sees of the host's environment, unless more is passed on.
-const PLAIN_VARIABLES: &[&str] =
-    &["COLORTERM", "LANG", "LANGUAGE", "LC_ALL", "LC_CTYPE", "NO_COLOR", "PATH", "TERM", "TZ"];
-
 /// A program to run as a guest.
 ///
-/// It gets a connection to a [`Door`], whose descriptor number is in `TENURE_FD`, and a private
+/// It gets a connection to a [`Door`](crate::Door), whose descriptor number is in `TENURE_FD`, and a private
 /// temporary folder. It is sandboxed: it can read the system's files, its interpreter, its script
 /// and what is [exposed](Self::expose). Its script is the first argument that names a regular file
 /// and is no option, unless that file is [protected](crate::SessionBuilder::protect) or a rule denies reading it.
@@ -72,6 +61,24 @@ pub struct Guest {
     terminal: Option<Terminal>,
     passed: Vec<(RawFd, OwnedFd)>,
     folder: Option<TempDir>,
+    workspace: Option<Arc<dyn Workspace>>,
+    home: Option<PathBuf>,
+    home_files: Vec<(String, String)>,
+    on_notice: Arc<dyn Fn(Notice) + Send + Sync>,
+}
+
+/// Something that a guest's user may want to know.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Notice {
+    /// As it starts in a [workspace](Guest::workspace): why it cannot read Git's history.
+    ClosedHistory(String),
+    /// At its end there: a connection that it was refused, as `connect to …`, with the rule.
+    RefusedConnection(String),
+    /// Likewise a file that was set aside and, if it failed, whatever else it was refused.
+    Refused(String),
+    /// At its end: how many of its processes still ran, and were ended.
+    EndedProcesses(u32),
 }
 
 /// Why a guest did not start, or did not end cleanly.
@@ -95,12 +102,21 @@ pub enum GuestError {
     Unfinished(#[from] Unfinished),
 }
 
+impl From<NotSpawned> for GuestError {
+    fn from(error: NotSpawned) -> Self {
+        match error {
+            NotSpawned::Refused(error) => error.into(),
+            NotSpawned::Failed(error) => error.into(),
+        }
+    }
+}
+
 impl Guest {
     /// A guest that runs `argv`, with the host's working folder and standard streams.
     pub fn new(argv: impl IntoIterator<Item: AsRef<OsStr>>) -> Self {
         Self {
             argv: argv.into_iter().map(|arg| arg.as_ref().to_owned()).collect(),
-            scope: ScopeSpec::new(),
+            scope: ScopeSpec::new().channel(),
             confined: true,
             exposed: Vec::new(),
             writable: Vec::new(),
@@ -112,12 +128,50 @@ impl Guest {
             terminal: None,
             passed: Vec::new(),
             folder: None,
+            workspace: None,
+            home: None,
+            home_files: Vec::new(),
+            on_notice: Arc::new(drop),
         }
     }
 
     /// Describes the guest's own scope, as to give it a principal or a narrower grant.
     pub fn scope(mut self, spec: ScopeSpec) -> Self {
         self.scope = spec;
+        self
+    }
+
+    /// Takes that description out, for a caller who opens the scope and starts the guest beneath it.
+    pub fn take_scope(&mut self) -> ScopeSpec {
+        std::mem::replace(&mut self.scope, ScopeSpec::new().channel())
+    }
+
+    /// Gives the guest its scope's root as a command gets it, and makes each of its connections a
+    /// `net` request. `tenure-exec` has a `Workspace`.
+    ///
+    /// The guest then opens files and runs programs without a request. So it does not start under a
+    /// gate, or under a deny or ask rule for commands, nor [without a sandbox](Self::without_sandbox).
+    pub fn workspace(mut self, workspace: impl Workspace) -> Self {
+        self.workspace = Some(Arc::new(workspace));
+        self
+    }
+
+    /// Makes `folder` its `HOME`, which it may read and write, and which outlasts it. The folder is
+    /// made if it is missing, and must not hold the root.
+    pub fn home(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.home = Some(folder.into());
+        self
+    }
+
+    /// Puts a file in its home, unless that has one of this name already.
+    pub fn home_file(mut self, name: impl Into<String>, text: impl Into<String>) -> Self {
+        self.home_files.push((name.into(), text.into()));
+        self
+    }
+
+    /// Has `tell` hear each [`Notice`].
+    pub fn on_notice(mut self, tell: impl Fn(Notice) + Send + Sync + 'static) -> Self {
+        self.on_notice = Arc::new(tell);
         self
     }
 
@@ -210,153 +264,11 @@ impl Guest {
         self.folder = Some(folder);
         self
     }
-
-    /// Starts the guest in a new scope beneath the door's. It is ended when that scope is revoked.
-    pub async fn start(mut self, door: &Door) -> Result<RunningGuest, GuestError> {
-        let scope = door.scope().open(std::mem::take(&mut self.scope))?.close_on_drop();
-        // Deferred first, so that a close which races with the start still waits for the tree.
-        let (started, tree) = oneshot::channel::<tenure_process::Tree>();
-        let tree = tree.shared();
-        scope.defer("end the guest's processes", move || {
-            tree.clone().then(async |tree| {
-                if let Ok(tree) = tree {
-                    tree.terminate();
-                    tree.gone().await;
-                }
-                Ok(())
-            })
-        })?;
-
-        // In a task, so that if this future is dropped the step above still learns how it went.
-        let launching = tokio::spawn(self.launch(scope.clone(), door.limits().clone(), started));
-        let child = launching.await.map_err(|error| GuestError::Lost(error.into()))??;
-        Ok(RunningGuest { scope, child })
-    }
-
-    /// Holds `started` until the process runs, or until all that was made for it is gone.
-    async fn launch(
-        self,
-        scope: Scope,
-        limits: crate::DoorLimits,
-        started: oneshot::Sender<tenure_process::Tree>,
-    ) -> Result<Child, GuestError> {
-        let (ours, theirs) = connected_pair().map_err(SpawnError::from)?;
-        let for_command = scope.clone();
-        let command = tokio::task::spawn_blocking(move || self.command(&for_command));
-        let command = command.await.map_err(|error| GuestError::Lost(error.into()))??;
-        // Opened just before the start, which a revoked scope thereby refuses.
-        let connection = Door::new(scope.clone(), limits).connect()?;
-        let child = command.pass_fd(DOOR_FD, theirs).spawn().await?;
-        drop(started.send(child.tree().clone()));
-        scope.label(format!("guest process {}", child.id()));
-        tokio::spawn(connection.serve_socket(ours));
-        Ok(child)
-    }
-
-    /// Reads the file system, so it blocks.
-    fn command(self, scope: &Scope) -> Result<Command, SpawnError> {
-        let [program, args @ ..] = &self.argv[..] else {
-            return Err(SpawnError::Invalid("a guest needs a program to run".to_owned()));
-        };
-        let folder = self.folder.map_or_else(TempDir::new, Ok)?;
-        let library = folder.path().join(".tenure");
-        fs::create_dir(&library)?;
-        fs::write(library.join("tenure.py"), PYTHON_CLIENT)?;
-
-        let is_secret = |name: &OsStr| scope.data().is_some_and(|it: &Assets| it.is_secret(name));
-        let all =
-            env::vars_os().filter(|(name, _)| !self.confined && !self.withheld.contains(name));
-        let with_value = |(name, value): (OsString, Option<OsString>)| {
-            let value = value.or_else(|| env::var_os(&name).filter(|_| !is_secret(&name)))?;
-            Some((name, value))
-        };
-        let variables = all.map(|(name, _)| (name, None)).chain(self.variables);
-        let variables: Vec<_> = variables.filter_map(with_value).collect();
-
-        let command = Command::new(program).args(args);
-        let mut command = self.current_dir.into_iter().fold(command, Command::current_dir);
-        for (number, fd) in self.passed {
-            if number == DOOR_FD {
-                let problem = format!("descriptor {number} is the guest's connection; use 4 to 9");
-                return Err(SpawnError::Invalid(problem));
-            }
-            command = command.pass_fd(number, fd);
-        }
-        if self.confined {
-            let sandbox = files::sandbox(scope, args, &self.exposed, &self.writable);
-            let settings = scope.data::<SandboxSettings>().copied().unwrap_or_default();
-            let sandbox = sandbox.program(program, ".").network(self.network).settings(settings);
-            command = command.inherit_env(PLAIN_VARIABLES).sandbox(sandbox);
-        }
-
-        let mut python_path = library.into_os_string();
-        let theirs = variables.iter().rfind(|(name, _)| name == "PYTHONPATH");
-        if let Some((_, theirs)) = theirs.filter(|(_, value)| !value.is_empty()) {
-            python_path.extend([OsStr::new(":"), theirs]);
-        }
-        let [stdin, stdout, stderr] = self.streams;
-        if let Some(terminal) = self.terminal {
-            command = command.terminal(terminal);
-        } else if matches!(stdin, Stdio::Inherit) && has_terminal() {
-            command = command.share_terminal();
-        }
-        Ok(command
-            .envs(variables)
-            .env("PYTHONPATH", python_path)
-            .env("TENURE_FD", DOOR_FD.to_string())
-            .temp_dir(folder)
-            .grace(Command::DEFAULT_GRACE.min(scope.limits().grace / 2))
-            .stdin(stdin)
-            .stdout(stdout)
-            .stderr(stderr))
-    }
-}
-
-/// Without one, a guest stays out of the host's process group: if that is a daemon's, Linux would
-/// send SIGHUP to its stopped members as the guest exits.
-fn has_terminal() -> bool {
-    io::stdin().is_terminal() || fs::File::open("/dev/tty").is_ok()
-}
-
-fn connected_pair() -> io::Result<(UnixStream, StdUnixStream)> {
-    let (ours, theirs) = StdUnixStream::pair()?;
-    ours.set_nonblocking(true)?;
-    Ok((UnixStream::from_std(ours)?, theirs))
 }
 
 /// Leaves out arguments and variables, which may hold secrets.
 impl fmt::Debug for Guest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Guest").field("program", &self.argv.first()).finish_non_exhaustive()
-    }
-}
-
-/// A guest that has started. Dropping this ends the guest and all that it started.
-#[derive(Debug)]
-pub struct RunningGuest {
-    scope: CloseOnDrop,
-    child: Child,
-}
-
-impl RunningGuest {
-    /// The guest's scope. Closing it ends the guest.
-    pub fn scope(&self) -> &Scope {
-        &self.scope
-    }
-
-    /// The guest's process, for its id and its piped streams.
-    pub fn process(&mut self) -> &mut Child {
-        &mut self.child
-    }
-
-    /// Waits for the guest to exit, then for its processes, requests and leases to be gone.
-    pub async fn wait(&self) -> Result<ExitStatus, GuestError> {
-        let status = self.child.tree().leader_exit().await;
-        self.scope.close().await?;
-        match self.child.tree().refusals().first() {
-            Some(Refusal::Memory) => Err(GuestError::Limit("max_memory_bytes")),
-            Some(Refusal::Processes) => Err(GuestError::Limit("max_processes")),
-            _ => status.map_err(GuestError::Lost),
-        }
     }
 }

@@ -30,7 +30,9 @@ pub(crate) struct Connection {
 
 impl Connection {
     pub(super) fn open(Door { scope: above, limits }: &Door) -> Result<Self, Error> {
-        let scope = above.open(ScopeSpec::new().denial_limit(limits.denial_limit))?.close_on_drop();
+        let scope = above
+            .open(ScopeSpec::new().channel().denial_limit(limits.denial_limit))?
+            .close_on_drop();
         Ok(Self {
             lines: Lines::new(limits.max_frame_bytes),
             exchange: Exchange::new(scope.clone(), limits.clone()),

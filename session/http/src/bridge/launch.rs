@@ -3,31 +3,94 @@
 use std::env;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::process::ExitStatus;
+use std::sync::Arc;
 
 use futures_util::FutureExt;
-use tenure::{Door, Error, Guest, GuestError, Network, RunningGuest, ScopeSpec};
+use tenure::runtime::{Assignment, Running, Runtime};
+use tenure::{Door, DoorLimits, Error, Guest, GuestError, Network, RunningGuest, Scope, ScopeSpec};
 use tenure_process::Tree;
 use tokio::sync::oneshot;
 
 use super::Bridge;
-use crate::{Job, Jobs, Listener};
+use crate::{Job, Jobs, Listener, Token};
+
+/// How one guest reaches the bridge.
+#[derive(Clone, Debug)]
+pub struct Access {
+    address: SocketAddr,
+    token: Token,
+}
+
+impl Access {
+    /// Such as `http://127.0.0.1:8080`.
+    pub fn url(&self) -> String {
+        format!("http://{}", self.address)
+    }
+
+    /// The token of the guest's job.
+    pub fn token(&self) -> &Token {
+        &self.token
+    }
+
+    /// Lets the sandbox of `guest` reach the bridge's port, and has its variables lead there:
+    /// `OPENAI_BASE_URL`, `ANTHROPIC_BASE_URL` and `TENURE_URL`, with the token in
+    /// `OPENAI_API_KEY`, `ANTHROPIC_API_KEY` and `TENURE_TOKEN`.
+    pub fn give_to(&self, guest: Guest) -> Guest {
+        let guest = ["OPENAI_API_KEY", "ANTHROPIC_API_KEY", "TENURE_TOKEN"]
+            .into_iter()
+            .fold(guest, |guest, name| guest.env(name, self.token.expose()));
+        // A proxy that the guest has inherited must not be sent the token.
+        let list = |name| env::var(name).ok().filter(|list| !list.is_empty());
+        let theirs = list("no_proxy").or_else(|| list("NO_PROXY"));
+        let direct = match theirs.as_deref() {
+            None => self.address.ip().to_string(),
+            Some("*") => "*".to_owned(),
+            Some(theirs) => format!("{theirs},{}", self.address.ip()),
+        };
+        guest
+            .without_env("ANTHROPIC_AUTH_TOKEN")
+            .env("no_proxy", &direct)
+            .env("NO_PROXY", direct)
+            .env("OPENAI_BASE_URL", format!("{}/v1", self.url()))
+            .env("ANTHROPIC_BASE_URL", self.url())
+            .env("TENURE_URL", self.url())
+            .network(Network::TcpPort(self.address.port()))
+    }
+}
 
 impl Bridge {
-    /// Runs `guest` as a job beneath the door's scope, and returns once it and all that it started
-    /// are gone. Its sandbox lets it reach the bridge's port, and its variables lead there:
-    /// `OPENAI_BASE_URL`, `ANTHROPIC_BASE_URL` and `TENURE_URL`, with the job's token in
-    /// `OPENAI_API_KEY`, `ANTHROPIC_API_KEY` and `TENURE_TOKEN`.
+    /// Runs `guest` as a job beneath the door's scope, with [access](Access::give_to) to the bridge,
+    /// and returns once it and all that it started are gone. The job has the guest's
+    /// [scope](Guest::scope), so its token and its `TENURE_FD` are one caller.
     ///
     /// A guest without a sandbox inherits the host's other variables: keep keys of other names
     /// from it with [`Guest::without_env`].
     pub async fn run(self, door: &Door, guest: Guest) -> Result<ExitStatus, GuestError> {
+        self.run_with(door, |access| access.give_to(guest)).await
+    }
+
+    /// As [`run`](Self::run), for a guest that must be told of the bridge in its own way.
+    pub async fn run_with(
+        self,
+        door: &Door,
+        guest: impl FnOnce(&Access) -> Guest,
+    ) -> Result<ExitStatus, GuestError> {
         let (launcher, listening) = self.listen(door).await?;
         let run = async move {
-            let running = launcher.start(launcher.new_job(ScopeSpec::new())?, guest).await?;
+            let running = launcher.start(guest, |spec| spec).await?;
             running.exit().await;
             running.end().await
         };
         tokio::join!(run, listening).0
+    }
+
+    /// Runs each subagent or worker as a job with a port of its own, in the runtime that `inner`
+    /// makes for its access.
+    pub fn runtime<R: Runtime>(
+        self,
+        inner: impl Fn(Access) -> R + Send + Sync + 'static,
+    ) -> impl Runtime {
+        Bridged { bridge: self, inner: Arc::new(inner) }
     }
 
     /// A launcher, and the listener's work, which ends once the launcher has been dropped.
@@ -47,6 +110,26 @@ impl Bridge {
     }
 }
 
+struct Bridged<R> {
+    bridge: Bridge,
+    inner: Arc<dyn Fn(Access) -> R + Send + Sync>,
+}
+
+impl<R: Runtime> Runtime for Bridged<R> {
+    async fn start(&self, scope: Scope, assignment: Assignment) -> Result<Running, Error> {
+        let door = Door::new(scope.clone(), DoorLimits::default());
+        let (launcher, listening) = self.bridge.clone().listen(&door).await?;
+        scope.spawn(listening)?;
+        let access = launcher.new_access()?;
+        let job = launcher.new_job(&access, ScopeSpec::new())?;
+        let running = (self.inner)(access).start(job.scope().clone(), assignment).await?;
+        Ok(Running::until(async move {
+            let _kept = (launcher, job);
+            running.await
+        }))
+    }
+}
+
 pub(crate) struct Launcher {
     door: Door,
     jobs: Jobs,
@@ -55,45 +138,33 @@ pub(crate) struct Launcher {
 }
 
 impl Launcher {
-    pub(crate) fn new_job(&self, spec: ScopeSpec) -> Result<Job, Error> {
-        self.jobs.start(self.door.scope(), spec)
-    }
-
-    pub(crate) async fn start(&self, job: Job, guest: Guest) -> Result<JobGuest, GuestError> {
-        let guest = self.with_variables(guest, job.token().expose());
+    /// `adjust` adds to the description of the job's scope.
+    pub(crate) async fn start(
+        &self,
+        guest: impl FnOnce(&Access) -> Guest,
+        adjust: impl FnOnce(ScopeSpec) -> ScopeSpec,
+    ) -> Result<JobGuest, GuestError> {
+        let access = self.new_access()?;
+        let mut guest = guest(&access);
+        let job = self.new_job(&access, adjust(guest.take_scope()))?;
         let door = Door::new(job.scope().clone(), self.door.limits().clone());
         let mut guest = guest.start(&door).await?;
         let (tree, pid) = (guest.process().tree().clone(), guest.process().id());
         Ok(JobGuest { job, guest, tree, pid })
     }
 
-    fn with_variables(&self, guest: Guest, token: &str) -> Guest {
-        let url = format!("http://{}", self.address);
-        let guest = ["OPENAI_API_KEY", "ANTHROPIC_API_KEY", "TENURE_TOKEN"]
-            .into_iter()
-            .fold(guest, |guest, name| guest.env(name, token));
-        // A proxy that the guest has inherited must not be sent the token.
-        let list = |name| env::var(name).ok().filter(|list| !list.is_empty());
-        let theirs = list("no_proxy").or_else(|| list("NO_PROXY"));
-        let direct = match theirs.as_deref() {
-            None => self.address.ip().to_string(),
-            Some("*") => "*".to_owned(),
-            Some(theirs) => format!("{theirs},{}", self.address.ip()),
-        };
-        guest
-            .without_env("ANTHROPIC_AUTH_TOKEN")
-            .env("no_proxy", &direct)
-            .env("NO_PROXY", direct)
-            .env("OPENAI_BASE_URL", format!("{url}/v1"))
-            .env("ANTHROPIC_BASE_URL", &url)
-            .env("TENURE_URL", url)
-            .network(Network::TcpPort(self.address.port()))
+    fn new_access(&self) -> Result<Access, Error> {
+        Ok(Access { address: self.address, token: crate::job::new_token()? })
+    }
+
+    fn new_job(&self, access: &Access, spec: ScopeSpec) -> Result<Job, Error> {
+        self.jobs.start_with(access.token.clone(), self.door.scope(), spec.single_caller())
     }
 }
 
 /// A guest, and the job that ends with it.
 pub(crate) struct JobGuest {
-    job: Job,
+    pub(crate) job: Job,
     guest: RunningGuest,
     pub(crate) tree: Tree,
     pub(crate) pid: u32,

@@ -13,6 +13,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use http::header::{ACCEPT, ALLOW};
 use http::request::Parts;
 use http::{HeaderValue, Method, Request, Response, StatusCode};
@@ -27,6 +29,7 @@ pub use check::Answer;
 use check::Checker;
 use dialect::Dialect;
 use exchange::Exchange;
+pub use launch::Access;
 pub(crate) use launch::Launcher;
 use problem::Problem;
 pub use settings::Settings;
@@ -51,7 +54,11 @@ pub use settings::Settings;
 pub struct Bridge {
     settings: Settings,
     checker: Checker,
+    mounts: Vec<(&'static str, Mounted)>,
 }
+
+type Mounted =
+    Arc<dyn Fn(Scope, Request<Bytes>) -> BoxFuture<'static, Response<Body>> + Send + Sync>;
 
 enum Route<'a> {
     Model(&'static str),
@@ -84,7 +91,18 @@ fn without_version(path: &str) -> &str {
 impl Bridge {
     /// A bridge with these bounds.
     pub fn new(settings: Settings) -> Self {
-        Self { settings, checker: Checker::default() }
+        Self { settings, checker: Checker::default(), mounts: Vec::new() }
+    }
+
+    /// Has `routes` answer at `path`, for the same jobs.
+    pub fn mount(mut self, path: &'static str, routes: impl Routes) -> Self {
+        let routes = Arc::new(routes);
+        let respond = move |job, request| {
+            let routes = routes.clone();
+            async move { routes.respond(job, request).await }.boxed()
+        };
+        self.mounts.push((path, Arc::new(respond)));
+        self
     }
 
     /// Has `check` say what the grants make of a `POST /v1/policy/check`, given the job's scope, a
@@ -158,6 +176,10 @@ impl Bridge {
 
 impl Routes for Bridge {
     async fn respond(&self, job: Scope, request: Request<Bytes>) -> Response<Body> {
+        let path = request.uri().path().trim_end_matches('/');
+        if let Some((_, respond)) = self.mounts.iter().find(|(mounted, _)| *mounted == path) {
+            return respond(job, request).await;
+        }
         let (head, body) = request.into_parts();
         let dialect = Dialect::of(&head);
         let routed = self.route(&job, &head, &body, dialect).await;

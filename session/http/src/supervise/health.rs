@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use tenure::{Action, Branch, Owner, Ruling, Scope, ScopeSpec};
+use tenure::{Action, Branch, Gate, Owner, Ruling, Scope};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::sync::{Notify, watch};
@@ -18,12 +18,18 @@ use super::settings::{Health, Supervision};
 /// How often a guest that is starting is asked whether it is up.
 const STARTING_POLL: Duration = Duration::from_millis(100);
 
-/// Notifies `requested` of each request beneath the job that `spec` describes, by any door.
-pub(super) fn noting_requests(spec: ScopeSpec, requested: Arc<Notify>) -> ScopeSpec {
-    spec.gate(move |_: Action| {
-        requested.notify_one();
-        std::future::ready(Ruling::Allow)
-    })
+/// Tells of each request beneath a job, by any door.
+pub(super) struct RequestWatcher(pub(super) Arc<Notify>);
+
+impl Gate for RequestWatcher {
+    async fn check(&self, _: Action) -> Ruling {
+        self.0.notify_one();
+        Ruling::Allow
+    }
+
+    fn can_refuse(&self) -> bool {
+        false
+    }
 }
 
 pub(super) struct Prober<'a> {

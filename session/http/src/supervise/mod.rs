@@ -101,12 +101,12 @@ async fn watch(
     report: &mut impl FnMut(Event),
 ) -> Result<(ExitStatus, Option<Fault>), GuestError> {
     let requested = Arc::new(Notify::new());
-    let job = launcher.new_job(match supervision.health {
-        Health::Requests => health::noting_requests(ScopeSpec::new(), requested.clone()),
-        _ => ScopeSpec::new(),
-    })?;
-    let (scope, open_requests) = (job.scope().clone(), job.open_requests.clone());
-    let running = launcher.start(job, guest).await?;
+    let watched = |spec: ScopeSpec| match supervision.health {
+        Health::Requests => spec.gate(health::RequestWatcher(requested.clone())),
+        _ => spec,
+    };
+    let running = launcher.start(|access| access.give_to(guest), watched).await?;
+    let (scope, open_requests) = (running.job.scope().clone(), running.job.open_requests.clone());
     let mut prober = Prober { supervision, pid: running.pid, job: scope, open_requests, requested };
     report(Event::Started(running.pid));
     let unhealthy = async {

@@ -7,7 +7,7 @@ use tenure::{CancellationToken, GuestError, Session, SpawnError};
 use tenure_jupyter::{Exception, Finished, IPython, IPythonError, Source};
 
 use crate::failure::{OR_NO_SANDBOX, exit_status};
-use crate::flags::HostFlags;
+use crate::flags::{HomeFlag, HostFlags};
 use crate::{Failure, host, terminal};
 use inputs::Inputs;
 use screen::Screen;
@@ -20,14 +20,16 @@ pub(crate) struct Args {
     #[arg(long, value_name = "PATH", default_value = "python3")]
     python: OsString,
     #[command(flatten)]
+    home: HomeFlag,
+    #[command(flatten)]
     flags: HostFlags,
 }
 
-pub(crate) async fn execute(Args { inputs, python, flags }: Args) -> Result<u8, Failure> {
+pub(crate) async fn execute(Args { inputs, python, home, flags }: Args) -> Result<u8, Failure> {
     // All is read first, so that a bad file stops the run before any cell has had an effect.
     let cells = inputs.read()?;
     let config = flags.host_config()?;
-    let setup = config.guest_setup();
+    let setup = home.guest_setup(&config);
     let ctrl_c = CancellationToken::new();
     let job = async |session: &Session| {
         let ipython = IPython::builder(session.door()?).python(python).guest(setup).build();

@@ -1,0 +1,68 @@
+//! The program that `[agents]` or `[tasks]` runs for each subagent or worker.
+
+use tenure::Program;
+use tenure::runtime::AnyRuntime;
+
+use super::command::Command;
+use crate::Config;
+use crate::section::{Result, Section};
+
+pub(super) struct Child {
+    argv: Vec<String>,
+    /// Each is on by default for a known agent.
+    #[cfg(feature = "wrap")]
+    workspace: Option<bool>,
+    #[cfg(feature = "wrap")]
+    bridge: Option<bool>,
+}
+
+impl Child {
+    pub(super) fn read(section: &mut Section<'_>) -> Result<Option<Self>> {
+        let Some(Command(argv)) = section.take("command")? else { return Ok(None) };
+        Ok(Some(Self {
+            argv,
+            #[cfg(feature = "wrap")]
+            workspace: section.take("workspace")?,
+            #[cfg(feature = "wrap")]
+            bridge: section.take("bridge")?,
+        }))
+    }
+
+    #[cfg(not(feature = "wrap"))]
+    pub(super) fn runtime(&self, config: &Config) -> AnyRuntime {
+        let setup = config.guest_setup();
+        #[cfg(feature = "exec")]
+        let setup = {
+            let workspace = config.workspace_setup();
+            move |guest| workspace(setup(guest))
+        };
+        AnyRuntime::new(
+            Program::new(&self.argv).door_limits(config.door_limits.clone()).guest(setup),
+        )
+    }
+}
+
+#[cfg(feature = "wrap")]
+impl Child {
+    pub(super) fn has_bridge(&self, config: &Config) -> bool {
+        self.bridge.unwrap_or_else(|| config.profile_of(self.argv[0].as_ref()).is_some())
+    }
+
+    pub(super) fn runtime(&self, config: &Config) -> AnyRuntime {
+        let profile = config.profile_of(self.argv[0].as_ref());
+        let has_workspace = self.workspace.unwrap_or(config.workspace || profile.is_some());
+        let (setup, workspace) = (config.guest_setup(), config.workspace_if(has_workspace));
+        let (setup, limits) = (move |guest| workspace(setup(guest)), config.door_limits.clone());
+        if !self.has_bridge(config) {
+            return AnyRuntime::new(Program::new(&self.argv).door_limits(limits).guest(setup));
+        }
+        let argv = Vec::from_iter(self.argv.iter().map(Into::into));
+        let agent = profile.unwrap_or_default().for_command(argv, has_workspace);
+        AnyRuntime::new(config.new_bridge().runtime(move |access| {
+            let (program, agent, setup) =
+                (Program::new(agent.argv(&access)), agent.clone(), setup.clone());
+            let program = program.door_limits(limits.clone()).prompt_on_stdin();
+            program.guest(move |guest| agent.adjust(setup(guest), &access))
+        }))
+    }
+}

@@ -1,0 +1,104 @@
+//! What one agent needs to run under the bridge: a row of data.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use tenure::Guest;
+use tenure_http::Access;
+use tenure_process::find_program;
+use tenure_support::setting::VariableName;
+
+use crate::Config;
+use crate::families::expand_home;
+
+const KNOWN: &str = include_str!("agents.toml");
+
+/// In its texts `{url}` is the bridge's. `{token}` is the job's, and is filled in only in variables,
+/// since other users can read a command line.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Profile {
+    /// Put before the user's own.
+    args: Vec<String>,
+    env: BTreeMap<VariableName, String>,
+    unset: Vec<VariableName>,
+    /// npm packages to read, in the `node_modules` that the program lies in.
+    packages: Vec<PathBuf>,
+    read: Vec<PathBuf>,
+    home_files: BTreeMap<String, String>,
+    /// What turns its own tools off, and gives it those at `/mcp`.
+    no_workspace: Additions,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Additions {
+    args: Vec<String>,
+    env: BTreeMap<VariableName, String>,
+}
+
+impl Config {
+    /// The row for a program of this file name.
+    pub(crate) fn profile_of(&self, program: &OsStr) -> Option<Profile> {
+        let name = Path::new(program).file_name()?.to_str()?;
+        let known = || toml::from_str::<BTreeMap<String, Profile>>(KNOWN).ok()?.remove(name);
+        self.families.wrap.profiles.get(name).cloned().or_else(known)
+    }
+}
+
+/// A command line, and the row for it.
+#[derive(Clone, Debug)]
+pub(crate) struct Agent {
+    argv: Vec<OsString>,
+    profile: Profile,
+}
+
+impl Profile {
+    pub(crate) fn for_command(mut self, argv: Vec<OsString>, has_workspace: bool) -> Agent {
+        if !has_workspace {
+            self.args.append(&mut self.no_workspace.args);
+            self.env.append(&mut self.no_workspace.env);
+        }
+        Agent { argv, profile: self }
+    }
+}
+
+impl Agent {
+    pub(crate) fn argv(&self, access: &Access) -> Vec<OsString> {
+        let added = self.profile.args.iter().map(|arg| arg.replace("{url}", &access.url()).into());
+        let mut own = self.argv.iter().cloned();
+        own.next().into_iter().chain(added).chain(own).collect()
+    }
+
+    pub(crate) fn adjust(&self, guest: Guest, access: &Access) -> Guest {
+        let Profile { env, unset, read, home_files, .. } = &self.profile;
+        let fill = |text: &str| {
+            text.replace("{url}", &access.url()).replace("{token}", access.token().expose())
+        };
+        // Its traces would go straight to OpenAI, whatever program has it inside.
+        let guest = access.give_to(guest).env("OPENAI_AGENTS_DISABLE_TRACING", "1");
+        let guest = unset.iter().fold(guest, |it, name| it.without_env(&name.0));
+        let guest = env.iter().fold(guest, |it, (name, text)| it.env(&name.0, fill(text)));
+        let guest = home_files.iter().fold(guest, |it, (name, text)| it.home_file(name, text));
+        read.iter().cloned().map(expand_home).chain(self.packages()).fold(guest, Guest::expose)
+    }
+
+    /// Only links that stay in the same installation are followed: in a project, an earlier guest
+    /// could have planted others.
+    fn packages(&self) -> Vec<PathBuf> {
+        let program = self.argv.first().filter(|_| !self.profile.packages.is_empty());
+        let real = program.and_then(|program| find_program(program).ok()?.canonicalize().ok());
+        let folders =
+            real.iter().flat_map(|real| real.ancestors()).filter(|it| it.ends_with("node_modules"));
+        let folders = Vec::from_iter(folders);
+        let Some((nearest, outermost)) = folders.first().zip(folders.last()) else {
+            return Vec::new();
+        };
+        let packages = self.profile.packages.iter().map(|name| nearest.join(name));
+        packages
+            .filter(|it| it.canonicalize().is_ok_and(|real| real.starts_with(outermost)))
+            .collect()
+    }
+}
