@@ -38,7 +38,7 @@ fn python_sdks() -> Result<PathBuf> {
 
 /// OpenAI's Agents SDK, apart from the other SDKs since it bounds their versions.
 fn openai_agents() -> Result<PathBuf> {
-    python_env("openai-agents", &["openai-agents"])
+    python_env("openai-agents", &["openai-agents==0.30.0"])
 }
 
 /// A published MCP server, apart from the SDKs since it pins one of its own.

@@ -79,6 +79,11 @@ impl Settings {
         self.models.keys().map(String::as_str)
     }
 
+    /// Whether some model speaks `api`.
+    pub fn speaks(&self, api: Api) -> bool {
+        self.models.values().any(|model| model.api == api)
+    }
+
     /// The variables that hold the providers' keys.
     pub(crate) fn assets(&self) -> Assets {
         let variables = self.models.values().filter_map(Model::key_variable);

@@ -31,3 +31,4 @@ mod tasks;
 mod toolchains;
 #[path = "../../../../handlers/llm/tests/it/upstream.rs"]
 mod upstream;
+mod wrap;

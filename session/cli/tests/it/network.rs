@@ -2,7 +2,7 @@
 
 #![cfg(target_os = "linux")]
 
-mod internet;
+pub mod internet;
 mod servers;
 mod tools;
 

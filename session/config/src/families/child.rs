@@ -49,15 +49,15 @@ impl Child {
     }
 
     pub(super) fn runtime(&self, config: &Config) -> AnyRuntime {
-        let profile = config.profile_of(self.argv[0].as_ref());
-        let has_workspace = self.workspace.unwrap_or(config.workspace || profile.is_some());
+        let is_known = config.profile_of(self.argv[0].as_ref()).is_some();
+        let has_workspace = self.workspace.unwrap_or(config.workspace || is_known);
         let (setup, workspace) = (config.guest_setup(), config.workspace_if(has_workspace));
         let (setup, limits) = (move |guest| workspace(setup(guest)), config.door_limits.clone());
         if !self.has_bridge(config) {
             return AnyRuntime::new(Program::new(&self.argv).door_limits(limits).guest(setup));
         }
         let argv = Vec::from_iter(self.argv.iter().map(Into::into));
-        let agent = profile.unwrap_or_default().for_command(argv, has_workspace);
+        let agent = config.agent(argv, has_workspace);
         AnyRuntime::new(config.new_bridge().runtime(move |access| {
             let (program, agent, setup) =
                 (Program::new(agent.argv(&access)), agent.clone(), setup.clone());

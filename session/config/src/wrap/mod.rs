@@ -114,7 +114,7 @@ impl Config {
         let (setup, workspace) = (self.guest_setup(), self.workspace_setup());
         Ok(Wrap {
             name,
-            agent: self.profile_of(&program).unwrap_or_default().for_command(argv, self.workspace),
+            agent: self.agent(argv, self.workspace),
             root,
             home,
             has_workspace: self.workspace,

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 use tenure::Guest;
 use tenure_http::Access;
+use tenure_llm::Api;
 use tenure_process::find_program;
 use tenure_support::setting::VariableName;
 
@@ -39,15 +40,6 @@ struct Additions {
     env: BTreeMap<VariableName, String>,
 }
 
-impl Config {
-    /// The row for a program of this file name.
-    pub(crate) fn profile_of(&self, program: &OsStr) -> Option<Profile> {
-        let name = Path::new(program).file_name()?.to_str()?;
-        let known = || toml::from_str::<BTreeMap<String, Profile>>(KNOWN).ok()?.remove(name);
-        self.families.wrap.profiles.get(name).cloned().or_else(known)
-    }
-}
-
 /// A command line, and the row for it.
 #[derive(Clone, Debug)]
 pub(crate) struct Agent {
@@ -55,13 +47,25 @@ pub(crate) struct Agent {
     profile: Profile,
 }
 
-impl Profile {
-    pub(crate) fn for_command(mut self, argv: Vec<OsString>, has_workspace: bool) -> Agent {
+impl Config {
+    /// The row for a program of this file name.
+    pub(crate) fn profile_of(&self, program: &OsStr) -> Option<Profile> {
+        let name = Path::new(program).file_name()?.to_str()?;
+        let known = || toml::from_str::<BTreeMap<String, Profile>>(KNOWN).ok()?.remove(name);
+        self.families.wrap.profiles.get(name).cloned().or_else(known)
+    }
+
+    pub(crate) fn agent(&self, argv: Vec<OsString>, has_workspace: bool) -> Agent {
+        let mut profile = argv.first().and_then(|it| self.profile_of(it)).unwrap_or_default();
         if !has_workspace {
-            self.args.append(&mut self.no_workspace.args);
-            self.env.append(&mut self.no_workspace.env);
+            profile.args.append(&mut profile.no_workspace.args);
+            profile.env.append(&mut profile.no_workspace.env);
         }
-        Agent { argv, profile: self }
+        // An agent picks its provider by the keys that it finds.
+        let keys = [(Api::OpenAi, "OPENAI_API_KEY"), (Api::Anthropic, "ANTHROPIC_API_KEY")];
+        let useless = keys.into_iter().filter(|(api, _)| !self.llm.speaks(*api));
+        profile.unset.extend(useless.map(|(_, name)| VariableName(name.to_owned())));
+        Agent { argv, profile }
     }
 }
 

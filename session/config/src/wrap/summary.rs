@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
-use tenure::{ErrorKind, Notice, Record, Resource};
+use tenure::{ErrorKind, Notice, Record, Resource, Verdict};
 use tenure_exec::{Change, Changes};
 
 /// How many things of one kind are named, and how many are kept to count.
@@ -41,7 +41,10 @@ impl Summary {
         let hosts = record.resources.iter().filter(|it| it.permission().name() == record.method);
         let mut hosts = Vec::from_iter(hosts.filter_map(host_of));
         let Seen { reached, refused, .. } = &mut *self.seen.lock();
-        if ending.error == Some(ErrorKind::Denied) {
+        let is_unanswered = record.verdict == Some(Verdict::Ask)
+            && !ending.effect_started
+            && ending.reason.is_some();
+        if ending.error == Some(ErrorKind::Denied) || is_unanswered {
             refused.extend(hosts.pop().filter(|_| refused.len() < MAX_KEPT));
         }
         if ending.effect_started && ending.code != Some("unreachable") && reached.len() < MAX_KEPT {

@@ -1,0 +1,197 @@
+//! `tenure wrap`, `--workspace` and `--home`.
+
+#![cfg(target_os = "linux")]
+
+mod agents;
+mod lab;
+
+use crate::ipython::ipython;
+use crate::support::{BACKENDS, Finished, Project};
+use lab::{Agent, Lab, PASSWORD};
+
+#[test]
+fn g08_a_guest_gets_the_root_only_with_the_workspace_and_as_the_rules_allow() {
+    let script = "cat open/a .env; for file in open/b b .git/hooks/b; do echo >$file && echo wrote $file; done
+        curl -fs https://api.test/where https://pypi.test/where";
+    for backend in BACKENDS {
+        let lab = Lab::new();
+        lab.project().write("open/a", "a\n");
+        let run = |flags: &str| {
+            let rules = "--allow fs.read --allow fs.write:open --deny fs.*:.env --allow net.connect:api.test";
+            let words =
+                format!("run --config ../config.toml --sandbox {backend} {rules} {flags} -- sh -c");
+            Finished::of(lab.tenure(&words, Agent::Sdk).arg(script))
+        };
+        assert_eq!(run("").stdout, "");
+        let with = run("--workspace");
+        assert_eq!(with.stdout, "a\nwrote open/b\n203.0.113.10");
+        for words in [
+            "pypi.test:443: --allow net.connect:pypi.test would",
+            "read .env: the rule `fs.*:.env` denies",
+        ] {
+            assert!(with.stderr.contains(words), "{with:#?}");
+        }
+    }
+}
+
+#[test]
+fn ipython_and_subagents_get_the_workspace_and_only_the_first_guest_its_home() {
+    let project = Project::new();
+    project
+        .write("../config.toml", "[agents]\ncommand = ['sh', '-c', 'echo child >>log; ls $HOME']");
+    let cell = "import os, tenure
+open('log', 'a').write('cell\\n'); open(os.path.expanduser('~/visits'), 'a').write('x')
+child = tenure.call('agent.spawn', {'prompt': ''})
+print(repr(tenure.call('agent.wait', {'id': child['id']})['output']))";
+    for backend in BACKENDS {
+        let flags = "--config ../config.toml --workspace --home ../kept --allow fs.* --allow agent.* --sandbox";
+        let args = [&Vec::from_iter(flags.split(' '))[..], &[backend, "-c", cell]].concat();
+        assert_eq!(Finished::of(&mut ipython(&project, 7, &args)).success(), "''\n");
+    }
+    assert_eq!(
+        (project.read("log"), project.read("../kept/visits")),
+        ("cell\nchild\n".repeat(2), "xx".to_owned())
+    );
+    project.tenure(&["run", "--home", "..", "--", "true"]).assert_fails(125, "it holds the root");
+}
+
+#[test]
+fn g10_a_rule_that_the_guest_would_get_around_stops_the_start() {
+    let project = Project::new();
+    project.write("../policy.toml", "[policy]\ncommand = ['/bin/cat']");
+    project.write("../own.toml", "[grant.own]\ndeny = ['exec.shell']");
+    for command in [&["run", "--workspace"][..], &["wrap"]] {
+        for (flags, words) in [
+            (
+                ["--deny", "exec.run:git push"],
+                "the deny rule `exec.run:git push` would not bind it",
+            ),
+            (["--ask", "exec.*"], "the ask rule `exec.*` would not bind it"),
+            (["--config", "../own.toml"], "the deny rule `exec.shell` would not bind it"),
+            (["--config", "../policy.toml"], "the policy engine"),
+        ] {
+            let run = project.tenure(&[command, &flags, &["--", "touch", "ran"]].concat());
+            assert!(
+                run.status != 0
+                    && run.stderr.contains(words)
+                    && run.stderr.contains("--no-workspace"),
+                "{run:#?}"
+            );
+        }
+        assert_eq!(
+            project.tenure(&[command, &["--no-sandbox", "--", "touch", "ran"]].concat()).status,
+            2
+        );
+    }
+    assert!(!project.has("ran"));
+}
+
+#[test]
+fn g08_wrap_withholds_the_usual_secret_files_and_leaves_the_harmless_ones() {
+    let lab = Lab::new();
+    let secrets = [
+        "api/.env",
+        ".env.local",
+        "web/.env.production",
+        ".env.ci",
+        ".npmrc",
+        ".aws/credentials",
+        "id_rsa",
+        "server.pem",
+    ];
+    let harmless =
+        [".env.example", ".env.test", ".envrc", "lib/cacert.pem", "tests/key.pem", "id_rsa.pub"];
+    for name in secrets {
+        lab.project().write(name, format!("_authToken={PASSWORD}\n"));
+    }
+    harmless.iter().for_each(|name| _ = lab.project().write(name, "plain\n"));
+    let all = [secrets.join(" "), harmless.join(" ")].join(" ");
+    assert_eq!(
+        lab.wrap_shell("", &format!("cat .env {all}")).stdout,
+        "plain\n".repeat(harmless.len())
+    );
+    assert_eq!(
+        lab.wrap_shell("--expose .env", "cat .env api/.env; echo >>.env").stdout,
+        lab.project().read(".env")
+    );
+
+    lab.project().git(&["add", "--force", ".env"]);
+    let run = lab.wrap_shell("", "git show :.env");
+    assert!(
+        run.stdout.is_empty()
+            && run.stderr.contains("(Git tracks .env, which is denied): --allow fs.read:.git"),
+        "{run:#?}"
+    );
+    Finished::of(&mut lab.tenure("wrap --root .. -- true", Agent::Sdk))
+        .assert_fails(2, "your whole home folder");
+}
+
+#[test]
+fn wrap_says_how_to_let_an_agent_commit_and_that_opens_no_hook() {
+    let lab = Lab::new();
+    let script = "echo >>calc.py; echo >.git/hooks/pre-commit; git add -A && git commit -qm More";
+    lab.wrap_shell("", script).assert_fails(128, "--allow fs.write:.git lets it commit");
+    lab.wrap_shell("--allow fs.write:.git", script).success();
+    assert_eq!(
+        lab.internet.set_up("git -C app log -1 --format='%an %s' --name-only"),
+        "Test More\n\ncalc.py"
+    );
+    assert!(!lab.project().has(".git/hooks/pre-commit"));
+}
+
+#[test]
+fn wrap_asks_only_about_hosts_that_no_rule_names_and_ends_with_a_summary() {
+    let lab = Lab::new();
+    let script = "curl -s http://api.test/where http://pypi.test http://npm.test >/dev/null
+        mkdir -p out/deep; touch out/deep/a gone; rm gone test_calc.py; echo >>calc.py; : >>.gitignore
+        sleep 300 & setsid sleep 300 &";
+    let run = lab.wrap_shell(
+        "--approver none --allow net.connect:api.test --deny net.connect:npm.test --audit ../audit",
+        script,
+    );
+    let summary = "files changed: calc.py, out (new), test_calc.py (removed)
+tenure: hosts reached: api.test; refused: npm.test, pypi.test
+tenure: tokens spent: 0; processes ended: 2\n";
+    assert!(run.stderr.ends_with(summary), "{run:#?}");
+}
+
+#[test]
+fn a_row_in_the_config_file_describes_another_agent() {
+    let lab = Lab::new();
+    let row = r#"[wrap.sh]
+        args = ['-c', 'cat ~/settings ~/../../../../../notes; echo $0 $1; test $OURS = $TENURE_TOKEN${OPENAI_API_KEY}', '{url}']
+        env = { OURS = '{token}' }
+        unset = ['OPENAI_API_KEY']
+        read = ['~/notes']
+        home_files = { settings = 'seeded ' }"#;
+    lab.project().write("../rows.toml", row).write("../home/notes", "noted ");
+    let run = Finished::of(&mut lab.tenure("wrap --config ../rows.toml -- sh theirs", Agent::Sdk));
+    assert!(
+        run.success().starts_with("seeded noted http://127.0.0.1:")
+            && run.stdout.ends_with(" theirs\n"),
+        "{run:#?}"
+    );
+}
+
+#[test]
+fn g09_the_token_the_descriptor_and_mcp_are_one_caller() {
+    let guest = "
+import json, os, tenure, urllib.request
+def post(path, body):
+    headers = {'Authorization': 'Bearer ' + os.environ['TENURE_TOKEN'], 'Content-Type': 'application/json'}
+    headers |= {'Accept': 'application/json, text/event-stream'} if path == '/mcp' else {}
+    headers |= {'MCP-Protocol-Version': '2026-07-28', 'Mcp-Method': 'tools/call', 'Mcp-Name': 'exec_read'}
+    request = urllib.request.Request(os.environ['TENURE_URL'] + path, json.dumps(body).encode(), headers)
+    return urllib.request.urlopen(request).read().decode()
+id = tenure.call('exec.start', {'argv': ['cat']})['id']
+post('/v1/call/exec.write', {'id': id, 'text': 'echoed'})
+call = json.loads(os.environ['CALL'].replace('ID', id))
+assert 'echoed' in post('/mcp', call)";
+    let call =
+        crate::support::tool_call("exec_read", serde_json::json!({"id": "ID", "wait_ms": 60_000}));
+    let project = Project::new();
+    let mut command = project.command(&[
+        "run", "--bridge", "--allow", "exec.run", "--env", "CALL", "--", "python3", "-c", guest,
+    ]);
+    Finished::of(command.env("CALL", call.to_string())).success();
+}
