@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use futures_util::future::{BoxFuture, FutureExt, OptionFuture, Shared, ready};
 use parking_lot::Mutex;
 use tenure_kernel::{Context, Error, Scope, ScopeSpec};
-use tenure_net::Router;
+use tenure_net::{RefusalLog, Router};
 use tenure_process::Tree;
 use tenure_support::command_log::LogEntry;
 use tokio::task::spawn_blocking;
@@ -42,8 +42,7 @@ pub(crate) struct Monitor {
     log: LogEntry,
     confined: Option<Arc<Confined>>,
     router: Mutex<Option<Router>>,
-    /// The connections that it was refused, once it has ended.
-    refused: OnceLock<Vec<Blocked>>,
+    refused: RefusalLog,
     explanation: Option<Explanation>,
     /// Kept here, so that if one caller of `end` is dropped the next waits for the same job.
     cleanup: OnceLock<Shared<BoxFuture<'static, Vec<Blocked>>>>,
@@ -55,7 +54,8 @@ impl Monitor {
         confined: Option<Arc<Confined>>,
         router: Option<Router>,
     ) -> Self {
-        let (log, refused, explanation, cleanup) = Default::default();
+        let (log, explanation, cleanup) = Default::default();
+        let refused = router.as_ref().map(Router::refusals).unwrap_or_default();
         Self {
             tree: tree.clone(),
             log,
@@ -78,9 +78,7 @@ impl Monitor {
     pub(crate) async fn attend(&self, open_scope: impl FnOnce(ScopeSpec) -> Result<Scope, Error>) {
         let withholding = self.confined.as_ref().map(|it| it.withhold_what_appears(&self.tree));
         let routing = self.router.lock().take().map(|router| router.serve(&self.tree, open_scope));
-        let (_, refused) =
-            tokio::join!(OptionFuture::from(withholding), OptionFuture::from(routing));
-        self.refused.get_or_init(|| refused.into_iter().flatten().map(Blocked::from).collect());
+        tokio::join!(OptionFuture::from(withholding), OptionFuture::from(routing));
     }
 
     /// Waits for the tree to be gone, and cleans up once. Returns what was refused, if the command
@@ -96,7 +94,7 @@ impl Monitor {
 
     /// They come first in what [`end`](Self::end) gives.
     pub(crate) fn refused_connections(&self) -> Vec<Blocked> {
-        self.refused.get().cloned().unwrap_or_default()
+        self.refused.to_vec().into_iter().map(Blocked::from).collect()
     }
 
     fn clean_up(&self, has_failed: bool) -> BoxFuture<'static, Vec<Blocked>> {

@@ -118,8 +118,8 @@ impl workspace::Workspace for Workspace {
                 if let Ok(attending) = attending {
                     _ = attending.await;
                 }
-                let mut all =
-                    Vec::from_iter(monitor.end().await.iter().flatten().map(ToString::to_string));
+                let all = monitor.end().await.into_iter().flatten();
+                let mut all = Vec::from_iter(all.map(|it| it.of_program().to_string()));
                 let others = all.split_off(monitor.refused_connections().len());
                 Refusals { connections: all, others }
             };

@@ -48,7 +48,7 @@ use tenure_kernel::Handler;
 #[cfg(feature = "fetch")]
 pub use fetch::{Credential, CredentialError, FETCH};
 use network::Network;
-pub use router::{Refused, Router};
+pub use router::{RefusalLog, Refused, Router};
 pub use rules::{CONNECT, LISTEN, is_host, may_reach_other_hosts};
 pub use settings::Settings;
 

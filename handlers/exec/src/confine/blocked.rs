@@ -13,7 +13,7 @@ use tenure_process::{Access, Refusal};
 use super::Confined;
 use super::file_rules::resource;
 use super::files::Reason;
-use super::git::{is_git, not_running_git};
+use super::git::{NOT_RUNNING_GIT, is_git, not_running_git};
 use crate::NETWORK;
 
 const NAMESPACES: &str = "--sandbox namespaces";
@@ -42,6 +42,11 @@ pub struct Blocked {
 impl Blocked {
     fn new(action: impl Into<String>) -> Self {
         Self { action: action.into(), ..Self::default() }
+    }
+
+    /// As it is told of a program that is no command, where running `git` makes no difference.
+    pub(crate) fn of_program(self) -> Self {
+        Self { reason: self.reason.filter(|it| it != NOT_RUNNING_GIT), ..self }
     }
 
     fn with_setting(self, setting: impl Into<String>) -> Self {

@@ -1,6 +1,7 @@
 //! From what a confined tree does with its loopback to requests.
 
 mod proxy;
+mod refused;
 mod requests;
 
 use std::fmt;
@@ -16,7 +17,7 @@ use tokio::time::{sleep, timeout};
 use crate::destination::{Destination, Host};
 use crate::listen::ACCEPT_RETRY;
 use crate::rules::{LOOPBACK, connection, may_publish, may_reach_other_hosts};
-pub use requests::Refused;
+pub use refused::{RefusalLog, Refused};
 use requests::Requests;
 
 /// How many connections of one tree are served at once. Further ones wait.
@@ -33,6 +34,7 @@ const NO_PROXY: &str = "localhost,127.0.0.1,::1,0.0.0.0,.localhost,127.0.0.0/8";
 pub struct Router {
     gateway: Gateway,
     rules: Arc<Rules>,
+    refused: RefusalLog,
 }
 
 impl Router {
@@ -43,7 +45,8 @@ impl Router {
         authority: impl Fn() -> Authority + Send + Sync + 'static,
     ) -> Result<Option<Self>, SpawnError> {
         let rules = Arc::new(Rules(Box::new(authority)));
-        Ok(sandbox.open_gateway(rules.clone())?.map(|gateway| Self { gateway, rules }))
+        let gateway = sandbox.open_gateway(rules.clone())?;
+        Ok(gateway.map(|gateway| Self { gateway, rules, refused: RefusalLog::default() }))
     }
 
     /// The variables that point the tree's programs at the proxy.
@@ -58,8 +61,12 @@ impl Router {
         proxies.into_iter().chain(exceptions).chain(node).collect()
     }
 
-    /// Serves `tree` until it is gone, and returns what it was refused. Dropping the future cuts
-    /// every connection.
+    /// Where [`serve`](Self::serve) notes what the tree is refused.
+    pub fn refusals(&self) -> RefusalLog {
+        self.refused.clone()
+    }
+
+    /// Serves `tree` until it is gone. Dropping the future cuts every connection.
     ///
     /// The requests are made in a scope of their own, which `open_scope` opens beneath the tree's
     /// owner when the first is needed.
@@ -67,13 +74,13 @@ impl Router {
         mut self,
         tree: &Tree,
         open_scope: impl FnOnce(ScopeSpec) -> Result<Scope, Error>,
-    ) -> Vec<Refused> {
+    ) {
         let room = Arc::new(Semaphore::new(MAX_CLIENTS));
         let mut next = self.next(tree, &room).await;
         if next.is_none() && self.missed_services(tree).await.is_empty() {
-            return Vec::new();
+            return;
         }
-        let Ok(requests) = Requests::open(open_scope) else { return Vec::new() };
+        let Ok(requests) = Requests::open(open_scope, self.refusals()) else { return };
         let scope = requests.scope.clone().close_on_drop();
         while let Some((event, permit)) = next {
             let (handle, rules) = (requests.clone(), self.rules.clone());
@@ -96,7 +103,6 @@ impl Router {
         }
         _ = timeout(LINGER, requests.wind_down()).await;
         _ = scope.close().await;
-        requests.refused()
     }
 
     /// `None` once the tree is gone.

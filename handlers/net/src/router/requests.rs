@@ -12,29 +12,13 @@ use tenure_process::{Binding, Incoming};
 use tokio::sync::{OnceCell, oneshot};
 use tokio_util::task::TaskTracker;
 
+use super::RefusalLog;
 use crate::connect::{Client, Upstream};
 use crate::destination::Destination;
 use crate::handover::Handover;
 use crate::listen::Server;
 use crate::relay::Relay;
 use crate::rules::{CONNECT, LISTEN};
-
-/// Later ones are only audited, so that a tree cannot fill the host's memory with them.
-const MAX_REFUSED: usize = 64;
-
-/// A connection or a port that a tree was refused.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Refused {
-    /// What it tried, such as `connect to pypi.org:443`.
-    pub action: String,
-    /// Why, if not just for a rule or the lack of one.
-    pub reason: Option<String>,
-    /// The allow rule that would let it.
-    pub rule: Option<String>,
-    /// The deny rule that stands in the way.
-    pub denied_by: Option<String>,
-}
 
 pub(super) struct Requests {
     pub(super) scope: Scope,
@@ -45,19 +29,20 @@ pub(super) struct Requests {
     servers: Handover<Server>,
     /// Each port is asked for once, however often and at however many addresses it is bound.
     ports: Mutex<HashMap<u16, Arc<OnceCell<()>>>>,
-    refused: Mutex<Vec<Refused>>,
+    refused: RefusalLog,
 }
 
 impl Requests {
     pub(super) fn open(
         open_scope: impl FnOnce(ScopeSpec) -> Result<Scope, Error>,
+        refused: RefusalLog,
     ) -> Result<Arc<Self>, Error> {
         let (clients, servers) = (Handover::new(), Handover::new());
         // A connection lasts as long as its owner does, or until it is idle.
         let spec = ScopeSpec::new().incidental().timeout(Duration::MAX).max_in_flight(usize::MAX);
         let scope = open_scope(spec.data(clients.clone()).data(servers.clone()))?;
         scope.label("connections");
-        let (gone, tasks, ports, refused) = Default::default();
+        let (gone, tasks, ports) = Default::default();
         Ok(Arc::new(Self { scope, gone, tasks, clients, servers, ports, refused }))
     }
 
@@ -71,10 +56,6 @@ impl Requests {
         self.gone.cancel();
         self.tasks.close();
         self.tasks.wait().await;
-    }
-
-    pub(super) fn refused(&self) -> Vec<Refused> {
-        self.refused.lock().clone()
     }
 
     /// Connects to `to`, and has `run` use the connection inside the request. This returns what
@@ -145,32 +126,13 @@ impl Requests {
             biased;
             Ok(ready) = is_ready => {
                 let this = self.clone();
-                self.spawn(call.map(move |outcome| outcome.map_err(|error| this.note(action, &error))));
+                self.spawn(call.map(move |outcome| outcome.map_err(|error| this.refused.note(action, &error))));
                 return Ok(ready);
             }
             outcome = &mut call => outcome.err().unwrap_or_else(closed),
             () = self.gone.cancelled() => closed(),
         };
-        self.note(action, &error);
+        self.refused.note(action, &error);
         Err(error)
-    }
-
-    /// Keeps `error` if it is the host's doing, and not the network's.
-    fn note(&self, action: String, error: &Error) {
-        let is_ours =
-            matches!(error.kind(), ErrorKind::Denied | ErrorKind::Busy | ErrorKind::OverBudget)
-                || error.code() == Some("idle")
-                || error.reason() == Some(tenure_kernel::Reason::GrantChanged);
-        let detail = |name| error.detail(name).and_then(Value::as_str).map(str::to_owned);
-        let (rule, denied_by) = (detail("rule"), detail("denied_by"));
-        let reason = match rule.is_some() || denied_by.is_some() {
-            true => error.detail("private").map(|_| "it has a private address".to_owned()),
-            false => Some(error.message().to_owned()),
-        };
-        let refused = Refused { action, reason, rule, denied_by };
-        let mut all = self.refused.lock();
-        if is_ours && all.len() < MAX_REFUSED && !all.contains(&refused) {
-            all.push(refused);
-        }
     }
 }

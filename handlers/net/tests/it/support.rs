@@ -106,9 +106,10 @@ pub fn python_handler() -> Handler {
                 }
             };
             let (mut errors, tree) = (child.stderr.take().unwrap(), child.tree().clone());
+            let refused = router.refusals();
             let serving = router.serve(&tree, |spec| cx.open_scope(spec));
-            let (refused, ..) = tokio::join!(serving, report, errors.read_to_string(&mut stderr));
-            let refused = refused.into_iter().map(|it| {
+            _ = tokio::join!(serving, report, errors.read_to_string(&mut stderr));
+            let refused = refused.to_vec().into_iter().map(|it| {
                 format!("{}: {}", it.action, it.rule.or(it.denied_by).or(it.reason).unwrap())
             });
             Ok(json!({"stderr": stderr, "refused": Vec::from_iter(refused)}))

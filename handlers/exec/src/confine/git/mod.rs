@@ -28,7 +28,7 @@ use locate::Repository;
 pub(super) use no_follow::reveal;
 pub(super) use query::Git;
 pub(super) use sweep::Sweep;
-pub(super) use writing::not_running_git;
+pub(super) use writing::{NOT_RUNNING_GIT, not_running_git};
 
 pub(super) const GIT: &str = ".git";
 

@@ -17,8 +17,10 @@ use crate::confine::paths::trace;
 /// What a repository's folder holds for its main worktree alone.
 const OF_ONE_WORKTREE: [&str; 5] = ["HEAD", "index", "rebase-merge", "rebase-apply", "sequencer"];
 
+pub(in crate::confine) const NOT_RUNNING_GIT: &str = "only a command that runs `git` may write it";
+
 pub(in crate::confine) fn not_running_git(marker: &Path) -> Reason {
-    Reason::new("only a command that runs `git` may write it", Some(resource(WRITE, marker)))
+    Reason::new(NOT_RUNNING_GIT, Some(resource(WRITE, marker)))
 }
 
 impl Repositories<'_> {
