@@ -1,6 +1,7 @@
 use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde_json::Value;
 
@@ -286,10 +287,13 @@ impl Context {
         self.0.ensure_live()
     }
 
-    /// Has the default [timeout](Limits::timeout) count from now, for work that is still getting on,
-    /// such as a stream. Any other timeout stays as it is. The handler must bound such work itself.
-    pub fn renew_deadline(&self) {
-        self.0.details(|details| details.renewed = Some(tokio::time::Instant::now()));
+    /// Has the default [timeout](Limits::timeout) count from the end of a `wait` that begins now, for
+    /// work that is still getting on, such as a stream. A timeout that somebody chose stays as it is.
+    /// The handler must bound such work itself.
+    pub fn renew_deadline(&self, wait: Duration) {
+        // An `Instant` cannot be any distance away.
+        let wait = wait.min(Duration::from_secs(u32::MAX.into()));
+        self.0.details(|details| details.renewed = Some(tokio::time::Instant::now() + wait));
     }
 
     /// Waits until the context is dead. The body and its tasks have no need of this, since

@@ -7,8 +7,10 @@ pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 #[non_exhaustive]
 pub struct Limits {
     /// How long a request may wait before it is revoked. Default: 10 minutes, which a handler can
-    /// [renew](crate::Context::renew_deadline). Any other value is a hard limit.
+    /// [renew](crate::Context::renew_deadline). Any other value is final.
     pub timeout: Duration,
+    /// Makes a `timeout` of 10 minutes final too, for a user who chose that. Default: false.
+    pub is_timeout_final: bool,
     /// How long a reply or a close waits for running work, and then for each clean-up step.
     /// Default: 5 seconds.
     pub grace: Duration,
@@ -22,10 +24,17 @@ pub struct Limits {
     pub max_scope_depth: usize,
 }
 
+impl Limits {
+    pub(crate) fn has_final_timeout(&self) -> bool {
+        self.is_timeout_final || self.timeout != DEFAULT_TIMEOUT
+    }
+}
+
 impl Default for Limits {
     fn default() -> Self {
         Self {
             timeout: DEFAULT_TIMEOUT,
+            is_timeout_final: false,
             grace: Duration::from_secs(5),
             max_in_flight: 1024,
             max_call_depth: 16,

@@ -100,8 +100,7 @@ pub(crate) fn dispatch(
         Some(settled) => Call::spawn(&runtime, request, &span, finish((running, settled))),
         None => {
             let deadline = sleep(timeout.unwrap_or(Duration::MAX).min(scope.timeout));
-            let is_default = timeout.is_none() && scope.timeout == crate::limits::DEFAULT_TIMEOUT;
-            let running = running.run_until(deadline, is_default);
+            let running = running.run_until(deadline, timeout.is_none() && !scope.is_timeout_final);
             Call::spawn(&runtime, request, &span, running.then(finish))
         }
     }

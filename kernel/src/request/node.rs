@@ -40,7 +40,7 @@ pub(crate) struct Details {
     pub(super) params: Option<Arc<str>>,
     pub(super) audit: Option<Audit>,
     pub(crate) exit_code: Option<i32>,
-    /// When the handler last renewed the deadline.
+    /// From when the default timeout counts, if the handler has renewed it.
     pub(crate) renewed: Option<Instant>,
     _permit: Option<ConcurrencyPermit>,
     pub(crate) room: Option<OwnedSemaphorePermit>,

@@ -52,6 +52,8 @@ pub(crate) struct ScopeRole {
     pub(crate) approver: Option<AnyGate>,
     pub(crate) denials: Option<Denials>,
     pub(crate) timeout: Duration,
+    /// Somebody chose it, so no handler can renew it.
+    pub(crate) is_timeout_final: bool,
     pub(crate) max_in_flight: usize,
     pub(crate) routes: Routes,
     /// It orders nothing, so loom need not see it.
@@ -140,6 +142,8 @@ impl ScopeRole {
             is_incidental: spec.is_incidental,
             denials: spec.denial_limit.map(Denials::new),
             timeout: spec.timeout.unwrap_or(above.map_or(limits.timeout, |above| above.timeout)),
+            is_timeout_final: spec.timeout.is_some()
+                || above.map_or(limits.has_final_timeout(), |above| above.is_timeout_final),
             max_in_flight: (spec.max_in_flight)
                 .unwrap_or(above.map_or(limits.max_in_flight, |above| above.max_in_flight)),
             routes: Routes::default(),

@@ -148,3 +148,22 @@ async fn a_handler_can_read_the_limits() {
     let (_kernel, root) = boot(limited(|limits| limits.grace = secs(2)));
     assert_eq!([root.limits().grace, root.park().cx.limits().grace], [secs(2); 2]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn g14_a_handler_can_renew_only_a_timeout_that_nobody_chose() {
+    for (timeout, is_final, lasts) in [(600, false, 1500), (600, true, 600), (540, false, 540)] {
+        let renew =
+            Handler::define("test.renew").needs_no_rule().build(async |cx: Context, _: Value| {
+                cx.renew_deadline(Duration::MAX);
+                cx.renew_deadline(secs(900));
+                std::future::pending::<Result<(), Error>>().await
+            });
+        let mut limits = Limits::default();
+        (limits.timeout, limits.is_timeout_final) = (secs(timeout), is_final);
+        let kernel = Kernel::builder().handler(renew).limits(limits).build().unwrap();
+        let (scope, start) =
+            (kernel.root().unwrap().open(ScopeSpec::new()).unwrap(), tokio::time::Instant::now());
+        let error = scope.call("test.renew", json!({})).await.unwrap_err();
+        assert_eq!((error.reason(), start.elapsed().as_secs()), (Some(Reason::Deadline), lasts));
+    }
+}
