@@ -36,7 +36,7 @@ pub fn strings(json: &str) -> impl Iterator<Item = JsonString<'_>> {
 }
 
 /// Each escape in `text`, and the character that it stands for.
-fn escapes(text: &str) -> impl Iterator<Item = (Range<usize>, char)> {
+pub(crate) fn escapes(text: &str) -> impl Iterator<Item = (Range<usize>, char)> {
     let mut done = 0;
     std::iter::from_fn(move || {
         loop {
@@ -71,34 +71,11 @@ fn first_escape(text: &str) -> Option<(usize, char)> {
 
 /// `text` with one level of escapes undone. It is borrowed if it has none.
 pub fn unescape(text: &str) -> Cow<'_, str> {
-    let (mut plain, mut done) = (String::new(), 0);
-    for (range, character) in escapes(text) {
-        if done == 0 {
-            plain.reserve(text.len());
-        }
-        plain += &text[done..range.start];
-        plain.push(character);
-        done = range.end;
-    }
-    if done == 0 { text.into() } else { (plain + &text[done..]).into() }
+    crate::escapes::undo(text, escapes(text))
 }
 
 /// `text` as it is spelled between the quotes of a JSON string.
 pub fn escape(text: &str) -> String {
     let quoted = serde_json::Value::from(text).to_string();
     quoted[1..quoted.len() - 1].to_owned()
-}
-
-/// Turns ranges of `unescape(text)` into the ranges of `text` that they came from.
-pub(crate) fn locate(text: &str, ranges: &mut [Range<usize>]) {
-    let mut offsets: Vec<&mut usize> =
-        ranges.iter_mut().flat_map(|range| [&mut range.start, &mut range.end]).collect();
-    offsets.sort_unstable();
-    let (mut escapes, mut shift) = (escapes(text).peekable(), 0);
-    for offset in offsets {
-        while let Some((range, it)) = escapes.next_if(|(range, _)| range.start < *offset + shift) {
-            shift += range.len() - it.len_utf8();
-        }
-        *offset += shift;
-    }
 }

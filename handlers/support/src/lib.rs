@@ -5,6 +5,7 @@
 pub mod command_log;
 pub mod disk;
 mod envelope;
+mod escapes;
 #[cfg(any(fuzzing, clippy))]
 pub mod fuzz;
 #[cfg(feature = "http")]
@@ -13,6 +14,7 @@ pub mod in_flight;
 pub mod json;
 pub mod lines;
 pub mod mask;
+pub mod models;
 pub mod quiet;
 pub mod restart;
 pub mod rules;

@@ -6,6 +6,8 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+use crate::escapes;
+
 /// A regular expression for well-known formats of keys and tokens. It should start at a word
 /// boundary, and its classes are meant as ASCII.
 pub const KEY_FORMATS: &str = r"(?:sk-|[sr]k_live_|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|hf_|npm_|pypi-|AIza)[\w-]{16,}|(?:AKIA|ASIA)[A-Z0-9]{16}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*";
@@ -16,6 +18,9 @@ pub const PRIVATE_KEY_HEADER: &str = "-----BEGIN [A-Z ]*PRIVATE KEY(?: BLOCK)?--
 /// A regular expression for the name of a variable, option or field that holds a secret. Its
 /// classes are meant as ASCII.
 pub const NAMES: &str = r"(?i:[\w.-]*(?:password|passwd|passphrase|secret|token|credential|(?:api|access|private)-?key|_key)[\w.-]*|\w+_(?:pass|pwd)|key|pass)";
+
+/// A regular expression whose group is the password in a URL.
+pub(crate) const URL_PASSWORD: &str = r#"://[!-~&&[^"/:?#\\]]*:([!-~&&[^"/?#\\]]+)@[0-9A-Za-z\[]"#;
 
 /// A shorter value is more likely a setting or a placeholder, such as `true` or `none`, and masking
 /// it would mangle ordinary text.
@@ -29,14 +34,34 @@ pub fn from_env() -> Vec<String> {
     among(env::vars_os().filter_map(as_text))
 }
 
-/// The values of those `variables` that have a secret's name. The path of a file, as in
-/// `TOKEN_FILE`, only says where a secret is.
+/// The values of those `variables` that have a secret's name, and the passwords in any one's URLs.
 pub fn among(variables: impl Iterator<Item = (String, String)>) -> Vec<String> {
-    let is_path = |value: &Path| value.is_absolute() && value.exists();
-    let secrets = variables.filter(|(name, value)| {
-        value.len() >= MIN_BYTES && is_secret_name(name) && !is_path(value.as_ref())
-    });
-    secrets.map(|(_, value)| value).collect()
+    static URL: LazyLock<Result<Regex, regex::Error>> = LazyLock::new(|| Regex::new(URL_PASSWORD));
+    let mut secrets = Vec::new();
+    for (name, value) in variables {
+        // Few values have both, so the pattern is seldom compiled.
+        if value.contains("://") && value.contains('@') {
+            let urls = URL.iter().flat_map(|url| url.captures_iter(&value));
+            for password in urls.filter_map(|url| Some(url.get(1)?.as_str())) {
+                secrets.push(escapes::undo(password, escapes::percent(password)).into_owned());
+            }
+        }
+        if value.len() >= MIN_BYTES && is_secret_name(&name) && !is_setting(&name, &value) {
+            secrets.push(value);
+        }
+    }
+    secrets.retain(|secret| secret.len() >= MIN_BYTES);
+    secrets
+}
+
+/// Whether a variable only says where a secret is, or of what kind. Its name alone cannot tell: a
+/// `SECRET_URL` may have a token in it.
+fn is_setting(name: &str, value: &str) -> bool {
+    const ENDINGS: &str = "ALGORITHM AUDIENCE BACKEND DIR ENDPOINT FILE HEADER HOST ISSUER METHOD \
+        MODE NAME PATH PREFIX PROVIDER REGION SCOPE SCOPES TYPE URI URL USER USERNAME";
+    let (ending, path) = (name.rsplit('_').next().unwrap_or(name), Path::new(value));
+    ENDINGS.split(' ').any(|it| it.eq_ignore_ascii_case(ending)) && is_made_of_words(value)
+        || path.is_absolute() && path.exists()
 }
 
 /// Whether `name` is one of the [`NAMES`], and not by a word that only begins like one.
@@ -49,12 +74,34 @@ pub fn is_secret_name(name: &str) -> bool {
     NAME.as_ref().map_or(true, |pattern| pattern.is_match(&name))
 }
 
-/// Whether `value` could be an ordinary word: it is short, in one case, and can be pronounced.
-pub(crate) fn is_word(value: &str) -> bool {
-    let is_one_case = value.bytes().skip(1).all(|byte| byte.is_ascii_lowercase())
-        || value.bytes().all(|byte| byte.is_ascii_uppercase());
-    value.len() < 16
-        && value.starts_with(|first: char| first.is_ascii_alphabetic())
-        && is_one_case
-        && value.split(|it| "aeiouyAEIOUY".contains(it)).all(|consonants| consonants.len() < 5)
+/// Whether `value` could be an ordinary word, such as `postgres` or `not-needed`: it is short, and
+/// each of its parts is in one case and can be pronounced.
+pub fn is_word(value: &str) -> bool {
+    let mut parts = value.split(['-', '_']);
+    value.len() < 20 && parts.all(|part| !part.is_empty() && is_plain(part, 4))
+}
+
+/// Whether `text` has only words and short numbers, as `hf_hub_download_url`, `devDependencies` and
+/// `~/.ssh/id_ed25519` do.
+pub fn is_made_of_words(text: &str) -> bool {
+    text.split(|it: char| !it.is_ascii_alphanumeric()).all(|word| {
+        let letters = word.trim_end_matches(|it: char| it.is_ascii_digit());
+        let is_camel_case = || {
+            let mut humps = letters.split(|it: char| it.is_ascii_uppercase()).enumerate();
+            humps.all(|(index, hump)| (index == 0 || hump.len() >= 2) && is_plain(hump, 4))
+        };
+        word.len() - letters.len() <= 5 && (is_plain(letters, 5) || is_camel_case())
+    })
+}
+
+/// Whether it is a few letters in one case, with at most so many `consonants` in a row.
+fn is_plain(word: &str, consonants: usize) -> bool {
+    let is_one_case = || {
+        word.bytes().skip(1).all(|byte| byte.is_ascii_lowercase())
+            || word.bytes().all(|byte| byte.is_ascii_uppercase())
+    };
+    word.len() < 16
+        && word.bytes().all(|byte| byte.is_ascii_alphabetic())
+        && is_one_case()
+        && word.split(|it| "aeiouyAEIOUY".contains(it)).all(|run| run.len() <= consonants)
 }

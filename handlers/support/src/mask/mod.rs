@@ -7,22 +7,23 @@
 
 mod formats;
 mod passwords;
+mod private_keys;
 
 use std::borrow::Cow;
 use std::fmt;
 use std::ops::Range;
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind, Input, MatchKind};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::json::{self, strings, unescape};
-use crate::secrets;
+use crate::{escapes, secrets};
 
 /// How many levels of escapes are undone in a string: tool arguments are JSON in a string, and may
 /// hold a file that is JSON with more JSON in it.
 const MAX_ESCAPE_DEPTH: usize = 4;
 
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+/// How many levels of percent escapes are undone: a URL may be in the query of another.
+const MAX_PERCENT_DEPTH: usize = 2;
 
 /// Finds secrets by their values, also as a URL or a JSON string would spell them.
 #[derive(Clone)]
@@ -63,15 +64,16 @@ impl Mask {
         self.and(Search::Disjoint, values)
     }
 
-    /// Also finds [well-known formats](crate::secrets::KEY_FORMATS) of keys, and private keys.
+    /// Also finds [well-known formats](crate::secrets::KEY_FORMATS) of keys, private keys, and what
+    /// stands as a URL's password or as the value of a secret variable.
     #[must_use]
     pub fn and_key_formats(self) -> Self {
         Self { finds_formats: true, ..self }
     }
 
     fn and(mut self, search: Search, values: impl IntoIterator<Item: AsRef<str>>) -> Self {
-        let spell =
-            |value: &str| [value.to_owned(), utf8_percent_encode(value, RESERVED).to_string()];
+        // A form has a plus for a space.
+        let spell = |value: &str| [value.to_owned(), value.replace(' ', "+")];
         let mut forms = Vec::from_iter(values.into_iter().flat_map(|it| spell(it.as_ref().trim())));
         forms.retain(|form| !form.is_empty());
         forms.dedup();
@@ -121,10 +123,10 @@ impl Mask {
             let (start, spelled) = (string.range.start, &json[string.range]);
             let text = unescape(spelled);
             let mut found = self.find(&text);
-            if self.is_password(&text) && string.field.is_some_and(secrets::is_secret_name) {
+            if self.is_password(&text) && string.field.is_some_and(passwords::is_field) {
                 found.push(0..text.len());
             }
-            json::locate(spelled, &mut found);
+            escapes::locate(json::escapes(spelled), &mut found);
             secrets.extend(found.iter().map(|range| start + range.start..start + range.end));
         }
         secrets
@@ -139,7 +141,48 @@ impl Mask {
         })
     }
 
+    /// Searches `text`, and what it is with up to `depth` levels of JSON escapes undone.
     fn search(&self, text: &str, depth: usize) -> Vec<Range<usize>> {
+        let mut found = self.search_with_urls(text, MAX_PERCENT_DEPTH);
+        let plain = if depth > 0 { unescape(text) } else { text.into() };
+        // Only with no escape left, or the `n` of a `\n` would pass for a part of a line.
+        if self.finds_formats && matches!(plain, Cow::Borrowed(_)) {
+            private_keys::find(text, &mut found);
+        }
+        for range in &mut found {
+            // Half an escape would break the JSON that this text may be.
+            range.start -=
+                text[..range.start].bytes().rev().take_while(|it| *it == b'\\').count() % 2;
+        }
+        if let Cow::Owned(plain) = plain {
+            let mut deeper = self.search(&plain, depth - 1);
+            escapes::locate(json::escapes(text), &mut deeper);
+            found.append(&mut deeper);
+        }
+        found
+    }
+
+    /// Searches `text`, and each word of it with up to `depth` levels of percent escapes undone.
+    fn search_with_urls(&self, text: &str, depth: usize) -> Vec<Range<usize>> {
+        // Every encoder escapes these, so no encoded secret reaches past one.
+        let is_gap = |byte: u8| byte <= b' ' || byte == b'"' || byte == b'\\';
+        let (mut found, mut done) = (self.search_as_spelled(text), 0);
+        while depth > 0
+            && let Some((escape, _)) = escapes::percent(&text[done..]).next()
+        {
+            let at = done + escape.start;
+            let start = text[..at].bytes().rposition(is_gap).map_or(0, |gap| gap + 1);
+            done = text[at..].bytes().position(is_gap).map_or(text.len(), |gap| at + gap);
+            let word = &text[start..done];
+            let plain = escapes::undo(word, escapes::percent(word));
+            let mut inside = self.search_with_urls(&plain, depth - 1);
+            escapes::locate(escapes::percent(word), &mut inside);
+            found.extend(inside.iter().map(|range| start + range.start..start + range.end));
+        }
+        found
+    }
+
+    fn search_as_spelled(&self, text: &str) -> Vec<Range<usize>> {
         let mut found = Vec::new();
         for (search, values) in &self.values {
             let Some(values) = values else { return Vec::from_iter(Some(0..text.len())) };
@@ -151,20 +194,8 @@ impl Mask {
                 }
             }
         }
-        let plain = if depth > 0 { unescape(text) } else { text.into() };
         if self.finds_formats {
-            // Only with no escape left, or the `n` of a `\n` would pass for a part of a line.
-            formats::find(text, matches!(plain, Cow::Borrowed(_)), &mut found);
-        }
-        for range in &mut found {
-            // Half an escape would break the JSON that this text may be.
-            range.start -=
-                text[..range.start].bytes().rev().take_while(|it| *it == b'\\').count() % 2;
-        }
-        if let Cow::Owned(plain) = plain {
-            let mut deeper = self.search(&plain, depth - 1);
-            json::locate(text, &mut deeper);
-            found.append(&mut deeper);
+            formats::find(text, &mut found);
         }
         found
     }

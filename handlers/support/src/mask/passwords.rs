@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use regex::bytes::Regex;
 
-use crate::secrets::NAMES;
+use crate::secrets::{NAMES, is_secret_name};
 
 /// How far before a word its context is read.
 const CONTEXT_BYTES: usize = 128;
@@ -24,11 +24,28 @@ static LEAD_IN: LazyLock<Result<Regex, regex::Error>> = LazyLock::new(|| {
     Regex::new(&format!(r"(?-u)(?:{})\z", forms.join("|")))
 });
 
+/// Matches those lead-ins that are more often prose, as in `we pass `, or the key of a table.
+static ORDINARY: LazyLock<Result<Regex, regex::Error>> = LazyLock::new(|| {
+    let prose =
+        r"(?:\A|[^\w-])(?:[Pp]ass|(?:[Kk]ey|[Ss]ecret|[Tt]oken|[Cc]redential)s?) +[\x22'`]?";
+    let key = r"(?:\A|[^\w -]) *(?:- )?[Kk]ey(?:[^\w=]|=\W)\W*| key=\x22";
+    Regex::new(&format!(r"(?-u)(?:{prose}|{key})\z"))
+});
+
 pub(super) fn stands_as_one(text: &str, word: &Range<usize>) -> bool {
     let before = &text.as_bytes()[word.start.saturating_sub(CONTEXT_BYTES)..word.start];
     match text.as_bytes().get(word.end) {
-        Some(next) if next.is_ascii_alphanumeric() || *next == b'_' => false,
+        // It is a part of a name, or is itself given a value.
+        Some(next) if next.is_ascii_alphanumeric() || b"_=".contains(next) => false,
         Some(b'@') if before.ends_with(b":") => true,
-        _ => LEAD_IN.as_ref().map_or(true, |lead_in| lead_in.is_match(before)),
+        _ => {
+            LEAD_IN.as_ref().map_or(true, |lead_in| lead_in.is_match(before))
+                && !ORDINARY.as_ref().is_ok_and(|ordinary| ordinary.is_match(before))
+        }
     }
+}
+
+/// Whether a word is a password where a JSON member of this name holds it.
+pub(super) fn is_field(name: &str) -> bool {
+    name != "key" && is_secret_name(name)
 }
