@@ -26,11 +26,12 @@ impl Usage {
             Operation::Chat => {
                 Self::openai(usage, "prompt_tokens", usage["completion_tokens"].as_u64()?)?
             }
-            Operation::Responses => {
+            Operation::Responses | Operation::Compact => {
                 Self::openai(usage, "input_tokens", usage["output_tokens"].as_u64()?)?
             }
             Operation::Embeddings => Self::openai(usage, "prompt_tokens", 0)?,
-            Operation::Messages | Operation::CountTokens => {
+            Operation::CountTokens | Operation::InputTokens | Operation::Models(_) => return None,
+            Operation::Messages => {
                 // Steps of other types, such as compaction, are left out of the totals.
                 let steps = usage["iterations"].as_array().into_iter().flatten();
                 let steps = steps.filter(|step| step["type"] != "message");
@@ -104,12 +105,18 @@ impl Bill {
         model: &Model,
         draft: &Draft,
     ) -> Result<(Self, Option<u64>), Error> {
-        if draft.operation == Operation::CountTokens {
+        if draft.operation.is_free() {
             return Ok((Self::default(), None));
         }
         if model.prices.is_none() && cx.remaining(COST).is_some() {
             let message = "there is a cost budget, but the model has no prices; give it `prices`";
             return Err(Error::failed("not_configured", message));
+        }
+        if let Some(field) = draft.dearer_tariff.filter(|_| cx.remaining(COST).is_some()) {
+            return Err(Error::denied(format!(
+                "the request's `{field}` asks for a tariff above the model's `prices`, by which the \
+                 cost budget is charged; leave it out"
+            )));
         }
         if model.prices.is_some_and(|prices| !prices.are_valid()) {
             let message = "the model's `prices` must be finite, and not below zero";
@@ -174,7 +181,8 @@ impl Drop for Bill {
 /// The provider's own default stands, unless a budget, a setting or the API needs a limit.
 fn output_limit(cx: &Context, model: &Model, draft: &Draft, affordable: u64) -> Option<u64> {
     if !draft.operation.generates() {
-        return Some(0);
+        // A compaction has output, but takes no limit.
+        return (draft.operation != Operation::Compact).then_some(0);
     }
     let is_needed = draft.operation == Operation::Messages
         || [Meter::TOKENS, COST].into_iter().any(|meter| cx.remaining(meter).is_some());
@@ -187,7 +195,7 @@ fn output_limit(cx: &Context, model: &Model, draft: &Draft, affordable: u64) -> 
 
 /// Older models refuse a higher limit, but those behind the Responses API need room to reason.
 fn usual_output(operation: Operation) -> u64 {
-    if operation == Operation::Responses { 16_384 } else { 4096 }
+    if operation.format() == Operation::Responses { 16_384 } else { 4096 }
 }
 
 /// Reserves `worst`, or all that is left if that covers `likely`. So a call that may well fit is

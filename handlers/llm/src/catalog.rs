@@ -145,7 +145,8 @@ impl Route {
         Self { model, refuses_stream_options, key, client }
     }
 
-    pub(crate) fn url(&self, operation: Operation) -> Url {
+    /// `model` is the name that the provider is sent.
+    pub(crate) fn url(&self, operation: Operation, model: Option<&str>) -> Url {
         let (base, path) = (self.model.url.0.path().trim_end_matches('/'), operation.path());
         let path = match self.model.api {
             Api::OpenAi if !base.is_empty() => format!("{base}/{path}"),
@@ -153,6 +154,16 @@ impl Route {
         };
         let mut url = self.model.url.0.clone();
         url.set_path(&path);
+        match (operation, model) {
+            (Operation::Models(_), Some(name)) => {
+                url.path_segments_mut().into_iter().for_each(|mut path| _ = path.push(name));
+            }
+            // The largest page, since a guest cannot ask for the next.
+            (Operation::Models(Api::Anthropic), None) => {
+                url.query_pairs_mut().append_pair("limit", "1000");
+            }
+            _ => {}
+        }
         url
     }
 

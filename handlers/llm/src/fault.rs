@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tenure_kernel::Error;
 use tenure_support::mask::Mask;
+use tenure_support::secrets;
 
 use crate::Api;
 use crate::headers::Headers;
@@ -30,10 +31,11 @@ impl ProviderError {
         Self { body: text.parse().unwrap_or_else(|_| text.as_str().into()), text }
     }
 
-    /// Rewords a refusal of the host's key. It tends to quote a part of the key, and the guest
-    /// would take it to be about its own token.
-    pub(crate) fn about_the_key(&self, api: Api) -> Self {
-        let mut error = json!({"message": KEY_REFUSED});
+    /// Rewords a refusal of the host's `key`, which the guest would take to be about its own token.
+    pub(crate) fn about_the_key(&self, api: Api, key: Option<&str>) -> Self {
+        let said = without_pieces_of(key, &self.message());
+        let lead = if said.is_empty() { "" } else { ". It says: " };
+        let mut error = json!({"message": format!("{KEY_REFUSED}{lead}{said}")});
         for name in ["type", "code", "param"] {
             if let Some(value) = self
                 .error()
@@ -99,6 +101,35 @@ impl ProviderError {
         let is_limit = matches!(self.code(), Some("rate_limit_error" | "rate_limit_exceeded"));
         let code = if is_limit { "rate_limited" } else { "upstream_error" };
         self.to_error(code, "the provider failed during its reply")
+    }
+}
+
+/// Providers quote the ends of a key that they refuse, so only plain words are kept. Comparing each
+/// with the key would let a guest, whose text may be quoted too, try out the key piece by piece.
+fn without_pieces_of(key: Option<&str>, message: &str) -> String {
+    let Some(key) = key else { return message.to_owned() };
+    let last_four = key.get(key.len().saturating_sub(4)..);
+    let is_plain = |word: &str| {
+        let bare = word.trim_matches(|it: char| !it.is_ascii_alphanumeric());
+        word.bytes().all(|byte| byte.is_ascii() && !byte.is_ascii_digit() && byte != b'*')
+            && !word.contains("..")
+            && secrets::is_made_of_words(word)
+            && bare != key
+            && Some(bare) != last_four
+    };
+    let words = message.split_whitespace().map(|word| if is_plain(word) { word } else { "***" });
+    Vec::from_iter(words).join(" ")
+}
+
+/// Whether the SDKs would take `body` for an error. Some servers put an empty one in every chunk.
+pub(crate) fn has_error(body: &Value) -> bool {
+    match &body["error"] {
+        Value::Null => false,
+        Value::Bool(is_set) => *is_set,
+        Value::Number(code) => code.as_u64() != Some(0),
+        Value::String(text) => !text.is_empty(),
+        Value::Array(list) => !list.is_empty(),
+        Value::Object(members) => !members.is_empty(),
     }
 }
 

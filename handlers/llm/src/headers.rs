@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use tenure_kernel::Error;
 use tenure_support::mask::Mask;
+use tenure_support::models::BETA_HEADERS;
 
 use crate::Api;
 use crate::catalog::Route;
@@ -12,14 +13,6 @@ use crate::catalog::Route;
 pub(crate) type Headers = BTreeMap<String, String>;
 
 const ANTHROPIC_BETA: &str = "anthropic-beta";
-
-/// These say how the provider is to read the body. Any other could choose an account or a route.
-const GUESTS_OWN: [&str; 4] = [
-    ANTHROPIC_BETA,
-    "openai-beta",
-    "x-codex-beta-features",
-    "x-openai-internal-codex-responses-lite",
-];
 
 const MAX_VALUE_BYTES: usize = 4096;
 
@@ -42,10 +35,10 @@ pub(crate) fn for_request(route: &Route, guests: Headers, mask: &Mask) -> Result
     let (model, mut headers) = (&route.model, HeaderMap::new());
     let mut betas = if model.api == Api::Anthropic { model.betas.clone() } else { Vec::new() };
     for (name, value) in guests {
-        let name = GUESTS_OWN.into_iter().find(|known| known.eq_ignore_ascii_case(&name));
+        let name = BETA_HEADERS.into_iter().find(|known| known.eq_ignore_ascii_case(&name));
         let is_plain = value.bytes().all(|byte| matches!(byte, b' '..=b'~'));
         let Some(name) = name.filter(|_| is_plain && value.len() <= MAX_VALUE_BYTES) else {
-            let names = GUESTS_OWN.join(", ");
+            let names = BETA_HEADERS.join(", ");
             let problem = format!("it takes only {names}, each up to 4 KiB of printable ASCII");
             return Err(Error::invalid_params("extra_headers", problem));
         };

@@ -52,11 +52,11 @@ pub use masking::fuzz as fuzz_masking;
 pub use methods::handlers_with;
 pub use settings::{Api, LimitField, Model, Prices, Settings};
 
-/// Covers `llm.chat`, `llm.responses` and `llm.embeddings`. Its resources are `ALIAS`, or
+/// Covers the methods of OpenAI's API, such as `llm.responses`. Its resources are `ALIAS`, or
 /// `MODEL@ALIAS` where the guest chooses the model.
 pub const CHAT: Permission = Permission::new("llm.chat").matched_by(&rules::ModelPatterns);
 
-/// Covers `llm.messages` and `llm.count_tokens`, with resources like those of [`CHAT`].
+/// Covers the methods of Anthropic's API, with resources like those of [`CHAT`].
 pub const MESSAGES: Permission = Permission::new("llm.messages").matched_by(&rules::ModelPatterns);
 
 /// What model calls cost, in millionths of the currency that [`Prices`] are in.

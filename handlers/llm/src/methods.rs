@@ -22,8 +22,9 @@ pub fn handlers_with(settings: Settings) -> Vec<Handler> {
 
 fn ask(operation: Operation, catalog: Arc<Catalog>) -> Handler {
     let (api, for_dry_run, for_resolve) = (operation.api(), catalog.clone(), catalog.clone());
-    Handler::define(operation.method())
-        .describe(operation.description())
+    let definition = Handler::define(operation.method()).describe(operation.description());
+    let definition = if operation.is_unlisted() { definition.unlisted() } else { definition };
+    definition
         .covered_by(api.permission())
         .assets(catalog.assets.clone())
         .dry_run(move |_: Probe, model: String| {

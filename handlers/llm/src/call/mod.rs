@@ -7,9 +7,10 @@ use std::borrow::Cow;
 use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use reqwest::header::HeaderMap;
-use reqwest::{Client, Response};
+use reqwest::{Client, Response, Url};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Serialize;
 use serde_json::value::RawValue;
@@ -59,17 +60,18 @@ pub(crate) async fn run(
     body: Body,
 ) -> Result<Answer, Error> {
     let (route, vault) = (catalog.route(operation.api(), &choice.alias)?, catalog.vaults.of(cx)?);
-    let ledger =
-        (operation == Operation::Responses).then(|| catalog.ledgers.of(cx, &route.model.url));
+    let ledger = (operation.format() == Operation::Responses)
+        .then(|| catalog.ledgers.of(cx, &route.model.url));
     let ledger = ledger.transpose()?;
     let prepare = move || {
+        let url = route.url(operation, choice.model.as_deref());
         let (masks, model) = (catalog.masks(), (&route.model, choice.model));
         let mask = |text| masks.request(&vault, text);
         let mut draft = Draft::new(operation, model, body, mask, ledger.as_ref())?;
         let headers = mem::take(&mut draft.options.headers);
         let (headers, client) =
-            (headers::for_request(&route, headers, &masks.errors)?, route.client()?);
-        Ok::<_, Error>(Arc::new(Call { route, client, headers, masks, ledger, draft }))
+            (headers::for_request(&route, headers, &masks.all)?, route.client()?);
+        Ok::<_, Error>(Arc::new(Call { route, url, client, headers, masks, ledger, draft }))
     };
     let call = cx.blocking(prepare).await??;
     if call.draft.options.is_raw && !cx.wants_progress() {
@@ -77,12 +79,16 @@ pub(crate) async fn run(
     }
     let model = &call.route.model;
     let (mut bill, output_limit) = Bill::open(cx, model, &call.draft)?;
+    if model.timeout < Duration::MAX {
+        cx.renew_deadline(model.timeout);
+    }
     let exchange = timeout(model.timeout, call.exchange(cx, output_limit, &mut bill));
     cx.work(exchange).await?.map_err(|_| fault::timed_out("finish", model.timeout, "timeout"))?
 }
 
 struct Call {
     route: Arc<Route>,
+    url: Url,
     client: Client,
     headers: HeaderMap,
     masks: Arc<Masks>,
@@ -115,10 +121,12 @@ impl Call {
                 let kind = head.headers.get("content-type");
                 let is_json = kind.is_some_and(|kind| kind.starts_with("application/json"));
                 if self.draft.options.is_stream && !is_json {
-                    return self.streamed(cx, head, response, bill).await;
+                    let has_asked = adds_options || !self.draft.adds_stream_options;
+                    let hides_usage = self.draft.options.hides_usage && has_asked;
+                    return self.streamed(cx, (head, response), hides_usage, bill).await;
                 }
                 bill.owe_all();
-                let body = self.read(&mut response).await?;
+                let body = self.read(cx, &mut response).await?;
                 return self.succeeded(cx, head, body, bill).await;
             }
             match status {
@@ -129,7 +137,7 @@ impl Call {
             if status < 400 {
                 return Err(fault::redirected(status));
             }
-            let (text, end) = self.read(&mut response).await?;
+            let (text, end) = self.read(cx, &mut response).await?;
             // The guest must not be refused for a field that the host added.
             let blames_options =
                 ["stream_options", "include_usage"].iter().any(|it| text.contains(it));
@@ -146,9 +154,12 @@ impl Call {
         } else {
             bill.owe_all();
         }
-        let request = self.client.post(self.route.url(self.draft.operation));
-        let request = request.headers(self.headers.clone()).body(body);
-        let error = match self.unless_silent(request.send()).await? {
+        let request = match self.draft.operation {
+            Operation::Models(_) => self.client.get(self.url.clone()),
+            _ => self.client.post(self.url.clone()).body(body),
+        };
+        let request = request.headers(self.headers.clone());
+        let error = match self.unless_silent(cx, request.send()).await? {
             Ok(response) => return Ok(response),
             Err(error) => error,
         };
@@ -161,11 +172,16 @@ impl Call {
     }
 
     /// A plain call is silent until it is done, so only a stream has this limit.
-    async fn unless_silent<T>(&self, wait: impl Future<Output = T>) -> Result<T, Error> {
+    async fn unless_silent<T>(
+        &self,
+        cx: &Context,
+        wait: impl Future<Output = T>,
+    ) -> Result<T, Error> {
         let limit = self.route.model.idle_timeout;
         if !self.draft.options.is_stream {
             return Ok(wait.await);
         }
+        cx.renew_deadline(limit);
         timeout(limit, wait)
             .await
             .map_err(|_| fault::timed_out("send anything", limit, "idle_timeout"))

@@ -18,8 +18,8 @@ impl Call {
     pub(super) async fn streamed(
         self: &Arc<Self>,
         cx: &Context,
-        head: Head,
-        response: Response,
+        (head, response): (Head, Response),
+        hides_usage: bool,
         bill: &mut Bill,
     ) -> Result<Answer, Error> {
         let is_raw = self.draft.options.is_raw;
@@ -30,6 +30,7 @@ impl Call {
             call: self,
             assembly: Assembly::new(self.draft.operation),
             relay: EventRelay::new(cx, &self.draft),
+            hides_usage,
             failure: None,
             is_over: false,
         };
@@ -52,6 +53,8 @@ struct Stream<'a> {
     call: &'a Call,
     assembly: Assembly,
     relay: EventRelay<'a>,
+    /// The usage comes because the host asked for it.
+    hides_usage: bool,
     /// The first error event, or the first that made no sense.
     failure: Option<Error>,
     /// The last event has come, so a later failure of the connection does not matter.
@@ -68,12 +71,11 @@ impl Stream<'_> {
         let (limit, mut size) = (self.call.route.model.max_reply_bytes, 0);
         let mut events = Events::default();
         loop {
-            let chunk = match self.call.unless_silent(response.chunk()).await? {
+            let chunk = match self.call.unless_silent(cx, response.chunk()).await? {
                 Ok(Some(chunk)) => chunk,
                 Ok(None) => return Ok(End::Whole),
                 Err(_) => return Ok(End::Cut),
             };
-            cx.renew_deadline();
             size += chunk.len();
             if size > limit {
                 return Err(fault::oversize(limit));
@@ -101,10 +103,10 @@ impl Stream<'_> {
         self.is_over = self.assembly.is_over();
 
         let is_error = event.name.as_deref() == Some("error")
-            || !data["error"].is_null()
+            || fault::has_error(&data)
             || matches!(data["type"].as_str(), Some("error" | "response.failed"));
         if is_error || !is_sound {
-            let said = ProviderError::new(event.data, &masks.errors);
+            let said = ProviderError::new(event.data, &masks.all);
             let malformed = || fault::broken("an event is not in this API's format");
             self.failure
                 .get_or_insert_with(|| if is_error { said.in_reply() } else { malformed() });
@@ -118,7 +120,7 @@ impl Stream<'_> {
             if is_error {
                 return self.relay.push_error(event);
             }
-        } else if draft.options.hides_usage {
+        } else if self.hides_usage {
             match data.get("usage") {
                 Some(Value::Null) => remove_null_usage(&mut event.data),
                 // A client that did not ask for this event may expect a choice in every one.

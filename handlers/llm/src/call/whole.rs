@@ -14,10 +14,14 @@ use crate::survey::tokens_in;
 
 impl Call {
     /// A body that is cut is left out, since the cut may fall inside a key.
-    pub(super) async fn read(&self, response: &mut Response) -> Result<(String, End), Error> {
+    pub(super) async fn read(
+        &self,
+        cx: &Context,
+        response: &mut Response,
+    ) -> Result<(String, End), Error> {
         let (limit, mut bytes) = (self.route.model.max_reply_bytes, Vec::new());
         loop {
-            match self.unless_silent(response.chunk()).await? {
+            match self.unless_silent(cx, response.chunk()).await? {
                 Ok(Some(chunk)) if bytes.len() + chunk.len() > limit => {
                     return Err(fault::oversize(limit));
                 }
@@ -56,14 +60,12 @@ impl Call {
         let (operation, body) = (self.draft.operation, text.parse::<Value>().unwrap_or_default());
         let usage = Usage::reported(operation, &body["usage"]);
         self.ledger.iter().for_each(|ledger| ledger.note_response(&body));
-        if !body[operation.result_field()].is_null() && body["status"] != "failed" {
+        if operation.is_result(&body) && body["status"] != "failed" {
             return Ok(Reply { text: self.draft.restorer.reply(text)?, usage, failure: None });
         }
-        let said = ProviderError::new(text, &self.masks.errors);
-        let failure = match body["error"] {
-            Value::Null => fault::broken("it is not in this API's format"),
-            _ => said.in_reply(),
-        };
+        let said = ProviderError::new(text, &self.masks.all);
+        let foreign = || fault::broken("it is not in this API's format");
+        let failure = if fault::has_error(&body) { said.in_reply() } else { foreign() };
         Ok(Reply { text: said.text, usage, failure: Some(failure) })
     }
 
@@ -75,9 +77,9 @@ impl Call {
         (text, end): (String, End),
     ) -> Result<Error, Error> {
         let call = self.clone();
-        let mut said = cx.blocking(move || ProviderError::new(text, &call.masks.errors)).await?;
+        let mut said = cx.blocking(move || ProviderError::new(text, &call.masks.all)).await?;
         if matches!(head.status, 401 | 407) {
-            said = said.about_the_key(self.route.model.api);
+            said = said.about_the_key(self.route.model.api, self.route.key()?);
             head.headers.insert("content-type".into(), "application/json".into());
         }
         let error = said.with_status(head.status, &head.headers);

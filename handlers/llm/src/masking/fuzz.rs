@@ -11,8 +11,8 @@ use tenure_support::mask::Mask;
 use super::{MARK, Masks, Vault};
 
 pub fn check(secret: &str, before: &str, after: &str, knob: usize) {
-    let errors = Mask::new(MARK, [secret]).and_variables(["postgres"]).and_key_formats();
-    let masks = Arc::new(Masks { errors, keys: Mask::new(MARK, [""; 0]) });
+    let all = Mask::new(MARK, [secret]).and_variables(["postgres"]).and_key_formats();
+    let masks = Arc::new(Masks { all, keys: Mask::new(MARK, [""; 0]) });
     let vault = Vault::new().unwrap();
     let mask = |json: String| masks.request(&vault, json).unwrap();
 

@@ -2,7 +2,8 @@
 //!
 //! 1. A placeholder is a hash under a key of the scope's own. It is the same in each of the scope's
 //!    requests, so prompts stay cached, and nobody else can test a guess against it.
-//! 2. A reply is restored only from what the same scope has sent, and never with a key of the host's.
+//! 2. A reply is restored only with text that the same scope has sent, so it tells the scope nothing
+//!    new. That holds for a key of the host's too.
 //! 3. Signed and encrypted blocks are left alone both ways, so they go back as they came.
 //!
 //! All of it works on JSON text, and changes no byte outside a secret.
@@ -20,7 +21,7 @@ use std::sync::Arc;
 
 use secrecy::{ExposeSecret, SecretString};
 use tenure_kernel::Error;
-use tenure_support::mask::{Mask, merge, splice};
+use tenure_support::mask::{Mask, merge, replace, splice};
 use tenure_support::secrets;
 
 use placeholder::Secret;
@@ -35,9 +36,9 @@ const MAX_RESTORED_BYTES: usize = 64 << 20;
 
 /// What is secret on this host.
 pub(crate) struct Masks {
-    /// Puts `***` in place of every secret.
-    pub(crate) errors: Mask,
-    /// Only the host's keys: whatever else a reply holds, the model made up or the guest knew.
+    /// Every secret, for requests and errors.
+    pub(crate) all: Mask,
+    /// Only the host's keys, for replies: whatever else one holds, the model made up or the guest knew.
     pub(crate) keys: Mask,
 }
 
@@ -47,11 +48,13 @@ impl Masks {
         keys: impl IntoIterator<Item = &'a str>,
         named: &'a [SecretString],
     ) -> Self {
-        let keys = Vec::from_iter(keys.into_iter().filter(|key| key.len() >= secrets::MIN_BYTES));
+        // A local server takes any key, so that is often a word, such as `placeholder`.
+        let keys = keys.into_iter().filter(|key| key.len() >= secrets::MIN_BYTES);
+        let (words, keys): (Vec<_>, Vec<_>) = keys.partition(|key| secrets::is_word(key));
         let named = named.iter().map(ExposeSecret::expose_secret);
-        let all = Mask::new(MARK, named.chain(keys.iter().copied()));
-        let errors = all.and_variables(secrets::from_env()).and_key_formats();
-        Self { errors, keys: Mask::new(MARK, keys) }
+        let variables = secrets::from_env().into_iter().chain(words.into_iter().map(str::to_owned));
+        let all = Mask::new(MARK, named.chain(keys.iter().copied())).and_variables(variables);
+        Self { all: all.and_key_formats(), keys: Mask::new(MARK, keys) }
     }
 
     /// `json` with placeholders for its secrets, and what restores the reply to it.
@@ -61,15 +64,14 @@ impl Masks {
         json: String,
     ) -> Result<(String, Restorer), Error> {
         let remember = |found: &[(Range<usize>, Secret)]| {
-            let secrets = found.iter().map(|(_, secret)| secret);
-            vault.remember(secrets.filter(|it| self.keys.find(&it.text).is_empty()), &self.errors)
+            vault.remember(found.iter().map(|(_, secret)| secret), &self.all)
         };
         let known = vault.secrets();
-        let mut found = self.find(known.mask().unwrap_or(&self.errors), vault, &json);
+        let mut found = find(known.mask().unwrap_or(&self.all), vault, &json);
         let mut secrets = remember(&found)?;
         if let Some(mask) = secrets.mask().filter(|_| !Arc::ptr_eq(&known, &secrets)) {
             // The next request will be searched for the new secrets too, and must begin the same.
-            found = self.find(mask, vault, &json);
+            found = find(mask, vault, &json);
             secrets = remember(&found)?;
         }
         let edits = found.iter().map(|(range, secret)| (range.clone(), secret.placeholder()));
@@ -77,17 +79,27 @@ impl Masks {
         Ok((masked, Restorer { masks: self.clone(), secrets }))
     }
 
-    fn find(&self, mask: &Mask, vault: &Vault, json: &str) -> Vec<(Range<usize>, Secret)> {
-        let mut found = merge(mask.find_in_json(json));
-        if !found.is_empty() {
-            let signed = signed::in_request(json);
-            // No provider has signed a key of the host's, so such a block is forged.
-            let has_key = |range: &Range<usize>| !self.keys.find(&json[range.clone()]).is_empty();
-            found.retain(|range| !signed.contains(range.start) || has_key(range));
+    /// `json` with `***` for the host's keys, outside its signed blocks.
+    fn without_keys(&self, json: String) -> String {
+        let mut found = self.keys.find_in_json(&json);
+        if found.is_empty() {
+            return json;
         }
-        let read = |range: Range<usize>| (range.clone(), Secret::read(&json[range], &vault.key));
-        found.into_iter().map(read).collect()
+        let signed = signed::in_reply(&json);
+        found.retain(|range| !signed.contains(range.start));
+        replace(&json, found, MARK)
     }
+}
+
+/// The secrets of a request, outside its signed blocks.
+fn find(mask: &Mask, vault: &Vault, json: &str) -> Vec<(Range<usize>, Secret)> {
+    let mut found = merge(mask.find_in_json(json));
+    if !found.is_empty() {
+        let signed = signed::in_request(json);
+        found.retain(|range| !signed.contains(range.start));
+    }
+    let read = |range: Range<usize>| (range.clone(), Secret::read(&json[range], &vault.key));
+    found.into_iter().map(read).collect()
 }
 
 /// Puts a scope's secrets back in the reply to one request.
@@ -110,7 +122,7 @@ impl Restorer {
     }
 
     fn restore(&self, json: String, room: &mut usize) -> Result<String, Error> {
-        let json = self.masks.keys.json(json);
+        let json = self.masks.without_keys(json);
         if self.secrets.is_empty() {
             return Ok(json);
         }

@@ -4,6 +4,13 @@
 //! does need one, `\Z` comes before the digits, escaped as often as the secret was. A model that
 //! moves it into or out of a JSON string escapes that backslash as it would have escaped the secret,
 //! so the count of backslashes tells how to spell the secret, whatever the field or the file.
+//!
+//! | the request's bytes | are sent as | `depth` | `text` | `levels` |
+//! |---|---|---|---|---|
+//! | `ab` | `MASKED_SECRET_…` | none | `ab` | 0 |
+//! | `a\"b`, a quote in a prompt | `MASKED_SECRET_\\Z…` | 1 | `a"b` | 0 |
+//! | `a\\\"b`, one in a JSON file in a prompt | `MASKED_SECRET_\\\\Z…` | 2 | `a"b` | 0 |
+//! | `a\"\\/b`, with a `\/` that we would not write | `MASKED_SECRET_\\\\Z…` | 2 | `a"\/b` | 1 |
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -62,9 +69,11 @@ impl Secret {
 
     /// The secret under `depth` levels of escapes, of which there is at least one.
     pub(super) fn spell(&self, depth: u32) -> String {
-        let inner = depth - 1;
-        let text = (inner..self.levels).fold(self.text.clone(), |it, _| unescape(&it).into_owned());
-        escape(&(self.levels..inner).fold(text, |it, _| escape(&it)))
+        // The outermost level is the reply's own. Of the others, `text` has `levels` already.
+        let wanted = depth - 1;
+        let text =
+            (wanted..self.levels).fold(self.text.clone(), |it, _| unescape(&it).into_owned());
+        escape(&(self.levels..wanted).fold(text, |it, _| escape(&it)))
     }
 }
 

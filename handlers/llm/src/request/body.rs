@@ -14,31 +14,25 @@ use crate::operation::Operation;
 use crate::survey::fold;
 use crate::{LimitField, Model};
 
-/// Fields that choose the model, the account, the tariff or what the provider keeps, and those by
-/// which a gateway or a compatible server would go elsewhere or past the output limit.
-const HOSTS_OWN: &[&str] = &[
-    "anthropic_beta",
-    "api_base",
-    "api_key",
-    "base_url",
-    "billing_policy",
-    "fallbacks",
-    "inference_geo",
-    "metadata",
-    "model",
-    "models",
-    "n_predict",
-    "provider",
-    "safety_identifier",
-    "service_tier",
-    "speed",
-    "store",
-    "user",
-    "user_profile_id",
-    "workspace_id",
+/// Fields by which a request would escape the rules or the budget, and what each chooses.
+const REFUSED: [(&str, &str); 9] = [
+    ("api_base", "another server"),
+    ("api_key", "another account"),
+    ("base_url", "another server"),
+    ("billing_policy", "who pays"),
+    ("fallbacks", "models that the rules have not judged"),
+    ("models", "models that the rules have not judged"),
+    ("n_predict", "an output limit other than `max_tokens`"),
+    ("user_profile_id", "another account"),
+    ("workspace_id", "another account"),
 ];
 
-const OUTPUT_LIMITS: [&str; 3] = ["max_completion_tokens", "max_tokens", "max_output_tokens"];
+/// Fields that choose a tariff, and the values that cost no more than the usual one.
+const TARIFFS: [&str; 2] = ["service_tier", "speed"];
+const USUAL_TARIFFS: [&str; 5] = ["auto", "default", "flex", "standard", "standard_only"];
+
+pub(super) const OUTPUT_LIMITS: [&str; 3] =
+    ["max_completion_tokens", "max_tokens", "max_output_tokens"];
 pub(super) const OUTPUT_COUNTS: [&str; 2] = ["n", "best_of"];
 const OPTIONS: [&str; 5] =
     ["background", "extra_headers", "raw_response", "stream", "stream_options"];
@@ -90,11 +84,16 @@ impl Body {
         model: &Model,
     ) -> Result<Map<String, Value>, Error> {
         let (is_responses, mut hosts) = (operation == Operation::Responses, Map::new());
-        let store = match operation {
-            Operation::Responses => {
-                let asked = self.take("store", "true or false")?;
-                model.store.filter(|may_store| !may_store).or(asked)
+        for (name, _) in self.0.iter().filter(|(_, value)| !is_unset(value)) {
+            let name = fold(name);
+            if let Some((name, choice)) = REFUSED.iter().find(|(refused, _)| *refused == name) {
+                return Err(Error::denied(format!(
+                    "the request has `{name}`, which chooses {choice}; leave it out"
+                )));
             }
+        }
+        let store = match operation {
+            Operation::Responses => model.store.filter(|may_store| !may_store),
             Operation::Chat => model.store,
             _ => None,
         };
@@ -102,36 +101,47 @@ impl Body {
         if operation.generates() && !model.metadata.is_empty() {
             hosts.insert("metadata".into(), json!(model.metadata));
         }
-        // A response gives its metadata back, and clients rely on that.
-        let keeps_metadata = is_responses && model.metadata.is_empty();
         // Some servers ignore case, and would take `Model` or `MAX_TOKENS` over ours.
         self.0.retain(|name, _| {
             let folded = &*fold(name);
             let is_read =
                 OUTPUT_LIMITS.iter().chain(&OUTPUT_COUNTS).chain(&OPTIONS).any(|it| *it == folded);
-            keeps_metadata && name == "metadata"
-                || !HOSTS_OWN.contains(&folded) && (!is_read || folded == name)
+            folded != "model" && !hosts.contains_key(folded) && (!is_read || folded == name)
         });
-        if is_responses
-            && self.0.get("background").is_some_and(|it| !matches!(it.get(), "false" | "null"))
-        {
+        if is_responses && self.0.get("background").is_some_and(|it| !is_unset(it)) {
             let problem = "the provider would work on after the request had ended; leave it out";
             return Err(Error::invalid_params("background", problem));
         }
         Ok(hosts)
     }
 
+    /// The field by which it asks for a tariff above the usual one.
+    pub(super) fn dearer_tariff(&self) -> Option<&'static str> {
+        let is_usual =
+            |it: &RawValue| is_unset(it) || USUAL_TARIFFS.contains(&it.get().trim_matches('"'));
+        let asks =
+            |field: &&str| self.0.iter().any(|(name, it)| fold(name) == *field && !is_usual(it));
+        TARIFFS.into_iter().find(asks)
+    }
+
     /// The lowest output limit that the guest states, and the names under which to send a limit.
+    /// A negative one, which is no limit at a local server, moves to `hosts`.
     pub(super) fn take_output_limit(
         &mut self,
         operation: Operation,
         model: &Model,
+        hosts: &mut Map<String, Value>,
     ) -> Result<(Option<u64>, Vec<&'static str>), Error> {
         let (mut asked, mut given) = (None, Vec::new());
         for name in OUTPUT_LIMITS.into_iter().filter(|_| operation.generates()) {
-            if let Some(limit) = self.take::<u64>(name, "a whole number")? {
-                asked = Some(limit.min(asked.unwrap_or(limit)));
-                given.push(name);
+            let Some(limit) = self.take::<i128>(name, "a whole number")? else { continue };
+            given.push(name);
+            match i64::try_from(limit) {
+                Ok(negative @ ..0) => _ = hosts.insert(name.into(), negative.into()),
+                _ => {
+                    let limit = u64::try_from(limit).unwrap_or(u64::MAX);
+                    asked = Some(limit.min(asked.unwrap_or(limit)));
+                }
             }
         }
         if asked.is_some_and(|asked| asked > model.max_output_tokens) {
@@ -139,11 +149,11 @@ impl Body {
         }
         given.retain(|name| *name != "max_output_tokens");
         let names = match (operation, model.output_limit_field) {
-            (Operation::Embeddings | Operation::CountTokens, _) => Vec::new(),
             (Operation::Responses, _) => vec!["max_output_tokens"],
             (Operation::Chat, Some(field)) => vec![field.name()],
             (Operation::Chat, None) if !given.is_empty() => given,
             (Operation::Chat | Operation::Messages, _) => vec![LimitField::MaxTokens.name()],
+            _ => Vec::new(),
         };
         Ok((asked, names))
     }
@@ -179,6 +189,10 @@ impl Body {
             }
         }
     }
+}
+
+fn is_unset(value: &RawValue) -> bool {
+    matches!(value.get(), "null" | "false" | "[]")
 }
 
 pub(super) fn unwritable(error: serde_json::Error) -> Error {

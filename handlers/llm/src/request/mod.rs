@@ -17,7 +17,7 @@ use crate::operation::Operation;
 use crate::stored::Ledger;
 use crate::survey::{self, Input, Survey};
 pub(crate) use body::Body;
-use body::{OUTPUT_COUNTS, unwritable};
+use body::{OUTPUT_COUNTS, OUTPUT_LIMITS, unwritable};
 
 /// How the guest wants the call made. None of this is sent as part of the body.
 pub(crate) struct Options {
@@ -43,6 +43,8 @@ pub(crate) struct Draft {
     /// How many outputs it asks for.
     pub(crate) outputs: u64,
     pub(crate) input: Input,
+    /// The field by which it asks for a tariff above the usual one.
+    pub(crate) dearer_tariff: Option<&'static str>,
     /// Whether the host adds `stream_options` to a request that had none.
     pub(crate) adds_stream_options: bool,
 }
@@ -57,13 +59,15 @@ impl Draft {
         ledger: Option<&Ledger>,
     ) -> Result<Self, Error> {
         let has_messages = body.0.get("messages").is_some_and(|it| it.get().starts_with('['));
-        if !has_messages && !matches!(operation, Operation::Responses | Operation::Embeddings) {
+        if !has_messages
+            && matches!(operation, Operation::Chat | Operation::Messages | Operation::CountTokens)
+        {
             return Err(Error::invalid_params("messages", "it must be a list of messages"));
         }
         let mut hosts = body.replace_hosts_fields(operation, model)?;
         hosts.extend(name.map(|name| ("model".to_owned(), name.into())));
 
-        let (output_limit, limit_fields) = body.take_output_limit(operation, model)?;
+        let (output_limit, limit_fields) = body.take_output_limit(operation, model, &mut hosts)?;
         let mut outputs = 1;
         for name in OUTPUT_COUNTS {
             if let Some(count) = body.take::<NonZeroU64>(name, "a whole number above zero")? {
@@ -85,12 +89,12 @@ impl Draft {
 
         let (guests, restorer) = mask(serde_json::to_string(&body.0).map_err(unwritable)?)?;
         let Survey { mut input, remote, stored } =
-            Survey::of(&guests, operation, model.url.is_openai());
+            Survey::of(&guests, operation.format(), model.url.is_openai());
         if !model.provider_tools {
             let field = body
                 .0
                 .iter()
-                .find_map(|(name, it)| survey::remote_field(operation, name, it.get()));
+                .find_map(|(name, it)| survey::remote_field(operation.format(), name, it.get()));
             if let Some(what) = field.map(|name| format!("`{name}`")).as_deref().or(remote) {
                 return Err(survey::refusal(what));
             }
@@ -108,6 +112,7 @@ impl Draft {
             output_limit,
             outputs,
             input,
+            dearer_tariff: body.dearer_tariff(),
             adds_stream_options,
         })
     }
@@ -115,6 +120,7 @@ impl Draft {
     pub(crate) fn text(&self, output_limit: Option<u64>, with_stream_options: bool) -> String {
         let mut hosts = self.hosts.clone();
         if let Some(limit) = output_limit {
+            hosts.retain(|name, _| !OUTPUT_LIMITS.contains(&name.as_str()));
             hosts.extend(self.limit_fields.iter().map(|name| ((*name).into(), limit.into())));
         }
         if with_stream_options {

@@ -60,8 +60,8 @@ pub struct Model {
     /// Sent as `metadata`, in place of the guest's. Default: none.
     #[serde(default)]
     pub metadata: BTreeMap<String, String>,
-    /// Whether an [`Api::OpenAi`] provider may keep requests. With `None`, it keeps no chat
-    /// completion, and a response as the guest chooses. Default: `None`.
+    /// Whether an [`Api::OpenAi`] provider may keep requests. With `None`, the guest chooses.
+    /// Default: `None`.
     pub store: Option<bool>,
 }
 

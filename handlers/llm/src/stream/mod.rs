@@ -54,7 +54,7 @@ impl Assembly {
             Reply::Response(response) => response.add(text, event),
         };
         // What cannot be read may still be output, unless it is an error.
-        let bytes = added.unwrap_or(if event["error"].is_null() { text.len() } else { 0 });
+        let bytes = added.unwrap_or(if fault::has_error(event) { 0 } else { text.len() });
         self.output_bytes += bytes;
         self.output_events += u64::from(bytes > 0);
         added.is_some()

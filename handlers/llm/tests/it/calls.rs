@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use tenure_kernel::{ErrorKind, Grant, Kernel, Meter, ScopeSpec};
-use tenure_llm::{Api, BaseUrl, LimitField, Settings};
+use tenure_llm::{Api, BaseUrl, COST, LimitField, Prices, Settings};
 
 use crate::support::{APIS, SECRET, World, ask, kernel, method, model};
 use crate::upstream::{Answer, GREETING, Upstream};
@@ -11,13 +11,40 @@ use crate::upstream::{Answer, GREETING, Upstream};
 async fn g09_the_host_chooses_the_model_and_the_metadata() {
     for api in APIS {
         let world = World::with(api, |it| it.metadata = [("user_id".into(), "host".into())].into());
-        let claims = json!({"user": "x", "metadata": {"user_id": "x"}, "store": true, "Model": "x",
-            "models": ["x"], "MAX_TOKENS": 9, "max_tokenſ": 9, "service_tier": "priority",
-            "api_base": "x", "n_predict": -1, "novel": [1]});
+        let claims = json!({"metadata": {"user_id": "x"}, "METADATA": {}, "Model": "x",
+            "MAX_TOKENS": 9, "max_tokenſ": 9, "novel": [1]});
         assert!(world.call(claims).await.unwrap().to_string().contains(GREETING));
         let expected = json!({"model": "real-model", "metadata": {"user_id": "host"}, "max_tokens": 4096, "novel": [1]});
         assert_eq!(world.sent(), ask(expected));
     }
+}
+
+#[tokio::test]
+async fn fields_for_privacy_and_tariffs_are_passed_on_masked() {
+    let mut fields = json!({"inference_geo": "us", "provider": {"zdr": true}, "store": false,
+        "service_tier": "priority", "metadata": {"a": "b"}, "user": "u", "max_tokens": 9});
+    for api in APIS {
+        let world = World::new(api);
+        world.call(fields.clone()).await.unwrap();
+        fields["model"] = "real-model".into();
+        assert_eq!(world.sent(), ask(fields.clone()));
+        world.call(json!({"user": SECRET, "metadata": {"a": SECRET}})).await.unwrap();
+        assert!(!world.sent().to_string().contains("orchard"));
+    }
+}
+
+#[tokio::test]
+async fn g14_a_field_that_would_escape_the_rules_or_the_budget_is_refused_by_name() {
+    let world = World::with(Api::OpenAi, |it| it.prices = Some(Prices::new(1.0, 1.0)));
+    let world = world.budget(COST, 1_000_000);
+    for name in ["models", "Fallbacks", "api_base", "api_key", "n_predict", "service_tier", "SPEED"]
+    {
+        let error = world.call(json!({name: "fast"})).await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Denied);
+        assert!(error.message().contains(&format!("`{}`", name.to_lowercase())), "{error}");
+    }
+    assert!(world.upstream.seen().is_empty());
+    world.call(json!({"service_tier": "flex", "speed": null, "models": []})).await.unwrap();
 }
 
 #[tokio::test]
@@ -122,7 +149,7 @@ async fn a_field_that_the_host_reads_must_be_valid() {
     let world = World::new(Api::OpenAi);
     for (field, value) in [
         ("messages", json!("hi")),
-        ("max_tokens", json!(-1)),
+        ("max_tokens", json!(1.5)),
         ("n", json!(0)),
         ("n", json!("9")),
         ("stream", json!(1)),
@@ -162,6 +189,9 @@ async fn without_a_budget_no_output_limit_is_added_unless_the_host_sets_one() {
             kernel.root().unwrap().call(method, ask(json!({}))).await.unwrap();
             assert_eq!(upstream.seen()[0].body[field].as_u64(), sent);
             assert_eq!(kernel.root().unwrap().tokens_spent(), 18);
+
+            kernel.root().unwrap().call(method, ask(json!({field: -1}))).await.unwrap();
+            assert_eq!(upstream.seen()[1].body[field], sent.map_or(json!(-1), |it| json!(it)));
         }
     }
 }
@@ -181,13 +211,16 @@ async fn metadata_at_openai_is_refused_at_the_start_unless_requests_are_stored()
 }
 
 #[tokio::test]
-async fn embeddings_cost_their_input_and_counting_tokens_is_free() {
-    for (api, method, cost) in
-        [(Api::OpenAi, "llm.embeddings", 11), (Api::Anthropic, "llm.count_tokens", 0)]
-    {
+async fn embeddings_and_compactions_cost_their_usage_and_counting_tokens_is_free() {
+    for (api, method, cost) in [
+        (Api::OpenAi, "llm.embeddings", 11),
+        (Api::Anthropic, "llm.count_tokens", 0),
+        (Api::OpenAi, "llm.input_tokens", 0),
+        (Api::OpenAi, "llm.compact", 18),
+    ] {
         let world =
             World::with(api, |it| it.metadata = [("a".into(), "b".into())].into()).method(method);
-        world.call(json!({"input": [SECRET], "user": "x"})).await.unwrap();
+        world.call(json!({"input": [SECRET]})).await.unwrap();
         let sent = world.sent();
         assert_eq!(
             Vec::from_iter(sent.as_object().unwrap().keys()),

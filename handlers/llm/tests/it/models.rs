@@ -113,7 +113,11 @@ async fn g08_a_rule_for_an_api_binds_all_of_its_methods_and_one_for_a_method_tha
     for (method, permission) in [
         ("llm.responses", "llm.chat"),
         ("llm.embeddings", "llm.chat"),
+        ("llm.compact", "llm.chat"),
+        ("llm.input_tokens", "llm.chat"),
+        ("llm.openai_models", "llm.chat"),
         ("llm.count_tokens", "llm.messages"),
+        ("llm.anthropic_models", "llm.messages"),
     ] {
         let call =
             async |grant, method, asked| sent(&aliases, grant, method, json!(asked)).await.is_ok();

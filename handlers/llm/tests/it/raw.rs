@@ -29,9 +29,9 @@ async fn an_error_keeps_its_status_its_text_and_the_headers_that_clients_act_on(
 }
 
 #[tokio::test]
-async fn g14_a_refusal_of_the_hosts_key_loses_only_its_words() {
+async fn g14_a_refusal_of_the_hosts_key_shows_no_piece_of_it() {
     let said = json!({"error": {"type": "authentication_error", "code": "invalid_api_key", "param": null,
-        "message": "Incorrect key: the-r***5f1c", "hint": "5f1c"}});
+        "message": "Incorrect key: the-r***5f1c, the-r... or …5f1c. See https://x.test/keys.", "hint": "5f1c"}});
     let world = World::new(Api::OpenAi);
     world.upstream.then(Answer::Http(401, "x-should-retry: false", said.to_string()));
     let raw = world.raw(json!({})).await;
@@ -41,6 +41,11 @@ async fn g14_a_refusal_of_the_hosts_key_loses_only_its_words() {
         ["type", "code", "param"].iter().all(|it| body["error"].get(it) == said["error"].get(it))
     );
     assert!(body.to_string().contains("host's key") && !body.to_string().contains("5f1c"));
+    let message = body["error"]["message"].as_str().unwrap();
+    assert!(
+        message.ends_with("Incorrect key: *** *** or *** See https://x.test/keys."),
+        "{message}"
+    );
 }
 
 #[tokio::test]
@@ -51,6 +56,11 @@ async fn a_stream_keeps_every_event_even_if_it_fails_or_makes_no_sense() {
         (Api::OpenAi, "llm.chat", "data: {\"z\":0.10,\ndata: \"choices\":[]}\n\ndata: [DONE]\n\n"),
         (Api::OpenAi, "llm.chat", "data: {oops\n\ndata: {\"choices\":[{\"delta\":{}}]}\n\n"),
         (Api::OpenAi, "llm.chat", ":\n\n"),
+        (
+            Api::OpenAi,
+            "llm.chat",
+            "data: {\"error\":\"\"}\n\ndata: {\"error\":{}}\n\ndata: [DONE]\n\n",
+        ),
         (Api::OpenAi, "llm.responses", failed),
         (
             Api::Anthropic,
@@ -102,4 +112,12 @@ async fn a_body_may_be_larger_than_a_result() {
     world.upstream.then(Answer::Raw("application/json", text.clone()));
     let raw = world.raw(json!({})).await;
     assert!(raw["text"] == text && raw["end"] == "whole");
+}
+
+#[tokio::test]
+async fn usage_that_nobody_asked_for_is_passed_on() {
+    let (world, text) = (World::new(Api::OpenAi), "data: {\"choices\":[],\"usage\":{}}\n\n");
+    world.upstream.then(Answer::Status(400, "stream_options is unknown".into()));
+    world.upstream.then(Answer::Raw("text/event-stream", text.into()));
+    assert_eq!(world.raw(json!({"stream": true})).await["text"], text);
 }

@@ -18,7 +18,7 @@ async fn the_guest_chooses_what_is_stored_unless_the_host_forbids_it() {
     for store in [None, Some(false)] {
         let world = World::with(Api::OpenAi, |it| it.store = store).method("llm.responses");
         world.call_text(&request.to_string()).await;
-        let expected = json!({"input": "Hi", "store": store.is_none(), "metadata": {"a": "b"}, "model": "real-model",
+        let expected = json!({"input": "Hi", "store": store.is_none(), "metadata": {"a": "b"}, "model": "real-model", "user": "x",
             "stream_options": {"include_obfuscation": false}, "max_output_tokens": 50});
         assert_eq!((world.sent(), world.spent()), (expected, 18));
     }
@@ -176,4 +176,18 @@ async fn g08_the_provider_runs_and_fetches_nothing_unless_the_host_says_so() {
         open.call(request).await.unwrap();
     }
     assert!(closed.upstream.seen().is_empty());
+}
+
+#[tokio::test]
+async fn g14_compacting_and_counting_are_guarded_as_a_response_is() {
+    for method in ["llm.compact", "llm.input_tokens"] {
+        let world = world().method(method);
+        for request in [json!({"previous_response_id": "resp_9"}), json!({"prompt": {"id": "p"}})] {
+            assert_eq!(
+                world.call(request).await.unwrap_err().kind(),
+                tenure_kernel::ErrorKind::Denied
+            );
+        }
+        world.call(json!({"tools": [{"type": "local_shell"}]})).await.unwrap();
+    }
 }

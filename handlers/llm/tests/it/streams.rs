@@ -200,7 +200,8 @@ async fn input_that_is_cut_short_keeps_its_complete_values() {
 /// How a stream ends that has an event every `gap` minutes, for a dozen events.
 async fn slow_stream(spec: ScopeSpec, timeout: Option<Duration>, gap: u64) -> Result<(), Error> {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let model = model(Api::OpenAi, &format!("http://{}", listener.local_addr().unwrap()));
+    let mut model = model(Api::OpenAi, &format!("http://{}", listener.local_addr().unwrap()));
+    model.idle_timeout = Duration::from_secs(30 * 60);
     let kernel = kernel(Settings::new().model("default", model), "llm.*");
     let (outlet, mut progress) = Outlet::new(1 << 20, 1 << 20);
     let request = Request::value("llm.chat", ask(json!({"stream": true}))).outlet(&outlet, 0);
@@ -225,13 +226,13 @@ async fn slow_stream(spec: ScopeSpec, timeout: Option<Duration>, gap: u64) -> Re
 
 #[tokio::test]
 async fn g14_a_stream_that_flows_is_cut_only_by_a_timeout_that_somebody_chose() {
-    let (spec, hour) = (ScopeSpec::new, Duration::from_secs(3600));
-    slow_stream(spec(), None, 9).await.unwrap();
-    for (spec, timeout) in [(spec().timeout(hour), None), (spec(), Some(hour))] {
+    let (spec, usual) = (ScopeSpec::new, Duration::from_secs(600));
+    slow_stream(spec(), None, 29).await.unwrap();
+    for (spec, timeout) in [(spec().timeout(usual), None), (spec(), Some(usual))] {
         assert_eq!(
             slow_stream(spec, timeout, 9).await.unwrap_err().reason(),
             Some(Reason::Deadline)
         );
     }
-    slow_stream(spec(), None, 11).await.unwrap_err();
+    assert!(slow_stream(spec(), None, 31).await.unwrap_err().message().contains("idle_timeout"));
 }

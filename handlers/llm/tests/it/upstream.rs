@@ -178,6 +178,10 @@ fn objection(seen: &Seen) -> Option<Answer> {
             (bearer, seen.body["stream_options"].is_null() || seen.body["stream"] == true)
         }
         "/v1/responses" | "/v1/embeddings" => (bearer, true),
+        "/v1/responses/compact" | "/v1/responses/input_tokens" => {
+            (bearer, seen.body["max_output_tokens"].is_null())
+        }
+        path if path.starts_with("/v1/models") => (either, seen.text.is_empty()),
         "/v1/messages/count_tokens" => (either, seen.body["max_tokens"].is_null()),
         "/v1/messages" => {
             (either, header("anthropic-version").is_some() && seen.body["max_tokens"].is_u64())

@@ -73,22 +73,21 @@ impl Dialect {
         event((self != Self::OpenAi).then_some("error"), &self.error(problem).to_string()).into()
     }
 
-    /// The aliases in a result of `llm.models` that speak this API, and stand for a model.
-    pub(super) fn models(self, listing: &Value) -> Value {
-        let api = if self == Self::Anthropic { "anthropic" } else { "openai" };
-        let models = listing["models"].as_array().into_iter().flatten();
-        let models = models.filter(|it| it["api"] == api && it["model"] != "*");
-        let ids: Vec<_> = models.map(|it| &it["alias"]).collect();
+    /// The entry for an alias in a list of models.
+    pub(super) fn model(self, id: &Value) -> Value {
         if self == Self::Anthropic {
-            let epoch = "1970-01-01T00:00:00Z";
-            let model =
-                |id| json!({"type": "model", "id": id, "display_name": id, "created_at": epoch});
-            let data: Vec<_> = ids.iter().map(model).collect();
+            json!({"type": "model", "id": id, "display_name": id, "created_at": "1970-01-01T00:00:00Z"})
+        } else {
+            json!({"object": "model", "id": id, "created": 0, "owned_by": "tenure"})
+        }
+    }
+
+    pub(super) fn models(self, ids: &[&Value]) -> Value {
+        let data = Vec::from_iter(ids.iter().map(|id| self.model(id)));
+        if self == Self::Anthropic {
             json!({"data": data, "has_more": false, "first_id": ids.first(), "last_id": ids.last()})
         } else {
-            let model =
-                |id| json!({"object": "model", "id": id, "created": 0, "owned_by": "tenure"});
-            json!({"object": "list", "data": ids.iter().map(model).collect::<Vec<_>>()})
+            json!({"object": "list", "data": data})
         }
     }
 }

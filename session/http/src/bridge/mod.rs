@@ -4,6 +4,7 @@ mod check;
 mod dialect;
 mod exchange;
 mod launch;
+mod listing;
 mod models;
 mod problem;
 mod settings;
@@ -19,7 +20,7 @@ use http::header::{ACCEPT, ALLOW};
 use http::request::Parts;
 use http::{HeaderValue, Method, Request, Response, StatusCode};
 use serde::de::IgnoredAny;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tenure::{DoorLimits, Error, ErrorKind, Scope};
 use tenure_support::text;
 
@@ -40,10 +41,12 @@ pub use settings::Settings;
 /// |---|---|
 /// | `POST /v1/chat/completions` | calls `llm.chat` |
 /// | `POST /v1/responses` | calls `llm.responses` |
+/// | `POST /v1/responses/compact` | calls `llm.compact` |
+/// | `POST /v1/responses/input_tokens` | calls `llm.input_tokens` |
 /// | `POST /v1/embeddings` | calls `llm.embeddings` |
 /// | `POST /v1/messages` | calls `llm.messages` |
 /// | `POST /v1/messages/count_tokens` | calls `llm.count_tokens` |
-/// | `GET /v1/models` | lists what `llm.models` gives |
+/// | `GET /v1/models`, `/v1/models/NAME` | gives the aliases, or else the provider's models |
 /// | `POST /v1/call/METHOD` | calls any method |
 /// | `POST /v1/policy/check` | asks the [checker](Self::checker), then the job's gates |
 /// | `GET /v1/health` | shows that the job is live, and that its guest is |
@@ -62,7 +65,7 @@ type Mounted =
 
 enum Route<'a> {
     Model(&'static str),
-    Models,
+    Models(Option<&'a str>),
     Call(&'a str),
     Check,
     Health,
@@ -75,7 +78,10 @@ impl<'a> Route<'a> {
             return Some((Method::POST, Self::Model(method)));
         }
         Some(match path {
-            "models" => (Method::GET, Self::Models),
+            "models" => (Method::GET, Self::Models(None)),
+            _ if path.starts_with("models/") => {
+                (Method::GET, Self::Models(path.strip_prefix("models/")))
+            }
             "policy/check" => (Method::POST, Self::Check),
             "health" => (Method::GET, Self::Health),
             other => (Method::POST, Self::Call(other.strip_prefix("call/")?)),
@@ -146,9 +152,8 @@ impl Bridge {
                     Exchange::start(&self.settings, job, method, params, streams).await?;
                 if streams { exchange.events().await } else { exchange.result().await }
             }
-            Route::Models => {
-                let listing = job.call("llm.models", json!({})).await?;
-                Ok(json_response(dialect.models(&listing).to_string()))
+            Route::Models(name) => {
+                listing::answer(&self.settings, job, dialect, &head.headers, name).await
             }
             Route::Check => self.checker.answer(job, params).await,
             Route::Health => Ok(json_response(r#"{"status":"ok"}"#)),

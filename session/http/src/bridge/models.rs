@@ -12,6 +12,7 @@ use http_body_util::StreamBody;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use tenure::{BoxError, Error, ErrorKind};
+use tenure_support::models::BETA_HEADERS;
 use tokio::sync::mpsc;
 
 use super::dialect::Dialect;
@@ -20,20 +21,14 @@ use super::problem::Problem;
 use crate::body::{Body, holding, json_response};
 
 /// What follows `/v1/`, and the method that it calls.
-pub(super) const ROUTES: [(&str, &str); 5] = [
+pub(super) const ROUTES: [(&str, &str); 7] = [
     ("chat/completions", "llm.chat"),
     ("responses", "llm.responses"),
+    ("responses/compact", "llm.compact"),
+    ("responses/input_tokens", "llm.input_tokens"),
     ("embeddings", "llm.embeddings"),
     ("messages", "llm.messages"),
     ("messages/count_tokens", "llm.count_tokens"),
-];
-
-/// The headers that tell a provider how to read the body.
-const BETA_HEADERS: [&str; 4] = [
-    "anthropic-beta",
-    "openai-beta",
-    "x-codex-beta-features",
-    "x-openai-internal-codex-responses-lite",
 ];
 
 /// Adds our members to the JSON text `body`. They come last, and so count over any of the client's.

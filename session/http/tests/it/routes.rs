@@ -17,6 +17,8 @@ async fn each_route_calls_its_method_and_answers_with_the_result() {
     for (path, method) in [
         (CHAT, "llm.chat"),
         ("/v1/responses", "llm.responses"),
+        ("/v1/responses/compact", "llm.compact"),
+        ("/v1/responses/input_tokens", "llm.input_tokens"),
         ("/v1/embeddings", "llm.embeddings"),
         ("/v1/messages?beta=true", "llm.messages"),
         ("/v1/messages/count_tokens", "llm.count_tokens"),

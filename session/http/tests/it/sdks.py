@@ -20,6 +20,7 @@ for client, create, event, alias in [
     (claude, claude.beta.messages.create, "event: message_stop\n", "other"),
 ]:
     assert [model.id for model in client.models.list()] == [alias]
+    assert client.models.retrieve(alias).id == alias
     assert create(**prompt).method.startswith("llm.")
 
     texts = [f'{event}data: {{"type": "message_stop", "id": "é{n}"}}\n\n' for n in range(100)]

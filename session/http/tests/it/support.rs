@@ -84,6 +84,8 @@ impl Lab {
             "llm.embeddings",
             "llm.messages",
             "llm.count_tokens",
+            "llm.compact",
+            "llm.input_tokens",
             "lab.act",
         ];
         let puppets = methods.map(|name| puppet(name, &arrivals));

@@ -7,6 +7,7 @@ mod conformance;
 mod handler_check;
 mod http;
 mod logging;
+mod mounted;
 mod sampling;
 mod subscriber;
 mod support;

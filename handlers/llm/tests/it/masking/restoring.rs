@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 use tenure_kernel::{ErrorKind, ScopeSpec};
-use tenure_llm::Api;
+use tenure_llm::{Api, Settings};
 
 use super::{TOKEN, masked, private_key, starred};
-use crate::support::{APIS, SECRET, World};
+use crate::support::{APIS, SECRET, World, kernel, model};
 use crate::upstream::{Answer, KEY};
 
 /// What the guest gets if the model says `text`, streamed or not.
@@ -96,15 +96,37 @@ async fn g14_a_placeholder_is_stable_in_its_scope_and_means_nothing_in_another()
 }
 
 #[tokio::test]
-async fn g14_a_key_of_the_hosts_never_comes_back() {
+async fn g14_a_key_of_the_hosts_comes_back_only_to_a_scope_that_sent_it() {
     for api in APIS {
-        let world = World::new(api);
-        assert_eq!(said(&world, &format!("it is {KEY}.")).await, "it is ***.");
-        for text in [KEY.to_owned(), format!("{SECRET}{KEY}"), format!("{TOKEN}{KEY}")] {
-            let placeholder = masked(&world, &text).await;
-            assert_eq!(starred(&placeholder), "***");
-            assert_eq!(said(&world, &placeholder).await, placeholder);
-        }
+        let mut world = World::new(api);
+        let (other, file) = (world.scope.open(ScopeSpec::new()).unwrap(), format!("KEY={KEY}\n"));
+        assert_eq!(said(&world, &file).await, "KEY=***\n");
+        let sent = masked(&world, &file).await;
+        assert_eq!(starred(&sent), "KEY=***\n");
+        assert_eq!([said(&world, &sent).await, written(&world, &sent).await], [&*file; 2]);
+
+        world.scope = other;
+        assert_eq!(masked(&world, &KEY[1..]).await, KEY[1..]);
+        assert_eq!(said(&world, &sent).await, sent);
+    }
+}
+
+#[tokio::test]
+async fn a_key_that_is_a_word_is_a_word_like_any_other() {
+    for key in ["placeholder", "not-needed", "lm-studio", "sk-no-key-required"] {
+        let mut world = World::new(Api::OpenAi);
+        let local = model(Api::OpenAi, "http://localhost:1").key(key);
+        let settings = Settings::new().model("default", model(Api::OpenAi, &world.upstream.url()));
+        let kernel = kernel(settings.model("local", local), "llm.*");
+        world.scope = kernel.root().unwrap();
+
+        let text = format!("<input type=\"password\" {key}=\"Name\"> See the {key} docs.");
+        assert_eq!(masked(&world, &text).await, text);
+        assert_eq!([said(&world, &text).await, written(&world, &text).await], [&*text; 2]);
+        let code = format!("OpenAI(api_key='{key}')");
+        let sent = masked(&world, &code).await;
+        assert!(!sent.contains(key));
+        assert_eq!([written(&world, &sent).await, written(&world, &code).await], [&*code; 2]);
     }
 }
 

@@ -17,7 +17,7 @@ async fn sent_back(world: &World, blocks: &Value) -> Value {
 
 #[tokio::test]
 async fn signed_blocks_go_back_as_they_came() {
-    let (text, blob) = (format!("{{The id}} is {SAMPLE}."), format!("gAAAA-{TOKEN}=="));
+    let (text, blob) = (format!("{{The id}} is {SAMPLE}, or {KEY}."), format!("gAAAA-{TOKEN}=="));
     let blocks = json!([
         {"type": "thinking", "thinking": text, "signature": blob},
         {"type": "redacted_thinking", "data": blob},
@@ -37,7 +37,7 @@ async fn g14_what_only_looks_signed_is_masked() {
         let signed = json!({"type": "thinking", "thinking": secret, "signature": "c2ln"});
         json!([
             {"type": "thinking", "thinking": secret, "signature": ""},
-            {"type": "thinking", "thinking": key, "signature": "c2ln"},
+            {"type": "thinking", "thinking": key},
             {"type": "text", "text": secret, "signature": "c2ln"},
             {"type": "text", "text": signed.to_string()},
             {"type": "tool_use", "input": {"signature": secret, "inner": [signed]}},
@@ -48,10 +48,11 @@ async fn g14_what_only_looks_signed_is_masked() {
 }
 
 #[tokio::test]
-async fn thinking_is_not_restored() {
+async fn thinking_is_neither_restored_nor_masked() {
     let world = World::new(Api::Anthropic);
     let placeholder = masked(&world, TOKEN).await;
-    let thinking = json!({"type": "thinking", "thinking": placeholder, "signature": "c2ln"});
+    let thought = format!("{placeholder} {KEY}");
+    let thinking = json!({"type": "thinking", "thinking": thought, "signature": "c2ln"});
     let content = |text: &str| json!([thinking, {"type": "text", "text": text}]);
     let reply = json!({"content": content(&placeholder)}).to_string();
     world.upstream.then(Answer::Raw("application/json", reply));
@@ -61,7 +62,7 @@ async fn thinking_is_not_restored() {
     let stream = [
         json!({"type": "message_start", "message": {"content": []}}),
         json!({"type": "content_block_start", "index": 0, "content_block": {"type": "thinking", "thinking": ""}}),
-        delta(json!({"type": "thinking_delta", "thinking": placeholder})),
+        delta(json!({"type": "thinking_delta", "thinking": thought})),
         delta(json!({"type": "signature_delta", "signature": "c2ln"})),
         json!({"type": "content_block_stop", "index": 0}),
         json!({"type": "message_stop"}),

@@ -109,14 +109,13 @@ fn g14_masking_and_restoring_change_nothing_however_a_stream_is_split() {
     let runtime = tokio::runtime::Runtime::new().unwrap();
     for format in formats() {
         let mut world = runtime.block_on(async { World::new(format.api).method(format.method) });
-        // Neither another scope's placeholder nor that of the host's key may change.
+        // Another scope's placeholder may not change.
         let foreign = runtime.block_on(masked(&world, TOKEN));
         world.scope = world.scope.open(ScopeSpec::new()).unwrap();
-        let hosts = runtime.block_on(masked(&world, KEY));
         let part = prop_oneof![
             r#"[a-fnuMZ0-9 "\\/\né😀]{0,6}"#,
             (1..=PREFIX.len()).prop_map(|length| PREFIX[..length].to_owned()),
-            proptest::sample::select(vec![SECRET.into(), format!(" {TOKEN}"), foreign, hosts]),
+            proptest::sample::select(vec![SECRET.into(), format!(" {TOKEN}"), foreign, KEY.into()]),
         ];
         let sizes = proptest::collection::vec(1..24_usize, 1..6);
         let cases = (proptest::collection::vec(part, 1..8), 0..3, sizes);

@@ -8,8 +8,14 @@ use super::{Answer, GREETING, INPUT_TOKENS, OUTPUT_TOKENS, Seen};
 pub fn reply(seen: &Seen, answer: &Answer) -> (Value, Vec<String>) {
     match seen.path.as_str() {
         "/v1/messages" => anthropic(&seen.body, answer),
-        "/v1/messages/count_tokens" => (json!({"input_tokens": INPUT_TOKENS}), Vec::new()),
-        "/v1/responses" => response(seen, answer),
+        "/v1/messages/count_tokens" | "/v1/responses/input_tokens" => {
+            (json!({"input_tokens": INPUT_TOKENS}), Vec::new())
+        }
+        "/v1/responses" | "/v1/responses/compact" => response(seen, answer),
+        path if path.starts_with("/v1/models") => match path.strip_prefix("/v1/models/") {
+            Some(id) => (json!({"id": id}), Vec::new()),
+            None => (json!({"data": [{"id": "listed"}], "has_more": false}), Vec::new()),
+        },
         "/v1/embeddings" => {
             let data = json!([{"object": "embedding", "index": 0, "embedding": [0.5, -1.0]}]);
             let usage = json!({"prompt_tokens": INPUT_TOKENS, "total_tokens": INPUT_TOKENS});

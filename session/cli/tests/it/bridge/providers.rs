@@ -86,3 +86,21 @@ fn the_openai_agents_sdk_works_with_its_defaults() {
     );
     assert!(seen.iter().all(|it| it.body.get("max_output_tokens").is_none()));
 }
+
+#[test]
+fn g08_a_guest_that_chooses_its_model_sees_the_providers_own_as_far_as_the_rules_allow() {
+    const LIST: &str = "
+import anthropic, openai
+for client in [openai.OpenAI(), anthropic.Anthropic()]:
+    print([it.id for it in client.models.list()], client.models.retrieve('org/big').id)
+print(openai.OpenAI().responses.input_tokens.count(model='org/big', input='hi').input_tokens)
+print(openai.OpenAI().responses.compact(model='org/big', input='hi').usage.total_tokens)";
+    let (project, upstream) = (Project::new(), Upstream::start());
+    for (rule, listed) in [("llm.*", "['listed']"), ("llm.*:org/*", "[]")] {
+        let mut command = guest(&project, &["--allow", rule], "sdks", LIST);
+        command.env("OPENAI_BASE_URL", upstream.url()).env("OPENAI_API_KEY", KEY);
+        command.env("ANTHROPIC_BASE_URL", upstream.url()).env("ANTHROPIC_API_KEY", KEY);
+        let expected = format!("{listed} org%2Fbig\n").repeat(2) + "11\n18\n";
+        assert_eq!(Finished::of(&mut command).success(), expected);
+    }
+}
