@@ -24,6 +24,8 @@ use crate::confine::{
 use crate::job::Job;
 use crate::monitor::{Explanation, Monitor};
 
+const NODE_PROXY_VARIABLE: &str = "NODE_USE_ENV_PROXY";
+
 pub(crate) struct Launcher {
     pub(crate) settings: Settings,
     slots: Arc<Semaphore>,
@@ -107,6 +109,10 @@ impl Launcher {
                 request.rely_on(move |authority| held.is_within(authority))?;
                 if request.data::<Explanation>().is_some() {
                     sandbox = sandbox.watch(Watch::Everything);
+                    // So that Node names the hosts that it wants, even with no rule for one.
+                    if router.is_some() && !job.env.contains_key(NODE_PROXY_VARIABLE) {
+                        command = command.env(NODE_PROXY_VARIABLE, "1");
+                    }
                 }
                 (command, confined) = (command.sandbox(sandbox), Some(kept));
             }

@@ -18,15 +18,16 @@ use hyper_util::client::proxy::matcher::Intercept;
 use hyper_util::rt::TokioIo;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use tenure_kernel::{BoxError, Context, Error, Handler, Probe, Resolved};
+use tenure_kernel::{BoxError, CancellationToken, Context, Error, Handler, Probe, Resolved};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tower::{ServiceExt, service_fn};
+use url::Url;
 
 use crate::destination::Destination;
 use crate::handover::Handover;
 use crate::network::{Network, unreachable};
-use crate::relay::Activity;
+use crate::relay::{Activity, Side};
 use crate::route::{self, Route};
 use crate::rules::{CONNECT, connection, private_connection};
 
@@ -43,16 +44,16 @@ struct Params {
 pub(crate) struct Client {
     /// It will send plain HTTP requests, which a proxy takes without a tunnel.
     pub(crate) speaks_http: bool,
+    /// Cancelled when its tree is gone.
+    pub(crate) gone: CancellationToken,
     /// Uses the connection until it is over.
     pub(crate) run: Box<dyn FnOnce(Upstream) -> BoxFuture<'static, ()> + Send>,
 }
 
 /// The other end.
 pub(crate) struct Upstream {
-    pub(crate) stream: TcpStream,
-    /// What has been read from it already.
-    pub(crate) early: Bytes,
-    /// The host's proxy, if `stream` leads there and is no tunnel.
+    pub(crate) side: Side,
+    /// The host's proxy, if `side` leads there and is no tunnel.
     pub(crate) proxy: Option<Box<Intercept>>,
     pub(crate) activity: Activity,
 }
@@ -62,9 +63,17 @@ pub(crate) fn handler(network: Arc<Network>) -> Handler {
         .describe("Carry one connection of a command's")
         .covered_by(CONNECT)
         .unlisted()
-        .dry_run(|_: Probe, to: String| ready(resolve(&to, Some(443), None)))
+        .dry_run(|_: Probe, to: String| {
+            ready(resolve(&place_of_url(&to).unwrap_or(to), Some(443), None))
+        })
         .resolve(|_, Params { to, connection }| ready(resolve(&to, None, connection)))
         .build(move |cx, (to, id)| connect(network.clone(), cx, to, id))
+}
+
+/// A person who asks about a URL means its host and port.
+fn place_of_url(text: &str) -> Option<String> {
+    let url = Url::parse(text).ok()?;
+    Some(format!("{}:{}", url.host()?, url.port_or_known_default()?))
 }
 
 fn resolve(
@@ -83,18 +92,16 @@ async fn connect(
     to: Destination,
     id: Option<u64>,
 ) -> Result<(), Error> {
-    let Client { speaks_http, run } = Handover::take(&cx, id)?;
+    let Client { speaks_http, gone, run } = Handover::take(&cx, id)?;
     let _slot = network.take_slot()?;
     let scheme = if speaks_http { Scheme::HTTP } else { Scheme::HTTPS };
     let route = route::choose(&network, &cx, &to, scheme, private_connection(&to)).await?;
     let carry = async {
         let upstream = open(route, &to, speaks_http, network.settings.connect_timeout).await?;
-        let (activity, limit) = (upstream.activity.clone(), network.settings.idle_timeout);
+        let activity = upstream.activity.clone();
         tokio::select! {
             () = run(upstream) => Ok(()),
-            () = activity.idle_for(limit) => {
-                Err(Error::failed("idle", format!("{to} was idle for [net] idle_timeout, {limit:?}")))
-            }
+            error = network.time_out(&activity, &gone) => Err(error),
         }
     };
     cx.work(carry).await?
@@ -106,27 +113,26 @@ async fn open(
     speaks_http: bool,
     limit: Duration,
 ) -> Result<Upstream, Error> {
-    let (stream, early, proxy) = match route {
+    let (side, proxy) = match route {
         Route::Direct(addresses) => {
             let stream = dial(addresses, limit).await.map_err(|it| unreachable(to, &*it))?;
-            (stream, Bytes::new(), None)
+            (Side::new(stream), None)
         }
         Route::Proxy(proxy) => {
             let through = async {
                 let stream =
                     dial(route::resolve(&address_of(&proxy)?, limit).await?, limit).await?;
                 if speaks_http {
-                    return Ok::<_, BoxError>((stream, Bytes::new(), Some(proxy)));
+                    return Ok::<_, BoxError>((Side::new(stream), Some(proxy)));
                 }
-                let (stream, early) = timeout(limit, tunnel(stream, to, &proxy)).await??;
-                Ok((stream, early, None))
+                Ok((timeout(limit, tunnel(stream, to, &proxy)).await??, None))
             };
             through
                 .await
                 .map_err(|it| unreachable(format!("{to}, through the host's proxy,"), &*it))?
         }
     };
-    Ok(Upstream { stream, early, proxy, activity: Activity::new() })
+    Ok(Upstream { side, proxy, activity: Activity::new() })
 }
 
 fn address_of(proxy: &Intercept) -> Result<Destination, &'static str> {
@@ -144,12 +150,8 @@ async fn dial(addresses: Vec<SocketAddr>, limit: Duration) -> Result<TcpStream, 
     Ok(connector.oneshot(Uri::from_static("http://resolved")).await?.into_inner())
 }
 
-/// Asks a proxy for a tunnel, and also returns what has come through it already.
-async fn tunnel(
-    stream: TcpStream,
-    to: &Destination,
-    proxy: &Intercept,
-) -> Result<(TcpStream, Bytes), BoxError> {
+/// Asks a proxy for a tunnel.
+async fn tunnel(stream: TcpStream, to: &Destination, proxy: &Intercept) -> Result<Side, BoxError> {
     let mut request = Request::connect(to.to_string()).header(HOST, to.to_string());
     if let Some(credentials) = proxy.basic_auth() {
         request = request.header(PROXY_AUTHORIZATION, credentials);
@@ -165,5 +167,7 @@ async fn tunnel(
     let (upgraded, ()) =
         tokio::try_join!(upgrade, async { Ok(connection.with_upgrades().await?) })?;
     let parts = upgraded.downcast::<TokioIo<TcpStream>>().map_err(|_| "the tunnel was lost")?;
-    Ok((parts.io.into_inner(), parts.read_buf))
+    let mut side = Side::new(parts.io.into_inner());
+    side.buffered = parts.read_buf;
+    Ok(side)
 }

@@ -49,6 +49,12 @@ impl<T> Clone for Handover<T> {
     }
 }
 
+impl<T> Ticket<T> {
+    pub(crate) fn is_taken(&self) -> bool {
+        !self.handover.0.lock().waiting.contains_key(&self.id)
+    }
+}
+
 impl<T> Drop for Ticket<T> {
     fn drop(&mut self) {
         // Dropped once the lock is released.

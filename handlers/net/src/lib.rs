@@ -27,6 +27,7 @@
 
 mod address;
 mod connect;
+mod descriptors;
 mod destination;
 #[cfg(feature = "fetch")]
 mod fetch;

@@ -5,8 +5,10 @@ use std::sync::Arc;
 use hyper_util::client::proxy::matcher::Matcher;
 use tenure_kernel::{Error, ErrorKind};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio_util::sync::CancellationToken;
 
 use crate::Settings;
+use crate::relay::{Activity, MAX_STALL};
 
 pub(crate) struct Network {
     pub(crate) settings: Settings,
@@ -28,6 +30,26 @@ impl Network {
             let message = format!("{limit} connections are open, which is [net] max_connections");
             Error::new(ErrorKind::Busy, message).with("limit", limit)
         })
+    }
+
+    /// Waits until a connection has carried nothing for too long, which is sooner once its tree is
+    /// `gone`.
+    pub(crate) async fn time_out(&self, activity: &Activity, gone: &CancellationToken) -> Error {
+        let limit = self.settings.idle_timeout;
+        let stall = async {
+            gone.cancelled().await;
+            activity.note();
+            activity.idle_for(MAX_STALL).await;
+        };
+        tokio::select! {
+            () = activity.idle_for(limit) => {
+                Error::failed("idle", format!("it was idle for [net] idle_timeout, {limit:?}"))
+            }
+            () = stall => {
+                let message = format!("the command's last bytes were lost, as none was taken for {MAX_STALL:?}");
+                Error::failed("stalled", message)
+            }
+        }
     }
 }
 

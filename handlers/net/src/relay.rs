@@ -1,18 +1,27 @@
 //! Moving bytes between two connections, and noticing when none move.
 
 use std::io;
+use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use bytes::Bytes;
+use futures_util::future::{Either, select};
 use parking_lot::Mutex;
-use tokio::io::{AsyncWriteExt, BufReader, copy_buf};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::time::{Instant, sleep};
-use tokio_util::io::InspectReader;
 use tokio_util::sync::CancellationToken;
 
 const BUFFER_BYTES: usize = 128 << 10;
+
+/// How long the last bytes of a peer that has gone may be held up by the other one.
+pub(crate) const MAX_STALL: Duration = Duration::from_secs(10);
+
+/// A peer that is still sending gets this long to read the reply, before its next write fails.
+const PAUSE_BEFORE_RESET: Duration = Duration::from_millis(50);
 
 /// When a connection last carried anything. Clones share it.
 #[derive(Clone)]
@@ -36,58 +45,118 @@ impl Activity {
     }
 }
 
-/// The two halves of one connection. Dropping this before [`run`](Self::run) has ended resets both,
-/// so that neither peer takes a cut for the end of the data.
-pub(crate) struct Relay {
-    inside: TcpStream,
-    outside: TcpStream,
+/// One side of a connection. Dropping it resets it, so that its peer does not take a cut for the end
+/// of the data.
+pub(crate) struct Side {
+    pub(crate) stream: TcpStream,
+    /// What has been read from it, and not yet passed on.
+    pub(crate) buffered: Bytes,
     has_ended: bool,
 }
 
-impl Relay {
-    /// `inside` leads to the confined tree.
-    pub(crate) fn new(inside: TcpStream, outside: TcpStream) -> Self {
-        Self { inside, outside, has_ended: false }
+impl Side {
+    pub(crate) fn new(stream: TcpStream) -> Self {
+        _ = stream.set_nodelay(true);
+        Self { stream, buffered: Bytes::new(), has_ended: false }
     }
 
-    /// Runs until both sides have closed, or the tree is `gone` and all that it sent has been passed
-    /// on. `early` is what has been read already from inside, and from outside.
-    pub(crate) async fn run(
-        mut self,
-        early: [&[u8]; 2],
-        activity: &Activity,
-        gone: &CancellationToken,
-    ) -> io::Result<()> {
-        self.inside.set_nodelay(true)?;
-        self.outside.set_nodelay(true)?;
-        let ((from_inside, to_inside), (from_outside, to_outside)) =
-            (self.inside.split(), self.outside.split());
-        let outwards = pass_on(early[0], from_inside, to_outside, activity);
-        let inwards = pass_on(early[1], from_outside, to_inside, activity);
-        // If the tree has stopped reading, what it sent before must still go out.
-        let inwards = async { gone.run_until_cancelled(inwards).await.unwrap_or(Ok(())) };
-        tokio::try_join!(outwards, inwards)?;
+    /// Closes it in the ordinary way, after which all that was written still arrives.
+    pub(crate) fn close(mut self) {
         self.has_ended = true;
-        Ok(())
     }
 }
 
-impl Drop for Relay {
+impl Drop for Side {
     fn drop(&mut self) {
         if !self.has_ended {
-            _ = (self.inside.set_zero_linger(), self.outside.set_zero_linger());
+            _ = self.stream.set_zero_linger();
         }
     }
 }
 
-async fn pass_on(
-    early: &[u8],
-    from: ReadHalf<'_>,
-    mut to: WriteHalf<'_>,
+/// Runs until both sides have closed, or the tree `inside` is `gone` and all that it sent has been
+/// passed on. If one side breaks, the other is reset.
+pub(crate) async fn relay(
+    mut inside: Side,
+    mut outside: Side,
     activity: &Activity,
-) -> io::Result<()> {
-    to.write_all(early).await?;
-    let from = InspectReader::new(from, |_| activity.note());
-    copy_buf(&mut BufReader::with_capacity(BUFFER_BYTES, from), &mut to).await?;
-    to.shutdown().await
+    gone: &CancellationToken,
+) {
+    if exchange(&mut inside, &mut outside, activity, gone).await.is_ok() {
+        inside.close();
+        outside.close();
+    } else {
+        gone.run_until_cancelled(sleep(PAUSE_BEFORE_RESET)).await;
+    }
+}
+
+/// The call that failed.
+enum Failed {
+    Read,
+    Write,
+}
+
+async fn exchange(
+    inside: &mut Side,
+    outside: &mut Side,
+    activity: &Activity,
+    gone: &CancellationToken,
+) -> Result<(), Failed> {
+    let ((from_inside, to_inside), (from_outside, to_outside)) =
+        (inside.stream.split(), outside.stream.split());
+    let pump = Pump { activity, is_broken: AtomicBool::new(false) };
+    let outwards = pin!(pump.pass_on(&inside.buffered, from_inside, to_outside));
+    let inwards = pump.pass_on(&outside.buffered, from_outside, to_inside);
+    // A tree that is gone reads no more, and its peer may never close.
+    let inwards = pin!(async { gone.run_until_cancelled(inwards).await.unwrap_or(Ok(())) });
+    let (first, other) = match select(outwards, inwards).await {
+        Either::Left((first, other)) => (first, Either::Left(other)),
+        Either::Right((first, other)) => (first, Either::Right(other)),
+    };
+    match first {
+        Ok(()) => other.await,
+        Err(Failed::Read) => first,
+        // The peer that has stopped reading may have said why, as with a 413 during an upload.
+        Err(Failed::Write) => {
+            pump.is_broken.store(true, Ordering::Relaxed);
+            select(other, pin!(activity.idle_for(MAX_STALL))).await;
+            first
+        }
+    }
+}
+
+/// What the two directions share.
+struct Pump<'a> {
+    activity: &'a Activity,
+    /// A reset is reported only once. If a write has met it, a read finds what looks like the end.
+    is_broken: AtomicBool,
+}
+
+impl Pump<'_> {
+    async fn pass_on(
+        &self,
+        buffered: &[u8],
+        mut from: ReadHalf<'_>,
+        mut to: WriteHalf<'_>,
+    ) -> Result<(), Failed> {
+        let mut buffer = Vec::with_capacity(BUFFER_BYTES);
+        buffer.extend(buffered);
+        loop {
+            self.write_all(&buffer, &mut to).await.map_err(|_| Failed::Write)?;
+            buffer.clear();
+            match from.read_buf(&mut buffer).await.map_err(|_| Failed::Read)? {
+                0 if self.is_broken.load(Ordering::Relaxed) => return Err(Failed::Read),
+                0 => return to.shutdown().await.map_err(|_| Failed::Write),
+                _ => self.activity.note(),
+            }
+        }
+    }
+
+    async fn write_all(&self, mut bytes: &[u8], to: &mut WriteHalf<'_>) -> io::Result<()> {
+        while !bytes.is_empty() {
+            to.write_buf(&mut bytes).await?;
+            self.activity.note();
+        }
+        Ok(())
+    }
 }

@@ -27,14 +27,14 @@ pub(crate) enum Route {
     Proxy(Box<Intercept>),
 }
 
-/// `as_private` is the request's own resource, as one that only a rule for its exact host opens.
+/// `by_exact_host` is the request's own resource, as one that only a rule for its exact host opens.
 /// `scheme` picks the proxy variable.
 pub(crate) async fn choose(
     network: &Network,
     cx: &Context,
     to: &Destination,
     scheme: Scheme,
-    as_private: Resource,
+    by_exact_host: Resource,
 ) -> Result<Route, Error> {
     let uri = Uri::builder().scheme(scheme).authority(to.to_string()).path_and_query("/").build();
     let proxy = uri.ok().and_then(|uri| network.proxies.intercept(&uri));
@@ -46,22 +46,27 @@ pub(crate) async fn choose(
     };
     let proxy = proxy.filter(|_| !addresses.iter().all(|it| it.ip().to_canonical().is_loopback()));
 
-    let (guard, authority) = (Guard { by_name: connection(to), as_private }, cx.authority());
-    let (mut open, closed): (Vec<_>, Vec<_>) =
+    let (guard, authority) = (Guard { by_name: connection(to), by_exact_host }, cx.authority());
+    let (open, closed): (Vec<_>, Vec<_>) =
         addresses.into_iter().partition(|address| guard.opens(&authority, *address));
-    // A proxy picks among the addresses by itself.
-    if open.is_empty() || proxy.is_some() && !closed.is_empty() {
-        let is_hopeless =
-            |it: &SocketAddr| authority.check_resource(&resource_of(*it)).verdict == Verdict::Deny;
-        let best = closed.iter().copied().min_by_key(is_hopeless);
-        open = if proxy.is_some() { closed } else { Vec::from_iter(best) };
-        for address in &open {
-            guard.authorize(cx, to, *address).await?;
+    // A proxy picks among the addresses by itself, so each of them must be allowed.
+    if let Some(proxy) = proxy.as_ref().filter(|_| !closed.is_empty()) {
+        for address in closed {
+            guard.authorize(cx, to, address).await?;
         }
-    } else {
-        let held = open.clone();
-        cx.rely_on(move |authority| held.iter().all(|it| guard.opens(authority, *it)))?;
+        return Ok(Route::Proxy(proxy.clone().into()));
     }
+    // With none open, one is put to the rules: if possible, one that they could allow.
+    let is_denied =
+        |it: &SocketAddr| authority.check_resource(&resource_of(*it)).verdict == Verdict::Deny;
+    if open.is_empty()
+        && let Some(address) = closed.into_iter().min_by_key(is_denied)
+    {
+        guard.authorize(cx, to, address).await?;
+        return Ok(Route::Direct(vec![address]));
+    }
+    let held = open.clone();
+    cx.rely_on(move |authority| held.iter().all(|it| guard.opens(authority, *it)))?;
     Ok(proxy.map_or(Route::Direct(open), |proxy| Route::Proxy(proxy.into())))
 }
 
@@ -87,13 +92,13 @@ fn resource_of(address: SocketAddr) -> Resource {
 
 struct Guard {
     by_name: Resource,
-    as_private: Resource,
+    by_exact_host: Resource,
 }
 
 impl Guard {
     /// Whether the rule that allowed the host is enough for `address`.
     fn opens(&self, authority: &Authority, address: SocketAddr) -> bool {
-        let is_named = || authority.check_resource(&self.as_private).verdict != Verdict::Deny;
+        let is_named = || authority.check_resource(&self.by_exact_host).verdict != Verdict::Deny;
         !self.is_restricted(authority, address) && (!is_private(address.ip()) || is_named())
     }
 
@@ -116,8 +121,8 @@ impl Guard {
             return cx.authorize(resource).await;
         }
         // The caller is told of the rule for the name, and so learns no address of the network.
-        let rule = self.as_private.suggested_rule();
-        cx.authorize(self.as_private.clone()).await.map_err(|_| {
+        let rule = self.by_exact_host.suggested_rule();
+        cx.authorize(self.by_exact_host.clone()).await.map_err(|_| {
             let message = format!(
                 "{} is denied: it has a loopback, private or link-local address, which no wildcard \
                  opens; the rule `{rule}` would",

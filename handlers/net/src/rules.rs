@@ -123,6 +123,9 @@ impl Hosts {
                     .to_owned(),
             );
         }
+        if let Ok(port) = parse_port(text) {
+            return Err(format!("that is only a port; write `net.connect:localhost:{port}`"));
+        }
         let (host, port) = split_port(text);
         let (host, ports) = match (HostPattern::parse(host)?, port) {
             (host, None) => (host, default_ports.map(Vec::from)),

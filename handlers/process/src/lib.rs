@@ -64,7 +64,7 @@ pub use passed::passed_fd;
 pub use sandbox::{
     Access, Backend, Binding, Caches, Gateway, GatewayEvent, Incoming, LoopbackRules, NameRules,
     Network, PathRule, PrivateServer, Refusal, Rights, Sandbox, SandboxGroup, SandboxSettings,
-    Support, Watch,
+    SocketWatch, Support, Watch,
 };
 pub use temp::TempDir;
 pub use terminal::{Job, Terminal, TerminalGuard, suspend_host};

@@ -1,6 +1,6 @@
 //! The least grant under which every request that was let through would be allowed again.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use serde_json::json;
@@ -13,6 +13,9 @@ use tenure::audit::Entry;
 const MAX_BYTES: [usize; 2] = [400 << 10, 600 << 10];
 
 const MAX_REFUSED: usize = 256;
+
+/// How many rules are shown for all MCP servers together.
+const MAX_OF_SERVERS: usize = 256;
 
 /// How the log shows a masked secret, a cut, and the words of a shell line that are not known.
 const GAPS: [&str; 2] = ["***", "…"];
@@ -35,11 +38,23 @@ pub struct LeastGrant {
     notes: BTreeSet<&'static str>,
     /// The rules that would have allowed the connections that were denied.
     refused: BTreeSet<String>,
+    /// By a confined MCP server's name: the rules for its connections, and whether each was refused.
+    servers: BTreeMap<String, BTreeSet<(bool, String)>>,
 }
 
 impl LeastGrant {
     /// Covers one more request, unless it was denied.
     pub fn add(&mut self, request: &Entry) {
+        // What such a server reaches is allowed by its own section, and is not for the guests.
+        match request.principal.strip_prefix("mcp.") {
+            Some(server) if request.method.starts_with("net.") => {
+                self.add_for_server(server, request)
+            }
+            _ => self.add_request(request),
+        }
+    }
+
+    fn add_request(&mut self, request: &Entry) {
         match (request.decision.as_deref(), request.outcome.as_str()) {
             (_, "denied") => return self.note_denial(request),
             (Some("allow"), _) => {}
@@ -68,15 +83,38 @@ impl LeastGrant {
         }
     }
 
+    fn add_for_server(&mut self, name: &str, request: &Entry) {
+        if self.servers.values().map(BTreeSet::len).sum::<usize>() >= MAX_OF_SERVERS {
+            self.notes.insert(INCOMPLETE);
+            return;
+        }
+        let mut own = Self::default();
+        own.add_request(request);
+        let allowed = own.rules.into_iter().map(|rule| (false, rule));
+        for rule in allowed.chain(own.refused.into_iter().map(|rule| (true, rule))) {
+            self.servers.entry(name.to_owned()).or_default().insert(rule);
+        }
+    }
+
     /// The log is the only place that shows which hosts a command has tried.
     fn note_denial(&mut self, request: &Entry) {
         self.notes.insert(DENIED);
+        if !request.method.starts_with("net.") {
+            return;
+        }
         let first = request.permission.as_deref().zip(request.resource.as_deref());
+        let all =
+            || first.into_iter().chain(request.also.iter().filter_map(|it| it.split_once(':')));
         // A redirect or an address that was refused comes after what had been allowed.
-        let last = request.also.iter().rev().find_map(|other| other.split_once(':'));
-        let last = last.filter(|(permission, _)| *permission == request.method).or(first);
-        if let Some((name, resource)) = last.filter(|(name, _)| name.starts_with("net."))
-            && self.refused.len() < MAX_REFUSED
+        let last = all().rfind(|(name, _)| *name == request.method);
+        let is_earlier = |it: &(&str, &str)| it.0 == request.method && Some(*it) != last;
+        for (name, resource) in all().filter(is_earlier).filter(|_| request.effect_started) {
+            self.allow(name, name, resource);
+        }
+        // No allow rule beats a deny rule.
+        let by_rule = request.decision.as_deref() == Some("deny") && request.rule.is_some();
+        if let Some((name, resource)) =
+            last.filter(|_| !by_rule && self.refused.len() < MAX_REFUSED)
         {
             let language = Language::of(name);
             let pattern = language.pattern_for(language.known_part(resource));
@@ -183,7 +221,15 @@ impl fmt::Display for LeastGrant {
         let refused = self.refused.iter().filter(|rule| !self.rules.contains(*rule));
         let refused: String =
             refused.map(|rule| line_of(rule).replacen("  ", "  # refused: ", 1)).collect();
-        write!(f, "[grant]\nallow = [{lines}{refused}\n]")
+        write!(f, "[grant]\nallow = [{lines}{refused}\n]")?;
+        for (name, rules) in &self.servers {
+            write!(f, "\n\n# For `allow` in [mcp.servers.{}]:", name.escape_default())?;
+            for (is_refused, rule) in rules {
+                let start = if *is_refused { "#   refused: " } else { "#   " };
+                f.write_str(&line_of(rule).replacen("  ", start, 1))?;
+            }
+        }
+        Ok(())
     }
 }
 

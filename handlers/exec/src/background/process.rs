@@ -32,7 +32,7 @@ pub(crate) struct Output {
     timed_out: bool,
     /// More than the limit went unread, and the oldest of it was dropped.
     truncated: bool,
-    /// If it has failed: what the sandbox is known to have refused it.
+    /// The connections that it was refused so far, and if it has failed, what else is known to be.
     #[serde(skip_serializing_if = "Option::is_none")]
     blocked: Option<Vec<Blocked>>,
 }
@@ -118,9 +118,9 @@ impl Process {
         let bytes = self.state.borrow().unread_bytes();
         cx.reserve_reply(bytes).await?;
         let max_result_bytes = cx.max_result_bytes();
-        let mut taken = None;
+        let (mut taken, refused) = (None, self.monitor.refused_connections());
         cx.effect(async {
-            self.state.send_modify(|state| taken = Some(state.take(max_result_bytes)))
+            self.state.send_modify(|state| taken = Some(state.take(max_result_bytes, refused)))
         })
         .await?;
         match taken {
@@ -178,12 +178,20 @@ impl State {
         self.unread.iter().map(|backlog| backlog.text().len()).sum()
     }
 
-    fn take(&mut self, max_result_bytes: Option<usize>) -> Result<Output, Error> {
+    fn take(
+        &mut self,
+        max_result_bytes: Option<usize>,
+        refused_so_far: Vec<Blocked>,
+    ) -> Result<Output, Error> {
         let (room_for_blocked, max_result_bytes) = split_result_limit(max_result_bytes);
         let room = OutputBudget::new(usize::MAX, max_result_bytes);
         let truncated = self.unread.iter().any(|backlog| backlog.overflowed);
         let [stdout, stderr] = self.unread.each_mut().map(|backlog| backlog.take(room));
         let status = self.outcome.clone().filter(|_| self.unread_bytes() == 0).transpose()?;
+        let blocked = match status {
+            Some(_) => self.blocked.clone(),
+            None => Some(refused_so_far).filter(|all| !all.is_empty()),
+        };
         Ok(Output {
             stdout,
             stderr,
@@ -192,7 +200,7 @@ impl State {
             signal: status.and_then(|status| status.signal()),
             timed_out: self.timed_out,
             truncated,
-            blocked: status.and(self.blocked.clone()).map(|all| that_fit(all, room_for_blocked)),
+            blocked: blocked.map(|all| that_fit(all, room_for_blocked)),
         })
     }
 }

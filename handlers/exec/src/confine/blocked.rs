@@ -138,8 +138,10 @@ impl Confined {
             Refusal::Read(path) => self.explain_path(&path, Access::Read, for_operator)?,
             Refusal::Write(path) => self.explain_path(&path, Access::Write, for_operator)?,
             Refusal::Network => {
+                let why = "first try `net.connect:HOST`, which is enough for a program that obeys \
+                           https_proxy, such as Node from 22.21 or 24";
                 let blocked = Blocked::new("use the network without the proxy");
-                Blocked { rule: Some(NETWORK.name().into()), ..blocked }
+                Blocked { reason: Some(why.into()), rule: Some(NETWORK.name().into()), ..blocked }
             }
             Refusal::Listen => Blocked::new("listen on a port").with_setting(NAMESPACES),
             Refusal::Memory => {

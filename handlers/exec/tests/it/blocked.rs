@@ -40,9 +40,11 @@ fn a_deny_and_the_network_are_named_for_a_started_command_too() {
             assert_eq!(news.get("blocked"), None);
             news = host.read(&id).await.unwrap();
         }
+        let advice = "first try `net.connect:HOST`, which is enough for a program that obeys \
+                      https_proxy, such as Node from 22.21 or 24";
         let expected = json!([
             {"action": "read .env", "denied_by": "fs.*:**/.env"},
-            {"action": "use the network without the proxy", "rule": "exec.network"},
+            {"action": "use the network without the proxy", "rule": "exec.network", "reason": advice},
         ]);
         assert_eq!(about_files(&news), expected);
     });

@@ -53,6 +53,9 @@ impl Credential {
                 "a credential is for all that is beneath its URL, so drop any `*` or query"
                     .to_owned()
             }
+            _ if HeaderValue::try_from(&prefix).is_err() => {
+                "the prefix has a character that no header can hold".to_owned()
+            }
             Ok(header) if !is_reserved(&header) => {
                 return Ok(Self { target, header, prefix, source });
             }

@@ -1,5 +1,6 @@
 //! From what a confined tree does with its loopback to requests.
 
+mod origin;
 mod proxy;
 mod refused;
 mod requests;
@@ -9,22 +10,26 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tenure_kernel::{Authority, Error, Scope, ScopeSpec, Verdict};
+use tenure_kernel::{Authority, Error, ErrorKind, Rule, Scope, ScopeSpec, Verdict};
 use tenure_process::{Gateway, GatewayEvent, LoopbackRules, Refusal, Sandbox, SpawnError, Tree};
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
 
+use crate::descriptors::DescriptorPair;
 use crate::destination::{Destination, Host};
 use crate::listen::ACCEPT_RETRY;
-use crate::rules::{LOOPBACK, connection, may_publish, may_reach_other_hosts};
+use crate::rules::{CONNECT, LOOPBACK, connection, may_publish, may_reach_other_hosts};
 pub use refused::{RefusalLog, Refused};
 use requests::Requests;
 
-/// How many connections of one tree are served at once. Further ones wait.
-const MAX_CLIENTS: usize = 256;
+/// How many connections one tree may have, with those that have not yet asked the proxy for anything.
+const MAX_CLIENTS: usize = 4096;
 
-/// How long a tree's last bytes have to leave once it is gone.
-const LINGER: Duration = Duration::from_secs(1);
+/// How long the last bytes of a tree that was killed have to leave.
+const LINGER_IF_KILLED: Duration = Duration::from_secs(1);
+
+/// Counts one connection of a tree's against the limits, until it is dropped.
+type Room = (OwnedSemaphorePermit, DescriptorPair);
 
 /// A tree finds its own servers, and the host's services, without the proxy.
 const NO_PROXY: &str = "localhost,127.0.0.1,::1,0.0.0.0,.localhost,127.0.0.0/8";
@@ -44,7 +49,7 @@ impl Router {
         sandbox: &mut Sandbox,
         authority: impl Fn() -> Authority + Send + Sync + 'static,
     ) -> Result<Option<Self>, SpawnError> {
-        let rules = Arc::new(Rules(Box::new(authority)));
+        let rules = Arc::new(Rules { authority: Box::new(authority) });
         let gateway = sandbox.open_gateway(rules.clone())?;
         Ok(gateway.map(|gateway| Self { gateway, rules, refused: RefusalLog::default() }))
     }
@@ -56,9 +61,11 @@ impl Router {
             ["http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"].map(|it| (it, url.clone()));
         let exceptions = ["no_proxy", "NO_PROXY"].map(|it| (it, NO_PROXY.to_owned()));
         // Some versions of Node print a warning for it, so it is set only where it could help.
-        let node =
-            may_reach_other_hosts(&self.rules.0()).then(|| ("NODE_USE_ENV_PROXY", "1".to_owned()));
-        proxies.into_iter().chain(exceptions).chain(node).collect()
+        let node = may_reach_other_hosts(&self.rules.authority())
+            .then(|| ("NODE_USE_ENV_PROXY", "1".to_owned()));
+        // This machine's own may name another proxy, and wget gives up if it may not read that.
+        let wget = ("SYSTEM_WGETRC", "/dev/null".to_owned());
+        proxies.into_iter().chain(exceptions).chain(node).chain([wget]).collect()
     }
 
     /// Where [`serve`](Self::serve) notes what the tree is refused.
@@ -75,53 +82,66 @@ impl Router {
         tree: &Tree,
         open_scope: impl FnOnce(ScopeSpec) -> Result<Scope, Error>,
     ) {
-        let room = Arc::new(Semaphore::new(MAX_CLIENTS));
-        let mut next = self.next(tree, &room).await;
+        let mut next = self.next(tree).await;
         if next.is_none() && self.missed_services(tree).await.is_empty() {
             return;
         }
         let Ok(requests) = Requests::open(open_scope, self.refusals()) else { return };
         let scope = requests.scope.clone().close_on_drop();
-        while let Some((event, permit)) = next {
-            let (handle, rules) = (requests.clone(), self.rules.clone());
-            requests.spawn(async move {
-                match event {
-                    GatewayEvent::Proxy(incoming) => proxy::serve(&handle, incoming).await,
-                    GatewayEvent::Connect(to, incoming) => {
-                        handle
-                            .connect_service(rules.service_at(to).unwrap_or(to.into()), incoming)
-                            .await;
-                    }
-                    GatewayEvent::Bind(binding) => handle.publish(binding).await,
-                }
-                drop(permit);
-            });
-            next = self.next(tree, &room).await;
+        let clients = Arc::new(Semaphore::new(MAX_CLIENTS));
+        while let Some(event) = next {
+            self.dispatch(event, &requests, &clients).await;
+            next = self.next(tree).await;
         }
         for service in self.missed_services(tree).await {
             requests.record_refusal(&service).await;
         }
-        _ = timeout(LINGER, requests.wind_down()).await;
+        let has_exited = tree.wait().await.is_ok_and(|status| status.code().is_some());
+        let linger = if has_exited { Duration::MAX } else { LINGER_IF_KILLED };
+        _ = timeout(linger, requests.wind_down()).await;
         _ = scope.close().await;
     }
 
+    /// Nothing waits for room: an event loop that is held in one `connect` could never make any.
+    async fn dispatch(
+        &self,
+        event: GatewayEvent,
+        requests: &Arc<Requests>,
+        clients: &Arc<Semaphore>,
+    ) {
+        match event {
+            GatewayEvent::Proxy(incoming) => match take_room(clients) {
+                Ok(room) => requests.spawn(proxy::serve(requests.clone(), incoming, room)),
+                Err(error) => {
+                    self.refused.note("connect to the proxy".to_owned(), &error);
+                    proxy::turn_away(incoming, &error).await;
+                }
+            },
+            GatewayEvent::Connect(to, incoming) => {
+                let to = self.rules.service_at(to).unwrap_or(to.into());
+                match take_room(clients) {
+                    Ok(room) => {
+                        requests.spawn(requests.clone().connect_service(to, incoming, room))
+                    }
+                    Err(error) => self.refused.note(format!("connect to {to}"), &error),
+                }
+            }
+            GatewayEvent::Bind(binding) => requests.publish(binding),
+        }
+    }
+
     /// `None` once the tree is gone.
-    async fn next(
-        &mut self,
-        tree: &Tree,
-        room: &Arc<Semaphore>,
-    ) -> Option<(GatewayEvent, tokio::sync::OwnedSemaphorePermit)> {
+    async fn next(&mut self, tree: &Tree) -> Option<GatewayEvent> {
         let next = async {
-            let permit = room.clone().acquire_owned().await.ok()?;
             loop {
                 match self.gateway.next().await {
-                    Ok(event) => return Some((event, permit)),
+                    Ok(event) => return event,
                     Err(_) => sleep(ACCEPT_RETRY).await,
                 }
             }
         };
         tokio::select! {
-            next = next => next,
+            event = next => Some(event),
             () = tree.gone() => None,
         }
     }
@@ -151,15 +171,29 @@ impl fmt::Debug for Router {
     }
 }
 
-struct Rules(Box<dyn Fn() -> Authority + Send + Sync>);
+fn take_room(clients: &Arc<Semaphore>) -> Result<Room, Error> {
+    let permit = clients.clone().try_acquire_owned().map_err(|_| {
+        let message = format!("{MAX_CLIENTS} connections are open, which is one command's limit");
+        Error::new(ErrorKind::Busy, message)
+    })?;
+    Ok((permit, DescriptorPair::take()?))
+}
+
+struct Rules {
+    authority: Box<dyn Fn() -> Authority + Send + Sync>,
+}
 
 impl Rules {
+    fn authority(&self) -> Authority {
+        (self.authority)()
+    }
+
     /// The name under which the rules could allow this address. `localhost` comes first, since the
     /// service may be at its other address.
     fn service_at(&self, address: SocketAddr) -> Option<Destination> {
         let by_name = Destination { host: Host::localhost(), port: address.port() };
         let by_name = LOOPBACK.contains(&address.ip()).then_some(by_name);
-        let authority = self.0();
+        let authority = self.authority();
         let is_named =
             |to: &Destination| authority.check_resource(&connection(to)).verdict != Verdict::Deny;
         by_name.into_iter().chain([address.into()]).find(is_named)
@@ -171,7 +205,17 @@ impl LoopbackRules for Rules {
         self.service_at(address).is_some()
     }
 
+    /// A rule for every port is not meant to hide every server that a test starts.
+    fn prefers_own_server(&self, address: SocketAddr) -> bool {
+        let service = connection(&address.into());
+        let is_for_every_port = |rule: &Rule| {
+            rule.resource().is_some_and(|it| it.ends_with(":*") && it != "*:*")
+                && rule.covers(&service)
+        };
+        self.authority().rules_for(CONNECT).iter().flatten().any(is_for_every_port)
+    }
+
     fn publishes(&self, port: u16) -> bool {
-        may_publish(&self.0(), port)
+        may_publish(&self.authority(), port)
     }
 }

@@ -5,35 +5,38 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use http::uri::Scheme;
 use http::{Method, Request, Response, StatusCode, Uri, Version};
 use http_body_util::{Either, Full};
 use hyper::body::Incoming as Body;
-use hyper::client::conn::http1::{self as client, SendRequest};
 use hyper::ext::ReasonPhrase;
 use hyper::server::conn::http1 as server;
 use hyper::service::service_fn;
-use hyper::upgrade::OnUpgrade;
-use hyper_util::client::proxy::matcher::Intercept;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use parking_lot::Mutex;
-use tenure_kernel::{BoxError, Error, ErrorKind};
+use tenure_kernel::{Error, ErrorKind};
 use tenure_process::Incoming;
-use tokio::net::TcpStream;
-use tokio::sync::{mpsc, oneshot};
-use tokio_util::io::{InspectReader, InspectWriter};
+use tokio::io::{AsyncWriteExt, copy, sink};
+use tokio::sync::oneshot;
+use tokio::time::timeout;
 
+use super::Room;
+use super::origin::{Origin, Tunnel};
 use super::requests::Requests;
 use crate::connect::Upstream;
 use crate::destination::Destination;
 use crate::network::unreachable;
-use crate::relay::Relay;
+use crate::relay::{Side, relay};
 
 const MAX_HEADER_BYTES: usize = 64 << 10;
 
 /// How long a client has to send its headers, and may sit between two requests.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// How long a client that is still sending has to read the last reply. A close would reset it.
+const LINGER: Duration = Duration::from_secs(1);
 
 /// These are about one hop, and so are those that `Connection` names.
 const HOP_BY_HOP: [&str; 7] = [
@@ -49,95 +52,122 @@ const HOP_BY_HOP: [&str; 7] = [
 type Reply = Response<Either<Body, Full<Bytes>>>;
 
 /// One connection from the tree.
-struct Session<'a> {
-    requests: &'a Arc<Requests>,
+struct Session {
+    requests: Arc<Requests>,
     /// The connection that served its last plain request.
     kept: Mutex<Option<Origin>>,
-    /// A tunnel holds a clone, so that it counts as this connection for as long as it lasts.
-    alive: mpsc::Sender<Infallible>,
+    /// Where it goes once the reply that ends its HTTP has been sent.
+    tunnel: Mutex<Option<Tunnel>>,
 }
 
-struct Origin {
-    to: Destination,
-    sender: SendRequest<Body>,
-    proxy: Option<Box<Intercept>>,
-}
-
-pub(super) async fn serve(requests: &Arc<Requests>, incoming: Incoming) {
-    let Ok(stream) = incoming.accept().await else { return };
-    _ = stream.set_nodelay(true);
-    let (alive, mut ended) = mpsc::channel(1);
-    let session = Session { requests, kept: Mutex::default(), alive };
-    let service = service_fn(async |request| Ok::<_, Infallible>(session.answer(request).await));
-    _ = server::Builder::new()
+pub(super) async fn serve(requests: Arc<Requests>, incoming: Incoming, room: Room) {
+    let Ok(mut client) = incoming.accept().await.map(Side::new) else { return };
+    let session = Session { requests, kept: Mutex::default(), tunnel: Mutex::default() };
+    let service = service_fn(|request| session.answer(request).map(Ok::<_, Infallible>).boxed());
+    let served = server::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(HEADER_TIMEOUT)
         .max_header_size(MAX_HEADER_BYTES)
         .preserve_header_case(true)
         .auto_date_header(false)
-        .serve_connection(TokioIo::new(stream), service)
-        .with_upgrades()
-        .await;
-    drop(session);
-    ended.recv().await;
+        .serve_connection(TokioIo::new(&mut client.stream), service)
+        .without_shutdown()
+        .await
+        .map(|parts| parts.read_buf);
+    drop(session.kept);
+    match (served, session.tunnel.into_inner()) {
+        (Ok(buffered), Some(tunnel)) => {
+            client.buffered = buffered;
+            drop(tunnel.send((client, room)));
+        }
+        // The response's body was cut, which the client learns by the reset.
+        (Err(error), _) if error.is_user() => {}
+        _ => {
+            _ = client.stream.shutdown().await;
+            _ = timeout(LINGER, copy(&mut client.stream, &mut sink())).await;
+            client.close();
+        }
+    }
 }
 
-impl Session<'_> {
-    async fn answer(&self, mut request: Request<Body>) -> Reply {
+/// Answers a client for which there is no room, without waiting for its request.
+pub(super) async fn turn_away(incoming: Incoming, error: &Error) {
+    let head = "Content-Length: 0\r\nConnection: close";
+    let reply = format!("HTTP/1.1 503 Service Unavailable (tenure: {error})\r\n{head}\r\n\r\n");
+    if let Ok(mut client) = incoming.accept().await {
+        _ = client.write_all(reply.as_bytes()).await;
+    }
+}
+
+impl Session {
+    async fn answer(&self, request: Request<Body>) -> Reply {
         let reply = match destination_of(&request) {
-            Ok(to) if request.method() == Method::CONNECT => {
-                self.tunnel(to, hyper::upgrade::on(&mut request)).await
-            }
+            Ok(to) if request.method() == Method::CONNECT => self.open_tunnel(to).await,
             Ok(to) => self.forward(to, request).await,
             Err(problem) => Err(Error::new(ErrorKind::InvalidRequest, problem)),
         };
         reply.unwrap_or_else(|error| refusal(&error))
     }
 
-    async fn tunnel(&self, to: Destination, upgrade: OnUpgrade) -> Result<Reply, Error> {
-        let (gone, alive) = (self.requests.gone.clone(), self.alive.clone());
-        let run = async move |upstream: Upstream, ready: oneshot::Sender<()>| {
-            let (_alive, _) = (alive, ready.send(()));
-            let client = upgrade.await?.downcast::<TokioIo<TcpStream>>().map_err(|_| "no TCP")?;
-            let relay = Relay::new(client.io.into_inner(), upstream.stream);
-            relay.run([&client.read_buf, &upstream.early], &upstream.activity, &gone).await?;
-            Ok::<_, BoxError>(())
+    async fn open_tunnel(&self, to: Destination) -> Result<Reply, Error> {
+        // The session has room for one other end.
+        self.kept.lock().take();
+        let gone = self.requests.gone.clone();
+        let run = async move |upstream: Upstream, ready: oneshot::Sender<Tunnel>| {
+            let (tunnel, client) = oneshot::channel();
+            drop(ready.send(tunnel));
+            if let Ok((client, _room)) = client.await {
+                relay(client, upstream.side, &upstream.activity, &gone).await;
+            }
         };
-        self.requests.connect(&to, false, run).await?;
+        let tunnel = self.requests.connect(&to, false, run).await?;
+        *self.tunnel.lock() = Some(tunnel);
         Ok(Response::new(Either::Right(Full::default())))
     }
 
     async fn forward(&self, to: Destination, mut request: Request<Body>) -> Result<Reply, Error> {
-        let mut origin = self.origin(to).await?;
+        let upgrade = request.headers().get(header::UPGRADE).cloned();
+        let (mut origin, tunnel) = self.origin(to, upgrade.is_some()).await?;
         rewrite(&mut request, &origin)
             .map_err(|it| Error::new(ErrorKind::InvalidRequest, it.to_string()))?;
+        put_upgrade(request.headers_mut(), upgrade);
         let response = origin.sender.send_request(request).await;
         let mut response = response.map_err(|error| unreachable(&origin.to, &error))?;
-        *self.kept.lock() = Some(origin);
+        let upgrade = response.headers().get(header::UPGRADE).cloned();
         drop_hop_by_hop(response.headers_mut());
+        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+            put_upgrade(response.headers_mut(), upgrade);
+            *self.tunnel.lock() = tunnel;
+        } else {
+            *self.kept.lock() = Some(origin);
+        }
         // With an older version, a cut would look like the end of the body.
         *response.version_mut() = Version::HTTP_11;
         Ok(response.map(Either::Left))
     }
 
-    async fn origin(&self, to: Destination) -> Result<Origin, Error> {
-        let kept = self.kept.lock().take().filter(|origin| origin.to == to);
+    /// Only a new connection can become a tunnel.
+    async fn origin(
+        &self,
+        to: Destination,
+        may_upgrade: bool,
+    ) -> Result<(Origin, Option<Tunnel>), Error> {
+        let kept = self.kept.lock().take().filter(|origin| origin.to == to && !may_upgrade);
         if let Some(mut origin) = kept
             && origin.sender.ready().await.is_ok()
         {
-            return Ok(origin);
+            return Ok((origin, None));
         }
-        let run = async move |upstream: Upstream, ready: oneshot::Sender<_>| {
-            let Upstream { stream, proxy, activity, .. } = upstream;
-            let stream = InspectWriter::new(stream, |_| activity.note());
-            let stream = TokioIo::new(InspectReader::new(stream, |_| activity.note()));
-            let mut builder = client::Builder::new();
-            let (sender, connection) = builder.preserve_header_case(true).handshake(stream).await?;
-            _ = ready.send((sender, proxy));
-            connection.await
-        };
-        let (sender, proxy) = self.requests.connect(&to, true, run).await?;
-        Ok(Origin { to, sender, proxy })
+        let (origin, tunnel) = Origin::connect(&self.requests, to).await?;
+        Ok((origin, may_upgrade.then_some(tunnel)))
+    }
+}
+
+/// A switch of protocols, as to WebSocket, is agreed on at each hop.
+fn put_upgrade(headers: &mut HeaderMap, protocol: Option<HeaderValue>) {
+    if let Some(protocol) = protocol {
+        headers.insert(header::UPGRADE, protocol);
+        headers.insert(header::CONNECTION, HeaderValue::from_static("Upgrade"));
     }
 }
 

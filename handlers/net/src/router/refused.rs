@@ -37,8 +37,8 @@ impl RefusalLog {
     pub(super) fn note(&self, action: String, error: &Error) {
         let is_ours =
             matches!(error.kind(), ErrorKind::Denied | ErrorKind::Busy | ErrorKind::OverBudget)
-                || error.code() == Some("idle")
-                || error.reason() == Some(Reason::GrantChanged);
+                || matches!(error.code(), Some("idle" | "stalled"))
+                || matches!(error.reason(), Some(Reason::GrantChanged | Reason::Cancelled));
         let detail = |name| error.detail(name).and_then(Value::as_str).map(str::to_owned);
         let (rule, denied_by) = (detail("rule"), detail("denied_by"));
         let reason = match rule.is_some() || denied_by.is_some() {
@@ -50,7 +50,7 @@ impl RefusalLog {
         }
     }
 
-    fn add(&self, refused: Refused) {
+    pub(super) fn add(&self, refused: Refused) {
         let mut all = self.0.lock();
         if all.len() < MAX_REFUSED && !all.contains(&refused) {
             all.push(refused);

@@ -5,8 +5,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use serde_json::json;
-use tenure_kernel::{Action, Branch, DenialLimit, Meter, Owner, Reason, Ruling, ScopeSpec};
+use tenure_kernel::{
+    Action, Branch, CancellationToken, DenialLimit, Meter, Owner, Reason, Ruling, ScopeSpec,
+};
 use tenure_net::Settings;
 
 use crate::server::{Echo, free_port};
@@ -101,7 +104,7 @@ link = {way}; print(echoes(link))\nwith raises(ConnectionResetError): link.recv(
                 "cancel" => {
                     assert_eq!(python.call.await.unwrap_err().reason(), Some(Reason::Cancelled))
                 }
-                _ => drop(python.finish().await),
+                _ => assert_eq!(python.finish().await.len(), 1, "{way} {how}"),
             }
             assert_eq!(host.records(), [format!("{} revoked", rule(&server))]);
         }
@@ -156,6 +159,55 @@ assert done == [True] * {successes}, done",
             assert_eq!(asked.load(Ordering::SeqCst), 2, "an answer holds for one command");
         }
     });
+}
+
+#[test]
+fn hundreds_of_connections_are_served_at_once() {
+    on_each_backend(async || {
+        let server = Echo::start().await;
+        for way in ways_to(&server) {
+            let code = format!("assert all(map(echoes, [{way} for _ in range(260)]))");
+            assert_eq!(Host::new(&[&rule(&server)]).python(&code).await, [""; 0]);
+        }
+    });
+}
+
+#[test]
+fn an_event_loop_goes_on_while_an_approver_thinks_and_is_told_if_it_gave_up() {
+    on_each_backend(async || {
+        let server = Echo::start().await;
+        let with_approver = |asked: CancellationToken| {
+            let approver = move |_: Action| asked.clone().cancelled_owned().map(|()| Ruling::Allow);
+            let spec = ScopeSpec::new().grant(grant(&[&format!("ask {}", rule(&server))]));
+            Host::with(spec.approver(approver), Settings::default())
+        };
+        let connect = format!(
+            "links = [socket.create_connection(('127.0.0.1', {}), 60) for _ in range(20)]",
+            server.port
+        );
+        let answer = CancellationToken::new();
+        let host = with_approver(answer.clone());
+        let mut python = host.start(&format!("{connect}; print(); assert all(map(echoes, links))"));
+        python.line().await;
+        answer.cancel();
+        assert_eq!(python.finish().await, [""; 0]);
+
+        let refused = with_approver(CancellationToken::new()).python(&connect).await;
+        assert_eq!(refused, [format!("connect to 127.0.0.1:{}: {}", server.port, rule(&server))]);
+    });
+}
+
+#[tokio::test]
+async fn a_rule_for_every_port_does_not_hide_a_commands_own_server() {
+    let server = Echo::start().await;
+    let code = format!(
+        "for address, family in ('127.0.0.1', socket.AF_INET), ('::1', socket.AF_INET6):
+    own = socket.create_server((address, 0), family=family)
+    link = direct(own.getsockname()[1], address); own.accept()
+assert echoes(direct({}))",
+        server.port
+    );
+    Host::new(&["net.connect:localhost:*"]).python(&code).await;
 }
 
 #[tokio::test]

@@ -243,3 +243,11 @@ async fn bad_params_and_failures_name_their_cause() {
         assert!(error.message().contains(words), "{error}");
     }
 }
+
+#[test]
+fn a_prefix_that_no_header_can_hold_is_refused_with_the_settings() {
+    let section =
+        json!({"url": "https://a.test/", "header": "x-key", "value_env": "KEY", "prefix": "a\n"});
+    let error = serde_json::from_value::<Credential>(section).unwrap_err();
+    assert!(error.to_string().contains("the prefix"), "{error}");
+}

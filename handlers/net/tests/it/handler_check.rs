@@ -21,7 +21,7 @@ fn g03_g05_g06_fetch_passes_the_handler_check() {
     let trial = || {
         let fetch = tenure_net::handlers().into_iter().find(|it| it.name() == "net.fetch").unwrap();
         Trial::new(fetch, json!({"url": server.url("/")}))
-            .allow(&format!("net.fetch:{}", server.url("/")))
+            .allow(format!("net.fetch:{}", server.url("/")))
             .real_time()
     };
     let coverage = try_check_handler(trial).unwrap_or_else(|found| panic!("{found}"));
@@ -54,7 +54,7 @@ fn g03_g05_g06_connect_and_listen_leave_nothing_open() {
         let trial = Trial::new(python_handler(), json!(code)).beside(tenure_net::handlers());
         trial
             .allow("net.listen")
-            .allow(&format!("net.connect:{address}"))
+            .allow(format!("net.connect:{address}"))
             .leftovers(open)
             .real_time()
     };

@@ -75,3 +75,22 @@ socket.socket(type=socket.SOCK_DGRAM).bind(('', {0}))",
     );
     Host::new(&["net.listen"]).python(&code).await;
 }
+
+#[tokio::test]
+async fn a_port_is_given_up_with_its_socket() {
+    let port = free_port().await;
+    let host = Host::new(&["net.listen"]);
+    let probe =
+        format!("socket.create_server(('', {port})).close(); print(); threading.Event().wait()");
+    let mut first = host.start(&probe);
+    first.line().await;
+    let second = serve(&host, "127.0.0.1", port, 1).await;
+    greeted(port).await.unwrap();
+    second.finish().await;
+
+    let mut third = host.start(&probe);
+    third.line().await;
+    while TcpListener::bind(("127.0.0.1", port)).await.is_err() {
+        tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+    }
+}

@@ -7,6 +7,7 @@ mod fetching;
 mod handler_check;
 mod listening;
 mod proxy;
+mod relaying;
 mod rules;
 mod server;
 mod support;

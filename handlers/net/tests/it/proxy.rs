@@ -58,7 +58,7 @@ async fn g14_bad_requests_are_answered_with_their_cause() {
     ('CONNECT a.test:443 HTTP/1.1\r\nX: ' + 'x' * 66_000, ' 431 '),
     ('CONNECT 127.0.0.1:{closed} HTTP/1.1', 'Connection refused'),
     ('CONNECT BAD.test.:8443 HTTP/1.1', 'by the deny rule `net.connect:bad.test`'),
-    ('CONNECT 0x7f.1:22 HTTP/1.1', '`net.connect:127.0.0.1:22` would'),
+    ('CONNECT 0x7f.1:22 HTTP/1.1', 'private or link-local address'),
     ('GET http://a.test@[::ffff:7f00:1]:22/ HTTP/1.1', '`net.connect:127.0.0.1:22` would'),
 ]:
     _, answer = ask(request + '\r\n\r\n')
@@ -88,7 +88,7 @@ async fn g03_a_download_that_is_cut_does_not_look_whole() {
         "import http.client
 client = http.client.HTTPConnection(*proxy); client.request('GET', 'http://{address}/')
 reply = client.getresponse(); print(reply.read(5).decode())
-with raises((OSError, http.client.IncompleteRead)): reply.read()"
+with raises(ConnectionResetError): reply.read()"
     ));
     let (mut stream, _) = listener.accept().await.unwrap();
     assert_ne!(stream.read(&mut [0; 1024]).await.unwrap(), 0);
@@ -96,5 +96,6 @@ with raises((OSError, http.client.IncompleteRead)): reply.read()"
     stream.write_all(b"HTTP/1.0 200 OK\r\n\r\nstart").await.unwrap();
     assert_eq!(python.line().await, "start");
     host.scope.set_grant(tenure_testkit::grant(&[])).await.unwrap();
+    assert_eq!(stream.read_u8().await.unwrap_err().kind(), std::io::ErrorKind::ConnectionReset);
     python.finish().await;
 }

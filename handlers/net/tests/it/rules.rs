@@ -24,7 +24,7 @@ async fn hosts_are_compared_in_one_form() {
     for (rule, cases) in [
         (
             "pypi.org",
-            "pypi.org:443 PyPI.org.:80 ｐｙｐｉ。org !pypi.org:22 !a.pypi.org !xpypi.org !pypi.org.test",
+            "pypi.org:443 https://pypi.org/simple !http://pypi.org:81/ PyPI.org.:80 ｐｙｐｉ。org !pypi.org:22 !a.pypi.org !xpypi.org !pypi.org.test",
         ),
         (
             "*.Example.com.:8443",
@@ -98,6 +98,7 @@ fn g10_a_rule_that_cannot_match_says_what_to_write() {
     for (rule, words) in [
         ("net.connect:https://pypi.org", "not a URL"),
         ("net.connect:10.0.0.0/8", "range of addresses"),
+        ("net.connect:3000", "net.connect:localhost:3000"),
         ("net.connect:a*.test", "can only stand first"),
         ("net.connect:*.0.0.1", "give an address whole"),
         ("net.connect:::1", "[::1]"),

@@ -13,7 +13,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::sync::mpsc::Receiver;
 
 const PRELUDE: &str = r"
-import os, socket, threading
+import os, select, socket, threading
 class raises:
     def __init__(self, kind): self.kind = kind
     def __enter__(self): return self

@@ -5,9 +5,10 @@
 //! and that is cut when the host drops it.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
-use std::{fmt, io};
+use std::{fmt, fs, io};
 
 use rustix::io::Errno;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
@@ -28,6 +29,9 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 pub trait LoopbackRules: Send + Sync + 'static {
     /// Whether a connection to this loopback address is for the host to take.
     fn takes(&self, address: SocketAddr) -> bool;
+
+    /// Whether it takes that connection only if the tree has no server of its own at the port.
+    fn prefers_own_server(&self, address: SocketAddr) -> bool;
 
     /// Whether the host may want to publish a server on this port.
     fn publishes(&self, port: u16) -> bool;
@@ -117,11 +121,12 @@ impl Inlet {
     pub(super) fn offer(
         &self,
         to: SocketAddr,
+        is_blocking: bool,
         connect: impl FnOnce(SocketAddr) -> Result<SocketAddr, Errno>,
     ) -> Result<(), Errno> {
         let ((answer, answered), (connected, source)) = (oneshot::channel(), oneshot::channel());
-        let incoming =
-            Incoming(Stage::Held { namespaces: self.namespaces.clone(), answer, source });
+        let namespaces = self.namespaces.clone();
+        let incoming = Incoming(Stage::Held { namespaces, is_blocking, answer, source });
         let event = match to == self.proxy_address {
             true => GatewayEvent::Proxy(incoming),
             false => GatewayEvent::Connect(to, incoming),
@@ -132,10 +137,15 @@ impl Inlet {
     }
 
     /// Tells the host of a port, and blocks until that lets the `bind` go on, or fails it.
-    pub(super) fn announce(&self, namespaces: Arc<Namespaces>, port: u16) -> Result<(), Errno> {
+    pub(super) fn announce(
+        &self,
+        namespaces: Arc<Namespaces>,
+        port: u16,
+        socket: SocketWatch,
+    ) -> Result<(), Errno> {
         let (failure, failed) = oneshot::channel();
         let server = PrivateServer { namespaces, port };
-        drop(self.events.send(GatewayEvent::Bind(Binding { server, failure })));
+        drop(self.events.send(GatewayEvent::Bind(Binding { server, socket, failure })));
         failed.blocking_recv().map_or(Ok(()), Err)
     }
 }
@@ -156,17 +166,23 @@ enum Stage {
     /// The tree waits in its `connect`.
     Held {
         namespaces: Option<Arc<Namespaces>>,
+        is_blocking: bool,
         answer: oneshot::Sender<SocketAddr>,
         source: oneshot::Receiver<SocketAddr>,
     },
 }
 
 impl Incoming {
+    /// Whether the tree waits for it in a call that is meant to return at once, as in an event loop.
+    pub fn is_urgent(&self) -> bool {
+        matches!(self.0, Stage::Held { is_blocking: false, .. })
+    }
+
     /// The host's end of it.
     pub async fn accept(self) -> io::Result<TcpStream> {
         let (namespaces, answer, source) = match self.0 {
             Stage::Accepted(stream) => return Ok(stream),
-            Stage::Held { namespaces, answer, source } => (namespaces, answer, source),
+            Stage::Held { namespaces, answer, source, .. } => (namespaces, answer, source),
         };
         let listener = match namespaces {
             Some(namespaces) => spawn_blocking(move || namespaces.listen(0)).await??,
@@ -191,6 +207,7 @@ impl Incoming {
 #[derive(Debug)]
 pub struct Binding {
     server: PrivateServer,
+    socket: SocketWatch,
     failure: oneshot::Sender<Errno>,
 }
 
@@ -200,9 +217,37 @@ impl Binding {
         &self.server
     }
 
+    /// Lets the `bind` go on.
+    pub fn proceed(self) -> SocketWatch {
+        self.socket
+    }
+
     /// Fails the `bind` as the host's own has failed.
     pub fn fail(self, error: &io::Error) {
         _ = self.failure.send(Errno::from_io_error(error).unwrap_or(Errno::ADDRNOTAVAIL));
+    }
+}
+
+/// Tells whether a tree's socket is still open, without keeping it so.
+///
+/// It is an epoll instance, which forgets a file when that is closed for the last time.
+#[derive(Debug)]
+pub struct SocketWatch(OwnedFd);
+
+impl SocketWatch {
+    #[cfg(target_os = "linux")]
+    pub(super) fn new(socket: &OwnedFd) -> Result<Self, Errno> {
+        use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
+
+        let watch = epoll::create(CreateFlags::CLOEXEC)?;
+        epoll::add(&watch, socket, EventData::new_u64(0), EventFlags::empty())?;
+        Ok(Self(watch))
+    }
+
+    /// True if the host cannot find out. No event tells of a change.
+    pub fn is_open(&self) -> bool {
+        let state = fs::read_to_string(format!("/proc/self/fdinfo/{}", self.0.as_raw_fd()));
+        state.ok().is_none_or(|state| state.contains("tfd:"))
     }
 }
 

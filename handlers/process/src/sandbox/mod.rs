@@ -34,7 +34,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use access::{Access, Rights};
-pub use gateway::{Binding, Gateway, GatewayEvent, Incoming, LoopbackRules, PrivateServer};
+pub use gateway::{
+    Binding, Gateway, GatewayEvent, Incoming, LoopbackRules, PrivateServer, SocketWatch,
+};
 pub use group::SandboxGroup;
 pub use names::NameRules;
 pub use refusal::Refusal;

@@ -37,11 +37,17 @@ pub enum Refusal {
 
 /// The refusals of one tree. Clones share them.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Refusals(Arc<Mutex<BTreeSet<Refusal>>>);
+pub(crate) struct Refusals(Arc<Mutex<Seen>>);
+
+#[derive(Debug, Default)]
+struct Seen {
+    all: BTreeSet<Refusal>,
+    wanted_socket: bool,
+}
 
 impl Refusals {
     pub(crate) fn add(&self, refusal: Refusal) {
-        let mut all = self.0.lock();
+        let all = &mut self.0.lock().all;
         if all.len() < MAX_REFUSALS
             || matches!(refusal, Refusal::Memory | Refusal::Processes | Refusal::Network)
         {
@@ -49,12 +55,25 @@ impl Refusals {
         }
     }
 
+    /// It was refused an Internet socket, and so it is not known what it would have reached.
+    pub(crate) fn add_socket(&self) {
+        self.0.lock().wanted_socket = true;
+    }
+
+    /// The tree has gone on to a service. A resolver makes a socket just to sort its addresses.
+    pub(crate) fn forget_socket(&self) {
+        self.0.lock().wanted_socket = false;
+    }
+
     /// The tree was only waiting for a server of its own.
     pub(crate) fn forget_service(&self, port: u16) {
-        self.0.lock().retain(|it| !matches!(it, Refusal::Service(to) if to.port() == port));
+        self.0.lock().all.retain(|it| !matches!(it, Refusal::Service(to) if to.port() == port));
     }
 
     pub(crate) fn to_vec(&self) -> Vec<Refusal> {
-        self.0.lock().iter().cloned().collect()
+        let seen = self.0.lock();
+        let mut all = seen.all.clone();
+        all.extend(seen.wanted_socket.then_some(Refusal::Network));
+        all.into_iter().collect()
     }
 }

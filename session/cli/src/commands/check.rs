@@ -1,13 +1,14 @@
 use tenure::{Decision, DryRun, Root, Verdict};
+use tenure_process::{Backend, Support};
 
 use crate::flags::HostFlags;
 use crate::{Failure, terminal};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// The method, such as fs.read or exec.run
+    /// The method, such as fs.read, exec.run or net.connect
     method: String,
-    /// A path, or a command line in quotes; without one, only rules for any resource count
+    /// A path, a command line in quotes, a host, a URL or a port; without one, only rules for any resource count
     resource: Option<String>,
     #[command(flatten)]
     flags: HostFlags,
@@ -21,6 +22,16 @@ pub(crate) async fn execute(Args { method, resource, flags }: &Args) -> Result<u
     let DryRun { decision: Decision { verdict, rule, .. }, reason, resources, .. } =
         scope.dry_run(method, resource.as_deref()).await.map_err(Failure::usage)?;
 
+    if method == "net.listen"
+        && verdict != Verdict::Deny
+        && config.is_sandboxed
+        && Support::detect().choose(config.sandbox.backend).is_ok_and(|it| it == Backend::Landlock)
+    {
+        terminal::print(
+            "deny (under `landlock` a command cannot listen; use --sandbox namespaces)",
+        )?;
+        return Ok(1);
+    }
     terminal::print(match rule {
         Some(rule) => format!("{verdict} {rule}"),
         None => format!("{verdict} ({reason})"),

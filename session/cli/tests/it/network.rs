@@ -9,7 +9,7 @@ mod tools;
 use serde_json::{Value, json};
 
 use crate::operator::{approval, in_ps};
-use crate::support::{BACKENDS, Finished, Running};
+use crate::support::{BACKENDS, Finished, Project, Running, TENURE};
 use internet::{Internet, output, shell};
 
 const PUBLIC: &str = "203.0.113.10";
@@ -125,13 +125,18 @@ tenure: refused to connect to npm.test:443: the rule `net.connect:npm.test` deni
     internet
         .serve("--allow net.fetch")
         .result("net.fetch", json!({"url": "https://api.test/where?a=b"}));
+    let mut host = internet.serve("--allow net.fetch:https://api.test/ --allow net.fetch:https://npm.test/ --deny net.connect:npm.test");
+    for to in ["https://pypi.test/b", "https://npm.test/b"] {
+        host.call("net.fetch", json!({"url": format!("https://api.test/redirect?{to}")}));
+    }
 
     let grant = internet.project.tenure(&["audit", "../audit", "--grant"]);
     let end = r#"
   "net.connect:api.test",
+  "net.fetch:GET https://api.test/redirect",
   "net.fetch:GET https://api.test/where",
-  # refused: "net.connect:npm.test",
   # refused: "net.connect:pypi.test",
+  # refused: "net.fetch:GET https://pypi.test/b",
 ]
 "#;
     assert!(grant.success().ends_with(end), "{grant:#?}");
@@ -158,6 +163,7 @@ fn g05_the_operator_sees_a_connection_and_cuts_it_or_the_answer_that_allowed_it(
             .success();
         let ended = host.result("exec.read", read);
         assert!(ended["running"] == false && ended["code"] != 0, "{ended}");
+        assert_eq!(ended["blocked"][0]["action"], "connect to api.test:443");
     }
 }
 
@@ -281,4 +287,53 @@ fn exec_network_opens_everything_to_a_command_and_refuses_a_hosts_name() {
     internet
         .explain("--allow exec.network:python3.11 --allow exec.network:./build.sh", "true")
         .success();
+}
+
+#[test]
+fn g14_connections_leave_the_host_descriptors_to_answer_with() {
+    let internet = Internet::start();
+    let script = r#"import os, resource, socket, time
+resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))
+proxy, links = ('127.0.0.1', int(os.environ['https_proxy'].rsplit(':')[-1])), []
+while not links or b' 200 ' in answer:
+    links.append(socket.create_connection(proxy))
+    links[-1].send(b'CONNECT api.test:80 HTTP/1.1\r\n\r\n'); answer = links[-1].recv(999)
+os.write(1, b'%d %s' % (len(links), answer.split()[1])); time.sleep(600)"#;
+    for backend in BACKENDS {
+        let mut command = internet.program("prlimit");
+        command.args(["--nofile=256:1024", TENURE, "serve", "--stdio", "--sandbox", backend]);
+        command.args(["--allow", "fs.*", "--allow", "exec.*", "--allow", "net.connect:api.test"]);
+        let mut host = Running::start(command);
+        let id = host.result("exec.start", json!({"argv": ["python3", "-c", script]}))["id"].take();
+        let news = host.result("exec.read", json!({"id": id, "wait_ms": 60_000}));
+        assert!(news["stdout"] == "97 503", "{news:#}");
+        assert!(news["blocked"][0]["reason"].as_str().unwrap().contains("ulimit -n"), "{news:#}");
+        host.result("fs.list", json!({"path": "."}));
+        host.result("exec.stop", json!({"id": id}));
+    }
+}
+
+#[test]
+fn a_command_that_reached_its_server_is_not_told_to_open_the_network() {
+    let internet = Internet::start();
+    let client = "import socket; socket.create_connection(('localhost', 5432)); exit(1)";
+    for backend in BACKENDS {
+        let rules = "--allow net.connect:localhost:5432 --allow net.connect:api.test";
+        let mut host = internet.serve(&format!("--sandbox {backend} {rules}"));
+        let result = host.result("exec.run", json!({"argv": ["python3", "-c", client]}));
+        assert!(
+            result["stderr"] == "" && !result.to_string().contains("exec.network"),
+            "{result:#}"
+        );
+    }
+}
+
+#[test]
+fn check_says_that_nothing_listens_under_landlock() {
+    let project = Project::new();
+    for (backend, answer) in [("namespaces", "allow net.listen"), ("landlock", "deny (under")] {
+        let flags = ["--sandbox", backend, "--allow", "net.listen"];
+        let run = project.tenure(&[&["check", "net.listen", "3000"], &flags[..]].concat());
+        assert!(run.stdout.starts_with(answer), "{run:#?}");
+    }
 }

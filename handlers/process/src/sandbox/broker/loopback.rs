@@ -1,6 +1,8 @@
 //! The `connect` and `bind` calls that concern a tree's gateway.
 
 use std::cell::Cell;
+use std::fs::File;
+use std::io::{BufRead, BufReader};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::fd::{OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
@@ -16,6 +18,7 @@ use super::address::Address;
 use super::caller::link_text;
 use super::listener::{Place, Reply};
 use super::{Backend, Refusal, Request};
+use crate::SocketWatch;
 
 const DNS_PORT: u16 = 53;
 
@@ -43,8 +46,21 @@ impl Request<'_> {
             false => gateway.rules.takes(to),
         };
         if is_taken && !self.caller.descriptor(fd).is_ok_and(|socket| !is_tcp(&socket)) {
-            let gateway = gateway.clone();
-            return self.redirect(fd, move |connect| gateway.offer(to, connect)).map(Some);
+            if to != gateway.proxy_address {
+                refusals.forget_socket();
+                let is_private = gateway.namespaces.is_some();
+                if is_private
+                    && gateway.rules.prefers_own_server(to)
+                    && self.has_server_at(to.port())
+                {
+                    return Ok(None);
+                }
+            }
+            let (gateway, is_blocking) =
+                (gateway.clone(), !self.flags_of(fd)?.contains(OFlags::NONBLOCK));
+            return self
+                .redirect(fd, move |connect| gateway.offer(to, is_blocking, connect))
+                .map(Some);
         }
         let may_be_private = gateway.namespaces.as_ref().is_some_and(|it| {
             to.port() >= FIRST_PICKED_PORT || it.bound_ports.lock().contains(&to.port())
@@ -54,6 +70,24 @@ impl Request<'_> {
             refusals.add(Refusal::Service(to));
         }
         Ok(None)
+    }
+
+    /// Whether something listens at `port` in the caller's network.
+    fn has_server_at(&self, port: u16) -> bool {
+        const LISTENING: &str = "0A";
+        let end = format!(":{port:04X}");
+        let tables = ["net/tcp", "net/tcp6"].map(|it| self.caller.proc_folder().join(it));
+        tables.iter().flat_map(File::open).any(|table| {
+            // After the heading come the servers, and then all other sockets.
+            let rows = BufReader::new(table).lines().map_while(std::io::Result::ok).skip(1);
+            rows.take_while(|row| row.split_whitespace().nth(3) == Some(LISTENING))
+                .any(|row| row.split_whitespace().nth(1).is_some_and(|at| at.ends_with(&end)))
+        })
+    }
+
+    fn flags_of(&self, fd: RawFd) -> Result<OFlags> {
+        let flags = self.caller.field(&format!("fdinfo/{fd}"), "flags", 8);
+        flags.map(OFlags::from_bits_retain).map_err(|_| Errno::BADF)
     }
 
     /// Has `decide` say where the caller's socket is connected to, on a thread where it may wait.
@@ -91,8 +125,7 @@ impl Request<'_> {
         if !link_text(self.caller.link_to(fd))?.as_os_str().as_bytes().starts_with(b"socket:") {
             return Err(Errno::NOTSOCK);
         }
-        let flags =
-            OFlags::from_bits_retain(self.caller.field(&format!("fdinfo/{fd}"), "flags", 8)?);
+        let flags = self.flags_of(fd)?;
         let socket =
             socket_with(AddressFamily::INET, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
         let (listener, id) = (self.caller.listener.clone(), self.caller.id);
@@ -128,7 +161,9 @@ impl Request<'_> {
         self.broker.refusals.forget_service(port);
         let socket = gateway.rules.publishes(port).then(|| self.caller.descriptor(fd).ok());
         let Some(socket) = socket.flatten().filter(is_tcp) else { return Reply::Continue };
-        let announce = move |_: &_| gateway.announce(namespaces, port).map(|()| Reply::Continue);
+        let announce = move |socket: &_| {
+            gateway.announce(namespaces, port, SocketWatch::new(socket)?).map(|()| Reply::Continue)
+        };
         self.broker.waiting.start(&self.caller, socket, announce).unwrap_or_else(Reply::Fail)
     }
 }

@@ -144,7 +144,7 @@ impl Request<'_> {
             Call::Connect { fd, address, length } => Ok(self.connect(fd, address, length)?),
             Call::Bind { fd, address, length } => Ok(self.bind(fd, address, length)),
             Call::Socket => {
-                self.broker.refusals.add(Refusal::Network);
+                self.broker.refusals.add_socket();
                 Ok(Reply::Fail(Errno::PERM))
             }
         }

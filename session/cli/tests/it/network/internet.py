@@ -78,6 +78,9 @@ class Web(http.server.SimpleHTTPRequestHandler):
         elif self.path == "/endless":
             self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 99\r\n\r\nstart\n")
             self.rfile.read()
+        elif self.path.startswith("/redirect?"):
+            location = self.path.partition("?")[2].encode()
+            self.wfile.write(b"HTTP/1.1 302 Found\r\nContent-Length: 0\r\nLocation: %s\r\n\r\n" % location)
         elif self.path == "/where":
             self.reply(f"{here} {self.headers.get('Authorization', '')}".strip().encode())
         else:

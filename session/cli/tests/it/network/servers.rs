@@ -62,6 +62,17 @@ fn g08_a_confined_server_has_its_own_files_and_hosts_and_not_the_guests() {
     );
     let is_servers = |it: &&Value| it["principal"] == "mcp.shell" && it["outcome"] == "denied";
     assert_eq!(records.iter().find(is_servers).unwrap()["resource"], "pypi.test:80");
+
+    let grant = internet.project.tenure(&["audit", "../audit", "--grant"]);
+    let end = r#"
+  # refused: "net.connect:api.test",
+]
+
+# For `allow` in [mcp.servers.shell]:
+#   "net.connect:api.test",
+#   refused: "net.connect:pypi.test",
+"#;
+    assert!(grant.success().ends_with(end), "{grant:#?}");
 }
 
 #[test]
