@@ -89,6 +89,8 @@ impl fmt::Display for Blocked {
                 write!(f, ": --allow {} would allow it", shell_words::quote(rule))
             }
             (_, _, Some(setting)) => write!(f, ": `{setting}` would allow it"),
+            // It may be a limit or a cut, which another try would not meet.
+            _ if self.reason.is_some() => Ok(()),
             _ => f.write_str(": nothing allows it"),
         }
     }

@@ -63,9 +63,7 @@ impl Router {
         // Some versions of Node print a warning for it, so it is set only where it could help.
         let node = may_reach_other_hosts(&self.rules.authority())
             .then(|| ("NODE_USE_ENV_PROXY", "1".to_owned()));
-        // This machine's own may name another proxy, and wget gives up if it may not read that.
-        let wget = ("SYSTEM_WGETRC", "/dev/null".to_owned());
-        proxies.into_iter().chain(exceptions).chain(node).chain([wget]).collect()
+        proxies.into_iter().chain(exceptions).chain(node).collect()
     }
 
     /// Where [`serve`](Self::serve) notes what the tree is refused.

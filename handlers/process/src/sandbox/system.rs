@@ -41,9 +41,19 @@ fn present() -> Vec<(PathBuf, bool)> {
     let folders = FOLDERS.split_whitespace().map(PathBuf::from);
     let settings = SETTINGS.split_whitespace().map(|name| Path::new("/etc").join(name));
     let versioned = VERSIONED_SETTINGS.iter().flat_map(|start| entries("/etc".as_ref(), start));
+    let wget = Some(PathBuf::from("/etc/wgetrc"));
+    let wget = wget.filter(|path| fs::read_to_string(path).is_ok_and(|it| is_plain_wgetrc(&it)));
     let with_links =
         |path: PathBuf| fs::canonicalize(&path).ok().map(|real| (path.clone(), real != path));
-    folders.chain(settings).chain(versioned).filter_map(with_links).collect()
+    folders.chain(settings).chain(versioned).chain(wget).filter_map(with_links).collect()
+}
+
+/// wget complains of a file that it may not read. But this one could hold a credential, or name a
+/// proxy that would take the place of the host's.
+fn is_plain_wgetrc(text: &str) -> bool {
+    let text = text.to_ascii_lowercase();
+    let mut settings = text.lines().filter(|line| !line.trim_start().starts_with('#'));
+    !settings.any(|line| ["passw", "proxy", "header", "@"].iter().any(|it| line.contains(it)))
 }
 
 /// Grants the parts of a folder one by one, so that the hidden ones can be granted by name.
@@ -72,6 +82,14 @@ pub(super) fn entries(folder: &Path, start: &str) -> Vec<PathBuf> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn wgets_settings_are_shown_only_without_a_credential_or_a_proxy() {
+        assert!(is_plain_wgetrc("#https_proxy = http://proxy.test/\npassive_ftp = on\n"));
+        for text in ["http_Password = a", "https_proxy = http://a.test/", "header = X-Key: a"] {
+            assert!(!is_plain_wgetrc(text), "{text}");
+        }
+    }
 
     #[test]
     fn a_hidden_folder_is_cut_out_of_the_system() {

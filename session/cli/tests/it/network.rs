@@ -337,3 +337,16 @@ fn check_says_that_nothing_listens_under_landlock() {
         assert!(run.stdout.starts_with(answer), "{run:#?}");
     }
 }
+
+#[test]
+fn explain_points_node_at_the_proxy_even_with_no_rule() {
+    assert_eq!(Internet::start().explain("", "printenv NODE_USE_ENV_PROXY").stdout, "1\n");
+}
+
+#[test]
+fn a_guest_is_told_the_rule_for_git_and_not_to_run_git() {
+    let project = Project::new();
+    project.write("a", "").commit("Start");
+    let run = project.tenure(&["run", "--workspace", "--allow", "fs.*", "--", "touch", ".git/b"]);
+    assert!(run.stderr.contains("write .git: --allow fs.write:.git would"), "{run:#?}");
+}
