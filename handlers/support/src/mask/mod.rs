@@ -72,10 +72,13 @@ impl Mask {
     }
 
     fn and(mut self, search: Search, values: impl IntoIterator<Item: AsRef<str>>) -> Self {
-        // A form has a plus for a space.
-        let spell = |value: &str| [value.to_owned(), value.replace(' ', "+")];
+        // As it is, and as a web form, a shell's double quotes and a Compose file spell it.
+        let spell = |it: &str| {
+            [it.to_owned(), it.replace(' ', "+"), it.replace('$', r"\$"), it.replace('$', "$$")]
+        };
         let mut forms = Vec::from_iter(values.into_iter().flat_map(|it| spell(it.as_ref().trim())));
         forms.retain(|form| !form.is_empty());
+        forms.sort_unstable();
         forms.dedup();
         if !forms.is_empty() {
             let mut builder = AhoCorasick::builder();

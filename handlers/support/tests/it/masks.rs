@@ -159,3 +159,9 @@ fn g14_a_private_key_is_found_from_either_end() {
         assert_eq!(by_format(&key), masked.replace(['@', '#'], "***"));
     }
 }
+
+#[test]
+fn g14_a_value_is_masked_where_its_dollar_is_escaped() {
+    let mask = Mask::new("***", ["Hy7$kq2Lm9w"]);
+    assert_eq!(mask.text(r#"X="Hy7\$kq2Lm9w" x: Hy7$$kq2Lm9w"#), r#"X="***" x: ***"#);
+}

@@ -51,7 +51,7 @@ fn check_model(secret: &str, before: &str, after: &str, depth: usize) {
         let masked = mask.json(json.clone());
         assert!(is_json(&masked) || !is_json(&json), "{json} became {masked}");
         assert!(!reveals(&masked, secret, 4), "{json} became {masked}");
-        assert!(masked == json || json.contains(secret) || json.contains(['\\', '%', '+']));
+        assert!(masked == json || json.contains(secret) || json.contains(['\\', '%', '+', '$']));
     }
     if tree(after).is_some() {
         for spelled in json::strings(after).map(|string| &after[string.range]) {
