@@ -36,9 +36,12 @@ fn assemble(operation: Operation, bytes: &[u8], split: u8) -> Option<String> {
 
 fn check_any_stream(bytes: &[u8], split: u8) {
     assert_eq!(events(pieces(bytes, split)), events([bytes]));
-    for operation in [Operation::Chat, Operation::Messages, Operation::Responses] {
+    for (operation, list) in [
+        (Operation::Chat, "choices"),
+        (Operation::Messages, "content"),
+        (Operation::Responses, "output"),
+    ] {
         if let Some(reply) = assemble(operation, bytes, split) {
-            let list = operation.result_field();
             assert!(tree(&reply).map_or(is_json(&reply), |reply| reply[list].is_array()));
         }
     }
