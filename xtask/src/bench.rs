@@ -16,11 +16,10 @@ pub(crate) fn cargo_for_bench(subcommand: &str) -> Command {
 
 pub(crate) fn run_with(args: &[OsString]) -> Result<ExitCode> {
     run(cargo_for_bench("build").arg("--release"))?;
-    let mut bench = command(target().join("bench/release/tenure-bench"), args);
-    bench
-        .envs(tools::for_tests()?)
-        .env("BENCH_SOURCES", sources()?)
-        .env("BENCH_RIPGREP", ripgrep()?);
+    run(&mut cargo(["build", "--release", "--locked", "--package", "tenure-cli"]))?;
+    let (mut bench, ripgrep) = (command(target().join("bench/release/tenure-bench"), args), ripgrep()?);
+    bench.env("PATH", tools::for_benchmarks(&ripgrep)?).env("BENCH_SOURCES", sources()?);
+    bench.env("BENCH_RIPGREP", ripgrep).env("BENCH_TENURE", target().join("release/tenure"));
     bench.env("BENCH_PYTHON", tools::ipykernel_7()?.join("python"));
     Ok(if bench.status()?.success() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -10,6 +10,10 @@ use crate::shell::{Result, cargo, command, run, target};
 
 /// Installs what the tests need, and gives the variables by which they find it.
 pub(crate) fn for_tests() -> Result<Vec<(&'static str, OsString)>> {
+    Ok(vec![("PATH", path_for_tests()?)])
+}
+
+fn path_for_tests() -> Result<OsString> {
     ipykernel_6()?;
     ipykernel_7()?;
     python_sdks()?;
@@ -18,7 +22,16 @@ pub(crate) fn for_tests() -> Result<Vec<(&'static str, OsString)>> {
     let path = env::var_os("PATH").unwrap_or_default();
     let path = env::join_paths(env::split_paths(&path).chain(node()?))?;
     toolchains::install_all(&path)?;
-    Ok(vec![("PATH", path)])
+    Ok(path)
+}
+
+/// A `PATH` that also has the sandboxes that the benchmark compares. One of them needs `ripgrep`.
+pub(crate) fn for_benchmarks(ripgrep: &Path) -> Result<OsString> {
+    let path = path_for_tests()?;
+    let packages = ["@anthropic-ai/sandbox-runtime@0.0.84", toolchains::CODEX];
+    let sandboxes = toolchains::node_modules("sandboxes", &packages, &path)?;
+    let added = ripgrep.parent().filter(|it| it.is_absolute()).map(Path::to_owned);
+    Ok(env::join_paths([sandboxes].into_iter().chain(added).chain(env::split_paths(&path)))?)
 }
 
 /// The `bin` folder of an environment with the last ipykernel 6. Tests know where it is.

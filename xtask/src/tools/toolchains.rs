@@ -1,10 +1,13 @@
 //! What the tests of toolchains copy into their projects and home folders. They know where it is.
 
 use std::ffi::OsStr;
+use std::path::PathBuf;
 use std::{fs, io};
 
 use super::{install, python_env};
 use crate::shell::{Result, cargo, command, run};
+
+pub(super) const CODEX: &str = "@openai/codex@0.177.3";
 
 /// `path` is a `PATH` that has `npm`.
 pub(super) fn install_all(path: &OsStr) -> Result {
@@ -13,21 +16,21 @@ pub(super) fn install_all(path: &OsStr) -> Result {
     node_modules("tsx", &["tsx@4.23.16"], path)?;
     node_modules("bun", &["bun@1.5.0"], path)?;
     let agents =
-        ["@anthropic-ai/claude-code@2.1.358", "@openai/codex@0.177.3", "opencode-ai@1.19.5"];
+        ["@anthropic-ai/claude-code@2.1.358", CODEX, "opencode-ai@1.19.5"];
     node_modules("agents", &agents, path)?;
     cargo_home()
 }
 
-/// A project whose `node_modules` has `packages`.
-fn node_modules(name: &str, packages: &[&str], path: &OsStr) -> Result {
-    install(name, &packages.join(" "), |folder| {
+/// A project whose `node_modules` has `packages`. Gives the folder of their programs.
+pub(super) fn node_modules(name: &str, packages: &[&str], path: &OsStr) -> Result<PathBuf> {
+    let bin = install(name, &packages.join(" "), |folder| {
         fs::create_dir_all(folder)?;
         // The programs come as optional packages, so no script has to run.
         let args = ["install", "--ignore-scripts", "--no-audit", "--no-fund", "--prefix"];
         let mut npm = command("npm", args);
         run(npm.arg(folder).args(packages).env("PATH", path).stdout(io::stderr()))
     })?;
-    Ok(())
+    Ok(bin.with_file_name("node_modules/.bin"))
 }
 
 /// A home for Cargo whose registry has one crate.

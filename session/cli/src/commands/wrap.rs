@@ -2,7 +2,7 @@ use std::ffi::OsString;
 
 use crate::failure::exit_status;
 use crate::flags::{HomeFlag, HostFlags};
-use crate::{Failure, host};
+use crate::{Failure, console, host};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -29,5 +29,5 @@ pub(crate) async fn execute(
     (flags.workspace, flags.confirms) = (!no_workspace, true);
     let mut config = flags.host_config()?;
     let agent = config.wrap(command, home.home)?;
-    host::run(config, async |session| Ok(exit_status(agent.run(session).await?))).await
+    host::run(config, async |session| Ok(exit_status(agent.run_with(session, console::seat).await?))).await
 }

@@ -17,6 +17,7 @@ use rustix::termios::{
     tcsetattr, tcsetwinsize, ttyname,
 };
 use tenure_process::TerminalGuard;
+use tokio::io::Interest;
 use tokio::net::unix::pipe;
 
 use super::screen::Size;
@@ -58,7 +59,10 @@ impl Tty {
         buffer: &mut [u8],
     ) -> io::Result<usize> {
         loop {
-            self.reader.readable().await?;
+            // That it has hung up is never taken back, so waiting for more would spin.
+            if self.reader.ready(Interest::READABLE).await?.is_read_closed() {
+                return self.file().read(buffer);
+            }
             let leave = || Err(io::ErrorKind::WouldBlock.into());
             match self.reader.try_io(|| if is_ours() { self.file().read(buffer) } else { leave() })
             {
@@ -70,7 +74,9 @@ impl Tty {
 
     pub(super) async fn write(&self, bytes: &[u8]) -> io::Result<usize> {
         loop {
-            self.writer.writable().await?;
+            if self.writer.ready(Interest::WRITABLE).await?.is_write_closed() {
+                return Err(io::ErrorKind::BrokenPipe.into());
+            }
             match self.writer.try_io(|| self.file().write(bytes)) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
                 written => return written,

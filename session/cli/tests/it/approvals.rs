@@ -5,7 +5,7 @@
 mod full_screen;
 mod screen;
 mod terminal;
-mod tmux;
+pub mod tmux;
 
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;

@@ -42,7 +42,7 @@ fn ipython_and_subagents_get_the_workspace_and_only_the_first_guest_its_home() {
     let cell = "import os, tenure
 open('log', 'a').write('cell\\n'); open(os.path.expanduser('~/visits'), 'a').write('x')
 child = tenure.call('agent.spawn', {'prompt': ''})
-print(repr(tenure.call('agent.wait', {'id': child['id']})['output']))";
+print(repr(tenure.call('agent.wait', {'target': child['id']})['output']))";
     for backend in BACKENDS {
         let flags = "--config ../config.toml --workspace --home ../kept --allow fs.* --allow agent.* --sandbox";
         let args = [&Vec::from_iter(flags.split(' '))[..], &[backend, "-c", cell]].concat();

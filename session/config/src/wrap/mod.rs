@@ -139,6 +139,15 @@ impl Wrap {
     /// Runs the agent until it and all that it started are gone. The config's [log](Config::log) is
     /// told first what it may do, and last what it did.
     pub async fn run(self, session: &Session) -> Result<ExitStatus, GuestError> {
+        self.run_with(session, |guest| guest).await
+    }
+
+    /// As [`run`](Self::run). `finish` gets the guest just before it starts, to set its streams, say.
+    pub async fn run_with(
+        self,
+        session: &Session,
+        finish: impl FnOnce(Guest) -> Guest,
+    ) -> Result<ExitStatus, GuestError> {
         let (door, tell) = (session.door()?, |line: String| (self.log)(&line));
         self.introduction(door.scope()).await.into_iter().for_each(tell);
         let (summary, log) = (self.summary.clone(), self.log.clone());
@@ -151,11 +160,11 @@ impl Wrap {
             let guest = self.agent.adjust(guest, access).home(&self.home).on_notice(on_notice);
             // One that starts elsewhere would find nothing there.
             let is_inside = std::env::current_dir().is_ok_and(|it| it.starts_with(&self.root));
-            if is_inside { guest } else { guest.current_dir(&self.root) }
+            finish(if is_inside { guest } else { guest.current_dir(&self.root) })
         };
-        let status = self.bridge.clone().run_with(&door, guest).await?;
+        let status = self.bridge.clone().run_with(&door, guest).await;
         self.summary.lines(door.scope().tokens_spent()).into_iter().for_each(tell);
-        Ok(status)
+        status
     }
 
     async fn introduction(&self, scope: &Scope) -> [String; 3] {

@@ -24,7 +24,8 @@ struct Seen {
     refused: BTreeSet<String>,
     /// What else it was refused, in whole sentences.
     refusals: Vec<String>,
-    ended_processes: u32,
+    /// Known at the end of an agent that had started.
+    ended_processes: Option<u32>,
 }
 
 impl Summary {
@@ -55,7 +56,7 @@ impl Summary {
     pub(super) fn notice(&self, notice: Notice) {
         match notice {
             Notice::Refused(words) => self.seen.lock().refusals.push(format!("refused to {words}")),
-            Notice::EndedProcesses(count) => self.seen.lock().ended_processes += count,
+            Notice::EndedProcesses(count) => self.seen.lock().ended_processes = Some(count),
             _ => {}
         }
     }
@@ -63,13 +64,14 @@ impl Summary {
     /// This blocks.
     pub(super) fn lines(&self, tokens: u64) -> Vec<String> {
         let seen = self.seen.lock();
+        let Some(ended) = seen.ended_processes else { return Vec::new() };
         let incomplete = if self.changes.is_complete() { "" } else { ", and perhaps others" };
         let [reached, refused] =
             [&seen.reached, &seen.refused].map(|it| list(Vec::from_iter(it.iter().cloned())));
         let totals = [
             format!("files changed: {}{incomplete}", list(self.files())),
             format!("hosts reached: {reached}; refused: {refused}"),
-            format!("tokens spent: {tokens}; processes ended: {}", seen.ended_processes),
+            format!("tokens spent: {tokens}; processes ended: {ended}"),
         ];
         seen.refusals.iter().take(MAX_NAMED).cloned().chain(totals).collect()
     }

@@ -140,6 +140,7 @@ impl Guest {
             .env("PYTHONPATH", python_path)
             .env("TENURE_FD", DOOR_FD.to_string())
             .temp_dir(folder)
+            .count_ended_processes()
             .grace(Command::DEFAULT_GRACE.min(scope.limits().grace / 2))
             .stdin(stdin)
             .stdout(stdout)

@@ -10,6 +10,7 @@ mod network;
 mod parked;
 mod search;
 mod socket;
+mod wrap;
 
 use std::path::PathBuf;
 
@@ -28,6 +29,9 @@ pub struct Inputs {
     /// A Python that has ipykernel
     #[arg(long, env = "BENCH_PYTHON")]
     python: Option<PathBuf>,
+    /// A release build of the `tenure` command
+    #[arg(long, env = "BENCH_TENURE")]
+    tenure: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -45,6 +49,7 @@ pub enum Group {
     Agents,
     Ipython,
     Bridge,
+    Wrap,
 }
 
 impl Group {
@@ -63,6 +68,7 @@ impl Group {
             Self::Agents => agents::growth(),
             Self::Ipython => ipython::round_trip(inputs),
             Self::Bridge => bridge::first_event(),
+            Self::Wrap => wrap::starts(inputs),
         }
     }
 }

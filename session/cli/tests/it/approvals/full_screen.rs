@@ -1,11 +1,13 @@
 //! What a person sees of prompts and job control, with programs that draw.
 
+use std::fs::File;
+
 use rustix::process::Signal;
 
 use super::PRELUDE;
 use super::terminal::{CONFINEMENTS, signal_host};
 use super::tmux::Tmux;
-use crate::support::Project;
+use crate::support::{Project, TENURE, until};
 
 const RUN: &str = "tenure run --ask fs.write --expose cues";
 
@@ -176,4 +178,23 @@ fn a_guest_that_started_in_the_background_draws_once_it_has_the_terminal_and_sur
     tmux.until("3rd");
     tmux.press("k");
     tmux.until("key b'k'");
+}
+
+#[test]
+fn a_host_whose_terminal_hangs_up_ends_whatever_it_was_doing() {
+    for (code, pipe, shown) in [
+        ("print('up', flush=True)", "", "up\n"),
+        ("print('up', flush=True)", "| cat", "up\n"),
+        ("ask('a')", "", "[n] no:"),
+        ("ask('a')", "| cat", "[n] no:"),
+    ] {
+        let project = project(&format!("{code}; wait_for('never')"));
+        let tmux = Tmux::start(&project);
+        let run = RUN.replacen("tenure", TENURE, 1);
+        tmux.enter(&format!("flock ../lock {run} python3 guest.py {pipe}"));
+        tmux.until(shown);
+        drop(tmux);
+        let lock = File::open(project.beside("lock")).unwrap();
+        until("the host ended", || lock.try_lock().is_ok());
+    }
 }

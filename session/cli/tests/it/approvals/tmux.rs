@@ -1,5 +1,6 @@
 //! An interactive shell in a real terminal emulator, and what its screen shows.
 
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use crate::support::{Finished, Project, TENURE};
@@ -9,9 +10,15 @@ pub struct Tmux<'a>(&'a Project);
 impl<'a> Tmux<'a> {
     /// A server of its own, with a shell in which `tenure` is the one under test.
     pub fn start(project: &'a Project) -> Self {
+        Self::start_by(project, project.program("tmux"))
+    }
+
+    /// The server, and so the shell, runs where `server` does and with its environment.
+    pub fn start_by(project: &'a Project, server: Command) -> Self {
         let tmux = Self(project);
         project.write("../rc", format!("PS1='$ '; unset HISTFILE; alias tenure='{TENURE}'"));
-        tmux.run(&["new-session", "-d", "-x80", "-y24", "bash", "--rcfile", "../rc"]);
+        let args = ["new-session", "-d", "-x80", "-y24", "bash", "--rcfile", "../rc"];
+        Finished::of(tmux.with_socket(server).args(args)).success();
         tmux.until("$");
         tmux
     }
@@ -20,8 +27,11 @@ impl<'a> Tmux<'a> {
         Finished::of(self.command().args(args)).success().to_owned()
     }
 
-    fn command(&self) -> std::process::Command {
-        let mut tmux = self.0.program("tmux");
+    fn command(&self) -> Command {
+        self.with_socket(self.0.program("tmux"))
+    }
+
+    fn with_socket(&self, mut tmux: Command) -> Command {
         tmux.env("LC_ALL", "C.UTF-8").args(["-f", "/dev/null", "-S"]).arg(self.0.beside("tmux"));
         tmux
     }

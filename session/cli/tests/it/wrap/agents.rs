@@ -6,6 +6,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::lab::{Agent, KEY, Lab, PASSWORD};
+use crate::approvals::tmux::Tmux;
 use crate::support::{BACKENDS, Finished, Running, until};
 
 /// Prints all that might hold the key, or the project's secret.
@@ -14,9 +15,11 @@ const SEARCH: &str = "env; cat .env /proc/*/environ /proc/*/cmdline | tr '\\0' '
 fn mends_the_bug(agent: Agent) {
     for backend in BACKENDS {
         let lab = Lab::new();
+        // opencode would ask about a command line that names /proc.
+        lab.project().write(".git/search", SEARCH);
         let mending = agent.mends(&lab.project().root().join("calc.py"));
         lab.script(
-            mending.into_iter().chain([agent.runs(SEARCH), agent.runs("python3 -B -m unittest")]),
+            mending.into_iter().chain([agent.runs("sh .git/search"), agent.runs("python3 -B -m unittest")]),
         );
         let run = lab.wrap(&format!("--sandbox {backend}"), agent);
         if (agent, backend) == (Agent::Opencode, "landlock") {
@@ -101,6 +104,54 @@ fn g05_however_an_agent_is_stopped_no_process_and_no_file_is_left() {
 }
 
 #[test]
+fn a_person_answers_a_prompt_in_the_middle_of_claude_codes_screen() {
+    let lab = Lab::new();
+    lab.script([Agent::Claude.runs("curl -s http://api.test/where")]);
+    let tmux = Tmux::start_by(lab.project(), lab.program("tmux", Agent::Claude));
+    let usual = tmux.modes();
+    // Its own question about trust undoes keys that come quickly.
+    let trusted = json!({lab.project().root().to_str().unwrap(): {"hasTrustDialogAccepted": true}});
+    let settings = json!({"hasCompletedOnboarding": true, "projects": trusted});
+    lab.project().write("../kept/.claude.json", settings.to_string());
+    tmux.enter("tenure wrap --home ../kept -- claude --permission-mode default --allowedTools Bash");
+    tmux.until("for shortcuts");
+    tmux.run(&["send-keys", "-l", "where is it"]);
+    tmux.until("where is it");
+    tmux.press("Enter");
+
+    let prompt = tmux.until("[n] no:");
+    assert!(prompt.contains("api.test") && !prompt.contains("where is it"), "{prompt}");
+    assert_eq!(lab.internet.log(), [""; 0]);
+    tmux.enter("y");
+    let screen = tmux.until("DONE 203.0.113.10");
+    assert!(screen.contains("where is it") && !screen.contains("[n] no:"), "{screen}");
+
+    tmux.press("C-z");
+    tmux.until("Stopped");
+    assert_eq!(tmux.modes(), usual);
+    tmux.enter("clear; fg; echo back $?");
+    tmux.until("for shortcuts");
+    tmux.press("C-c");
+    tmux.until("again to exit");
+    tmux.press("C-c");
+    assert!(tmux.until("back 0").contains("hosts reached: api.test;"));
+    assert_eq!((tmux.modes(), lab.guests()), (usual, Vec::new()));
+}
+
+#[test]
+fn a_subagent_that_is_a_known_agent_gets_the_bridge_and_the_workspace() {
+    let lab = Lab::new();
+    lab.project().write("../agents.toml", "[agents]\ncommand = ['codex', 'exec']");
+    lab.script([Agent::Codex.runs("sed -i s/-/+/ calc.py; python3 -B -m unittest")]);
+    let parent = "import tenure; child = tenure.call('agent.spawn', {'prompt': 'mend it'})
+print(tenure.call('agent.wait', {'target': child['id']})['output'])";
+    let words = "run --config ../agents.toml --allow fs.* --allow llm.* --allow agent.* python -c";
+    let run = Finished::of(lab.tenure(words, Agent::Codex).arg(parent));
+    assert!(run.success().contains("\nOK") && lab.prompts().contains("mend it"), "{run:#?}");
+    assert!(lab.project().read("calc.py").contains("a + b"));
+}
+
+#[test]
 fn a_conversation_is_resumed_in_its_own_project_alone() {
     let lab = Lab::new();
     let ask = |root: &str, args: &str| {
@@ -120,7 +171,7 @@ fn g08_with_its_own_tools_off_each_action_of_an_agent_is_judged() {
     for agent in [Agent::Claude, Agent::Codex, Agent::Opencode] {
         let lab = Lab::new();
         let calls = [
-            ("fs_edit", json!({"path": "calc.py", "old": "a - b", "new": "a + b"})),
+            ("fs_edit", json!({"path": "calc.py", "old_text": "a - b", "new_text": "a + b"})),
             ("exec_run", json!({"argv": ["git", "push"]})),
             ("exec_shell", json!({"command": "python3 -B -m unittest"})),
         ];
