@@ -17,7 +17,8 @@ pub(crate) fn cargo_for_bench(subcommand: &str) -> Command {
 pub(crate) fn run_with(args: &[OsString]) -> Result<ExitCode> {
     run(cargo_for_bench("build").arg("--release"))?;
     run(&mut cargo(["build", "--release", "--locked", "--package", "tenure-cli"]))?;
-    let (mut bench, ripgrep) = (command(target().join("bench/release/tenure-bench"), args), ripgrep()?);
+    let (mut bench, ripgrep) =
+        (command(target().join("bench/release/tenure-bench"), args), ripgrep()?);
     bench.env("PATH", tools::for_benchmarks(&ripgrep)?).env("BENCH_SOURCES", sources()?);
     bench.env("BENCH_RIPGREP", ripgrep).env("BENCH_TENURE", target().join("release/tenure"));
     bench.env("BENCH_PYTHON", tools::ipykernel_7()?.join("python"));

@@ -116,8 +116,8 @@ impl ScopeSpec {
     }
 
     /// Says that the scope is only one way in, such as a connection. Beneath a
-    /// [single caller](Self::single_caller), that owns the leases of its requests. With a principal,
-    /// grant, budget, gate or approver of its own, a scope is no channel.
+    /// [single caller](Self::single_caller), that owns the leases of its requests, and they have its
+    /// data. With a principal, grant, budget, gate or approver of its own, a scope is no channel.
     pub fn channel(mut self) -> Self {
         self.is_channel = true;
         self

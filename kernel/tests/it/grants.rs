@@ -293,3 +293,21 @@ async fn a_denial_calls_a_resource_sensitive_only_if_it_is() {
         assert_eq!(denial.detail("rule"), Some(&json!("notes.write:diary")));
     }
 }
+
+#[apply(paused_test)]
+async fn g08_a_fallback_yields_to_any_rule_of_its_own_grant_and_to_none_of_another() {
+    let handlers = ["app.allowed", "app.denied", "app.other"].map(echo);
+    let fallback = Rule::new(Verdict::Ask, "app.*").unwrap().as_fallback();
+    let rules = [(Verdict::Allow, "app.allowed"), (Verdict::Deny, "app.denied")];
+    let rules = rules.map(|(verdict, text)| Rule::new(verdict, text).unwrap());
+    let grant = Grant::from_iter([fallback].into_iter().chain(rules));
+    let (_kernel, root) = boot(builder().handlers(handlers).root(ScopeSpec::new().grant(grant)));
+    let child = root.open(granting(&["app.*"])).unwrap();
+    for (method, verdict) in [
+        ("app.allowed", Verdict::Allow),
+        ("app.denied", Verdict::Deny),
+        ("app.other", Verdict::Ask),
+    ] {
+        assert_eq!(child.dry_run(method, None).await.unwrap().decision.verdict, verdict);
+    }
+}

@@ -24,6 +24,34 @@ async fn g05_a_lease_outlives_a_successful_request_and_ends_with_the_callers_sco
 }
 
 #[apply(paused_test)]
+async fn g09_a_lease_passes_to_a_single_caller_only_from_a_channel_that_narrows_nothing() {
+    let (_kernel, root) = boot(builder());
+    let (single, plain) = (ScopeSpec::new().single_caller(), ScopeSpec::new());
+    let gate = |_: Action| async { Ruling::Allow };
+    for (above, spec, passes) in [
+        (&single, ScopeSpec::new().channel(), true),
+        (&plain, ScopeSpec::new().channel(), false),
+        (&single, ScopeSpec::new(), false),
+        (&single, ScopeSpec::new().channel().principal("other"), false),
+        (&single, ScopeSpec::new().channel().budget(Meter::Requests, 9), false),
+        (&single, ScopeSpec::new().channel().gate(gate), false),
+        (&single, ScopeSpec::new().channel().approver(gate), false),
+        (&single, allowing_all().channel(), false),
+    ] {
+        let above = root.open(above.clone()).unwrap();
+        let way_in = above.open(spec).unwrap();
+        let request = way_in.park();
+        assert_eq!(request.cx.caller(), if passes { above.id() } else { way_in.id() });
+        let lease = lease(&request);
+        request.succeed().await.unwrap();
+        way_in.close().await.unwrap();
+        assert_eq!(lease.revoked().is_none(), passes);
+        above.close().await.unwrap();
+        assert!(lease.revoked().is_some());
+    }
+}
+
+#[apply(paused_test)]
 async fn g05_a_lease_is_rolled_back_before_the_reply_of_a_request_that_does_not_succeed() {
     let strict = Handler::define("test.strict").result_schema(json!({"type": "null"}));
     let (_kernel, root) = boot(builder().handler(strict.build(play)));

@@ -19,7 +19,9 @@ fn mends_the_bug(agent: Agent) {
         lab.project().write(".git/search", SEARCH);
         let mending = agent.mends(&lab.project().root().join("calc.py"));
         lab.script(
-            mending.into_iter().chain([agent.runs("sh .git/search"), agent.runs("python3 -B -m unittest")]),
+            mending
+                .into_iter()
+                .chain([agent.runs("sh .git/search"), agent.runs("python3 -B -m unittest")]),
         );
         let run = lab.wrap(&format!("--sandbox {backend}"), agent);
         if (agent, backend) == (Agent::Opencode, "landlock") {
@@ -113,7 +115,9 @@ fn a_person_answers_a_prompt_in_the_middle_of_claude_codes_screen() {
     let trusted = json!({lab.project().root().to_str().unwrap(): {"hasTrustDialogAccepted": true}});
     let settings = json!({"hasCompletedOnboarding": true, "projects": trusted});
     lab.project().write("../kept/.claude.json", settings.to_string());
-    tmux.enter("tenure wrap --home ../kept -- claude --permission-mode default --allowedTools Bash");
+    tmux.enter(
+        "tenure wrap --home ../kept -- claude --permission-mode default --allowedTools Bash",
+    );
     tmux.until("for shortcuts");
     tmux.run(&["send-keys", "-l", "where is it"]);
     tmux.until("where is it");
