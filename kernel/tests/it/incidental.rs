@@ -11,8 +11,10 @@ use tokio::time::sleep;
 
 use crate::support::{boot, builder, echo, granting, run, secs};
 
+type Answer = fn(&Action) -> Ruling;
+
 /// An incidental scope whose approver takes a second to `answer`, and how often that was asked.
-fn asking(root: &Scope, answer: fn(&Action) -> Ruling) -> (Scope, impl Fn() -> usize) {
+fn asking(root: &Scope, answer: Answer) -> (Scope, impl Fn() -> usize) {
     let asked = Arc::new(AtomicUsize::new(0));
     let counted = asked.clone();
     let approver = move |action: Action| {
@@ -32,7 +34,7 @@ fn g10_only_the_approvers_own_answer_is_kept_and_a_no_not_for_long() {
         action.note_stored_rule();
         Ruling::Allow
     };
-    let cases: [(fn(&Action) -> Ruling, _); 5] = [
+    let cases: [(Answer, _); 5] = [
         (|_| Ruling::Allow, [1, 1]),
         (|_| Ruling::Deny("no".to_owned()), [1, 2]),
         (|_| Ruling::Ask, [2, 3]),

@@ -33,7 +33,7 @@ async fn g09_a_lease_passes_to_a_single_caller_only_from_a_channel_that_narrows_
         (&plain, ScopeSpec::new().channel(), false),
         (&single, ScopeSpec::new(), false),
         (&single, ScopeSpec::new().channel().principal("other"), false),
-        (&single, ScopeSpec::new().channel().budget(Meter::Requests, 9), false),
+        (&single, ScopeSpec::new().channel().budget(Meter::CALLS, 9), false),
         (&single, ScopeSpec::new().channel().gate(gate), false),
         (&single, ScopeSpec::new().channel().approver(gate), false),
         (&single, allowing_all().channel(), false),
