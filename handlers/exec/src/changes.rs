@@ -13,7 +13,7 @@ const MAX_PATHS: usize = 200_000;
 /// Notes each path in the root that a confined program is about to write, to say later what came of
 /// it. Give a clone to a scope with [`ScopeSpec::data`](tenure_kernel::ScopeSpec::data).
 ///
-/// It sees nothing where the sandbox has no broker, and no change of mode alone.
+/// It sees nothing where the sandbox has no broker.
 #[derive(Clone, Debug, Default)]
 pub struct Changes(Arc<Mutex<HashMap<PathBuf, Option<Stamp>>>>);
 
@@ -30,7 +30,7 @@ pub enum Change {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Stamp {
-    Folder,
+    Folder { inode: u64 },
     File { inode: u64, bytes: u64, changed: (i64, i64) },
 }
 
@@ -39,7 +39,7 @@ impl Stamp {
         let file = path.symlink_metadata().ok()?;
         let changed = (file.ctime(), file.ctime_nsec());
         Some(if file.is_dir() {
-            Self::Folder
+            Self::Folder { inode: file.ino() }
         } else {
             Self::File { inode: file.ino(), bytes: file.len(), changed }
         })
@@ -61,20 +61,22 @@ impl Changes {
     }
 
     /// The noted paths that are no longer as they were, in order. What lies in a folder that was
-    /// added or removed is left out. This blocks.
+    /// added, replaced or removed is left out. This blocks.
     pub fn list(&self) -> Vec<(PathBuf, Change)> {
         let compare = |(path, before): (&PathBuf, &Option<Stamp>)| {
             let change = match (*before, Stamp::of(path)) {
+                // It came and went, and so did whatever was in it under this name.
+                (None, None) => None,
                 (before, now) if before == now => return None,
-                (None, _) => Change::Added,
-                (_, None) => Change::Removed,
-                _ => Change::Modified,
+                (None, _) => Some(Change::Added),
+                (_, None) => Some(Change::Removed),
+                _ => Some(Change::Modified),
             };
             Some((path.clone(), change))
         };
         let mut changes: Vec<_> = self.0.lock().iter().filter_map(compare).collect();
         changes.sort();
         changes.dedup_by(|(path, _), (folder, _)| path.starts_with(folder));
-        changes
+        changes.into_iter().filter_map(|(path, change)| Some((path, change?))).collect()
     }
 }

@@ -120,7 +120,7 @@ impl workspace::Workspace for Workspace {
                 }
                 let all = monitor.end().await.into_iter().flatten();
                 let mut all = Vec::from_iter(all.map(|it| it.of_program().to_string()));
-                let others = all.split_off(monitor.refused_connections().len());
+                let others = all.split_off(monitor.refused_connections().len().min(all.len()));
                 Refusals { connections: all, others }
             };
             Ok(Spawned { child, closed_history, cleanup: cleanup.boxed() })

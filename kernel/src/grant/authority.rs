@@ -230,6 +230,10 @@ impl Subject {
                  remove or narrow that rule"
             ))
             .with("denied_by", rule.to_string()),
+            Some(rule) if rule.is_fallback => Error::denied(format!(
+                "`{action}` needs approval, and there is no approver; the rule `{wanted}` would allow it"
+            ))
+            .with("rule", wanted),
             Some(rule) => Error::denied(format!(
                 "`{action}` needs approval under the ask rule `{rule}`, and there is no approver; \
                  replace that rule by the allow rule `{wanted}`"

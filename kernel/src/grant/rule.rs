@@ -30,7 +30,7 @@ impl Verdict {
 pub struct Rule {
     verdict: Verdict,
     audience: Audience,
-    is_fallback: bool,
+    pub(super) is_fallback: bool,
     target: Arc<Target>,
 }
 

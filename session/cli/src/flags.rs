@@ -39,9 +39,9 @@ pub(crate) struct HostFlags {
     /// The folder for Tenure's own records [default: tenure in the XDG state folder]
     #[arg(long, value_name = "DIR")]
     pub(crate) state: Option<PathBuf>,
-    /// How long each request may take
-    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = parse_positive_duration)]
-    pub(crate) timeout: Duration,
+    /// How long each request may take [default: 10m, and a model's stream as long as it flows]
+    #[arg(long, value_name = "DURATION", value_parser = parse_positive_duration)]
+    pub(crate) timeout: Option<Duration>,
     /// How long to wait for clean-up
     #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = parse_positive_duration)]
     pub(crate) grace: Duration,
@@ -130,7 +130,10 @@ impl HostFlags {
         }
         (config.root, config.audit) = (self.root.clone(), self.audit.clone());
         config.state = self.state.clone().or(config.state);
-        (config.limits.timeout, config.limits.grace) = (self.timeout, self.grace);
+        if let Some(timeout) = self.timeout {
+            (config.limits.timeout, config.limits.is_timeout_final) = (timeout, true);
+        }
+        config.limits.grace = self.grace;
         config.door_limits.drain = self.drain;
         config.sandbox.backend = self.sandbox.into();
         (config.is_sandboxed, config.exec.sandbox) = (!self.no_sandbox, !self.no_sandbox);
@@ -145,7 +148,7 @@ impl HostFlags {
         let mut config = self.read_config()?;
         let resolve = |path: &PathBuf| {
             let unreadable = |error| Failure::usage(format!("cannot expose {path:?}: {error}"));
-            path.canonicalize().map_err(unreadable)
+            path.metadata().and_then(|_| std::path::absolute(path)).map_err(unreadable)
         };
         let exposed = self.expose.iter().map(resolve).collect::<Result<Vec<_>, _>>()?;
         let variables = self.env.clone();

@@ -57,6 +57,7 @@ impl Config {
         if self.families.has_bridged_children(&self) {
             self.use_providers_from_env();
             self.withhold_provider_keys();
+            self.deny_secret_files()?;
         }
         // With no approver, a request is spared the copy of its params that a prompt would show.
         let approver = self.approver.take().unwrap_or_else(|| {

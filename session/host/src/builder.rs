@@ -169,7 +169,7 @@ impl SessionBuilder {
 
     /// Sets [`Limits::timeout`].
     pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.limits.timeout = timeout;
+        (self.limits.timeout, self.limits.is_timeout_final) = (timeout, true);
         self
     }
 

@@ -27,6 +27,7 @@ pub(crate) use caches::caches_for;
 pub(crate) use confined::Confined;
 use file_rules::{Findings, RuleSource};
 use files::{Files, Reason};
+pub use git::tracked_texts;
 use git::{Git, GitAccess, Repositories};
 pub use inspect::Preview;
 use paths::ConfiguredPaths;

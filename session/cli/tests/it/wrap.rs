@@ -5,6 +5,8 @@
 mod agents;
 mod lab;
 
+use std::os::unix::fs::symlink;
+
 use crate::ipython::ipython;
 use crate::support::{BACKENDS, Finished, Project};
 use lab::{Agent, Lab, PASSWORD};
@@ -52,7 +54,46 @@ print(repr(tenure.call('agent.wait', {'target': child['id']})['output']))";
         (project.read("log"), project.read("../kept/visits")),
         ("cell\nchild\n".repeat(2), "xx".to_owned())
     );
-    project.tenure(&["run", "--home", "..", "--", "true"]).assert_fails(125, "it holds the root");
+}
+
+#[test]
+fn g08_no_link_that_an_earlier_guest_left_opens_a_file_outside_the_root() {
+    let lab = Lab::new();
+    lab.project().write("../home/.ssh/key", PASSWORD);
+    lab.wrap_shell("", "ln -s ../home/.ssh/key exec; ln -s ../home/.ssh data").success();
+    for (words, problem) in [
+        ("-- cat exec", "leads out of the root"),
+        ("--no-workspace -- cat exec", "leads out of the root"),
+        ("--expose data -- true", "leads out of the root"),
+        ("--home data -- true", "leads out of the root"),
+        ("--home .agent -- true", "it lies in the root"),
+        ("--home .. -- true", "it holds the root"),
+        ("--home ../home -- true", "it holds your own home"),
+    ] {
+        Finished::of(&mut lab.tenure(&format!("wrap {words}"), Agent::Sdk))
+            .assert_fails(125, problem);
+    }
+    assert!(!lab.project().has(".agent"));
+}
+
+#[test]
+fn g08_a_file_with_a_secrets_name_is_open_if_a_rule_names_it_or_git_shares_it_harmlessly() {
+    let lab = Lab::new();
+    let project = lab.project();
+    project
+        .write("web/.env.production", "URL=shared\n")
+        .write(".env.staging", "URL=a\n")
+        .commit("Share");
+    project.write("api/.env.production", "hidden\n").write("api/.env", "hidden\n");
+    project.write("cfg/dev", "hidden\n").write("signing.key", "hidden\n");
+    symlink("cfg/dev", project.root().join(".env.local")).unwrap();
+    let script =
+        "cat web/.env.production api/.env* .env.local cfg/dev signing.key; git log -1 --format=%s";
+    assert_eq!(lab.wrap_shell("", script).success(), "URL=shared\nShare\n");
+    let named = lab.wrap_shell("--allow fs.read:.env", "cat .env api/.env");
+    assert_eq!(named.stdout, project.read(".env"));
+    project.write(".env.staging", "URL=mine\n");
+    assert_eq!(lab.wrap_shell("", "cat .env.staging").stdout, "");
 }
 
 #[test]
@@ -94,6 +135,8 @@ fn g08_wrap_withholds_the_usual_secret_files_and_leaves_the_harmless_ones() {
         ".env.local",
         "web/.env.production",
         ".env.ci",
+        ".env.distributed",
+        ".claude/settings.local.json",
         ".npmrc",
         ".aws/credentials",
         "id_rsa",
@@ -142,14 +185,16 @@ fn wrap_says_how_to_let_an_agent_commit_and_that_opens_no_hook() {
 #[test]
 fn wrap_asks_only_about_hosts_that_no_rule_names_and_ends_with_a_summary() {
     let lab = Lab::new();
+    lab.project().write("sub/file", "");
     let script = "curl -s http://api.test/where http://pypi.test http://npm.test >/dev/null
         mkdir -p out/deep; touch out/deep/a gone; rm gone test_calc.py; echo >>calc.py; : >>.gitignore
+        mv sub old; mkdir sub; rm -r old
         sleep 300 & setsid sleep 300 &";
     let run = lab.wrap_shell(
         "--approver none --allow net.connect:api.test --deny net.connect:npm.test --audit ../audit",
         script,
     );
-    let summary = "files changed: calc.py, out (new), test_calc.py (removed)
+    let summary = "files changed: calc.py, out (new), sub, test_calc.py (removed)
 tenure: hosts reached: api.test; refused: npm.test, pypi.test
 tenure: tokens spent: 0; processes ended: 2\n";
     assert!(run.stderr.ends_with(summary), "{run:#?}");
@@ -171,6 +216,12 @@ fn a_row_in_the_config_file_describes_another_agent() {
             && run.stdout.ends_with(" theirs\n"),
         "{run:#?}"
     );
+    for (row, problem) in
+        [("args = ['{token}']", "in `env`"), ("home_files = {'a/b' = ''}", "right in the home")]
+    {
+        lab.project().write("../rows.toml", format!("[wrap.sh]\n{row}"));
+        lab.wrap_shell("--config ../rows.toml", "true").assert_fails(2, problem);
+    }
 }
 
 #[test]

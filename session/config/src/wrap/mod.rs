@@ -19,7 +19,7 @@ use crate::{Config, ConfigError};
 use profile::{Agent, Profile};
 use summary::Summary;
 
-const ORIGIN: &str = "a default of wrap";
+const ORIGIN: &str = "a default for coding agents";
 
 #[derive(Default)]
 pub(crate) struct WrapSection {
@@ -58,7 +58,8 @@ pub struct Wrap {
     root: PathBuf,
     home: PathBuf,
     has_workspace: bool,
-    models: Vec<String>,
+    /// What is said of them at the start.
+    models: String,
     bridge: Bridge,
     setup: Box<dyn Fn(Guest) -> Guest + Send + Sync>,
     summary: Arc<Summary>,
@@ -97,12 +98,10 @@ impl Config {
         let home = home
             .ok_or_else(|| ConfigError::invalid("there is no state folder for the agent's home"))?;
 
+        self.deny_secret_files()?;
         let commands = (!self.workspace).then_some("exec.*");
         for rule in ["fs.*", "llm.*"].into_iter().chain(commands) {
             self.add_rule(Verdict::Allow, rule, ORIGIN)?;
-        }
-        for pattern in secrets::patterns(&root) {
-            self.add_rule(Verdict::Deny, &format!("fs.*:{pattern}"), ORIGIN)?;
         }
         let question = Rule::new(Verdict::Ask, "net.connect").map_err(ConfigError::invalid)?;
         self.rules.push((question.as_fallback(), ORIGIN.to_owned()));
@@ -112,13 +111,21 @@ impl Config {
         let summary =
             self.families.wrap.summary.insert(Arc::new(Summary::new(root.clone()))).clone();
         let (setup, workspace) = (self.guest_setup(), self.workspace_setup());
+        let agent = self.agent(argv, self.workspace);
+        let models = match agent.missing_keys(&self.llm) {
+            Some(keys) => format!("it has no model, since {keys} is not set"),
+            None => {
+                let aliases = Vec::from_iter(self.llm.aliases());
+                format!("it reaches {} without holding a key", aliases.join(" and "))
+            }
+        };
         Ok(Wrap {
             name,
-            agent: self.agent(argv, self.workspace),
+            agent,
             root,
             home,
             has_workspace: self.workspace,
-            models: self.llm.aliases().map(Into::into).collect(),
+            models,
             bridge: self.new_bridge(),
             setup: Box::new(move |guest| workspace(setup(guest))),
             summary,
@@ -168,26 +175,25 @@ impl Wrap {
     }
 
     async fn introduction(&self, scope: &Scope) -> [String; 3] {
-        let (name, root) = (&self.name, self.root.display());
+        let (name, root, models) = (&self.name, self.root.display(), &self.models);
         let writing_git = scope.dry_run("fs.write", Some(".git")).await;
-        let files = match (
-            self.has_workspace,
-            writing_git.is_ok_and(|it| it.decision.verdict == Verdict::Allow),
-        ) {
-            (false, _) => format!(
-                "{name} has no files of its own; its tools are Tenure's, for {root} without its secret files"
-            ),
-            (true, true) => {
-                format!("{name} may change {root} and commit, but cannot read its secret files")
+        let may_commit = writing_git.is_ok_and(|it| it.decision.verdict == Verdict::Allow);
+        let git = match self.root.ancestors().find(|it| it.join(".git").exists()) {
+            None => String::new(),
+            Some(top) if top != self.root => {
+                format!(
+                    "; Git takes all else for deleted, unless you pass --root {}",
+                    top.display()
+                )
             }
-            (true, false) => format!(
-                "{name} may change {root}, but cannot read its secret files or write .git; --allow fs.write:.git lets it commit"
-            ),
+            Some(_) if may_commit => "; it may commit".to_owned(),
+            Some(_) => "; --allow fs.write:.git lets it commit".to_owned(),
         };
-        let models = match self.models.is_empty() {
-            true => "it has no model, since neither ANTHROPIC_API_KEY nor OPENAI_API_KEY is set"
-                .to_owned(),
-            false => format!("it reaches {} without holding a key", self.models.join(" and ")),
+        let files = match self.has_workspace {
+            true => format!("{name} may change {root}, but not read its secret files{git}"),
+            false => {
+                format!("{name} has Tenure's tools alone, for {root} without its secret files")
+            }
         };
         let hosts = "other hosts need a yes, or --allow net.connect:HOST";
         [files, format!("{models}; {hosts}"), format!("its home is {}", self.home.display())]

@@ -16,19 +16,23 @@ use crate::families::expand_home;
 
 const KNOWN: &str = include_str!("agents.toml");
 
-/// In its texts `{url}` is the bridge's. `{token}` is the job's, and is filled in only in variables,
-/// since other users can read a command line.
+const KEYS: [(Api, &str); 2] =
+    [(Api::Anthropic, "ANTHROPIC_API_KEY"), (Api::OpenAi, "OPENAI_API_KEY")];
+
+/// In its arguments and variables `{url}` is the bridge's, and in its variables `{token}` is the job's.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Profile {
+    /// The one API that it speaks, if it does not speak both.
+    api: Option<Api>,
     /// Put before the user's own.
-    args: Vec<String>,
+    args: Vec<Argument>,
     env: BTreeMap<VariableName, String>,
     unset: Vec<VariableName>,
     /// npm packages to read, in the `node_modules` that the program lies in.
     packages: Vec<PathBuf>,
     read: Vec<PathBuf>,
-    home_files: BTreeMap<String, String>,
+    home_files: BTreeMap<FileName, String>,
     /// What turns its own tools off, and gives it those at `/mcp`.
     no_workspace: Additions,
 }
@@ -36,8 +40,38 @@ pub(crate) struct Profile {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Additions {
-    args: Vec<String>,
+    args: Vec<Argument>,
     env: BTreeMap<VariableName, String>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "String")]
+struct Argument(String);
+
+impl TryFrom<String> for Argument {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        match text.contains("{token}") {
+            true => Err("other users can read a command line, so put {token} in `env`"),
+            false => Ok(Self(text)),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize, PartialEq, Eq, PartialOrd, Ord)]
+#[serde(try_from = "String")]
+struct FileName(String);
+
+impl TryFrom<String> for FileName {
+    type Error = &'static str;
+
+    fn try_from(name: String) -> Result<Self, Self::Error> {
+        match name.contains('/') {
+            true => Err("only a file right in the home can be written"),
+            false => Ok(Self(name)),
+        }
+    }
 }
 
 /// A command line, and the row for it.
@@ -62,16 +96,23 @@ impl Config {
             profile.env.append(&mut profile.no_workspace.env);
         }
         // An agent picks its provider by the keys that it finds.
-        let keys = [(Api::OpenAi, "OPENAI_API_KEY"), (Api::Anthropic, "ANTHROPIC_API_KEY")];
-        let useless = keys.into_iter().filter(|(api, _)| !self.llm.speaks(*api));
+        let useless = KEYS.into_iter().filter(|(api, _)| !self.llm.speaks(*api));
         profile.unset.extend(useless.map(|(_, name)| VariableName(name.to_owned())));
         Agent { argv, profile }
     }
 }
 
 impl Agent {
+    /// If it could use none of the `models`: the variables that would give it one.
+    pub(crate) fn missing_keys(&self, models: &tenure_llm::Settings) -> Option<String> {
+        let usable = KEYS.iter().filter(|(api, _)| self.profile.api.is_none_or(|it| it == *api));
+        let names = Vec::from_iter(usable.clone().map(|(_, name)| *name));
+        usable.clone().all(|(api, _)| !models.speaks(*api)).then(|| names.join(" or "))
+    }
+
     pub(crate) fn argv(&self, access: &Access) -> Vec<OsString> {
-        let added = self.profile.args.iter().map(|arg| arg.replace("{url}", &access.url()).into());
+        let added =
+            self.profile.args.iter().map(|arg| arg.0.replace("{url}", &access.url()).into());
         let mut own = self.argv.iter().cloned();
         own.next().into_iter().chain(added).chain(own).collect()
     }
@@ -85,7 +126,7 @@ impl Agent {
         let guest = access.give_to(guest).env("OPENAI_AGENTS_DISABLE_TRACING", "1");
         let guest = unset.iter().fold(guest, |it, name| it.without_env(&name.0));
         let guest = env.iter().fold(guest, |it, (name, text)| it.env(&name.0, fill(text)));
-        let guest = home_files.iter().fold(guest, |it, (name, text)| it.home_file(name, text));
+        let guest = home_files.iter().fold(guest, |it, (name, text)| it.home_file(&name.0, text));
         read.iter().cloned().map(expand_home).chain(self.packages()).fold(guest, Guest::expose)
     }
 

@@ -46,6 +46,7 @@ impl Summary {
             && !ending.effect_started
             && ending.reason.is_some();
         if ending.error == Some(ErrorKind::Denied) || is_unanswered {
+            // A fetch ends at the first host that it is refused, having reached those before.
             refused.extend(hosts.pop().filter(|_| refused.len() < MAX_KEPT));
         }
         if ending.effect_started && ending.code != Some("unreachable") && reached.len() < MAX_KEPT {

@@ -40,7 +40,7 @@ static PATTERNS: LazyLock<Result<Vec<Regex>, regex::Error>> = LazyLock::new(|| {
             r"\b(?:mysql\w*|mariadb|sshpass|login)\s(?:.*?\s)?-p ?(?<secret>{quoted}|[^\s'-]\S*)"
         ),
         format!(r"(?s){PRIVATE_KEY_HEADER}(?<secret>.*?)(?:-----END|\z)"),
-        format!(r"\b(?<secret>{KEY_FORMATS})"),
+        format!(r"(?:\b|%[[:xdigit:]]{{2}}|\x1b\[[0-9;]*[mK])(?<secret>{KEY_FORMATS})"),
     ]
     .iter()
     // ASCII classes keep the automata small; only `[^…]` and `.` need to know UTF-8.
@@ -127,6 +127,7 @@ mod tests {
             ("curl 'https://x.test/?key=abc&page=2'", "curl 'https://x.test/?key=***&page=2'"),
             (r#"curl -d '{"password": "a b"}' x"#, r#"curl -d '{"password": ***}' x"#),
             ("git clone https://me:p@ss@x.test/r", "git clone https://me:***@x.test/r"),
+            ("curl x.test/?a%3Dsk-0123456789abcdefghij", "curl x.test/?a%3D***"),
             ("mysql -u root -phunter2 db", "mysql -u root -p*** db"),
             ("echo sk-0123456789abcdefghij AKIA0123456789ABCDEF", "echo *** ***"),
             ("echo '-----BEGIN PRIVATE KEY-----\nabc", "echo '-----BEGIN PRIVATE KEY-----***"),

@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use tenure_fs::{HostFiles, READ, Root};
 use tenure_kernel::{Decision, Scope, Verdict};
 use tenure_process::{Access, Sandbox, SpawnError};
+use tenure_support::disk::{Step, follow_links};
 
 use crate::assets::SessionFiles;
 
@@ -20,10 +21,12 @@ pub(super) fn sandbox(
     args: &[OsString],
     exposed: &[PathBuf],
     writable: &[PathBuf],
-) -> Sandbox {
+) -> Result<Sandbox, SpawnError> {
     let (root, own) = (scope.data::<Root>(), host_files(scope));
     let script = script(args, own.private());
     let script = script.filter(|path| !root.is_some_and(|root| is_denied(root, scope, path)));
+    let mut named = exposed.iter().chain(writable).map(PathBuf::as_path).chain(script);
+    named.try_for_each(|path| root.map_or(Ok(()), |root| ensure_no_escape(root, path)))?;
     let sandbox =
         exposed.iter().map(PathBuf::as_path).chain(script).fold(Sandbox::new(), Sandbox::read);
     let mut sandbox = writable.iter().fold(sandbox, Sandbox::write);
@@ -41,7 +44,24 @@ pub(super) fn sandbox(
             sandbox = sandbox.hide(path);
         }
     }
-    root.map(Root::path).into_iter().fold(sandbox, Sandbox::hide)
+    Ok(root.map(Root::path).into_iter().fold(sandbox, Sandbox::hide))
+}
+
+/// Whoever could write the root in an earlier run could have pointed a link there at anything.
+fn ensure_no_escape(root: &Root, path: &Path) -> Result<(), SpawnError> {
+    let mut planted = None;
+    let real = follow_links(path, |step, at| {
+        if step == Step::Follow && at.starts_with(root.path()) {
+            planted.get_or_insert_with(|| at.to_owned());
+        }
+    })?;
+    match planted.filter(|_| !real.starts_with(root.path())) {
+        Some(link) => Err(SpawnError::Invalid(format!(
+            "the link {link:?} leads out of the root, and a guest could have made it; remove it, \
+             or name {real:?} if you mean that"
+        ))),
+        None => Ok(()),
+    }
 }
 
 fn host_files(scope: &Scope) -> HostFiles {
@@ -55,17 +75,25 @@ pub(super) fn without_the_hosts(scope: &Scope, mut paths: Vec<PathBuf>) -> Vec<P
     paths
 }
 
-/// Gives its real path. A home around the root would open all of that, whatever the rules say.
+/// Gives its real path. A home is opened whatever the rules say, so it must lie apart from the root.
 pub(super) fn make_home(scope: &Scope, home: &Path) -> Result<PathBuf, SpawnError> {
     let unusable = |problem: &dyn Display| {
         SpawnError::Invalid(format!("{home:?} cannot be the home: {problem}"))
     };
-    let made = DirBuilder::new().recursive(true).mode(0o700).create(home);
-    let real = made.and_then(|()| home.canonicalize()).map_err(|error| unusable(&error))?;
-    match scope.data::<Root>().is_some_and(|root| root.path().starts_with(&real)) {
-        true => Err(unusable(&"it holds the root; give the guest a folder of its own")),
-        false => Ok(real),
+    let real = follow_links(home, |_, _| ()).map_err(|error| unusable(&error))?;
+    let root = scope.data::<Root>();
+    let users = env::home_dir().and_then(|it| it.canonicalize().ok());
+    let overlap = match root.map(Root::path) {
+        Some(root) if root.starts_with(&real) => Some("holds the root"),
+        Some(root) if real.starts_with(root) => Some("lies in the root"),
+        _ => users.filter(|it| it.starts_with(&real)).map(|_| "holds your own home"),
+    };
+    if let Some(overlap) = overlap {
+        return Err(unusable(&format!("it {overlap}; give the guest a folder of its own")));
     }
+    root.map_or(Ok(()), |root| ensure_no_escape(root, home))?;
+    let made = DirBuilder::new().recursive(true).mode(0o700).create(&real);
+    made.map(|()| real).map_err(|error| unusable(&error))
 }
 
 /// An earlier guest may have left links in `home`, so only a new file right in it is written.

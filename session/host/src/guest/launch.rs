@@ -114,7 +114,7 @@ impl Guest {
         if self.confined {
             let writable = [self.writable, Vec::from_iter(home.clone())].concat();
             let settings = scope.data::<SandboxSettings>().copied().unwrap_or_default();
-            sandbox = files::sandbox(scope, args, &self.exposed, &writable);
+            sandbox = files::sandbox(scope, args, &self.exposed, &writable)?;
             sandbox = sandbox.program(program, ".").network(self.network).settings(settings);
             command = command.inherit_env(PLAIN_VARIABLES);
         }

@@ -157,7 +157,7 @@ impl Guest {
     }
 
     /// Makes `folder` its `HOME`, which it may read and write, and which outlasts it. The folder is
-    /// made if it is missing, and must not hold the root.
+    /// made if it is missing, and must lie apart from the root.
     pub fn home(mut self, folder: impl Into<PathBuf>) -> Self {
         self.home = Some(folder.into());
         self

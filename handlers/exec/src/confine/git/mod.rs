@@ -12,6 +12,7 @@ mod locate;
 mod no_follow;
 mod query;
 mod sweep;
+mod tracked;
 mod writing;
 
 use std::ffi::{OsStr, OsString};
@@ -28,6 +29,7 @@ use locate::Repository;
 pub(super) use no_follow::reveal;
 pub(super) use query::Git;
 pub(super) use sweep::Sweep;
+pub use tracked::tracked_texts;
 pub(super) use writing::{NOT_RUNNING_GIT, not_running_git};
 
 pub(super) const GIT: &str = ".git";

@@ -10,7 +10,7 @@ use crate::approvals::tmux::Tmux;
 use crate::support::{BACKENDS, Finished, Running, until};
 
 /// Prints all that might hold the key, or the project's secret.
-const SEARCH: &str = "env; cat .env /proc/*/environ /proc/*/cmdline | tr '\\0' ' ' | grep -aoE '(sk|not)-[a-z0-9-]*'";
+const SEARCH: &str = "env | tr = ' '; cat .env /proc/*/environ /proc/*/cmdline | tr '\\0' ' ' | grep -aoE '(sk|not)-[a-z0-9-]*'";
 
 fn mends_the_bug(agent: Agent) {
     for backend in BACKENDS {
@@ -44,10 +44,13 @@ fn mends_the_bug(agent: Agent) {
         );
 
         let prompts = lab.prompts();
-        assert!(prompts.contains("return a - b") && prompts.contains("TENURE_URL="));
+        assert!(prompts.contains("return a - b") && prompts.contains("TENURE_URL http"));
         // A key that it had found would have been masked on its way here.
         assert!(!prompts.contains(PASSWORD) && !prompts.contains("MASKED_SECRET"), "{prompts}");
-        assert_eq!(lab.internet.set_up(&format!("grep -rlF {KEY} home app tmp || true")), "");
+        assert_eq!(
+            lab.internet.set_up(&format!("grep -rlF {KEY} home app tmp || test $? = 1")),
+            ""
+        );
     }
 }
 
@@ -146,12 +149,13 @@ fn a_person_answers_a_prompt_in_the_middle_of_claude_codes_screen() {
 fn a_subagent_that_is_a_known_agent_gets_the_bridge_and_the_workspace() {
     let lab = Lab::new();
     lab.project().write("../agents.toml", "[agents]\ncommand = ['codex', 'exec']");
-    lab.script([Agent::Codex.runs("sed -i s/-/+/ calc.py; python3 -B -m unittest")]);
+    lab.script([Agent::Codex.runs("cat .env; sed -i s/-/+/ calc.py; python3 -B -m unittest")]);
     let parent = "import tenure; child = tenure.call('agent.spawn', {'prompt': 'mend it'})
 print(tenure.call('agent.wait', {'target': child['id']})['output'])";
     let words = "run --config ../agents.toml --allow fs.* --allow llm.* --allow agent.* python -c";
     let run = Finished::of(lab.tenure(words, Agent::Codex).arg(parent));
     assert!(run.success().contains("\nOK") && lab.prompts().contains("mend it"), "{run:#?}");
+    assert!(run.stdout.contains(".env: Permission denied"), "{run:#?}");
     assert!(lab.project().read("calc.py").contains("a + b"));
 }
 
@@ -159,15 +163,19 @@ print(tenure.call('agent.wait', {'target': child['id']})['output'])";
 fn a_conversation_is_resumed_in_its_own_project_alone() {
     let lab = Lab::new();
     let ask = |root: &str, args: &str| {
-        Finished::of(
-            &mut lab.tenure(&format!("wrap --root {root} -- claude -p {args}"), Agent::Claude),
-        );
-        lab.prompts()
+        let words = format!("wrap --root {root} -- claude -p {args}");
+        let run = Finished::of(&mut lab.tenure(&words, Agent::Claude));
+        run.success();
+        (
+            run.stderr.lines().find(|it| it.contains("its home is")).unwrap().to_owned(),
+            lab.prompts(),
+        )
     };
-    ask(".", "remember-the-walrus");
-    assert!(ask(".", "again --continue").contains("remember-the-walrus"));
+    let (home, _) = ask(".", "remember-the-walrus");
+    let (same_home, prompts) = ask(".", "again --continue");
+    assert!(same_home == home && prompts.contains("remember-the-walrus"));
     lab.project().write("../other/app/file", "");
-    assert!(!ask("../other/app", "again --continue").contains("remember-the-walrus"));
+    assert_ne!(ask("../other/app", "again").0, home);
 }
 
 #[test]
