@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::{fmt, io};
 
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, OptionFuture};
 use tenure_kernel::{Authority, Error, Rule, Scope, Verdict};
 use tenure_net::Router;
 use tenure_process::{PreparedCommand, SandboxSettings, SpawnError};
@@ -114,16 +114,16 @@ impl workspace::Workspace for Workspace {
             // If the scope has been revoked meanwhile, the caller is about to end the tree.
             let attending =
                 scope.spawn(async move { attendant.attend(|spec| owner.open(spec)).await });
+            let drained = OptionFuture::from(attending.ok()).map(drop).boxed().shared();
+            let attended = drained.clone();
             let cleanup = async move {
-                if let Ok(attending) = attending {
-                    _ = attending.await;
-                }
+                attended.await;
                 let all = monitor.end().await.into_iter().flatten();
                 let mut all = Vec::from_iter(all.map(|it| it.of_program().to_string()));
                 let others = all.split_off(monitor.refused_connections().len().min(all.len()));
                 Refusals { connections: all, others }
             };
-            Ok(Spawned { child, closed_history, cleanup: cleanup.boxed() })
+            Ok(Spawned { child, closed_history, drained, cleanup: cleanup.boxed() })
         })
     }
 }

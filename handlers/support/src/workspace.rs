@@ -5,7 +5,7 @@
 use std::fmt;
 use std::path::PathBuf;
 
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, Shared};
 use tenure_kernel::{Error, Scope};
 use tenure_process::{Child, Command, Sandbox, SpawnError};
 
@@ -46,6 +46,8 @@ pub struct Spawned {
     pub child: Child,
     /// Why it cannot read the repository's history, if it cannot.
     pub closed_history: Option<String>,
+    /// Waits for the tree to be gone and its last bytes to have left, or for its scope's end.
+    pub drained: Shared<BoxFuture<'static, ()>>,
     /// Waits for the tree to be gone, and disarms what it left for Git to run.
     pub cleanup: BoxFuture<'static, Refusals>,
 }

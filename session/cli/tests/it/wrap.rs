@@ -201,6 +201,12 @@ tenure: tokens spent: 0; processes ended: 2\n";
 }
 
 #[test]
+fn a_guests_connections_are_seen_to_their_end_after_its_own() {
+    let run = Lab::new().wrap_shell("--approver none", "exec curl -s 127.0.0.1:8000");
+    run.assert_fails(7, "refused: 127.0.0.1:8000");
+}
+
+#[test]
 fn a_row_in_the_config_file_describes_another_agent() {
     let lab = Lab::new();
     let row = r#"[wrap.sh]

@@ -6,7 +6,7 @@ use std::os::unix::net::UnixStream as StdUnixStream;
 use std::{env, fs, io};
 
 use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, ready};
+use futures_util::future::{BoxFuture, Shared, ready};
 use tenure_kernel::{Assets, Scope};
 use tenure_process::{Child, Command, Sandbox, SandboxSettings, SpawnError, Stdio, TempDir, Tree};
 use tenure_support::workspace::{Program, Refusals, Spawned};
@@ -37,8 +37,9 @@ impl Guest {
 
         // In a task, so that if this future is dropped the step above still learns how it went.
         let launching = tokio::spawn(self.launch(scope.clone(), door.limits().clone(), started));
-        let child = launching.await.map_err(|error| GuestError::Lost(error.into()))??;
-        Ok(RunningGuest { scope, child })
+        let (child, drained) =
+            launching.await.map_err(|error| GuestError::Lost(error.into()))??;
+        Ok(RunningGuest { scope, child, drained })
     }
 
     /// Holds `started` until the process runs, or until all that was made for it is gone. It gets
@@ -48,7 +49,7 @@ impl Guest {
         scope: Scope,
         limits: crate::DoorLimits,
         started: oneshot::Sender<BoxFuture<'static, ()>>,
-    ) -> Result<Child, GuestError> {
+    ) -> Result<(Child, Shared<BoxFuture<'static, ()>>), GuestError> {
         let (ours, theirs) = connected_pair().map_err(SpawnError::from)?;
         let (workspace, tell, is_confined) =
             (self.workspace.clone(), self.on_notice.clone(), self.confined);
@@ -58,13 +59,14 @@ impl Guest {
         program.command = program.command.pass_fd(DOOR_FD, theirs);
         // Opened just before the start, which a revoked scope thereby refuses.
         let connection = Door::new(scope.clone(), limits).connect()?;
-        let Spawned { child, closed_history, cleanup } = match workspace {
+        let Spawned { child, closed_history, drained, cleanup } = match workspace {
             Some(workspace) => workspace.spawn(scope.clone(), program).await?,
             None => {
                 let Program { command, sandbox, .. } = program;
                 let child =
                     if is_confined { command.sandbox(sandbox) } else { command }.spawn().await?;
-                Spawned { child, closed_history: None, cleanup: ready(Refusals::default()).boxed() }
+                let (drained, cleanup) = (ready(()).boxed().shared(), ready(Refusals::default()));
+                Spawned { child, closed_history: None, drained, cleanup: cleanup.boxed() }
             }
         };
         closed_history.into_iter().map(Notice::ClosedHistory).for_each(&*tell);
@@ -73,7 +75,7 @@ impl Guest {
         drop(started.send(ending.boxed()));
         scope.label(format!("guest process {}", child.id()));
         tokio::spawn(connection.serve_socket(ours));
-        Ok(child)
+        Ok((child, drained))
     }
 
     /// Reads the file system, so it blocks.

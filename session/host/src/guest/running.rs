@@ -1,5 +1,6 @@
 use std::process::ExitStatus;
 
+use futures_util::future::{BoxFuture, Shared};
 use tenure_kernel::{CloseOnDrop, Scope};
 use tenure_process::{Child, Refusal};
 
@@ -10,6 +11,7 @@ use super::GuestError;
 pub struct RunningGuest {
     pub(super) scope: CloseOnDrop,
     pub(super) child: Child,
+    pub(super) drained: Shared<BoxFuture<'static, ()>>,
 }
 
 impl RunningGuest {
@@ -26,6 +28,9 @@ impl RunningGuest {
     /// Waits for the guest to exit, then for its processes, requests and leases to be gone.
     pub async fn wait(&self) -> Result<ExitStatus, GuestError> {
         let status = self.child.tree().leader_exit().await;
+        // The close would cut what it sent just before its exit.
+        self.child.tree().terminate();
+        self.drained.clone().await;
         self.scope.close().await?;
         match self.child.tree().refusals().first() {
             Some(Refusal::Memory) => Err(GuestError::Limit("max_memory_bytes")),
