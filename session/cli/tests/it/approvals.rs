@@ -77,7 +77,7 @@ fn output_is_held_back_while_a_prompt_is_up_and_none_is_lost() {
 print("before"); ask("a"); wait_for("go")
 print("y\n" * 3 + "during", flush=True); print("during", file=sys.stderr)
 send("fs.write", {"path": "printed", "text": ""}, id=2)
-print("z" * 3_000_000); print("got", outcome())
+print("z" * 3_000_000); print("got", outcome(), outcome())
 "#;
     let (project, mut screen) = on_terminal(code);
     assert!(screen.prompt().starts_with("before\r\n"));

@@ -202,8 +202,9 @@ tenure: tokens spent: 0; processes ended: 2\n";
 
 #[test]
 fn a_guests_connections_are_seen_to_their_end_after_its_own() {
-    let run = Lab::new().wrap_shell("--approver none", "exec curl -s 127.0.0.1:8000");
-    run.assert_fails(7, "refused: 127.0.0.1:8000");
+    let run =
+        Lab::new().wrap_shell("--approver none", "curl -s $TENURE_URL; curl -s 127.0.0.1:8000");
+    run.assert_fails(7, "refused: 127.0.0.1:8000\n");
 }
 
 #[test]

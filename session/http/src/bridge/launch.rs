@@ -174,7 +174,7 @@ impl JobGuest {
     /// Waits until the guest's first process has exited, or somebody has revoked the guest.
     pub(crate) async fn exit(&self) {
         let revoked = self.guest.scope().cancellation_token();
-        revoked.run_until_cancelled(self.tree.leader_exit()).await;
+        revoked.run_until_cancelled(self.guest.exit()).await;
     }
 
     pub(crate) fn is_revoked(&self) -> bool {

@@ -22,10 +22,12 @@ impl Request<'_> {
         };
         let mut pinned = None;
         match (self.broker.backend, self.broker.network, Address::parse(&bytes)) {
-            (Backend::Landlock, Network::TcpPort(port), Address::Internet(to))
+            (backend, Network::TcpPort(port), Address::Internet(to))
                 if to == (Ipv4Addr::LOCALHOST, port).into() =>
             {
-                return self.redirect(fd, move |connect| connect(to).map(drop));
+                if backend == Backend::Landlock {
+                    return self.redirect(fd, move |connect| connect(to).map(drop));
+                }
             }
             (_, Network::Open, Address::Abstract) => return Err(Errno::PERM),
             (_, Network::Open, Address::Internet(_)) => {}
