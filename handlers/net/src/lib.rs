@@ -41,6 +41,8 @@ mod route;
 mod router;
 mod rules;
 mod settings;
+#[cfg(target_os = "linux")]
+mod splice;
 
 use std::sync::Arc;
 

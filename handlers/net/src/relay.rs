@@ -15,6 +15,9 @@ use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
+#[cfg(target_os = "linux")]
+use crate::splice::Pipe;
+
 const BUFFER_BYTES: usize = 128 << 10;
 
 /// How long the last bytes of a peer that has gone may be held up by the other one.
@@ -143,13 +146,40 @@ impl Pump<'_> {
         buffer.extend(buffered);
         loop {
             self.write_all(&buffer, &mut to).await.map_err(|_| Failed::Write)?;
+            #[cfg(target_os = "linux")]
+            if buffer.len() >= BUFFER_BYTES / 2
+                && let Some(pipe) = Pipe::take()
+            {
+                self.pass_through(&pipe, from.as_ref(), to.as_ref()).await?;
+                break;
+            }
             buffer.clear();
             match from.read_buf(&mut buffer).await.map_err(|_| Failed::Read)? {
-                0 if self.is_broken.load(Ordering::Relaxed) => return Err(Failed::Read),
-                0 => return to.shutdown().await.map_err(|_| Failed::Write),
+                0 => break,
                 _ => self.activity.note(),
             }
         }
+        match self.is_broken.load(Ordering::Relaxed) {
+            true => Err(Failed::Read),
+            false => to.shutdown().await.map_err(|_| Failed::Write),
+        }
+    }
+
+    /// Passes on all the rest.
+    #[cfg(target_os = "linux")]
+    async fn pass_through(
+        &self,
+        pipe: &Pipe,
+        from: &TcpStream,
+        to: &TcpStream,
+    ) -> Result<(), Failed> {
+        while let mut held @ 1.. = pipe.fill(from).await.map_err(|_| Failed::Read)? {
+            while held > 0 {
+                held -= pipe.drain(to, held).await.map_err(|_| Failed::Write)?;
+                self.activity.note();
+            }
+        }
+        Ok(())
     }
 
     async fn write_all(&self, mut bytes: &[u8], to: &mut WriteHalf<'_>) -> io::Result<()> {

@@ -33,26 +33,31 @@ pub(super) fn starts(inputs: &Inputs) -> Result<Vec<Measure>> {
     let (root, home) = (folder.path().join("app"), folder.path().join("home"));
     fs::create_dir(&root).and_then(|()| fs::create_dir(&home))?;
     fs::write(root.join("README"), "")?;
-    let commit = "git init -q; git add .; git -c user.name=A -c user.email=a@example.com commit -qm A";
+    let commit =
+        "git init -q; git add .; git -c user.name=A -c user.email=a@example.com commit -qm A";
     run_alone(&root, &home, &["sh", "-ec", commit])?;
 
     let tenure = inputs.tenure.as_ref().and_then(|it| it.to_str()).ok_or("--tenure is missing")?;
     let here = root.to_str().ok_or("the temporary folder's name is not UTF-8")?;
     let git = format!("{here}/.git");
     let bubblewrap = [
-        &["bwrap", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--bind", here, here][..],
+        &["bwrap", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--bind", here, here]
+            [..],
         &["--ro-bind", &git, &git, "--unshare-all", "--die-with-parent", "true"],
     ];
     let contestants = [
         ("tenure wrap", vec![tenure, "wrap", "--", "true"]),
-        ("tenure wrap --sandbox landlock", vec![tenure, "wrap", "--sandbox=landlock", "--", "true"]),
+        (
+            "tenure wrap --sandbox landlock",
+            vec![tenure, "wrap", "--sandbox=landlock", "--", "true"],
+        ),
         (BUBBLEWRAP, bubblewrap.concat()),
         ("codex sandbox", vec!["codex", "sandbox", "-P", ":workspace", "--", "true"]),
         ("sandbox-runtime", vec!["srt", "--", "true"]),
     ];
     let entries = contestants.iter().map(|(name, argv)| {
         let (argv, root, home) = ([&["python3", "-c", TIMING], &argv[..]].concat(), &root, &home);
-        entry(name, move || Ok([run_alone(root, home, &argv)?.trim().parse()?]))
+        entry(*name, move || Ok([run_alone(root, home, &argv)?.trim().parse()?]))
     });
     let [times] = interleave(7, entries.collect())?;
     let measure = Measure::new("`true` in a sandbox, as a whole process", "ms", times);
@@ -64,7 +69,9 @@ fn run_alone(root: &Path, home: &Path, argv: &[&str]) -> Result<String> {
     let mut command = Command::new("unshare");
     command.args(["--map-root-user", "--net", "python3", "-c", AS_USER]).args(argv);
     command.current_dir(root).env_clear().env("PATH", env::var_os("PATH").unwrap_or_default());
-    command.envs([("HOME", home), ("XDG_RUNTIME_DIR", home)]).env("OPENAI_API_KEY", "sk-unused-0123456789");
+    command
+        .envs([("HOME", home), ("XDG_RUNTIME_DIR", home)])
+        .env("OPENAI_API_KEY", "sk-unused-0123456789");
     let output = command.output()?;
     match output.status.success() {
         true => Ok(String::from_utf8(output.stdout)?),
