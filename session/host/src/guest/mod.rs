@@ -91,7 +91,7 @@ pub enum GuestError {
     /// Its program did not start.
     #[error(transparent)]
     Spawn(#[from] SpawnError),
-    /// It went past one of its [`SandboxSettings`], which this names, and was killed.
+    /// It went past one of its [limits](crate::SandboxSettings), which this names, and was killed.
     #[error("the guest went past [exec] {0}, and was killed")]
     Limit(&'static str),
     /// The host lost track of it.

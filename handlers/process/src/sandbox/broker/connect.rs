@@ -25,8 +25,12 @@ impl Request<'_> {
             (backend, Network::TcpPort(port), Address::Internet(to))
                 if to == (Ipv4Addr::LOCALHOST, port).into() =>
             {
-                if backend == Backend::Landlock {
-                    return self.redirect(fd, move |connect| connect(to).map(drop));
+                match backend {
+                    Backend::Landlock => {
+                        return self.redirect(fd, move |connect| connect(to).map(drop));
+                    }
+                    // The host listens there inside, so it is no service that was missed.
+                    Backend::Namespaces => {}
                 }
             }
             (_, Network::Open, Address::Abstract) => return Err(Errno::PERM),

@@ -40,7 +40,9 @@ def set_up():
     with socket.socket() as control:
         fcntl.ioctl(control, set_flags, struct.pack("16sH22x", b"lo", 1))
         for index, address in enumerate([PUBLIC, PROXY, PRIVATE, LINK_LOCAL]):
-            request = struct.pack("16sH2x4s16x", b"lo:%d" % index, socket.AF_INET, socket.inet_aton(address))
+            request = struct.pack(
+                "16sH2x4s16x", b"lo:%d" % index, socket.AF_INET, socket.inet_aton(address)
+            )
             fcntl.ioctl(control, set_address, request)
     (FOLDER / "resolv.conf").write_text(f"nameserver {PUBLIC}\n")
     subprocess.run(["mount", "--bind", FOLDER / "resolv.conf", "/etc/resolv.conf"], check=True)
@@ -58,7 +60,9 @@ class Names(socketserver.BaseRequestHandler):
             log(f"look up {name}")
             answers = ADDRESSES.get(name, [[PUBLIC]])
             addresses = answers.pop(0) if len(answers) > 1 else answers[0]
-        records = [struct.pack("!3HIH", 0xC00C, 1, 1, 0, 4) + socket.inet_aton(it) for it in addresses]
+        records = [
+            struct.pack("!3HIH", 0xC00C, 1, 1, 0, 4) + socket.inet_aton(it) for it in addresses
+        ]
         head = query[:2] + struct.pack("!5H", 0x8180, 1, len(records), 0, 0)
         reply_by.sendto(head + query[12 : at + 5] + b"".join(records), self.client_address)
 
@@ -80,7 +84,9 @@ class Web(http.server.SimpleHTTPRequestHandler):
             self.rfile.read()
         elif self.path.startswith("/redirect?"):
             location = self.path.partition("?")[2].encode()
-            self.wfile.write(b"HTTP/1.1 302 Found\r\nContent-Length: 0\r\nLocation: %s\r\n\r\n" % location)
+            self.wfile.write(
+                b"HTTP/1.1 302 Found\r\nContent-Length: 0\r\nLocation: %s\r\n\r\n" % location
+            )
         elif self.path == "/where":
             self.reply(f"{here} {self.headers.get('Authorization', '')}".strip().encode())
         else:
@@ -103,16 +109,22 @@ class Web(http.server.SimpleHTTPRequestHandler):
             "CONTENT_TYPE": self.headers.get("Content-Type", ""),
         }
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        output = subprocess.run(["git", "http-backend"], env=variables, input=body, capture_output=True).stdout
+        output = subprocess.run(
+            ["git", "http-backend"], env=variables, input=body, capture_output=True
+        ).stdout
         head, _, body = output.partition(b"\r\n\r\n")
-        self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n%s\r\n\r\n%s" % (len(body), head, body))
+        self.wfile.write(
+            b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n%s\r\n\r\n%s" % (len(body), head, body)
+        )
 
 
 class Proxy(Web):
     """A company's proxy. It wants a password, and knows names that the resolver does not."""
 
     def is_let_in(self):
-        is_known = self.headers["Proxy-Authorization"] == "Basic " + base64.b64encode(b"me:pw").decode()
+        is_known = (
+            self.headers["Proxy-Authorization"] == "Basic " + base64.b64encode(b"me:pw").decode()
+        )
         log(f"proxy {self.command} {self.path}")
         if not is_known:
             self.send_error(407)

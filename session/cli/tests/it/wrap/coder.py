@@ -19,7 +19,9 @@ def edit(path: str, old: str, new: str) -> str:
 
 @function_tool
 def shell(line: str) -> str:
-    return subprocess.run(line, shell=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True).stdout
+    return subprocess.run(
+        line, shell=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    ).stdout
 
 
 print(Runner.run_sync(Agent(name="coder", tools=[read, edit, shell]), sys.argv[1]).final_output)

@@ -1,6 +1,6 @@
 """A scripted model at 127.0.0.1:8000, which speaks Anthropic's Messages and OpenAI's Responses.
 
-FOLDER/script.json lists tool calls. It makes the next one for each result that it has been sent, and
+FOLDER/script.json lists tool calls. It makes the next one for each result that it was sent, and
 then repeats the last result. It logs each request to FOLDER/model.log, and ends with its input.
 """
 
@@ -16,7 +16,9 @@ USAGE = {"input_tokens": 100, "output_tokens": 10}
 
 
 def text_of(content):
-    return content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
+    return (
+        content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
+    )
 
 
 def next_step(results, tools):
@@ -28,21 +30,42 @@ def next_step(results, tools):
 
 
 def messages(body):
-    blocks = [it for message in body["messages"] if isinstance(message["content"], list) for it in message["content"]]
+    blocks = [
+        it
+        for message in body["messages"]
+        if isinstance(message["content"], list)
+        for it in message["content"]
+    ]
     results = [text_of(it.get("content", "")) for it in blocks if it["type"] == "tool_result"]
     step = next_step(results, [tool["name"] for tool in body.get("tools", [])])
     if isinstance(step, str):
-        start, delta, reason = {"type": "text", "text": ""}, {"type": "text_delta", "text": step}, "end_turn"
+        start, delta, reason = (
+            {"type": "text", "text": ""},
+            {"type": "text_delta", "text": step},
+            "end_turn",
+        )
     else:
         start = {"type": "tool_use", "id": f"toolu_{len(results)}", "name": step[0], "input": {}}
-        delta, reason = {"type": "input_json_delta", "partial_json": json.dumps(step[1])}, "tool_use"
-    message = {"id": f"msg_{len(results)}", "type": "message", "role": "assistant", "model": body["model"]}
+        delta, reason = (
+            {"type": "input_json_delta", "partial_json": json.dumps(step[1])},
+            "tool_use",
+        )
+    message = {
+        "id": f"msg_{len(results)}",
+        "type": "message",
+        "role": "assistant",
+        "model": body["model"],
+    }
     return [
         {"type": "message_start", "message": {**message, "content": [], "usage": USAGE}},
         {"type": "content_block_start", "index": 0, "content_block": start},
         {"type": "content_block_delta", "index": 0, "delta": delta},
         {"type": "content_block_stop", "index": 0},
-        {"type": "message_delta", "delta": {"stop_reason": reason, "stop_sequence": None}, "usage": USAGE},
+        {
+            "type": "message_delta",
+            "delta": {"stop_reason": reason, "stop_sequence": None},
+            "usage": USAGE,
+        },
         {"type": "message_stop"},
     ]
 
@@ -52,7 +75,11 @@ def responses(body):
     results = [text_of(it["output"]) for it in items if it.get("type", "").endswith("_call_output")]
     offered = body.get("tools", []) + [tool for it in items for tool in it.get("tools", [])]
     tools = {tool.get("name"): {} for tool in offered}
-    tools |= {tool["name"]: {"namespace": group["name"]} for group in offered for tool in group.get("tools", [])}
+    tools |= {
+        tool["name"]: {"namespace": group["name"]}
+        for group in offered
+        for tool in group.get("tools", [])
+    }
     step, number = next_step(results, tools), len(results)
     if isinstance(step, str):
         content = [{"type": "output_text", "text": step, "annotations": []}]
@@ -64,9 +91,22 @@ def responses(body):
     if not isinstance(step, str):
         item |= {"call_id": f"call_{number}", "name": step[0], **tools[step[0]]}
     item |= {"id": f"item_{number}", "status": "completed"}
-    details = {"input_tokens_details": {"cached_tokens": 0}, "output_tokens_details": {"reasoning_tokens": 0}}
-    response = {"id": f"resp_{number}", "object": "response", "created_at": 0, "model": body["model"]}
-    whole = {**response, "status": "completed", "output": [item], "usage": {**USAGE, **details, "total_tokens": 110}}
+    details = {
+        "input_tokens_details": {"cached_tokens": 0},
+        "output_tokens_details": {"reasoning_tokens": 0},
+    }
+    response = {
+        "id": f"resp_{number}",
+        "object": "response",
+        "created_at": 0,
+        "model": body["model"],
+    }
+    whole = {
+        **response,
+        "status": "completed",
+        "output": [item],
+        "usage": {**USAGE, **details, "total_tokens": 110},
+    }
     return [
         {"type": "response.created", "response": {**response, "output": []}},
         {"type": "response.output_item.added", "output_index": 0, "item": item},
