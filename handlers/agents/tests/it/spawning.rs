@@ -236,7 +236,7 @@ async fn g09_kernels_that_share_a_family_do_not_share_children() {
     let host = Host::new();
     let other = Kernel::builder().handlers(host.agents.handlers());
     let other = other.root(ScopeSpec::new().grant(everything())).build().unwrap();
-    assert_eq!(other.root().unwrap().id(), host.root.id());
+    assert_eq!(other.root().unwrap().id().to_string(), host.root.id().to_string());
     host.spawn(&host.root, "mine").await;
     assert!(other.root().unwrap().names().await.is_empty());
 }
