@@ -126,6 +126,13 @@ struct Port {
     ticks: Interval,
 }
 
+impl Drop for Port {
+    /// A process that is being started has a copy of the listener, which would keep it open.
+    fn drop(&mut self) {
+        _ = rustix::net::shutdown(&self.listener, rustix::net::Shutdown::Read);
+    }
+}
+
 impl Port {
     /// If the port cannot be had, the tree's `bind` fails. It may try again.
     async fn open(binding: Binding, checks: &broadcast::Sender<Check>) -> Option<Self> {

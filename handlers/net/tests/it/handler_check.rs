@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 use tenure_testkit::{REASONS, Trial, report_cases, try_check_handler};
 
-use crate::server::{Http, free_port, response};
+use crate::server::{Http, response};
 use crate::support::python_handler;
 
 #[test]
@@ -33,7 +33,10 @@ fn g03_g05_g06_fetch_passes_the_handler_check() {
 #[test]
 fn g03_g05_g06_connect_and_listen_leave_nothing_open() {
     let trial = || {
-        let port = tokio::runtime::Runtime::new().unwrap().block_on(free_port());
+        // Linux gives no other test a port from here.
+        let is_open = |port| TcpStream::connect(("127.0.0.1", port)).is_ok();
+        let first = 20_000 + u16::try_from(std::process::id() % 10_000).unwrap();
+        let port = (first..).find(|port| !is_open(*port)).unwrap();
         let service = TcpListener::bind("127.0.0.1:0").unwrap();
         service.set_nonblocking(true).unwrap();
         let address = service.local_addr().unwrap();
@@ -48,7 +51,7 @@ fn g03_g05_g06_connect_and_listen_leave_nothing_open() {
                 it.set_nonblocking(true).unwrap();
                 it.read(&mut [0]).is_err_and(|it| it.kind() == std::io::ErrorKind::WouldBlock)
             });
-            let port = TcpListener::bind(("127.0.0.1", port)).err().map(|_| "the port");
+            let port = is_open(port).then_some("the port");
             Vec::from_iter(accepted.iter().map(|_| "a connection").chain(port))
         };
         let trial = Trial::new(python_handler(), json!(code)).beside(tenure_net::handlers());

@@ -89,8 +89,10 @@ fn vim_edits_through_a_prompt_a_resize_and_ctrl_z() {
         tmux.enter("y");
         tmux.until_state(&before);
         tmux.run(&["resize-window", "-x100"]);
-        tmux.until("100wide");
+        tmux.until("100wide\n-- INSERT");
         tmux.press("C-c");
+        // Vim drops the keys that come with that one.
+        tmux.until_gone("INSERT");
         tmux.press("C-z");
         tmux.until("Stopped");
         tmux.enter("fg; echo ended $?");

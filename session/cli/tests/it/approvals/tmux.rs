@@ -51,6 +51,11 @@ impl<'a> Tmux<'a> {
         self.until_shown(&["capture-pane", "-p"], |screen| screen.contains(text))
     }
 
+    #[track_caller]
+    pub fn until_gone(&self, text: &str) {
+        self.until_shown(&["capture-pane", "-p"], |screen| !screen.contains(text));
+    }
+
     /// Every cell with its style, the cursor and the modes.
     pub fn state(&self) -> String {
         self.run(&Self::STATE)
