@@ -98,7 +98,7 @@ pub(crate) async fn in_turn<T: Send + 'static>(
 ) -> Result<T, Error> {
     static RESOLVING: LazyLock<FairQueue> = LazyLock::new(|| FairQueue::new(4, 16));
     let turn = RESOLVING.acquire(probe.caller()).await?;
-    probe.blocking(move || (work(), turn).0).await
+    probe.blocking(turn.held_during(work)).await
 }
 
 /// Resolves a command that a person typed.

@@ -76,7 +76,7 @@ pub(crate) async fn within_room<T: Send + 'static>(
     loop {
         let (build, inner) = (build.clone(), cx.clone());
         let turn = READS.acquire(cx.caller()).await?;
-        match cx.blocking(move || (build(&inner, room), turn).0).await?? {
+        match cx.blocking(turn.held_during(move || build(&inner, room))).await?? {
             Attempt::Built(result) => return Ok(result),
             Attempt::Needs(bytes) => room = reserve_more(cx, bytes).await?,
         }

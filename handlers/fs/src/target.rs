@@ -94,9 +94,9 @@ impl Target {
         if let Some(target) = Self::find_cached(&root, &rules, &path) {
             return Ok(target);
         }
-        let (follow, turn) =
-            (Access::of(&rules.handler).follow(), READS.acquire(probe.caller()).await?);
-        probe.blocking(move || (Self::resolve(root, rules, &path, follow), turn).0).await?
+        let follow = Access::of(&rules.handler).follow();
+        let turn = READS.acquire(probe.caller()).await?;
+        probe.blocking(turn.held_during(move || Self::resolve(root, rules, &path, follow))).await?
     }
 
     /// A path with no link on the way means what it says. Only an allowed one is looked up, or the

@@ -29,6 +29,16 @@ pub struct Permit {
     _entry: ScopeEntry,
 }
 
+impl Permit {
+    /// Makes `work` own the permit, until it has run or is dropped.
+    pub fn held_during<T>(self, work: impl FnOnce() -> T) -> impl FnOnce() -> T {
+        move || {
+            let _held = self;
+            work()
+        }
+    }
+}
+
 impl FairQueue {
     /// Lets `total` run at once, of which one scope has at most `per_scope`.
     pub fn new(per_scope: usize, total: usize) -> Self {

@@ -64,7 +64,7 @@ pub(super) fn handler() -> Handler {
         })
         .build(|cx: Context, (target, ())| async move {
             let turn = READS.acquire(cx.caller()).await?;
-            cx.blocking(move || (stat(target), turn).0).await?
+            cx.blocking(turn.held_during(|| stat(target))).await?
         })
 }
 

@@ -49,7 +49,7 @@ pub(super) fn handler() -> Handler {
                 (Some(text), None, label) => Content::Text(text, Charset::labelled(label)?),
                 (None, Some(base64), None | Some("base64")) => {
                     let turn = READS.acquire(probe.caller()).await?;
-                    Content::Bytes(probe.blocking(move || (decode(base64), turn).0).await??)
+                    Content::Bytes(probe.blocking(turn.held_during(|| decode(base64))).await??)
                 }
                 (None, Some(_), Some(_)) => {
                     return Err(Error::invalid_params("encoding", "it applies only to `text`"));
