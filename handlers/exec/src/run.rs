@@ -8,13 +8,14 @@ use serde::Serialize;
 use serde_json::json;
 use tenure_kernel::{Context, Error};
 use tenure_process::Stdio;
+use tenure_support::excerpt::Excerpt;
 use tenure_support::text::start_that_fits;
 
 use crate::Blocked;
 use crate::job::Job;
 use crate::launch::{Launcher, RunOptions, feed, lost, time_out};
 use crate::monitor::{split_result_limit, that_fit};
-use crate::text::{Excerpt, TextStream, room_for_stream};
+use crate::text::{TextStream, room_for_stream};
 
 #[derive(Serialize, JsonSchema)]
 pub(crate) struct Finished {
@@ -76,19 +77,19 @@ pub(crate) async fn run(launcher: Arc<Launcher>, cx: Context, job: Job) -> Resul
     })
 }
 
-/// Reports the first `limit` bytes as progress. Returns what fits, and whether there was more.
+/// Reports the first `limit` bytes as progress, or all if the caller asks. Returns what fits, and
+/// whether there was more.
 async fn capture(
     cx: &Context,
     name: &str,
     mut stream: TextStream,
     (limit, room): (usize, usize),
 ) -> (String, bool) {
-    let (mut kept, mut unreported, mut has_passed_limit) = (Excerpt::default(), limit, false);
+    let mut kept = Excerpt::default();
+    let mut unreported = if cx.wants_full_progress() { usize::MAX } else { limit };
     while let Some(text) = stream.next().await {
         kept.push(&text, limit);
         let mut news = &text[..text.floor_char_boundary(unreported)];
-        let is_first_unreported = news.len() < text.len() && !has_passed_limit;
-        has_passed_limit |= is_first_unreported;
         unreported = unreported.saturating_sub(text.len());
         while cx.wants_progress()
             && let Some((piece, rest)) = news.split_at_checked(start_that_fits(news, room).len())
@@ -97,11 +98,6 @@ async fn capture(
             // This fails only once the request is revoked, when the whole future is dropped.
             let _ = cx.progress(json!({ "stream": name, "text": piece })).await;
             news = rest;
-        }
-        // A model whose call is stopped sees its progress, and would take that for the last output.
-        if is_first_unreported && cx.preferred_result_bytes().is_some() {
-            let text = format!("\n[… later {name} is left out …]\n");
-            let _ = cx.progress(json!({ "stream": name, "text": text })).await;
         }
     }
     kept.take(limit, room)

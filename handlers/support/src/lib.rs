@@ -7,6 +7,7 @@ pub mod descriptors;
 pub mod disk;
 mod envelope;
 mod escapes;
+pub mod excerpt;
 pub mod fair;
 #[cfg(any(fuzzing, clippy))]
 pub mod fuzz;

@@ -169,6 +169,12 @@ impl Context {
         let preferred = self.0.details(|details| details.preferred_result_bytes)?;
         Some(preferred.min(self.max_result_bytes().unwrap_or(usize::MAX)))
     }
+
+    /// Whether the caller wants all output as [progress](Self::progress), to have its end if the
+    /// request is stopped. For others, a handler may stop reporting after a while.
+    pub fn wants_full_progress(&self) -> bool {
+        self.0.details(|details| details.full_progress)
+    }
 }
 
 impl RequestRole {

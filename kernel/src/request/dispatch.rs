@@ -21,7 +21,9 @@ use crate::{Context, Error};
 pub(crate) fn dispatch(
     scope: &Arc<ScopeNode>,
     caller: Option<&Arc<RequestNode>>,
-    Request { method, params, timeout, preferred_result_bytes, reply_to }: Request<'_>,
+    Request { method, params, timeout, preferred_result_bytes, full_progress, reply_to }: Request<
+        '_,
+    >,
 ) -> Call {
     // Who asks comes from the scope alone (guarantee 9).
     let id = scope.next_request_id();
@@ -41,8 +43,11 @@ pub(crate) fn dispatch(
     if !span.is_disabled() {
         request.details(|details| details.span = Some(span.clone()));
     }
-    if preferred_result_bytes.is_some() {
-        request.details(|details| details.preferred_result_bytes = preferred_result_bytes);
+    if preferred_result_bytes.is_some() || full_progress {
+        request.details(|details| {
+            details.preferred_result_bytes = preferred_result_bytes;
+            details.full_progress = full_progress;
+        });
     }
 
     let begin = || -> Result<Body, Error> {

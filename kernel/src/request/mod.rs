@@ -50,6 +50,7 @@ pub struct Request<'a> {
     params: Json<'a>,
     timeout: Option<Duration>,
     preferred_result_bytes: Option<usize>,
+    full_progress: bool,
     pub(crate) reply_to: Option<ReplyTo>,
 }
 
@@ -67,13 +68,27 @@ impl<'a> Request<'a> {
     }
 
     fn new(method: &'a str, params: Json<'a>) -> Self {
-        Self { method, params, timeout: None, preferred_result_bytes: None, reply_to: None }
+        Self {
+            method,
+            params,
+            timeout: None,
+            preferred_result_bytes: None,
+            full_progress: false,
+            reply_to: None,
+        }
     }
 
     /// Asks the handler for a result of at most `bytes`, if need be a first part. It is a wish, not
     /// a limit: see [`Context::preferred_result_bytes`](crate::Context::preferred_result_bytes).
     pub fn prefer_result_bytes(mut self, bytes: usize) -> Self {
         self.preferred_result_bytes = Some(bytes);
+        self
+    }
+
+    /// Asks the handler to report all its output as progress, however much there is. See
+    /// [`Context::wants_full_progress`](crate::Context::wants_full_progress).
+    pub fn full_progress(mut self) -> Self {
+        self.full_progress = true;
         self
     }
 

@@ -41,6 +41,7 @@ pub(crate) struct Details {
     pub(super) audit: Option<Audit>,
     pub(crate) exit_code: Option<i32>,
     pub(crate) preferred_result_bytes: Option<usize>,
+    pub(crate) full_progress: bool,
     /// From when the default timeout counts, if the handler has renewed it.
     pub(crate) renewed: Option<Instant>,
     _permit: Option<ConcurrencyPermit>,

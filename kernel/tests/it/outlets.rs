@@ -201,6 +201,13 @@ async fn g14_callers_who_never_read_share_one_bound_and_leave_room_for_one_who_d
 }
 
 #[apply(paused_test)]
+async fn a_handler_learns_whether_its_caller_wants_full_progress() {
+    let (_kernel, root) = boot(builder());
+    let full = Parked::by(|it| root.dispatch(Request::value("test.run", it).full_progress()));
+    assert!(full.cx.wants_full_progress() && !root.park().cx.wants_full_progress());
+}
+
+#[apply(paused_test)]
 async fn the_preferred_size_of_a_result_is_never_past_the_limit() {
     let (_kernel, root) = boot(builder());
     let (outlet, _progress) = Outlet::new(100, 0);

@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use tenure_kernel::{Context, Error, Reason, Scope};
 use tenure_process::{Child, Tree};
+use tenure_support::excerpt::Excerpt;
 use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe;
 use tokio::sync::{Mutex, watch};
@@ -15,7 +16,7 @@ use tokio::sync::{Mutex, watch};
 use crate::Blocked;
 use crate::launch::{RunOptions, Slot, feed, lost, time_out};
 use crate::monitor::{Monitor, split_result_limit, that_fit};
-use crate::text::{Excerpt, TextStream, room_for_stream};
+use crate::text::{TextStream, room_for_stream};
 
 #[derive(Serialize, JsonSchema)]
 pub(crate) struct Output {
@@ -179,7 +180,7 @@ fn stopped() -> Error {
 
 impl State {
     fn unread_bytes(&self) -> usize {
-        self.unread.iter().map(Excerpt::len).sum()
+        self.unread.iter().map(Excerpt::size).sum()
     }
 
     fn take(

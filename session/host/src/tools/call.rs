@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use serde_json::Value;
 use tenure_kernel::{CallGroup, Outlet, Progress};
+use tenure_support::excerpt::Excerpt;
 
-use super::fit::mark;
 use super::{Tool, ToolProgress, ToolResult, Toolbox};
 
 pub(super) type Listener = Arc<dyn Fn(ToolProgress<'_>) + Send + Sync>;
@@ -26,16 +26,18 @@ impl ToolCall {
             Value::String(ref text) => tool.request_from_text(text),
             tree => tool.request(tree),
         };
+        // A stopped call has no result but its progress, and the end of that says most.
+        let request = request.map(|it| it.outlet(&outlet, 0).full_progress());
         let mut call = match (request, &self.group) {
-            (Ok(request), Some(group)) => group.dispatch(request.outlet(&outlet, 0)),
-            (Ok(request), None) => self.toolbox.0.scope.dispatch(request.outlet(&outlet, 0)),
+            (Ok(request), Some(group)) => group.dispatch(request),
+            (Ok(request), None) => self.toolbox.0.scope.dispatch(request),
             (Err(error), _) => return tool.failure(error),
         };
 
-        let mut output = OutputSoFar::new(tool.0.room / 2);
+        let (mut output, half) = (Excerpt::default(), tool.0.room / 2);
         let mut report = |Progress { value, .. }| {
             let progress = ToolProgress { call: self.number, tool: &name, value: &value };
-            output.push(progress.text().unwrap_or_default());
+            output.push(progress.text().unwrap_or_default(), half);
             self.listener.iter().for_each(|listener| listener(progress));
         };
         let outcome = loop {
@@ -48,11 +50,12 @@ impl ToolCall {
         // All progress is in the channel before the outcome can be seen (guarantee 4).
         std::iter::from_fn(|| progress.try_recv().ok()).for_each(report);
 
-        match (outcome, output.finish()) {
-            (Ok(mut reply), _) => tool.success(&mut reply),
-            (Err(error), None) => tool.failure(error),
-            (Err(error), Some(output)) => {
-                let mut result = tool.failure_within(error, tool.0.room / 2);
+        match outcome {
+            Ok(mut reply) => tool.success(&mut reply),
+            Err(error) if output.size() == 0 => tool.failure(error),
+            Err(error) => {
+                let mut result = tool.failure_within(error, half);
+                let (output, _) = output.take(half, usize::MAX);
                 result.note(Some(format!("Its output so far:\n{output}")));
                 result
             }
@@ -64,43 +67,5 @@ impl ToolCall {
         let stopped = self.group.as_ref().map(CallGroup::cancellation_token).unwrap_or_default();
         let found = stopped.run_until_cancelled(self.toolbox.find(name)).await;
         found.unwrap_or_else(|| self.toolbox.find_or_guess(name))
-    }
-}
-
-/// The start and the end of what a call has printed.
-struct OutputSoFar {
-    text: String,
-    half: usize,
-    left_out: usize,
-}
-
-impl OutputSoFar {
-    fn new(room: usize) -> Self {
-        Self { text: String::new(), half: room / 2, left_out: 0 }
-    }
-
-    fn push(&mut self, piece: &str) {
-        self.text += piece;
-        // Only now and then, so that many small pieces cost no more than one large one.
-        if self.text.len() / 4 > self.half {
-            self.drop_middle();
-        }
-    }
-
-    /// Says where the gap is.
-    fn drop_middle(&mut self) -> usize {
-        let gap = self.text.ceil_char_boundary(self.half);
-        let end = self.text.floor_char_boundary(self.text.len().saturating_sub(self.half)).max(gap);
-        self.left_out += end - gap;
-        self.text.drain(gap..end);
-        gap
-    }
-
-    fn finish(mut self) -> Option<String> {
-        let gap = self.drop_middle();
-        if self.left_out > 0 {
-            self.text.insert_str(gap, &mark(self.left_out));
-        }
-        (!self.text.is_empty()).then_some(self.text)
     }
 }

@@ -126,7 +126,7 @@ impl Cuts {
 }
 
 /// What stands in the place of text that was left out. A handler may have left out more before.
-pub(super) fn mark(bytes: usize) -> String {
+fn mark(bytes: usize) -> String {
     format!("\n[… at least {bytes} bytes left out …]\n")
 }
 

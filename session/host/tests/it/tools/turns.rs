@@ -65,8 +65,7 @@ async fn g06_each_stopped_call_has_its_output_so_far_and_says_whether_it_had_beg
         assert_eq!(result.text().contains("had not begun to take effect"), begun != Some(true));
     }
     let text = loud.text();
-    let (start, rest) =
-        text.split_once("so far:\n").unwrap().1.split_once("\n[… at least ").unwrap();
+    let (start, rest) = text.split_once("so far:\n").unwrap().1.split_once("\n[… ").unwrap();
     let (count, end) = rest.split_once(" bytes left out …]\n").unwrap();
     let all = String::from_iter((0..50_000).map(|line| format!("é line {line}\n")));
     assert!(text.len() <= 50_000 && all.starts_with(start) && all.ends_with(end));
@@ -220,23 +219,22 @@ async fn g06_a_result_tells_what_happened_wherever_a_stop_or_a_close_lands() {
 }
 
 #[tokio::test]
-async fn a_stopped_command_that_printed_more_than_it_reports_says_so() {
+async fn a_stopped_command_has_the_start_and_the_true_end_of_its_output() {
     let folder = tempfile::tempdir().unwrap();
     let builder = Session::builder().handlers(tenure_exec::handlers()).root(folder.path());
     let (session, printed) = (builder.allow("exec.run").build().unwrap(), Arc::new(Notify::new()));
     let signal = printed.clone();
     let turn = session.toolbox().unwrap().turn().unwrap().on_progress(move |it| {
-        if it.value["stream"] == "stderr" {
+        if it.text().unwrap().ends_with('!') {
             signal.notify_one();
         }
     });
-    let argv = ["sh", "-c", "seq 400000; echo done >&2; sleep 600"];
+    let argv = ["sh", "-c", "seq 400000; printf !; sleep 600"];
     let call = tokio::spawn(turn.call_tool("exec_run", json!({"argv": argv})));
     printed.notified().await;
     turn.stop().await.unwrap();
     let text = call.await.unwrap().text();
-    assert_eq!(text.matches("[… later stdout is left out …]").count(), 1);
-    assert!(text.contains("so far:\n1\n2\n"));
+    assert!(text.contains("so far:\n1\n2\n") && text.ends_with("\n399999\n400000\n!"));
 }
 
 struct Silent;
