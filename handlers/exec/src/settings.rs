@@ -2,11 +2,14 @@ use std::collections::BTreeMap;
 use std::env;
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Deserialize;
 use tenure_kernel::Assets;
 use tenure_support::setting;
+
+use crate::SecretFiles;
 
 /// What every command inherits, where the host has it.
 const INHERITED: [&str; 7] = ["PATH", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "USER", "LOGNAME"];
@@ -19,7 +22,7 @@ const IN_HOME: [(&str, &str); 2] = [("CARGO_HOME", ".cargo"), ("RUSTUP_HOME", ".
 ///
 /// The sandbox's back end and limits bind guests too, so they are a scope's data:
 /// [`SandboxSettings`](crate::SandboxSettings).
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Settings {
@@ -51,6 +54,13 @@ pub struct Settings {
     /// needs the sandbox's broker; without one the file is just denied.
     #[serde(skip)]
     pub stand_ins: BTreeMap<PathBuf, String>,
+    /// The files that are judged by their content in Git's history.
+    #[serde(skip)]
+    pub secret_files: Option<Arc<dyn SecretFiles>>,
+    /// Where to note how far a long history has been searched for denied files, so that the next host
+    /// need not start over. No guest or command may be able to write there.
+    #[serde(skip)]
+    pub cache: Option<PathBuf>,
 }
 
 impl Default for Settings {
@@ -64,6 +74,8 @@ impl Default for Settings {
             max_output_bytes: 1 << 20,
             grace: tenure_process::Command::DEFAULT_GRACE,
             stand_ins: BTreeMap::new(),
+            secret_files: None,
+            cache: None,
         }
     }
 }

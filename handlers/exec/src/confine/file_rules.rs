@@ -171,13 +171,23 @@ impl FileRules {
             && !self.judge_from_root(folder, true).closed.write
     }
 
-    /// The deny or ask rule that matches `path`, or the deny rule that matches a folder above it.
+    /// The first of the [limits on](Self::limits_on) `path`.
     pub(super) fn limit_on(&self, path: &Path, access: Access) -> Option<&Rule> {
+        self.limits_on(path, access).next()
+    }
+
+    /// The deny and ask rules that match `path`, and the deny rules that match a folder above it.
+    pub(super) fn limits_on(&self, path: &Path, access: Access) -> impl Iterator<Item = &Rule> {
         let holds = |limit: &&CompiledRule| {
             let is_deny = limit.rule.verdict() == Verdict::Deny;
             path.ancestors().take(if is_deny { usize::MAX } else { 1 }).any(|it| limit.matches(it))
         };
-        self.rules_for(access).limits.iter().find(holds).map(|limit| &limit.rule)
+        self.rules_for(access).limits.iter().filter(holds).map(|limit| &limit.rule)
+    }
+
+    /// The deny and ask rules for reading.
+    pub(super) fn read_limits(&self) -> impl Iterator<Item = &Rule> {
+        self.read.limits.iter().map(|limit| &limit.rule)
     }
 
     /// Whether a file could come under a deny or ask rule by being moved to `folder`. With
@@ -205,17 +215,6 @@ impl FileRules {
     pub(super) fn literal_limits(&self) -> impl Iterator<Item = &Path> {
         let limits = self.read.limits.iter().chain(&self.write.limits);
         limits.filter_map(|limit| limit.shape.literal())
-    }
-
-    /// What deny and ask rules keep from being read, outside Git's folders: the topmost of
-    /// `findings`, and the paths that the rules spell out.
-    pub(super) fn unreadable<'a>(
-        &'a self,
-        findings: &'a Findings,
-    ) -> impl Iterator<Item = &'a Path> {
-        let lost = findings.iter().filter(|(_, it)| it.above.read && !it.rights.read);
-        let paths = lost.map(|(path, _)| path.as_path()).chain(self.literal_limits());
-        paths.filter(|path| !is_in_git(path) && self.limit_on(path, Access::Read).is_some())
     }
 
     /// The paths that allow rules for writing name without a wildcard.

@@ -109,18 +109,14 @@ impl Confiner<'_> {
         let runs_git =
             commands().any(|argv| self.is_git_program(argv)) && !commands().any(removes_repository);
         let git = Git { untrusted: files.writable().chain([root]).map(Into::into).collect() };
-        let mut denied = Vec::from_iter(scan.rules.unreadable(&findings).map(PathBuf::from));
-        if let Some(original) = original.filter(|_| scan.rules.limits_reading()) {
-            let findings = scan.findings_in_original(original, self.ensure_live)?;
-            denied.extend(scan.rules.unreadable(findings).map(PathBuf::from));
-        }
         let access = GitAccess::default();
         let repositories = Repositories {
             root,
             original,
             own_files,
             rules: &scan.rules,
-            denied: &denied,
+            settings: self.settings,
+            ensure_live: self.ensure_live,
             cache: &scan.git,
             git,
             runs_git,

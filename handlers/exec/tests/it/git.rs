@@ -266,6 +266,46 @@ fn a_denied_file_that_git_no_longer_tracks_still_closes_the_history() {
 }
 
 #[test]
+fn a_denied_file_that_is_gone_from_the_root_still_closes_the_history() {
+    on_each_backend(async || {
+        let remove = "git rm -q .env; git commit -qm remove";
+        let merge = "git checkout -qb side; git commit -q --allow-empty -m side; git checkout -q -
+            git merge -q --no-ff --no-commit side";
+        for (setup, root) in [
+            (format!("{TRACK_ENV}; {remove}"), "."),
+            (format!("{TRACK_ENV}; {remove}"), "src"),
+            (format!("{TRACK_ENV}; git mv .env renamed; git commit -qm rename"), "."),
+            (format!("{merge}; {TRACK_ENV}; {remove}"), "."),
+        ] {
+            let host = repository(&["deny fs.*:**/.env"]);
+            host.set_up(&format!("{setup}; [ $(git show HEAD~:.env) = hidden ]"));
+            let refused = host.rooted_at(root).sh("git show HEAD~:.env").await;
+            assert_eq!(
+                (&refused["stdout"], &refused["code"]),
+                (&json!(""), &json!(128)),
+                "{setup}"
+            );
+        }
+    });
+}
+
+#[test]
+fn a_shallow_clone_is_searched_again_when_it_is_deepened() {
+    on_each_backend(async || {
+        let host = repository(&["deny fs.*:**/.env"]);
+        host.set_up(&format!(
+            "{TRACK_ENV}; git rm -q .env; git commit -qm remove
+             git clone -q --depth 1 file://$PWD ../shallow"
+        ));
+        let host = host.rooted_at("../shallow");
+        host.output(&["git", "log"]).await;
+        host.set_up("git -C ../shallow fetch -q --unshallow");
+        let refused = host.run(json!({"argv": ["git", "show", "HEAD~:.env"]})).await.unwrap();
+        assert_eq!((&refused["stdout"], rules_in(&refused)), (&json!(""), vec!["fs.read:.git"]));
+    });
+}
+
+#[test]
 fn a_history_opens_once_the_denied_file_is_gone_from_it() {
     on_each_backend(async || {
         let host = repository(&["deny fs.*:**/.env"]);

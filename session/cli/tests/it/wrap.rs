@@ -3,6 +3,7 @@
 #![cfg(target_os = "linux")]
 
 mod agents;
+mod history;
 mod lab;
 
 use std::os::unix::fs::{PermissionsExt, symlink};

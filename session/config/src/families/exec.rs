@@ -1,7 +1,7 @@
 //! `[exec]`.
 
 use tenure::{Guest, Handler, Verdict};
-use tenure_exec::Workspace;
+use tenure_exec::{Settings, Workspace};
 use tenure_process::Support;
 
 use crate::{Config, ConfigError};
@@ -17,7 +17,7 @@ impl Config {
         &self,
         is_given: bool,
     ) -> impl Fn(Guest) -> Guest + Clone + Send + Sync + use<> {
-        let given = is_given.then(|| (Workspace::new(self.exec.clone()), self.exec.env.clone()));
+        let given = is_given.then(|| (Workspace::new(self.exec_settings()), self.exec.env.clone()));
         let setup = self.guest_setup();
         move |guest| match given.clone() {
             Some((workspace, variables)) => {
@@ -25,6 +25,12 @@ impl Config {
             }
             None => setup(guest),
         }
+    }
+
+    fn exec_settings(&self) -> Settings {
+        let mut settings = self.exec.clone();
+        settings.cache = settings.cache.or_else(|| Some(self.state.as_ref()?.join("histories")));
+        settings
     }
 }
 
@@ -42,7 +48,7 @@ pub(crate) fn ensure_rules_bind(config: &Config) -> Result<(), ConfigError> {
 }
 
 pub(super) fn handlers(config: &Config) -> Vec<Handler> {
-    let mut settings = config.exec.clone();
+    let mut settings = config.exec_settings();
     settings.sandbox &= config.is_sandboxed;
     tenure_exec::handlers_with(settings)
 }

@@ -2,11 +2,14 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use globset::Glob;
-use tenure::{Mask, Verdict};
+use tenure::{Mask, Rule, Verdict};
+use tenure_exec::SecretFiles;
 use tenure_fs::Root;
 use tenure_support::text;
 use walkdir::{DirEntry, WalkDir};
@@ -37,6 +40,9 @@ const INSTALLED: [&str; 2] = ["node_modules", "site-packages"];
 /// The same, but often tracked. A build may check that each of their files is there.
 const COPIED: [&str; 3] = ["target", "third_party", "vendor"];
 
+/// Files of passwords with no `=` or `:` after a telling name.
+const UNLABELLED: [&str; 2] = [".netrc", ".pgpass"];
+
 const MAX_BYTES: usize = 64 << 10;
 
 pub(super) static MASK: LazyLock<Mask> = LazyLock::new(Mask::from_env);
@@ -48,7 +54,7 @@ impl Config {
         if self.rules.iter().any(|(_, origin)| origin == ORIGIN) {
             return Ok(());
         }
-        let Survey { harmless, mut secret, repositories } = Survey::of(&root, &self.exec);
+        let Survey { harmless, mut secret, denied, repositories } = Survey::of(&root, &self.exec);
         let root = root.path();
         for file in git_credentials::with_credentials(root, &repositories) {
             secret.push(file.name);
@@ -59,10 +65,37 @@ impl Config {
         let allows = allows.filter(|it| it.verdict() == Verdict::Allow && it.names("fs.read"));
         let is_there = |name: &&str| root.join(name).exists() || secret.iter().any(|it| it == name);
         let named = allows.filter_map(|it| it.resource()).filter(is_there);
-        let open = named.map(str::to_owned).chain(harmless).collect();
-        patterns(root, secret, &open)
-            .iter()
-            .try_for_each(|it| self.add_rule(Verdict::Deny, &format!("fs.*:{it}"), ORIGIN))
+        let allowed = BTreeSet::from_iter(named.map(str::to_owned));
+        let open = allowed.iter().cloned().chain(harmless).collect();
+        let (paths, names) = patterns(root, secret, &open);
+        let left_to_rules = allowed.into_iter().chain(denied).map(PathBuf::from).collect();
+        self.exec.secret_files = Some(Arc::new(InHistory { names: names.clone(), left_to_rules }));
+        let mut patterns = paths.iter().chain([&names]);
+        patterns.try_for_each(|it| self.add_rule(Verdict::Deny, &format!("fs.*:{it}"), ORIGIN))
+    }
+}
+
+/// Judges a file in an earlier commit as if it were in the root, just as Git has it.
+#[derive(Debug)]
+struct InHistory {
+    /// The pattern that denies the [`NAMES`].
+    names: String,
+    /// What an allow rule opens, and what is denied now: an earlier version may be much the same.
+    left_to_rules: BTreeSet<PathBuf>,
+}
+
+impl SecretFiles for InHistory {
+    fn is_suspect(&self, name: &Path) -> bool {
+        (has_secret_name(name) || is_suspect(name) && !is_likely_a_tests(name))
+            && !self.left_to_rules.contains(name)
+    }
+
+    fn is_precaution(&self, rule: &Rule) -> bool {
+        rule.resource() == Some(&self.names)
+    }
+
+    fn holds_secret(&self, name: &Path, content: &[u8]) -> bool {
+        holds_secret(name, content)
     }
 }
 
@@ -73,13 +106,15 @@ struct Survey {
     harmless: Vec<String>,
     /// What has no such name, and holds a secret all the same.
     secret: Vec<String>,
+    /// What has a secret's name, and is not known to be harmless.
+    denied: Vec<String>,
     /// The folders that have a `.git`, by their absolute paths.
     repositories: Vec<PathBuf>,
 }
 
 impl Survey {
     fn of(root: &Root, commands: &tenure_exec::Settings) -> Self {
-        let (top, has_secret_name) = (root.path(), has_name(NAMES.split(' ')));
+        let top = root.path();
         let (mut survey, mut named, mut suspects) = (Self::default(), Vec::new(), Vec::new());
         let is_searched = |entry: &DirEntry| {
             let folder =
@@ -92,7 +127,9 @@ impl Survey {
             if entry.file_name() == ".git" {
                 survey.repositories.extend(entry.path().parent().map(Path::to_owned));
             } else if !has_secret_name(entry.path()) {
-                suspects.extend(is_suspect(entry.path()).then(name).flatten());
+                suspects.extend(
+                    entry.path().strip_prefix(top).is_ok_and(is_suspect).then(name).flatten(),
+                );
             } else if entry.path_is_symlink() {
                 survey.secret.extend(real_name(top, entry.path()));
             } else if entry.path().join("pyvenv.cfg").is_file() {
@@ -101,36 +138,25 @@ impl Survey {
                 named.extend(name());
             }
         }
-        suspects.retain(|name| {
-            let (name, file) = (Path::new(name), top.join(name));
-            let has_ending = |endings| name.extension().is_some_and(|it| is_among(endings, it));
-            let Some(metadata) = file.metadata().ok().filter(|it| it.is_file()) else {
-                return false;
-            };
-            // No key is that large: it is a bundle of certificates, or a presentation.
-            let is_no_key = has_ending(&["key", "pem"]) && metadata.len() > MAX_BYTES as u64;
-            // A bare key is known by nothing but its name.
-            !is_no_key
-                && !name.iter().any(|part| is_among(&COPIED, part))
-                && (has_ending(&["key"]) || holds_secret(&file))
-        });
+        suspects.retain(|name| top.join(name).is_file() && file_holds_secret(&top.join(name)));
 
-        // Below the top, a suspect that Git shares is most likely a test's.
-        let nested =
-            suspects.iter().filter(|name| name.contains('/') && !SUSPECTS.contains(&&***name));
+        let nested = suspects.iter().filter(|name| is_likely_a_tests(name.as_ref()));
         let asked = Vec::from_iter(named.iter().chain(nested).map(String::as_str));
         let shared = BTreeSet::from_iter(commands.tracked_unchanged(root, &asked));
         let is_harmless =
-            |name: &&String| shared.contains(&***name) && !holds_secret(&top.join(name));
-        survey.harmless.extend(named.iter().filter(is_harmless).cloned());
+            |name: &String| shared.contains(&**name) && !file_holds_secret(&top.join(name));
+        let (harmless, denied): (Vec<_>, _) = named.iter().cloned().partition(is_harmless);
+        survey.harmless.extend(harmless);
+        survey.denied = denied;
         let unshared = suspects.iter().filter(|name| !shared.contains(&***name));
         survey.secret.extend(unshared.filter_map(|name| real_name(top, &top.join(name))));
         survey
     }
 }
 
-/// The resource parts of the rules that deny the [`NAMES`] and the `secret` paths, but not the `open` ones.
-fn patterns(root: &Path, secret: Vec<String>, open: &BTreeSet<String>) -> Vec<String> {
+/// The resource parts of the rules that deny the `secret` paths, and of the one for the [`NAMES`].
+/// They leave out the `open` paths.
+fn patterns(root: &Path, secret: Vec<String>, open: &BTreeSet<String>) -> (Vec<String>, String) {
     // A rule has no exceptions, so the namesakes of an open file are denied one by one.
     let is_opened = |name: &&str| open.iter().map(Path::new).any(has_name([*name]));
     let (opened, whole): (Vec<_>, Vec<_>) = NAMES.split(' ').partition(is_opened);
@@ -140,7 +166,7 @@ fn patterns(root: &Path, secret: Vec<String>, open: &BTreeSet<String>) -> Vec<St
     };
     let spell = |path: String| tenure_fs::READ.on(path).suggested_pattern();
     let paths = namesakes.into_iter().chain(secret).filter(|it| !open.contains(it));
-    paths.filter_map(spell).chain([format!("**/{{{}}}", whole.join(","))]).collect()
+    (paths.filter_map(spell).collect(), format!("**/{{{}}}", whole.join(",")))
 }
 
 /// Rewords a refusal that quotes the rule for the [`NAMES`], which is too long to read.
@@ -149,6 +175,12 @@ pub(super) fn reword(refusal: &str) -> Option<String> {
     let is_ours =
         rule.split_once('}')?.0.split(',').all(|name| NAMES.split(' ').any(|it| it == name));
     is_ours.then(|| format!("{action} (a secret file): `--allow fs.read:PATH` opens one"))
+}
+
+fn has_secret_name(path: &Path) -> bool {
+    static MATCHER: LazyLock<Box<dyn Fn(&Path) -> bool + Send + Sync>> =
+        LazyLock::new(|| Box::new(has_name(NAMES.split(' '))));
+    MATCHER(path)
 }
 
 fn has_name<'a, N: IntoIterator<Item = &'a str>>(globs: N) -> impl Fn(&Path) -> bool + use<N> {
@@ -185,12 +217,34 @@ fn is_suspect(path: &Path) -> bool {
     let name = path.file_name().and_then(OsStr::to_str).unwrap_or_default();
     let is_sample = |part| ["defaults", "dist", "example", "sample", "template"].contains(&part);
     let has_ending = [".env", ".key", ".p12", ".pem", ".pfx"].iter().any(|it| name.ends_with(it));
-    SUSPECTS.iter().any(|it| path.ends_with(it))
-        || (name.starts_with(".env.") || has_ending) && !name.split(['.', '-', '_']).any(is_sample)
+    let has_name = SUSPECTS.iter().any(|it| path.ends_with(it))
+        || (name.starts_with(".env.") || has_ending) && !name.split(['.', '-', '_']).any(is_sample);
+    has_name && !path.iter().any(|part| is_among(&COPIED, part) || is_among(&INSTALLED, part))
+}
+
+/// Below the top, a suspect that Git shares is most likely a test's.
+fn is_likely_a_tests(name: &Path) -> bool {
+    name.iter().count() > 1 && !is_among(&SUSPECTS, name.as_os_str())
+}
+
+fn file_holds_secret(file: &Path) -> bool {
+    let mut start = Vec::new();
+    let read =
+        File::open(file).and_then(|it| it.take(MAX_BYTES as u64 + 1).read_to_end(&mut start));
+    read.is_err() || holds_secret(file, &start)
 }
 
 /// It goes by lines, since a mask also cuts what is long. What is no small text may hold anything.
-fn holds_secret(file: &Path) -> bool {
+fn holds_secret(name: &Path, content: &[u8]) -> bool {
+    let has_ending = |endings| name.extension().is_some_and(|it| is_among(endings, it));
+    if content.len() > MAX_BYTES {
+        // No key is that large: it is a bundle of certificates, or a presentation.
+        return !has_ending(&["key", "pem"]);
+    }
+    // Nothing in these tells a secret from other text.
+    if has_ending(&["key"]) || name.file_name().is_some_and(|it| is_among(&UNLABELLED, it)) {
+        return true;
+    }
     // As in `_authToken=${NPM_TOKEN}`, or `export TOKEN=$(pass show token)`.
     let only_refers = |line: &str| {
         let value = line.split_once('=').map_or("", |(_, value)| value.trim().trim_matches('"'));
@@ -201,7 +255,7 @@ fn holds_secret(file: &Path) -> bool {
         };
         between("${", '}').is_some_and(is_name) || between("$(", ')').is_some_and(is_lookup)
     };
-    text::read(file, MAX_BYTES).map_or(true, |text| {
+    text::decode(content).map_or(true, |text| {
         text.contains("PRIVATE KEY-----")
             || text.lines().any(|line| !only_refers(line) && MASK.apply(line) != line)
     })

@@ -23,6 +23,8 @@ pub(super) enum History {
     Holds(PathBuf),
     /// The same, of a file that only earlier commits have.
     Held(PathBuf),
+    /// It has too many commits to search.
+    TooLong,
     Unknown,
 }
 
@@ -67,9 +69,8 @@ impl Cache {
             _ => return Ok(History::Unknown),
         };
         let list = |more: &[&str]| {
-            let mut args = vec!["--git-dir".as_ref(), repository.own.as_os_str()];
-            args.extend(["--work-tree=/", "ls-files", "-z"].iter().chain(more).map(OsStr::new));
-            git.output(&args, &[])
+            let command = [&["--work-tree=/", "ls-files", "-z"], more].concat();
+            git.output_in(&repository.own, &command, &[])
         };
         // Before the first commit there is only the index.
         let files = list(&["--with-tree=HEAD"]).transpose().or_else(|| list(&[]).transpose());

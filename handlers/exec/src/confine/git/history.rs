@@ -9,6 +9,8 @@ use tenure_process::Access;
 
 use super::cache::History;
 use super::locate::Repository;
+use super::past::{MAX_COMMITS, Search};
+use super::versions::Judge;
 use super::{GIT, Repositories, name_in};
 use crate::confine::file_rules::resource;
 use crate::confine::files::Reason;
@@ -30,8 +32,9 @@ impl Repositories<'_> {
             return Ok(false);
         }
         if !self.configured.names(&repository.marker, Access::Read)
-            && let Some(why) = self.why_closed_here_or_in_original(repository)?
+            && self.rules.limits_reading()
             && !self.is_named(&name, Access::Read, GIT.as_ref())
+            && let Some(why) = self.why_closed_here_or_in_original(repository)?
         {
             self.close_history(repository, Reason::new(why, Some(resource(READ, &name))));
             return Ok(false);
@@ -111,35 +114,37 @@ impl Repositories<'_> {
     }
 
     fn why_closed(&self, repository: &Repository) -> Result<Option<String>, Error> {
-        if !self.rules.limits_reading() {
-            return Ok(None);
-        }
-        let (root, top) = (self.root, repository.top());
-        let in_root = |file: &Path| Some(top.join(file).strip_prefix(root).ok()?.to_owned());
-        // From a subfolder, `git show` reaches the files outside too. Rules such as `**/.env` bind
-        // those.
-        let is_denied = |file: &Path| {
-            let name = in_root(file).unwrap_or_else(|| Path::new("outside the root").join(file));
-            self.rules.limit_on(&name, Access::Read).is_some()
-        };
-        let history = match self.cache.history(&self.git, repository, is_denied)? {
+        let secret_files = self.settings.secret_files.as_deref();
+        let mut judge = Judge::new(self.rules, secret_files, self.root, repository.top());
+        let (git, cache) = (&self.git, self.settings.cache.as_deref());
+        let history = match self.cache.history(git, repository, |file| judge.is_denied(file))? {
             History::Harmless => {
-                let from_top = |name| Some(root.join(name).strip_prefix(top).ok()?.to_owned());
-                let paths = self.denied.iter().filter_map(from_top);
-                let paths = paths.filter(|it| !it.as_os_str().is_empty()).collect();
-                self.cache.past.search(&self.git, repository, paths)?
+                let ensure_live = self.ensure_live;
+                self.cache.past.search(Search {
+                    git,
+                    repository,
+                    judge: &mut judge,
+                    cache,
+                    ensure_live,
+                })?
             }
             closed => closed,
         };
         Ok(match history {
             History::Harmless => None,
-            History::Holds(file) => Some(match in_root(&file) {
+            History::Holds(file) => Some(match judge.in_root(&file) {
                 Some(name) => format!("Git tracks {}, which is denied", name.display()),
                 None => "Git tracks a denied name outside the root".into(),
             }),
-            History::Held(file) => {
-                let name = in_root(&file).unwrap_or(file);
-                Some(format!("an earlier commit holds {}, which is denied", name.display()))
+            History::Held(file) => Some(match judge.in_root(&file) {
+                Some(name) if judge.is_denied(&file) => {
+                    format!("an earlier commit holds {}, which is denied", name.display())
+                }
+                Some(name) => format!("an earlier commit holds a secret in {}", name.display()),
+                None => "an earlier commit holds a denied name outside the root".into(),
+            }),
+            History::TooLong => {
+                Some(format!("over {MAX_COMMITS} commits are too many to search for denied files"))
             }
             History::Unknown => Some("Git could not tell whether it tracks a denied file".into()),
         })

@@ -5,6 +5,7 @@
 //! holds a denied file cannot be read. In a throwaway copy of a root, nothing makes them writable.
 
 mod cache;
+mod checkpoint;
 mod config;
 mod history;
 mod home;
@@ -14,6 +15,7 @@ mod past;
 mod query;
 mod sweep;
 mod tracked;
+mod versions;
 mod writing;
 
 use std::ffi::{OsStr, OsString};
@@ -25,6 +27,7 @@ use tenure_process::Access;
 use super::file_rules::{FileRules, Findings};
 use super::files::{Files, Reason};
 use super::paths::ConfiguredPaths;
+use crate::{EnsureLive, Settings};
 pub(super) use cache::Cache;
 use locate::Repository;
 pub(super) use no_follow::reveal;
@@ -114,8 +117,8 @@ pub(super) struct Repositories<'a> {
     pub(super) original: Option<&'a Path>,
     pub(super) own_files: &'a [PathBuf],
     pub(super) rules: &'a FileRules,
-    /// The paths in the root, or in its original, that a rule keeps from being read.
-    pub(super) denied: &'a [PathBuf],
+    pub(super) settings: &'a Settings,
+    pub(super) ensure_live: EnsureLive<'a>,
     pub(super) cache: &'a Cache,
     pub(super) git: Git,
     pub(super) runs_git: bool,

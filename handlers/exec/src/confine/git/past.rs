@@ -1,64 +1,122 @@
-//! Whether earlier commits hold a denied file that Git no longer tracks.
+//! Whether earlier commits hold a file that may not be read.
 
-use std::collections::{BTreeSet, HashMap};
-use std::ffi::OsStr;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tenure_kernel::Error;
 
-use super::cache::{History, names_in};
+use super::cache::History;
+use super::checkpoint::Checkpoint;
 use super::locate::Repository;
 use super::query::{Git, Stamp, stamp};
+use super::versions::Judge;
+use crate::EnsureLive;
 
-/// The search delays a host's first command, so it ends after the newest commits.
-const MAX_COMMITS: &str = "--max-count=20000";
-/// With more, Git is faster at listing every change than at matching them.
-const MAX_PATHSPECS: usize = 1000;
+/// A longer history would delay the first command by minutes, so it is closed unsearched.
+pub(super) const MAX_COMMITS: usize = 200_000;
+/// A search can be stopped, and taken up again, after so many commits.
+const BATCH: usize = 1000;
+/// With fewer commits and names, searching again costs no more than a checkpoint.
+const WORTH_SAVING: usize = 1000;
 
-struct Searched {
-    sources: Vec<Stamp>,
-    paths: BTreeSet<PathBuf>,
-    history: History,
-    /// A commit that holds none of the paths, nor do its ancestors.
-    harmless: Option<String>,
+/// What is known of each repository, by its own folder.
+#[derive(Default)]
+pub(super) struct Past(Mutex<HashMap<PathBuf, Arc<Mutex<Known>>>>);
+
+#[derive(Default)]
+struct Known {
+    /// The files that cut the history short. If they change, a commit may have new ancestors.
+    cuts: Option<[Stamp; 2]>,
+    /// Commits that are harmless, with all their ancestors.
+    tips: BTreeSet<String>,
+    /// Other harmless commits, from a search that ended early.
+    passed: HashSet<String>,
+    /// The last answer, and the refs that it is for.
+    answer: Option<(Vec<Stamp>, History)>,
 }
 
-/// The last search of each repository, by its own folder.
-#[derive(Default)]
-pub(super) struct Past(Mutex<HashMap<PathBuf, Searched>>);
+pub(super) struct Search<'a, 'b> {
+    pub(super) git: &'a Git,
+    pub(super) repository: &'a Repository,
+    pub(super) judge: &'a mut Judge<'b>,
+    /// The folder for checkpoints.
+    pub(super) cache: Option<&'a Path>,
+    pub(super) ensure_live: EnsureLive<'a>,
+}
 
 impl Past {
-    /// Looks for `paths`, which start at the repository's top, in all that refs and reflogs reach.
-    pub(super) fn search(
-        &self,
-        git: &Git,
-        repository: &Repository,
-        paths: BTreeSet<PathBuf>,
+    /// Judges every file in all that refs and reflogs reach.
+    pub(super) fn search(&self, mut search: Search<'_, '_>) -> Result<History, Error> {
+        let Repository { own, common, .. } = search.repository;
+        let known = self.0.lock().entry(own.clone()).or_default().clone();
+        let mut known = known.lock();
+        let refs = stamp_refs(common);
+        let cuts = ["shallow", "info/grafts"].map(|name| stamp(&common.join(name)));
+        let checkpoint = search.cache.map(|folder| {
+            Checkpoint::new(folder, &format!("{common:?} {cuts:?} {}", search.judge.criteria()))
+        });
+        if known.cuts != Some(cuts) {
+            let tips = checkpoint.as_ref().map(Checkpoint::load).unwrap_or_default();
+            *known = Known { cuts: Some(cuts), tips, ..Known::default() };
+        }
+        if let Some((_, history)) = known.answer.as_ref().filter(|(then, _)| *then == refs) {
+            return Ok(history.clone());
+        }
+        let history = search.run(&mut known, checkpoint.as_ref())?;
+        known.answer = Some((refs, history.clone()));
+        Ok(history)
+    }
+}
+
+impl Search<'_, '_> {
+    fn run(
+        &mut self,
+        known: &mut Known,
+        checkpoint: Option<&Checkpoint>,
     ) -> Result<History, Error> {
-        if paths.is_empty() {
-            return Ok(History::Harmless);
-        }
-        let (own, sources) = (&repository.own, stamp_refs(&repository.common));
-        let mut searches = self.0.lock();
-        let earlier = searches.get(own).filter(|it| paths.is_subset(&it.paths));
-        if let Some(same) = earlier.filter(|it| it.sources == sources && it.paths == paths) {
-            return Ok(same.history.clone());
-        }
-        let harmless = earlier.and_then(|it| it.harmless.as_deref());
-        let Some(commits) = commits_since(git, own, harmless)? else {
+        let Some(list) = self.commits_beyond(&known.tips)? else {
             // What has no index and is no repository to Git has nothing to show.
-            let has_index = own.join("index").exists();
+            let has_index = self.repository.own.join("index").exists();
             return Ok(if has_index { History::Unknown } else { History::Harmless });
         };
-        let history = search_in(git, own, &commits, &paths)?;
-        let newest = commits.lines().next().or(harmless).map(Into::into);
-        let harmless = newest.filter(|_| history == History::Harmless);
-        let searched = Searched { sources, paths, history: history.clone(), harmless };
-        searches.insert(own.clone(), searched);
-        Ok(history)
+        let commits = Vec::from_iter(list.lines().filter_map(|line| line.split(' ').next()));
+        if commits.len() > MAX_COMMITS {
+            return Ok(History::TooLong);
+        }
+        let pending = commits.iter().copied().filter(|it| !known.passed.contains(*it));
+        for batch in Vec::from_iter(pending).chunks(BATCH) {
+            (self.ensure_live)()?;
+            match self.judge.commits(self.git, &self.repository.own, batch)? {
+                History::Harmless => known.passed.extend(batch.iter().map(|it| it.to_string())),
+                closed => return Ok(closed),
+            }
+        }
+
+        let parents: HashSet<_> = list.lines().flat_map(|line| line.split(' ').skip(1)).collect();
+        known.tips.retain(|tip| !parents.contains(&**tip));
+        let tips = commits.iter().filter(|it| !parents.contains(*it));
+        known.tips.extend(tips.map(|it| it.to_string()));
+        known.passed = HashSet::new();
+        if let Some(checkpoint) = checkpoint
+            && commits.len() + self.judge.names_seen() >= WORTH_SAVING
+        {
+            // Without it, the next host only searches again.
+            drop(checkpoint.save(&known.tips));
+        }
+        Ok(History::Harmless)
+    }
+
+    /// In each line a commit and its parents, the newest first.
+    fn commits_beyond(&self, tips: &BTreeSet<String>) -> Result<Option<String>, Error> {
+        let limit = format!("--max-count={}", MAX_COMMITS + 1);
+        let command =
+            ["rev-list", "--ignore-missing", "--all", "--reflog", "--parents", &limit, "--stdin"];
+        let excluded = String::from_iter(tips.iter().map(|tip| format!("^{tip}\n")));
+        let list = self.git.output_in(&self.repository.own, &command, excluded.as_bytes())?;
+        Ok(list.and_then(|list| String::from_utf8(list).ok()))
     }
 }
 
@@ -79,41 +137,4 @@ fn stamp_refs(common: &Path) -> Vec<Stamp> {
         }
     }
     stamps
-}
-
-/// One in each line, and the newest first.
-fn commits_since(git: &Git, folder: &Path, known: Option<&str>) -> Result<Option<String>, Error> {
-    let mut args = options(folder, &["rev-list", "--ignore-missing", "--all", "--reflog"]);
-    args.extend([MAX_COMMITS, "--not"].into_iter().chain(known).map(OsStr::new));
-    Ok(git.output(&args, &[])?.and_then(|list| String::from_utf8(list).ok()))
-}
-
-fn search_in(
-    git: &Git,
-    folder: &Path,
-    commits: &str,
-    paths: &BTreeSet<PathBuf>,
-) -> Result<History, Error> {
-    if commits.is_empty() {
-        return Ok(History::Harmless);
-    }
-    let mut args = options(folder, &["diff-tree", "--stdin", "-r", "-c", "--root", "--no-renames"]);
-    args.extend(["--name-only", "--no-commit-id", "-z", "--"].map(OsStr::new));
-    if paths.len() <= MAX_PATHSPECS {
-        args.extend(paths.iter().map(|it| it.as_os_str()));
-    }
-    let Some(changed) = git.output(&args, commits.as_bytes())? else {
-        return Ok(History::Unknown);
-    };
-    let mut files = names_in(&changed).map(|name| Path::new(OsStr::from_bytes(name)));
-    let found = files.find(|file| file.ancestors().any(|it| paths.contains(it)));
-    Ok(found.map_or(History::Harmless, |file| History::Held(file.into())))
-}
-
-fn options<'a>(folder: &'a Path, command: &[&'a str]) -> Vec<&'a OsStr> {
-    let mut args = vec!["--git-dir".as_ref(), folder.as_os_str()];
-    // A replacement hides a commit from us, and not from a command that turns replacements off.
-    let general = ["--no-replace-objects", "--literal-pathspecs"];
-    args.extend(general.iter().chain(command).copied().map(OsStr::new));
-    args
 }

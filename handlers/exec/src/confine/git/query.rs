@@ -34,6 +34,7 @@ impl Git {
             .inherit_env(VARIABLES)
             // A partial clone would fetch what it lacks.
             .env("GIT_ALLOW_PROTOCOL", "none")
+            .env("GIT_NO_LAZY_FETCH", "1")
             .current_dir("/")
             .stdin(Stdio::Piped)
             .stdout(Stdio::Piped);
@@ -65,6 +66,19 @@ impl Git {
         })
     }
 
+    /// As [`output`](Self::output), in the repository whose own folder is `folder`.
+    pub(super) fn output_in(
+        &self,
+        folder: &Path,
+        command: &[&str],
+        input: &[u8],
+    ) -> Result<Option<Vec<u8>>, Error> {
+        // A replacement hides a commit from us, and not from a command that turns replacements off.
+        let mut args = vec!["--no-replace-objects".as_ref(), "--git-dir".as_ref(), folder.as_ref()];
+        args.extend(command.iter().map(OsStr::new));
+        self.output(&args, input)
+    }
+
     fn program(&self) -> Option<PathBuf> {
         let path = env::var_os("PATH").unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into());
         let is_trusted =
@@ -76,6 +90,13 @@ impl Git {
         let mut files = files.filter_map(|folder| folder.join("git").canonicalize().ok());
         files.find(|file| is_trusted(file) && file.is_file())
     }
+}
+
+/// Takes one answer of `git cat-file --batch`: `ID TYPE SIZE` and the content, or `NAME missing`.
+pub(super) fn next_object<'a>(output: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let header = output.split_off(..=output.iter().position(|byte| *byte == b'\n')?)?;
+    let size: usize = str::from_utf8(header).ok()?.trim_end().rsplit(' ').next()?.parse().ok()?;
+    output.split_off(..=size)?.get(..size)
 }
 
 /// Changes whenever the file at a path does.

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use tenure_fs::Root;
 
 use super::locate::Repository;
-use super::query::Git;
+use super::query::{Git, next_object};
 use crate::Settings;
 use crate::confine::paths::ConfiguredPaths;
 
@@ -61,11 +61,4 @@ fn unchanged_in<'a>(git: &Git, top: &Path, root: &Path, names: Vec<&'a str>) -> 
         both.is_some_and(|(stored, file)| without_returns(stored) == without_returns(&file))
     };
     names.into_iter().filter(is_unchanged).collect()
-}
-
-/// Takes one answer of `git cat-file --batch`: `ID TYPE SIZE` and the content, or `NAME missing`.
-fn next_object<'a>(output: &mut &'a [u8]) -> Option<&'a [u8]> {
-    let header = output.split_off(..=output.iter().position(|byte| *byte == b'\n')?)?;
-    let size: usize = str::from_utf8(header).ok()?.trim_end().rsplit(' ').next()?.parse().ok()?;
-    output.split_off(..=size)?.get(..size)
 }

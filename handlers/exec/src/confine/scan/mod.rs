@@ -11,7 +11,7 @@ use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::Duration;
 
@@ -66,8 +66,6 @@ pub(super) struct Scan {
     root_id: RootId,
     pub(super) rules: Arc<FileRules>,
     pub(super) git: git::Cache,
-    /// Those of the root that this one is a copy of, which lacks the denied files.
-    original_findings: OnceLock<Findings>,
     state: Mutex<State>,
 }
 
@@ -88,22 +86,7 @@ impl Scan {
         let rules = Arc::new(FileRules::new(source));
         let walk = Walk::new(root.path(), rules.clone(), watcher);
         let state = Mutex::new(State { walk, listeners: Vec::new(), followed: None });
-        let (git, original_findings) = Default::default();
-        Arc::new(Self { root_id: root_id(root), rules, git, original_findings, state })
-    }
-
-    /// The findings in `original`, as they were at the first call. This blocks.
-    pub(super) fn findings_in_original(
-        &self,
-        original: &Path,
-        ensure_live: EnsureLive<'_>,
-    ) -> Result<&Findings, Error> {
-        if let Some(findings) = self.original_findings.get() {
-            return Ok(findings);
-        }
-        let findings =
-            Walk::new(original, self.rules.clone(), Watcher::Off).part("".as_ref(), ensure_live)?;
-        Ok(self.original_findings.get_or_init(|| findings))
+        Arc::new(Self { root_id: root_id(root), rules, git: git::Cache::default(), state })
     }
 
     /// The findings as they are now, and what changes from then on. This blocks.

@@ -1,0 +1,92 @@
+//! Secret files in earlier commits.
+
+use std::fs;
+
+use super::{Lab, PASSWORD};
+
+const LOG: &str = "git log -1 --format=%s";
+
+/// Commits `name`, and then what `next` makes of it.
+fn commit_and_then(lab: &Lab, name: &str, content: &str, next: &str) {
+    lab.project().write(name, content);
+    lab.project().git(&["add", "--force", name]);
+    lab.project().git(&["commit", "-qm", "add"]);
+    lab.internet.set_up(&format!("cd app; {next} {name}"));
+    lab.project().git(&["commit", "-qam", "last"]);
+}
+
+/// Adds a branch of `count` commits, each of which changes one file. The first also has `oldest`.
+fn add_commits(lab: &Lab, count: usize, oldest: &str) {
+    let commit = |number: usize| {
+        let file = if number == 0 { oldest } else { "counter" };
+        format!(
+            "commit refs/heads/long\ncommitter t <t@example.com> {number} +0000\ndata 0\n\
+             deleteall\nM 644 inline {file}\ndata <<END\nDB_PASSWORD={PASSWORD}{}\nEND\n",
+            number % 2
+        )
+    };
+    lab.project().write("../commits", String::from_iter((0..count).map(commit)));
+    lab.internet.set_up("cd app; git fast-import --quiet <../commits");
+}
+
+#[track_caller]
+fn assert_closed(lab: &Lab, flags: &str, why: &str) {
+    let run = lab.wrap_shell(flags, LOG);
+    assert!(run.stdout.is_empty() && run.stderr.contains(why), "{why}: {run:#?}");
+}
+
+#[test]
+fn g08_a_secret_that_was_removed_or_blanked_closes_the_history() {
+    let secret = format!("DB_PASSWORD={PASSWORD}\n");
+    for (name, content, next) in [
+        ("api/.env", &*secret, "git rm -q"),
+        ("api/.env", &secret, "echo URL=a >"),
+        ("prod.env", &secret, "git rm -q"),
+        (".aws/credentials", "plain\n", "git rm -q"),
+        ("config/master.key", "0123abcd\n", "git rm -q"),
+        (".pgpass", "db:5432:app:me:word\n", "git rm -q"),
+        // It is denied now, and no less so for what it holds.
+        ("api/.env", "URL=a\n", "git rm -q --cached"),
+    ] {
+        let lab = Lab::new();
+        commit_and_then(&lab, name, content, next);
+        assert_closed(&lab, "", name);
+        assert_eq!(lab.wrap_shell("--allow fs.read:.git", LOG).success(), "last\n");
+    }
+}
+
+#[test]
+fn a_harmless_earlier_version_leaves_the_history_open_unless_the_user_denies_it() {
+    let lab = Lab::new();
+    commit_and_then(&lab, "tests/a.pem", "-----BEGIN PRIVATE KEY-----\n", "git rm -q");
+    commit_and_then(&lab, "web/.env.production", "URL=shared\n", "git rm -q");
+    assert_eq!(lab.wrap_shell("", LOG).success(), "last\n");
+    assert_closed(&lab, "--deny fs.read:**/.env.*", "holds web/.env.production, which is denied");
+}
+
+#[test]
+fn g08_a_long_history_is_searched_to_its_start_and_only_once() {
+    let lab = Lab::new();
+    add_commits(&lab, 2500, "notes");
+    let with_state = |flags: &str| format!("--state ../kept {flags}");
+    assert!(!lab.wrap_shell(&with_state(""), LOG).success().is_empty());
+    assert_eq!(fs::read_dir(lab.project().beside("kept/histories")).unwrap().count(), 1);
+    assert_closed(&lab, &with_state("--deny fs.read:notes"), "an earlier commit holds notes");
+
+    // A commit that cannot be read shows whether it is looked at again.
+    lab.internet.set_up(
+        "cd app/.git/objects; tree=$(git rev-parse long~2499^{tree}); mv pack/*.pack ../all
+         rm -f pack/*; git unpack-objects -q <../all; rm -f $(echo $tree | sed 's,..,&/,')",
+    );
+    assert_closed(&lab, "", "Git could not tell");
+    assert!(!lab.wrap_shell(&with_state(""), LOG).success().is_empty());
+    commit_and_then(&lab, "api/.env", &format!("DB_PASSWORD={PASSWORD}\n"), "git rm -q");
+    assert_closed(&lab, &with_state(""), "an earlier commit holds api/.env");
+}
+
+#[test]
+fn g08_a_history_that_is_too_long_to_search_is_closed() {
+    let lab = Lab::new();
+    add_commits(&lab, 200_001, ".env");
+    assert_closed(&lab, "", "too many to search");
+}
