@@ -1,8 +1,8 @@
 //! One call of a tool: the body of every handler here, and of the stand-in.
 
-use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
+use indexmap::IndexMap;
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
@@ -15,6 +15,12 @@ use crate::secret::shorten;
 use crate::tool::Contract;
 
 const MAX_MESSAGE_BYTES: usize = 16 << 10;
+/// What the protocol defines for a tool's result.
+const KNOWN_MEMBERS: [&str; 5] = ["content", "structuredContent", "_meta", "isError", "resultType"];
+/// Where in `_meta` the others go. At the top, a client could take them for another kind of result.
+const OTHER_MEMBERS: &str = "tenure.proxy/members";
+
+type Members<'a> = IndexMap<String, &'a RawValue>;
 
 /// `checked` is the contract that the kernel holds the request to. A stand-in has none.
 ///
@@ -91,18 +97,19 @@ struct ToolResult<'a> {
 
 fn read_answer(answer: &str) -> Result<Box<RawValue>, Error> {
     let malformed = |_| Error::failed("server_error", "the tool's result is not an object");
-    let members: HashMap<String, &RawValue> = serde_json::from_str(answer).map_err(malformed)?;
+    let members: Members<'_> = serde_json::from_str(answer).map_err(malformed)?;
     let given = |name: &str| members.get(name).copied().filter(|it| it.get() != "null");
     if given("resultType").is_some_and(|kind| json!(kind) != "complete") {
         let message = "the tool asks for input, a model or a task, and this host offers none";
         return Err(Error::failed("input_required", message));
     }
+    let meta = meta_with_other_members(&members).map_err(malformed)?;
     let result = ToolResult {
         content: given("content")
             .map_or_else(|| serde_json::from_str("[]"), Ok)
             .map_err(malformed)?,
         structured_content: members.get("structuredContent").copied(),
-        meta: given("_meta"),
+        meta: meta.as_deref().or(given("_meta")),
     };
     if given("isError").is_none_or(|flag| flag.get() != "true") {
         return to_raw_value(&result).map_err(malformed);
@@ -112,6 +119,20 @@ fn read_answer(answer: &str) -> Result<Box<RawValue>, Error> {
     let details = [("structuredContent", result.structured_content), ("_meta", result.meta)];
     let given = details.into_iter().filter_map(|(name, it)| Some((name, json!(it?))));
     Err(given.fold(error, |error, (name, it)| error.with(name, it)))
+}
+
+/// `None` if there are no others.
+fn meta_with_other_members(members: &Members<'_>) -> serde_json::Result<Option<Box<RawValue>>> {
+    let mut others = members.clone();
+    others.retain(|name, _| !KNOWN_MEMBERS.contains(&&**name));
+    if others.is_empty() {
+        return Ok(None);
+    }
+    let others = to_raw_value(&others)?;
+    let own = members.get("_meta").and_then(|it| serde_json::from_str(it.get()).ok());
+    let mut meta: Members<'_> = own.unwrap_or_default();
+    meta.insert(OTHER_MEMBERS.to_owned(), &others);
+    to_raw_value(&meta).map(Some)
 }
 
 fn text_of(content: &Value) -> String {

@@ -1,11 +1,10 @@
 //! The tool layer's definitions and results, in rmcp's types.
 
-use rmcp::model::{CallToolResult, ContentBlock, Tool};
+use rmcp::model::{CallToolResult, Tool};
 use serde::Deserialize;
-use serde_json::Value;
 use tenure::tools::{self, ToolResult, Tools};
 
-use crate::Settings;
+use crate::{Settings, verbatim};
 
 pub(crate) fn listing(tools: &Tools, settings: &Settings) -> Vec<Tool> {
     tools.iter().filter_map(|tool| definition(tool, settings)).collect()
@@ -20,15 +19,14 @@ pub(crate) fn definition(tool: &tools::Tool, settings: &Settings) -> Option<Tool
 }
 
 pub(crate) fn result(result: &ToolResult) -> CallToolResult {
-    let block = |block: &Value| {
-        ContentBlock::deserialize(block).unwrap_or_else(|_| ContentBlock::text(block.to_string()))
-    };
-    let content = result.content().iter().map(block).collect();
-    if result.is_error() {
+    let mut typed = if result.is_error() {
         let meta = result.mcp()["_meta"].take();
-        return CallToolResult::error(content).with_meta(serde_json::from_value(meta).ok());
-    }
-    let mut success = CallToolResult::success(content);
-    success.structured_content = result.structured().cloned();
-    success.with_meta(result.meta().and_then(|meta| Deserialize::deserialize(meta).ok()))
+        CallToolResult::error(Vec::new()).with_meta(serde_json::from_value(meta).ok())
+    } else {
+        let mut success = CallToolResult::success(Vec::new());
+        success.structured_content = result.structured().cloned();
+        success.with_meta(result.meta().and_then(|meta| Deserialize::deserialize(meta).ok()))
+    };
+    verbatim::set_content(&mut typed, result.content());
+    typed
 }

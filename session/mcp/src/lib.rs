@@ -42,6 +42,7 @@ mod questions;
 mod server;
 mod settings;
 mod stdio;
+mod verbatim;
 mod wire;
 
 pub use call::sampling_handler;

@@ -14,6 +14,8 @@ use tenure::{DoorLimits, Error, ErrorKind};
 use tenure_support::json::may_be_rounded;
 use tenure_support::lines::Envelope;
 
+use crate::verbatim;
+
 /// Why some bytes are no message.
 pub(crate) struct Malformed {
     pub(crate) id: Option<RequestId>,
@@ -111,7 +113,14 @@ pub(crate) fn encode(message: &ServerJsonRpcMessage, into: &mut Vec<u8>) -> serd
             into,
             &json!({"jsonrpc": "2.0", "id": null, "error": reply.error}),
         ),
-        message => serde_json::to_writer(into, message),
+        message => {
+            let start = into.len();
+            serde_json::to_writer(&mut *into, message)?;
+            if let Some(restored) = verbatim::restore(&into[start..]) {
+                into.splice(start.., restored);
+            }
+            Ok(())
+        }
     }
 }
 

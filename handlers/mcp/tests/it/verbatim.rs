@@ -18,6 +18,8 @@ async fn text_reaches_the_server_and_comes_back_unchanged_on_every_transport() {
     // With this member, rmcp would take it for a list of tools.
     let sent = result.replacen('{', r#"{"tools":[],"#, 1);
     let answer = json!(format!(r#"{{"jsonrpc":"2.0","id":ID,"result":{sent}}}"#));
+    let start = result.strip_suffix("}}").unwrap();
+    let result = format!(r#"{start},"tenure.proxy/members":{{"tools":[]}}}}}}"#);
     for (revision, is_http, order) in [
         (OLD, false, format!(r#""raw":{answer}"#)),
         (NEW, false, format!(r#""raw":{answer}"#)),

@@ -9,19 +9,29 @@ pub(super) fn text_block(text: impl Into<String>) -> Value {
 }
 
 pub(super) fn are_blocks(content: &Value) -> bool {
-    let is_block = |block: &Value| {
-        let has = |pointer| block.pointer(pointer).is_some_and(Value::is_string);
-        match block["type"].as_str() {
-            Some("text") => has("/text"),
-            Some("image" | "audio") => has("/data") && has("/mimeType"),
-            Some("resource") => {
-                has("/resource/uri") && (has("/resource/text") || has("/resource/blob"))
-            }
-            Some("resource_link") => has("/uri") && has("/name"),
-            _ => false,
-        }
-    };
     content.as_array().is_some_and(|blocks| blocks.iter().all(is_block))
+}
+
+/// What no client would take for a block becomes text.
+pub(super) fn into_blocks(content: Value) -> Value {
+    let into_block = |it: Value| if is_block(&it) { it } else { text_block(it.to_string()) };
+    match content {
+        Value::Array(items) => items.into_iter().map(into_block).collect(),
+        other => json!([text_block(other.to_string())]),
+    }
+}
+
+fn is_block(block: &Value) -> bool {
+    let has = |pointer| block.pointer(pointer).is_some_and(Value::is_string);
+    match block["type"].as_str() {
+        Some("text") => has("/text"),
+        Some("image" | "audio") => has("/data") && has("/mimeType"),
+        Some("resource") => {
+            has("/resource/uri") && (has("/resource/text") || has("/resource/blob"))
+        }
+        Some("resource_link") => has("/uri") && has("/name"),
+        _ => false,
+    }
 }
 
 /// Cuts the blocks that a model reads as text. Images, sounds and blobs stay whole, and do not count.

@@ -162,9 +162,7 @@ impl Tool {
             return (Value::Null, Some(value), None);
         }
         let mut take = |key| value.get_mut(key).map(Value::take).filter(|it| !it.is_null());
-        let as_blocks =
-            |it: Value| if are_blocks(&it) { it } else { json!([text_block(it.to_string())]) };
-        let content = take("content").map(as_blocks).unwrap_or_default();
+        let content = take("content").map(content::into_blocks).unwrap_or_default();
         (content, take(STRUCTURED), take("_meta").and_then(own_meta))
     }
 

@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
+use http_body_util::BodyExt;
 use parking_lot::Mutex;
 use rmcp::model::{ClientRequest, GetExtensions, JsonRpcMessage};
 use rmcp::transport::streamable_http_server::{StreamableHttpServerConfig, StreamableHttpService};
@@ -19,11 +20,13 @@ use tenure_http::{Body, Bytes, Refusal, Routes};
 use tenure_support::{quiet, text};
 use tracing::instrument::WithSubscriber;
 
-use crate::Settings;
 use crate::client::Client;
 use crate::server::Server;
 use crate::wire::{self, ExactArguments, protocol_error};
+use crate::{Settings, verbatim};
 use sessions::Sessions;
+
+const EVENT_STREAM: &str = "text/event-stream";
 
 type Service = StreamableHttpService<Server, Sessions>;
 
@@ -135,7 +138,13 @@ impl Routes for Endpoint {
             };
             return refuse(status, error, opening);
         }
-        response.map(|body| Body::new(body).with_subscriber(quiet::dispatch()))
+        let restore = |event: Bytes| verbatim::restore_event(&event).map_or(event, Bytes::from);
+        let is_stream = response.headers().get(CONTENT_TYPE).is_some_and(|it| it == EVENT_STREAM);
+        let response = response.map(|body| match is_stream {
+            true => Body::new(body.map_frame(move |frame| frame.map_data(restore))),
+            false => Body::new(body),
+        });
+        response.map(|body| body.with_subscriber(quiet::dispatch()))
     }
 
     fn refusal(&self, _: &Parts, refusal: &Refusal) -> Value {

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use proptest::collection::btree_set;
 use serde_json::{Value, json};
-use tenure::{Context, Error, Grant, Handler, Provider, Registrar, Session, SetupError};
+use tenure::{Context, Error, Grant, Handler, Provider, Registrar, ScopeSpec, Session, SetupError};
 use tenure_mcp::{Door, Settings};
 use tenure_testkit::Seeded;
 
@@ -152,6 +152,9 @@ async fn content_passes_as_content_in_results_and_in_a_tools_own_error() {
     let whole = json!({"content": image, "structuredContent": {"n": 1}, "isError": false});
     let arguments = json!({"content": image, "structuredContent": {"n": 1}});
     assert_eq!(client.call("t_typed", arguments).await, whole);
+    let mixed = json!({"content": [{"type": "video"}, image[0]], "structuredContent": {"n": 1}});
+    let as_text = json!({"type": "text", "text": r#"{"type":"video"}"#});
+    assert_eq!(client.call("t_typed", mixed).await["content"], json!([as_text, image[0]]));
     let only_content = json!({"content": image});
     assert_eq!(
         client.call("t_open", only_content.clone()).await,
@@ -161,6 +164,34 @@ async fn content_passes_as_content_in_results_and_in_a_tools_own_error() {
     assert_eq!((&failed["content"], &failure(&failed)["code"]), (&image, &json!("tool_error")));
     for data in [json!({"content": ["no block"]}), json!({"content": image, "role": "assistant"})] {
         assert_eq!(client.call("t_open", data.clone()).await["structuredContent"], data);
+    }
+}
+
+#[tokio::test]
+async fn blocks_keep_all_their_members_in_order_on_every_transport() {
+    let content = json!([
+        {"text": "a", "type": "text", "x-vendor": {"z": 1, "a": 2}},
+        {"type": "text", "text": "tenure/content", "annotations": {"priority": 0.1, "x-mood": 1}},
+        {"type": "resource", "resource": {"uri": "a:b", "text": "c", "x-size": 1}},
+    ]);
+    let forged = json!({"mine": 1, "tenure/content": []});
+    let fail = Handler::define("t.fail").build(|_: Context, params: Object| async move {
+        Err::<(), _>(Error::failed("tool_error", "no").with("content", params["content"].clone()))
+    });
+    let session = Session::builder().handlers([echo("t.open"), fail]).allow("t.*").build().unwrap();
+    let site = Site::start(Settings::default()).await;
+    let job = site.jobs.start(&session.scope().unwrap(), ScopeSpec::new()).unwrap();
+    for (revision, tool) in [Of2025, Of2026].map(|it| [(it, "t_open"), (it, "t_fail")]).concat() {
+        let arguments = json!({"content": content, "_meta": forged});
+        let mut local = Piped::connect(session.scope().unwrap(), revision).await;
+        let remote = site.connect(&job, revision, json!({})).await;
+        let mut answer = remote.ask(1, "tools/call", call(tool, arguments.clone())).await;
+        let over_http = answer.next().await.unwrap()["result"].take();
+        for result in [local.call(tool, arguments).await, over_http] {
+            assert_eq!(result["content"].to_string(), content.to_string());
+            assert_eq!(result["_meta"].get("tenure/content"), None);
+            assert_eq!(result["_meta"]["mine"] == 1, tool == "t_open");
+        }
     }
 }
 
