@@ -225,7 +225,13 @@ impl Context {
 
     /// As [`Scope::discover`], for this request's scope, and only while the context is live.
     pub async fn discover(&self) -> Result<(), Error> {
-        provider::discover(&self.0.scope, &*self.0).await;
+        self.discover_starting_with("").await
+    }
+
+    /// As [`discover`](Self::discover), for the methods that begin with `start`, such as `mcp.git.`.
+    /// It waits for no other provider.
+    pub async fn discover_starting_with(&self, start: &str) -> Result<(), Error> {
+        provider::discover(&self.0.scope, &*self.0, start).await;
         self.ensure_live()
     }
 

@@ -195,9 +195,11 @@ fn is_beneath(name: &str, prefix: &str) -> bool {
 }
 
 /// Asks the providers that `scope` could be allowed to call, all at once, while `asker` is live.
-pub(crate) async fn discover(scope: &Arc<ScopeNode>, asker: &Node) {
+/// It leaves out those that can have no method that starts with `start`.
+pub(crate) async fn discover(scope: &Arc<ScopeNode>, asker: &Node, start: &str) {
     let authority = scope.authority();
     let mut providers = scope.core.registry.providers();
+    providers.retain(|it| it.prefix.starts_with(start) || is_beneath(start, &it.prefix));
     providers.retain(|it| authority.could_allow_under(&it.wildcard()));
     if providers.is_empty() {
         return;

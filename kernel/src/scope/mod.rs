@@ -212,7 +212,7 @@ impl Scope {
     /// they offer, so that [`capabilities`](Self::capabilities) is complete. Revocation
     /// ends it with an error.
     pub async fn discover(&self) -> Result<(), Error> {
-        provider::discover(&self.0, &*self.0).await;
+        provider::discover(&self.0, &*self.0, "").await;
         self.ensure_open()
     }
 

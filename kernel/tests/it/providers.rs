@@ -163,6 +163,19 @@ async fn g10_a_registrar_checks_rules_as_its_kernel_does() {
 }
 
 #[apply(paused_test)]
+async fn a_listing_of_some_methods_asks_only_the_providers_that_could_have_them() {
+    for (start, asked) in [("a", "a ab"), ("a.", "a"), ("ab.kn", "ab"), ("abc", "")] {
+        let shops = ["a", "ab", "b"].map(shop);
+        let (kernel, root) =
+            kernel_with(&shops, &["allow a.*", "allow ab.*", "allow b.*", "allow test.*"]);
+        root.park().cx.discover_starting_with(start).await.unwrap();
+        let is_known = |prefix: &&str| kernel.registration(&format!("{prefix}.known")).is_some();
+        let known = Vec::from_iter(shops.iter().map(|it| it.prefix).filter(is_known));
+        assert_eq!(known.join(" "), asked);
+    }
+}
+
+#[apply(paused_test)]
 async fn a_provider_need_not_stand_in_or_discover() {
     struct Empty;
     impl Provider for Empty {

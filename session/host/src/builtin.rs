@@ -7,7 +7,11 @@ use serde_json::{Map, Value};
 use tenure_kernel::{Context, Handler};
 
 #[derive(Deserialize, JsonSchema)]
-struct NoParams {}
+struct Listing {
+    /// List only the methods that begin with this, such as `mcp.git.`.
+    #[serde(default)]
+    prefix: String,
+}
 
 /// Any object.
 // Kept as text: a tree would round its large numbers, and take many times the memory.
@@ -40,9 +44,11 @@ pub(crate) fn handlers() -> [Handler; 2] {
         .describe("List the methods that the caller could be allowed to call, with their schemas")
         .needs_no_rule()
         .read_only()
-        .build(|cx: Context, _: NoParams| async move {
-            cx.discover().await?;
-            Ok(Capabilities { capabilities: cx.capabilities().iter().map(describe).collect() })
+        .build(|cx: Context, Listing { prefix }| async move {
+            cx.discover_starting_with(&prefix).await?;
+            let mut handlers = cx.capabilities();
+            handlers.retain(|it| it.name().starts_with(&prefix));
+            Ok(Capabilities { capabilities: handlers.iter().map(describe).collect() })
         });
     [ping, capabilities]
 }

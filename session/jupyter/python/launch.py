@@ -303,6 +303,9 @@ def prepare(log: TextIO) -> App:
     # Comms are the only way to the host, so that an interrupt reaches every request of a cell.
     os.close(int(os.environ.pop("TENURE_FD")))
     os.environ["TENURE_IPYTHON_PID"] = str(os.getpid())
+    # The `rlm` package keeps a subagent's memories there.
+    if lasting := os.environ.get("TENURE_AGENT_DIR"):
+        os.environ.setdefault("RLM_SESSION_DIR", lasting)
     os.environ["IPYTHONDIR"] = os.path.join(FOLDER, ".ipython")
     os.mkdir(os.environ["IPYTHONDIR"])
     sys.path[:] = [path for path in sys.path if os.path.realpath(path) != os.path.realpath(FOLDER)]

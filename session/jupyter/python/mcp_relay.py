@@ -93,7 +93,7 @@ async def answer(server: str, method: str, params: Any) -> dict[str, Any]:
 
 
 async def list_tools(prefix: str) -> list[dict[str, Any]]:
-    methods = (await tenure.acall("host.capabilities"))["capabilities"]
+    methods = (await tenure.acall("host.capabilities", {"prefix": prefix}))["capabilities"]
     return [
         {
             "name": method["name"].removeprefix(prefix),
@@ -101,7 +101,6 @@ async def list_tools(prefix: str) -> list[dict[str, Any]]:
             "inputSchema": {"type": "object", **method["params"]},
         }
         for method in methods
-        if method["name"].startswith(prefix)
     ]
 
 

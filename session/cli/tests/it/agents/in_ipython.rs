@@ -26,6 +26,7 @@ GENERATION = """
 import fcntl, time
 depth = (await ask("agent_message.list_agents"))["current"]["depth"]
 fcntl.lockf(held := open("client.py"), fcntl.LOCK_SH, 1, depth)
+assert os.environ["RLM_SESSION_DIR"] == os.environ["TENURE_AGENT_DIR"]
 below = ""
 if depth < 3:
     await ask("rlm.run", prompt=os.environ["TENURE_PROMPT"], kwargs={})
@@ -161,15 +162,19 @@ for _ in range(2):
         while (state := told(await tell()))["held"] != state["cancelled"]:
             pass
 "#;
-    let project =
-        project("[mcp.servers.teller]\ncommand = ['python3', '../server.py']\nenv = ['KEY']");
+    let project = project(
+        "[mcp.servers.teller]\ncommand = ['python3', '../server.py']\nenv = ['KEY']
+        [mcp.servers.teller2]\ncommand = ['touch', '../started']",
+    );
     project.write("../server.py", include_str!("../mcp_proxy/server.py"));
     let python = installed("ipykernel-mcp/bin/python");
     for sandbox in ["namespaces", "landlock"] {
         let own = ["--python", python.to_str().unwrap(), "--sandbox", sandbox];
-        let rest = ["--allow", "mcp.teller.tell", "client.py", "-c", cell];
+        let rest =
+            ["--allow", "mcp.teller.tell", "--allow", "mcp.teller2.*", "client.py", "-c", cell];
         let mut command = project.command(&[&["ipython"], FLAGS, &own, &rest].concat());
         let run = Finished::of(command.env("KEY", "open sesame"));
         assert_eq!(run.success(), "tell ['hold'] [hidden] True\n".repeat(2));
+        assert!(!project.has("../started"), "it waited for another server");
     }
 }

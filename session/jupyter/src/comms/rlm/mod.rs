@@ -110,7 +110,8 @@ fn find_models(Payload(payload): Payload) -> Result<(&'static str, Value, Shape)
 fn mcp_config(Payload(payload): Payload) -> Result<(&'static str, Value, Shape), Error> {
     let server = payload.get("server").and_then(Value::as_str);
     let server = server.ok_or_else(|| Error::invalid_params("server", "it must be a string"))?;
-    Ok(("host.capabilities", json!({}), Shape::McpServer(server.to_owned())))
+    let params = json!({"prefix": format!("mcp.{server}.")});
+    Ok(("host.capabilities", params, Shape::McpServer(server.to_owned())))
 }
 
 fn send(mut payload: Payload) -> Result<(&'static str, Value, Shape), Error> {

@@ -91,9 +91,7 @@ impl Shape {
             }
             // The guest's launcher turns this into the command of its relay.
             Self::McpServer(server) => {
-                let prefix = format!("mcp.{server}.");
-                let mut names = items(&it["capabilities"]).filter_map(|it| it["name"].as_str());
-                let has_tools = names.any(|name| name.starts_with(&prefix));
+                let has_tools = items(&it["capabilities"]).next().is_some();
                 if has_tools { json!({"$mcp_server": server}) } else { json!({}) }
             }
             Self::Refinement => {
