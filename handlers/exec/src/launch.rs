@@ -101,6 +101,7 @@ impl Launcher {
                     authority: &request.authority(),
                     scans: Some(&this.scans),
                     changes: request.data(),
+                    screen: request.data(),
                     ensure_live: &|| request.ensure_live(),
                 };
                 let programs =

@@ -82,7 +82,7 @@ impl Monitor {
     }
 
     /// Waits for the tree to be gone, and cleans up once. Returns what was refused, if the command
-    /// failed, was refused a connection, or had some of its files set aside.
+    /// failed, was refused a connection or one of Git's control files, or had some of its files set aside.
     pub(crate) async fn end(&self) -> Option<Vec<Blocked>> {
         let status = self.tree.wait().await.inspect(|status| self.log.end(*status));
         let has_failed = !status.is_ok_and(|status| status.success());
@@ -107,11 +107,11 @@ impl Monitor {
         let connections = self.refused_connections();
         let job = spawn_blocking(move || {
             let undone = confined.explain_set_aside(&confined.sweep());
-            let with_refusals =
-                |for_operator| [undone.clone(), confined.explain(&refusals, for_operator)].concat();
-            let all = || [connections, with_refusals(true)].concat();
+            let all = || [connections, undone.clone(), confined.explain(&refusals, true)].concat();
             _ = explanation.map(|it| it.0.set(all()));
-            if has_failed { with_refusals(false) } else { undone }
+            let mut refused = confined.explain(&refusals, false);
+            refused.retain(|it| has_failed || it.matters_after_success());
+            [undone, refused].concat()
         });
         job.map(Result::unwrap_or_default).boxed()
     }

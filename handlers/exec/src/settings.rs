@@ -1,4 +1,3 @@
-use std::collections::BTreeMap;
 use std::env;
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -50,10 +49,6 @@ pub struct Settings {
     /// time to work before the reply. Default: 1 second.
     #[serde(skip)]
     pub grace: Duration,
-    /// What a command reads in place of a file that the rules deny it, by the file's real path. It
-    /// needs the sandbox's broker; without one the file is just denied.
-    #[serde(skip)]
-    pub stand_ins: BTreeMap<PathBuf, String>,
     /// The files that are judged by their content in Git's history.
     #[serde(skip)]
     pub secret_files: Option<Arc<dyn SecretFiles>>,
@@ -73,7 +68,6 @@ impl Default for Settings {
             max_running: 256,
             max_output_bytes: 1 << 20,
             grace: tenure_process::Command::DEFAULT_GRACE,
-            stand_ins: BTreeMap::new(),
             secret_files: None,
             cache: None,
         }

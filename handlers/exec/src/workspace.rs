@@ -28,7 +28,7 @@ struct Shared {
 }
 
 impl Workspace {
-    /// Of `settings`, only the `read` and `write` paths count.
+    /// Of `settings`, only those for files count.
     pub fn new(settings: Settings) -> Self {
         Self(Arc::new(Shared { settings, scans: ScanCache::default() }))
     }
@@ -67,9 +67,8 @@ impl Workspace {
                 .rely_on(|now: &Authority| Self::check_guest(now.restrictions(), false).is_ok())?;
         }
         make_missing_folders(settings, root);
-        let changes = scope.data();
-        let confiner =
-            Confiner { settings, root, authority, scans: Some(scans), changes, ensure_live };
+        let (scans, changes, screen) = (Some(scans), scope.data(), scope.data());
+        let confiner = Confiner { settings, root, authority, scans, changes, screen, ensure_live };
         let programs = Programs { argv: &[], inner: &[], cwd: root.path(), readable: &readable };
         let (sandbox, confined) = confiner.confine(sandbox, &programs)?;
         let held = confined.clone();

@@ -46,6 +46,7 @@ mod reply;
 mod resolve;
 mod root;
 mod rules;
+mod screen;
 mod target;
 mod walk;
 
@@ -53,4 +54,5 @@ pub use methods::handlers;
 pub use protect::HostFiles;
 pub use root::{Folder, Root};
 pub use rules::{READ, WRITE};
+pub use screen::Screen;
 pub use walk::Ignores;

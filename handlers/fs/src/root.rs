@@ -118,7 +118,7 @@ impl Root {
     ) -> Result<(Resource, Decision), Error> {
         let access = Access::of(handler);
         let path = self.reach_now(access.permission(), path, access.follow())?;
-        let rules = Rules { authority: authority.clone(), handler: handler.clone() };
+        let rules = Rules { authority: authority.clone(), handler: handler.clone(), screen: None };
         let own = rules.judge(access.permission(), &path);
         let stricter = access.restriction(&rules, &path);
         let Judged { resource, mut decision } =

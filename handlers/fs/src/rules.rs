@@ -1,8 +1,12 @@
 //! The permissions, and the resources that paths become under them.
 
+use std::path::PathBuf;
+use std::sync::Arc;
+
 use tenure_kernel::{Authority, Decision, Handler, Permission, Resource, Rule, Verdict};
 use tenure_support::disk::fold;
 
+use crate::Screen;
 use crate::open::MAX_DEPTH;
 use crate::pattern::PathGlobs;
 
@@ -38,6 +42,8 @@ pub(crate) fn names_git(path_or_glob: &str) -> bool {
 pub(crate) struct Rules {
     pub(crate) authority: Authority,
     pub(crate) handler: Handler,
+    /// With the root that paths start at.
+    pub(crate) screen: Option<(Arc<dyn Screen>, PathBuf)>,
 }
 
 /// What the grants say to a path.
@@ -56,7 +62,8 @@ impl Judged {
 }
 
 impl Rules {
-    /// As [`resource`], and a history is sensitive if it may hold a file that a rule restricts.
+    /// As [`resource`], and a history is sensitive if it may hold a file that a rule restricts. So
+    /// is what the screen withholds.
     pub(crate) fn resource(&self, permission: Permission, path: &str) -> Resource {
         let restricts = |rule: &Rule| rule.verdict() != Verdict::Allow && rule.resource().is_some();
         let any_is_restricted = || self.authority.rules_for(READ).iter().flatten().any(restricts);
@@ -64,8 +71,17 @@ impl Rules {
             it if permission == READ && is_in_history(path) && any_is_restricted() => {
                 it.only_by_rules_that(names_git)
             }
+            it if self.screened(path).is_some_and(|(by, file)| by.withholds(&file, permission)) => {
+                it.only_by_rules_that(|glob| !glob.contains('*') && !glob.ends_with(".git"))
+            }
             it => it,
         }
+    }
+
+    /// The screen and the absolute `path`, if it watches that.
+    pub(crate) fn screened(&self, path: &str) -> Option<(&dyn Screen, PathBuf)> {
+        let (screen, root) = self.screen.as_ref()?;
+        Some((&**screen, root.join(path))).filter(|(_, file)| screen.watches(file))
     }
 
     /// How many folders down the method looks. Such a method may start above what is allowed.

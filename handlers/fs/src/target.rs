@@ -90,7 +90,9 @@ impl Target {
     pub(crate) async fn find(probe: &Probe, path: String) -> Result<Self, Error> {
         let no_root = || Error::denied("this scope has no root folder; the host must give it one");
         let root = probe.data::<Root>().ok_or_else(no_root)?.clone();
-        let rules = Rules { authority: probe.authority(), handler: probe.handler().clone() };
+        let screen = probe.data().cloned().map(|screen| (screen, root.path().into()));
+        let rules =
+            Rules { authority: probe.authority(), handler: probe.handler().clone(), screen };
         if let Some(target) = Self::find_cached(&root, &rules, &path) {
             return Ok(target);
         }
@@ -103,7 +105,10 @@ impl Target {
     /// order of the replies would tell what exists.
     fn find_cached(root: &Root, rules: &Rules, path: &str) -> Option<Self> {
         let is_simple = path.len() <= MAX_CACHED_PATH_BYTES && !path.contains("..");
-        if !is_simple || Access::of(&rules.handler) != Access::Read {
+        if !is_simple
+            || Access::of(&rules.handler) != Access::Read
+            || rules.screened(path).is_some()
+        {
             return None;
         }
         let spelled = Self::resolve(root.clone(), rules.clone(), path, Follow::None).ok();
@@ -157,6 +162,10 @@ impl Target {
     pub(crate) fn claim<T>(self, input: T) -> Resolved<(Self, T)> {
         let access = Access::of(&self.rules.handler);
         let own = self.rules.resource(access.permission(), &self.path);
+        let is_written = access != Access::Read && self.judged.decision.verdict != Verdict::Deny;
+        if let Some((screen, file)) = self.rules.screened(&self.path).filter(|_| is_written) {
+            screen.note_write(&file);
+        }
         let above = Some(self.judged.resource.clone()).filter(|resource| *resource != own);
         let reading = access.restriction(&self.rules, &self.path).map(|judged| judged.resource);
         let resources = above.into_iter().chain([own]).chain(reading);

@@ -14,7 +14,7 @@ use tenure_process::{Access, Refusal};
 use super::Confined;
 use super::file_rules::resource;
 use super::files::Reason;
-use super::git::{NOT_RUNNING_GIT, is_git, not_running_git, read_only_in_copy};
+use super::git::{NOT_RUNNING_GIT, OBEYED, is_git, not_running_git, read_only_in_copy};
 use crate::NETWORK;
 
 const NAMESPACES: &str = "--sandbox namespaces";
@@ -48,6 +48,11 @@ impl Blocked {
     /// As it is told of a program that is no command, where running `git` makes no difference.
     pub(crate) fn of_program(self) -> Self {
         Self { reason: self.reason.filter(|it| it != NOT_RUNNING_GIT), ..self }
+    }
+
+    /// Git goes on after such a refusal, as in a checkout that should have changed a hook.
+    pub(crate) fn matters_after_success(&self) -> bool {
+        self.reason.as_deref() == Some(OBEYED)
     }
 
     fn with_setting(self, setting: impl Into<String>) -> Self {
@@ -195,9 +200,12 @@ impl Confined {
         if let Some(why) = wanted.and_then(|it| self.authority.why_never(&it)) {
             return Some(Blocked { reason: Some(why.into()), ..blocked });
         }
-        let limit = name.and_then(|name| self.scan.rules.limit_on(&name, access));
-        if let Some(rule) = limit {
+        if let Some(rule) = name.as_ref().and_then(|it| self.scan.rules.limit_on(it, access)) {
             return Some(Blocked { denied_by: Some(rule.to_string()), ..blocked });
+        }
+        if let Some(name) = name.filter(|name| self.is_screened(path, name, access)) {
+            let reason = Reason::new("it seems to hold a secret", Some(resource(READ, &name)));
+            return Some(blocked.because(&reason, &self.authority));
         }
         let Ok(relative) = path.strip_prefix(&self.root) else {
             return for_operator.then(|| blocked.outside_the_root(path, existing, access));

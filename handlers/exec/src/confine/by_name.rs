@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::{fs, io};
 
+use tenure_fs::{READ, WRITE};
 use tenure_process::{Access, NameRules};
 
 use super::Confined;
@@ -16,13 +17,16 @@ impl NameRules for Confined {
             return access == Access::Write;
         }
         let is_withheld = rules.is_own_file(&name)
-            || !self.configured.allow(path, access) && rules.limit_on(&name, access).is_some()
+            || !self.configured.allow(path, access)
+                && (rules.limit_on(&name, access).is_some()
+                    || self.is_screened(path, &name, access))
             || access == Access::Write
                 && (self.is_closed_git_folder(path, &name)
                     || self.controls_new_repository(path)
                     || self.lacks_rule(path, false));
-        if access == Access::Write && !is_withheld && !is_in_git(&name) {
-            self.changes.iter().for_each(|changes| changes.note(path));
+        if access == Access::Write && !is_withheld {
+            self.screen.iter().for_each(|screen| screen.note_write(path));
+            self.changes.iter().filter(|_| !is_in_git(&name)).for_each(|it| it.note(path));
         }
         is_withheld
     }
@@ -32,18 +36,30 @@ impl NameRules for Confined {
         self.has_open_folders && path.strip_prefix(&self.root).is_ok_and(leads_on)
     }
 
-    fn stand_in(&self, path: &Path) -> Option<&[u8]> {
-        self.stand_ins.get(path).map(String::as_bytes)
+    fn allows_listing(&self, path: &Path) -> bool {
+        // Git looks for new files from the top down.
+        self.root.starts_with(path)
+            && self.git.index.as_ref().is_some_and(|it| path.starts_with(&it.top))
+    }
+
+    fn stand_in(&self, path: &Path) -> Option<Vec<u8>> {
+        let is_withheld = || self.withholds(path, Access::Read);
+        if let Some(text) = self.screen.as_ref().and_then(|screen| screen.stand_in(path)) {
+            return is_withheld().then(|| text.into_bytes());
+        }
+        self.git.index.as_ref()?.stand_in(path).filter(|_| !is_withheld())
     }
 
     fn forbids_move(&self, from: &Path, to: &Path) -> bool {
         let is_judged = from.starts_with(&self.root)
             && !self.configured.written().any(|it| from.starts_with(it));
         let may_be_limited = |to| self.scan.rules.may_limit_in(to, is_judged);
-        self.holds_denied(from)
+        let is_forbidden = self.holds_denied(from)
             || self.lacks_rule(to, true)
             || to.strip_prefix(&self.root).is_ok_and(may_be_limited)
-                && self.would_be_denied(from, to)
+                && self.would_be_denied(from, to);
+        self.screen.iter().filter(|_| !is_forbidden).for_each(|it| it.note_move(from, to));
+        is_forbidden
     }
 
     fn note_new(&self, path: &Path) {
@@ -52,6 +68,14 @@ impl NameRules for Confined {
 }
 
 impl Confined {
+    /// `name` is what rules call the file at `path`.
+    pub(super) fn is_screened(&self, path: &Path, name: &Path, access: Access) -> bool {
+        let permission = if access == Access::Read { READ } else { WRITE };
+        let is_named = |last| self.scan.rules.allows_by_name(name, access, last);
+        self.screen.as_ref().is_some_and(|screen| screen.withholds(path, permission))
+            && !name.file_name().is_some_and(is_named)
+    }
+
     /// Whether nothing allows writing `path`, although it may lie in a folder that was granted.
     fn lacks_rule(&self, path: &Path, is_folder: bool) -> bool {
         let lacks_one = |name| !self.scan.rules.judge_from_root(name, is_folder).rights.write;

@@ -1,11 +1,12 @@
 //! What the host keeps of a command's sandbox, to hold it to the rules while it runs and afterwards.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use tenure_fs::Screen;
 use tenure_kernel::Authority;
 use tenure_process::{Access, NameRules, Support, Tree};
 
@@ -30,7 +31,7 @@ pub(crate) struct Confined {
     pub(super) files: Files,
     pub(super) configured: ConfiguredPaths,
     pub(super) readable: Vec<PathBuf>,
-    pub(super) stand_ins: BTreeMap<PathBuf, String>,
+    pub(super) screen: Option<Arc<dyn Screen>>,
     pub(super) changes: Option<Changes>,
     pub(super) created: Mutex<CreatedPaths>,
     pub(super) git: GitAccess,

@@ -82,7 +82,15 @@ impl Settings {
         authority: &'a Authority,
     ) -> Confiner<'a> {
         let ensure_live = &|| Ok(());
-        Confiner { settings: self, root, authority, scans: None, changes: None, ensure_live }
+        Confiner {
+            settings: self,
+            root,
+            authority,
+            scans: None,
+            changes: None,
+            screen: None,
+            ensure_live,
+        }
     }
 
     /// Lets a session ask where commands may write.

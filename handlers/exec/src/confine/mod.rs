@@ -17,7 +17,7 @@ mod scan;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use tenure_fs::Root;
+use tenure_fs::{Root, Screen};
 use tenure_kernel::{Authority, Error};
 use tenure_process::{Access, Sandbox, Support, Watch};
 
@@ -64,6 +64,7 @@ pub(crate) struct Confiner<'a> {
     /// `None` for a preview, which keeps no scan.
     pub(crate) scans: Option<&'a ScanCache>,
     pub(crate) changes: Option<&'a Changes>,
+    pub(crate) screen: Option<&'a Arc<dyn Screen>>,
     pub(crate) ensure_live: EnsureLive<'a>,
 }
 
@@ -141,6 +142,7 @@ impl Confiner<'_> {
 
         let reads_all = files.allows(root, Access::Read)
             && !scan.rules.limits_reading()
+            && git.index.is_none()
             && !own_files.iter().any(|path| path.starts_with(root));
         let watch = if reads_all { Watch::Writes } else { Watch::ReadsAndWrites };
         let confined = Arc::new(Confined {
@@ -154,7 +156,7 @@ impl Confiner<'_> {
             files,
             configured,
             readable,
-            stand_ins: self.settings.stand_ins.clone(),
+            screen: self.screen.cloned(),
             changes: self.changes.cloned(),
             created: Default::default(),
             git,

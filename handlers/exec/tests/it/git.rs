@@ -317,6 +317,43 @@ fn a_history_opens_once_the_denied_file_is_gone_from_it() {
 }
 
 #[test]
+fn from_a_subfolder_git_takes_no_file_outside_for_deleted_and_knows_what_is_ignored() {
+    on_each_backend(async || {
+        for setup in ["true", "git update-index --split-index"] {
+            let host = repository(&[]);
+            host.set_up(&format!(
+                "echo '*.log' >.gitignore; echo a >outside; echo a >src/old; echo a >src/gone
+                 git add -A; git commit -qm more; {setup}
+                 printf '#!/bin/sh\\ntouch %s/ran' $PWD >.git/hooks/post-index-change
+                 chmod +x .git/hooks/post-index-change
+                 touch untracked; cd src; echo changed >old; rm gone; touch new new.log"
+            ));
+            let host = host.rooted_at("src");
+            assert_eq!(host.output(&["git", "status", "-s"]).await, " D gone\n M old\n?? new\n");
+            let changed = host.output(&["git", "diff", "--name-only", "HEAD"]).await;
+            assert_eq!(changed, "src/gone\nsrc/old\n");
+            assert!(!host.root.join("ran").exists());
+
+            host.set_up("git add src/old");
+            assert_eq!(host.output(&["git", "status", "-s"]).await, " D gone\nM  old\n?? new\n");
+        }
+    });
+}
+
+#[test]
+fn a_checkout_that_could_not_change_a_hook_says_so_although_it_succeeds() {
+    on_each_backend(async || {
+        let host = repository(&[]);
+        host.set_up(
+            "mkdir hooks; echo old >hooks/a; git add hooks; git commit -qm old; git branch old
+             echo new >hooks/a; git commit -qam new; git config core.hooksPath hooks",
+        );
+        let result = host.run(json!({"argv": ["git", "checkout", "-q", "old"]})).await.unwrap();
+        assert_eq!((&result["code"], rules_in(&result)), (&json!(0), vec!["fs.write:hooks"]));
+    });
+}
+
+#[test]
 fn a_deny_of_git_binds_a_folder_outside_the_root() {
     on_each_backend(async || {
         for rule in ["deny fs.read:.git", "deny fs.read:.git/config", "deny fs.*:**/config"] {

@@ -117,7 +117,7 @@ impl Removal {
         if root.protected().depends_on(entry.path) || hard_links.include(entry.folder, entry.name) {
             return Err(errors::protected(asked));
         }
-        let rules = Rules { authority: self.cx.authority(), handler: rules.handler.clone() };
+        let rules = Rules { authority: self.cx.authority(), ..rules.clone() };
         let decision = rules.judge_alone(WRITE, entry.path).decision;
         // The approver has said yes to the whole folder under the same ask rule.
         let is_approved = decision.verdict == Verdict::Ask && decision == judged.decision;

@@ -17,8 +17,14 @@ pub trait NameRules: Send + Sync + 'static {
         false
     }
 
-    /// What the tree reads in place of the withheld file at `path`.
-    fn stand_in(&self, _path: &Path) -> Option<&[u8]> {
+    /// Whether the folder at `path`, which is not granted, may be listed. With namespaces there is no
+    /// need, as a folder on the way to a granted one shows that alone.
+    fn allows_listing(&self, _path: &Path) -> bool {
+        false
+    }
+
+    /// What the tree reads in place of the file at `path`, which is granted or withheld.
+    fn stand_in(&self, _path: &Path) -> Option<Vec<u8>> {
         None
     }
 

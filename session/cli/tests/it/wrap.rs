@@ -5,6 +5,7 @@
 mod agents;
 mod history;
 mod lab;
+mod later_secrets;
 
 use std::os::unix::fs::{PermissionsExt, symlink};
 

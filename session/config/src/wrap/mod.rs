@@ -1,8 +1,7 @@
 //! Running a coding agent as it is, with defaults that suit one.
 
-mod git_credentials;
 mod profile;
-mod secret_files;
+mod secrets;
 mod summary;
 
 use std::collections::BTreeMap;
@@ -14,6 +13,7 @@ use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
 use tenure::{Guest, GuestError, Notice, Record, Rule, Scope, Session, SessionBuilder, Verdict};
+use tenure_fs::Screen;
 use tenure_http::Bridge;
 
 use crate::{Config, ConfigError};
@@ -27,10 +27,12 @@ pub(crate) struct WrapSection {
     /// `[wrap.NAME]`.
     pub(crate) profiles: BTreeMap<String, Profile>,
     summary: Option<Arc<Summary>>,
+    screen: Option<Arc<dyn Screen>>,
 }
 
 impl WrapSection {
     pub(crate) fn install(&self, builder: SessionBuilder) -> SessionBuilder {
+        let builder = self.screen.iter().cloned().fold(builder, SessionBuilder::data);
         let Some(summary) = self.summary.clone() else { return builder };
         builder.data(summary.changes.clone()).auditor(move |record: &Record<'_>| {
             summary.record(record);
@@ -187,10 +189,7 @@ impl Wrap {
         let git = match self.root.ancestors().find(|it| it.join(".git").exists()) {
             None => String::new(),
             Some(top) if top != self.root => {
-                format!(
-                    "; Git takes all else for deleted, unless you pass --root {}",
-                    top.display()
-                )
+                format!("; it can commit only with --root {}", top.display())
             }
             Some(_) if may_commit => "; it may commit".to_owned(),
             Some(_) => "; --allow fs.write:.git lets it commit".to_owned(),

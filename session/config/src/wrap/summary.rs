@@ -57,7 +57,7 @@ impl Summary {
     pub(super) fn notice(&self, notice: Notice) {
         match notice {
             Notice::Refused(words) => {
-                let words = super::secret_files::reword(&words).unwrap_or(words);
+                let words = super::secrets::reword(&words).unwrap_or(words);
                 self.seen.lock().refusals.push(format!("refused to {words}"));
             }
             Notice::EndedProcesses(count) => self.seen.lock().ended_processes = Some(count),

@@ -14,6 +14,7 @@ use super::config::Config;
 use super::locate::Repository;
 use super::past::Past;
 use super::query::{Git, Stamp, stamp};
+use super::subfolder::LastCopy;
 
 /// Whether a repository's history holds a file that may not be read.
 #[derive(Clone, Debug, PartialEq)]
@@ -46,6 +47,7 @@ pub(in crate::confine) struct Cache {
     histories: Mutex<HashMap<[PathBuf; 2], Judged>>,
     configs: Mutex<HashMap<Option<PathBuf>, Arc<Config>>>,
     pub(super) past: Past,
+    pub(super) index: LastCopy,
 }
 
 impl Cache {

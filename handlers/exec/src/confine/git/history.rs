@@ -10,6 +10,7 @@ use tenure_process::Access;
 use super::cache::History;
 use super::locate::Repository;
 use super::past::{MAX_COMMITS, Search};
+use super::subfolder::SubfolderIndex;
 use super::versions::Judge;
 use super::{GIT, Repositories, name_in};
 use crate::confine::file_rules::resource;
@@ -60,6 +61,10 @@ impl Repositories<'_> {
                     let reason = Reason::new("it belongs to another worktree", None);
                     self.files.withhold(&repository.common.join(name), Access::Read, reason);
                 }
+            }
+            if self.original.is_none() && !repository.marker.starts_with(root) {
+                self.access.index =
+                    SubfolderIndex::new(&self.git, repository, root, &self.cache.index);
             }
             self.note_outside(repository);
         }

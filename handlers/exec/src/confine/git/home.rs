@@ -52,6 +52,12 @@ impl Repositories<'_> {
                 format!("\n/{}", pattern_for(path.strip_prefix(top).unwrap_or(&path))).bytes(),
             );
         }
+        // Git is not to look into what lies beside the way down to the root.
+        let way_down = self.root.ancestors().map_while(|it| it.strip_prefix(top).ok());
+        for (folder, above) in way_down.filter_map(|it| Some((it, it.parent()?))) {
+            let [folder, above] = [folder, above].map(|it| pattern_for(&Path::new("/").join(it)));
+            ignored.extend(format!("\n{}/*\n!{folder}/", above.trim_end_matches('/')).bytes());
+        }
         let given = |name| Some((name, env::var_os(name)?));
         self.access.variables.extend(IDENTITY.into_iter().filter_map(given));
         self.access.home_files.extend([(".gitconfig", settings.into()), (".gitignore", ignored)]);

@@ -13,6 +13,7 @@ mod locate;
 mod no_follow;
 mod past;
 mod query;
+mod subfolder;
 mod sweep;
 mod tracked;
 mod versions;
@@ -32,9 +33,10 @@ pub(super) use cache::Cache;
 use locate::Repository;
 pub(super) use no_follow::reveal;
 pub(super) use query::Git;
+use subfolder::SubfolderIndex;
 pub(super) use sweep::Sweep;
 pub use tracked::git_folder;
-pub(super) use writing::{NOT_RUNNING_GIT, not_running_git, read_only_in_copy};
+pub(super) use writing::{NOT_RUNNING_GIT, OBEYED, not_running_git, read_only_in_copy};
 
 pub(super) const GIT: &str = ".git";
 
@@ -109,6 +111,7 @@ pub(super) struct GitAccess {
     pub(super) home_files: Vec<(&'static str, Vec<u8>)>,
     pub(super) variables: Vec<(&'static str, OsString)>,
     pub(super) sweep: Option<Sweep>,
+    pub(super) index: Option<SubfolderIndex>,
 }
 
 pub(super) struct Repositories<'a> {

@@ -27,11 +27,22 @@ pub(in crate::confine) struct Git {
 impl Git {
     /// `None` if there is no Git or it fails, and an error if it could not be asked. This blocks.
     pub(super) fn output(&self, args: &[&OsStr], input: &[u8]) -> Result<Option<Vec<u8>>, Error> {
+        self.output_with(&[], args, input)
+    }
+
+    /// As [`output`](Self::output), with more `variables`.
+    pub(super) fn output_with(
+        &self,
+        variables: &[(&str, &OsStr)],
+        args: &[&OsStr],
+        input: &[u8],
+    ) -> Result<Option<Vec<u8>>, Error> {
         let Some(program) = self.program() else { return Ok(None) };
         let command = Command::new(program)
             .args(["-c", "core.fsmonitor=false"])
             .args(args)
             .inherit_env(VARIABLES)
+            .envs(variables.iter().copied())
             // A partial clone would fetch what it lacks.
             .env("GIT_ALLOW_PROTOCOL", "none")
             .env("GIT_NO_LAZY_FETCH", "1")

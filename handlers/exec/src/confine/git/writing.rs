@@ -19,6 +19,8 @@ const OF_ONE_WORKTREE: [&str; 5] = ["HEAD", "index", "rebase-merge", "rebase-app
 
 pub(in crate::confine) const NOT_RUNNING_GIT: &str = "only a command that runs `git` may write it";
 
+pub(in crate::confine) const OBEYED: &str = "Git runs or obeys it, so it stays as it was";
+
 pub(in crate::confine) fn not_running_git(marker: &Path) -> Reason {
     Reason::new(NOT_RUNNING_GIT, Some(resource(WRITE, marker)))
 }
@@ -88,7 +90,7 @@ impl Repositories<'_> {
             return Some(Reason::new("its `.git` could have been pointed at any repository", None));
         }
         if !repository.marker.starts_with(self.root) {
-            let why = "the root is a subfolder, and Git would take the files outside for deleted";
+            let why = "the root is a subfolder, and Git could not keep the files outside in step";
             return Some(Reason::new(why, None));
         }
         let name = self.name_of(Some(repository), &repository.common);
@@ -155,7 +157,7 @@ impl Repositories<'_> {
             return;
         }
         let needs = Some(resource(WRITE, &relative)).filter(|_| relative.is_relative());
-        self.files.withhold(path, Access::Write, Reason::new("Git runs or obeys it", needs));
+        self.files.withhold(path, Access::Write, Reason::new(OBEYED, needs));
     }
 }
 

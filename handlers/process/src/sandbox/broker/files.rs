@@ -55,9 +55,14 @@ impl Request<'_> {
             Some(_) if writes => self.check(&entry.path, Access::Write)?,
             Some(_) => {}
         }
-        if let Some(text) = self.stand_in(&entry.path).filter(|_| purpose == Use::Read) {
+        if purpose == Use::Read
+            && let Some(text) = self.stand_in(&entry.path)
+        {
             let closes_on_exec = flags.contains(OFlags::CLOEXEC);
-            return Ok(Reply::Opened { file: file_with(text)?, closes_on_exec });
+            return Ok(Reply::Opened { file: file_with(&text)?, closes_on_exec });
+        }
+        if purpose == Use::Read && self.is_only_listable(&entry) {
+            return self.open_for(&entry, flags, mode.ok_or(Errno::NOSYS)?);
         }
         if reads {
             self.check_reading(&entry)?;
@@ -74,9 +79,16 @@ impl Request<'_> {
         self.open_for(&entry, flags, mode.ok_or(Errno::NOSYS)?)
     }
 
-    fn stand_in(&self, path: &Path) -> Option<&[u8]> {
+    fn is_only_listable(&self, entry: &DirEntry) -> bool {
+        self.broker.backend == Backend::Landlock
+            && entry.is_folder()
+            && self.broker.by_name.as_ref().is_some_and(|rules| rules.allows_listing(&entry.path))
+            && self.verdict(&entry.path, Access::Read) == Verdict::NotGranted
+    }
+
+    fn stand_in(&self, path: &Path) -> Option<Vec<u8>> {
         let text = self.broker.by_name.as_ref()?.stand_in(path)?;
-        (self.verdict(path, Access::Read) == Verdict::Withheld).then_some(text)
+        (self.verdict(path, Access::Read) != Verdict::NotGranted).then_some(text)
     }
 
     fn open_for(&self, entry: &DirEntry, flags: OFlags, mode: u32) -> Checked<Reply> {

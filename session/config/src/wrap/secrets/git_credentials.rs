@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 
 use walkdir::{DirEntry, WalkDir};
 
-use super::secret_files::{MASK, is_among, within};
+use super::signs::{MASK, is_among};
+use super::within;
 
 /// The folders of a `.git` that are large, and hold neither settings nor logs.
 const DATA: [&str; 2] = ["lfs", "objects"];
@@ -17,42 +18,75 @@ const DATA: [&str; 2] = ["lfs", "objects"];
 const PLAIN_KEYS: &str = "bare email fetch filemode ignorecase logallrefupdates merge name remote \
     repositoryformatversion url";
 
-pub(super) struct GitFile {
-    /// What rules call it.
-    pub(super) name: String,
-    pub(super) path: PathBuf,
-    /// Its text, less the credentials.
-    pub(super) stand_in: String,
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum GitFile {
+    Settings,
+    /// `git pull URL` notes its URL there.
+    Log,
 }
 
-/// Searches the repository around `root` and those at the `tops` in it, with their submodules and
-/// worktrees.
-pub(super) fn with_credentials(root: &Path, tops: &[PathBuf]) -> Vec<GitFile> {
-    let own = tenure_exec::git_folder(root);
-    let nested = tops.iter().filter_map(|top| tenure_exec::git_folder(top));
-    let folders = BTreeSet::from_iter(nested.filter(|it| it.starts_with(root)).chain(own));
-    let mut files = Vec::new();
-    for folder in folders.iter().filter(|it| !it.ancestors().skip(1).any(|it| folders.contains(it)))
-    {
-        // Rules know a folder outside the root as `.git`.
-        let name = within(root, folder).unwrap_or_else(|| ".git".to_owned());
+impl GitFile {
+    /// The text of `file` less its credentials, if it has any.
+    pub(super) fn without_credentials(self, file: &Path) -> Option<String> {
+        let clean = if self == Self::Log { without_users } else { setting_without_credentials };
+        let bytes = file.is_file().then(|| fs::read(file))?.ok()?;
+        cleaned(&String::from_utf8_lossy(&bytes), clean)
+    }
+}
+
+/// The folders of the repository around a root and of those in it. They hold those of their
+/// submodules and worktrees.
+pub(super) struct GitFolders {
+    root: PathBuf,
+    folders: Vec<PathBuf>,
+}
+
+impl GitFolders {
+    /// `tops` are the folders in `root` that have a `.git`.
+    pub(super) fn new(root: &Path, tops: &[PathBuf]) -> Self {
+        let own = tenure_exec::git_folder(root);
+        let nested = tops.iter().filter_map(|top| tenure_exec::git_folder(top));
+        let all = BTreeSet::from_iter(nested.filter(|it| it.starts_with(root)).chain(own));
+        let outermost = all.iter().filter(|it| !it.ancestors().skip(1).any(|it| all.contains(it)));
+        Self { root: root.into(), folders: outermost.cloned().collect() }
+    }
+
+    /// What `file` is to Git, also in a repository that was cloned later.
+    pub(super) fn kind_of(&self, file: &Path) -> Option<GitFile> {
+        let is_settings = is_among(&["config", "config.worktree"], file.file_name()?);
+        let is_folder =
+            |it: &&Path| it.ends_with(".git") || self.folders.iter().any(|own| own == it);
+        let has_logs = |path: &Path| path.iter().any(|part| part == "logs");
+        let folder =
+            (is_settings || has_logs(file)).then(|| file.ancestors().find(is_folder))??;
+        let is_log = has_logs(file.strip_prefix(folder).ok()?);
+        if is_settings { Some(GitFile::Settings) } else { is_log.then_some(GitFile::Log) }
+    }
+
+    /// Rules know a folder outside the root as `.git`. This is where such a `name` leads.
+    pub(super) fn path_of(&self, name: &str) -> Option<PathBuf> {
+        let outside = self.folders.iter().find(|it| !it.starts_with(&self.root))?;
+        Some(outside.join(name.strip_prefix(".git/")?))
+    }
+
+    /// By the names that rules know them by.
+    pub(super) fn files_with_credentials(&self) -> Vec<String> {
         // A submodule may be called `objects` too.
         let is_data = |entry: &DirEntry| {
             is_among(&DATA, entry.file_name()) && entry.path().with_file_name("HEAD").exists()
         };
-        let entries = WalkDir::new(folder).into_iter().filter_entry(|it| !is_data(it)).flatten();
-        files.extend(entries.filter(|it| it.file_type().is_file()).filter_map(|entry| {
-            let inner = within(folder, entry.path())?;
-            let clean = match is_among(&["config", "config.worktree"], entry.file_name()) {
-                true => setting_without_credentials,
-                // `git pull URL` notes its URL there.
-                false => inner.split('/').any(|part| part == "logs").then_some(without_users)?,
-            };
-            let stand_in = cleaned(&String::from_utf8_lossy(&fs::read(entry.path()).ok()?), clean)?;
-            Some(GitFile { name: format!("{name}/{inner}"), path: entry.into_path(), stand_in })
-        }));
+        let mut files = Vec::new();
+        for folder in &self.folders {
+            let name = within(&self.root, folder).unwrap_or_else(|| ".git".to_owned());
+            let entries =
+                WalkDir::new(folder).into_iter().filter_entry(|it| !is_data(it)).flatten();
+            files.extend(entries.filter(|it| it.file_type().is_file()).filter_map(|entry| {
+                self.kind_of(entry.path())?.without_credentials(entry.path())?;
+                Some(format!("{name}/{}", within(folder, entry.path())?))
+            }));
+        }
+        files
     }
-    files
 }
 
 /// `None` if no line changes.

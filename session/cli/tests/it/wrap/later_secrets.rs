@@ -1,0 +1,67 @@
+//! Secrets that reach the root while an agent runs.
+
+use super::{Agent, BACKENDS, Lab, PASSWORD};
+use crate::support::Running;
+
+/// Runs `script` under `wrap` once `meanwhile` has, and gives its lines.
+fn after(lab: &Lab, flags: &str, meanwhile: impl FnOnce(), script: &str) -> Vec<String> {
+    let mut command = lab.tenure(&format!("wrap {flags} -- sh -c"), Agent::Sdk);
+    command.arg(format!("cat .env.test; read go; ({script}) 2>/dev/null; echo end"));
+    let mut running = Running::start(command);
+    assert_eq!(running.line(), "URL=test");
+    meanwhile();
+    running.write_line("go");
+    std::iter::repeat_with(|| running.line()).take_while(|line| line != "end").collect()
+}
+
+fn lab_with_open_files() -> Lab {
+    let lab = Lab::new();
+    let project = lab.project();
+    project.write("web/.env.production", "URL=shared\n").write(".env.test", "URL=test\n");
+    project.write("tests/a.key", "fixture\n").commit("Share");
+    lab
+}
+
+#[test]
+fn g08_a_secret_that_the_user_adds_later_is_withheld_from_programs_and_requests() {
+    let files = "prod.env .env.test web/.env.production api/.env.production tls/site.key";
+    let add_secrets = |lab: &Lab| {
+        for file in files.split(' ').chain(["named.env"]) {
+            lab.project().write(file, format!("DB_PASSWORD={PASSWORD}\n"));
+        }
+        lab.project().write("plain.env", "URL=plain\n");
+        lab.project().git(&["remote", "add", "origin", &format!("https://{PASSWORD}@git.test/a")]);
+    };
+    let requests = "import sys, tenure
+for path in sys.argv[1:]:
+    try: print(tenure.call('fs.read', {'path': path})['text'], end='')
+    except tenure.Error: pass
+assert 'prod.env' not in str(tenure.call('fs.grep', {'pattern': 'DB_PASSWORD'}))
+print('searched')";
+    let script = format!(
+        "for file in {files}; do cat $file; echo >>$file; mv $file freed; cat freed; done
+         cat plain.env named.env; git remote get-url origin
+         python3 -c \"{requests}\" {files} .git/config plain.env"
+    );
+    for backend in BACKENDS {
+        let lab = lab_with_open_files();
+        let flags = format!("--sandbox {backend} --allow fs.read:named.env");
+        let lines = after(&lab, &flags, || add_secrets(&lab), &script);
+        let named = format!("DB_PASSWORD={PASSWORD}");
+        assert_eq!(lines, ["URL=plain", &named, "https://git.test/a", "URL=plain", "searched"]);
+    }
+}
+
+#[test]
+fn what_the_agent_writes_itself_and_what_git_shares_stay_open() {
+    let script = "echo mine >own.key; cat own.key
+        mkdir draft; echo moved >draft/b.key; mv draft done; cat done/b.key
+        python3 -c \"import tenure; tenure.call('fs.write', {'path': 'c.key', 'text': 'asked'})\"
+        cat c.key; echo; mv tests spec; cat spec/a.key pulled/d.key";
+    for backend in BACKENDS {
+        let lab = lab_with_open_files();
+        let pull = || lab.project().write("pulled/d.key", "pulled\n").commit("Pull");
+        let lines = after(&lab, &format!("--sandbox {backend}"), pull, script);
+        assert_eq!(lines, ["mine", "moved", "asked", "fixture", "pulled"]);
+    }
+}

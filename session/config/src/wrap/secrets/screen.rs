@@ -1,0 +1,99 @@
+//! Secrets that reach the root while an agent runs, which no rule could name at the start.
+
+use std::collections::{BTreeSet, HashMap};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use parking_lot::Mutex;
+use tenure::Permission;
+use tenure_fs::{READ, Root, Screen};
+
+use super::git_credentials::{GitFile, GitFolders};
+use super::signs::{has_secret_name, is_suspect};
+use super::{secret_among, within};
+
+/// Changes whenever a file does, and stays when a folder above it is moved.
+type Stamp = (u64, u64, u64, i64, i64);
+
+/// Judges a file when it is opened, as it would have been judged at the start.
+pub(super) struct SecretScreen {
+    root: Root,
+    commands: tenure_exec::Settings,
+    git: GitFolders,
+    /// What allow rules name, and what the guests have written themselves.
+    exempt: Mutex<BTreeSet<PathBuf>>,
+    is_secret: Mutex<HashMap<Stamp, bool>>,
+}
+
+impl SecretScreen {
+    /// The `allowed` files stay open, and the `harmless` ones until they change.
+    pub(super) fn new<'a>(
+        root: Root,
+        commands: tenure_exec::Settings,
+        git: GitFolders,
+        allowed: impl Iterator<Item = &'a str>,
+        harmless: &[String],
+    ) -> Self {
+        let path = |name: &str| git.path_of(name).unwrap_or_else(|| root.path().join(name));
+        let exempt = Mutex::new(allowed.map(path).collect());
+        let stamps = harmless.iter().filter_map(|name| stamp(&root.path().join(name)));
+        let is_secret = Mutex::new(stamps.map(|it| (it, false)).collect());
+        Self { root, commands, git, exempt, is_secret }
+    }
+
+    fn has_telling_name(&self, file: &Path) -> bool {
+        let is_telling = |name| has_secret_name(name) || is_suspect(name);
+        file.strip_prefix(self.root.path()).is_ok_and(is_telling)
+    }
+
+    fn holds_secret(&self, file: &Path) -> bool {
+        let Some(stamp) = stamp(file) else { return false };
+        if let Some(known) = self.is_secret.lock().get(&stamp) {
+            return *known;
+        }
+        let is_secret = self.stand_in(file).is_some()
+            || self.has_telling_name(file)
+                && within(self.root.path(), file).is_none_or(|name| {
+                    !secret_among(&self.root, &self.commands, &[name]).is_empty()
+                });
+        self.is_secret.lock().insert(stamp, is_secret);
+        is_secret
+    }
+}
+
+impl Screen for SecretScreen {
+    fn watches(&self, file: &Path) -> bool {
+        self.has_telling_name(file) || self.git.kind_of(file).is_some()
+    }
+
+    fn withholds(&self, file: &Path, permission: Permission) -> bool {
+        // Every commit adds to a log.
+        (permission == READ || self.git.kind_of(file) != Some(GitFile::Log))
+            && self.watches(file)
+            && !self.exempt.lock().contains(file)
+            && self.holds_secret(file)
+    }
+
+    fn stand_in(&self, file: &Path) -> Option<String> {
+        self.git.kind_of(file)?.without_credentials(file)
+    }
+
+    fn note_write(&self, file: &Path) {
+        if self.watches(file) && self.git.kind_of(file) != Some(GitFile::Log) {
+            self.exempt.lock().insert(file.into());
+        }
+    }
+
+    fn note_move(&self, from: &Path, to: &Path) {
+        let mut exempt = self.exempt.lock();
+        let beneath = exempt.range(from.to_owned()..).map_while(|it| it.strip_prefix(from).ok());
+        let moved = Vec::from_iter(beneath.map(|it| to.join(it)));
+        exempt.extend(moved);
+    }
+}
+
+/// `None` for what is no plain file.
+fn stamp(file: &Path) -> Option<Stamp> {
+    let it = file.symlink_metadata().ok().filter(|it| it.is_file())?;
+    Some((it.dev(), it.ino(), it.size(), it.ctime(), it.ctime_nsec()))
+}
