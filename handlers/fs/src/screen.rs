@@ -21,6 +21,6 @@ pub trait Screen: Send + Sync {
     /// A guest is about to write `file`.
     fn note_write(&self, file: &Path);
 
-    /// A guest is about to move the folder `from`.
-    fn note_move(&self, from: &Path, to: &Path);
+    /// Whether a command may move the folder `from`, which it is then about to do. This blocks.
+    fn admit_move(&self, from: &Path, to: &Path) -> bool;
 }

@@ -24,6 +24,7 @@ impl NameRules for Confined {
                 && (self.is_closed_git_folder(path, &name)
                     || self.controls_new_repository(path)
                     || self.lacks_rule(path, false));
+        // The write goes ahead next, and nothing else is told of it.
         if access == Access::Write && !is_withheld {
             self.screen.iter().for_each(|screen| screen.note_write(path));
             self.changes.iter().filter(|_| !is_in_git(&name)).for_each(|it| it.note(path));
@@ -54,12 +55,11 @@ impl NameRules for Confined {
         let is_judged = from.starts_with(&self.root)
             && !self.configured.written().any(|it| from.starts_with(it));
         let may_be_limited = |to| self.scan.rules.may_limit_in(to, is_judged);
-        let is_forbidden = self.holds_denied(from)
+        self.holds_denied(from)
             || self.lacks_rule(to, true)
             || to.strip_prefix(&self.root).is_ok_and(may_be_limited)
-                && self.would_be_denied(from, to);
-        self.screen.iter().filter(|_| !is_forbidden).for_each(|it| it.note_move(from, to));
-        is_forbidden
+                && self.would_be_denied(from, to)
+            || self.screen.as_ref().is_some_and(|screen| !screen.admit_move(from, to))
     }
 
     fn note_new(&self, path: &Path) {

@@ -341,6 +341,19 @@ fn from_a_subfolder_git_takes_no_file_outside_for_deleted_and_knows_what_is_igno
 }
 
 #[test]
+fn from_a_subfolder_git_sees_a_change_made_in_the_second_that_its_index_was() {
+    on_each_backend(async || {
+        let host = repository(&[]);
+        host.set_up(
+            "git config core.trustCtime false; echo 1 >src/a; touch -d 2020-01-01 src/a
+             git add src/a; echo 2 >src/a; touch -d 2020-01-01 src/a .git/index",
+        );
+        let changed = host.rooted_at("src").output(&["git", "diff", "--name-only"]).await;
+        assert_eq!(changed, "src/a\n");
+    });
+}
+
+#[test]
 fn a_checkout_that_could_not_change_a_hook_says_so_although_it_succeeds() {
     on_each_backend(async || {
         let host = repository(&[]);

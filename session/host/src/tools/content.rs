@@ -12,6 +12,11 @@ pub(super) fn are_blocks(content: &Value) -> bool {
     content.as_array().is_some_and(|blocks| blocks.iter().all(is_block))
 }
 
+/// Whether `content` is meant as blocks, though some may be of a kind that is not known here.
+pub(super) fn has_blocks(content: &Value) -> bool {
+    content.as_array().is_some_and(|blocks| blocks.is_empty() || blocks.iter().any(is_block))
+}
+
 /// What no client would take for a block becomes text.
 pub(super) fn into_blocks(content: Value) -> Value {
     let into_block = |it: Value| if is_block(&it) { it } else { text_block(it.to_string()) };

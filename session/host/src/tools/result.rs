@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use tenure_kernel::{Error, ErrorKind, Reply};
 
 use super::Tool;
-use super::content::{self, are_blocks, text_block};
+use super::content::{self, has_blocks, text_block};
 use super::exact::{Output, RESULT, STRUCTURED, is_envelope};
 use super::fit::{Cuts, NOTE_BYTES, fits};
 
@@ -155,7 +155,7 @@ impl Tool {
             Output::Data => false,
             Output::Content => true,
             Output::Open => {
-                value.as_object().is_some_and(is_envelope) && are_blocks(&value["content"])
+                value.as_object().is_some_and(is_envelope) && has_blocks(&value["content"])
             }
         };
         if !is_enveloped {

@@ -154,7 +154,9 @@ async fn content_passes_as_content_in_results_and_in_a_tools_own_error() {
     assert_eq!(client.call("t_typed", arguments).await, whole);
     let mixed = json!({"content": [{"type": "video"}, image[0]], "structuredContent": {"n": 1}});
     let as_text = json!({"type": "text", "text": r#"{"type":"video"}"#});
-    assert_eq!(client.call("t_typed", mixed).await["content"], json!([as_text, image[0]]));
+    for tool in ["t_typed", "t_open"] {
+        assert_eq!(client.call(tool, mixed.clone()).await["content"], json!([as_text, image[0]]));
+    }
     let only_content = json!({"content": image});
     assert_eq!(
         client.call("t_open", only_content.clone()).await,

@@ -1,10 +1,8 @@
 //! Git's answers about a repository, kept until the files behind them change.
 
 use std::collections::{HashMap, HashSet};
-use std::ffi::OsStr;
 use std::io;
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -15,24 +13,25 @@ use super::locate::Repository;
 use super::past::Past;
 use super::query::{Git, Stamp, stamp};
 use super::subfolder::LastCopy;
+use super::versions::Judge;
 
 /// Whether a repository's history holds a file that may not be read.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum History {
     Harmless,
-    /// The file, from the repository's top.
-    Holds(PathBuf),
-    /// The same, of a file that only earlier commits have.
-    Held(PathBuf),
+    /// The index has this file, by its path from the repository's top.
+    Tracked(PathBuf),
+    /// A commit has it.
+    Committed(PathBuf),
     /// It has too many commits to search.
     TooLong,
     Unknown,
 }
 
 struct Judged {
-    sources: [Stamp; 3],
+    index: Stamp,
     history: History,
-    /// Git's list of files, if none is denied. Most changes of the index add few names or none.
+    /// The index's entries, if all are harmless. Most changes leave most of them as they are.
     harmless: Vec<u8>,
 }
 
@@ -51,44 +50,35 @@ pub(in crate::confine) struct Cache {
 }
 
 impl Cache {
-    pub(super) fn history(
+    /// Judges what the index holds.
+    pub(super) fn tracked(
         &self,
         git: &Git,
         repository: &Repository,
-        is_denied: impl Fn(&Path) -> bool,
+        judge: &Judge<'_>,
     ) -> Result<History, Error> {
-        let sources = ["index", "HEAD", "logs/HEAD"].map(|name| repository.own.join(name));
-        let now = sources.each_ref().map(|file| stamp(file));
+        let index = repository.own.join("index");
+        let now = stamp(&index);
         let mut histories = self.histories.lock();
         let key = [repository.marker.clone(), repository.own.clone()];
         let earlier = histories.get(&key);
-        if let Some(judged) = earlier.filter(|it| it.sources == now) {
+        if let Some(judged) = earlier.filter(|it| it.index == now) {
             return Ok(judged.history.clone());
         }
-        let has_index = match sources[0].metadata() {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => false,
-            Ok(index) if index.is_file() => true,
+        match index.metadata() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(History::Harmless),
+            Ok(index) if index.is_file() => {}
             _ => return Ok(History::Unknown),
-        };
-        let list = |more: &[&str]| {
-            let command = [&["--work-tree=/", "ls-files", "-z"], more].concat();
-            git.output_in(&repository.own, &command, &[])
-        };
-        // Before the first commit there is only the index.
-        let files = list(&["--with-tree=HEAD"]).transpose().or_else(|| list(&[]).transpose());
-        // What has no index and is no repository to Git has nothing to show.
-        let Some(files) = files.transpose()?.or_else(|| (!has_index).then(Vec::new)) else {
+        }
+        let command = ["--work-tree=/", "ls-files", "-z", "--stage"];
+        let Some(entries) = git.output_in(&repository.own, &command, &[])? else {
             return Ok(History::Unknown);
         };
         let known: HashSet<_> = earlier.into_iter().flat_map(|it| names_in(&it.harmless)).collect();
-        let new = names_in(&files).filter(|name| !known.contains(name));
-        let denied = new.map(OsStr::from_bytes).find(|it| is_denied(it.as_ref()));
-        let (history, harmless) = match denied {
-            Some(file) => (History::Holds(file.into()), Vec::new()),
-            None => (History::Harmless, files),
-        };
-        let judged = Judged { sources: now, history: history.clone(), harmless };
-        histories.insert(key, judged);
+        let new = names_in(&entries).filter(|entry| !known.contains(entry));
+        let history = judge.entries(git, &repository.own, new)?;
+        let harmless = if history == History::Harmless { entries } else { Vec::new() };
+        histories.insert(key, Judged { index: now, history: history.clone(), harmless });
         Ok(history)
     }
 

@@ -1,7 +1,7 @@
 //! Whether a command may read a repository's folders.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use tenure_fs::READ;
 use tenure_kernel::Error;
@@ -119,39 +119,33 @@ impl Repositories<'_> {
     }
 
     fn why_closed(&self, repository: &Repository) -> Result<Option<String>, Error> {
+        let (rules, root, top) = (self.rules, self.root, repository.top());
         let secret_files = self.settings.secret_files.as_deref();
-        let mut judge = Judge::new(self.rules, secret_files, self.root, repository.top());
-        let (git, cache) = (&self.git, self.settings.cache.as_deref());
-        let history = match self.cache.history(git, repository, |file| judge.is_denied(file))? {
+        let judge = Judge { rules, secret_files, root, top, are_tracked: true };
+        let (git, cache, ensure_live) =
+            (&self.git, self.settings.cache.as_deref(), self.ensure_live);
+        let history = match self.cache.tracked(git, repository, &judge)? {
             History::Harmless => {
-                let ensure_live = self.ensure_live;
-                self.cache.past.search(Search {
-                    git,
-                    repository,
-                    judge: &mut judge,
-                    cache,
-                    ensure_live,
-                })?
+                self.cache.past.search(Search { git, repository, judge, cache, ensure_live })?
             }
             closed => closed,
         };
+        let describe = |file: PathBuf| match judge.in_root(&file) {
+            Some(name) if judge.is_denied(&file) => format!("{}, which is denied", name.display()),
+            Some(name) => format!("a secret in {}", name.display()),
+            None => "a denied name outside the root".into(),
+        };
         Ok(match history {
             History::Harmless => None,
-            History::Holds(file) => Some(match judge.in_root(&file) {
-                Some(name) => format!("Git tracks {}, which is denied", name.display()),
-                None => "Git tracks a denied name outside the root".into(),
-            }),
-            History::Held(file) => Some(match judge.in_root(&file) {
-                Some(name) if judge.is_denied(&file) => {
-                    format!("an earlier commit holds {}, which is denied", name.display())
-                }
-                Some(name) => format!("an earlier commit holds a secret in {}", name.display()),
-                None => "an earlier commit holds a denied name outside the root".into(),
-            }),
+            History::Tracked(file) => Some(format!("Git tracks {}", describe(file))),
+            History::Committed(file) => Some(format!("an earlier commit holds {}", describe(file))),
             History::TooLong => {
                 Some(format!("over {MAX_COMMITS} commits are too many to search for denied files"))
             }
-            History::Unknown => Some("Git could not tell whether it tracks a denied file".into()),
+            History::Unknown => Some(
+                "Git could not tell whether it holds a denied file, as in a clone without trees"
+                    .into(),
+            ),
         })
     }
 }

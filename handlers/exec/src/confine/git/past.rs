@@ -19,8 +19,8 @@ use crate::EnsureLive;
 pub(super) const MAX_COMMITS: usize = 200_000;
 /// A search can be stopped, and taken up again, after so many commits.
 const BATCH: usize = 1000;
-/// With fewer commits and names, searching again costs no more than a checkpoint.
-const WORTH_SAVING: usize = 1000;
+/// Fewer commits are searched again in a few milliseconds.
+const WORTH_SAVING: usize = 100;
 
 /// What is known of each repository, by its own folder.
 #[derive(Default)]
@@ -38,10 +38,10 @@ struct Known {
     answer: Option<(Vec<Stamp>, History)>,
 }
 
-pub(super) struct Search<'a, 'b> {
+pub(super) struct Search<'a> {
     pub(super) git: &'a Git,
     pub(super) repository: &'a Repository,
-    pub(super) judge: &'a mut Judge<'b>,
+    pub(super) judge: Judge<'a>,
     /// The folder for checkpoints.
     pub(super) cache: Option<&'a Path>,
     pub(super) ensure_live: EnsureLive<'a>,
@@ -49,7 +49,7 @@ pub(super) struct Search<'a, 'b> {
 
 impl Past {
     /// Judges every file in all that refs and reflogs reach.
-    pub(super) fn search(&self, mut search: Search<'_, '_>) -> Result<History, Error> {
+    pub(super) fn search(&self, search: Search<'_>) -> Result<History, Error> {
         let Repository { own, common, .. } = search.repository;
         let known = self.0.lock().entry(own.clone()).or_default().clone();
         let mut known = known.lock();
@@ -65,18 +65,17 @@ impl Past {
         if let Some((_, history)) = known.answer.as_ref().filter(|(then, _)| *then == refs) {
             return Ok(history.clone());
         }
-        let history = search.run(&mut known, checkpoint.as_ref())?;
+        let history = match search.run(&mut known, checkpoint.as_ref())? {
+            History::Harmless => search.untracked_in_stashes()?,
+            closed => closed,
+        };
         known.answer = Some((refs, history.clone()));
         Ok(history)
     }
 }
 
-impl Search<'_, '_> {
-    fn run(
-        &mut self,
-        known: &mut Known,
-        checkpoint: Option<&Checkpoint>,
-    ) -> Result<History, Error> {
+impl Search<'_> {
+    fn run(&self, known: &mut Known, checkpoint: Option<&Checkpoint>) -> Result<History, Error> {
         let Some(list) = self.commits_beyond(&known.tips)? else {
             // What has no index and is no repository to Git has nothing to show.
             let has_index = self.repository.own.join("index").exists();
@@ -101,12 +100,32 @@ impl Search<'_, '_> {
         known.tips.extend(tips.map(|it| it.to_string()));
         known.passed = HashSet::new();
         if let Some(checkpoint) = checkpoint
-            && commits.len() + self.judge.names_seen() >= WORTH_SAVING
+            && commits.len() >= WORTH_SAVING
         {
             // Without it, the next host only searches again.
             drop(checkpoint.save(&known.tips));
         }
         Ok(History::Harmless)
+    }
+
+    /// `git stash -u` keeps untracked files in a stash's third parent.
+    fn untracked_in_stashes(&self) -> Result<History, Error> {
+        let Repository { own, common, .. } = self.repository;
+        let may_have_stashes =
+            ["logs/refs/stash", "reftable"].iter().any(|it| common.join(it).exists());
+        if self.judge.secret_files.is_none() || !may_have_stashes {
+            return Ok(History::Harmless);
+        }
+        let command = ["rev-list", "--ignore-missing", "-g", "--parents", "refs/stash", "--"];
+        let Some(list) = self.git.output_in(own, &command, &[])? else {
+            return Ok(History::Unknown);
+        };
+        let list = String::from_utf8_lossy(&list);
+        let commits = Vec::from_iter(list.lines().filter_map(|line| line.split(' ').nth(3)));
+        if commits.is_empty() {
+            return Ok(History::Harmless);
+        }
+        Judge { are_tracked: false, ..self.judge }.commits(self.git, own, &commits)
     }
 
     /// In each line a commit and its parents, the newest first.

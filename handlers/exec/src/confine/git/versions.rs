@@ -1,6 +1,6 @@
-//! Judging the versions of files that commits bring.
+//! Judging the versions of files that an index or a commit holds.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -13,6 +13,9 @@ use super::query::{Git, next_object};
 use crate::SecretFiles;
 use crate::confine::file_rules::FileRules;
 
+/// An object's id, and the file's path from the repository's top.
+type Version<'a> = (&'a [u8], &'a Path);
+
 #[derive(Clone, Copy, PartialEq)]
 enum Standing {
     Open,
@@ -21,25 +24,17 @@ enum Standing {
     Denied,
 }
 
-/// Files here go by their paths from the repository's top.
+#[derive(Clone, Copy)]
 pub(super) struct Judge<'a> {
-    rules: &'a FileRules,
-    secret_files: Option<&'a dyn SecretFiles>,
-    root: &'a Path,
-    top: &'a Path,
-    standings: HashMap<PathBuf, Standing>,
+    pub(super) rules: &'a FileRules,
+    pub(super) secret_files: Option<&'a dyn SecretFiles>,
+    pub(super) root: &'a Path,
+    pub(super) top: &'a Path,
+    /// Whether the files were given to Git to track, unlike those that a stash has swept up.
+    pub(super) are_tracked: bool,
 }
 
-impl<'a> Judge<'a> {
-    pub(super) fn new(
-        rules: &'a FileRules,
-        secret_files: Option<&'a dyn SecretFiles>,
-        root: &'a Path,
-        top: &'a Path,
-    ) -> Self {
-        Self { rules, secret_files, root, top, standings: HashMap::new() }
-    }
-
+impl Judge<'_> {
     /// Two judges with the same criteria say the same of every commit.
     pub(super) fn criteria(&self) -> String {
         let place = (self.root.strip_prefix(self.top).ok(), self.top.strip_prefix(self.root).ok());
@@ -47,42 +42,50 @@ impl<'a> Judge<'a> {
         format!("{place:?} {limits:?} {:?}", self.secret_files)
     }
 
-    pub(super) fn names_seen(&self) -> usize {
-        self.standings.len()
-    }
-
     pub(super) fn in_root(&self, file: &Path) -> Option<PathBuf> {
         Some(self.top.join(file).strip_prefix(self.root).ok()?.to_owned())
     }
 
+    pub(super) fn is_denied(&self, file: &Path) -> bool {
+        self.rules.limit_on(&self.name_for_rules(file), Access::Read).is_some()
+    }
+
     /// From a subfolder, `git show` reaches the files outside too. Rules such as `**/.env` bind those.
-    fn name_of(&self, file: &Path) -> PathBuf {
+    fn name_for_rules(&self, file: &Path) -> PathBuf {
         self.in_root(file).unwrap_or_else(|| Path::new("outside the root").join(file))
     }
 
-    pub(super) fn is_denied(&self, file: &Path) -> bool {
-        self.rules.limit_on(&self.name_of(file), Access::Read).is_some()
-    }
-
-    fn standing(&mut self, file: &Path) -> Standing {
-        if let Some(known) = self.standings.get(file) {
-            return *known;
-        }
-        let name = self.name_of(file);
-        let suspicion = self.secret_files.filter(|it| it.is_suspect(&name));
+    fn standing(&self, file: &Path) -> Standing {
+        let is_suspect = |secret_files: &&dyn SecretFiles| {
+            let name = self.in_root(file).unwrap_or_else(|| Path::new("..").join(file));
+            secret_files.is_suspect(&name, self.are_tracked)
+        };
+        let name = self.name_for_rules(file);
         let mut limits = self.rules.limits_on(&name, Access::Read);
-        let standing = match suspicion {
+        match self.secret_files.filter(is_suspect) {
             Some(it) if limits.all(|rule| it.is_precaution(rule)) => Standing::Suspect,
             None if limits.next().is_none() => Standing::Open,
             _ => Standing::Denied,
-        };
-        self.standings.insert(file.into(), standing);
-        standing
+        }
+    }
+
+    /// Judges entries of an index, each `MODE ID STAGE\tPATH`.
+    pub(super) fn entries<'a>(
+        &self,
+        git: &Git,
+        folder: &Path,
+        entries: impl Iterator<Item = &'a [u8]>,
+    ) -> Result<History, Error> {
+        let versions = entries.filter_map(|entry| {
+            let (fields, file) = entry.split_at(entry.iter().position(|byte| *byte == b'\t')?);
+            Some((last_id(fields)?, as_path(&file[1..])))
+        });
+        self.versions(git, folder, versions, History::Tracked)
     }
 
     /// Judges what each of `commits` has and none of its parents has.
     pub(super) fn commits(
-        &mut self,
+        &self,
         git: &Git,
         folder: &Path,
         commits: &[&str],
@@ -93,48 +96,65 @@ impl<'a> Judge<'a> {
         let Some(changes) = git.output_in(folder, &command, asked.as_bytes())? else {
             return Ok(History::Unknown);
         };
-        let mut suspects = Vec::new();
-        for (object, file) in versions_in(&changes) {
-            match self.standing(file) {
-                Standing::Open => {}
-                Standing::Suspect => suspects.push((object, file)),
-                Standing::Denied => return Ok(History::Held(file.into())),
-            }
-        }
-        self.contents(git, folder, &suspects)
+        // Each is `:MODE… ID… STATUS` and a path. The last id is the new one, or zeros for a removal.
+        let mut fields = names_in(&changes);
+        let change = || Some((last_id(fields.next()?)?, as_path(fields.next()?)));
+        let versions = std::iter::from_fn(change).filter(|(id, _)| id.iter().any(|it| *it != b'0'));
+        self.versions(git, folder, versions, History::Committed)
     }
 
-    fn contents(
+    fn versions<'a>(
         &self,
         git: &Git,
         folder: &Path,
-        suspects: &[(&[u8], &Path)],
+        versions: impl Iterator<Item = Version<'a>>,
+        found: fn(PathBuf) -> History,
     ) -> Result<History, Error> {
+        let (mut standings, mut suspects) = (HashMap::new(), Vec::new());
+        for (id, file) in versions {
+            match standings.entry(file.as_os_str()).or_insert_with(|| self.standing(file)) {
+                Standing::Open => {}
+                Standing::Suspect => suspects.push((id, file)),
+                Standing::Denied => return Ok(found(file.into())),
+            }
+        }
         let Some(secret_files) = self.secret_files.filter(|_| !suspects.is_empty()) else {
             return Ok(History::Harmless);
         };
-        let asked = Vec::from_iter(suspects.iter().flat_map(|(id, _)| [*id, b"\n"])).concat();
-        let Some(output) = git.output_in(folder, &["cat-file", "--batch"], &asked)? else {
+
+        // A partial clone lacks some, and `cat-file` would fail on those.
+        let listing = ["rev-list", "--objects", "--no-object-names", "--ignore-missing"];
+        let listing = [&listing[..], &["--missing=allow-any", "--stdin"]].concat();
+        let Some(listed) = git.output_in(folder, &listing, &ids_of(&suspects))? else {
+            return Ok(History::Unknown);
+        };
+        let listed: HashSet<_> = listed.split(|byte| *byte == b'\n').collect();
+        let (present, missing): (Vec<_>, Vec<_>) =
+            suspects.into_iter().partition(|(id, _)| listed.contains(id));
+        let Some(output) = git.output_in(folder, &["cat-file", "--batch"], &ids_of(&present))?
+        else {
             return Ok(History::Unknown);
         };
         let mut rest = &output[..];
-        let is_secret = |file: &&Path| match next_object(&mut rest) {
-            Some(content) => secret_files.holds_secret(&self.name_of(file), content),
-            // A partial clone may fetch it later.
-            None => self.is_denied(file),
-        };
-        let secret = suspects.iter().map(|(_, file)| *file).find(is_secret);
-        Ok(secret.map_or(History::Harmless, |file| History::Held(file.into())))
+        let secret = present.into_iter().find(|(_, file)| {
+            next_object(&mut rest).is_none_or(|content| secret_files.holds_secret(file, content))
+        });
+        // What is missing may be fetched later, so the rules decide.
+        let closing = secret.or_else(|| missing.into_iter().find(|(_, file)| self.is_denied(file)));
+        Ok(closing.map_or(History::Harmless, |(_, file)| found(file.into())))
     }
 }
 
-/// The object and the path of each change in Git's raw format, `:MODE… ID… STATUS\0PATH\0`, where the
-/// last id is the new one. That of a removal is all zeros.
-fn versions_in(changes: &[u8]) -> impl Iterator<Item = (&[u8], &Path)> {
-    let mut fields = names_in(changes);
-    let change = move || {
-        let object = fields.next()?.rsplit(|byte| *byte == b' ').nth(1)?;
-        Some((object, Path::new(OsStr::from_bytes(fields.next()?))))
-    };
-    std::iter::from_fn(change).filter(|(object, _)| object.iter().any(|digit| *digit != b'0'))
+/// The last but one of `fields`.
+fn last_id(fields: &[u8]) -> Option<&[u8]> {
+    fields.rsplit(|byte| *byte == b' ').nth(1)
+}
+
+fn as_path(bytes: &[u8]) -> &Path {
+    Path::new(OsStr::from_bytes(bytes))
+}
+
+/// One in each line.
+fn ids_of(versions: &[Version<'_>]) -> Vec<u8> {
+    Vec::from_iter(versions.iter().flat_map(|(id, _)| [*id, b"\n"])).concat()
 }

@@ -59,7 +59,7 @@ impl Request<'_> {
             && let Some(text) = self.stand_in(&entry.path)
         {
             let closes_on_exec = flags.contains(OFlags::CLOEXEC);
-            return Ok(Reply::Opened { file: file_with(&text)?, closes_on_exec });
+            return Ok(Reply::Opened { file: file_with(&text, &entry.path)?, closes_on_exec });
         }
         if purpose == Use::Read && self.is_only_listable(&entry) {
             return self.open_for(&entry, flags, mode.ok_or(Errno::NOSYS)?);
@@ -372,8 +372,10 @@ impl Request<'_> {
 }
 
 /// A file in memory, to be read from its start.
-fn file_with(text: &[u8]) -> Result<OwnedFd> {
+/// It is as old as the `real` file: Git goes by its index's age to tell which entries to trust.
+fn file_with(text: &[u8], real: &Path) -> Result<OwnedFd> {
     let file = fs::File::from(memfd_create("stand-in", MemfdFlags::CLOEXEC)?);
     file.write_all_at(text, 0).map_err(|_| Errno::NOMEM)?;
+    real.metadata().and_then(|it| file.set_modified(it.modified()?)).map_err(|_| Errno::IO)?;
     Ok(file.into())
 }

@@ -65,6 +65,40 @@ fn a_harmless_earlier_version_leaves_the_history_open_unless_the_user_denies_it(
 }
 
 #[test]
+fn g08_from_a_subfolder_the_files_outside_are_judged_as_from_the_top() {
+    let lab = Lab::new();
+    lab.project().write("a/file", "").write("b/.env.production", "PORT=1\n").commit("last");
+    assert_eq!(lab.wrap_shell("--root a", LOG).success(), "last\n");
+    lab.project().write(".npmrc", format!("_authToken={PASSWORD}\n")).git(&["add", ".npmrc"]);
+    assert_closed(&lab, "--root a", "Git tracks a denied name outside the root");
+}
+
+#[test]
+fn g08_an_untracked_secret_in_a_stash_closes_the_history() {
+    let lab = Lab::new();
+    lab.project().write("b/prod.env", format!("DB_PASSWORD={PASSWORD}\n")).git(&["stash", "-u"]);
+    lab.project().write("later", "").git(&["stash", "-u"]);
+    assert_closed(&lab, "", "holds a secret in b/prod.env");
+}
+
+#[test]
+fn a_partial_clone_that_lacks_an_earlier_version_stays_open() {
+    let lab = Lab::new();
+    commit_and_then(&lab, ".npmrc", "fund=false\n", "echo fund=true >");
+    lab.project().git(&["config", "uploadpack.allowFilter", "true"]);
+    lab.internet.set_up("git clone -q --filter=blob:none file://$PWD/app partial");
+    assert_eq!(lab.wrap_shell("--root ../partial", LOG).success(), "last\n");
+}
+
+#[test]
+fn a_url_in_a_commits_subject_is_no_credential() {
+    let lab = Lab::new();
+    lab.project().write("a", "").commit("Read postgres://user@host");
+    let commit = "git -c user.name=a -c user.email=a@example.com commit -q --allow-empty -m next";
+    lab.wrap_shell("--allow fs.write:.git", commit).success();
+}
+
+#[test]
 fn g08_a_long_history_is_searched_to_its_start_and_only_once() {
     let lab = Lab::new();
     add_commits(&lab, 2500, "notes");

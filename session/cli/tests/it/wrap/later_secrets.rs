@@ -40,7 +40,7 @@ assert 'prod.env' not in str(tenure.call('fs.grep', {'pattern': 'DB_PASSWORD'}))
 print('searched')";
     let script = format!(
         "for file in {files}; do cat $file; echo >>$file; mv $file freed; cat freed; done
-         cat plain.env named.env; git remote get-url origin
+         mv tls vendor; cat vendor/site.key plain.env named.env; git remote get-url origin
          python3 -c \"{requests}\" {files} .git/config plain.env"
     );
     for backend in BACKENDS {
@@ -55,7 +55,7 @@ print('searched')";
 #[test]
 fn what_the_agent_writes_itself_and_what_git_shares_stay_open() {
     let script = "echo mine >own.key; cat own.key
-        mkdir draft; echo moved >draft/b.key; mv draft done; cat done/b.key
+        mkdir draft; echo moved >draft/b.key; mv draft $TMPDIR; mv $TMPDIR/draft done; cat done/b.key
         python3 -c \"import tenure; tenure.call('fs.write', {'path': 'c.key', 'text': 'asked'})\"
         cat c.key; echo; mv tests spec; cat spec/a.key pulled/d.key";
     for backend in BACKENDS {

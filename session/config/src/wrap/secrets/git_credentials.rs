@@ -28,7 +28,8 @@ pub(super) enum GitFile {
 impl GitFile {
     /// The text of `file` less its credentials, if it has any.
     pub(super) fn without_credentials(self, file: &Path) -> Option<String> {
-        let clean = if self == Self::Log { without_users } else { setting_without_credentials };
+        let clean =
+            if self == Self::Log { log_without_credentials } else { setting_without_credentials };
         let bytes = file.is_file().then(|| fs::read(file))?.ok()?;
         cleaned(&String::from_utf8_lossy(&bytes), clean)
     }
@@ -111,6 +112,15 @@ fn setting_without_credentials(line: &str) -> String {
         true if key.starts_with('[') => "[hidden]".to_owned(),
         true => String::new(),
         false => line,
+    }
+}
+
+/// What quotes a commit's subject is left alone: the history shows that anyway.
+fn log_without_credentials(line: &str) -> String {
+    let action = line.split_once('\t').and_then(|(_, message)| message.split([' ', ':']).next());
+    match action {
+        Some("am" | "cherry-pick" | "commit" | "rebase" | "revert") => line.to_owned(),
+        _ => without_users(line),
     }
 }
 

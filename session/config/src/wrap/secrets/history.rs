@@ -18,8 +18,10 @@ pub(super) struct InHistory {
 }
 
 impl SecretFiles for InHistory {
-    fn is_suspect(&self, name: &Path) -> bool {
-        (has_secret_name(name) || is_suspect(name) && !is_likely_a_tests(name))
+    fn is_suspect(&self, name: &Path, is_tracked: bool) -> bool {
+        let is_a_tests =
+            || is_tracked && is_likely_a_tests(name.strip_prefix("..").unwrap_or(name));
+        (has_secret_name(name) || is_suspect(name) && !is_a_tests())
             && !self.left_to_rules.contains(name)
     }
 
@@ -27,7 +29,7 @@ impl SecretFiles for InHistory {
         rule.resource() == Some(&self.names)
     }
 
-    fn holds_secret(&self, name: &Path, content: &[u8]) -> bool {
-        holds_secret(name, content)
+    fn holds_secret(&self, file: &Path, content: &[u8]) -> bool {
+        holds_secret(file, content)
     }
 }

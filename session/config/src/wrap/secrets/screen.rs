@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
 use tenure::Permission;
-use tenure_fs::{READ, Root, Screen};
+use tenure_fs::{READ, Root, Screen, WRITE};
+use walkdir::{DirEntry, WalkDir};
 
 use super::git_credentials::{GitFile, GitFolders};
-use super::signs::{has_secret_name, is_suspect};
+use super::signs::{has_secret_name, is_in_packages, is_suspect};
 use super::{secret_among, within};
 
 /// Changes whenever a file does, and stays when a folder above it is moved.
@@ -84,11 +85,23 @@ impl Screen for SecretScreen {
         }
     }
 
-    fn note_move(&self, from: &Path, to: &Path) {
-        let mut exempt = self.exempt.lock();
-        let beneath = exempt.range(from.to_owned()..).map_while(|it| it.strip_prefix(from).ok());
-        let moved = Vec::from_iter(beneath.map(|it| to.join(it)));
-        exempt.extend(moved);
+    fn admit_move(&self, from: &Path, to: &Path) -> bool {
+        let is_package = |it: &Path| it.strip_prefix(self.root.path()).is_ok_and(is_in_packages);
+        if is_package(from) && is_package(to) {
+            return true;
+        }
+        let mut moved = Vec::new();
+        for file in WalkDir::new(from).into_iter().flatten().map(DirEntry::into_path) {
+            if self.withholds(&file, WRITE) {
+                return false;
+            }
+            moved.extend(
+                file.strip_prefix(from).map(|it| to.join(it)).ok().filter(|it| self.watches(it)),
+            );
+        }
+        // What was open under its old name stays so.
+        moved.iter().for_each(|file| self.note_write(file));
+        true
     }
 }
 

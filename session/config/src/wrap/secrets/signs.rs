@@ -69,7 +69,11 @@ pub(super) fn is_suspect(path: &Path) -> bool {
     let has_ending = [".env", ".key", ".p12", ".pem", ".pfx"].iter().any(|it| name.ends_with(it));
     let has_name = SUSPECTS.iter().any(|it| path.ends_with(it))
         || (name.starts_with(".env.") || has_ending) && !name.split(['.', '-', '_']).any(is_sample);
-    has_name && !path.iter().any(|part| is_among(&COPIED, part) || is_among(&INSTALLED, part))
+    has_name && !is_in_packages(path)
+}
+
+pub(super) fn is_in_packages(name: &Path) -> bool {
+    name.iter().any(|part| is_among(&COPIED, part) || is_among(&INSTALLED, part))
 }
 
 /// Below the top, a suspect that Git shares is most likely a test's.
