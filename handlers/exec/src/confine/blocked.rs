@@ -14,7 +14,7 @@ use tenure_process::{Access, Refusal};
 use super::Confined;
 use super::file_rules::resource;
 use super::files::Reason;
-use super::git::{NOT_RUNNING_GIT, OBEYED, is_git, not_running_git, read_only_in_copy};
+use super::git::{GIT, NOT_RUNNING_GIT, OBEYED, is_git, not_running_git, read_only_in_copy};
 use crate::NETWORK;
 
 const NAMESPACES: &str = "--sandbox namespaces";
@@ -190,6 +190,10 @@ impl Confined {
         if let Some((withheld, access, reason)) = self.files.reason_for(path, access) {
             let is_told = for_operator || name.is_some() || reason.needs.is_some();
             return is_told.then(|| self.action(access, withheld).because(reason, &self.authority));
+        }
+        if let Some(why) = self.why_history_closed(path) {
+            let reason = Reason::new(why, Some(resource(READ, GIT.as_ref())));
+            return Some(Blocked::new("read .git").because(&reason, &self.authority));
         }
         // Only what exists can be granted.
         let existing =

@@ -20,6 +20,7 @@ impl NameRules for Confined {
             || !self.configured.allow(path, access)
                 && (rules.limit_on(&name, access).is_some()
                     || self.is_screened(path, &name, access))
+            || access == Access::Read && self.why_history_closed(path).is_some()
             || access == Access::Write
                 && (self.is_closed_git_folder(path, &name)
                     || self.controls_new_repository(path)
@@ -68,6 +69,15 @@ impl NameRules for Confined {
 }
 
 impl Confined {
+    /// If `path` lies in a repository to which a denied file has been added since the start.
+    pub(super) fn why_history_closed(&self, path: &Path) -> Option<String> {
+        let can_read = |file: &Path| {
+            file.starts_with(&self.root) && file.is_file() && !self.withholds(file, Access::Read)
+        };
+        let known = (&*self.scan.rules, &self.scan.git);
+        self.git.open_histories.iter().find_map(|it| it.why_closed_since(path, known, can_read))
+    }
+
     /// `name` is what rules call the file at `path`.
     pub(super) fn is_screened(&self, path: &Path, name: &Path, access: Access) -> bool {
         let permission = if access == Access::Read { READ } else { WRITE };

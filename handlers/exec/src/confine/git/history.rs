@@ -1,17 +1,15 @@
 //! Whether a command may read a repository's folders.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use tenure_fs::READ;
 use tenure_kernel::Error;
 use tenure_process::Access;
 
-use super::cache::History;
+use super::inquiry::Inquiry;
 use super::locate::Repository;
-use super::past::{MAX_COMMITS, Search};
 use super::subfolder::SubfolderIndex;
-use super::versions::Judge;
 use super::{GIT, Repositories, name_in};
 use crate::confine::file_rules::resource;
 use crate::confine::files::Reason;
@@ -35,7 +33,7 @@ impl Repositories<'_> {
         if !self.configured.names(&repository.marker, Access::Read)
             && self.rules.limits_reading()
             && !self.is_named(&name, Access::Read, GIT.as_ref())
-            && let Some(why) = self.why_closed_here_or_in_original(repository)?
+            && let Some(why) = self.why_closed(repository)?
         {
             self.close_history(repository, Reason::new(why, Some(resource(READ, &name))));
             return Ok(false);
@@ -80,13 +78,18 @@ impl Repositories<'_> {
     }
 
     /// A copy shares its objects with the original, where a denied file may have been staged.
-    fn why_closed_here_or_in_original(&self, here: &Repository) -> Result<Option<String>, Error> {
-        match (self.why_closed(here)?, self.original.and_then(Repository::around)) {
-            (None, Some(original)) => {
-                self.why_closed(&Repository { marker: here.marker.clone(), ..original })
+    fn why_closed(&mut self, here: &Repository) -> Result<Option<String>, Error> {
+        let original = self.original.and_then(Repository::around);
+        let original = original.map(|it| Repository { marker: here.marker.clone(), ..it });
+        for repository in [here.clone()].into_iter().chain(original) {
+            let inquiry = Inquiry::new(&self.git, repository, self.root, self.settings);
+            if let Some(closed) = inquiry.run(self.rules, self.cache, self.ensure_live)? {
+                return Ok(Some(closed.why));
             }
-            (why, _) => Ok(why),
+            // Git itself is soon done, and changes the repository at each step.
+            self.access.open_histories.extend((!self.runs_git).then_some(inquiry));
         }
+        Ok(None)
     }
 
     /// `name` is that of its folder.
@@ -116,37 +119,6 @@ impl Repositories<'_> {
                 self.files.withhold(&path, access, None);
             }
         }
-    }
-
-    fn why_closed(&self, repository: &Repository) -> Result<Option<String>, Error> {
-        let (rules, root, top) = (self.rules, self.root, repository.top());
-        let secret_files = self.settings.secret_files.as_deref();
-        let judge = Judge { rules, secret_files, root, top, are_tracked: true };
-        let (git, cache, ensure_live) =
-            (&self.git, self.settings.cache.as_deref(), self.ensure_live);
-        let history = match self.cache.tracked(git, repository, &judge)? {
-            History::Harmless => {
-                self.cache.past.search(Search { git, repository, judge, cache, ensure_live })?
-            }
-            closed => closed,
-        };
-        let describe = |file: PathBuf| match judge.in_root(&file) {
-            Some(name) if judge.is_denied(&file) => format!("{}, which is denied", name.display()),
-            Some(name) => format!("a secret in {}", name.display()),
-            None => "a denied name outside the root".into(),
-        };
-        Ok(match history {
-            History::Harmless => None,
-            History::Tracked(file) => Some(format!("Git tracks {}", describe(file))),
-            History::Committed(file) => Some(format!("an earlier commit holds {}", describe(file))),
-            History::TooLong => {
-                Some(format!("over {MAX_COMMITS} commits are too many to search for denied files"))
-            }
-            History::Unknown => Some(
-                "Git could not tell whether it holds a denied file, as in a clone without trees"
-                    .into(),
-            ),
-        })
     }
 }
 

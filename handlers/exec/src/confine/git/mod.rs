@@ -9,6 +9,7 @@ mod checkpoint;
 mod config;
 mod history;
 mod home;
+mod inquiry;
 mod locate;
 mod no_follow;
 mod past;
@@ -30,6 +31,7 @@ use super::files::{Files, Reason};
 use super::paths::ConfiguredPaths;
 use crate::{EnsureLive, Settings};
 pub(super) use cache::Cache;
+use inquiry::Inquiry;
 use locate::Repository;
 pub(super) use no_follow::reveal;
 pub(super) use query::Git;
@@ -111,6 +113,8 @@ pub(super) struct GitAccess {
     pub(super) home_files: Vec<(&'static str, Vec<u8>)>,
     pub(super) variables: Vec<(&'static str, OsString)>,
     pub(super) sweep: Option<Sweep>,
+    /// The histories that are open because they held no denied file at the start.
+    pub(super) open_histories: Vec<Inquiry>,
     pub(super) index: Option<SubfolderIndex>,
 }
 

@@ -42,8 +42,7 @@ pub(super) struct Search<'a> {
     pub(super) git: &'a Git,
     pub(super) repository: &'a Repository,
     pub(super) judge: Judge<'a>,
-    /// The folder for checkpoints.
-    pub(super) cache: Option<&'a Path>,
+    pub(super) checkpoints: Option<&'a Path>,
     pub(super) ensure_live: EnsureLive<'a>,
 }
 
@@ -55,7 +54,7 @@ impl Past {
         let mut known = known.lock();
         let refs = stamp_refs(common);
         let cuts = ["shallow", "info/grafts"].map(|name| stamp(&common.join(name)));
-        let checkpoint = search.cache.map(|folder| {
+        let checkpoint = search.checkpoints.map(|folder| {
             Checkpoint::new(folder, &format!("{common:?} {cuts:?} {}", search.judge.criteria()))
         });
         if known.cuts != Some(cuts) {

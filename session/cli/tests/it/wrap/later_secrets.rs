@@ -53,6 +53,29 @@ print('searched')";
 }
 
 #[test]
+fn g08_a_secret_that_the_user_stages_or_commits_later_closes_the_history() {
+    let script = "git show :.env || git show HEAD:.env || git show :prod.env || echo closed";
+    for backend in BACKENDS {
+        for (file, is_committed) in [(".env", false), (".env", true), ("prod.env", false)] {
+            let lab = lab_with_open_files();
+            let add = || {
+                let project = lab.project().write(file, format!("DB_PASSWORD={PASSWORD}\n"));
+                project.git(&["add", "--force", file]);
+                is_committed.then(|| project.commit("Oops"));
+            };
+            assert_eq!(after(&lab, &format!("--sandbox {backend}"), add, script), ["closed"]);
+        }
+    }
+}
+
+#[test]
+fn an_agent_that_commits_a_key_of_its_own_keeps_the_history() {
+    let script = "echo mine >own.key; git add own.key
+        git -c user.name=a -c user.email=a@example.com commit -qm key; git show HEAD:own.key";
+    assert_eq!(after(&lab_with_open_files(), "--allow fs.write:.git", || (), script), ["mine"]);
+}
+
+#[test]
 fn what_the_agent_writes_itself_and_what_git_shares_stay_open() {
     let script = "echo mine >own.key; cat own.key
         mkdir draft; echo moved >draft/b.key; mv draft $TMPDIR; mv $TMPDIR/draft done; cat done/b.key
