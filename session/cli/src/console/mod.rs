@@ -80,13 +80,12 @@ pub(crate) fn attend(attendant: Attendant) {
     }
 }
 
-/// Gives `guest`, which is about to start, a terminal of its own in place of ours. It gets none if
-/// there are no prompts and we are not in a terminal's foreground: it may then share ours.
+/// Gives `guest`, which is about to start, a terminal of its own in place of ours, if we have
+/// one. In the background the relay leaves the terminal's input and modes alone, until `fg`.
 pub(crate) fn seat(guest: Guest) -> Guest {
     let mut console = CONSOLE.lock();
     let mut open = || {
-        let terminal = console.is_none().then(tty::of_streams).flatten();
-        if let Some(terminal) = terminal.filter(tty::is_foreground) {
+        if let Some(terminal) = console.is_none().then(tty::of_streams).flatten() {
             *console = Some(Console::start(terminal)?);
         }
         console.as_ref().map(Console::open_seat).transpose()

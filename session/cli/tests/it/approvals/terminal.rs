@@ -166,6 +166,23 @@ fn a_guest_does_not_reach_the_clipboard() {
 }
 
 #[test]
+fn a_guest_in_the_background_reaches_neither_the_clipboard_nor_the_input_until_fg() {
+    let guest = r#"stty -echo; printf "a\033]52;c;eQo=\007b"; read line; echo "guest $line""#;
+    let script = r#"set -m; $0 run -- sh -c "$1" & read line; echo "shell $line"; fg >/dev/null"#;
+    let project = Project::new();
+    let mut shell = project.program("bash");
+    shell.args(["-c", script, TENURE, guest]);
+    let mut screen = Screen::start(shell);
+    assert_eq!(screen.until("b"), "ab");
+    assert!(is_cooked(&screen.keyboard));
+    screen.press("first\r");
+    screen.until("shell first");
+    screen.press("second\r");
+    screen.until("guest second");
+    assert_eq!(screen.finish().0, Some(0));
+}
+
+#[test]
 fn in_a_pipeline_the_terminal_keeps_its_modes_until_the_guest_changes_its_own() {
     let code = r#"
 import getpass
