@@ -120,7 +120,7 @@ pub struct Ended {
     pub code: i32,
     /// Its answer: a program's standard output.
     pub output: String,
-    /// The output was cut short.
+    /// The middle of the output is left out.
     pub truncated: bool,
     /// The end of a program's standard error.
     pub errors: String,

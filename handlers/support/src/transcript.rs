@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use tenure_kernel::{Error, Scope, Task};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
+use crate::excerpt::Excerpt;
 use crate::runtime::Ended;
 
 const MAX_OUTPUT_BYTES: usize = 1 << 20;
@@ -15,26 +16,41 @@ const MAX_ERROR_BYTES: usize = 8 << 10;
 /// How long to wait on a pipe that something outside the ended tree holds open.
 const LINGER: Duration = Duration::from_millis(200);
 
-/// The first MiB of a guest's output and the last 8 KiB of its errors. Clones share them.
+/// The start and the end of a guest's output, 1 MiB in all, and the last 8 KiB of its errors. Clones
+/// share them.
 ///
-/// A runtime adds to it as the guest works, so that a guest which is stopped loses nothing.
-#[derive(Clone, Default)]
+/// A runtime adds to it as the guest works, so that a guest which is stopped still has a result.
+#[derive(Clone)]
 pub struct Transcript(Arc<Mutex<Written>>);
 
 #[derive(Default)]
 struct Written {
-    output: Vec<u8>,
-    truncated: bool,
+    output: Excerpt,
+    max_output_bytes: usize,
+    /// The last bytes of the output, if the next ones may make a character of them.
+    partial: Vec<u8>,
     errors: Vec<u8>,
 }
 
+impl Default for Transcript {
+    fn default() -> Self {
+        Self::with_limit(MAX_OUTPUT_BYTES)
+    }
+}
+
 impl Transcript {
+    /// One that keeps this much of the output, and a line that says how much is left out.
+    pub fn with_limit(max_output_bytes: usize) -> Self {
+        Self(Arc::new(Mutex::new(Written { max_output_bytes, ..Written::default() })))
+    }
+
     /// Adds to the output.
     pub fn push_output(&self, bytes: &[u8]) {
-        let mut written = self.0.lock();
-        let room = MAX_OUTPUT_BYTES - written.output.len();
-        written.output.extend_from_slice(&bytes[..bytes.len().min(room)]);
-        written.truncated |= bytes.len() > room;
+        let Written { output, max_output_bytes, partial, .. } = &mut *self.0.lock();
+        let mut bytes = [partial, bytes].concat();
+        let undecided = bytes.utf8_chunks().last().map_or(0, |chunk| chunk.invalid().len());
+        *partial = bytes.split_off(bytes.len() - undecided);
+        output.push(&String::from_utf8_lossy(&bytes), *max_output_bytes);
     }
 
     /// Adds to the errors.
@@ -73,9 +89,11 @@ impl Transcript {
 
     /// All that is here now, as an end with this exit status.
     pub fn ended(&self, code: i32) -> Ended {
-        let Written { output, truncated, errors } = &*self.0.lock();
-        let [output, errors] = [output, errors].map(|it| String::from_utf8_lossy(it).into_owned());
-        Ended { code, output, truncated: *truncated, errors }
+        let Written { output, max_output_bytes, partial, errors } = &*self.0.lock();
+        let mut output = output.clone();
+        output.push(&String::from_utf8_lossy(partial), *max_output_bytes);
+        let (output, truncated) = output.take(*max_output_bytes, usize::MAX);
+        Ended { code, output, truncated, errors: String::from_utf8_lossy(errors).into_owned() }
     }
 }
 

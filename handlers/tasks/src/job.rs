@@ -11,6 +11,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tenure_kernel::{BoxError, CancellationToken, Error, Reason, Scope, ScopeId};
 use tenure_support::command_log::{CommandLog, Seen};
+use tenure_support::excerpt::Excerpt;
 use tenure_support::runtime::{AnyRuntime, Assignment, Ended, Runtime, Transcript};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
@@ -20,7 +21,9 @@ use crate::store::{Cause, Lock, Ran, Record, Report, Status, Store, Summary, now
 use crate::tasks::{Notice, Shared};
 
 pub(crate) const MAX_COMMANDS: usize = 256;
-const MAX_REPORT_BYTES: usize = 64 << 10;
+pub(crate) const MAX_REPORT_BYTES: usize = 64 << 10;
+/// For the line that says how much a transcript left out. A second cut would lose that count.
+const GAP_LINE_BYTES: usize = 64;
 /// How often new output is recorded, so that it can be followed, and outlives a crash of the host.
 const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -199,13 +202,11 @@ fn commands(seen: Seen) -> Vec<Ran> {
 
 fn report(ended: &Ended) -> Report {
     let Ended { output, errors, .. } = ended;
-    let text = output[..output.floor_char_boundary(MAX_REPORT_BYTES)].to_owned();
+    // A runtime may answer with a text of its own, which no transcript has bounded.
+    let (mut excerpt, limit) = (Excerpt::default(), MAX_REPORT_BYTES + GAP_LINE_BYTES);
+    excerpt.push(output, limit);
+    let (text, is_cut) = excerpt.take(limit, usize::MAX);
     let tail = errors.ceil_char_boundary(errors.len().saturating_sub(MAX_REPORT_BYTES));
     let stderr = (ended.code != 0).then(|| errors[tail..].to_owned());
-    Report {
-        untrusted: true,
-        truncated: ended.truncated || text.len() < output.len(),
-        text,
-        stderr,
-    }
+    Report { untrusted: true, truncated: ended.truncated || is_cut, text, stderr }
 }

@@ -4,8 +4,9 @@ use std::io;
 
 use tenure_fs::{Root, WRITE};
 use tenure_kernel::{Error, Grant, Rule, ScopeSpec, Verdict};
-use tenure_support::runtime::Assignment;
+use tenure_support::runtime::{Assignment, Transcript};
 
+use crate::job::MAX_REPORT_BYTES;
 use crate::store::{Record, Summary};
 use crate::tasks::Settings;
 
@@ -40,6 +41,7 @@ pub(crate) fn scope(settings: &Settings, task: &Summary, root: Root) -> Result<S
 
 pub(crate) fn assignment(prompt: String, task: &Summary, root: &Root) -> Assignment {
     let mut assignment = Assignment::new(prompt);
+    assignment.transcript = Transcript::with_limit(MAX_REPORT_BYTES);
     assignment.current_dir = Some(root.path().to_owned());
     let variables = [
         ("TENURE_TASK", Some(task.id.clone())),

@@ -1,4 +1,6 @@
 use serde_json::{Value, json};
+use tenure_kernel::Scope;
+use tenure_tasks::{Assignment, Ended};
 use tokio::task::JoinSet;
 
 use crate::support::*;
@@ -40,6 +42,26 @@ async fn a_long_patch_is_cut_at_a_line_and_still_applied_whole() {
     let params = json!({"id": task["id"], "digest": diff["digest"]});
     host.scope.call("task.apply", params).await.unwrap();
     assert_eq!(sh(&host.repo, "wc -l <long"), "7000\n");
+}
+
+#[tokio::test]
+async fn a_long_report_keeps_both_ends_and_counts_all_that_is_left_out() {
+    let worker = async |_: Scope, Assignment { prompt, transcript, .. }| {
+        let output = format!("first{}answer", "é".repeat(1_500_000));
+        transcript.push_output(output.as_bytes());
+        Ok(if prompt == "\"own\"" { Ended::success(output) } else { transcript.ended(0) })
+    };
+    let host = Host::with("", |it| it.runtime(worker));
+    for source in ["own", "transcript"] {
+        let report = host.run(json!(source), Value::Null).await["report"].take();
+        let (start, rest) = report["text"].as_str().unwrap().split_once("\n[… ").unwrap();
+        let (left_out, end) = rest.split_once(" bytes left out …]\n").unwrap();
+        assert!(
+            start.starts_with("first") && end.ends_with("answer") && report["truncated"] == true
+        );
+        assert!(start.len() + end.len() < 65 << 10);
+        assert_eq!(start.len() + left_out.parse::<usize>().unwrap() + end.len(), 3_000_011);
+    }
 }
 
 // Elsewhere the file system refuses such names.

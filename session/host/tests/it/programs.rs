@@ -18,12 +18,24 @@ async fn a_program_gets_its_prompt_as_text_and_answers_on_its_output() {
 }
 
 #[tokio::test]
-async fn g14_the_start_of_the_output_and_the_end_of_the_errors_are_kept() {
+async fn g14_both_ends_of_the_output_and_the_end_of_the_errors_are_kept() {
     let flood = "head -c 3000000 /dev/zero";
-    let script = format!("echo first; {flood}; ({flood}; echo last) >&2; kill -9 $$");
+    let script = format!("echo first; {flood}; echo answer; ({flood}; echo last) >&2; kill -9 $$");
     let Ended { code, output, truncated, errors, .. } = run(&script, Assignment::default()).await;
-    assert_eq!((code, output.len(), truncated, errors.len()), (137, 1 << 20, true, 8 << 10));
-    assert!(output.starts_with("first\n") && errors.ends_with("last\n"));
+    assert_eq!((code, truncated, errors.len()), (137, true, 8 << 10));
+    let gap = format!("\n[… {} bytes left out …]\n", 3_000_013 - (1 << 20));
+    let (start, end) = output.split_once(&gap).unwrap();
+    assert_eq!(start.len() + end.len(), 1 << 20);
+    assert!(
+        start.starts_with("first\n") && end.ends_with("answer\n") && errors.ends_with("last\n")
+    );
+}
+
+#[test]
+fn a_character_that_is_written_in_pieces_stays_whole() {
+    let (transcript, bytes) = (Assignment::default().transcript, b"\xff \xe2\x82\xac \xe2\x82");
+    bytes.chunks(1).for_each(|byte| transcript.push_output(byte));
+    assert_eq!(transcript.ended(0).output, "\u{fffd} € \u{fffd}");
 }
 
 #[tokio::test]

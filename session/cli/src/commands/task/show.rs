@@ -57,7 +57,7 @@ pub(super) fn task(task: &Value) -> String {
         format!("  {end:11} {}", text(&it["command"]))
     }));
 
-    let cut = if task["report"]["truncated"] == true { ", cut short" } else { "" };
+    let cut = if task["report"]["truncated"] == true { ", shortened" } else { "" };
     for (key, title, cut) in [("text", "report", cut), ("stderr", "last errors", "")] {
         if let Some(words) = task["report"][key].as_str().filter(|it| !it.is_empty()) {
             lines.push(format!("the worker's {title} (untrusted{cut}):"));
