@@ -1,7 +1,7 @@
 //! `.gitignore` files, as Git reads them. They are read through the open folder: by path, a link
 //! could lead out of the root.
 
-use std::io::{self, Read};
+use std::io::{self, ErrorKind, Read};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -15,7 +15,7 @@ use tenure_support::disk;
 use crate::errors::is_shortage;
 use crate::open;
 use crate::protect::HardLinks;
-use crate::resolve::ROOT;
+use crate::resolve::{ROOT, join};
 
 /// A larger ignore file is not used.
 const MAX_BYTES: u64 = 1 << 20;
@@ -34,16 +34,25 @@ struct Level {
 
 impl Ignores {
     /// Those that hold in `folder`, given those of its parent. `holds` says if it has a name in it.
+    /// `unused` is told of each ignore file that is too large or unreadable, and why.
     pub(super) fn enter(
         &self,
         folder: &OwnedFd,
         path: &str,
         hard_links: &HardLinks,
         holds: impl Fn(&str) -> bool,
+        unused: impl Fn(String, &str),
     ) -> io::Result<Self> {
         // As in Git, a file that cannot be read has no say, unless it is the host that is at fault.
-        let or_empty = |file: io::Result<Vec<u8>>| match file {
-            Err(error) if !is_shortage(&error) => Ok(Vec::new()),
+        let or_empty = |name: &str, file: io::Result<Vec<u8>>| match file {
+            Err(error) if !is_shortage(&error) => {
+                match error.kind() {
+                    ErrorKind::FileTooLarge => unused(join(path, name), "it is over 1 MiB"),
+                    ErrorKind::PermissionDenied => unused(join(path, name), "it cannot be read"),
+                    _ => {}
+                }
+                Ok(Vec::new())
+            }
             file => file,
         };
         let mut ignores = self.clone();
@@ -51,11 +60,11 @@ impl Ignores {
             // A repository takes no notice of the one around it.
             let info = disk::descend(folder, ".git/info", disk::Missing::Fail).map_err(Into::into);
             let exclude = info.and_then(|info| read(&info, "exclude", hard_links));
-            ignores = Self::default().with(path.as_ref(), &or_empty(exclude)?);
+            ignores = Self::default().with(path.as_ref(), &or_empty(".git/info/exclude", exclude)?);
         }
         if holds(".gitignore") {
-            ignores =
-                ignores.with(path.as_ref(), &or_empty(read(folder, ".gitignore", hard_links))?);
+            let file = or_empty(".gitignore", read(folder, ".gitignore", hard_links))?;
+            ignores = ignores.with(path.as_ref(), &file);
         }
         Ok(ignores)
     }
@@ -100,7 +109,10 @@ impl Ignores {
 fn read(folder: &OwnedFd, name: &str, hard_links: &HardLinks) -> io::Result<Vec<u8>> {
     let stat = disk::stat_in(folder, name)?;
     let (size, mut bytes) = (open::size(&stat), Vec::new());
-    if open::kind(&stat).is_file() && size <= MAX_BYTES && !hard_links.contains(&stat) {
+    if open::kind(&stat).is_file() && !hard_links.contains(&stat) {
+        if size > MAX_BYTES {
+            return Err(ErrorKind::FileTooLarge.into());
+        }
         disk::open_file(folder, name)?.0.take(size).read_to_end(&mut bytes)?;
     }
     Ok(bytes)

@@ -7,6 +7,7 @@
 mod explain;
 mod filter;
 mod ignores;
+mod index;
 mod queue;
 mod results;
 mod tracked;

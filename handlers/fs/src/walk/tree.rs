@@ -29,6 +29,10 @@ const FILES_IN_A_JOB: usize = 16;
 /// for each 8 KiB that is read.
 const IGNORED_BUDGET: u64 = 4096;
 
+/// The same for every cause, so that it does not tell what exists outside the root.
+const MAY_BE_TRACKED: &str = "an ignore rule matches it, and Git's index is unreadable, over 64 \
+                              MiB or outside the root; set `include_ignored`";
+
 /// An open folder.
 struct OpenFolder {
     folder: OwnedFd,
@@ -162,7 +166,12 @@ impl<'a> Walk<'a> {
             // In a copy, a submodule has no `.git`. The outer ignore files still end there.
             place.ignores = Ignores::default();
         }
-        place.ignores = place.ignores.enter(folder, path, &self.hard_links, holds)?;
+        let unused = |file: String, why: &str| {
+            if self.target.shows(self.cx, &file) {
+                self.skip(file, io::Error::other(format!("its ignore rules are not used: {why}")));
+            }
+        };
+        place.ignores = place.ignores.enter(folder, path, &self.hard_links, holds, unused)?;
         Ok(())
     }
 
@@ -230,10 +239,13 @@ impl<'a> Walk<'a> {
                 }
                 _ => (matches, false),
             };
-            if !leads_to_tracked && !self.admits::<V>(is_ignored, &parent, &name, kind) {
-                continue;
-            }
+            let is_left_out =
+                !leads_to_tracked && !self.admits::<V>(is_ignored, &parent, &name, kind);
+            let may_be_tracked =
+                || is_ignored && tracked.as_ref().is_some_and(|it| it.is_unknown());
             let obstacle = match shown {
+                _ if is_left_out && may_be_tracked() => Some(MAY_BE_TRACKED),
+                _ if is_left_out => continue,
                 Cow::Owned(_) => Some("its name is not UTF-8"),
                 _ if path.len() > MAX_PATH_BYTES => Some("its path is over 4096 bytes"),
                 _ if kind.is_dir() && *depth == MAX_DEPTH => Some("it is over 128 folders deep"),

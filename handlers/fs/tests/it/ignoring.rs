@@ -62,6 +62,9 @@ async fn a_tracked_file_is_never_ignored_whatever_the_form_of_the_index() {
         ("--object-format=sha256", "true"),
         ("--object-format=sha256", "git update-index --index-version 4"),
         ("--separate-git-dir ../elsewhere", "true"),
+        ("", "git update-index --split-index"),
+        ("", "git update-index --index-version 4 --split-index"),
+        ("--object-format=sha256", "git update-index --split-index"),
     ] {
         let tree = tracking_ignored_files(init);
         tree.sh(change);
@@ -73,6 +76,54 @@ async fn a_tracked_file_is_never_ignored_whatever_the_form_of_the_index() {
         let found = guest.call("fs.glob", json!({"pattern": "**/out"})).await.unwrap();
         assert!(found["note"].as_str().unwrap().contains("Git ignores it"), "{found}");
     }
+}
+
+#[tokio::test]
+async fn a_split_index_adds_to_its_shared_part_replaces_and_deletes() {
+    for init in ["", "--object-format=sha256"] {
+        let tree = tracking_ignored_files(init);
+        tree.sh("git config splitIndex.maxPercentChange 100
+            mkdir app/dist/many; (cd app/dist/many; seq 200 | xargs touch); git add -f app/dist/many
+            git update-index --split-index
+            git rm --quiet -r --cached app/dist/many app/z.log
+            echo more >>app/a.log; git add -f app/a.log app/b.log");
+        let expected = ["app/a.log", "app/b.log", TRACKED[1], TRACKED[2]];
+        assert_eq!(tree.guest(&["fs.read"]).glob("**").await, expected, "{init}");
+    }
+}
+
+async fn skipped(guest: &Guest) -> Vec<String> {
+    let found = guest.call("fs.glob", json!({"pattern": "**"})).await.unwrap();
+    let skipped = found["skipped"].as_array().into_iter().flatten();
+    skipped.map(|it| it["path"].as_str().unwrap().to_owned()).collect()
+}
+
+#[tokio::test]
+async fn what_an_unusable_index_may_track_is_reported_unless_the_rules_hide_it() {
+    let ignored = ["app/.gitignore", "app/a.log", "app/b.log", "app/dist/"];
+    for (change, expected) in [
+        ("true", &[][..]),
+        ("rm .git/index", &[]),
+        ("rm -r .git", &[]),
+        ("truncate -s 100 .git/index", &ignored),
+        ("truncate -s 65M .git/index", &ignored),
+        ("git update-index --split-index; rm .git/sharedindex.*", &ignored),
+        ("cd app; git init --quiet --separate-git-dir ../../elsewhere", &ignored),
+        ("echo 'gitdir: ../../missing' >app/.git", &ignored),
+    ] {
+        let tree = tracking_ignored_files("");
+        tree.sh(change);
+        let guest = tree.guest(&["fs.read", "deny fs.read:app/z.log"]);
+        assert_eq!(skipped(&guest).await, expected, "{change}");
+    }
+}
+
+#[tokio::test]
+async fn an_ignore_file_that_is_too_large_is_reported_unless_the_rules_hide_it() {
+    let tree = Tree::with(&["a/file", "b/file"]);
+    tree.sh("git init --quiet; truncate -s 1025K .git/info/exclude a/.gitignore b/.gitignore");
+    let guest = tree.guest(&["fs.read", "deny fs.read:b/.gitignore"]);
+    assert_eq!(skipped(&guest).await, [".git/info/exclude", "a/.gitignore"]);
 }
 
 #[tokio::test]
