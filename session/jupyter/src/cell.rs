@@ -145,6 +145,12 @@ impl CellSender {
         self.slot.changed.notify_one();
     }
 
+    /// Takes over the output that came before the cell.
+    pub(crate) fn append(&self, earlier: &mut Backlog) {
+        self.slot.state.lock().backlog.append(earlier);
+        self.slot.changed.notify_one();
+    }
+
     pub(crate) fn refuse(self, why: impl fmt::Display) {
         self.end(Err(IPythonError::Unsent(why.to_string())));
     }

@@ -154,6 +154,13 @@ impl Backlog {
         }
     }
 
+    /// Moves all of `other` here. It must fit.
+    pub(crate) fn append(&mut self, other: &mut Self) {
+        let taken = other.pieces.iter().map(|(_, room)| room).sum();
+        (self.room, other.room) = (self.room.saturating_sub(taken), other.room + taken);
+        self.pieces.append(&mut other.pieces);
+    }
+
     pub(crate) fn pop(&mut self) -> Option<Output> {
         let (output, room) = self.pieces.pop_front()?;
         self.room += room;

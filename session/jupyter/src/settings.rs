@@ -14,6 +14,7 @@ pub struct IPythonLimits {
     /// How long ipykernel may take to answer after Python has started. Default: 60 seconds.
     pub start_timeout: Duration,
     /// The most unread output that a cell holds; more is dropped and counted. Default: 16 MiB.
+    /// Output from between cells comes with the next cell, and takes at most half of this.
     pub max_output_bytes: usize,
     /// The most cells that wait for their turn. Default: 1,024.
     pub max_queued_cells: usize,

@@ -225,7 +225,7 @@ impl Task {
             () = revoked.cancelled() => Err("it was stopped".into()),
             () = process.exited() => Err("it ended".into()),
             links = process.connect(limits.max_frame_bytes) => match links {
-                Ok(links) => Ok(Server::new(links, comms, requests)),
+                Ok(links) => Ok(Server::new(links, comms, requests, &self.settings.limits)),
                 Err(error) => Err(error.to_string()),
             },
             () = tokio::time::sleep(timeout) => Err(format!("it did not answer within {timeout:?}")),

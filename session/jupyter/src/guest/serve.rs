@@ -13,8 +13,9 @@ use super::launch::{Links, Process};
 use super::{Done, Task};
 use crate::cell::CellSender;
 use crate::comms::Comms;
+use crate::output::Backlog;
 use crate::wire::Message;
-use crate::{IPythonError, RunningCell};
+use crate::{IPythonError, IPythonLimits, Output, RunningCell};
 
 const PROBE_PERIOD: Duration = Duration::from_millis(500);
 
@@ -23,14 +24,18 @@ pub(super) struct Server {
     comms: Comms,
     requests: Scope,
     cell: Option<Execution>,
+    /// What background work has shown since the last cell. The next cell gets it.
+    between_cells: Backlog,
     probe_time: Interval,
 }
 
 impl Server {
-    pub(super) fn new(links: Links, comms: Comms, requests: Scope) -> Self {
+    pub(super) fn new(links: Links, comms: Comms, requests: Scope, limits: &IPythonLimits) -> Self {
         let mut probe_time = interval(PROBE_PERIOD);
         probe_time.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        Self { links, comms, requests, cell: None, probe_time }
+        // Half, so that a noisy thread leaves the next cell room for its own output.
+        let between_cells = Backlog::new(limits.max_output_bytes / 2);
+        Self { links, comms, requests, cell: None, between_cells, probe_time }
     }
 
     /// Serves the guest until it ends or must end, and waits until it is gone.
@@ -140,7 +145,10 @@ impl Server {
             }
             Some(sender) = queue.recv(), if takes_cell => match self.requests.revoked() {
                 Some(reason) => sender.refuse(IPythonError::Revoked(reason)),
-                None => self.cell = Execution::send(sender, running, shell),
+                None => {
+                    self.cell = Execution::send(sender, running, shell);
+                    self.cell.iter().for_each(|cell| cell.sender.append(&mut self.between_cells));
+                }
             },
         }
         if !is_overdue && self.cell.as_ref().is_some_and(Execution::is_overdue) {
@@ -159,7 +167,11 @@ impl Server {
             ("comm_close", _) => self.comms.close(message),
             ("comm_msg", _) => self.comms.message(message),
             (_, Some(cell)) => cell.on_iopub(message, control),
-            (_, None) => {}
+            (_, None) => {
+                if let Some(output) = Output::parse(message) {
+                    self.between_cells.push(output, message.size);
+                }
+            }
         }
     }
 

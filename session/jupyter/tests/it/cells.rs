@@ -145,3 +145,42 @@ print(refusal('test.wait', {'text': 'x' * 45_000}).kind)";
     )
     .await;
 }
+
+#[tokio::test]
+async fn output_between_cells_comes_with_the_next_cell_and_leaves_it_room() {
+    with_each_version_of(
+        |session| session,
+        |ipython| {
+            let mut limits = IPythonLimits::default();
+            limits.max_output_bytes = 4096;
+            ipython.limits(limits)
+        },
+        async |lab| {
+            let print_between_cells = async |text: &str| {
+                let code = format!(
+                    "
+def work():
+    tenure.call('test.wait'); print({text}, end='', flush=True); tenure.call('test.wait')
+threading.Thread(target=work).start()"
+                );
+                lab.output(&code).await;
+                // The second request follows the text on IOPub, so the host has read that by then.
+                lab.waiter().await.release.notify_one();
+                lab.waiter().await.release.notify_one();
+            };
+            print_between_cells("'x' * 10_000").await;
+            let outputs = lab.finish("print('own', end='')").await.outputs;
+            let [Output::Stdout(kept), Output::Dropped(dropped), Output::Stdout(own)] =
+                &outputs[..]
+            else {
+                panic!("{outputs:?}")
+            };
+            assert_eq!((kept.len() + dropped, &**own), (10_000, "own"));
+
+            print_between_cells("'late, '").await;
+            assert_eq!(lab.output("print('own')").await, "late, own\n");
+            assert_eq!(lab.output("print('own')").await, "own\n");
+        },
+    )
+    .await;
+}
