@@ -101,11 +101,12 @@ fn g14_idle_connections_and_commands_leave_descriptors_for_the_operator_and_a_se
 }
 
 #[test]
-fn g14_commands_that_wait_for_approval_take_few_threads_and_leave_descriptors_for_the_operator() {
+fn g14_commands_that_wait_for_approval_hold_up_neither_another_client_nor_the_operator() {
     let project = Project::new();
-    let words = "serve --socket ../socket --ask exec.shell --approver operator";
-    let host = under_file_limit(&project, "256:256", words);
-    let mut client = connect(&project);
+    let words = "serve --socket ../socket --ask exec.shell --allow fs.read --approver operator";
+    let host = under_file_limit(project.write("file", ""), "256:256", words);
+    let (mut client, mut other) = (connect(&project), connect(&project));
+    call(&mut other, "host.ping", json!({}));
     let params = json!({"command": "echo a | cat; ".repeat(100)});
     let line = |id| json!({"jsonrpc": "2.0", "id": id, "method": "exec.shell", "params": params});
     let flood = String::from_iter((0..300).map(|id| format!("{}\n", line(id))));
@@ -115,8 +116,8 @@ fn g14_commands_that_wait_for_approval_take_few_threads_and_leave_descriptors_fo
     while !is_refused(reply(&mut client)) {}
     writing.join().unwrap();
     assert!(project.tenure(&["ps"]).success().contains(&host.pid()));
-    let threads = fs::read_dir(format!("/proc/{}/task", host.pid())).unwrap().count();
-    assert!(threads < 24 + std::thread::available_parallelism().unwrap().get(), "{threads}");
+    let found = call(&mut other, "fs.glob", json!({"pattern": "*"}));
+    assert_eq!(found["result"]["paths"], json!(["file"]), "{found}");
 }
 
 #[test]
