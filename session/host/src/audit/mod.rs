@@ -13,6 +13,7 @@
 //! # Ok(()) }
 //! ```
 
+mod file;
 mod mask;
 mod reader;
 mod summary;

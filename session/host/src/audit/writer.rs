@@ -1,18 +1,15 @@
 //! Writing the audit log.
 
 use std::borrow::Cow;
-use std::fs::{File, OpenOptions};
-use std::io::{self, Write};
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 use std::time::SystemTime;
-use std::{fmt, process};
+use std::{fmt, io, process};
 
 use parking_lot::Mutex;
-use rustix::fs::OFlags;
 use serde::{Serialize, Serializer};
 use tenure_kernel::{Auditor, BoxError, Ending, Record, RequestId};
 
+use super::file::LogFile;
 use super::mask::Mask;
 
 /// The version of the record's format.
@@ -26,36 +23,19 @@ const MAX_RESOURCES: usize = 64;
 /// Each record is one `write` to a file opened for appending, so it survives a crash of the host,
 /// and several hosts can share a file. It is not synced, so it may not survive a loss of power.
 /// Resources have their secrets masked, and are cut at 2,000 characters.
+///
+/// From 10 ms after the file is renamed or removed, records go to a new one at the same real path.
 pub struct AuditLog {
-    sink: Mutex<Sink>,
+    file: Mutex<LogFile>,
     mask: Mask,
     host: u32,
-}
-
-struct Sink {
-    file: File,
-    /// The last line was left without its end, so the next must not run on from it.
-    torn: bool,
 }
 
 impl AuditLog {
     /// Opens `path` for appending. A new file is readable by its owner alone.
     pub fn open(path: impl AsRef<Path>) -> io::Result<Self> {
-        // A pipe that nobody reads must fail a record, not hang the host.
-        let never_wait = OFlags::NONBLOCK.bits().cast_signed();
-        let mut options = OpenOptions::new();
-        let file =
-            options.append(true).create(true).mode(0o600).custom_flags(never_wait).open(&path)?;
-        let torn = file.metadata()?.len().checked_sub(1).is_some_and(|last| {
-            let mut byte = [b'\n'];
-            File::open(&path).and_then(|file| file.read_at(&mut byte, last)).is_ok()
-                && byte != *b"\n"
-        });
-        Ok(Self {
-            sink: Mutex::new(Sink { file, torn }),
-            mask: Mask::from_env(),
-            host: process::id(),
-        })
+        let file = Mutex::new(LogFile::open(path.as_ref())?);
+        Ok(Self { file, mask: Mask::from_env(), host: process::id() })
     }
 
     fn line<'a>(&self, record: &'a Record<'_>) -> Line<'a> {
@@ -93,12 +73,7 @@ impl Auditor for AuditLog {
         bytes.push(b'\n');
         serde_json::to_writer(&mut bytes, &self.line(record))?;
         bytes.push(b'\n');
-
-        let mut sink = self.sink.lock();
-        let start = usize::from(!sink.torn);
-        let written = sink.file.write_all(&bytes[start..]);
-        sink.torn = written.is_err();
-        Ok(written?)
+        Ok(self.file.lock().append(&bytes)?)
     }
 }
 

@@ -7,10 +7,11 @@ use std::fs::{DirBuilder, File};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use tenure_fs::{HostFiles, READ, Root};
 use tenure_kernel::{Decision, Scope, Verdict};
-use tenure_process::{Access, Sandbox, SpawnError};
+use tenure_process::{Access, NameRules, Sandbox, SpawnError, Watch};
 use tenure_support::disk::{Step, follow_links};
 
 use crate::assets::SessionFiles;
@@ -31,7 +32,8 @@ pub(super) fn sandbox(
         exposed.iter().map(PathBuf::as_path).chain(script).fold(Sandbox::new(), Sandbox::read);
     let mut sandbox = writable.iter().fold(sandbox, Sandbox::write);
 
-    own.create_directories(|path| lies_in(exposed, path) || lies_in(writable, path));
+    let is_granted = |path: &Path| lies_in(exposed, path) || lies_in(writable, path);
+    own.create_directories(is_granted);
     for path in own.read_only(|path| lies_in(writable, path)) {
         sandbox = sandbox.withhold(path, Access::Write);
     }
@@ -44,7 +46,22 @@ pub(super) fn sandbox(
             sandbox = sandbox.hide(path);
         }
     }
+    // A sandbox covers a file, not its name, and a rotation makes a new audit log under that name.
+    let files = own.private().iter().filter(|path| is_granted(path) && !path.is_dir());
+    let files = OwnFiles(files.cloned().collect());
+    if !files.0.is_empty() {
+        sandbox = sandbox.watch(Watch::ReadsAndWrites).withhold_by_name(Arc::new(files));
+    }
     Ok(root.map(Root::path).into_iter().fold(sandbox, Sandbox::hide))
+}
+
+/// The host's files in the folders that a guest was given.
+struct OwnFiles(Vec<PathBuf>);
+
+impl NameRules for OwnFiles {
+    fn withholds(&self, path: &Path, _: Access) -> bool {
+        self.0.iter().any(|own| own == path)
+    }
 }
 
 /// Whoever could write the root in an earlier run could have pointed a link there at anything.

@@ -114,3 +114,23 @@ async fn the_reader_gives_back_how_a_request_ended() {
         ("failed", Some("broken"), Some(3))
     );
 }
+
+#[tokio::test]
+async fn g10_a_log_that_was_removed_and_cannot_be_made_again_closes_the_session_for_that_long() {
+    let folder = tempfile::tempdir().unwrap();
+    let (log, elsewhere) = (folder.path().join("audit.jsonl"), folder.path().join("elsewhere"));
+    let session = builder().0.audit_log(&log).build().unwrap();
+    fs::remove_file(&log).unwrap();
+    // The name is what is protected, so a link in its place is not followed.
+    std::os::unix::fs::symlink(&elsewhere, &log).unwrap();
+    let until_closed = async {
+        while session.call("host.ping", json!({})).await.is_ok() {
+            tokio::task::yield_now().await;
+        }
+    };
+    tokio::time::timeout(std::time::Duration::from_secs(60), until_closed).await.unwrap();
+    fs::remove_file(&log).unwrap();
+    session.call("host.ping", json!({})).await.unwrap();
+    assert_eq!(records(&log)[0]["method"], "audit.gap");
+    assert!(!elsewhere.exists());
+}

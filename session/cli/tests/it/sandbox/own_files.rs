@@ -1,9 +1,12 @@
 //! The config file, the audit log, the state folder and `.git`.
 
 use std::fs;
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{MetadataExt, symlink};
+
+use serde_json::json;
 
 use super::stage::{Stage, as_each_user};
+use crate::support::{Running, until};
 
 const OWN: [&str; 6] = ["--config", "tenure.toml", "--audit", "audit.jsonl", "--state", "state"];
 
@@ -67,6 +70,62 @@ fn fs_writes_under_git_only_by_a_rule_that_names_it() {
         };
         assert_eq!(ask("fs.write:**").success(), "done denied denied ");
         assert_eq!(ask("fs.write:.git/**").success(), "done done done ");
+    });
+}
+
+/// For each line of input, makes one request, and prints how that and opening its argument end.
+const OPENER: &str = "import json, sys, tenure
+def outcome(action):
+    try: action(); return 'done'
+    except (OSError, tenure.Error): return 'refused'
+for _ in sys.stdin:
+    actions = [lambda: tenure.call('fs.read', {'path': 'logs/audit'}), lambda: open(sys.argv[1])]
+    print(json.dumps([outcome(it) for it in actions]), flush=True)";
+
+#[test]
+fn a_renamed_audit_log_loses_nothing_and_goes_on_in_a_new_file_that_a_running_guest_cannot_read() {
+    as_each_user(|stage| {
+        stage.project.write("opener.py", OPENER).write("logs/audit", "");
+        let log = stage.project.root().join("logs/audit");
+        let run = ["run", "--audit", "logs/audit", "--allow", "fs.read", "--expose", "logs", "--"];
+        let guest = ["python3", "opener.py", log.to_str().unwrap()];
+        let mut host = Running::start(stage.tenure_command(&[&run[..], &guest].concat()));
+        let mut requests = 0;
+        let mut ask = || {
+            requests += 1;
+            host.write_line(json!(0));
+            assert_eq!(host.line().trim_end(), r#"["refused", "refused"]"#);
+        };
+        ask();
+        for old in ["../first", "../second"] {
+            fs::rename(&log, stage.project.root().join(old)).unwrap();
+            until("there was a new log", || {
+                ask();
+                log.exists()
+            });
+        }
+        let logs = ["../first", "../second", "logs/audit"].map(|it| stage.read(it));
+        assert_eq!(logs.concat().lines().count(), requests);
+        assert_eq!(log.metadata().unwrap().mode() & 0o777, 0o600);
+    });
+}
+
+#[test]
+fn a_running_command_cannot_read_the_new_audit_log() {
+    as_each_user(|stage| {
+        stage.project.write("audit", "");
+        let serve = ["serve", "--stdio", "--audit=audit", "--allow=fs.read", "--allow=exec.run"];
+        let mut host = Running::start(stage.tenure_command(&serve));
+        let argv = ["sh", "-c", "until test -e data/cue; do :; done; cat audit"];
+        let id = host.result("exec.start", json!({"argv": argv}))["id"].take();
+        fs::rename(stage.project.root().join("audit"), stage.project.beside("old")).unwrap();
+        until("there was a new log", || {
+            host.result("host.ping", json!({}));
+            stage.project.has("audit")
+        });
+        stage.project.write("data/cue", "");
+        let read = host.result("exec.read", json!({"id": id, "wait_ms": 600_000}));
+        assert!(read["stdout"] == "" && read["stderr"] != "", "{read}");
     });
 }
 
