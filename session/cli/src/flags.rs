@@ -146,11 +146,7 @@ impl HostFlags {
     /// The same, with the approver and the guests' flags too. This may take the terminal over.
     pub(crate) fn host_config(&self) -> Result<Config, Failure> {
         let mut config = self.read_config()?;
-        let resolve = |path: &PathBuf| {
-            let unreadable = |error| Failure::usage(format!("cannot expose {path:?}: {error}"));
-            path.metadata().and_then(|_| std::path::absolute(path)).map_err(unreadable)
-        };
-        let exposed = self.expose.iter().map(resolve).collect::<Result<Vec<_>, _>>()?;
+        let exposed = self.exposed()?;
         let variables = self.env.clone();
         let may_ask = self.confirms || config.may_ask();
         let choice = if may_ask { self.approver.resolve()? } else { Choice::None };
@@ -164,6 +160,15 @@ impl HostFlags {
             exposed.iter().fold(guest, Guest::expose).inherit_env(&variables)
         });
         Ok(config)
+    }
+
+    /// The paths of `--expose`, which must exist, as absolute ones.
+    pub(crate) fn exposed(&self) -> Result<Vec<PathBuf>, Failure> {
+        let resolve = |path: &PathBuf| {
+            let unreadable = |error| Failure::usage(format!("cannot expose {path:?}: {error}"));
+            path.metadata().and_then(|_| std::path::absolute(path)).map_err(unreadable)
+        };
+        self.expose.iter().map(resolve).collect()
     }
 }
 

@@ -50,22 +50,12 @@ impl Config {
         mut self,
         extend: impl FnOnce(SessionBuilder) -> SessionBuilder,
     ) -> Result<Host, ConfigError> {
-        #[cfg(feature = "exec")]
-        families::exec::ensure_rules_bind(&self)
-            .and_then(|()| families::exec::ensure_confinable(&self))?;
-        #[cfg(all(feature = "wrap", any(feature = "agents", feature = "tasks")))]
-        self.prepare_for_child_agents()?;
+        self.prepare()?;
         // With no approver, a request is spared the copy of its params that a prompt would show.
         let approver = self.approver.take().unwrap_or_else(|| {
             self.may_ask().then(|| Approver::new(Approvals::new(self.approvals.clone()), || ()))
         });
-        let (mut builder, sockets) = (self.builder()?, operator::socket_folder());
-        // In the root it is hidden from commands. A write path must not hold it.
-        if !self.root.canonicalize().is_ok_and(|root| sockets.starts_with(root)) {
-            let purpose = "the control socket's folder, which XDG_RUNTIME_DIR sets";
-            builder = builder.assets(&Assets::new().directory(&sockets, purpose));
-        }
-        let builder = self.policy.iter().cloned().fold(builder, SessionBuilder::policy);
+        let builder = self.policy.iter().cloned().fold(self.builder()?, SessionBuilder::policy);
         let builder = approver.iter().cloned().fold(builder, SessionBuilder::approver);
         let session = extend(builder).build().map_err(|error| self.locate(error))?;
 
@@ -74,19 +64,30 @@ impl Config {
             (self.log)(&format!(
                 "`tenure ps`, `approve` and `revoke` cannot reach this host: no control socket in \
                  {}: {error}",
-                sockets.display(),
+                operator::socket_folder().display(),
             ));
         });
         Ok(Host { session, approver, operator: operator.ok() })
     }
 
-    /// A session to ask what the rules say. It protects the same files as the host would, but has
-    /// no audit log, policy engine, approver or socket.
-    pub fn dry_run(&self) -> Result<Session, ConfigError> {
+    /// A session to ask what the rules say. It has the host's rules and is refused where the host
+    /// would be, but has no audit log, policy engine, approver or socket.
+    pub fn dry_run(&mut self) -> Result<Session, ConfigError> {
+        self.prepare()?;
         let engine_files = self.policy.iter().flat_map(|engine| engine.files());
         let assets =
             engine_files.fold(Assets::new(), |it, file| it.program(file, "the policy engine"));
         self.builder()?.assets(&assets).build_for_dry_runs().map_err(|error| self.locate(error))
+    }
+
+    /// Refuses settings that cannot hold, and adds the rules that others imply.
+    fn prepare(&mut self) -> Result<(), ConfigError> {
+        #[cfg(feature = "exec")]
+        families::exec::ensure_rules_bind(self)
+            .and_then(|()| families::exec::ensure_confinable(self))?;
+        #[cfg(all(feature = "wrap", any(feature = "agents", feature = "tasks")))]
+        self.prepare_for_child_agents()?;
+        Ok(())
     }
 
     fn builder(&self) -> Result<SessionBuilder, ConfigError> {
@@ -104,7 +105,13 @@ impl Config {
         let builder = self.denial_limit.into_iter().fold(builder, SessionBuilder::denial_limit);
         let builder =
             self.budgets.iter().fold(builder, |it, (meter, most)| it.budget(*meter, *most));
-        families::install(self, builder)
+        let (mut builder, sockets) = (families::install(self, builder)?, operator::socket_folder());
+        // In the root it is hidden from commands. A write path must not hold it.
+        if !self.root.canonicalize().is_ok_and(|root| sockets.starts_with(root)) {
+            let purpose = "the control socket's folder, which XDG_RUNTIME_DIR sets";
+            builder = builder.assets(&Assets::new().directory(&sockets, purpose));
+        }
+        Ok(builder)
     }
 
     /// Says where a bad rule was given.

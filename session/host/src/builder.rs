@@ -10,7 +10,7 @@ use tenure_kernel::{
 };
 
 use crate::policy::Engine;
-use crate::{AuditLog, BuildError, DoorLimits, Session, assets, builtin, operator, tools};
+use crate::{AuditLog, BuildError, DoorLimits, Session, assets, audit, builtin, operator, tools};
 
 /// Describes a [`Session`]. Mistakes, such as a bad rule, are reported by [`build`](Self::build).
 #[derive(Debug)]
@@ -220,20 +220,25 @@ impl SessionBuilder {
             // First, so that no other auditor's panic or delay can keep a record from it.
             self.auditors.0.insert(0, Box::new(append));
         }
-        let assets = self.assets.clone();
-        let session = self.build_for_dry_runs()?;
-        if let Ok(scope) = session.scope() {
-            assets::ensure_out_of_reach(&scope, &assets)?;
-        }
+        let session = self.assemble()?;
         if let Some(file) = &file {
             drop(log.set(AuditLog::open(file).map_err(BuildError::path(file, AUDIT_LOG))?));
         }
         Ok(session)
     }
 
-    /// A session only to [ask what the rules say](crate::Scope::dry_run). It opens no audit log, and
-    /// does not refuse files that commands could write.
-    pub fn build_for_dry_runs(mut self) -> Result<Session, BuildError> {
+    /// A session only to [ask what the rules say](crate::Scope::dry_run). It refuses what
+    /// [`build`](Self::build) would, but opens no audit log.
+    pub fn build_for_dry_runs(self) -> Result<Session, BuildError> {
+        let file = self.audit_log.clone();
+        let session = self.assemble()?;
+        if let Some(file) = &file {
+            audit::ensure_writable(file).map_err(BuildError::path(file, AUDIT_LOG))?;
+        }
+        Ok(session)
+    }
+
+    fn assemble(mut self) -> Result<Session, BuildError> {
         let grant: Grant =
             self.rules.into_iter().collect::<Result<_, _>>().map_err(SetupError::from)?;
         if !self.auditors.0.is_empty() {
@@ -241,14 +246,18 @@ impl SessionBuilder {
         }
         // Even a session that has no control socket must keep its guests from those of other hosts.
         let assets =
-            self.assets.directory(operator::socket_folder(), "the control sockets' folder");
+            self.assets.clone().directory(operator::socket_folder(), "the control sockets' folder");
         let scope = self.scope.data(tools::Shared::new(self.door_limits.clone()));
         let scope = assets::protect(scope, self.root.as_deref(), assets)?;
         let kernel = self.kernel.root(scope.grant(grant.clone())).limits(self.limits).build()?;
         for rule in grant.rules() {
             kernel.validate_rule(rule).map_err(SetupError::from)?;
         }
-        Ok(Session { kernel, door_limits: self.door_limits })
+        let session = Session { kernel, door_limits: self.door_limits };
+        if let Ok(scope) = session.scope() {
+            assets::ensure_out_of_reach(&scope, &self.assets)?;
+        }
+        Ok(session)
     }
 }
 

@@ -16,6 +16,7 @@ pub(crate) struct Args {
 
 pub(crate) async fn execute(Args { method, resource, flags }: &Args) -> Result<u8, Failure> {
     let mut config = flags.read_config()?;
+    flags.exposed()?;
     config.code_run = tenure_mcp::CodeRun::new().handler();
     let session = config.dry_run()?;
     let scope = session.scope()?;

@@ -62,3 +62,21 @@ fn check_denies_what_no_rule_can_allow_and_refuses_what_it_cannot_judge() {
     project.tenure(&["check", "host.ping", "x"]).assert_fails(2, "takes no resource");
     project.tenure(&["check", "exec.run", "echo 'x"]).assert_fails(2, "quote");
 }
+
+#[test]
+fn check_refuses_the_configs_that_run_refuses() {
+    let project = Project::new();
+    project.write("folder/file", "").write("../sockets.toml", "exec.write = ['../tenure']");
+    for (flags, complaint) in [
+        ("--audit log --allow fs.* --allow exec.run", "where commands may write"),
+        ("--config ../sockets.toml --allow exec.run", "which XDG_RUNTIME_DIR sets"),
+        ("--workspace --deny exec.run:rm", "would not bind it"),
+        ("--audit missing/log", "No such file"),
+        ("--audit folder", "Is a directory"),
+        ("--expose missing", "cannot expose"),
+    ] {
+        for line in [format!("run {flags} true"), format!("check {flags} host.ping")] {
+            project.tenure(&Vec::from_iter(line.split(' '))).assert_fails(2, complaint);
+        }
+    }
+}

@@ -6,7 +6,8 @@ use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use rustix::fs::OFlags;
+use rustix::fs::{Access, OFlags, access};
+use rustix::io::Errno;
 use tenure_support::disk::follow_links;
 
 /// How long records may go on to a file that was renamed. A look before each would cost a system
@@ -77,6 +78,18 @@ impl LogFile {
         }
         self.looked = Instant::now();
         Ok(())
+    }
+}
+
+/// Fails where opening `path` would, but makes no file.
+pub(crate) fn ensure_writable(path: &Path) -> io::Result<()> {
+    match access(path, Access::WRITE_OK) {
+        Ok(()) if path.is_dir() => Err(Errno::ISDIR.into()),
+        Err(Errno::NOENT) => {
+            let real = follow_links(path, |_, _| ())?;
+            Ok(access(real.parent().unwrap_or(&real), Access::WRITE_OK)?)
+        }
+        found => Ok(found?),
     }
 }
 

@@ -20,6 +20,7 @@ mod summary;
 mod timeline;
 mod writer;
 
+pub(crate) use file::ensure_writable;
 pub use mask::Mask;
 pub use reader::{Entry, Reader};
 pub use summary::Summary;

@@ -149,7 +149,7 @@ fn g10_tenure_refuses_to_start_with_its_own_files_where_commands_may_write() {
         run(&OWN, "fs.write:data/**").assert_fails(1, "refused to read tenure.toml");
         run(&["--audit", "../audit.jsonl"], "fs.write").success();
         let check = ["--allow", "fs.*", "--allow", "exec.run", "fs.read", "data"];
-        stage.tenure(&[&["check"], &OWN[..], &check].concat()).success();
+        stage.tenure(&[&["check"], &OWN[..], &check].concat()).assert_fails(2, IN_REACH);
     });
 }
 
