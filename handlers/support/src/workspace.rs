@@ -63,7 +63,7 @@ impl fmt::Debug for Spawned {
 pub struct Refusals {
     /// Its connections and ports.
     pub connections: Vec<String>,
-    /// Its files that were set aside and, if it failed, all else that is known.
+    /// Its files that were set aside or that Git obeys and, if it failed, all else that is known.
     pub others: Vec<String>,
 }
 

@@ -12,7 +12,10 @@ use super::git::{self, GIT, is_in_git};
 
 impl NameRules for Confined {
     fn withholds(&self, path: &Path, access: Access) -> bool {
-        let (Some(name), rules) = (self.name_of(path), &self.scan.rules) else { return false };
+        let (Some(name), rules) = (self.name_of(path), &self.scan.rules) else {
+            // A rotation makes a new audit log, which no mount covers.
+            return self.own_files.iter().any(|own| own == path);
+        };
         if self.readable.iter().any(|file| file == path) {
             return access == Access::Write;
         }

@@ -30,6 +30,8 @@ pub(crate) struct Confined {
     pub(super) updates: Mutex<Option<Updates>>,
     pub(super) files: Files,
     pub(super) configured: ConfiguredPaths,
+    /// The host's own files in the folders that it may read.
+    pub(super) own_files: Vec<PathBuf>,
     pub(super) readable: Vec<PathBuf>,
     pub(super) screen: Option<Arc<dyn Screen>>,
     pub(super) changes: Option<Changes>,

@@ -140,10 +140,14 @@ impl Confiner<'_> {
             sandbox = sandbox.keep_links(paths::expand(setting, self.root));
         }
 
+        let is_near = |own: &&PathBuf| {
+            own.starts_with(root) || own.parent().is_some_and(|it| files.allows(it, Access::Read))
+        };
+        let own_files = Vec::from_iter(own_files.iter().filter(is_near).cloned());
         let reads_all = files.allows(root, Access::Read)
             && !scan.rules.limits_reading()
             && git.index.is_none()
-            && !own_files.iter().any(|path| path.starts_with(root));
+            && own_files.is_empty();
         let watch = if reads_all { Watch::Writes } else { Watch::ReadsAndWrites };
         let confined = Arc::new(Confined {
             root: root.into(),
@@ -155,6 +159,7 @@ impl Confiner<'_> {
             updates: Some(updates).into(),
             files,
             configured,
+            own_files,
             readable,
             screen: self.screen.cloned(),
             changes: self.changes.cloned(),

@@ -76,7 +76,7 @@ pub enum Notice {
     ClosedHistory(String),
     /// At its end there: a connection that it was refused, as `connect to …`, with the rule.
     RefusedConnection(String),
-    /// Likewise a file that was set aside and, if it failed, whatever else it was refused.
+    /// Likewise a file that was set aside or that Git obeys and, if it failed, whatever else it was refused.
     Refused(String),
     /// At its end: how many of its processes still ran, and were ended.
     EndedProcesses(u32),

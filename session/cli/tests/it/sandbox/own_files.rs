@@ -112,21 +112,26 @@ fn a_renamed_audit_log_loses_nothing_and_goes_on_in_a_new_file_that_a_running_gu
 
 #[test]
 fn a_running_command_cannot_read_the_new_audit_log() {
-    as_each_user(|stage| {
-        stage.project.write("audit", "");
-        let serve = ["serve", "--stdio", "--audit=audit", "--allow=fs.read", "--allow=exec.run"];
-        let mut host = Running::start(stage.tenure_command(&serve));
-        let argv = ["sh", "-c", "until test -e data/cue; do :; done; cat audit"];
-        let id = host.result("exec.start", json!({"argv": argv}))["id"].take();
-        fs::rename(stage.project.root().join("audit"), stage.project.beside("old")).unwrap();
-        until("there was a new log", || {
-            host.result("host.ping", json!({}));
-            stage.project.has("audit")
+    for log in ["audit", "../logs/audit"] {
+        as_each_user(|stage| {
+            let logs = stage.project.beside("logs");
+            stage.project.write("../logs/other", "").write(log, "");
+            stage.project.write("../read.toml", format!("[exec]\nread = [{logs:?}]"));
+            let serve = ["serve", "--stdio", "--config=../read.toml", "--audit", log];
+            let rules = ["--allow=fs.read", "--allow=exec.run"];
+            let mut host = Running::start(stage.tenure_command(&[&serve[..], &rules].concat()));
+            let argv = ["sh", "-c", "until test -e data/cue; do :; done; cat $0", log];
+            let id = host.result("exec.start", json!({"argv": argv}))["id"].take();
+            fs::rename(stage.project.root().join(log), stage.project.beside("old")).unwrap();
+            until("there was a new log", || {
+                host.result("host.ping", json!({}));
+                stage.project.has(log)
+            });
+            stage.project.write("data/cue", "");
+            let read = host.result("exec.read", json!({"id": id, "wait_ms": 600_000}));
+            assert!(read["stdout"] == "" && read["stderr"] != "", "{read}");
         });
-        stage.project.write("data/cue", "");
-        let read = host.result("exec.read", json!({"id": id, "wait_ms": 600_000}));
-        assert!(read["stdout"] == "" && read["stderr"] != "", "{read}");
-    });
+    }
 }
 
 const IN_REACH: &str = "it lies where commands may write";
