@@ -73,8 +73,10 @@ fn a_long_prompt_is_read_page_by_page_and_follows_the_size() {
 #[test]
 fn vim_edits_through_a_prompt_a_resize_and_ctrl_z() {
     for confinement in CONFINEMENTS {
+        // For a user whose shell is `nologin`, Vim would refuse to be suspended.
         let project = project(
-            "if os.fork(): os.execlp('vim', 'vim', '--clean', '-n', '+set laststatus=2 statusline=%{&columns}wide')\n\
+            "os.environ['SHELL'] = '/bin/sh'\n\
+             if os.fork(): os.execlp('vim', 'vim', '--clean', '-n', '+set laststatus=2 statusline=%{&columns}wide')\n\
              wait_for('go'); ask('a'); outcome()",
         );
         let tmux = Tmux::start(&project);
