@@ -100,6 +100,8 @@ async fn g10_a_narrow_restriction_binds_every_request_of_a_handler_that_names_no
         let scope = root.open(granting(&["allow notes.*", rule])).unwrap();
         let denial = scope.call("notes.blind", json!("salaries")).await.unwrap_err();
         assert!(denial.kind() == ErrorKind::Denied && denial.message().contains(":salaries"));
+        let says_how_to_mend = denial.message().contains("give the handler a resolve step");
+        assert_eq!(says_how_to_mend, rule.starts_with("deny"), "{denial}");
         let dry = scope.dry_run("notes.blind", Some("menu")).await.unwrap();
         assert_ne!(dry.decision.verdict, Verdict::Allow);
         scope.call("notes.careful", json!("salaries")).await.unwrap_err();

@@ -296,6 +296,14 @@ async fn raw_json_is_checked_but_not_rewritten() {
     assert_eq!(send("[1, 2]").await.unwrap_err().kind(), ErrorKind::InvalidParams);
 }
 
+#[apply(paused_test)]
+async fn a_whole_float_is_an_integer_in_text_too() {
+    let count = Handler::define("test.count").build(|_: Context, it: u16| async move { Ok(it) });
+    let (_kernel, root) = boot(builder().handler(count));
+    let reply = root.dispatch(Request::text("test.count", "3e4")).await;
+    assert_eq!(reply.unwrap().take_text(), "30000");
+}
+
 #[test]
 fn a_whole_float_is_an_integer_under_a_given_schema_too() {
     let count = Handler::define("test.count").params_schema(json!({"type": "integer"}));
