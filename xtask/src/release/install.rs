@@ -69,6 +69,8 @@ impl Stage {
     }
 
     fn install_from_git(&self) -> Result<PathBuf> {
+        // Cargo would take what it built from an older commit's checkout as fresh.
+        run(&mut self.cargo(&self.clone_folder(), &["clean", "--workspace"]))?;
         let (url, root) =
             (format!("file://{}", self.clone_folder().display()), self.0.join("from-git"));
         let install = ["install", "--debug", "--locked", "--git", &url, "tenure-cli", "--root"];

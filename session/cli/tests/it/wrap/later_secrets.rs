@@ -6,7 +6,7 @@ use crate::support::Running;
 /// Runs `script` under `wrap` once `meanwhile` has, and gives its lines.
 fn after(lab: &Lab, flags: &str, meanwhile: impl FnOnce(), script: &str) -> Vec<String> {
     let mut command = lab.tenure(&format!("wrap {flags} -- sh -c"), Agent::Sdk);
-    command.arg(format!("cat .env.test; read go; ({script}) 2>/dev/null; echo end"));
+    command.arg(format!("echo $(cat .env.test); read go; ({script}) 2>/dev/null; echo end"));
     let mut running = Running::start(command);
     assert_eq!(running.line(), "URL=test");
     meanwhile();

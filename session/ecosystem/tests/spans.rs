@@ -1,4 +1,7 @@
 //! The kernel's spans, as an OpenTelemetry exporter gets them.
+//!
+//! It is a program of its own: `tracing` turns a span off for all threads if the first to reach it has
+//! no subscriber.
 
 use std::future::pending;
 use std::sync::{Arc, Mutex};
