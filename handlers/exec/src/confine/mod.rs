@@ -111,9 +111,14 @@ impl Confiner<'_> {
             commands().any(|argv| self.is_git_program(argv)) && !commands().any(removes_repository);
         let git = Git { untrusted: files.writable().chain([root]).map(Into::into).collect() };
         let access = GitAccess::default();
+        let original_findings = match original.filter(|_| scan.rules.limits_reading()) {
+            Some(original) => scan.findings_in_original(original, self.ensure_live)?,
+            None => &Findings::new(),
+        };
         let repositories = Repositories {
             root,
             original,
+            original_findings,
             own_files,
             rules: &scan.rules,
             settings: self.settings,

@@ -317,6 +317,42 @@ fn a_history_opens_once_the_denied_file_is_gone_from_it() {
 }
 
 #[test]
+fn a_denied_file_that_was_staged_and_taken_back_closes_the_history_until_it_is_pruned() {
+    on_each_backend(async || {
+        let sha256 = "rm -rf .git; git init -q --object-format=sha256";
+        for (file, setup) in [
+            (".env", "git add -A; git reset -q".to_owned()),
+            (".env", "git add -A; git reset -q; git gc -q".into()),
+            (".env", "git stash -qu; git stash pop -q".into()),
+            (".env", "git -c core.autocrlf=input add -A; git reset -q".into()),
+            (".env", format!("{sha256}; git add .env; git rm -q --cached .env")),
+            ("keys/site/a", "git add -A; git reset -q".into()),
+        ] {
+            let host = repository(&["deny fs.*:**/.env", "deny fs.*:keys"]);
+            host.set_up(&format!("mkdir -p keys/site; printf 'hidden\\r\\n' >{file}"));
+            let every_object = "git cat-file --batch-all-objects --batch | grep -ac hidden";
+            assert_eq!(host.sh(every_object).await["stdout"], "0\n");
+            host.set_up(&format!("{setup}; {every_object}"));
+            let refused = host.run(json!({"argv": ["git", "fsck"]})).await.unwrap();
+            let reason = refused["blocked"][0]["reason"].to_string();
+            assert!(reason.contains(&format!("a dangling copy of {file}")), "{setup}: {refused}");
+            assert_eq!(host.sh(every_object).await["stdout"], "0\n");
+            host.set_up("git gc -q --prune=now");
+            host.output(&["git", "status"]).await;
+        }
+    });
+}
+
+#[tokio::test]
+async fn a_denied_copy_of_a_template_leaves_the_history_open() {
+    for next in ["true", "git commit -qm one; echo B= >>sample; git commit -qam two"] {
+        let host = repository(&["deny fs.*:**/.env"]);
+        host.set_up(&format!("echo A= >sample; git add sample; cp sample .env; {next}"));
+        host.output(&["git", "log"]).await;
+    }
+}
+
+#[test]
 fn from_a_subfolder_git_takes_no_file_outside_for_deleted_and_knows_what_is_ignored() {
     on_each_backend(async || {
         for setup in ["true", "git update-index --split-index"] {

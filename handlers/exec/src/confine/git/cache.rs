@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use tenure_kernel::Error;
 
 use super::config::Config;
+use super::dangling::Dangling;
 use super::locate::Repository;
 use super::past::Past;
 use super::query::{Git, Stamp, stamp};
@@ -23,6 +24,8 @@ pub(super) enum History {
     Tracked(PathBuf),
     /// A commit has it.
     Committed(PathBuf),
+    /// An object that nothing refers to has the content of this file, by its absolute path.
+    Dangling(PathBuf),
     /// It has too many commits to search.
     TooLong,
     Unknown,
@@ -46,6 +49,7 @@ pub(in crate::confine) struct Cache {
     histories: Mutex<HashMap<[PathBuf; 2], Judged>>,
     configs: Mutex<HashMap<Option<PathBuf>, Arc<Config>>>,
     pub(super) past: Past,
+    pub(super) dangling: Dangling,
     pub(super) index: LastCopy,
 }
 

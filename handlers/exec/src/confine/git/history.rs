@@ -7,16 +7,21 @@ use tenure_fs::READ;
 use tenure_kernel::Error;
 use tenure_process::Access;
 
+use super::dangling::Denied;
 use super::inquiry::Inquiry;
 use super::locate::Repository;
 use super::subfolder::SubfolderIndex;
 use super::{GIT, Repositories, name_in};
-use crate::confine::file_rules::resource;
+use crate::confine::file_rules::{Findings, resource};
 use crate::confine::files::Reason;
 
 impl Repositories<'_> {
     /// Says whether the history can be read.
-    pub(super) fn open_history(&mut self, repository: &Repository) -> Result<bool, Error> {
+    pub(super) fn open_history(
+        &mut self,
+        repository: &Repository,
+        findings: &Findings,
+    ) -> Result<bool, Error> {
         let name = self.name_of(Some(repository), &repository.common);
         if self.is_hidden(repository, &name)
             && !self.configured.allow(&repository.marker, Access::Read)
@@ -33,7 +38,7 @@ impl Repositories<'_> {
         if !self.configured.names(&repository.marker, Access::Read)
             && self.rules.limits_reading()
             && !self.is_named(&name, Access::Read, GIT.as_ref())
-            && let Some(why) = self.why_closed(repository)?
+            && let Some(why) = self.why_closed(repository, findings)?
         {
             self.close_history(repository, Reason::new(why, Some(resource(READ, &name))));
             return Ok(false);
@@ -78,11 +83,20 @@ impl Repositories<'_> {
     }
 
     /// A copy shares its objects with the original, where a denied file may have been staged.
-    fn why_closed(&mut self, here: &Repository) -> Result<Option<String>, Error> {
-        let original = self.original.and_then(Repository::around);
-        let original = original.map(|it| Repository { marker: here.marker.clone(), ..it });
-        for repository in [here.clone()].into_iter().chain(original) {
-            let inquiry = Inquiry::new(&self.git, repository, self.root, self.settings);
+    fn why_closed(
+        &mut self,
+        here: &Repository,
+        findings: &Findings,
+    ) -> Result<Option<String>, Error> {
+        let mut denied = self.denied(self.root, findings);
+        denied.retain(|path| path.starts_with(here.top()));
+        let original = self.original.and_then(|root| {
+            let repository =
+                Repository { marker: here.marker.clone(), ..Repository::around(root)? };
+            Some((repository, self.denied(root, self.original_findings)))
+        });
+        for (repository, denied) in [(here.clone(), denied)].into_iter().chain(original) {
+            let inquiry = Inquiry::new(&self.git, repository, self.root, denied, self.settings);
             if let Some(closed) = inquiry.run(self.rules, self.cache, self.ensure_live)? {
                 return Ok(Some(closed.why));
             }
@@ -90,6 +104,12 @@ impl Repositories<'_> {
             self.access.open_histories.extend((!self.runs_git).then_some(inquiry));
         }
         Ok(None)
+    }
+
+    fn denied(&self, root: &Path, findings: &Findings) -> Denied {
+        let lost = findings.iter().filter(|(_, it)| it.rights.lost(it.above) == Some(Access::Read));
+        let denied = lost.filter(|(name, _)| self.rules.limit_on(name, Access::Read).is_some());
+        denied.map(|(name, _)| root.join(name)).collect()
     }
 
     /// `name` is that of its folder.

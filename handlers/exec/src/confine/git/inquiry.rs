@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use tenure_kernel::Error;
 
 use super::cache::{Cache, History};
+use super::dangling::Denied;
 use super::locate::Repository;
 use super::past::{MAX_COMMITS, Search};
 use super::query::Git;
@@ -25,6 +26,7 @@ pub(in crate::confine) struct Inquiry {
     git: Git,
     repository: Repository,
     root: PathBuf,
+    denied: Denied,
     secret_files: Option<Arc<dyn SecretFiles>>,
     checkpoints: Option<PathBuf>,
     /// Why it has closed since the command started.
@@ -32,11 +34,18 @@ pub(in crate::confine) struct Inquiry {
 }
 
 impl Inquiry {
-    pub(super) fn new(git: &Git, repository: Repository, root: &Path, settings: &Settings) -> Self {
+    pub(super) fn new(
+        git: &Git,
+        repository: Repository,
+        root: &Path,
+        denied: Denied,
+        settings: &Settings,
+    ) -> Self {
         Self {
             git: git.clone(),
             repository,
             root: root.into(),
+            denied,
             secret_files: settings.secret_files.clone(),
             checkpoints: settings.cache.clone(),
             closed_since: Mutex::default(),
@@ -53,13 +62,15 @@ impl Inquiry {
         let Self { git, repository, root, .. } = self;
         let (top, secret_files) = (repository.top(), self.secret_files.as_deref());
         let judge = Judge { rules, secret_files, root, top, are_tracked: true };
-        let history = match cache.tracked(git, repository, &judge)? {
-            History::Harmless => {
-                let checkpoints = self.checkpoints.as_deref();
-                cache.past.search(Search { git, repository, judge, checkpoints, ensure_live })?
-            }
-            closed => closed,
-        };
+        let mut history = cache.tracked(git, repository, &judge)?;
+        if history == History::Harmless {
+            let checkpoints = self.checkpoints.as_deref();
+            history =
+                cache.past.search(Search { git, repository, judge, checkpoints, ensure_live })?;
+        }
+        if history == History::Harmless {
+            history = cache.dangling.search(git, &repository.own, &self.denied)?;
+        }
         let holding = |holder: &str, file: PathBuf| {
             let what = match judge.in_root(&file) {
                 Some(name) if judge.is_denied(&file) => {
@@ -75,6 +86,13 @@ impl Inquiry {
             History::Harmless => return Ok(None),
             History::Tracked(file) => holding("Git tracks", file),
             History::Committed(file) => holding("an earlier commit holds", file),
+            History::Dangling(file) => Closed {
+                why: format!(
+                    "Git keeps a dangling copy of {}, which is denied, until `git gc --prune=now`",
+                    file.strip_prefix(root).unwrap_or(&file).display()
+                ),
+                file: Some(file),
+            },
             History::TooLong => unjudged(&format!(
                 "over {MAX_COMMITS} commits are too many to search for denied files"
             )),

@@ -7,6 +7,7 @@
 mod cache;
 mod checkpoint;
 mod config;
+mod dangling;
 mod history;
 mod home;
 mod inquiry;
@@ -122,6 +123,8 @@ pub(super) struct Repositories<'a> {
     pub(super) root: &'a Path,
     /// The root that this one is a throwaway copy of.
     pub(super) original: Option<&'a Path>,
+    /// What the rules find there.
+    pub(super) original_findings: &'a Findings,
     pub(super) own_files: &'a [PathBuf],
     pub(super) rules: &'a FileRules,
     pub(super) settings: &'a Settings,
@@ -156,7 +159,7 @@ impl Repositories<'_> {
             self.files.withhold(pointer, Access::Write, reason);
         }
         for repository in &repositories {
-            let is_readable = self.open_history(repository)?;
+            let is_readable = self.open_history(repository, findings)?;
             if writes || is_copy {
                 self.limit_writing(repository, is_readable)?;
             }

@@ -11,7 +11,7 @@ use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::thread;
 use std::time::Duration;
 
@@ -67,6 +67,7 @@ pub(super) struct Scan {
     pub(super) rules: Arc<FileRules>,
     pub(super) git: git::Cache,
     state: Mutex<State>,
+    original_findings: OnceLock<Findings>,
 }
 
 struct State {
@@ -86,7 +87,8 @@ impl Scan {
         let rules = Arc::new(FileRules::new(source));
         let walk = Walk::new(root.path(), rules.clone(), watcher);
         let state = Mutex::new(State { walk, listeners: Vec::new(), followed: None });
-        Arc::new(Self { root_id: root_id(root), rules, git: git::Cache::default(), state })
+        let (git, original_findings) = Default::default();
+        Arc::new(Self { root_id: root_id(root), rules, git, state, original_findings })
     }
 
     /// The findings as they are now, and what changes from then on. This blocks.
@@ -112,6 +114,20 @@ impl Scan {
         }
         state.refresh(&|| Ok(()))?;
         Ok(state.walk.beneath(folder).map(|(path, it)| (path.clone(), *it)).collect())
+    }
+
+    /// The findings in the root that this one is a copy of, as they first were. This blocks.
+    pub(super) fn findings_in_original(
+        &self,
+        original: &Path,
+        ensure_live: EnsureLive<'_>,
+    ) -> Result<&Findings, Error> {
+        if let Some(findings) = self.original_findings.get() {
+            return Ok(findings);
+        }
+        let mut walk = Walk::new(original, self.rules.clone(), Watcher::Off);
+        walk.refresh(ensure_live)?;
+        Ok(self.original_findings.get_or_init(|| std::mem::take(&mut walk.findings)))
     }
 
     /// Has a thread apply changes as they come. Without one, the next use applies them.

@@ -203,7 +203,10 @@ fn a_denied_file_is_not_reached_through_any_history() {
             run(&project, &[&flags[..], &["--allow", "fs.read:.git"]].concat(), [&staged]);
         assert_prints(&opened, "SECRET\n");
     }
-    sh(&project, "git commit -qm three; git rm -q --cached key; git commit -qm four");
+    sh(&project, "git reset -q");
+    let (_, [closed]) = run(&project, &["--deny", "fs.read:key"], [&staged]);
+    assert!(closed["stdout"] == "" && closed["blocked"][0]["rule"] == "fs.read:.git", "{closed:#}");
+    sh(&project, "git add key; git commit -qm three; git rm -q --cached key; git commit -qm four");
     let (_, [closed]) = run(&project, &["--deny", "fs.read:**/key"], ["git show HEAD~:key"]);
     assert!(closed["stdout"] == "" && closed["blocked"][0]["rule"] == "fs.read:.git", "{closed:#}");
 }
