@@ -6,7 +6,7 @@ use serde_json::Value;
 use crate::door::value_len;
 
 /// Params or a result. A result takes the form of its params, so that a door never builds a tree
-/// and a caller in the same process never parses text.
+/// and a caller in the same process never parses text. A result that is raw text stays text.
 #[derive(Clone, Debug)]
 pub(crate) enum Json<'a> {
     Text(Cow<'a, str>),

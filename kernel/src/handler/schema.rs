@@ -115,7 +115,7 @@ impl Checker {
         as_text: bool,
     ) -> Result<Json<'static>, Error> {
         match &self.validator {
-            Some(validator) if as_text && is_raw::<R>() => {
+            Some(validator) if is_raw::<R>() => {
                 let text = serde_json::to_string(&result).map_err(not_json)?;
                 check_result(validator, serde_json::from_str(&text).map_err(not_json)?, false)?;
                 Ok(Json::Text(text.into()))
@@ -123,7 +123,7 @@ impl Checker {
             Some(validator) => {
                 check_result(validator, to_value(result).map_err(not_json)?, as_text)
             }
-            None if as_text => {
+            None if as_text || is_raw::<R>() => {
                 Ok(Json::Text(serde_json::to_string(&result).map_err(not_json)?.into()))
             }
             None => to_value(result).map(Json::Value).map_err(not_json),

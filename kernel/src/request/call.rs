@@ -63,6 +63,14 @@ impl Reply {
         }
     }
 
+    /// The result, if it is held as text. That has every digit of a number that a tree would round.
+    pub fn as_text(&self) -> Option<&str> {
+        match &self.result {
+            Json::Text(text) => Some(text),
+            Json::Value(_) => None,
+        }
+    }
+
     /// Whether this reply counts against its [`Outlet`](crate::Outlet) until it is dropped.
     pub fn holds_room(&self) -> bool {
         self.extras.as_ref().is_some_and(|extras| extras.room.is_some())

@@ -55,7 +55,8 @@ pub struct Request<'a> {
 }
 
 impl<'a> Request<'a> {
-    /// A request whose params are a JSON tree. Its result will be one too.
+    /// A request whose params are a JSON tree. Its result will be one too, unless the handler
+    /// gives a `RawValue`.
     pub fn value(method: &'a str, params: Value) -> Self {
         Self::new(method, Json::Value(params))
     }

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+use tenure_kernel::Definition;
 
 use crate::support::*;
 
@@ -294,6 +295,22 @@ async fn raw_json_is_checked_but_not_rewritten() {
     let vast = "[123456789012345678901234567890]";
     assert_eq!(send(vast).await.unwrap().take_text(), vast);
     assert_eq!(send("[1, 2]").await.unwrap_err().kind(), ErrorKind::InvalidParams);
+}
+
+#[apply(paused_test)]
+async fn a_raw_result_stays_text_for_a_caller_with_a_tree() {
+    const VAST: &str = "[123456789012345678901234567890]";
+    let give = |it: Definition| {
+        it.build(|_: Context, (): ()| async { Ok(RawValue::from_string(VAST.into()).unwrap()) })
+    };
+    let checked = Handler::define("test.checked").result_schema(json!({"maxItems": 1}));
+    let typed = Handler::define("test.typed").build(|_: Context, (): ()| async { Ok(1) });
+    let handlers = [give(checked), give(Handler::define("test.open")), typed];
+    let (_kernel, root) = boot(builder().handlers(handlers));
+    for (method, text) in [("checked", Some(VAST)), ("open", Some(VAST)), ("typed", None)] {
+        let reply = root.dispatch(Request::value(&format!("test.{method}"), Value::Null)).await;
+        assert_eq!(reply.unwrap().as_text(), text);
+    }
 }
 
 #[apply(paused_test)]

@@ -31,7 +31,7 @@ impl Tool {
             }));
         }
         let meta = error.detail("_meta").filter(|_| is_a_tools_own).cloned().and_then(own_meta);
-        let mut result = ToolResult { content, structured: None, meta, error: None };
+        let mut result = ToolResult { content, structured: None, exact: None, meta, error: None };
         result.note(cuts.summary().map(|it| format!("This error was cut to fit. Left out: {it}.")));
         result.note_unfinished(error.unfinished());
         ToolResult { error: Some(error), ..result }

@@ -1,9 +1,12 @@
 //! A request's outcome as a model reads it.
 
+use std::collections::HashMap;
 use std::fmt;
 
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tenure_kernel::{Error, ErrorKind, Reply};
+use tenure_support::json::may_be_rounded;
 
 use super::Tool;
 use super::content::{self, has_blocks, text_block};
@@ -23,6 +26,7 @@ const CUT_KEY: &str = "_cut";
 pub struct ToolResult {
     pub(super) content: Vec<Value>,
     pub(super) structured: Option<Value>,
+    pub(super) exact: Option<String>,
     /// A tool's own `_meta`, which is for the client and not for the model.
     pub(super) meta: Option<Value>,
     pub(super) error: Option<Error>,
@@ -42,6 +46,12 @@ impl ToolResult {
     /// The result as an object, cut as the text is. One that is no object is its member `result`.
     pub fn structured(&self) -> Option<&Value> {
         self.structured.as_ref()
+    }
+
+    /// The [structured](Self::structured) result as JSON text on one line, if it has an integer
+    /// past 64 bits, which a `Value` rounds.
+    pub fn exact_structured(&self) -> Option<&str> {
+        self.exact.as_deref()
     }
 
     /// What the tool has put in its result's `_meta`. A model is not shown it.
@@ -99,8 +109,9 @@ impl fmt::Display for ToolResult {
 impl Tool {
     /// Takes the result out of the reply to a [request](Self::request).
     pub fn success(&self, reply: &mut Reply) -> ToolResult {
+        let text = reply.as_text().map(str::to_owned);
         let mut result = match reply.take_value() {
-            Ok(value) => self.present(value),
+            Ok(value) => self.present(value, text.as_deref()),
             Err(error) => {
                 let message = format!("the call succeeded, but its result cannot be sent: {error}");
                 self.failure(Error::new(ErrorKind::Internal, message))
@@ -110,12 +121,17 @@ impl Tool {
         result
     }
 
-    fn present(&self, value: Value) -> ToolResult {
-        let room = self.0.room;
-        let (blocks, mut structured, meta) = self.split(value);
+    /// `text` is what `value` was parsed from.
+    fn present(&self, value: Value, text: Option<&str>) -> ToolResult {
+        let (room, is_enveloped) = (self.0.room, self.is_enveloped(&value));
+        let (blocks, mut structured, meta) =
+            if is_enveloped { split(value) } else { (Value::Null, Some(value), None) };
         let (mut text_cuts, mut data_cuts) = (Cuts::default(), Cuts::default());
         let mut content = content::fit(blocks, room, &mut text_cuts);
         let is_large = structured.as_ref().is_some_and(|data| !fits(data, room));
+        let rounded = text.filter(|_| structured.as_ref().is_some_and(may_be_rounded));
+        let exact = rounded.and_then(|text| data_in(text, is_enveloped));
+        let exact = exact.filter(|text| !is_large && text.len() <= room);
         if let Some(data) = &mut structured {
             if is_large {
                 data_cuts.fit(data, room, "");
@@ -125,15 +141,20 @@ impl Tool {
             }
             if content.is_empty() {
                 text_cuts = data_cuts.clone();
-                content.push(text_block(as_text(data, room, &mut text_cuts)));
+                let text = exact.clone().unwrap_or_else(|| as_text(data, room, &mut text_cuts));
+                content.push(text_block(text));
             }
         }
         let note = match text_cuts.summary() {
             Some(cuts) => Some(self.cut_note(&cuts)),
             None => structured.as_ref().and_then(|it| self.next_page(it)),
         };
-        let mut result = ToolResult { content, structured, meta, error: None };
+        let is_object = structured.as_ref().is_some_and(Value::is_object);
+        let exact = exact.map(|it| if is_object { it } else { format!(r#"{{"{RESULT}":{it}}}"#) });
+        let is_rounded = rounded.is_some() && exact.is_none();
+        let mut result = ToolResult { content, structured, exact, meta, error: None };
         result.note(note);
+        result.note(is_rounded.then(|| "Numbers of over 18 digits may be rounded.".to_owned()));
         let is_valid =
             data_cuts.summary().is_none_or(|cuts| self.mark_cut(&mut result.structured, &cuts));
         let is_withheld = result
@@ -149,21 +170,14 @@ impl Tool {
         ToolResult { structured: result.structured.map(wrap), ..result }
     }
 
-    /// A result's own content blocks, its data and its `_meta`.
-    fn split(&self, mut value: Value) -> (Value, Option<Value>, Option<Value>) {
-        let is_enveloped = match self.0.output {
+    fn is_enveloped(&self, value: &Value) -> bool {
+        match self.0.output {
             Output::Data => false,
             Output::Content => true,
             Output::Open => {
                 value.as_object().is_some_and(is_envelope) && has_blocks(&value["content"])
             }
-        };
-        if !is_enveloped {
-            return (Value::Null, Some(value), None);
         }
-        let mut take = |key| value.get_mut(key).map(Value::take).filter(|it| !it.is_null());
-        let content = take("content").map(content::into_blocks).unwrap_or_default();
-        (content, take(STRUCTURED), take("_meta").and_then(own_meta))
     }
 
     fn cut_note(&self, cuts: &str) -> String {
@@ -224,6 +238,22 @@ impl Tool {
             "There is more. To go on, call again with the same arguments, and {changes:.300}."
         ))
     }
+}
+
+/// An envelope's content blocks, its data and its `_meta`.
+fn split(mut envelope: Value) -> (Value, Option<Value>, Option<Value>) {
+    let mut take = |key| envelope.get_mut(key).map(Value::take).filter(|it| !it.is_null());
+    let content = take("content").map(content::into_blocks).unwrap_or_default();
+    (content, take(STRUCTURED), take("_meta").and_then(own_meta))
+}
+
+/// The text of a result's data. In JSON, a line break is only ever white space.
+fn data_in(mut text: &str, is_enveloped: bool) -> Option<String> {
+    if is_enveloped {
+        let members: HashMap<String, &RawValue> = serde_json::from_str(text).ok()?;
+        text = members.get(STRUCTURED)?.get();
+    }
+    Some(text.replace(['\r', '\n'], ""))
 }
 
 /// Leaves out the keys by which a server speaks of itself, or could speak as this host.

@@ -156,7 +156,11 @@ impl Piped {
     }
 
     pub async fn read(&mut self) -> Option<Value> {
-        within(self.replies.next_line()).await.unwrap().map(|line| line.parse().unwrap())
+        self.read_text().await.map(|line| line.parse().unwrap())
+    }
+
+    pub async fn read_text(&mut self) -> Option<String> {
+        within(self.replies.next_line()).await.unwrap()
     }
 
     pub async fn next(&mut self) -> Value {
@@ -286,6 +290,10 @@ impl Answer {
 
     /// The next message, whether the body is JSON or a stream of events.
     pub async fn next(&mut self) -> Option<Value> {
+        self.next_text().await.map(|line| line.parse().unwrap())
+    }
+
+    pub async fn next_text(&mut self) -> Option<String> {
         loop {
             let mut line = String::new();
             if (&mut self.body).take(1 << 24).read_line(&mut line).await.unwrap() == 0 {
@@ -293,7 +301,7 @@ impl Answer {
             }
             let line = line.strip_prefix("data: ").unwrap_or(&line);
             if line.starts_with('{') {
-                return Some(line.parse().unwrap());
+                return Some(line.to_owned());
             }
         }
     }

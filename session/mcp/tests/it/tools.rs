@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::OnceLock;
 
 use proptest::collection::btree_set;
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tenure::{Context, Error, Grant, Handler, Provider, Registrar, ScopeSpec, Session, SetupError};
 use tenure_mcp::{Door, Settings};
@@ -195,6 +196,43 @@ async fn blocks_keep_all_their_members_in_order_on_every_transport() {
             assert_eq!(result["_meta"]["mine"] == 1, tool == "t_open");
         }
     }
+}
+
+#[tokio::test]
+async fn integers_past_64_bits_keep_their_digits_on_every_transport() {
+    const WEI: &str = "123456789012345678901234567891";
+    let give = Handler::define("t.give").build(|_: Context, params: Object| async move {
+        Ok(RawValue::from_string(params["text"].as_str().unwrap().replace("WEI", WEI)).unwrap())
+    });
+    let session = Session::builder().handler(give).allow("t.*").build().unwrap();
+    let site = Site::start(Settings::default()).await;
+    let job = site.jobs.start(&session.scope().unwrap(), ScopeSpec::new()).unwrap();
+    let blocks = r#"[{"text":"a","type":"text"}]"#;
+    for (text, structured, shown) in [
+        ("{\"a\":\r\nWEI}".into(), r#"{"a":WEI}"#, r#"{"a":WEI}"#),
+        ("[-WEI]".into(), r#"{"result":[-WEI]}"#, "[-WEI]"),
+        (format!(r#"{{"content":{blocks},"structuredContent":{{"a":WEI}}}}"#), r#"{"a":WEI}"#, "a"),
+    ] {
+        for revision in [Of2025, Of2026] {
+            let params = call("t_give", json!({"text": text}));
+            let mut local = Piped::connect(session.scope().unwrap(), revision).await;
+            local.send(1, "tools/call", params.clone()).await.unwrap();
+            let remote = site.connect(&job, revision, json!({})).await;
+            let mut answer = remote.ask(1, "tools/call", params).await;
+            for reply in [local.read_text().await, answer.next_text().await] {
+                let reply = reply.unwrap().replace(WEI, "WEI");
+                assert!(reply.contains(&format!(r#""structuredContent":{structured}"#)), "{reply}");
+                let reply: Value = reply.replace("WEI", "7").parse().unwrap();
+                assert_eq!(reply["result"]["content"][0]["text"], shown.replace("WEI", "7"));
+                assert!(!reply.to_string().contains("tenure/content"));
+            }
+        }
+    }
+
+    let mut client = Piped::connect(session.scope().unwrap(), Of2026).await;
+    let long = format!(r#"{{"a":WEI,"log":"{}"}}"#, "x".repeat(100_000));
+    let cut = client.call("t_give", json!({"text": long})).await;
+    assert!(cut["content"].to_string().contains("may be rounded"));
 }
 
 #[tokio::test(start_paused = true)]
