@@ -49,6 +49,18 @@ pub fn may_be_rounded(tree: &Value) -> bool {
     }
 }
 
+/// `json` as serde_json would write it, but with each number as it was spelled.
+pub fn compact(json: &str) -> String {
+    let (mut compact, mut done) = (String::new(), 0);
+    for JsonString { range, .. } in strings(json) {
+        compact.extend(json[done..range.start].split_ascii_whitespace());
+        done = range.end;
+        compact.push_str(&escape(&unescape(&json[range])));
+    }
+    compact.extend(json[done..].split_ascii_whitespace());
+    compact
+}
+
 /// Each escape in `text`, and the character that it stands for.
 pub(crate) fn escapes(text: &str) -> impl Iterator<Item = (Range<usize>, char)> {
     let mut done = 0;

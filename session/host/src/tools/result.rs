@@ -6,7 +6,7 @@ use std::fmt;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tenure_kernel::{Error, ErrorKind, Reply};
-use tenure_support::json::may_be_rounded;
+use tenure_support::json::{compact, may_be_rounded};
 
 use super::Tool;
 use super::content::{self, has_blocks, text_block};
@@ -48,8 +48,8 @@ impl ToolResult {
         self.structured.as_ref()
     }
 
-    /// The [structured](Self::structured) result as JSON text on one line, if it has an integer
-    /// past 64 bits, which a `Value` rounds.
+    /// The [structured](Self::structured) result as JSON text on one line, if it has a number
+    /// too large for 64 bits, which a `Value` may round.
     pub fn exact_structured(&self) -> Option<&str> {
         self.exact.as_deref()
     }
@@ -69,7 +69,7 @@ impl ToolResult {
         self.error.is_some()
     }
 
-    /// The result of MCP's `tools/call`.
+    /// The result of MCP's `tools/call`, with the [structured](Self::structured) result as a `Value`.
     pub fn mcp(&self) -> Value {
         let mut result = json!({"content": self.content, "isError": self.is_error()});
         if let Some(structured) = &self.structured {
@@ -247,13 +247,13 @@ fn split(mut envelope: Value) -> (Value, Option<Value>, Option<Value>) {
     (content, take(STRUCTURED), take("_meta").and_then(own_meta))
 }
 
-/// The text of a result's data. In JSON, a line break is only ever white space.
+/// The text of a result's data, with no more spaces or escapes than it needs.
 fn data_in(mut text: &str, is_enveloped: bool) -> Option<String> {
     if is_enveloped {
         let members: HashMap<String, &RawValue> = serde_json::from_str(text).ok()?;
         text = members.get(STRUCTURED)?.get();
     }
-    Some(text.replace(['\r', '\n'], ""))
+    Some(compact(text))
 }
 
 /// Leaves out the keys by which a server speaks of itself, or could speak as this host.

@@ -210,6 +210,11 @@ async fn integers_past_64_bits_keep_their_digits_on_every_transport() {
     let blocks = r#"[{"text":"a","type":"text"}]"#;
     for (text, structured, shown) in [
         ("{\"a\":\r\nWEI}".into(), r#"{"a":WEI}"#, r#"{"a":WEI}"#),
+        (
+            format!(r#"{{"\u00e9 \"":{}WEI}}"#, " ".repeat(100_000)),
+            r#"{"é \"":WEI}"#,
+            r#"{"é \"":WEI}"#,
+        ),
         ("[-WEI]".into(), r#"{"result":[-WEI]}"#, "[-WEI]"),
         (format!(r#"{{"content":{blocks},"structuredContent":{{"a":WEI}}}}"#), r#"{"a":WEI}"#, "a"),
     ] {
