@@ -15,6 +15,9 @@ pub trait Screen: Send + Sync {
     /// It may block for a file that it [watches](Self::watches).
     fn withholds(&self, file: &Path, permission: Permission) -> bool;
 
+    /// Whether `file` stays open whatever it holds, as when a guest has written it.
+    fn exempts(&self, file: &Path) -> bool;
+
     /// What a command reads in place of `file`, if that is withheld or denied.
     fn stand_in(&self, file: &Path) -> Option<String>;
 

@@ -74,11 +74,20 @@ impl NameRules for Confined {
 impl Confined {
     /// If `path` lies in a repository to which a denied file has been added since the start.
     pub(super) fn why_history_closed(&self, path: &Path) -> Option<String> {
-        let can_read = |file: &Path| {
-            file.starts_with(&self.root) && file.is_file() && !self.withholds(file, Access::Read)
+        let (known, is_exempt) =
+            ((&*self.scan.rules, &self.scan.git), |it: &Path| self.is_exempt(it));
+        self.git.open_histories.iter().find_map(|it| it.why_closed_since(path, known, &is_exempt))
+    }
+
+    /// Whether the command may read `file`, whatever that holds.
+    fn is_exempt(&self, file: &Path) -> bool {
+        let (Ok(name), rules) = (file.strip_prefix(&self.root), &self.scan.rules) else {
+            return false;
         };
-        let known = (&*self.scan.rules, &self.scan.git);
-        self.git.open_histories.iter().find_map(|it| it.why_closed_since(path, known, can_read))
+        self.configured.allow(file, Access::Read)
+            || name.file_name().is_some_and(|last| rules.allows_by_name(name, Access::Read, last))
+            || rules.limit_on(name, Access::Read).is_none()
+                && self.screen.as_ref().is_some_and(|screen| screen.exempts(file))
     }
 
     /// `name` is what rules call the file at `path`.

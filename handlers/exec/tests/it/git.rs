@@ -345,7 +345,9 @@ fn a_denied_file_that_was_staged_and_taken_back_closes_the_history_until_it_is_p
 
 #[tokio::test]
 async fn a_denied_copy_of_a_template_leaves_the_history_open() {
-    for next in ["true", "git commit -qm one; echo B= >>sample; git commit -qam two"] {
+    let in_a_merge =
+        "git stash -q; git stash apply -q; echo B= >>sample; cp sample .env; git stash -q";
+    for next in ["true", "git commit -qm one; echo B= >>sample; git commit -qam two", in_a_merge] {
         let host = repository(&["deny fs.*:**/.env"]);
         host.set_up(&format!("echo A= >sample; git add sample; cp sample .env; {next}"));
         host.output(&["git", "log"]).await;

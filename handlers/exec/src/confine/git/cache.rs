@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -22,6 +22,8 @@ pub(super) enum History {
     Harmless,
     /// The index has this file, by its path from the repository's top.
     Tracked(PathBuf),
+    /// Another worktree's index has it.
+    StagedElsewhere(PathBuf),
     /// A commit has it.
     Committed(PathBuf),
     /// An object that nothing refers to has the content of this file, by its absolute path.
@@ -31,10 +33,18 @@ pub(super) enum History {
     Unknown,
 }
 
+impl History {
+    /// For a question that Git has failed on in the folder `own`. What has no index and is no
+    /// repository to Git has nothing to show.
+    pub(super) fn unanswered(own: &Path) -> Self {
+        if own.join("index").exists() { Self::Unknown } else { Self::Harmless }
+    }
+}
+
 struct Judged {
     index: Stamp,
     history: History,
-    /// The index's entries, if all are harmless. Most changes leave most of them as they are.
+    /// The index's entries, if all are harmless. Later ones, and other worktrees', are mostly the same.
     harmless: Vec<u8>,
 }
 
@@ -45,7 +55,7 @@ pub(super) fn names_in(list: &[u8]) -> impl Iterator<Item = &[u8]> {
 /// Git's answers under one set of rules, for as long as the files behind them stay as they are.
 #[derive(Default)]
 pub(in crate::confine) struct Cache {
-    /// By a repository's marker and its own folder.
+    /// By a repository's marker and the own folder of one of its worktrees.
     histories: Mutex<HashMap<[PathBuf; 2], Judged>>,
     configs: Mutex<HashMap<Option<PathBuf>, Arc<Config>>>,
     pub(super) past: Past,
@@ -54,6 +64,11 @@ pub(in crate::confine) struct Cache {
 }
 
 impl Cache {
+    /// For a judge who denies no more than this one's.
+    pub(super) fn fork(&self, repository: &Repository) -> Self {
+        Self { past: self.past.fork(&repository.own), ..Self::default() }
+    }
+
     /// Judges what the index holds.
     pub(super) fn tracked(
         &self,
@@ -61,12 +76,43 @@ impl Cache {
         repository: &Repository,
         judge: &Judge<'_>,
     ) -> Result<History, Error> {
-        let index = repository.own.join("index");
+        self.judge_index(git, repository, &repository.own, judge)
+    }
+
+    /// Judges what the other worktrees have staged, since they all share their objects.
+    pub(super) fn staged_elsewhere(
+        &self,
+        git: &Git,
+        repository: &Repository,
+        judge: &Judge<'_>,
+    ) -> Result<History, Error> {
+        for own in repository.worktrees().filter(|own| *own != repository.own) {
+            let is_whole =
+                || ["HEAD", "commondir", "gitdir"].iter().all(|it| own.join(it).exists());
+            match self.judge_index(git, repository, &own, judge)? {
+                History::Tracked(file) => return Ok(History::StagedElsewhere(file)),
+                // One that is being removed closes nothing.
+                History::Unknown if own == repository.common || is_whole() => {
+                    return Ok(History::Unknown);
+                }
+                _ => {}
+            }
+        }
+        Ok(History::Harmless)
+    }
+
+    fn judge_index(
+        &self,
+        git: &Git,
+        repository: &Repository,
+        own: &Path,
+        judge: &Judge<'_>,
+    ) -> Result<History, Error> {
+        let index = own.join("index");
         let now = stamp(&index);
         let mut histories = self.histories.lock();
-        let key = [repository.marker.clone(), repository.own.clone()];
-        let earlier = histories.get(&key);
-        if let Some(judged) = earlier.filter(|it| it.index == now) {
+        let key = |own: &Path| [repository.marker.clone(), own.into()];
+        if let Some(judged) = histories.get(&key(own)).filter(|it| it.index == now) {
             return Ok(judged.history.clone());
         }
         match index.metadata() {
@@ -75,14 +121,16 @@ impl Cache {
             _ => return Ok(History::Unknown),
         }
         let command = ["--work-tree=/", "ls-files", "-z", "--stage"];
-        let Some(entries) = git.output_in(&repository.own, &command, &[])? else {
+        let Some(entries) = git.output_in(own, &command, &[])? else {
             return Ok(History::Unknown);
         };
+        let earlier = histories.get(&key(&repository.own));
         let known: HashSet<_> = earlier.into_iter().flat_map(|it| names_in(&it.harmless)).collect();
         let new = names_in(&entries).filter(|entry| !known.contains(entry));
-        let history = judge.entries(git, &repository.own, new)?;
-        let harmless = if history == History::Harmless { entries } else { Vec::new() };
-        histories.insert(key, Judged { index: now, history: history.clone(), harmless });
+        let history = judge.entries(git, own, new)?;
+        let is_kept = history == History::Harmless && own == repository.own;
+        let harmless = if is_kept { entries } else { Vec::new() };
+        histories.insert(key(own), Judged { index: now, history: history.clone(), harmless });
         Ok(history)
     }
 

@@ -7,9 +7,9 @@ use tenure_fs::READ;
 use tenure_kernel::Error;
 use tenure_process::Access;
 
-use super::dangling::Denied;
 use super::inquiry::Inquiry;
 use super::locate::Repository;
+use super::on_disk::Denied;
 use super::subfolder::SubfolderIndex;
 use super::{GIT, Repositories, name_in};
 use crate::confine::file_rules::{Findings, resource};
@@ -90,20 +90,12 @@ impl Repositories<'_> {
     ) -> Result<Option<String>, Error> {
         let mut denied = self.denied(self.root, findings);
         denied.retain(|path| path.starts_with(here.top()));
-        let original = self.original.and_then(|root| {
-            let repository =
-                Repository { marker: here.marker.clone(), ..Repository::around(root)? };
-            Some((repository, self.denied(root, self.original_findings)))
-        });
-        for (repository, denied) in [(here.clone(), denied)].into_iter().chain(original) {
-            let inquiry = Inquiry::new(&self.git, repository, self.root, denied, self.settings);
-            if let Some(closed) = inquiry.run(self.rules, self.cache, self.ensure_live)? {
-                return Ok(Some(closed.why));
-            }
-            // Git itself is soon done, and changes the repository at each step.
-            self.access.open_histories.extend((!self.runs_git).then_some(inquiry));
-        }
-        Ok(None)
+        denied.extend(self.original.iter().flat_map(|it| self.denied(it, self.original_findings)));
+        let inquiry = Inquiry::new(&self.git, here.clone(), self.root, denied, self.settings);
+        let why = inquiry.why_closed(self.rules, self.cache, self.ensure_live)?;
+        // Git itself is soon done, and changes the repository at each step.
+        self.access.open_histories.extend((why.is_none() && !self.runs_git).then_some(inquiry));
+        Ok(why)
     }
 
     fn denied(&self, root: &Path, findings: &Findings) -> Denied {

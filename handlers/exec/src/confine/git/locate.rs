@@ -47,6 +47,21 @@ impl Repository {
         self.marker.parent().unwrap_or(&self.marker)
     }
 
+    /// The own folder of each of its worktrees.
+    pub(super) fn worktrees(&self) -> impl Iterator<Item = PathBuf> {
+        let linked = fs::read_dir(self.common.join("worktrees")).into_iter().flatten().flatten();
+        linked.map(|it| it.path()).chain([self.common.clone()])
+    }
+
+    /// The folder of the files of one of its [worktrees](Self::worktrees), if that points back.
+    pub(super) fn top_of(&self, own: &Path) -> Option<PathBuf> {
+        if own == self.own {
+            return Some(self.top().into());
+        }
+        let marker = if own.ends_with(".git") { own.into() } else { marker_of_worktree(own)? };
+        Some(Self::at(marker).filter(|it| it.own == own)?.top().into())
+    }
+
     pub(super) fn folders(&self) -> impl Iterator<Item = &PathBuf> {
         [&self.common].into_iter().chain((self.own != self.common).then_some(&self.own))
     }

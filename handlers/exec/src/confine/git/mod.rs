@@ -13,6 +13,7 @@ mod home;
 mod inquiry;
 mod locate;
 mod no_follow;
+mod on_disk;
 mod past;
 mod query;
 mod subfolder;

@@ -18,7 +18,7 @@ use crate::EnsureLive;
 /// A longer history would delay the first command by minutes, so it is closed unsearched.
 pub(super) const MAX_COMMITS: usize = 200_000;
 /// A search can be stopped, and taken up again, after so many commits.
-const BATCH: usize = 1000;
+pub(super) const BATCH: usize = 1000;
 /// Fewer commits are searched again in a few milliseconds.
 const WORTH_SAVING: usize = 100;
 
@@ -47,12 +47,20 @@ pub(super) struct Search<'a> {
 }
 
 impl Past {
+    /// For a judge who denies no more than this one's, and so can skip the same commits.
+    pub(super) fn fork(&self, own: &Path) -> Self {
+        let known = self.0.lock().get(own).cloned().unwrap_or_default();
+        let known = known.lock();
+        let copy = Known { cuts: known.cuts, tips: known.tips.clone(), ..Known::default() };
+        Self(Mutex::new([(own.into(), Arc::new(Mutex::new(copy)))].into()))
+    }
+
     /// Judges every file in all that refs and reflogs reach.
-    pub(super) fn search(&self, search: Search<'_>) -> Result<History, Error> {
+    pub(super) fn search(&self, search: &Search<'_>) -> Result<History, Error> {
         let Repository { own, common, .. } = search.repository;
         let known = self.0.lock().entry(own.clone()).or_default().clone();
         let mut known = known.lock();
-        let refs = stamp_refs(common);
+        let refs = stamp_refs(search.repository);
         let cuts = ["shallow", "info/grafts"].map(|name| stamp(&common.join(name)));
         let checkpoint = search.checkpoints.map(|folder| {
             Checkpoint::new(folder, &format!("{common:?} {cuts:?} {}", search.judge.criteria()))
@@ -76,9 +84,7 @@ impl Past {
 impl Search<'_> {
     fn run(&self, known: &mut Known, checkpoint: Option<&Checkpoint>) -> Result<History, Error> {
         let Some(list) = self.commits_beyond(&known.tips)? else {
-            // What has no index and is no repository to Git has nothing to show.
-            let has_index = self.repository.own.join("index").exists();
-            return Ok(if has_index { History::Unknown } else { History::Harmless });
+            return Ok(History::unanswered(&self.repository.own));
         };
         let commits = Vec::from_iter(list.lines().filter_map(|line| line.split(' ').next()));
         if commits.len() > MAX_COMMITS {
@@ -139,13 +145,13 @@ impl Search<'_> {
 }
 
 /// Changes whenever a ref or a `HEAD` does. Git renames a ref into place, which changes its folder.
-fn stamp_refs(common: &Path) -> Vec<Stamp> {
+fn stamp_refs(repository: &Repository) -> Vec<Stamp> {
     let folders_in = |folder: &Path| {
         let entries = fs::read_dir(folder).into_iter().flatten().flatten();
         entries.filter(|it| it.file_type().is_ok_and(|it| it.is_dir())).map(|it| it.path())
     };
     let mut stamps = Vec::new();
-    for own in folders_in(&common.join("worktrees")).chain([common.into()]) {
+    for own in repository.worktrees() {
         let files = ["HEAD", "logs/HEAD", "packed-refs", "reftable"];
         stamps.extend(files.map(|name| stamp(&own.join(name))));
         let mut folders = vec![own.join("refs")];

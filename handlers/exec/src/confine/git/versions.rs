@@ -32,6 +32,8 @@ pub(super) struct Judge<'a> {
     pub(super) top: &'a Path,
     /// Whether the files were given to Git to track, unlike those that a stash has swept up.
     pub(super) are_tracked: bool,
+    /// Whether a file, by its absolute path, is open whatever it holds.
+    pub(super) is_exempt: Option<&'a dyn Fn(&Path) -> bool>,
 }
 
 impl Judge<'_> {
@@ -62,10 +64,25 @@ impl Judge<'_> {
         };
         let name = self.name_for_rules(file);
         let mut limits = self.rules.limits_on(&name, Access::Read);
-        match self.secret_files.filter(is_suspect) {
+        let standing = match self.secret_files.filter(is_suspect) {
             Some(it) if limits.all(|rule| it.is_precaution(rule)) => Standing::Suspect,
-            None if limits.next().is_none() => Standing::Open,
+            None if limits.next().is_none() => return Standing::Open,
             _ => Standing::Denied,
+        };
+        let is_exempt = self.is_exempt.is_some_and(|it| it(&self.top.join(file)));
+        if is_exempt { Standing::Open } else { standing }
+    }
+
+    /// Judges a file in a worktree, which `read` gives the content of.
+    pub(super) fn denies_on_disk(&self, file: &Path, read: impl Fn() -> Option<Vec<u8>>) -> bool {
+        let holds_secret =
+            |it: &dyn SecretFiles| read().is_some_and(|text| it.holds_secret(file, &text));
+        match self.standing(file) {
+            Standing::Open => false,
+            Standing::Suspect => {
+                self.is_denied(file) || self.secret_files.is_some_and(holds_secret)
+            }
+            Standing::Denied => true,
         }
     }
 
@@ -90,17 +107,8 @@ impl Judge<'_> {
         folder: &Path,
         commits: &[&str],
     ) -> Result<History, Error> {
-        let command =
-            ["diff-tree", "--stdin", "-r", "-c", "--root", "--no-renames", "--no-commit-id", "-z"];
-        let asked = commits.join("\n") + "\n";
-        let Some(changes) = git.output_in(folder, &command, asked.as_bytes())? else {
-            return Ok(History::Unknown);
-        };
-        // Each is `:MODE… ID… STATUS` and a path. The last id is the new one, or zeros for a removal.
-        let mut fields = names_in(&changes);
-        let change = || Some((last_id(fields.next()?)?, as_path(fields.next()?)));
-        let versions = std::iter::from_fn(change).filter(|(id, _)| id.iter().any(|it| *it != b'0'));
-        self.versions(git, folder, versions, History::Committed)
+        let Some(changes) = changes_in(git, folder, commits)? else { return Ok(History::Unknown) };
+        self.versions(git, folder, new_versions(&changes), History::Committed)
     }
 
     fn versions<'a>(
@@ -145,12 +153,32 @@ impl Judge<'_> {
     }
 }
 
+/// What each of `commits` changes against all its parents. Unlike `git log`, this obeys no setting
+/// that runs a program.
+pub(super) fn changes_in(
+    git: &Git,
+    folder: &Path,
+    commits: &[&str],
+) -> Result<Option<Vec<u8>>, Error> {
+    let command =
+        ["diff-tree", "--stdin", "-r", "-c", "--root", "--no-renames", "--no-commit-id", "-z"];
+    git.output_in(folder, &command, (commits.join("\n") + "\n").as_bytes())
+}
+
+/// The versions that the [`changes_in`] some commits bring.
+pub(super) fn new_versions(changes: &[u8]) -> impl Iterator<Item = Version<'_>> {
+    // Each is `:MODE… ID… STATUS` and a path. The last id is the new one, or zeros for a removal.
+    let mut fields = names_in(changes);
+    let change = move || Some((last_id(fields.next()?)?, as_path(fields.next()?)));
+    std::iter::from_fn(change).filter(|(id, _)| id.iter().any(|it| *it != b'0'))
+}
+
 /// The last but one of `fields`.
 fn last_id(fields: &[u8]) -> Option<&[u8]> {
     fields.rsplit(|byte| *byte == b' ').nth(1)
 }
 
-fn as_path(bytes: &[u8]) -> &Path {
+pub(super) fn as_path(bytes: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(bytes))
 }
 

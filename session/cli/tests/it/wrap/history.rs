@@ -74,6 +74,31 @@ fn g08_from_a_subfolder_the_files_outside_are_judged_as_from_the_top() {
 }
 
 #[test]
+fn g08_a_secret_that_was_staged_outside_the_root_closes_the_history() {
+    let (dangling, staged) = ("copy of a denied file outside", "another worktree has staged .env");
+    for (root, place, next, why) in [
+        ("a", "app", "git reset -q", dangling),
+        ("a", "app/new/deep", "git reset -q", dangling),
+        ("../linked", "app", "git reset -q", dangling),
+        (".", "linked", "git reset -q", dangling),
+        ("../linked", "app", "true", staged),
+        (".", "linked", "true", staged),
+    ] {
+        let lab = Lab::new();
+        lab.project().write("a/file", "").write(".env.production", "PORT=1\n").commit("last");
+        lab.project().git(&["worktree", "add", "-q", "../linked"]);
+        lab.internet
+            .set_up(&format!("mkdir -p {place}; echo DB_PASSWORD={PASSWORD} >{place}/.env"));
+        let flags = format!("--root {root}");
+        assert_eq!(lab.wrap_shell(&flags, LOG).success(), "last\n");
+        lab.internet.set_up(&format!("cd {place}; git add -f .env; {next}"));
+        assert_closed(&lab, &flags, why);
+        lab.internet.set_up(&format!("cd {place}; git reset -q; git gc -q --prune=now"));
+        assert_eq!(lab.wrap_shell(&flags, LOG).success(), "last\n");
+    }
+}
+
+#[test]
 fn g08_an_untracked_secret_in_a_stash_closes_the_history() {
     let lab = Lab::new();
     lab.project().write("b/prod.env", format!("DB_PASSWORD={PASSWORD}\n")).git(&["stash", "-u"]);

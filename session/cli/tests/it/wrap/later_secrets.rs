@@ -69,6 +69,52 @@ fn g08_a_secret_that_the_user_stages_or_commits_later_closes_the_history() {
 }
 
 #[test]
+fn g08_a_later_secret_closes_the_history_however_it_got_there() {
+    // No Git program runs before the objects are read.
+    let script = format!(
+        "python3 -c \"import glob, zlib
+for name in glob.glob('.git/objects/??/*'): print(zlib.decompress(open(name, 'rb').read()))\" |
+         grep -c {PASSWORD}; git log -1 || echo closed"
+    );
+    for backend in BACKENDS {
+        for (file, next) in [
+            (".env", "true"),
+            (".env", "git reset -q"),
+            ("new/prod.env", "git reset -q; echo new >.gitignore"),
+            (".env.test", "git reset -q"),
+            (
+                ".env.test",
+                "git config user.name a; git config user.email a@example.com
+                 git commit -qm oops; echo URL=test >.env.test; git commit -qam blank",
+            ),
+        ] {
+            let lab = lab_with_open_files();
+            let add = || {
+                lab.project().write(file, format!("DB_PASSWORD={PASSWORD}\n"));
+                lab.internet.set_up(&format!("cd app; git add -f {file}; {next}"));
+            };
+            let lines = after(&lab, &format!("--sandbox {backend}"), add, &script);
+            assert_eq!(lines, ["0", "closed"], "{backend} {file} {next}");
+        }
+    }
+}
+
+#[test]
+fn g08_an_agents_own_key_does_not_hide_a_later_secret() {
+    let lab = lab_with_open_files();
+    let mut command = lab.tenure("wrap --allow fs.write:.git -- sh -c", Agent::Sdk);
+    command.arg(
+        "echo mine >a.key; git add a.key; git -c user.name=a -c user.email=a@example.com commit -qm key
+         rm a.key; git show HEAD:a.key; read go; git show :prod.env 2>/dev/null || echo closed",
+    );
+    let mut running = Running::start(command);
+    assert_eq!(running.line(), "mine");
+    lab.project().write("prod.env", format!("DB_PASSWORD={PASSWORD}\n")).git(&["add", "prod.env"]);
+    running.write_line("go");
+    assert_eq!(running.line(), "closed");
+}
+
+#[test]
 fn an_agent_that_commits_a_key_of_its_own_keeps_the_history() {
     let script = "echo mine >own.key; git add own.key
         git -c user.name=a -c user.email=a@example.com commit -qm key; git show HEAD:own.key";

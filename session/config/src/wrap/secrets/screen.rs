@@ -71,8 +71,12 @@ impl Screen for SecretScreen {
         // Every commit adds to a log.
         (permission == READ || self.git.kind_of(file) != Some(GitFile::Log))
             && self.watches(file)
-            && !self.exempt.lock().contains(file)
+            && !self.exempts(file)
             && self.holds_secret(file)
+    }
+
+    fn exempts(&self, file: &Path) -> bool {
+        self.exempt.lock().contains(file)
     }
 
     fn stand_in(&self, file: &Path) -> Option<String> {
