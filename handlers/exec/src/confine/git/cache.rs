@@ -34,6 +34,17 @@ pub(super) enum History {
 }
 
 impl History {
+    /// The file that closes it.
+    pub(super) fn file(&self) -> Option<&Path> {
+        match self {
+            Self::Tracked(file)
+            | Self::StagedElsewhere(file)
+            | Self::Committed(file)
+            | Self::Dangling(file) => Some(file),
+            Self::Harmless | Self::TooLong | Self::Unknown => None,
+        }
+    }
+
     /// For a question that Git has failed on in the folder `own`. What has no index and is no
     /// repository to Git has nothing to show.
     pub(super) fn unanswered(own: &Path) -> Self {

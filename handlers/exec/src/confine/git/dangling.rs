@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use tenure_kernel::Error;
 
 use super::cache::History;
+use super::objects::ObjectStamps;
 use super::on_disk::{Denied, by_object_id, denied_in};
 use super::past::{BATCH, Search};
 use super::query::{Stamp, stamp};
@@ -20,10 +21,10 @@ pub(super) struct Dangling(Mutex<HashMap<PathBuf, Known>>);
 
 #[derive(Default)]
 struct Known {
-    /// Each worktree's index at the last search that found nothing. Staging changes an index.
-    indexes: HashMap<PathBuf, Stamp>,
-    /// What that search was given.
-    denied: Denied,
+    /// What the last search that found nothing was given.
+    harmless: Option<(ObjectStamps, Vec<Stamp>, Denied)>,
+    /// Each worktree's own folder at that time. Staging changes it, even if a hook then refuses.
+    worktrees: HashMap<PathBuf, Stamp>,
     /// Whether a commit has an object, which can take long to learn.
     committed: HashMap<String, bool>,
 }
@@ -31,31 +32,39 @@ struct Known {
 impl Dangling {
     /// For a repository whose indexes and commits are harmless. `denied` is what the rules found in
     /// the root at a command's start.
-    pub(super) fn search(&self, search: &Search<'_>, denied: &Denied) -> Result<History, Error> {
+    pub(super) fn search(
+        &self,
+        search: &Search<'_>,
+        objects: &ObjectStamps,
+        denied: &Denied,
+    ) -> Result<History, Error> {
         let Search { git, repository, judge, .. } = search;
         let mut all = self.0.lock();
         // No file has come or gone yet, so the root needs no second look.
         let is_start = !all.contains_key(&repository.own) && judge.is_exempt.is_none();
         let known = all.entry(repository.own.clone()).or_default();
-        let indexes = repository.worktrees().map(|own| (stamp(&own.join("index")), own));
-        let indexes: HashMap<_, _> = indexes.map(|(index, own)| (own, index)).collect();
-        if (&indexes, denied) == (&known.indexes, &known.denied) {
+        let indexes = repository.worktrees().map(|own| stamp(&own.join("index"))).collect();
+        let given = Some((objects.clone(), indexes, denied.clone()));
+        if given == known.harmless {
             return Ok(History::Harmless);
         }
 
+        let worktrees =
+            HashMap::from_iter(repository.worktrees().map(|own| (own.clone(), stamp(&own))));
         let mut files = denied.clone();
-        for (own, index) in &indexes {
-            if index.is_some()
-                && known.indexes.get(own) != Some(index)
-                && let Some(top) = repository.top_of(own)
-                && !(is_start && *own == repository.own && top.starts_with(judge.root))
-            {
+        for (own, now) in &worktrees {
+            let Some(top) = repository.top_of(own) else { continue };
+            let needs_a_look = match *own == repository.own {
+                true => !is_start || !top.starts_with(judge.root),
+                false => known.worktrees.get(own) != Some(now),
+            };
+            if needs_a_look {
                 files.extend(denied_in(git, own, &top, judge)?);
             }
         }
         let history = known.search(search, &by_object_id(files))?;
         if history == History::Harmless {
-            (known.indexes, known.denied) = (indexes, denied.clone());
+            (known.harmless, known.worktrees) = (given, worktrees);
         }
         Ok(history)
     }

@@ -1,7 +1,7 @@
 //! Whether a command may read a repository's folders.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use tenure_fs::READ;
 use tenure_kernel::Error;
@@ -16,10 +16,11 @@ use crate::confine::file_rules::{Findings, resource};
 use crate::confine::files::Reason;
 
 impl Repositories<'_> {
-    /// Says whether the history can be read.
+    /// Says whether the history can be read. It is one of `all` that are judged.
     pub(super) fn open_history(
         &mut self,
         repository: &Repository,
+        all: &[Repository],
         findings: &Findings,
     ) -> Result<bool, Error> {
         let name = self.name_of(Some(repository), &repository.common);
@@ -38,10 +39,17 @@ impl Repositories<'_> {
         if !self.configured.names(&repository.marker, Access::Read)
             && self.rules.limits_reading()
             && !self.is_named(&name, Access::Read, GIT.as_ref())
-            && let Some(why) = self.why_closed(repository, findings)?
         {
-            self.close_history(repository, Reason::new(why, Some(resource(READ, &name))));
-            return Ok(false);
+            let needs = Some(resource(READ, &name));
+            if let Some(why) = self.why_closed(repository, findings)? {
+                self.close_history(repository, Reason::new(why, needs));
+                return Ok(false);
+            }
+            let is_unjudged = |own: &PathBuf| all.iter().all(|it| it.own != *own);
+            let why = "its submodule is not checked out in the root, so it may hold a denied file";
+            for own in repository.submodules().into_iter().filter(is_unjudged) {
+                self.files.withhold(&own, Access::Read, Reason::new(why, needs.clone()));
+            }
         }
         let is_whole = self.files.allows(self.root, Access::Read);
         if is_whole && repository.is_trusted && repository.own.join("HEAD").is_file() {

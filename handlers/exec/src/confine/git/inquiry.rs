@@ -1,24 +1,21 @@
 //! Whether a repository holds a file that may not be read, at a command's start and later.
 
-use std::os::unix::fs::MetadataExt;
+use std::cell::LazyCell;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
-use std::time::UNIX_EPOCH;
 
 use parking_lot::Mutex;
 use tenure_kernel::Error;
 
 use super::cache::{Cache, History};
 use super::locate::Repository;
+use super::objects::ObjectStamps;
 use super::on_disk::Denied;
 use super::past::{MAX_COMMITS, Search};
 use super::query::Git;
 use super::versions::Judge;
 use crate::confine::file_rules::FileRules;
 use crate::{EnsureLive, SecretFiles, Settings};
-
-/// The times of files come from a coarser clock.
-const CLOCK_SLACK_SECONDS: i64 = 2;
 
 pub(in crate::confine) struct Inquiry {
     git: Git,
@@ -27,12 +24,16 @@ pub(in crate::confine) struct Inquiry {
     denied: Denied,
     secret_files: Option<Arc<dyn SecretFiles>>,
     checkpoints: Option<PathBuf>,
-    /// In seconds since the epoch.
-    started: i64,
     /// The answers for a command that has put files of its own into the history.
     own_cache: OnceLock<Cache>,
-    /// Why it has closed since the command started.
-    closed_since: Mutex<Option<String>>,
+    latest: Mutex<Latest>,
+}
+
+/// The last judgement since the command started.
+#[derive(Default)]
+struct Latest {
+    objects: ObjectStamps,
+    why_closed: Option<String>,
 }
 
 impl Inquiry {
@@ -50,9 +51,8 @@ impl Inquiry {
             denied,
             secret_files: settings.secret_files.clone(),
             checkpoints: settings.cache.clone(),
-            started: UNIX_EPOCH.elapsed().map_or(0, |it| it.as_secs().cast_signed()),
             own_cache: OnceLock::new(),
-            closed_since: Mutex::default(),
+            latest: Mutex::default(),
         }
     }
 
@@ -63,8 +63,8 @@ impl Inquiry {
         cache: &Cache,
         ensure_live: EnsureLive<'_>,
     ) -> Result<Option<String>, Error> {
-        let judge = self.judge(rules);
-        Ok(self.explain(&judge, self.run(judge, cache, ensure_live)?))
+        let (judge, objects) = (self.judge(rules), ObjectStamps::of(&self.repository.common));
+        Ok(self.explain(&judge, self.run(judge, cache, &objects, ensure_live)?))
     }
 
     /// For a running command that reads `path`: why that is part of a history that has closed since
@@ -77,24 +77,21 @@ impl Inquiry {
         (rules, cache): (&FileRules, &Cache),
         is_exempt: &dyn Fn(&Path) -> bool,
     ) -> Option<String> {
+        let Repository { own, common, .. } = &self.repository;
         self.repository.folders().find(|folder| path.starts_with(folder))?;
-        let mut closed_since = self.closed_since.lock();
+        let mut latest = self.latest.lock();
         // Git reads `HEAD` first. Any other program can go straight to an object.
-        if path == self.repository.own.join("HEAD")
-            || closed_since.is_none() && self.is_new_object(path)
+        if path == own.join("HEAD")
+            || latest.why_closed.is_none() && latest.objects.may_lack(common, path)
         {
-            let judge = self.judge(rules);
-            let history = self.run_again(judge, cache, is_exempt);
-            *closed_since =
-                history.map_or_else(|it| Some(it.to_string()), |it| self.explain(&judge, it));
+            let (judge, objects) = (self.judge(rules), ObjectStamps::of(common));
+            let why_closed = match self.run_again(judge, cache, &objects, is_exempt) {
+                Ok(history) => self.explain(&judge, history),
+                Err(error) => Some(error.to_string()),
+            };
+            *latest = Latest { objects, why_closed };
         }
-        closed_since.clone()
-    }
-
-    fn is_new_object(&self, path: &Path) -> bool {
-        let is_new = |time: i64| time + CLOCK_SLACK_SECONDS >= self.started;
-        path.strip_prefix(&self.repository.common).is_ok_and(|it| it.starts_with("objects"))
-            && path.metadata().is_ok_and(|it| it.is_file() && is_new(it.ctime()))
+        latest.why_closed.clone()
     }
 
     fn judge<'a>(&'a self, rules: &'a FileRules) -> Judge<'a> {
@@ -108,27 +105,29 @@ impl Inquiry {
         &self,
         judge: Judge<'_>,
         cache: &Cache,
+        objects: &ObjectStamps,
         is_exempt: &dyn Fn(&Path) -> bool,
     ) -> Result<History, Error> {
+        let repository = &self.repository;
+        let tops = LazyCell::new(|| {
+            Vec::from_iter(repository.worktrees().filter_map(|own| repository.top_of(&own)))
+        });
+        let is_exempt = |file: &Path| tops.iter().any(|top| is_exempt(&top.join(file)));
         if self.own_cache.get().is_none() {
-            let history = self.run(judge, cache, &|| Ok(()))?;
-            let (History::Tracked(file) | History::Committed(file) | History::Dangling(file)) =
-                &history
-            else {
-                return Ok(history);
-            };
-            if !is_exempt(&judge.top.join(file)) {
+            let history = self.run(judge, cache, objects, &|| Ok(()))?;
+            if !history.file().is_some_and(is_exempt) {
                 return Ok(history);
             }
         }
-        let cache = self.own_cache.get_or_init(|| cache.fork(&self.repository));
-        self.run(Judge { is_exempt: Some(is_exempt), ..judge }, cache, &|| Ok(()))
+        let cache = self.own_cache.get_or_init(|| cache.fork(repository));
+        self.run(Judge { is_exempt: Some(&is_exempt), ..judge }, cache, objects, &|| Ok(()))
     }
 
     fn run(
         &self,
         judge: Judge<'_>,
         cache: &Cache,
+        objects: &ObjectStamps,
         ensure_live: EnsureLive<'_>,
     ) -> Result<History, Error> {
         let Self { git, repository, .. } = self;
@@ -139,11 +138,10 @@ impl Inquiry {
             history = cache.past.search(&search)?;
         }
         if history == History::Harmless {
-            history =
-                cache.staged_elsewhere(git, repository, &Judge { is_exempt: None, ..judge })?;
+            history = cache.staged_elsewhere(git, repository, &judge)?;
         }
         if history == History::Harmless {
-            history = cache.dangling.search(&search, &self.denied)?;
+            history = cache.dangling.search(&search, objects, &self.denied)?;
         }
         Ok(history)
     }
@@ -173,7 +171,7 @@ impl Inquiry {
                 format!("over {MAX_COMMITS} commits are too many to search for denied files")
             }
             History::Unknown => {
-                "Git could not tell whether it holds a denied file, as in a clone without trees"
+                "Git could not tell whether it holds a denied file, as with a broken index or a clone without trees"
                     .into()
             }
         })

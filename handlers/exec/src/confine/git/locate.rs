@@ -53,6 +53,22 @@ impl Repository {
         linked.map(|it| it.path()).chain([self.common.clone()])
     }
 
+    /// The own folder of each submodule that any of its worktrees has had. A name may have slashes.
+    pub(super) fn submodules(&self) -> Vec<PathBuf> {
+        let mut pending = Vec::from_iter(self.worktrees().map(|own| own.join("modules")));
+        let mut found = Vec::new();
+        while let Some(folder) = pending.pop() {
+            if folder.join("HEAD").is_file() {
+                found.push(folder);
+            } else if !folder.is_symlink() {
+                pending.extend(
+                    fs::read_dir(folder).into_iter().flatten().flatten().map(|it| it.path()),
+                );
+            }
+        }
+        found
+    }
+
     /// The folder of the files of one of its [worktrees](Self::worktrees), if that points back.
     pub(super) fn top_of(&self, own: &Path) -> Option<PathBuf> {
         if own == self.own {

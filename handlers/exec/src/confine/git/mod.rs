@@ -13,6 +13,7 @@ mod home;
 mod inquiry;
 mod locate;
 mod no_follow;
+mod objects;
 mod on_disk;
 mod past;
 mod query;
@@ -160,7 +161,7 @@ impl Repositories<'_> {
             self.files.withhold(pointer, Access::Write, reason);
         }
         for repository in &repositories {
-            let is_readable = self.open_history(repository, findings)?;
+            let is_readable = self.open_history(repository, &repositories, findings)?;
             if writes || is_copy {
                 self.limit_writing(repository, is_readable)?;
             }

@@ -36,7 +36,7 @@ pub(super) fn denied_in(
     let list = git.output(&args, &[])?.unwrap_or_default();
 
     let judge = Judge { are_tracked: false, ..*judge };
-    let is_denied = |file: &Path| judge.denies_on_disk(file, || read(&top.join(file)));
+    let is_denied = |file: &Path| judge.denies_on_disk(top, file);
     let mut denied = Denied::new();
     for name in names_in(&list) {
         let path = as_path(name);
@@ -82,7 +82,7 @@ fn files_beneath(mut pending: VecDeque<PathBuf>, limit: usize) -> Vec<PathBuf> {
 }
 
 /// `None` for all but a small plain file that no link leads to.
-fn read(path: &Path) -> Option<Vec<u8>> {
+pub(super) fn read(path: &Path) -> Option<Vec<u8>> {
     path.symlink_metadata().ok().filter(|it| it.is_file() && it.len() <= MAX_BYTES)?;
     path.canonicalize().ok().filter(|real| real == path)?;
     // It may have become a link or a FIFO meanwhile.

@@ -9,6 +9,7 @@ use tenure_kernel::Error;
 use tenure_process::Access;
 
 use super::cache::{History, names_in};
+use super::on_disk::read;
 use super::query::{Git, next_object};
 use crate::SecretFiles;
 use crate::confine::file_rules::FileRules;
@@ -32,7 +33,7 @@ pub(super) struct Judge<'a> {
     pub(super) top: &'a Path,
     /// Whether the files were given to Git to track, unlike those that a stash has swept up.
     pub(super) are_tracked: bool,
-    /// Whether a file, by its absolute path, is open whatever it holds.
+    /// Whether a file, by its path from the top, is open whatever it holds.
     pub(super) is_exempt: Option<&'a dyn Fn(&Path) -> bool>,
 }
 
@@ -69,18 +70,20 @@ impl Judge<'_> {
             None if limits.next().is_none() => return Standing::Open,
             _ => Standing::Denied,
         };
-        let is_exempt = self.is_exempt.is_some_and(|it| it(&self.top.join(file)));
+        let is_exempt = self.is_exempt.is_some_and(|it| it(file));
         if is_exempt { Standing::Open } else { standing }
     }
 
-    /// Judges a file in a worktree, which `read` gives the content of.
-    pub(super) fn denies_on_disk(&self, file: &Path, read: impl Fn() -> Option<Vec<u8>>) -> bool {
+    /// Judges a file in the worktree at `top`.
+    pub(super) fn denies_on_disk(&self, top: &Path, file: &Path) -> bool {
+        let path = top.join(file);
         let holds_secret =
-            |it: &dyn SecretFiles| read().is_some_and(|text| it.holds_secret(file, &text));
+            |it: &dyn SecretFiles| read(&path).is_some_and(|text| it.holds_secret(file, &text));
         match self.standing(file) {
             Standing::Open => false,
             Standing::Suspect => {
-                self.is_denied(file) || self.secret_files.is_some_and(holds_secret)
+                path.starts_with(self.root) && self.is_denied(file)
+                    || self.secret_files.is_some_and(holds_secret)
             }
             Standing::Denied => true,
         }

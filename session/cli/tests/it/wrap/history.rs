@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use super::{Lab, PASSWORD};
+use super::{BACKENDS, Lab, PASSWORD};
 
 const LOG: &str = "git log -1 --format=%s";
 
@@ -95,6 +95,44 @@ fn g08_a_secret_that_was_staged_outside_the_root_closes_the_history() {
         assert_closed(&lab, &flags, why);
         lab.internet.set_up(&format!("cd {place}; git reset -q; git gc -q --prune=now"));
         assert_eq!(lab.wrap_shell(&flags, LOG).success(), "last\n");
+    }
+}
+
+#[test]
+fn a_harmless_file_that_was_staged_in_another_worktree_leaves_the_history_open() {
+    let lab = Lab::new();
+    lab.project().write("a", "").commit("last");
+    lab.internet.set_up(
+        "cd app; rm .env; git worktree add -q ../linked; cd ../linked
+         echo PORT=1 >.env; git add -f .env; git reset -q",
+    );
+    assert_eq!(lab.wrap_shell("", LOG).success(), "last\n");
+}
+
+#[test]
+fn g08_a_submodule_that_is_not_checked_out_in_the_root_cannot_be_read() {
+    for backend in BACKENDS {
+        for (root, top, next) in [
+            ("a", "..", "true"),
+            ("../linked", "../app", "git worktree add -q ../linked"),
+            (".", ".", "git submodule -q deinit --all"),
+        ] {
+            let lab = Lab::new();
+            lab.internet.set_up(&format!(
+                "git init -q lib; cd lib; echo DB_PASSWORD={PASSWORD} >.env; git add .env
+                 git -c user.name=a -c user.email=a@example.com commit -qm oops; cd ../app
+                 git -c protocol.file.allow=always submodule -q add ../lib libs/one"
+            ));
+            lab.project().write("a/file", "").commit("last");
+            lab.internet.set_up(&format!("cd app; {next}"));
+            let show =
+                format!("git --git-dir={top}/.git/modules/libs/one --work-tree=. show HEAD:.env");
+            let (flags, script) = (
+                format!("--sandbox {backend} --root {root}"),
+                format!("{show}; git status -s && {LOG}"),
+            );
+            assert_eq!(lab.wrap_shell(&flags, &script).success(), "last\n", "{flags}");
+        }
     }
 }
 

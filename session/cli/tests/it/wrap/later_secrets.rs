@@ -100,6 +100,27 @@ for name in glob.glob('.git/objects/??/*'): print(zlib.decompress(open(name, 'rb
 }
 
 #[test]
+fn g08_a_secret_in_a_commit_that_a_hook_refuses_closes_the_history() {
+    let lab = lab_with_open_files();
+    let try_to_commit = || {
+        lab.project().write(".env.test", format!("DB_PASSWORD={PASSWORD}\n"));
+        lab.internet.set_up(
+            "cd app; ln -s /bin/false .git/hooks/pre-commit
+             ! git -c user.name=a -c user.email=a@example.com commit -qam oops",
+        );
+    };
+    assert_eq!(after(&lab, "", try_to_commit, "git fsck || echo closed"), ["closed"]);
+}
+
+#[test]
+fn an_agent_that_commits_a_key_in_a_worktree_of_its_own_keeps_the_history() {
+    let flags = "--allow fs.write:.git --allow fs.write:.git/worktrees --allow fs.write:wt/.git";
+    let script = "git worktree add -q wt; cd wt; echo mine >own.key; git add own.key
+        git -c user.name=a -c user.email=a@example.com commit -qm key; cd ..; git show wt:own.key";
+    assert_eq!(after(&lab_with_open_files(), flags, || (), script), ["mine"]);
+}
+
+#[test]
 fn g08_an_agents_own_key_does_not_hide_a_later_secret() {
     let lab = lab_with_open_files();
     let mut command = lab.tenure("wrap --allow fs.write:.git -- sh -c", Agent::Sdk);
