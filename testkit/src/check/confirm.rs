@@ -138,13 +138,16 @@ impl Suspects {
         };
         let (mut by_runs, mut while_idle, mut all) = (Vec::new(), Vec::new(), Vec::new());
         let (mut turn, mut blamed) = (None, None);
+        // Given time, another test's descriptor would seem to close with this world.
+        let patience =
+            if matches!(kind, Kind::Descriptor(_)) { Duration::ZERO } else { OWNER_PATIENCE };
         for round in 1..=rounds {
             let Ran { mut remnants, story, duration, ended, .. } = run(trials(), plan, Some(kind))?;
             let teardown = ended.elapsed();
             all.extend(remnants.iter().cloned());
             remnants.retain(is_sought);
             if !remnants.is_empty()
-                && remnants.len() <= self.allowance(trials, plan, kind, &mut all)
+                && remnants.len() <= self.allowance(trials, plan, kind, patience, &mut all)
             {
                 remnants.clear();
             }
@@ -185,7 +188,8 @@ impl Suspects {
         // another test reopened its number. So it is measured again before anything is blamed.
         if !last && matches!(kind, Kind::Descriptor(_)) {
             self.allowances.remove(kind);
-            let allowance = self.allowance(trials, plan, kind, &mut all);
+            let patience = if hits(&while_idle) == 0 { OWNER_PATIENCE } else { patience };
+            let allowance = self.allowance(trials, plan, kind, patience, &mut all);
             if by_runs.iter().filter(|left| left.len() <= allowance).count() > most_doubts {
                 return Ok(());
             }
@@ -195,12 +199,14 @@ impl Suspects {
     }
 
     /// How many of a kind the world keeps for itself, as a database that it opens on first use: a
-    /// request that is left alone leaves them too, and they end with the world or are opened once.
+    /// request that is left alone leaves them too, and they are opened once, or end within
+    /// `patience` of the world.
     fn allowance(
         &mut self,
         trials: Trials<'_>,
         plan: Plan,
         kind: &Kind,
+        patience: Duration,
         all: &mut Vec<Remnant>,
     ) -> usize {
         let alone = Plan { revocation: None, ..plan };
@@ -214,9 +220,7 @@ impl Suspects {
             left.iter().filter(|it| it.is_there()).count()
         };
         let count_ended = |left: &[Remnant]| {
-            if !matches!(kind, Kind::Descriptor(_)) {
-                soon(OWNER_PATIENCE, || !left.iter().any(Remnant::is_there));
-            }
+            soon(patience, || !left.iter().any(Remnant::is_there));
             left.iter().filter(|it| it.has_gone()).count()
         };
         *self.allowances.entry(kind.clone()).or_insert_with(|| {

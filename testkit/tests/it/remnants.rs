@@ -97,6 +97,38 @@ fn what_the_process_or_the_world_opens_on_first_use_may_stay() {
 }
 
 #[test]
+fn a_world_that_is_at_times_slow_to_close_its_file_is_not_blamed() {
+    #[derive(Default)]
+    struct Store {
+        file: OnceLock<File>,
+        is_slow: OnceLock<()>,
+    }
+    impl Drop for Store {
+        fn drop(&mut self) {
+            if self.is_slow.get().is_some() {
+                let file = self.file.take();
+                thread::spawn(move || {
+                    nap(30);
+                    drop(file);
+                });
+            }
+        }
+    }
+    check_handler(|| {
+        let folder = tempfile::tempdir().unwrap();
+        let world = (Arc::new(Store::default()), folder.path().join("slow-store"));
+        File::create(&world.1).unwrap();
+        let trial = unaided(&world, |cx, (store, path)| async move {
+            store.file.get_or_init(|| File::open(path).unwrap());
+            cx.work(pause(1)).await?;
+            store.is_slow.get_or_init(|| ());
+            Ok(())
+        });
+        trial.keep(folder)
+    });
+}
+
+#[test]
 fn a_world_that_is_never_dropped_may_open_a_file_once_but_not_for_each_request() {
     let opens = |most: usize| {
         let files: &'static Mutex<Vec<File>> = Box::leak(Box::default());
