@@ -344,6 +344,14 @@ fn a_denied_file_that_was_staged_and_taken_back_closes_the_history_until_it_is_p
 }
 
 #[tokio::test]
+async fn a_git_folder_that_is_no_repository_stops_no_command() {
+    let host = repository(&["deny fs.*:keys"]);
+    // Their ids are more than a pipe holds, and Git fails without reading them.
+    host.set_up("rm -rf .git; mkdir .git keys; for n in $(seq 1000); do echo $n >keys/$n; done");
+    assert_eq!(host.output(&["echo", "ran"]).await, "ran\n");
+}
+
+#[tokio::test]
 async fn a_denied_copy_of_a_template_leaves_the_history_open() {
     let in_a_merge =
         "git stash -q; git stash apply -q; echo B= >>sample; cp sample .env; git stash -q";

@@ -53,8 +53,13 @@ impl Git {
             let mut child = command.spawn().await.map_err(io::Error::other)?;
             let mut output = Vec::new();
             if let (Some(mut stdin), Some(stdout)) = (child.stdin.take(), child.stdout.take()) {
-                // Git may answer before it has read all.
-                let feed = async move { stdin.write_all(input).await };
+                // Git may answer, or fail, before it has read all.
+                let feed = async move {
+                    match stdin.write_all(input).await {
+                        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+                        written => written,
+                    }
+                };
                 let mut stdout = stdout.take(MAX_OUTPUT_BYTES);
                 tokio::try_join!(feed, stdout.read_to_end(&mut output))?;
             }
