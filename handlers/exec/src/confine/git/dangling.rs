@@ -40,8 +40,9 @@ impl Dangling {
     ) -> Result<History, Error> {
         let Search { git, repository, judge, .. } = search;
         let mut all = self.0.lock();
-        // No file has come or gone yet, so the root needs no second look.
-        let is_start = !all.contains_key(&repository.own) && judge.is_exempt.is_none();
+        // At a start, the rules have just gone over the root. Secret files were sought only once.
+        let is_root_known =
+            search.is_start && (judge.secret_files.is_none() || !all.contains_key(&repository.own));
         let known = all.entry(repository.own.clone()).or_default();
         let indexes = repository.worktrees().map(|own| stamp(&own.join("index"))).collect();
         let given = Some((objects.clone(), indexes, denied.clone()));
@@ -55,7 +56,7 @@ impl Dangling {
         for (own, now) in &worktrees {
             let Some(top) = repository.top_of(own) else { continue };
             let needs_a_look = match *own == repository.own {
-                true => !is_start || !top.starts_with(judge.root),
+                true => !is_root_known || !top.starts_with(judge.root),
                 false => known.worktrees.get(own) != Some(now),
             };
             if needs_a_look {

@@ -64,7 +64,7 @@ impl Inquiry {
         ensure_live: EnsureLive<'_>,
     ) -> Result<Option<String>, Error> {
         let (judge, objects) = (self.judge(rules), ObjectStamps::of(&self.repository.common));
-        Ok(self.explain(&judge, self.run(judge, cache, &objects, ensure_live)?))
+        Ok(self.explain(&judge, self.run(judge, cache, &objects, Some(ensure_live))?))
     }
 
     /// For a running command that reads `path`: why that is part of a history that has closed since
@@ -114,25 +114,27 @@ impl Inquiry {
         });
         let is_exempt = |file: &Path| tops.iter().any(|top| is_exempt(&top.join(file)));
         if self.own_cache.get().is_none() {
-            let history = self.run(judge, cache, objects, &|| Ok(()))?;
+            let history = self.run(judge, cache, objects, None)?;
             if !history.file().is_some_and(is_exempt) {
                 return Ok(history);
             }
         }
         let cache = self.own_cache.get_or_init(|| cache.fork(repository));
-        self.run(Judge { is_exempt: Some(&is_exempt), ..judge }, cache, objects, &|| Ok(()))
+        self.run(Judge { is_exempt: Some(&is_exempt), ..judge }, cache, objects, None)
     }
 
+    /// Only a command that is `starting` can be revoked meanwhile.
     fn run(
         &self,
         judge: Judge<'_>,
         cache: &Cache,
         objects: &ObjectStamps,
-        ensure_live: EnsureLive<'_>,
+        starting: Option<EnsureLive<'_>>,
     ) -> Result<History, Error> {
         let Self { git, repository, .. } = self;
         let checkpoints = self.checkpoints.as_deref().filter(|_| judge.is_exempt.is_none());
-        let search = Search { git, repository, judge, checkpoints, ensure_live };
+        let (is_start, ensure_live) = (starting.is_some(), starting.unwrap_or(&|| Ok(())));
+        let search = Search { git, repository, judge, checkpoints, ensure_live, is_start };
         let mut history = cache.tracked(git, repository, &judge)?;
         if history == History::Harmless {
             history = cache.past.search(&search)?;

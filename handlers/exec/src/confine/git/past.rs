@@ -44,6 +44,8 @@ pub(super) struct Search<'a> {
     pub(super) judge: Judge<'a>,
     pub(super) checkpoints: Option<&'a Path>,
     pub(super) ensure_live: EnsureLive<'a>,
+    /// Whether the command has yet to start.
+    pub(super) is_start: bool,
 }
 
 impl Past {
