@@ -19,4 +19,8 @@ pub trait SecretFiles: Debug + Send + Sync {
 
     /// Whether this version of `file`, whose path starts at the top, seems to hold a secret.
     fn holds_secret(&self, file: &Path, content: &[u8]) -> bool;
+
+    /// Whether `content`, which has no name and may be cut short, seems to be such a file with a
+    /// secret in it.
+    fn is_secret_file(&self, content: &[u8]) -> bool;
 }

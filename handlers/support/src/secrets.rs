@@ -71,6 +71,13 @@ fn is_setting(name: &str, value: &str) -> bool {
         || path.is_absolute() && path.exists()
 }
 
+/// Whether the name of `file` marks it as one to copy and fill in, as `.env.example` does.
+pub fn is_template(file: &Path) -> bool {
+    let name = file.file_name().unwrap_or_default().to_string_lossy();
+    let words = ["defaults", "dist", "example", "sample", "template"];
+    name.split(['.', '-', '_']).any(|part| words.contains(&part))
+}
+
 /// Whether `name` is one of the [`NAMES`], and not by a word that only begins like one.
 pub fn is_secret_name(name: &str) -> bool {
     const OTHER_WORDS: [&str; 7] =

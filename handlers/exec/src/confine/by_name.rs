@@ -74,9 +74,11 @@ impl NameRules for Confined {
 impl Confined {
     /// If `path` lies in a repository to which a denied file has been added since the start.
     pub(super) fn why_history_closed(&self, path: &Path) -> Option<String> {
-        let (known, is_exempt) =
-            ((&*self.scan.rules, &self.scan.git), |it: &Path| self.is_exempt(it));
-        self.git.open_histories.iter().find_map(|it| it.why_closed_since(path, known, &is_exempt))
+        let known = (&*self.scan.rules, &self.scan.git);
+        let is_exempt = |file: &Path| self.is_exempt(file);
+        let is_own = |file: &Path| self.created.lock().has(file);
+        let mut histories = self.git.open_histories.iter();
+        histories.find_map(|it| it.why_closed_since(path, known, &is_exempt, &is_own))
     }
 
     /// Whether the command may read `file`, whatever that holds.

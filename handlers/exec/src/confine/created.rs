@@ -29,6 +29,10 @@ impl CreatedPaths {
         }
     }
 
+    pub(super) fn has(&self, path: &Path) -> bool {
+        self.hashes.contains(&self.hash(path))
+    }
+
     /// A folder that is renamed brings what is in it.
     pub(super) fn may_hold(&self, path: &Path) -> bool {
         self.hashes.len() == MAX_PATHS

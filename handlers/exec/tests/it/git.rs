@@ -320,13 +320,20 @@ fn a_history_opens_once_the_denied_file_is_gone_from_it() {
 fn a_denied_file_that_was_staged_and_taken_back_closes_the_history_until_it_is_pruned() {
     on_each_backend(async || {
         let sha256 = "rm -rf .git; git init -q --object-format=sha256";
+        let many = "mkdir many; for n in $(seq 1100); do echo $n >many/$n; done";
         for (file, setup) in [
             (".env", "git add -A; git reset -q".to_owned()),
             (".env", "git add -A; git reset -q; git gc -q".into()),
             (".env", "git stash -qu; git stash pop -q".into()),
             (".env", "git -c core.autocrlf=input add -A; git reset -q".into()),
             (".env", format!("{sha256}; git add .env; git rm -q --cached .env")),
+            (".env", format!("{sha256}; git add .env; git gc -q; git rm -q --cached .env")),
             ("keys/site/a", "git add -A; git reset -q".into()),
+            (".env", "git add -A; git reset -q; echo more >>.env".into()),
+            (".env", "git add -A; git gc -q; git reset -q; echo hidden=rotated >.env".into()),
+            (".env", "seq 99999 >>.env; git add -A; git reset -q; echo more >>.env".into()),
+            (".env", "git stash -qu; git stash drop -q".into()),
+            (".env", format!("{many}; git add -A; git reset -q; git gc -q")),
         ] {
             let host = repository(&["deny fs.*:**/.env", "deny fs.*:keys"]);
             host.set_up(&format!("mkdir -p keys/site; printf 'hidden\\r\\n' >{file}"));
@@ -344,10 +351,23 @@ fn a_denied_file_that_was_staged_and_taken_back_closes_the_history_until_it_is_p
 }
 
 #[tokio::test]
+async fn a_dangling_object_is_compared_with_a_file_that_is_denied_later() {
+    let host = repository(&["deny fs.*:**/.env"]);
+    host.set_up("echo KEY=hidden >draft; git add draft; git reset -q");
+    host.output(&["git", "status"]).await;
+    host.set_up("mv draft .env");
+    let refused = host.run(json!({"argv": ["git", "status"]})).await.unwrap();
+    assert_eq!(rules_in(&refused), ["fs.read:.git"], "{refused}");
+}
+
+#[tokio::test]
 async fn a_git_folder_that_is_no_repository_stops_no_command() {
     let host = repository(&["deny fs.*:keys"]);
-    // Their ids are more than a pipe holds, and Git fails without reading them.
-    host.set_up("rm -rf .git; mkdir .git keys; for n in $(seq 1000); do echo $n >keys/$n; done");
+    // The ids are more than a pipe holds, and Git fails without reading them.
+    host.set_up(
+        "rm -rf .git; mkdir -p .git/objects/00 keys; echo a >keys/a; cd .git/objects/00
+         seq -f %038g 2000 | xargs touch",
+    );
     assert_eq!(host.output(&["echo", "ran"]).await, "ran\n");
 }
 
@@ -355,7 +375,9 @@ async fn a_git_folder_that_is_no_repository_stops_no_command() {
 async fn a_denied_copy_of_a_template_leaves_the_history_open() {
     let in_a_merge =
         "git stash -q; git stash apply -q; echo B= >>sample; cp sample .env; git stash -q";
-    for next in ["true", "git commit -qm one; echo B= >>sample; git commit -qam two", in_a_merge] {
+    let staged_twice = "echo B= >>sample; git add sample";
+    let changed = "git commit -qm one; echo A=1 >sample; git commit -qam two; git gc -q";
+    for next in ["true", staged_twice, changed, in_a_merge] {
         let host = repository(&["deny fs.*:**/.env"]);
         host.set_up(&format!("echo A= >sample; git add sample; cp sample .env; {next}"));
         host.output(&["git", "log"]).await;

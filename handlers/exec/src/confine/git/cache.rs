@@ -13,8 +13,8 @@ use super::dangling::Dangling;
 use super::locate::Repository;
 use super::past::Past;
 use super::query::{Git, Stamp, stamp};
+use super::search::Search;
 use super::subfolder::LastCopy;
-use super::versions::Judge;
 
 /// Whether a repository's history holds a file that may not be read.
 #[derive(Clone, Debug, PartialEq)]
@@ -26,22 +26,24 @@ pub(super) enum History {
     StagedElsewhere(PathBuf),
     /// A commit has it.
     Committed(PathBuf),
-    /// An object that nothing refers to has the content of this file, by its absolute path.
-    Dangling(PathBuf),
+    /// No ref leads to it, but Git has a version of this file, or else of some secret file. The path
+    /// may be absolute.
+    Dangling(Option<PathBuf>),
     /// It has too many commits to search.
     TooLong,
     Unknown,
 }
 
 impl History {
-    /// The file that closes it.
-    pub(super) fn file(&self) -> Option<&Path> {
+    /// Whether it could be harmless to a command that may read the files that are `is_exempt`, and
+    /// the objects that it has made.
+    pub(super) fn may_be_excused(&self, is_exempt: impl Fn(&Path) -> bool) -> bool {
         match self {
-            Self::Tracked(file)
-            | Self::StagedElsewhere(file)
-            | Self::Committed(file)
-            | Self::Dangling(file) => Some(file),
-            Self::Harmless | Self::TooLong | Self::Unknown => None,
+            Self::Tracked(file) | Self::StagedElsewhere(file) | Self::Committed(file) => {
+                is_exempt(file)
+            }
+            Self::Dangling(_) => true,
+            Self::Harmless | Self::TooLong | Self::Unknown => false,
         }
     }
 
@@ -55,7 +57,8 @@ impl History {
 struct Judged {
     index: Stamp,
     history: History,
-    /// The index's entries, if all are harmless. Later ones, and other worktrees', are mostly the same.
+    /// The index's entries, if all are harmless. Later ones are mostly the same. So are those of
+    /// another worktree, for which this has only the others.
     harmless: Vec<u8>,
 }
 
@@ -77,33 +80,22 @@ pub(in crate::confine) struct Cache {
 impl Cache {
     /// For a judge who denies no more than this one's.
     pub(super) fn fork(&self, repository: &Repository) -> Self {
-        Self { past: self.past.fork(&repository.own), ..Self::default() }
+        let own = &repository.own;
+        Self { past: self.past.fork(own), dangling: self.dangling.fork(own), ..Self::default() }
     }
 
     /// Judges what the index holds.
-    pub(super) fn tracked(
-        &self,
-        git: &Git,
-        repository: &Repository,
-        judge: &Judge<'_>,
-    ) -> Result<History, Error> {
-        self.judge_index(git, repository, &repository.own, judge)
+    pub(super) fn tracked(&self, search: &Search<'_>) -> Result<History, Error> {
+        self.judge_index(search, &search.repository.own)
     }
 
     /// Judges what the other worktrees have staged, since they all share their objects.
-    pub(super) fn staged_elsewhere(
-        &self,
-        git: &Git,
-        repository: &Repository,
-        judge: &Judge<'_>,
-    ) -> Result<History, Error> {
-        for own in repository.worktrees().filter(|own| *own != repository.own) {
-            let is_whole =
-                || ["HEAD", "commondir", "gitdir"].iter().all(|it| own.join(it).exists());
-            match self.judge_index(git, repository, &own, judge)? {
+    pub(super) fn staged_elsewhere(&self, search: &Search<'_>) -> Result<History, Error> {
+        let repository = search.repository;
+        for own in search.worktrees.iter().filter(|own| **own != repository.own) {
+            match self.judge_index(search, own)? {
                 History::Tracked(file) => return Ok(History::StagedElsewhere(file)),
-                // One that is being removed closes nothing.
-                History::Unknown if own == repository.common || is_whole() => {
+                History::Unknown if !repository.is_being_removed(own) => {
                     return Ok(History::Unknown);
                 }
                 _ => {}
@@ -112,13 +104,17 @@ impl Cache {
         Ok(History::Harmless)
     }
 
-    fn judge_index(
-        &self,
-        git: &Git,
-        repository: &Repository,
-        own: &Path,
-        judge: &Judge<'_>,
-    ) -> Result<History, Error> {
+    /// The entries of all worktrees' indexes, as they were when they were found harmless.
+    pub(super) fn harmless_entries(&self, search: &Search<'_>) -> Vec<u8> {
+        let histories = self.histories.lock();
+        let judged =
+            |own: &PathBuf| histories.get(&[search.repository.marker.clone(), own.clone()]);
+        let lists = search.worktrees.iter().filter_map(judged).map(|it| &it.harmless[..]);
+        Vec::from_iter(lists).join(&0)
+    }
+
+    fn judge_index(&self, search: &Search<'_>, own: &Path) -> Result<History, Error> {
+        let Search { git, repository, judge, .. } = search;
         let index = own.join("index");
         let now = stamp(&index);
         let mut histories = self.histories.lock();
@@ -137,10 +133,13 @@ impl Cache {
         };
         let earlier = histories.get(&key(&repository.own));
         let known: HashSet<_> = earlier.into_iter().flat_map(|it| names_in(&it.harmless)).collect();
-        let new = names_in(&entries).filter(|entry| !known.contains(entry));
-        let history = judge.entries(git, own, new)?;
-        let is_kept = history == History::Harmless && own == repository.own;
-        let harmless = if is_kept { entries } else { Vec::new() };
+        let new = Vec::from_iter(names_in(&entries).filter(|entry| !known.contains(entry)));
+        let history = judge.entries(git, own, &new)?;
+        let harmless = match history {
+            History::Harmless if own == repository.own => entries,
+            History::Harmless => new.join(&0),
+            _ => Vec::new(),
+        };
         histories.insert(key(own), Judged { index: now, history: history.clone(), harmless });
         Ok(history)
     }

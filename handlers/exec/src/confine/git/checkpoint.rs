@@ -1,40 +1,41 @@
 //! How far a history has been searched, kept from one host to the next.
 
-use std::collections::BTreeSet;
 use std::fs::{self, DirBuilder};
 use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use sha2::{Digest, Sha256};
 use tempfile::NamedTempFile;
 
-/// A file of commit ids, one in each line, which are harmless with all their ancestors.
+use super::search::Search;
+
+/// A file of JSON. Without it, the next host only searches again.
 pub(super) struct Checkpoint<'a> {
     folder: &'a Path,
     name: String,
 }
 
 impl<'a> Checkpoint<'a> {
-    /// `search` is all that the outcome depends on, besides the commits.
-    pub(super) fn new(folder: &'a Path, search: &str) -> Self {
-        let digest = Sha256::new_with_prefix(env!("CARGO_PKG_VERSION")).chain_update(search);
-        Self { folder, name: digest.finalize().iter().map(|byte| format!("{byte:02x}")).collect() }
+    /// `subject` is what is searched, with all else that the outcome depends on.
+    pub(super) fn of(search: &Search<'a>, subject: &str) -> Option<Self> {
+        let folder = search.checkpoints?;
+        let key = format!("{:?} {subject} {}", search.repository.common, search.judge.criteria());
+        let digest = Sha256::new_with_prefix(env!("CARGO_PKG_VERSION")).chain_update(key);
+        let name = digest.finalize().iter().map(|byte| format!("{byte:02x}")).collect();
+        Some(Self { folder, name })
     }
 
-    pub(super) fn load(&self) -> BTreeSet<String> {
-        let text = fs::read_to_string(self.folder.join(&self.name)).unwrap_or_default();
-        // Git would take a shorter id for a branch's name.
-        let is_id = |line: &&str| {
-            matches!(line.len(), 40 | 64) && line.bytes().all(|byte| byte.is_ascii_hexdigit())
-        };
-        text.lines().filter(is_id).map(Into::into).collect()
+    pub(super) fn load<T: DeserializeOwned>(&self) -> Option<T> {
+        serde_json::from_slice(&fs::read(self.folder.join(&self.name)).ok()?).ok()
     }
 
-    pub(super) fn save(&self, tips: &BTreeSet<String>) -> io::Result<()> {
+    pub(super) fn save(&self, progress: &impl Serialize) -> io::Result<()> {
         DirBuilder::new().recursive(true).mode(0o700).create(self.folder)?;
         let mut draft = NamedTempFile::new_in(self.folder)?;
-        draft.write_all(String::from_iter(tips.iter().map(|tip| format!("{tip}\n"))).as_bytes())?;
+        draft.write_all(&serde_json::to_vec(progress)?)?;
         draft.persist(self.folder.join(&self.name))?;
         Ok(())
     }

@@ -1,19 +1,24 @@
-//! Whether Git still has a denied file that was staged or stashed, and then taken back.
+//! Whether Git still has a denied file that was staged, stashed or committed, and then taken back.
 //!
-//! Nothing refers to such an object, so it has no name to judge. It is found by its content.
+//! No ref leads to such an object. So each new object is looked at, once.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
-use std::path::PathBuf;
+use std::collections::{BTreeSet, HashMap};
+use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use tenure_kernel::Error;
 
-use super::cache::History;
-use super::objects::ObjectStamps;
-use super::on_disk::{Denied, by_object_id, denied_in};
-use super::past::{BATCH, Search};
+use super::cache::{Cache, History};
+use super::checkpoint::Checkpoint;
+use super::objects::{ObjectStamps, objects_in};
+use super::on_disk::{Denied, denied_in, files_beneath};
 use super::query::{Stamp, stamp};
-use super::versions::{changes_in, new_versions};
+use super::search::Search;
+use super::unnamed::Unnamed;
+
+/// This bounds what a large denied folder adds to a start.
+const MAX_DENIED_ENTRIES: usize = 1024;
 
 /// What is known of each repository, by its own folder.
 #[derive(Default)]
@@ -21,52 +26,70 @@ pub(super) struct Dangling(Mutex<HashMap<PathBuf, Known>>);
 
 #[derive(Default)]
 struct Known {
-    /// What the last search that found nothing was given.
-    harmless: Option<(ObjectStamps, Vec<Stamp>, Denied)>,
-    /// Each worktree's own folder at that time. Staging changes it, even if a hook then refuses.
-    worktrees: HashMap<PathBuf, Stamp>,
-    /// Whether a commit has an object, which can take long to learn.
-    committed: HashMap<String, bool>,
+    answer: Option<(Question, History)>,
+    /// What is denied in each worktree, as of a stamp of its own folder. Staging changes that, even
+    /// if a hook then refuses.
+    worktrees: HashMap<PathBuf, (Stamp, Denied)>,
+    cleared: Option<Cleared>,
+}
+
+/// What an answer depends on.
+#[derive(PartialEq)]
+struct Question {
+    objects: ObjectStamps,
+    indexes: Vec<Stamp>,
+    tips: BTreeSet<String>,
+    denied: Denied,
+}
+
+/// What the last search that found nothing had before it.
+#[derive(Clone, Default, Deserialize, PartialEq, Serialize)]
+struct Cleared {
+    /// See [`ObjectStamps::files`].
+    files: BTreeSet<String>,
+    /// The blobs in them that were judged by content, as no name was found for them.
+    blobs: BTreeSet<String>,
+    /// The denied files that those were compared with.
+    originals: BTreeSet<Stamp>,
+}
+
+/// What one command knows of a repository's objects.
+pub(super) struct Given<'a> {
+    pub(super) objects: &'a ObjectStamps,
+    /// What the rules found in the root at its start.
+    pub(super) denied: &'a Denied,
+    /// Whether it has made a file in `objects` itself, and so knows what is in that.
+    pub(super) is_own: &'a dyn Fn(&Path) -> bool,
 }
 
 impl Dangling {
-    /// For a repository whose indexes and commits are harmless. `denied` is what the rules found in
-    /// the root at a command's start.
+    /// For a judge who denies no more than this one's, and so can skip the same objects.
+    pub(super) fn fork(&self, own: &Path) -> Self {
+        let cleared = self.0.lock().get(own).and_then(|known| known.cleared.clone());
+        Self(Mutex::new([(own.into(), Known { cleared, ..Known::default() })].into()))
+    }
+
+    /// For a repository whose indexes and commits `cache` has found harmless.
     pub(super) fn search(
         &self,
         search: &Search<'_>,
-        objects: &ObjectStamps,
-        denied: &Denied,
+        cache: &Cache,
+        given: &Given<'_>,
     ) -> Result<History, Error> {
-        let Search { git, repository, judge, .. } = search;
         let mut all = self.0.lock();
-        // At a start, the rules have just gone over the root. Secret files were sought only once.
-        let is_root_known =
-            search.is_start && (judge.secret_files.is_none() || !all.contains_key(&repository.own));
-        let known = all.entry(repository.own.clone()).or_default();
-        let indexes = repository.worktrees().map(|own| stamp(&own.join("index"))).collect();
-        let given = Some((objects.clone(), indexes, denied.clone()));
-        if given == known.harmless {
-            return Ok(History::Harmless);
+        let known = all.entry(search.repository.own.clone()).or_default();
+        let question = Question {
+            objects: given.objects.clone(),
+            indexes: search.worktrees.iter().map(|own| stamp(&own.join("index"))).collect(),
+            tips: cache.past.harmless_tips(&search.repository.own),
+            denied: given.denied.clone(),
+        };
+        if let Some((_, history)) = known.answer.as_ref().filter(|(then, _)| *then == question) {
+            return Ok(history.clone());
         }
-
-        let worktrees =
-            HashMap::from_iter(repository.worktrees().map(|own| (own.clone(), stamp(&own))));
-        let mut files = denied.clone();
-        for (own, now) in &worktrees {
-            let Some(top) = repository.top_of(own) else { continue };
-            let needs_a_look = match *own == repository.own {
-                true => !is_root_known || !top.starts_with(judge.root),
-                false => known.worktrees.get(own) != Some(now),
-            };
-            if needs_a_look {
-                files.extend(denied_in(git, own, &top, judge)?);
-            }
-        }
-        let history = known.search(search, &by_object_id(files))?;
-        if history == History::Harmless {
-            (known.harmless, known.worktrees) = (given, worktrees);
-        }
+        let history = known.search(search, cache, given)?;
+        // A repack may have been under way.
+        known.answer = (history != History::Unknown).then(|| (question, history.clone()));
         Ok(history)
     }
 }
@@ -75,58 +98,65 @@ impl Known {
     fn search(
         &mut self,
         search: &Search<'_>,
-        files: &BTreeMap<String, PathBuf>,
+        cache: &Cache,
+        given: &Given<'_>,
     ) -> Result<History, Error> {
-        let own = &search.repository.own;
-        if files.is_empty() {
-            return Ok(History::Harmless);
-        }
-        let list = |option: &str, input: &str| {
-            let command = ["rev-list", "--objects", "--no-object-names", "--ignore-missing"];
-            let command = [&command[..], &["--missing=allow-any", option]].concat();
-            let list = search.git.output_in(own, &command, input.as_bytes())?;
-            Ok::<_, Error>(list.and_then(|list| String::from_utf8(list).ok()))
-        };
-        let asked = String::from_iter(files.keys().map(|id| format!("{id}\n")));
-        let Some(stored) = list("--stdin", &asked)? else {
+        let (own, files) = (&search.repository.own, given.objects.files());
+        let Some(originals) = self.denied_files(search, given.denied)? else {
             return Ok(History::unanswered(own));
         };
-        if stored.is_empty() {
-            return Ok(History::Harmless);
+        let checkpoint = Checkpoint::of(search, "objects");
+        let saved = || checkpoint.as_ref().and_then(Checkpoint::load).unwrap_or_default();
+        let before = self.cleared.get_or_insert_with(saved);
+
+        let stamps = originals.iter().map(|file| stamp(file)).collect();
+        let mut now = Cleared { files, blobs: before.blobs.clone(), originals: stamps };
+        let is_still_valid =
+            now.originals.is_subset(&before.originals) && now.files.is_superset(&before.files);
+        let mut ids = if is_still_valid { BTreeSet::new() } else { std::mem::take(&mut now.blobs) };
+        let folder = search.repository.common.join("objects");
+        for file in
+            now.files.difference(&before.files).filter(|it| !(given.is_own)(&folder.join(it)))
+        {
+            let Some(objects) = objects_in(search, file)? else { return Ok(History::Unknown) };
+            ids.extend(objects);
         }
 
-        // Content that Git also has under an open name is no secret, as in a copy of a template.
-        let staged = list("--indexed-objects", "")?.unwrap_or_default();
-        let staged: HashSet<_> = staged.lines().collect();
-        let unstaged = Vec::from_iter(stored.lines().filter(|id| !staged.contains(id)));
-        let new = unstaged.iter().copied().filter(|id| !self.committed.contains_key(*id));
-        let uncommitted = uncommitted(search, new.clone().map(str::as_bytes).collect())?;
-        let answers = new.map(|id| (id.to_owned(), !uncommitted.contains(id.as_bytes())));
-        self.committed.extend(Vec::from_iter(answers));
-        let mut dangling = unstaged.into_iter().filter(|id| self.committed.get(*id) != Some(&true));
-        let file = dangling.find_map(|id| files.get(id));
-        Ok(file.map_or(History::Harmless, |file| History::Dangling(file.clone())))
+        let history = Unnamed { search, cache, originals: &originals }.judge(&mut ids)?;
+        now.blobs.append(&mut ids);
+        if history == History::Harmless && now != *before {
+            drop(checkpoint.map(|it| it.save(&now)));
+            *before = now;
+        }
+        Ok(history)
     }
-}
 
-/// Those of `ids` that no commit has.
-fn uncommitted<'a>(
-    search: &Search<'_>,
-    mut ids: HashSet<&'a [u8]>,
-) -> Result<HashSet<&'a [u8]>, Error> {
-    if ids.is_empty() {
-        return Ok(ids);
-    }
-    let (git, own) = (search.git, &search.repository.own);
-    let list = git.output_in(own, &["rev-list", "--all", "--reflog"], &[])?.unwrap_or_default();
-    for batch in Vec::from_iter(String::from_utf8_lossy(&list).lines()).chunks(BATCH) {
-        (search.ensure_live)()?;
-        for (id, _) in new_versions(&changes_in(git, own, batch)?.unwrap_or_default()) {
-            ids.remove(id);
+    /// Those of all worktrees. `None` if Git fails.
+    fn denied_files(
+        &mut self,
+        search: &Search<'_>,
+        in_root: &Denied,
+    ) -> Result<Option<Vec<PathBuf>>, Error> {
+        let Search { repository, judge, .. } = search;
+        // At a start, the rules have just gone over the root. Secret files were sought only once.
+        let is_root_known = search.is_start
+            && (judge.secret_files.is_none() || self.cleared.is_none())
+            && repository.top().starts_with(judge.root);
+        let mut denied = in_root.clone();
+        for own in search.worktrees.iter().filter(|own| **own != repository.own || !is_root_known) {
+            let Some(top) = repository.top_of(own) else { continue };
+            let now = stamp(own);
+            if *own == repository.own || self.worktrees.get(own).is_none_or(|it| it.0 != now) {
+                match denied_in(search, own, &top)? {
+                    Some(found) => self.worktrees.insert(own.clone(), (now, found)),
+                    None if repository.is_being_removed(own) => continue,
+                    None => return Ok(None),
+                };
+            }
+            denied.extend(self.worktrees.get(own).into_iter().flat_map(|it| it.1.clone()));
         }
-        if ids.is_empty() {
-            break;
-        }
+        denied.sort();
+        denied.dedup();
+        Ok(Some(files_beneath(denied.into(), MAX_DENIED_ENTRIES)))
     }
-    Ok(ids)
 }

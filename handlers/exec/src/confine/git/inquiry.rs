@@ -8,11 +8,12 @@ use parking_lot::Mutex;
 use tenure_kernel::Error;
 
 use super::cache::{Cache, History};
+use super::dangling::Given;
 use super::locate::Repository;
 use super::objects::ObjectStamps;
 use super::on_disk::Denied;
-use super::past::{MAX_COMMITS, Search};
 use super::query::Git;
+use super::search::{MAX_COMMITS, Search};
 use super::versions::Judge;
 use crate::confine::file_rules::FileRules;
 use crate::{EnsureLive, SecretFiles, Settings};
@@ -64,28 +65,32 @@ impl Inquiry {
         ensure_live: EnsureLive<'_>,
     ) -> Result<Option<String>, Error> {
         let (judge, objects) = (self.judge(rules), ObjectStamps::of(&self.repository.common));
-        Ok(self.explain(&judge, self.run(judge, cache, &objects, Some(ensure_live))?))
+        let given = Given { objects: &objects, denied: &self.denied, is_own: &|_| false };
+        Ok(self.explain(&judge, self.run(judge, cache, &given, Some(ensure_live))?))
     }
 
     /// For a running command that reads `path`: why that is part of a history that has closed since
     /// its start.
     ///
-    /// A file that `is_exempt` closes nothing, or the command's own commit could lock it out.
+    /// A file that `is_exempt` closes nothing, nor does an object that `is_own`. Otherwise the
+    /// command's own commit could lock it out.
     pub(in crate::confine) fn why_closed_since(
         &self,
         path: &Path,
         (rules, cache): (&FileRules, &Cache),
         is_exempt: &dyn Fn(&Path) -> bool,
+        is_own: &dyn Fn(&Path) -> bool,
     ) -> Option<String> {
         let Repository { own, common, .. } = &self.repository;
         self.repository.folders().find(|folder| path.starts_with(folder))?;
         let mut latest = self.latest.lock();
         // Git reads `HEAD` first. Any other program can go straight to an object.
         if path == own.join("HEAD")
-            || latest.why_closed.is_none() && latest.objects.may_lack(common, path)
+            || latest.why_closed.is_none() && latest.objects.may_lack(common, path) && !is_own(path)
         {
             let (judge, objects) = (self.judge(rules), ObjectStamps::of(common));
-            let why_closed = match self.run_again(judge, cache, &objects, is_exempt) {
+            let given = Given { objects: &objects, denied: &self.denied, is_own };
+            let why_closed = match self.run_again(judge, cache, &given, is_exempt) {
                 Ok(history) => self.explain(&judge, history),
                 Err(error) => Some(error.to_string()),
             };
@@ -105,7 +110,7 @@ impl Inquiry {
         &self,
         judge: Judge<'_>,
         cache: &Cache,
-        objects: &ObjectStamps,
+        given: &Given<'_>,
         is_exempt: &dyn Fn(&Path) -> bool,
     ) -> Result<History, Error> {
         let repository = &self.repository;
@@ -114,13 +119,13 @@ impl Inquiry {
         });
         let is_exempt = |file: &Path| tops.iter().any(|top| is_exempt(&top.join(file)));
         if self.own_cache.get().is_none() {
-            let history = self.run(judge, cache, objects, None)?;
-            if !history.file().is_some_and(is_exempt) {
+            let history = self.run(judge, cache, &Given { is_own: &|_| false, ..*given }, None)?;
+            if !history.may_be_excused(is_exempt) {
                 return Ok(history);
             }
         }
         let cache = self.own_cache.get_or_init(|| cache.fork(repository));
-        self.run(Judge { is_exempt: Some(&is_exempt), ..judge }, cache, objects, None)
+        self.run(Judge { is_exempt: Some(&is_exempt), ..judge }, cache, given, None)
     }
 
     /// Only a command that is `starting` can be revoked meanwhile.
@@ -128,22 +133,24 @@ impl Inquiry {
         &self,
         judge: Judge<'_>,
         cache: &Cache,
-        objects: &ObjectStamps,
+        given: &Given<'_>,
         starting: Option<EnsureLive<'_>>,
     ) -> Result<History, Error> {
         let Self { git, repository, .. } = self;
         let checkpoints = self.checkpoints.as_deref().filter(|_| judge.is_exempt.is_none());
         let (is_start, ensure_live) = (starting.is_some(), starting.unwrap_or(&|| Ok(())));
-        let search = Search { git, repository, judge, checkpoints, ensure_live, is_start };
-        let mut history = cache.tracked(git, repository, &judge)?;
+        let worktrees = &Vec::from_iter(repository.worktrees());
+        let search =
+            Search { git, repository, worktrees, judge, checkpoints, ensure_live, is_start };
+        let mut history = cache.tracked(&search)?;
         if history == History::Harmless {
             history = cache.past.search(&search)?;
         }
         if history == History::Harmless {
-            history = cache.staged_elsewhere(git, repository, &judge)?;
+            history = cache.staged_elsewhere(&search)?;
         }
         if history == History::Harmless {
-            history = cache.dangling.search(&search, objects, &self.denied)?;
+            history = cache.dangling.search(&search, cache, given)?;
         }
         Ok(history)
     }
@@ -163,10 +170,7 @@ impl Inquiry {
             }
             History::Committed(file) => format!("an earlier commit holds {}", named(&file)),
             History::Dangling(file) => {
-                let what = match file.strip_prefix(&self.root) {
-                    Ok(name) => format!("{}, which is denied", name.display()),
-                    Err(_) => "a denied file outside the root".into(),
-                };
+                let what = file.map_or("what seems to be a secret file".into(), |it| named(&it));
                 format!("Git keeps a dangling copy of {what}, until `git gc --prune=now`")
             }
             History::TooLong => {

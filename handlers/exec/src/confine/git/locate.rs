@@ -53,6 +53,12 @@ impl Repository {
         linked.map(|it| it.path()).chain([self.common.clone()])
     }
 
+    /// Whether another of its [worktrees](Self::worktrees) is no longer whole, so Git may fail there.
+    pub(super) fn is_being_removed(&self, own: &Path) -> bool {
+        let is_whole = || ["HEAD", "commondir", "gitdir"].iter().all(|it| own.join(it).exists());
+        !self.folders().any(|it| it == own) && !is_whole()
+    }
+
     /// The own folder of each submodule that any of its worktrees has had. A name may have slashes.
     pub(super) fn submodules(&self) -> Vec<PathBuf> {
         let mut pending = Vec::from_iter(self.worktrees().map(|own| own.join("modules")));

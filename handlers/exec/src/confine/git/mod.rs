@@ -11,15 +11,18 @@ mod dangling;
 mod history;
 mod home;
 mod inquiry;
+mod likeness;
 mod locate;
 mod no_follow;
 mod objects;
 mod on_disk;
 mod past;
 mod query;
+mod search;
 mod subfolder;
 mod sweep;
 mod tracked;
+mod unnamed;
 mod versions;
 mod writing;
 

@@ -1,10 +1,13 @@
-//! Noticing that a repository has gained objects.
+//! The files in which a repository keeps its objects.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use tenure_kernel::Error;
+
 use super::query::{Stamp, stamp};
+use super::search::Search;
 
 /// The folders in a repository's `objects`, each of which changes when an object comes or goes.
 #[derive(Clone, Default, PartialEq)]
@@ -20,6 +23,44 @@ impl ObjectStamps {
     pub(super) fn may_lack(&self, common: &Path, file: &Path) -> bool {
         let is_in_objects = |folder: &&Path| folder.parent() == Some(&common.join("objects"));
         let folder = file.parent().filter(is_in_objects);
-        folder.is_some_and(|it| self.0.get(it).copied().flatten() != stamp(it))
+        folder.is_some_and(|it| self.0.get(it).copied().flatten() != stamp(it)) && file.exists()
     }
+
+    /// Each loose object, and each pack's index, by its path from `objects`. None ever changes.
+    pub(super) fn files(&self) -> BTreeSet<String> {
+        let files_in = |folder: &Path| {
+            let (entries, folder) = (fs::read_dir(folder).ok()?, folder.file_name()?.to_owned());
+            let names = entries.flatten().map(|it| it.file_name());
+            Some(names.map(move |name| format!("{}/{}", folder.display(), name.display())))
+        };
+        let files = self.0.keys().filter_map(|folder| files_in(folder)).flatten();
+        files.filter(|file| is_pack_index(file) || loose_id(file).is_some()).collect()
+    }
+}
+
+/// The ids of the objects in one of the [files](ObjectStamps::files). `None` if Git fails.
+pub(super) fn objects_in(search: &Search<'_>, file: &str) -> Result<Option<Vec<String>>, Error> {
+    if let Some(id) = loose_id(file) {
+        return Ok(Some(vec![id]));
+    }
+    let path = search.repository.common.join("objects").join(file);
+    // If it has been repacked meanwhile, the new pack is searched before it is read.
+    let Some(index) = path.is_file().then(|| fs::read(&path).ok()).flatten() else {
+        return Ok(Some(Vec::new()));
+    };
+    let list = search.git.output_in(&search.repository.own, &["show-index"], &index)?;
+    Ok(list.map(|list| {
+        let list = String::from_utf8_lossy(&list);
+        list.lines().filter_map(|line| Some(line.split(' ').nth(1)?.to_owned())).collect()
+    }))
+}
+
+fn is_pack_index(file: &str) -> bool {
+    file.strip_prefix("pack/").is_some_and(|name| name.ends_with(".idx") && !name.starts_with('.'))
+}
+
+fn loose_id(file: &str) -> Option<String> {
+    let (start, rest) = file.split_once('/')?;
+    let id = [start, rest].concat();
+    (matches!(id.len(), 40 | 64) && id.bytes().all(|byte| byte.is_ascii_hexdigit())).then_some(id)
 }

@@ -1,42 +1,41 @@
-//! The denied files that lie in a worktree, by the ids that Git would give them.
+//! The denied files that lie in a worktree.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::ffi::OsStr;
 use std::fs;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags};
-use sha2::Digest;
 use tenure_kernel::Error;
 
 use super::cache::names_in;
-use super::query::Git;
-use super::versions::{Judge, as_path};
+use super::search::Search;
+use super::versions::{Judge, Standing, as_path};
+use crate::SecretFiles;
 
-/// These bound what a large folder adds to a start.
-const MAX_DENIED_ENTRIES: usize = 1024;
+/// This bounds what a large folder adds to a start.
 const MAX_UNTRACKED_ENTRIES: usize = 256;
-const MAX_BYTES: u64 = 64 << 10;
+/// How much of a file is looked at. The last byte tells a larger file from one of 64 KiB.
+pub(super) const START_BYTES: usize = (64 << 10) + 1;
 
 /// Files and folders that may not be read, by their absolute paths.
 pub(super) type Denied = Vec<PathBuf>;
 
-/// What `judge` denies in the worktree at `top`, whose own folder is `own`.
+/// What is denied in the worktree at `top`, whose own folder is `own`. `None` if Git fails.
 pub(super) fn denied_in(
-    git: &Git,
+    search: &Search<'_>,
     own: &Path,
     top: &Path,
-    judge: &Judge<'_>,
-) -> Result<Denied, Error> {
-    let mut args = vec!["--git-dir".as_ref(), own.as_os_str(), "-C".as_ref(), top.as_os_str()];
-    args.extend(["--work-tree=.", "ls-files", "-z", "--others", "--directory"].map(OsStr::new));
+) -> Result<Option<Denied>, Error> {
+    let judge = Judge { are_tracked: false, ..search.judge };
+    let mut command = vec!["-C".as_ref(), top.as_os_str()];
+    command.extend(["--work-tree=.", "ls-files", "-z", "--others", "--directory"].map(OsStr::new));
     // Only its content can make a tracked file a secret, in a history that is open so far.
-    args.extend(judge.secret_files.map(|_| OsStr::new("--cached")));
-    let list = git.output(&args, &[])?.unwrap_or_default();
+    command.extend(judge.secret_files.map(|_| OsStr::new("--cached")));
+    let Some(list) = search.git.output_in(own, &command, &[])? else { return Ok(None) };
 
-    let judge = Judge { are_tracked: false, ..*judge };
-    let is_denied = |file: &Path| judge.denies_on_disk(top, file);
+    let is_denied = |file: &Path| denies(&judge, top, file);
     let mut denied = Denied::new();
     for name in names_in(&list) {
         let path = as_path(name);
@@ -47,26 +46,25 @@ pub(super) fn denied_in(
             denied.push(top.join(path));
         }
     }
-    Ok(denied)
+    Ok(Some(denied))
 }
 
-/// The small files at and beneath `denied`, by each id that Git could have given them.
-pub(super) fn by_object_id(denied: Denied) -> BTreeMap<String, PathBuf> {
-    let mut files = BTreeMap::new();
-    for path in files_beneath(denied.into(), MAX_DENIED_ENTRIES) {
-        let Some(content) = read(&path).filter(|it| !it.trim_ascii().is_empty()) else { continue };
-        // Git may have stored it with other line ends.
-        let plain = Vec::from_iter(content.iter().copied().filter(|byte| *byte != b'\r'));
-        for content in [content, plain] {
-            let ids = [object_id::<sha1::Sha1>(&content), object_id::<sha2::Sha256>(&content)];
-            files.extend(ids.map(|id| (id, path.clone())));
+fn denies(judge: &Judge<'_>, top: &Path, file: &Path) -> bool {
+    let path = top.join(file);
+    let holds_secret =
+        |it: &dyn SecretFiles| read_start(&path).is_some_and(|text| it.holds_secret(file, &text));
+    match judge.standing(file) {
+        Standing::Open => false,
+        Standing::Suspect => {
+            path.starts_with(judge.root) && judge.is_denied(file)
+                || judge.secret_files.is_some_and(holds_secret)
         }
+        Standing::Denied => true,
     }
-    files
 }
 
 /// The files among the first `limit` entries, the shallowest first.
-fn files_beneath(mut pending: VecDeque<PathBuf>, limit: usize) -> Vec<PathBuf> {
+pub(super) fn files_beneath(mut pending: VecDeque<PathBuf>, limit: usize) -> Vec<PathBuf> {
     let mut files = Vec::new();
     for _ in 0..limit {
         let Some(path) = pending.pop_front() else { break };
@@ -81,18 +79,13 @@ fn files_beneath(mut pending: VecDeque<PathBuf>, limit: usize) -> Vec<PathBuf> {
     files
 }
 
-/// `None` for all but a small plain file that no link leads to.
-pub(super) fn read(path: &Path) -> Option<Vec<u8>> {
-    path.symlink_metadata().ok().filter(|it| it.is_file() && it.len() <= MAX_BYTES)?;
+/// `None` for all but a plain file that no link leads to.
+pub(super) fn read_start(path: &Path) -> Option<Vec<u8>> {
+    path.symlink_metadata().ok().filter(|it| it.is_file())?;
     path.canonicalize().ok().filter(|real| real == path)?;
     // It may have become a link or a FIFO meanwhile.
     let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NOFOLLOW | OFlags::NONBLOCK;
     let (file, mut content) = (rustix::fs::open(path, flags, Mode::empty()).ok()?, Vec::new());
-    fs::File::from(file).take(MAX_BYTES).read_to_end(&mut content).ok()?;
+    fs::File::from(file).take(START_BYTES as u64).read_to_end(&mut content).ok()?;
     Some(content)
-}
-
-fn object_id<D: Digest>(content: &[u8]) -> String {
-    let digest = D::new_with_prefix(format!("blob {}\0", content.len())).chain_update(content);
-    digest.finalize().iter().map(|byte| format!("{byte:02x}")).collect()
 }

@@ -86,12 +86,12 @@ impl Git {
     pub(super) fn output_in(
         &self,
         folder: &Path,
-        command: &[&str],
+        command: &[impl AsRef<OsStr>],
         input: &[u8],
     ) -> Result<Option<Vec<u8>>, Error> {
         // A replacement hides a commit from us, and not from a command that turns replacements off.
         let mut args = vec!["--no-replace-objects".as_ref(), "--git-dir".as_ref(), folder.as_ref()];
-        args.extend(command.iter().map(OsStr::new));
+        args.extend(command.iter().map(AsRef::as_ref));
         self.output(&args, input)
     }
 

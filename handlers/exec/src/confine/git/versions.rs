@@ -9,16 +9,27 @@ use tenure_kernel::Error;
 use tenure_process::Access;
 
 use super::cache::{History, names_in};
-use super::on_disk::read;
 use super::query::{Git, next_object};
+use super::search::Search;
 use crate::SecretFiles;
 use crate::confine::file_rules::FileRules;
+
+/// Lists those of the objects on its input that are there, and what each commit among them holds.
+pub(super) const LIST_OBJECTS: [&str; 7] = [
+    "rev-list",
+    "--objects",
+    "--no-object-names",
+    "--no-walk",
+    "--ignore-missing",
+    "--missing=allow-any",
+    "--stdin",
+];
 
 /// An object's id, and the file's path from the repository's top.
 type Version<'a> = (&'a [u8], &'a Path);
 
 #[derive(Clone, Copy, PartialEq)]
-enum Standing {
+pub(super) enum Standing {
     Open,
     /// Its content decides.
     Suspect,
@@ -58,7 +69,7 @@ impl Judge<'_> {
         self.in_root(file).unwrap_or_else(|| Path::new("outside the root").join(file))
     }
 
-    fn standing(&self, file: &Path) -> Standing {
+    pub(super) fn standing(&self, file: &Path) -> Standing {
         let is_suspect = |secret_files: &&dyn SecretFiles| {
             let name = self.in_root(file).unwrap_or_else(|| Path::new("..").join(file));
             secret_files.is_suspect(&name, self.are_tracked)
@@ -74,44 +85,24 @@ impl Judge<'_> {
         if is_exempt { Standing::Open } else { standing }
     }
 
-    /// Judges a file in the worktree at `top`.
-    pub(super) fn denies_on_disk(&self, top: &Path, file: &Path) -> bool {
-        let path = top.join(file);
-        let holds_secret =
-            |it: &dyn SecretFiles| read(&path).is_some_and(|text| it.holds_secret(file, &text));
-        match self.standing(file) {
-            Standing::Open => false,
-            Standing::Suspect => {
-                path.starts_with(self.root) && self.is_denied(file)
-                    || self.secret_files.is_some_and(holds_secret)
-            }
-            Standing::Denied => true,
-        }
-    }
-
-    /// Judges entries of an index, each `MODE ID STAGE\tPATH`.
-    pub(super) fn entries<'a>(
+    /// Judges entries of an index.
+    pub(super) fn entries(
         &self,
         git: &Git,
         folder: &Path,
-        entries: impl Iterator<Item = &'a [u8]>,
+        entries: &[&[u8]],
     ) -> Result<History, Error> {
-        let versions = entries.filter_map(|entry| {
-            let (fields, file) = entry.split_at(entry.iter().position(|byte| *byte == b'\t')?);
-            Some((last_id(fields)?, as_path(&file[1..])))
-        });
-        self.versions(git, folder, versions, History::Tracked)
+        self.versions(git, folder, entries.iter().copied().filter_map(version_in), History::Tracked)
     }
 
-    /// Judges what each of `commits` has and none of its parents has.
-    pub(super) fn commits(
-        &self,
-        git: &Git,
-        folder: &Path,
-        commits: &[&str],
-    ) -> Result<History, Error> {
-        let Some(changes) = changes_in(git, folder, commits)? else { return Ok(History::Unknown) };
-        self.versions(git, folder, new_versions(&changes), History::Committed)
+    /// Judges what each of `commits` has and none of its parents has. Unlike `git log`, this obeys
+    /// no setting that runs a program.
+    pub(super) fn commits(&self, search: &Search<'_>, commits: &[&str]) -> Result<History, Error> {
+        let command =
+            ["diff-tree", "--stdin", "-r", "-c", "--root", "--no-renames", "--no-commit-id", "-z"];
+        let Some(changes) = search.ask(&command, commits)? else { return Ok(History::Unknown) };
+        let own = &search.repository.own;
+        self.versions(search.git, own, new_versions(&changes), History::Committed)
     }
 
     fn versions<'a>(
@@ -134,9 +125,7 @@ impl Judge<'_> {
         };
 
         // A partial clone lacks some, and `cat-file` would fail on those.
-        let listing = ["rev-list", "--objects", "--no-object-names", "--ignore-missing"];
-        let listing = [&listing[..], &["--missing=allow-any", "--stdin"]].concat();
-        let Some(listed) = git.output_in(folder, &listing, &ids_of(&suspects))? else {
+        let Some(listed) = git.output_in(folder, &LIST_OBJECTS, &ids_of(&suspects))? else {
             return Ok(History::Unknown);
         };
         let listed: HashSet<_> = listed.split(|byte| *byte == b'\n').collect();
@@ -156,20 +145,14 @@ impl Judge<'_> {
     }
 }
 
-/// What each of `commits` changes against all its parents. Unlike `git log`, this obeys no setting
-/// that runs a program.
-pub(super) fn changes_in(
-    git: &Git,
-    folder: &Path,
-    commits: &[&str],
-) -> Result<Option<Vec<u8>>, Error> {
-    let command =
-        ["diff-tree", "--stdin", "-r", "-c", "--root", "--no-renames", "--no-commit-id", "-z"];
-    git.output_in(folder, &command, (commits.join("\n") + "\n").as_bytes())
+/// An index's entry is `MODE ID STAGE\tPATH`.
+pub(super) fn version_in(entry: &[u8]) -> Option<Version<'_>> {
+    let (fields, file) = entry.split_at(entry.iter().position(|byte| *byte == b'\t')?);
+    Some((last_id(fields)?, as_path(&file[1..])))
 }
 
-/// The versions that the [`changes_in`] some commits bring.
-pub(super) fn new_versions(changes: &[u8]) -> impl Iterator<Item = Version<'_>> {
+/// The versions that some commits bring.
+fn new_versions(changes: &[u8]) -> impl Iterator<Item = Version<'_>> {
     // Each is `:MODE… ID… STATUS` and a path. The last id is the new one, or zeros for a removal.
     let mut fields = names_in(changes);
     let change = move || Some((last_id(fields.next()?)?, as_path(fields.next()?)));

@@ -75,7 +75,7 @@ fn g08_from_a_subfolder_the_files_outside_are_judged_as_from_the_top() {
 
 #[test]
 fn g08_a_secret_that_was_staged_outside_the_root_closes_the_history() {
-    let (dangling, staged) = ("copy of a denied file outside", "another worktree has staged .env");
+    let (dangling, staged) = ("copy of a denied name outside", "another worktree has staged .env");
     for (root, place, next, why) in [
         ("a", "app", "git reset -q", dangling),
         ("a", "app/new/deep", "git reset -q", dangling),
@@ -96,6 +96,58 @@ fn g08_a_secret_that_was_staged_outside_the_root_closes_the_history() {
         lab.internet.set_up(&format!("cd {place}; git reset -q; git gc -q --prune=now"));
         assert_eq!(lab.wrap_shell(&flags, LOG).success(), "last\n");
     }
+}
+
+#[test]
+fn g08_a_dangling_secret_closes_the_history_whatever_has_become_of_its_file() {
+    let (known, unknown) = ("copy of .env, which is denied", "what seems to be a secret file");
+    for (place, next, why) in [
+        ("app", "echo PORT=1 >>.env", known),
+        ("app", "echo DB_PASSWORD=rotated >.env", known),
+        ("app", "cp .env.example .env", known),
+        ("app", "echo URL=a >.env", unknown),
+        ("app", "rm .env", unknown),
+        ("app", "rm .env; git gc -q", unknown),
+        ("app", "rm .env; git maintenance run --task=loose-objects; git prune-packed", unknown),
+        ("linked", "rm ../app/.env; cd ..; mv linked moved", unknown),
+    ] {
+        let lab = Lab::new();
+        lab.project().write(".env.example", "DB_PASSWORD=changeme\n").commit("last");
+        lab.project().git(&["worktree", "add", "-q", "../linked"]);
+        assert_eq!(lab.wrap_shell("--state ../kept", LOG).success(), "last\n");
+        lab.internet.set_up(&format!(
+            "cd {place}; echo DB_PASSWORD={PASSWORD} >.env; git add -f .env; git reset -q; {next}"
+        ));
+        for flags in ["--state ../kept", "--state ../kept", ""] {
+            assert_closed(&lab, flags, why);
+        }
+    }
+}
+
+#[test]
+fn g08_a_dangling_object_that_was_passed_is_compared_with_a_new_secret_file() {
+    let lab = Lab::new();
+    lab.internet.set_up("cd app; echo open sesame >draft; git add draft; git reset -q");
+    lab.wrap_shell("--state ../kept", LOG).success();
+    lab.internet.set_up("cd app; mv draft .env.local");
+    assert_closed(&lab, "--state ../kept", "copy of .env.local");
+}
+
+#[test]
+fn what_everyday_work_leaves_dangling_keeps_the_history_open() {
+    let lab = Lab::new();
+    let template = "# Fill these in.\nDB_PASSWORD=changeme\nPORT=1\n";
+    lab.project().write(".env.example", template).commit("first");
+    lab.internet.set_up(&format!(
+        "cd app; git config user.name a; git config user.email a@example.com
+         sed s/changeme/{PASSWORD}/ .env.example >.env
+         echo 'password = ask()' >login.py; git add login.py; git reset -q
+         echo A=1 >>.env.example; git add -u; echo B=1 >>.env.example; git stash -q; git stash pop
+         git commit -qam second; git checkout -qb side; echo C=1 >>.env.example; git commit -qam c
+         git checkout -q -; echo D=1 >>.env.example; git commit -qam d; ! git merge side
+         sed -i '/^[<=>]/d' .env.example; git commit -qam last; git fsck | grep 'dangling blob'"
+    ));
+    assert_eq!(lab.wrap_shell("", LOG).success(), "last\n");
 }
 
 #[test]
@@ -137,11 +189,13 @@ fn g08_a_submodule_that_is_not_checked_out_in_the_root_cannot_be_read() {
 }
 
 #[test]
-fn g08_an_untracked_secret_in_a_stash_closes_the_history() {
+fn g08_an_untracked_secret_in_a_stash_closes_the_history_even_if_that_is_dropped() {
     let lab = Lab::new();
     lab.project().write("b/prod.env", format!("DB_PASSWORD={PASSWORD}\n")).git(&["stash", "-u"]);
     lab.project().write("later", "").git(&["stash", "-u"]);
     assert_closed(&lab, "", "holds a secret in b/prod.env");
+    lab.project().git(&["stash", "clear"]);
+    assert_closed(&lab, "", "a dangling copy");
 }
 
 #[test]
@@ -167,7 +221,7 @@ fn g08_a_long_history_is_searched_to_its_start_and_only_once() {
     add_commits(&lab, 2500, "notes");
     let with_state = |flags: &str| format!("--state ../kept {flags}");
     assert!(!lab.wrap_shell(&with_state(""), LOG).success().is_empty());
-    assert_eq!(fs::read_dir(lab.project().beside("kept/histories")).unwrap().count(), 1);
+    assert_eq!(fs::read_dir(lab.project().beside("kept/histories")).unwrap().count(), 2);
     assert_closed(&lab, &with_state("--deny fs.read:notes"), "an earlier commit holds notes");
 
     // A commit that cannot be read shows whether it is looked at again.

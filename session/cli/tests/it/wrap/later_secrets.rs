@@ -82,6 +82,7 @@ for name in glob.glob('.git/objects/??/*'): print(zlib.decompress(open(name, 'rb
             (".env", "git reset -q"),
             ("new/prod.env", "git reset -q; echo new >.gitignore"),
             (".env.test", "git reset -q"),
+            ("prod.env", "git reset -q; rm prod.env"),
             (
                 ".env.test",
                 "git config user.name a; git config user.email a@example.com
@@ -140,6 +141,18 @@ fn an_agent_that_commits_a_key_of_its_own_keeps_the_history() {
     let script = "echo mine >own.key; git add own.key
         git -c user.name=a -c user.email=a@example.com commit -qm key; git show HEAD:own.key";
     assert_eq!(after(&lab_with_open_files(), "--allow fs.write:.git", || (), script), ["mine"]);
+}
+
+#[test]
+fn an_agent_keeps_the_history_while_nothing_refers_to_its_new_objects() {
+    let script = "git='git -c user.name=a -c user.email=a@example.com'
+        echo DB_PASSWORD=changeme >.env.example; git add -A; $git commit -qm one
+        echo DB_PASSWORD=secret >.env.example; $git commit -qam two
+        echo API_TOKEN=mine >notes; git add notes; git reset -q; git gc -q; git log -1 --format=%s";
+    for backend in BACKENDS {
+        let flags = format!("--sandbox {backend} --allow fs.write:.git");
+        assert_eq!(after(&lab_with_open_files(), &flags, || (), script), ["two"]);
+    }
 }
 
 #[test]

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use tenure::Rule;
 use tenure_exec::SecretFiles;
 
+use super::forms::is_secret_file;
 use super::signs::{has_secret_name, holds_secret, is_likely_a_tests, is_suspect};
 
 /// Judges a file in an earlier commit as if it were in the root, just as Git has it.
@@ -31,5 +32,9 @@ impl SecretFiles for InHistory {
 
     fn holds_secret(&self, file: &Path, content: &[u8]) -> bool {
         holds_secret(file, content)
+    }
+
+    fn is_secret_file(&self, content: &[u8]) -> bool {
+        is_secret_file(content)
     }
 }

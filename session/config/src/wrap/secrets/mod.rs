@@ -1,5 +1,6 @@
 //! The files of a project that usually hold secrets.
 
+mod forms;
 mod git_credentials;
 mod history;
 mod screen;

@@ -8,6 +8,7 @@ use std::sync::LazyLock;
 
 use globset::{Glob, GlobMatcher};
 use tenure::Mask;
+use tenure_support::secrets::is_template;
 use tenure_support::text;
 
 /// Denied wherever they lie. `*.pem` is not among them: Python's root certificates are in one, and
@@ -65,10 +66,9 @@ pub(super) fn is_among(names: &[&str], name: &OsStr) -> bool {
 
 pub(super) fn is_suspect(path: &Path) -> bool {
     let name = path.file_name().and_then(OsStr::to_str).unwrap_or_default();
-    let is_sample = |part| ["defaults", "dist", "example", "sample", "template"].contains(&part);
     let has_ending = [".env", ".key", ".p12", ".pem", ".pfx"].iter().any(|it| name.ends_with(it));
     let has_name = SUSPECTS.iter().any(|it| path.ends_with(it))
-        || (name.starts_with(".env.") || has_ending) && !name.split(['.', '-', '_']).any(is_sample);
+        || (name.starts_with(".env.") || has_ending) && !is_template(path);
     has_name && !is_in_packages(path)
 }
 
