@@ -1,7 +1,10 @@
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::{fmt, io, iter};
 
-use serde::Serialize;
+use serde::ser::SerializeMap;
+use serde::{Serialize, Serializer};
+use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 use strum::{Display, IntoStaticStr};
 
@@ -64,9 +67,29 @@ pub(crate) struct Parts {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     unfinished: Vec<String>,
     #[serde(flatten)]
-    details: Map<String, Value>,
+    details: Details,
     #[serde(skip)]
     resource: Option<Resource>,
+}
+
+#[derive(Clone, Default, PartialEq)]
+struct Details {
+    values: Map<String, Value>,
+    /// The JSON text of those that came as text.
+    texts: BTreeMap<String, String>,
+}
+
+impl Serialize for Details {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut members = serializer.serialize_map(Some(self.values.len()))?;
+        for (key, value) in &self.values {
+            match self.texts.get(key).and_then(|it| serde_json::from_str::<&RawValue>(it).ok()) {
+                Some(text) => members.serialize_entry(key, text)?,
+                None => members.serialize_entry(key, value)?,
+            }
+        }
+        members.end()
+    }
 }
 
 impl Error {
@@ -78,7 +101,7 @@ impl Error {
             reason: None,
             effect_started: None,
             unfinished: Vec::new(),
-            details: Map::new(),
+            details: Details::default(),
             resource: None,
         }))
     }
@@ -148,9 +171,20 @@ impl Error {
     #[must_use]
     pub fn with(mut self, key: &str, value: impl Into<Value>) -> Self {
         if !matches!(key, "kind" | "reason" | "effect_started" | "unfinished") {
-            self.0.details.insert(key.to_owned(), value.into());
+            self.0.details.values.insert(key.to_owned(), value.into());
+            self.0.details.texts.remove(key);
         }
         self
+    }
+
+    /// As [`with`](Self::with), for JSON text. It is sent as it is, so no number in it is rounded.
+    #[must_use]
+    pub fn with_text(self, key: &str, json: &RawValue) -> Self {
+        let Ok(value) = json.get().parse::<Value>() else { return self };
+        let mut error = self.with(key, value);
+        // A line break would end a door's message. In JSON it is only ever space.
+        error.0.details.texts.insert(key.to_owned(), json.get().replace(['\n', '\r'], " "));
+        error
     }
 
     /// Names what a handler refuses whatever the rules say, such as a path outside the root, so
@@ -204,7 +238,7 @@ impl Error {
 
     /// A member added by [`with`](Self::with), such as `path` or `rule`.
     pub fn detail(&self, key: &str) -> Option<&Value> {
-        self.0.details.get(key)
+        self.0.details.values.get(key)
     }
 }
 

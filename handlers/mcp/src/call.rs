@@ -114,11 +114,11 @@ fn read_answer(answer: &str) -> Result<Box<RawValue>, Error> {
     if given("isError").is_none_or(|flag| flag.get() != "true") {
         return to_raw_value(&result).map_err(malformed);
     }
-    let content = json!(result.content);
-    let error = Error::failed("tool_error", text_of(&content)).with("content", content);
-    let details = [("structuredContent", result.structured_content), ("_meta", result.meta)];
-    let given = details.into_iter().filter_map(|(name, it)| Some((name, json!(it?))));
-    Err(given.fold(error, |error, (name, it)| error.with(name, it)))
+    let ToolResult { content, structured_content, meta } = result;
+    let error = Error::failed("tool_error", text_of(&json!(content))).with_text("content", content);
+    let details = [("structuredContent", structured_content), ("_meta", meta)];
+    let given = details.into_iter().filter_map(|(name, it)| Some((name, it?)));
+    Err(given.fold(error, |error, (name, it)| error.with_text(name, it)))
 }
 
 /// `None` if there are no others.

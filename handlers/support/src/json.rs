@@ -37,30 +37,6 @@ pub fn strings(json: &str) -> impl Iterator<Item = JsonString<'_>> {
     })
 }
 
-/// Whether `tree` has a number too large for 64 bits, so that parsing may have changed its digits.
-pub fn may_be_rounded(tree: &Value) -> bool {
-    match tree {
-        Value::Number(number) if number.is_f64() => {
-            number.as_f64().is_some_and(|it| it.abs() >= i64::MAX as f64)
-        }
-        Value::Array(items) => items.iter().any(may_be_rounded),
-        Value::Object(members) => members.values().any(may_be_rounded),
-        _ => false,
-    }
-}
-
-/// `json` as serde_json would write it, but with each number as it was spelled.
-pub fn compact(json: &str) -> String {
-    let (mut compact, mut done) = (String::new(), 0);
-    for JsonString { range, .. } in strings(json) {
-        compact.extend(json[done..range.start].split_ascii_whitespace());
-        done = range.end;
-        compact.push_str(&escape(&unescape(&json[range])));
-    }
-    compact.extend(json[done..].split_ascii_whitespace());
-    compact
-}
-
 /// Each escape in `text`, and the character that it stands for.
 pub(crate) fn escapes(text: &str) -> impl Iterator<Item = (Range<usize>, char)> {
     let mut done = 0;

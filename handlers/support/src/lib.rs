@@ -18,6 +18,7 @@ pub mod json;
 pub mod lines;
 pub mod mask;
 pub mod models;
+pub mod numbers;
 pub mod quiet;
 pub mod restart;
 pub mod rules;

@@ -68,6 +68,11 @@ impl<'a> Request<'a> {
         Self::new(method, Json::Text(params.into()))
     }
 
+    /// As [`text`](Self::text), for a door that has rewritten the params.
+    pub fn owned_text(method: &'a str, params: String) -> Self {
+        Self::new(method, Json::Text(params.into()))
+    }
+
     fn new(method: &'a str, params: Json<'a>) -> Self {
         Self {
             method,

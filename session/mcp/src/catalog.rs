@@ -28,8 +28,8 @@ pub(crate) fn result(result: &ToolResult) -> CallToolResult {
         success.with_meta(result.meta().and_then(|meta| Deserialize::deserialize(meta).ok()))
     };
     verbatim::set_content(&mut typed, result.content());
-    if let Some(text) = result.exact_structured() {
-        verbatim::set_structured(&mut typed, text);
+    if let Some(text) = result.exact_mcp() {
+        verbatim::set_digits(&mut typed, &text);
     }
     typed
 }

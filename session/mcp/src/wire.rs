@@ -11,8 +11,8 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tenure::{DoorLimits, Error, ErrorKind};
-use tenure_support::json::may_be_rounded;
 use tenure_support::lines::Envelope;
+use tenure_support::numbers::may_be_rounded;
 
 use crate::verbatim;
 

@@ -40,6 +40,16 @@ async fn text_reaches_the_server_and_comes_back_unchanged_on_every_transport() {
 }
 
 #[tokio::test]
+async fn a_tools_error_is_sent_as_it_came() {
+    let (_puppet, host) = on_stdio(json!({}));
+    let members = format!(r#""content":[{DATA}],"structuredContent":{DATA},"_meta":{DATA}"#);
+    let answer = format!(r#"{{"jsonrpc":"2.0","id":ID,"result":{{{members},"isError":true}}}}"#);
+    let error = host.act(json!({"raw": answer})).await.unwrap_err();
+    let sent = serde_json::to_string(&error).unwrap();
+    assert!(sent.contains(&members), "{sent}");
+}
+
+#[tokio::test]
 async fn a_tree_keeps_the_order_of_its_keys() {
     let (puppet, host) = on_stdio(json!({}));
     let result = json!({"content": [], "structuredContent": {"z": 1, "a": -1}});

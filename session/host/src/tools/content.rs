@@ -1,6 +1,7 @@
 //! MCP's content blocks, which are also the form of every tool's result.
 
 use serde_json::{Value, json};
+use tenure_support::numbers::with_digits;
 
 use super::fit::Cuts;
 
@@ -18,11 +19,14 @@ pub(super) fn has_blocks(content: &Value) -> bool {
 }
 
 /// What no client would take for a block becomes text.
-pub(super) fn into_blocks(content: Value) -> Value {
-    let into_block = |it: Value| if is_block(&it) { it } else { text_block(it.to_string()) };
+pub(super) fn into_blocks(content: Value, digits: &Value) -> Value {
+    let into_block = |(at, item): (usize, Value)| match is_block(&item) {
+        true => item,
+        false => text_block(with_digits(&item, &digits[at])),
+    };
     match content {
-        Value::Array(items) => items.into_iter().map(into_block).collect(),
-        other => json!([text_block(other.to_string())]),
+        Value::Array(items) => items.into_iter().enumerate().map(into_block).collect(),
+        other => json!([text_block(with_digits(&other, digits))]),
     }
 }
 

@@ -1,10 +1,12 @@
 //! Errors as a model reads them: what went wrong, and what to do next.
 
+use serde_json::{Value, json};
 use tenure_kernel::{Error, ErrorKind, Reason};
+use tenure_support::numbers::{digits_in, may_be_rounded};
 
 use super::content::{self, are_blocks, text_block};
 use super::fit::Cuts;
-use super::result::own_meta;
+use super::result::{ERROR_KEY, own_meta};
 use super::{Tool, ToolResult};
 
 /// The code of an error that a tool wrote for a model itself. It may have `content` and `_meta`.
@@ -31,11 +33,23 @@ impl Tool {
             }));
         }
         let meta = error.detail("_meta").filter(|_| is_a_tools_own).cloned().and_then(own_meta);
-        let mut result = ToolResult { content, structured: None, exact: None, meta, error: None };
+        let digits = digits_of(&error);
+        let mut result = ToolResult { content, structured: None, meta, error: None, digits };
         result.note(cuts.summary().map(|it| format!("This error was cut to fit. Left out: {it}.")));
         result.note_unfinished(error.unfinished());
         ToolResult { error: Some(error), ..result }
     }
+}
+
+/// The digits of the numbers in `error`, at their places in its result.
+fn digits_of(error: &Error) -> Value {
+    if !may_be_rounded(&json!(error)) {
+        return Value::Null;
+    }
+    let data = digits_in(&serde_json::to_string(error).unwrap_or_default())["data"].take();
+    let (content, mut meta) = (data["content"].clone(), data["_meta"].as_object().cloned());
+    meta.get_or_insert_default().insert(ERROR_KEY.to_owned(), data);
+    json!({"content": content, "_meta": meta})
 }
 
 fn explain(error: &Error, message: &str) -> String {

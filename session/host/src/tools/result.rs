@@ -1,12 +1,10 @@
 //! A request's outcome as a model reads it.
 
-use std::collections::HashMap;
 use std::fmt;
 
-use serde_json::value::RawValue;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 use tenure_kernel::{Error, ErrorKind, Reply};
-use tenure_support::json::{compact, may_be_rounded};
+use tenure_support::numbers::{digits_in, may_be_rounded, with_digits};
 
 use super::Tool;
 use super::content::{self, has_blocks, text_block};
@@ -15,7 +13,7 @@ use super::fit::{Cuts, NOTE_BYTES, fits};
 
 /// The member of a result's `_meta` that has the error's `data`. It cannot be structured content,
 /// which some clients hold to the output schema even in an error.
-const ERROR_KEY: &str = "tenure/error";
+pub(super) const ERROR_KEY: &str = "tenure/error";
 
 /// The member of structured content that tells of a cut, for clients that show a model nothing else.
 const CUT_KEY: &str = "_cut";
@@ -26,10 +24,11 @@ const CUT_KEY: &str = "_cut";
 pub struct ToolResult {
     pub(super) content: Vec<Value>,
     pub(super) structured: Option<Value>,
-    pub(super) exact: Option<String>,
     /// A tool's own `_meta`, which is for the client and not for the model.
     pub(super) meta: Option<Value>,
     pub(super) error: Option<Error>,
+    /// The digits of the numbers in [`mcp`](Self::mcp), or null if none can have been rounded.
+    pub(super) digits: Value,
 }
 
 impl ToolResult {
@@ -48,12 +47,6 @@ impl ToolResult {
         self.structured.as_ref()
     }
 
-    /// The [structured](Self::structured) result as JSON text on one line, if it has a number
-    /// too large for 64 bits, which a `Value` may round.
-    pub fn exact_structured(&self) -> Option<&str> {
-        self.exact.as_deref()
-    }
-
     /// What the tool has put in its result's `_meta`. A model is not shown it.
     pub fn meta(&self) -> Option<&Value> {
         self.meta.as_ref()
@@ -69,7 +62,8 @@ impl ToolResult {
         self.error.is_some()
     }
 
-    /// The result of MCP's `tools/call`, with the [structured](Self::structured) result as a `Value`.
+    /// The result of MCP's `tools/call`. A `Value` rounds a number to 64 bits; see
+    /// [`exact_mcp`](Self::exact_mcp).
     pub fn mcp(&self) -> Value {
         let mut result = json!({"content": self.content, "isError": self.is_error()});
         if let Some(structured) = &self.structured {
@@ -87,6 +81,12 @@ impl ToolResult {
             result["_meta"][ERROR_KEY] = data;
         }
         result
+    }
+
+    /// [`mcp`](Self::mcp) as JSON text, with each number as the tool wrote it. `None` if all are
+    /// 64-bit integers.
+    pub fn exact_mcp(&self) -> Option<String> {
+        (!self.digits.is_null()).then(|| with_digits(&self.mcp(), &self.digits))
     }
 
     pub(super) fn note(&mut self, note: Option<String>) {
@@ -124,14 +124,15 @@ impl Tool {
     /// `text` is what `value` was parsed from.
     fn present(&self, value: Value, text: Option<&str>) -> ToolResult {
         let (room, is_enveloped) = (self.0.room, self.is_enveloped(&value));
+        let digits = match text.filter(|_| may_be_rounded(&value)).map(digits_in) {
+            Some(data) if !is_enveloped => Map::from_iter([(STRUCTURED.to_owned(), data)]).into(),
+            envelope => envelope.unwrap_or_default(),
+        };
         let (blocks, mut structured, meta) =
-            if is_enveloped { split(value) } else { (Value::Null, Some(value), None) };
+            if is_enveloped { split(value, &digits) } else { (Value::Null, Some(value), None) };
         let (mut text_cuts, mut data_cuts) = (Cuts::default(), Cuts::default());
         let mut content = content::fit(blocks, room, &mut text_cuts);
         let is_large = structured.as_ref().is_some_and(|data| !fits(data, room));
-        let rounded = text.filter(|_| structured.as_ref().is_some_and(may_be_rounded));
-        let exact = rounded.and_then(|text| data_in(text, is_enveloped));
-        let exact = exact.filter(|text| !is_large && text.len() <= room);
         if let Some(data) = &mut structured {
             if is_large {
                 data_cuts.fit(data, room, "");
@@ -141,20 +142,15 @@ impl Tool {
             }
             if content.is_empty() {
                 text_cuts = data_cuts.clone();
-                let text = exact.clone().unwrap_or_else(|| as_text(data, room, &mut text_cuts));
-                content.push(text_block(text));
+                content.push(text_block(as_text(data, &digits[STRUCTURED], room, &mut text_cuts)));
             }
         }
         let note = match text_cuts.summary() {
             Some(cuts) => Some(self.cut_note(&cuts)),
             None => structured.as_ref().and_then(|it| self.next_page(it)),
         };
-        let is_object = structured.as_ref().is_some_and(Value::is_object);
-        let exact = exact.map(|it| if is_object { it } else { format!(r#"{{"{RESULT}":{it}}}"#) });
-        let is_rounded = rounded.is_some() && exact.is_none();
-        let mut result = ToolResult { content, structured, exact, meta, error: None };
+        let mut result = ToolResult { content, structured, meta, error: None, digits };
         result.note(note);
-        result.note(is_rounded.then(|| "Numbers of over 18 digits may be rounded.".to_owned()));
         let is_valid =
             data_cuts.summary().is_none_or(|cuts| self.mark_cut(&mut result.structured, &cuts));
         let is_withheld = result
@@ -241,19 +237,10 @@ impl Tool {
 }
 
 /// An envelope's content blocks, its data and its `_meta`.
-fn split(mut envelope: Value) -> (Value, Option<Value>, Option<Value>) {
+fn split(mut envelope: Value, digits: &Value) -> (Value, Option<Value>, Option<Value>) {
     let mut take = |key| envelope.get_mut(key).map(Value::take).filter(|it| !it.is_null());
-    let content = take("content").map(content::into_blocks).unwrap_or_default();
-    (content, take(STRUCTURED), take("_meta").and_then(own_meta))
-}
-
-/// The text of a result's data, with no more spaces or escapes than it needs.
-fn data_in(mut text: &str, is_enveloped: bool) -> Option<String> {
-    if is_enveloped {
-        let members: HashMap<String, &RawValue> = serde_json::from_str(text).ok()?;
-        text = members.get(STRUCTURED)?.get();
-    }
-    Some(compact(text))
+    let content = take("content").map(|it| content::into_blocks(it, &digits["content"]));
+    (content.unwrap_or_default(), take(STRUCTURED), take("_meta").and_then(own_meta))
 }
 
 /// Leaves out the keys by which a server speaks of itself, or could speak as this host.
@@ -265,9 +252,8 @@ pub(super) fn own_meta(meta: Value) -> Option<Value> {
     (!members.is_empty()).then(|| members.into())
 }
 
-fn as_text(value: &Value, room: usize, cuts: &mut Cuts) -> String {
-    let as_json = || serde_json::to_string(value).unwrap_or_default();
-    let mut text = value.as_str().map_or_else(as_json, str::to_owned);
+fn as_text(value: &Value, digits: &Value, room: usize, cuts: &mut Cuts) -> String {
+    let mut text = value.as_str().map_or_else(|| with_digits(value, digits), str::to_owned);
     // It has many small parts, none of which could go.
     if text.len() > room + NOTE_BYTES / 4 {
         cuts.fit_text(&mut text, room, "");

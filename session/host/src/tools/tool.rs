@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
 use tenure_kernel::{Error, Handler, Request};
-use tenure_support::json::may_be_rounded;
+use tenure_support::numbers::{digits_in, may_be_rounded, with_digits};
 
 use super::exact::{self, Output};
 use super::shape::{Kind, Shape};
@@ -131,23 +131,32 @@ impl Tool {
     /// The request for a call with these arguments, for a door that dispatches by itself. It fails
     /// only if they are no object. The kernel refuses any that do not fit, and names the field.
     pub fn request(&self, arguments: Value) -> Result<Request<'_>, Error> {
+        let params = self.params(arguments)?;
+        Ok(Request::value(self.method(), params).prefer_result_bytes(self.0.room))
+    }
+
+    /// As [`request`](Self::request), for arguments that are JSON text. Their numbers keep all
+    /// their digits.
+    pub fn request_from_text(&self, arguments: &str) -> Result<Request<'_>, Error> {
+        let params = self.params(arguments.into())?;
+        let request = if may_be_rounded(&params) {
+            let digits = digits_in(arguments);
+            let digits = if self.0.is_wrapped { &digits[ARGUMENT] } else { &digits };
+            Request::owned_text(self.method(), with_digits(&params, digits))
+        } else {
+            Request::value(self.method(), params)
+        };
+        Ok(request.prefer_result_bytes(self.0.room))
+    }
+
+    fn params(&self, arguments: Value) -> Result<Value, Error> {
         let mut arguments = as_object(arguments)?;
         let mut params = match self.0.is_wrapped {
             true => arguments.remove(ARGUMENT).unwrap_or_default(),
             false => arguments.into(),
         };
         arguments::coerce(&mut params, &[&self.0.params]);
-        Ok(Request::value(self.method(), params).prefer_result_bytes(self.0.room))
-    }
-
-    /// As [`request`](Self::request), for arguments that are JSON text. If one is a number past
-    /// 64 bits, they are passed on unmended, so that it keeps its digits.
-    pub fn request_from_text<'a>(&'a self, arguments: &'a str) -> Result<Request<'a>, Error> {
-        let tree = as_object(arguments.into())?.into();
-        if self.0.is_wrapped || !may_be_rounded(&tree) {
-            return self.request(tree);
-        }
-        Ok(Request::text(self.method(), arguments.trim()).prefer_result_bytes(self.0.room))
+        Ok(params)
     }
 }
 

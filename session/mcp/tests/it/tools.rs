@@ -199,24 +199,35 @@ async fn blocks_keep_all_their_members_in_order_on_every_transport() {
 }
 
 #[tokio::test]
-async fn integers_past_64_bits_keep_their_digits_on_every_transport() {
-    const WEI: &str = "123456789012345678901234567891";
+async fn numbers_keep_their_digits_on_every_transport() {
+    // Each two round to the same double.
+    const NUMBERS: &str = "[123456789012345678901234567891,123456789012345678901234567892,0.1,0.10000000000000000001]";
     let give = Handler::define("t.give").build(|_: Context, params: Object| async move {
-        Ok(RawValue::from_string(params["text"].as_str().unwrap().replace("WEI", WEI)).unwrap())
+        let text = params["text"].as_str().unwrap().replace('#', NUMBERS);
+        let raw = |text: &str| RawValue::from_string(text.into()).unwrap();
+        match text.split_once('=') {
+            Some((key, text)) => Err(Error::failed("tool_error", "no").with_text(key, &raw(text))),
+            None => Ok(raw(&text)),
+        }
     });
     let session = Session::builder().handler(give).allow("t.*").build().unwrap();
     let site = Site::start(Settings::default()).await;
     let job = site.jobs.start(&session.scope().unwrap(), ScopeSpec::new()).unwrap();
-    let blocks = r#"[{"text":"a","type":"text"}]"#;
-    for (text, structured, shown) in [
-        ("{\"a\":\r\nWEI}".into(), r#"{"a":WEI}"#, r#"{"a":WEI}"#),
-        (
-            format!(r#"{{"\u00e9 \"":{}WEI}}"#, " ".repeat(100_000)),
-            r#"{"é \"":WEI}"#,
-            r#"{"é \"":WEI}"#,
-        ),
-        ("[-WEI]".into(), r#"{"result":[-WEI]}"#, "[-WEI]"),
-        (format!(r#"{{"content":{blocks},"structuredContent":{{"a":WEI}}}}"#), r#"{"a":WEI}"#, "a"),
+    let block = r#"{"text":"1.0 \"2","type":"text","_meta":{"a":#}}"#;
+    let long = "x".repeat(100_000);
+    for (text, expected) in [
+        ("{\"a\":\r\n#}".into(), r#""structuredContent":{"a":#}"#),
+        (r#"{"a":#}"#.into(), r#""text":"{\"a\":#}""#),
+        (format!(r#"{{"\u00e9 \"":{}#}}"#, " ".repeat(100_000)), r#"Content":{"é \"":#}"#),
+        ("#".into(), r#""structuredContent":{"result":#}"#),
+        (format!(r#"{{"a":#,"log":"{long}"}}"#), r#""structuredContent":{"a":#,"log":"#),
+        (format!(r#"{{"content":[{block}]}}"#), block),
+        (format!(r#"{{"content":[{block},{{"odd":#}}]}}"#), r#""text":"{\"odd\":#}""#),
+        (r#"{"content":[],"structuredContent":{"a":#}}"#.into(), r#"Content":{"a":#}"#),
+        (r#"{"content":[],"_meta":{"x.test/a":#}}"#.into(), r#""x.test/a":#"#),
+        (format!("content=[\n{block}]"), block),
+        (r#"_meta={"x.test/a":#}"#.into(), r#""x.test/a":#"#),
+        (r#"structuredContent={"a":#}"#.into(), r#""structuredContent":{"a":#}"#),
     ] {
         for revision in [Of2025, Of2026] {
             let params = call("t_give", json!({"text": text}));
@@ -225,19 +236,12 @@ async fn integers_past_64_bits_keep_their_digits_on_every_transport() {
             let remote = site.connect(&job, revision, json!({})).await;
             let mut answer = remote.ask(1, "tools/call", params).await;
             for reply in [local.read_text().await, answer.next_text().await] {
-                let reply = reply.unwrap().replace(WEI, "WEI");
-                assert!(reply.contains(&format!(r#""structuredContent":{structured}"#)), "{reply}");
-                let reply: Value = reply.replace("WEI", "7").parse().unwrap();
-                assert_eq!(reply["result"]["content"][0]["text"], shown.replace("WEI", "7"));
-                assert!(!reply.to_string().contains("tenure/content"));
+                let reply = reply.unwrap().replace(NUMBERS, "#");
+                assert!(reply.contains(expected), "{expected}: {reply:.500}");
+                assert!(!reply.contains("tenure/content") && !reply.contains("e+29"));
             }
         }
     }
-
-    let mut client = Piped::connect(session.scope().unwrap(), Of2026).await;
-    let long = format!(r#"{{"a":WEI,"log":"{}"}}"#, "x".repeat(100_000));
-    let cut = client.call("t_give", json!({"text": long})).await;
-    assert!(cut["content"].to_string().contains("may be rounded"));
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,5 +1,6 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tenure::{Context, ErrorKind, Handler, Permission, Probe, Resolved, Session};
 
@@ -70,6 +71,20 @@ async fn an_argument_with_one_clear_meaning_is_taken() {
             assert_eq!(result.structured().map(|it| &it[field]), Some(&meant), "{sent}: {result}");
         }
     }
+}
+
+#[tokio::test]
+async fn numbers_in_text_keep_their_digits_while_the_arguments_are_mended() {
+    let numbers = json!({"type": "array", "items": {"type": "number"}});
+    let properties = json!({"a": numbers, "b": numbers, "c": numbers, "n": {"type": "integer"}});
+    let quote = Handler::define("t.quote")
+        .params_schema(json!({"type": "object", "properties": properties}))
+        .build(|_: Context, params: Box<RawValue>| async move { Ok(params.get().to_owned()) });
+    let session = Session::builder().handler(quote).allow("t.*").build().unwrap();
+    let exact = |text: &str| text.replace('#', "123456789012345678901");
+    let arguments = exact(r#"{"a": [0.10000000000000000001], "b": #, "c": "[#]", "n": "4"}"#);
+    let result = session.toolbox().unwrap().call_tool("t_quote", json!(arguments)).await;
+    assert_eq!(result.text(), exact(r#"{"a":[0.10000000000000000001],"b":[#],"c":[#],"n":4}"#));
 }
 
 #[tokio::test]

@@ -1,0 +1,93 @@
+//! Keeping the digits of JSON numbers, which a [`Value`] rounds to 64 bits.
+//!
+//! ```
+//! use tenure_support::numbers::{digits_in, with_digits};
+//!
+//! let text = r#"{"id": 123456789012345678901, "list": [1.10, 2]}"#;
+//! let mut tree: serde_json::Value = text.parse()?;
+//! tree["list"][1] = 3.5.into();
+//! assert_eq!(with_digits(&tree, &digits_in(text)), r#"{"id":123456789012345678901,"list":[1.10,3.5]}"#);
+//! # Ok::<_, serde_json::Error>(())
+//! ```
+
+use serde::{Serialize, Serializer};
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use crate::json::strings;
+
+/// A longer number is rounded, so that a tree that was cut to a size stays near it.
+const MAX_CHARS: usize = 400;
+
+/// Whether `tree` has a number that is no 64-bit integer, so that parsing may have changed its digits.
+pub fn may_be_rounded(tree: &Value) -> bool {
+    match tree {
+        Value::Number(number) => number.is_f64(),
+        Value::Array(items) => items.iter().any(may_be_rounded),
+        Value::Object(members) => members.values().any(may_be_rounded),
+        _ => false,
+    }
+}
+
+/// The tree of `json`, with each number as a string of its digits. It is null if that is no JSON.
+pub fn digits_in(json: &str) -> Value {
+    let (mut quoted, mut done) = (String::with_capacity(json.len()), 0);
+    for string in strings(json) {
+        quote_numbers(&json[done..string.range.start], &mut quoted);
+        done = string.range.end;
+        quoted.push_str(&json[string.range]);
+    }
+    quote_numbers(&json[done..], &mut quoted);
+    serde_json::from_str(&quoted).unwrap_or_default()
+}
+
+fn quote_numbers(mut text: &str, into: &mut String) {
+    while let Some(start) = text.find(|it: char| it == '-' || it.is_ascii_digit()) {
+        let (before, number) = text.split_at(start);
+        let end = number.find(|it: char| !it.is_ascii_digit() && !"+-.eE".contains(it));
+        let (number, rest) = number.split_at(end.unwrap_or(number.len()));
+        into.extend([before, "\"", number, "\""]);
+        text = rest;
+    }
+    into.push_str(text);
+}
+
+/// `tree` as JSON text. A number is spelled as at its place in `digits`, if that rounds to it. The
+/// tree may have been cut since, and a value in it parsed from a string, or put in a list or an object.
+pub fn with_digits(tree: &Value, digits: &Value) -> String {
+    serde_json::to_string(&Spelled(tree, digits)).unwrap_or_default()
+}
+
+struct Spelled<'a>(&'a Value, &'a Value);
+
+impl Serialize for Spelled<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let Self(tree, digits) = *self;
+        let inner = digits.as_str().filter(|_| tree.is_array() || tree.is_object()).map(digits_in);
+        let digits = inner.as_ref().unwrap_or(digits);
+        match tree {
+            Value::Array(items) => serializer.collect_seq(
+                items
+                    .iter()
+                    .enumerate()
+                    .map(|(at, it)| Spelled(it, digits.get(at).unwrap_or(digits))),
+            ),
+            Value::Object(members) => serializer.collect_map(
+                members
+                    .iter()
+                    .map(|(key, it)| (key, Spelled(it, digits.get(key).unwrap_or(digits)))),
+            ),
+            _ => {
+                match digits.as_str().filter(|_| tree.is_f64()).and_then(|it| spelling(tree, it)) {
+                    Some(number) => number.serialize(serializer),
+                    None => tree.serialize(serializer),
+                }
+            }
+        }
+    }
+}
+
+fn spelling<'a>(number: &Value, digits: &'a str) -> Option<&'a RawValue> {
+    let is_same = digits.len() <= MAX_CHARS && digits.parse().ok() == number.as_f64();
+    is_same.then(|| serde_json::from_str(digits).ok())?
+}
