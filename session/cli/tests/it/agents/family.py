@@ -60,6 +60,9 @@ assert await subagents() == [("bob", "running"), ("ada", "error")]
 beat = (await ask("rlm_heartbeat.create", instruction="look", interval=None))["heartbeat"]
 assert (beat["instruction"], beat["schedule"], beat["run_count"]) == ("look", "every 5m", 0)
 assert "10s" in await refusal("rlm_heartbeat.create", instruction="look", interval="9s")
+assert beat["delivery_mode"] == "follow_up"
+await ask("rlm_heartbeat.update", id=beat["id"], label="same", delivery_mode="follow_up")
+assert "only `follow_up`" in await refusal("rlm_heartbeat.create", instruction="look", delivery_mode="steer")
 for timing in ("@hourly", "0 * * * *"):
     hourly = (await ask("rlm_heartbeat.update", id=beat["id"], interval=timing))["heartbeat"]
     assert hourly["next_run_at"].endswith(":00:00.000Z"), hourly

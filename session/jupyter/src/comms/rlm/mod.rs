@@ -12,6 +12,8 @@ pub(super) use reply::Shape;
 
 const MAX_MODELS: u64 = 20;
 const DEFAULT_MODELS: u64 = 8;
+/// The package's name for a turn that interrupts nothing.
+const DELIVERY_MODE: &str = "follow_up";
 
 /// The request to make instead, and the shape in which to answer.
 pub(super) struct Translated {
@@ -39,12 +41,12 @@ pub(super) fn translate(kind: &str, payload: &str) -> Option<Result<Translated, 
         "agent_observe.recent" => {
             |it| Ok(("agent.observe", it.only(&["target", "limit", "max_chars"]), Shape::Same))
         }
-        "rlm_heartbeat.create" => |it| Ok(("schedule.create", job(it, &[]), Shape::Heartbeat)),
+        "rlm_heartbeat.create" => |it| Ok(("schedule.create", job(it, &[])?, Shape::Heartbeat)),
         "rlm_heartbeat.list" => {
             |it| Ok(("schedule.list", it.only(&["include_inactive"]), Shape::Heartbeats))
         }
         "rlm_heartbeat.update" => {
-            |it| Ok(("schedule.update", job(it, &["id", "status"]), Shape::Heartbeat))
+            |it| Ok(("schedule.update", job(it, &["id", "status"])?, Shape::Heartbeat))
         }
         "rlm_heartbeat.delete" => |it| Ok(("schedule.cancel", it.only(&["id"]), Shape::Heartbeat)),
         "compact.run" => |it| Ok(("agent.compact", it.only(&["instructions"]), Shape::Same)),
@@ -124,12 +126,16 @@ fn send(mut payload: Payload) -> Result<(&'static str, Value, Shape), Error> {
     Ok(("agent.send", payload.only(&["target", "relationship", "message"]), Shape::Sent(message)))
 }
 
-fn job(mut payload: Payload, more: &[&str]) -> Value {
+fn job(mut payload: Payload, more: &[&str]) -> Result<Value, Error> {
+    if payload.0.get("delivery_mode").is_some_and(|mode| mode != DELIVERY_MODE) {
+        let problem = format!("a turn waits in the inbox, so only `{DELIVERY_MODE}` is offered");
+        return Err(Error::invalid_params("delivery_mode", problem));
+    }
     payload.rename("instruction", "message");
     match payload.0.get_mut("status") {
         Some(status) if status == "pause" => *status = "paused".into(),
         Some(status) if status == "resume" => *status = "active".into(),
         _ => {}
     }
-    payload.only(&[&["message", "interval", "cron", "label"], more].concat())
+    Ok(payload.only(&[&["message", "interval", "cron", "label"], more].concat()))
 }

@@ -3,6 +3,8 @@
 use serde_json::{Value, json};
 use tenure::{Error, ErrorKind};
 
+use super::DELIVERY_MODE;
+
 pub(in crate::comms) enum Shape {
     Same,
     Spawned,
@@ -150,5 +152,6 @@ fn heartbeat(job: &Value) -> Value {
     let mut heartbeat = job.as_object().cloned().unwrap_or_default();
     let instruction = heartbeat.remove("message");
     heartbeat.extend(instruction.map(|text| ("instruction".to_owned(), text)));
+    heartbeat.insert("delivery_mode".to_owned(), DELIVERY_MODE.into());
     heartbeat.into()
 }
