@@ -8,7 +8,7 @@ use tenure_process::{Access, NameRules};
 
 use super::Confined;
 use super::file_rules::Findings;
-use super::git::{self, GIT, is_in_git};
+use super::git::{self, GIT, Reader, is_in_git};
 
 impl NameRules for Confined {
     fn withholds(&self, path: &Path, access: Access) -> bool {
@@ -72,13 +72,22 @@ impl NameRules for Confined {
 }
 
 impl Confined {
-    /// If `path` lies in a repository to which a denied file has been added since the start.
+    /// If `path` lies in a repository that has come to hold a denied file since the start.
     pub(super) fn why_history_closed(&self, path: &Path) -> Option<String> {
-        let known = (&*self.scan.rules, &self.scan.git);
-        let is_exempt = |file: &Path| self.is_exempt(file);
-        let is_own = |file: &Path| self.created.lock().has(file);
-        let mut histories = self.git.open_histories.iter();
-        histories.find_map(|it| it.why_closed_since(path, known, &is_exempt, &is_own))
+        let rules = &*self.scan.rules;
+        let is_named = |marker: &Path| {
+            let is_allowed = |name: &Path| rules.allows_by_name(name, Access::Read, GIT.as_ref());
+            self.configured.names(marker, Access::Read)
+                || marker.strip_prefix(&self.root).is_ok_and(is_allowed)
+        };
+        let reader = Reader {
+            rules,
+            cache: &self.scan.git,
+            is_exempt: &|file| self.is_exempt(file),
+            is_own: &|file| self.created.lock().has(file),
+            is_named: &is_named,
+        };
+        self.git.histories.as_ref()?.why_closed(path, &reader)
     }
 
     /// Whether the command may read `file`, whatever that holds.

@@ -129,6 +129,7 @@ impl Confiner<'_> {
             configured: &configured,
             files: &mut files,
             access,
+            open_histories: Vec::new(),
         };
         let mut git = repositories.decide(&findings)?;
 

@@ -7,9 +7,10 @@ use tenure_fs::READ;
 use tenure_kernel::Error;
 use tenure_process::Access;
 
-use super::inquiry::Inquiry;
+use super::inquiry::{Inquirer, Inquiry};
 use super::locate::Repository;
 use super::on_disk::Denied;
+use super::running::UNJUDGED_SUBMODULE;
 use super::subfolder::SubfolderIndex;
 use super::{GIT, Repositories, name_in};
 use crate::confine::file_rules::{Findings, resource};
@@ -46,9 +47,12 @@ impl Repositories<'_> {
                 return Ok(false);
             }
             let is_unjudged = |own: &PathBuf| all.iter().all(|it| it.own != *own);
-            let why = "its submodule is not checked out in the root, so it may hold a denied file";
             for own in repository.submodules().into_iter().filter(is_unjudged) {
-                self.files.withhold(&own, Access::Read, Reason::new(why, needs.clone()));
+                self.files.withhold(
+                    &own,
+                    Access::Read,
+                    Reason::new(UNJUDGED_SUBMODULE, needs.clone()),
+                );
             }
         }
         let is_whole = self.files.allows(self.root, Access::Read);
@@ -99,11 +103,19 @@ impl Repositories<'_> {
         let mut denied = self.denied(self.root, findings);
         denied.retain(|path| path.starts_with(here.top()));
         denied.extend(self.original.iter().flat_map(|it| self.denied(it, self.original_findings)));
-        let inquiry = Inquiry::new(&self.git, here.clone(), self.root, denied, self.settings);
+        let inquiry = Inquiry::new(&self.inquirer(), here.clone(), denied);
         let why = inquiry.why_closed(self.rules, self.cache, self.ensure_live)?;
-        // Git itself is soon done, and changes the repository at each step.
-        self.access.open_histories.extend((why.is_none() && !self.runs_git).then_some(inquiry));
+        self.open_histories.extend(why.is_none().then_some(inquiry));
         Ok(why)
+    }
+
+    pub(super) fn inquirer(&self) -> Inquirer {
+        Inquirer {
+            git: self.git.clone(),
+            root: self.root.into(),
+            secret_files: self.settings.secret_files.clone(),
+            checkpoints: self.settings.cache.clone(),
+        }
     }
 
     fn denied(&self, root: &Path, findings: &Findings) -> Denied {

@@ -13,18 +13,25 @@ use super::locate::Repository;
 use super::objects::ObjectStamps;
 use super::on_disk::Denied;
 use super::query::Git;
+use super::running::Reader;
 use super::search::{MAX_COMMITS, Search};
 use super::versions::Judge;
 use crate::confine::file_rules::FileRules;
-use crate::{EnsureLive, SecretFiles, Settings};
+use crate::{EnsureLive, SecretFiles};
+
+/// What all inquiries for one command have in common.
+#[derive(Clone)]
+pub(super) struct Inquirer {
+    pub(super) git: Git,
+    pub(super) root: PathBuf,
+    pub(super) secret_files: Option<Arc<dyn SecretFiles>>,
+    pub(super) checkpoints: Option<PathBuf>,
+}
 
 pub(in crate::confine) struct Inquiry {
-    git: Git,
+    inquirer: Inquirer,
     repository: Repository,
-    root: PathBuf,
     denied: Denied,
-    secret_files: Option<Arc<dyn SecretFiles>>,
-    checkpoints: Option<PathBuf>,
     /// The answers for a command that has put files of its own into the history.
     own_cache: OnceLock<Cache>,
     latest: Mutex<Latest>,
@@ -38,23 +45,17 @@ struct Latest {
 }
 
 impl Inquiry {
-    pub(super) fn new(
-        git: &Git,
-        repository: Repository,
-        root: &Path,
-        denied: Denied,
-        settings: &Settings,
-    ) -> Self {
-        Self {
-            git: git.clone(),
-            repository,
-            root: root.into(),
-            denied,
-            secret_files: settings.secret_files.clone(),
-            checkpoints: settings.cache.clone(),
-            own_cache: OnceLock::new(),
-            latest: Mutex::default(),
-        }
+    pub(super) fn new(inquirer: &Inquirer, repository: Repository, denied: Denied) -> Self {
+        let (own_cache, latest) = Default::default();
+        Self { inquirer: inquirer.clone(), repository, denied, own_cache, latest }
+    }
+
+    pub(super) fn repository(&self) -> &Repository {
+        &self.repository
+    }
+
+    pub(super) fn covers(&self, path: &Path) -> bool {
+        self.repository.folders().any(|folder| path.starts_with(folder))
     }
 
     /// This blocks, unless nothing has changed since the last answer in `cache`.
@@ -69,20 +70,10 @@ impl Inquiry {
         Ok(self.explain(&judge, self.run(judge, cache, &given, Some(ensure_live))?))
     }
 
-    /// For a running command that reads `path`: why that is part of a history that has closed since
-    /// its start.
-    ///
-    /// A file that `is_exempt` closes nothing, nor does an object that `is_own`. Otherwise the
-    /// command's own commit could lock it out.
-    pub(in crate::confine) fn why_closed_since(
-        &self,
-        path: &Path,
-        (rules, cache): (&FileRules, &Cache),
-        is_exempt: &dyn Fn(&Path) -> bool,
-        is_own: &dyn Fn(&Path) -> bool,
-    ) -> Option<String> {
+    /// For a running command that reads a `path` which this [covers](Self::covers).
+    pub(super) fn why_closed_since(&self, path: &Path, reader: &Reader<'_>) -> Option<String> {
+        let Reader { rules, cache, is_exempt, is_own, .. } = *reader;
         let Repository { own, common, .. } = &self.repository;
-        self.repository.folders().find(|folder| path.starts_with(folder))?;
         let mut latest = self.latest.lock();
         // Git reads `HEAD` first. Any other program can go straight to an object.
         if path == own.join("HEAD")
@@ -100,8 +91,8 @@ impl Inquiry {
     }
 
     fn judge<'a>(&'a self, rules: &'a FileRules) -> Judge<'a> {
-        let (root, top, secret_files) =
-            (&self.root, self.repository.top(), self.secret_files.as_deref());
+        let Inquirer { root, secret_files, .. } = &self.inquirer;
+        let (top, secret_files) = (self.repository.top(), secret_files.as_deref());
         Judge { rules, secret_files, root, top, are_tracked: true, is_exempt: None }
     }
 
@@ -136,8 +127,8 @@ impl Inquiry {
         given: &Given<'_>,
         starting: Option<EnsureLive<'_>>,
     ) -> Result<History, Error> {
-        let Self { git, repository, .. } = self;
-        let checkpoints = self.checkpoints.as_deref().filter(|_| judge.is_exempt.is_none());
+        let Self { inquirer: Inquirer { git, checkpoints, .. }, repository, .. } = self;
+        let checkpoints = checkpoints.as_deref().filter(|_| judge.is_exempt.is_none());
         let (is_start, ensure_live) = (starting.is_some(), starting.unwrap_or(&|| Ok(())));
         let worktrees = &Vec::from_iter(repository.worktrees());
         let search =

@@ -75,6 +75,13 @@ impl Repository {
         found
     }
 
+    /// Whether `folder` lies where its worktrees keep their [submodules](Self::submodules).
+    pub(super) fn may_have_submodule_at(&self, folder: &Path) -> bool {
+        let Ok(inner) = folder.strip_prefix(&self.common) else { return false };
+        let mut parts = inner.iter().skip(if inner.starts_with("worktrees") { 2 } else { 0 });
+        parts.next().is_some_and(|it| it == "modules") && parts.next().is_some()
+    }
+
     /// The folder of the files of one of its [worktrees](Self::worktrees), if that points back.
     pub(super) fn top_of(&self, own: &Path) -> Option<PathBuf> {
         if own == self.own {

@@ -18,6 +18,7 @@ mod objects;
 mod on_disk;
 mod past;
 mod query;
+mod running;
 mod search;
 mod subfolder;
 mod sweep;
@@ -41,6 +42,8 @@ use inquiry::Inquiry;
 use locate::Repository;
 pub(super) use no_follow::reveal;
 pub(super) use query::Git;
+use running::Histories;
+pub(super) use running::Reader;
 use subfolder::SubfolderIndex;
 pub(super) use sweep::Sweep;
 pub use tracked::git_folder;
@@ -119,8 +122,7 @@ pub(super) struct GitAccess {
     pub(super) home_files: Vec<(&'static str, Vec<u8>)>,
     pub(super) variables: Vec<(&'static str, OsString)>,
     pub(super) sweep: Option<Sweep>,
-    /// The histories that are open because they held no denied file at the start.
-    pub(super) open_histories: Vec<Inquiry>,
+    pub(super) histories: Option<Histories>,
     pub(super) index: Option<SubfolderIndex>,
 }
 
@@ -140,6 +142,8 @@ pub(super) struct Repositories<'a> {
     pub(super) configured: &'a ConfiguredPaths,
     pub(super) files: &'a mut Files,
     pub(super) access: GitAccess,
+    /// The histories that are open because they hold no denied file.
+    pub(super) open_histories: Vec<Inquiry>,
 }
 
 impl Repositories<'_> {
@@ -181,7 +185,11 @@ impl Repositories<'_> {
         if self.runs_git || is_copy || writes && !repositories.is_empty() {
             self.prepare_home(around.as_ref(), findings)?;
         }
-        let Self { git, mut access, .. } = self;
+        let inquirer = self.inquirer();
+        let Self { git, mut access, rules, runs_git, open_histories, .. } = self;
+        // Git itself is soon done, and changes the repository at each step.
+        access.histories = (rules.limits_reading() && !runs_git)
+            .then(|| Histories::new(inquirer, &repositories, open_histories));
         access.sweep =
             writes.then(|| Sweep::before(git, &markers, &repositories, &access.writable));
         Ok(access)

@@ -114,6 +114,50 @@ fn g08_a_secret_in_a_commit_that_a_hook_refuses_closes_the_history() {
 }
 
 #[test]
+fn g08_a_repository_that_the_user_adds_later_is_judged_too() {
+    let submodule = "git -c protocol.file.allow=always submodule -q add ../lib new";
+    let deinit = format!("{submodule}; git submodule -q deinit -f new");
+    for backend in BACKENDS {
+        for (add, folder, is_checked_out) in [
+            ("git clone -q ../lib new", "new/.git", true),
+            ("cp -r ../lib new", "new/.git", true),
+            (submodule, ".git/modules/new", true),
+            (&deinit, ".git/modules/new", false),
+        ] {
+            for (value, is_open) in [("URL=a", is_checked_out), ("DB_PASSWORD=plum", false)] {
+                let lab = lab_with_open_files();
+                lab.internet.set_up(&format!(
+                    "git init -q lib; cd lib; git config user.name a; git config user.email a@example.com
+                     echo {value} >.env; git add .env; git commit -qm one; git rm -q .env; git commit -qm two"
+                ));
+                let script = format!(
+                    "git -C new status >/dev/null
+                     git --git-dir={folder} --work-tree=. show HEAD~:.env || echo closed"
+                );
+                let meanwhile = || drop(lab.internet.set_up(&format!("cd app; {add}")));
+                let lines = after(&lab, &format!("--sandbox {backend}"), meanwhile, &script);
+                assert_eq!(lines, [if is_open { value } else { "closed" }], "{backend} {add}");
+            }
+        }
+    }
+}
+
+#[test]
+fn g08_a_key_that_the_user_puts_in_place_of_the_agents_is_withheld() {
+    let lab = lab_with_open_files();
+    let mut command = lab.tenure("wrap -- sh -c", Agent::Sdk);
+    command.arg(
+        "echo API_TOKEN=changeme >prod.env; cat prod.env; read go; cat prod.env || echo withheld",
+    );
+    let mut running = Running::start(command);
+    assert_eq!(running.line(), "API_TOKEN=changeme");
+    lab.internet
+        .set_up(&format!("cd app; echo API_TOKEN={PASSWORD} >prod.env; touch -d 1min prod.env"));
+    running.write_line("go");
+    assert_eq!(running.line(), "withheld");
+}
+
+#[test]
 fn an_agent_that_commits_a_key_in_a_worktree_of_its_own_keeps_the_history() {
     let flags = "--allow fs.write:.git --allow fs.write:.git/worktrees --allow fs.write:wt/.git";
     let script = "git worktree add -q wt; cd wt; echo mine >own.key; git add own.key
