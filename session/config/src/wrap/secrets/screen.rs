@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 use tenure::Permission;
@@ -13,6 +14,10 @@ use super::git_credentials::{GitFile, GitFolders};
 use super::signs::{has_secret_name, is_in_packages, is_suspect};
 use super::{secret_among, within};
 
+/// Only the opening of a file is seen, not who writes it. A later change than this is taken for the
+/// user's, who has put a real key in place of a guest's placeholder.
+const TIME_TO_WRITE: Duration = Duration::from_secs(10);
+
 /// Changes whenever a file does, and stays when a folder above it is moved.
 type Stamp = (u64, u64, u64, i64, i64);
 
@@ -21,8 +26,10 @@ pub(super) struct SecretScreen {
     root: Root,
     commands: tenure_exec::Settings,
     git: GitFolders,
-    /// What allow rules name, and what the guests have written themselves.
-    exempt: Mutex<BTreeSet<PathBuf>>,
+    /// What allow rules name.
+    allowed: BTreeSet<PathBuf>,
+    /// When a guest last set about writing each file.
+    written: Mutex<HashMap<PathBuf, SystemTime>>,
     is_secret: Mutex<HashMap<Stamp, bool>>,
 }
 
@@ -36,10 +43,10 @@ impl SecretScreen {
         harmless: &[String],
     ) -> Self {
         let path = |name: &str| git.path_of(name).unwrap_or_else(|| root.path().join(name));
-        let exempt = Mutex::new(allowed.map(path).collect());
+        let allowed = allowed.map(path).collect();
         let stamps = harmless.iter().filter_map(|name| stamp(&root.path().join(name)));
         let is_secret = Mutex::new(stamps.map(|it| (it, false)).collect());
-        Self { root, commands, git, exempt, is_secret }
+        Self { root, commands, git, allowed, written: Mutex::default(), is_secret }
     }
 
     fn has_telling_name(&self, file: &Path) -> bool {
@@ -76,7 +83,9 @@ impl Screen for SecretScreen {
     }
 
     fn exempts(&self, file: &Path) -> bool {
-        self.exempt.lock().contains(file)
+        let written = self.written.lock().get(file).copied();
+        let is_still_own = |then| changed_at(file).is_none_or(|now| now <= then + TIME_TO_WRITE);
+        self.allowed.contains(file) || written.is_some_and(is_still_own)
     }
 
     fn stand_in(&self, file: &Path) -> Option<String> {
@@ -85,7 +94,7 @@ impl Screen for SecretScreen {
 
     fn note_write(&self, file: &Path) {
         if self.watches(file) && self.git.kind_of(file) != Some(GitFile::Log) {
-            self.exempt.lock().insert(file.into());
+            self.written.lock().insert(file.into(), SystemTime::now());
         }
     }
 
@@ -107,6 +116,13 @@ impl Screen for SecretScreen {
         moved.iter().for_each(|file| self.note_write(file));
         true
     }
+}
+
+/// A copy may keep an old time of modification, but not of its status.
+fn changed_at(file: &Path) -> Option<SystemTime> {
+    let it = file.symlink_metadata().ok()?;
+    SystemTime::UNIX_EPOCH
+        .checked_add(Duration::from_secs(it.ctime().max(it.mtime()).try_into().ok()?))
 }
 
 /// `None` for what is no plain file.
