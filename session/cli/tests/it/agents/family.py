@@ -62,7 +62,9 @@ assert (beat["instruction"], beat["schedule"], beat["run_count"]) == ("look", "e
 assert "10s" in await refusal("rlm_heartbeat.create", instruction="look", interval="9s")
 assert beat["delivery_mode"] == "follow_up"
 await ask("rlm_heartbeat.update", id=beat["id"], label="same", delivery_mode="follow_up")
-assert "only `follow_up`" in await refusal("rlm_heartbeat.create", instruction="look", delivery_mode="steer")
+assert "only `follow_up`" in await refusal(
+    "rlm_heartbeat.create", instruction="look", delivery_mode="steer"
+)
 for timing in ("@hourly", "0 * * * *"):
     hourly = (await ask("rlm_heartbeat.update", id=beat["id"], interval=timing))["heartbeat"]
     assert hourly["next_run_at"].endswith(":00:00.000Z"), hourly
