@@ -178,8 +178,9 @@ impl Error {
     }
 
     /// As [`with`](Self::with), for JSON text. It is sent as it is, so no number in it is rounded.
+    /// What a [`Value`] cannot hold, such as `1e400`, is left out.
     #[must_use]
-    pub fn with_text(self, key: &str, json: &RawValue) -> Self {
+    pub fn with_raw(self, key: &str, json: &RawValue) -> Self {
         let Ok(value) = json.get().parse::<Value>() else { return self };
         let mut error = self.with(key, value);
         // A line break would end a door's message. In JSON it is only ever space.

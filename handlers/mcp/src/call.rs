@@ -115,10 +115,11 @@ fn read_answer(answer: &str) -> Result<Box<RawValue>, Error> {
         return to_raw_value(&result).map_err(malformed);
     }
     let ToolResult { content, structured_content, meta } = result;
-    let error = Error::failed("tool_error", text_of(&json!(content))).with_text("content", content);
+    let error = Error::failed("tool_error", text_of(&json!(content), structured_content))
+        .with_raw("content", content);
     let details = [("structuredContent", structured_content), ("_meta", meta)];
     let given = details.into_iter().filter_map(|(name, it)| Some((name, it?)));
-    Err(given.fold(error, |error, (name, it)| error.with_text(name, it)))
+    Err(given.fold(error, |error, (name, it)| error.with_raw(name, it)))
 }
 
 /// `None` if there are no others.
@@ -135,9 +136,12 @@ fn meta_with_other_members(members: &Members<'_>) -> serde_json::Result<Option<B
     to_raw_value(&meta).map(Some)
 }
 
-fn text_of(content: &Value) -> String {
+fn text_of(content: &Value, structured: Option<&RawValue>) -> String {
     let blocks = content.as_array().into_iter().flatten();
     let mut text = blocks.filter_map(|block| block["text"].as_str()).collect::<Vec<_>>().join("\n");
+    if let Some(structured) = structured.filter(|it| text.trim().is_empty() && it.get() != "null") {
+        text = structured.get().to_owned();
+    }
     shorten(&mut text, MAX_MESSAGE_BYTES);
     if text.trim().is_empty() { "the tool failed, and did not say why".to_owned() } else { text }
 }
@@ -151,8 +155,10 @@ async fn explain(server: &Runner, link: &Link, failure: Failure) -> Error {
             Error::failed("server_failed", message)
         }
         Failure::Lost(_) => Error::failed("server_failed", message),
-        Failure::Refused { code, .. } => {
-            Error::failed("server_error", message).with("server_code", code)
+        Failure::Refused { code, data, .. } => {
+            let error = Error::failed("server_error", message).with("server_code", code);
+            let data = data.and_then(|it| RawValue::from_string(it).ok());
+            data.iter().fold(error, |error, data| error.with_raw("server_data", data))
         }
         Failure::TooLarge(_) => Error::new(ErrorKind::TooLarge, message),
         Failure::Slow(_) => Error::failed("timeout", message),

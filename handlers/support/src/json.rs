@@ -76,6 +76,13 @@ pub fn unescape(text: &str) -> Cow<'_, str> {
     crate::escapes::undo(text, escapes(text))
 }
 
+/// `json` with U+FFFD for each half of a surrogate pair that stands alone, as JavaScript writes when
+/// it cuts through an emoji. serde_json refuses those.
+pub fn without_lone_surrogates(json: &str) -> String {
+    let lone = escapes(json).filter(|(_, character)| *character == char::REPLACEMENT_CHARACTER);
+    crate::mask::splice(json, lone.map(|(range, _)| (range, r"\ufffd")))
+}
+
 /// `text` as it is spelled between the quotes of a JSON string.
 pub fn escape(text: &str) -> String {
     let quoted = Value::from(text).to_string();

@@ -16,9 +16,6 @@ use serde_json::value::RawValue;
 
 use crate::json::strings;
 
-/// A longer number is rounded, so that a tree that was cut to a size stays near it.
-const MAX_CHARS: usize = 400;
-
 /// Whether `tree` has a number that is no 64-bit integer, so that parsing may have changed its digits.
 pub fn may_be_rounded(tree: &Value) -> bool {
     match tree {
@@ -52,8 +49,8 @@ fn quote_numbers(mut text: &str, into: &mut String) {
     into.push_str(text);
 }
 
-/// `tree` as JSON text. A number is spelled as at its place in `digits`, if that rounds to it. The
-/// tree may have been cut since, and a value in it parsed from a string, or put in a list or an object.
+/// `tree` as JSON text. A number is spelled as at its place in `digits`, if that rounds to it. So the
+/// tree may have been cut or changed since.
 pub fn with_digits(tree: &Value, digits: &Value) -> String {
     serde_json::to_string(&Spelled(tree, digits)).unwrap_or_default()
 }
@@ -63,8 +60,10 @@ struct Spelled<'a>(&'a Value, &'a Value);
 impl Serialize for Spelled<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let Self(tree, digits) = *self;
+        // A list or an object may have been parsed from a string.
         let inner = digits.as_str().filter(|_| tree.is_array() || tree.is_object()).map(digits_in);
         let digits = inner.as_ref().unwrap_or(digits);
+        // If `digits` lacks a part, the tree may have wrapped the whole in a list or an object.
         match tree {
             Value::Array(items) => serializer.collect_seq(
                 items
@@ -88,6 +87,6 @@ impl Serialize for Spelled<'_> {
 }
 
 fn spelling<'a>(number: &Value, digits: &'a str) -> Option<&'a RawValue> {
-    let is_same = digits.len() <= MAX_CHARS && digits.parse().ok() == number.as_f64();
+    let is_same = digits.trim().parse().ok() == number.as_f64();
     is_same.then(|| serde_json::from_str(digits).ok())?
 }

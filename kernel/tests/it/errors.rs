@@ -76,7 +76,7 @@ async fn g06_g09_a_handler_cannot_set_what_the_kernel_says_of_its_request() {
 #[test]
 fn a_detail_that_came_as_text_is_sent_as_it_is_but_on_one_line() {
     let text = serde_json::from_str("[\r\n123456789012345678901,1.10]").unwrap();
-    let error = Error::denied("no").with_text("a", text).with_text("kind", text);
+    let error = Error::denied("no").with_raw("a", text).with_raw("kind", text);
     assert_eq!(error.detail("a").unwrap()[1], 1.1);
     let sent = |error: &Error| serde_json::to_string(error).unwrap();
     assert!(sent(&error).ends_with(r#"{"kind":"denied","a":[  123456789012345678901,1.10]}}"#));

@@ -102,8 +102,8 @@ fn response(content_type: &'static str, body: Body) -> Response<Body> {
 }
 
 /// A JSON body with `status`, and the challenge that a 401 must have.
-pub(crate) fn error_response(status: StatusCode, body: &serde_json::Value) -> Response<Body> {
-    let mut response = json_response(body.to_string());
+pub(crate) fn error_response(status: StatusCode, json: String) -> Response<Body> {
+    let mut response = json_response(json);
     *response.status_mut() = status;
     if status == StatusCode::UNAUTHORIZED {
         response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));

@@ -4,8 +4,9 @@
 //! the members that the protocol does not define.
 //!
 //! rmcp's own readers also skip a message that they cannot parse, so the call that it answers would
-//! wait for its timeout. Ordinary servers write such: `NaN`, or text that was cut inside an emoji.
+//! wait for its timeout. Ordinary servers write such, with `NaN` in them.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use rmcp::ErrorData;
@@ -13,17 +14,21 @@ use rmcp::model::{
     CallToolRequest, CallToolRequestParams, ClientJsonRpcMessage, ClientRequest, CustomResult,
     ErrorCode, GetExtensions, JsonRpcMessage, RequestId, ServerJsonRpcMessage, ServerResult,
 };
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de};
 use serde_json::value::RawValue;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 use tenure_kernel::Error;
 use tenure_support::json;
 use tenure_support::lines::{Envelope, Line};
+use tenure_support::numbers::may_be_rounded;
 
 /// The code of the error that stands in for an answer which is too long.
 pub(super) const TOO_LONG: ErrorCode = ErrorCode(i32::MIN);
 /// The code of the error that stands in for an answer which cannot be parsed.
 pub(super) const UNREADABLE: ErrorCode = ErrorCode(i32::MIN + 1);
+
+/// The member under which an error's `data` passes rmcp as text.
+const DATA_TEXT: &str = "tenure/text";
 
 /// A call's arguments. The text is sent; over HTTP, rmcp makes headers from the tree.
 pub(crate) struct Arguments {
@@ -122,22 +127,31 @@ pub(super) fn stand_in(id: RequestId, code: ErrorCode, cause: String) -> ServerJ
 /// A tool's result becomes a string of its text, which rmcp passes on unread. So does a result that
 /// is no object, and thus every string means the same to [`result_text`].
 fn parse(bytes: &[u8]) -> serde_json::Result<ServerJsonRpcMessage> {
-    #[derive(Deserialize)]
-    struct Answer<'a> {
-        #[serde(borrow)]
-        result: &'a RawValue,
-    }
-
-    let mut message: Value = serde_json::from_slice(bytes)?;
+    let text = json::without_lone_surrogates(str::from_utf8(bytes).map_err(de::Error::custom)?);
+    let mut message: Value = text.parse()?;
     let is_for_rmcp = |result: &Map<_, _>| {
         !result.contains_key("content") && !result.contains_key("structuredContent")
     };
     if let Some(result) = message.get_mut("result")
         && !result.as_object().is_some_and(is_for_rmcp)
     {
-        *result = on_one_line(serde_json::from_slice::<Answer<'_>>(bytes)?.result.get()).into();
+        *result = on_one_line(member(&text, "result")?).into();
+    }
+    // rmcp reads the data of some errors, but none that has such a number.
+    if let Some(data) = message.pointer_mut("/error/data").filter(|it| may_be_rounded(it)) {
+        *data = json!({DATA_TEXT: member(member(&text, "error")?, "data")?});
     }
     serde_json::from_value(message)
+}
+
+fn member<'a>(object: &'a str, name: &'static str) -> serde_json::Result<&'a str> {
+    let members: HashMap<String, &RawValue> = serde_json::from_str(object)?;
+    members.get(name).map(|&it| it.get()).ok_or_else(|| de::Error::missing_field(name))
+}
+
+/// The JSON text of the `data` of an error that was [decoded](decode).
+pub(super) fn data_text(data: &Value) -> String {
+    data[DATA_TEXT].as_str().map_or_else(|| data.to_string(), Into::into)
 }
 
 /// The JSON text of a result that was [decoded](decode).

@@ -155,9 +155,11 @@ impl Link {
             Err(ServiceError::McpError(error)) => Err(match error.code {
                 message::TOO_LONG => Failure::TooLarge(self.max_message_bytes),
                 message::UNREADABLE => lost(&error.message),
-                code => {
-                    Failure::Refused { code: code.0, words: self.state.mask.quote(error.message) }
-                }
+                code => Failure::Refused {
+                    code: code.0,
+                    words: self.state.mask.quote(error.message),
+                    data: error.data.map(|it| self.state.mask.0.json(message::data_text(&it))),
+                },
             }),
             Err(ServiceError::TransportSend(error)) => {
                 match http::classify(error, &self.state.mask) {

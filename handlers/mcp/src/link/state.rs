@@ -45,7 +45,12 @@ pub(crate) enum Failure {
     #[error("{0}")]
     Lost(String),
     #[error("answered with an error: {words}")]
-    Refused { code: i32, words: String },
+    Refused {
+        code: i32,
+        words: String,
+        /// As JSON text.
+        data: Option<String>,
+    },
     #[error("answered with more than its limit of {0} bytes; ask for less")]
     TooLarge(usize),
     #[error("did not answer within its timeout of {0:?}, and was told to stop")]

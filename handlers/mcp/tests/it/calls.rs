@@ -177,8 +177,7 @@ async fn g14_an_answer_that_cannot_be_read_fails_its_call_at_once_and_no_other()
     };
     for (order, why) in [
         (answer("NaN"), "expected value"),
-        (answer(r#""cut \ud83d""#), "hex escape"),
-        (answer("\"caf\u{e9}\""), "unicode"),
+        (answer("\"caf\u{e9}\""), "utf-8"),
         (answer(&["[".repeat(200), "]".repeat(200)].concat()), "recursion"),
         (json!({"raw": r#"{"jsonrpc": "2.0", "id": ID, "error": "no"}"#}), "can be read"),
     ] {

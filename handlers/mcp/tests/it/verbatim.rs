@@ -46,7 +46,25 @@ async fn a_tools_error_is_sent_as_it_came() {
     let answer = format!(r#"{{"jsonrpc":"2.0","id":ID,"result":{{{members},"isError":true}}}}"#);
     let error = host.act(json!({"raw": answer})).await.unwrap_err();
     let sent = serde_json::to_string(&error).unwrap();
-    assert!(sent.contains(&members), "{sent}");
+    assert!(sent.contains(&members) && error.message() == DATA, "{sent}");
+
+    for data in [DATA, r#"{"why":"b"}"#] {
+        let refusal = format!(r#""error":{{"code":-32602,"message":"bad","data":{data}}}"#);
+        let answer = format!(r#"{{"jsonrpc":"2.0","id":ID,{refusal}}}"#);
+        let sent = serde_json::to_string(&host.act(json!({"raw": answer})).await.unwrap_err());
+        assert!(sent.unwrap().contains(&format!(r#""server_data":{data}"#)));
+    }
+}
+
+#[tokio::test]
+async fn text_that_was_cut_inside_an_emoji_is_kept() {
+    for is_http in [false, true] {
+        let puppet = Puppet::new(json!({}));
+        let result = r#"{"content":[{"type":"text","text":"\ud83d\ude00 \\ud83d \ud83d"}]}"#;
+        let answer = format!(r#"{{"jsonrpc":"2.0","id":ID,"result":{result}}}"#);
+        let answered = Host::new(puppet.transport(is_http)).act(json!({"raw": answer})).await;
+        assert_eq!(answered, Ok(text("😀 \\ud83d \u{FFFD}")));
+    }
 }
 
 #[tokio::test]

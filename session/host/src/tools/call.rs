@@ -22,10 +22,7 @@ impl ToolCall {
         let tool = self.find(&name).await;
         let limits = &self.toolbox.0.shared.limits;
         let (outlet, mut progress) = Outlet::new(limits.max_frame_bytes, limits.max_held_bytes);
-        let request = match arguments {
-            Value::String(ref text) => tool.request_from_text(text),
-            tree => tool.request(tree),
-        };
+        let request = tool.request(arguments);
         // A stopped call has no result but its progress, and the end of that says most.
         let request = request.map(|it| it.outlet(&outlet, 0).full_progress());
         let mut call = match (request, &self.group) {

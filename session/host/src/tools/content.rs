@@ -3,14 +3,10 @@
 use serde_json::{Value, json};
 use tenure_support::numbers::with_digits;
 
-use super::fit::Cuts;
+use super::fit::{Cuts, room_for};
 
 pub(super) fn text_block(text: impl Into<String>) -> Value {
     json!({"type": "text", "text": text.into()})
-}
-
-pub(super) fn are_blocks(content: &Value) -> bool {
-    content.as_array().is_some_and(|blocks| blocks.iter().all(is_block))
 }
 
 /// Whether `content` is meant as blocks, though some may be of a kind that is not known here.
@@ -44,10 +40,11 @@ fn is_block(block: &Value) -> bool {
 }
 
 /// Cuts the blocks that a model reads as text. Images, sounds and blobs stay whole, and do not count.
-pub(super) fn fit(mut blocks: Value, room: usize, cuts: &mut Cuts) -> Vec<Value> {
+pub(super) fn fit(mut blocks: Value, digits: &Value, room: usize, cuts: &mut Cuts) -> Vec<Value> {
     let is_media = |it: &&mut Value| it["data"].is_string() || it["resource"]["blob"].is_string();
     let media = blocks.as_array_mut().into_iter().flatten().filter(is_media).map(Value::take);
     let mut media = Vec::from_iter(media).into_iter();
+    let room = room_for(&blocks, digits, room);
     cuts.fit(&mut blocks, room, "content");
     let Value::Array(blocks) = blocks else { return Vec::new() };
     blocks.into_iter().filter_map(|it| if it.is_null() { media.next() } else { Some(it) }).collect()

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use tenure_kernel::{Error, ErrorKind, Reason};
 use tenure_support::numbers::{digits_in, may_be_rounded};
 
-use super::content::{self, are_blocks, text_block};
+use super::content::{self, has_blocks, text_block};
 use super::fit::Cuts;
 use super::result::{ERROR_KEY, own_meta};
 use super::{Tool, ToolResult};
@@ -21,8 +21,11 @@ impl Tool {
     pub(super) fn failure_within(&self, error: Error, room: usize) -> ToolResult {
         let mut cuts = Cuts::default();
         let is_a_tools_own = error.code() == Some(TOOL_ERROR);
-        let own = error.detail("content").filter(|it| is_a_tools_own && are_blocks(it));
-        let mut content = own.map_or(Vec::new(), |it| content::fit(it.clone(), room, &mut cuts));
+        let digits = digits_of(&error);
+        let own = error.detail("content").filter(|it| is_a_tools_own && has_blocks(it));
+        let blocks = own.map(|it| content::into_blocks(it.clone(), &digits["content"]));
+        let mut content =
+            content::fit(blocks.unwrap_or_default(), &digits["content"], room, &mut cuts);
         if content.is_empty() {
             let mut message = error.message().to_owned();
             cuts.fit_text(&mut message, room, "message");
@@ -33,7 +36,6 @@ impl Tool {
             }));
         }
         let meta = error.detail("_meta").filter(|_| is_a_tools_own).cloned().and_then(own_meta);
-        let digits = digits_of(&error);
         let mut result = ToolResult { content, structured: None, meta, error: None, digits };
         result.note(cuts.summary().map(|it| format!("This error was cut to fit. Left out: {it}.")));
         result.note_unfinished(error.unfinished());

@@ -2,6 +2,7 @@
 //! usually at the end, and a list loses its end.
 
 use serde_json::Value;
+use tenure_support::numbers::with_digits;
 use tenure_support::text::{json_len, start_that_fits};
 
 /// The part of a result's size that is kept for the notes that follow it.
@@ -154,6 +155,22 @@ fn fair_share(mut sizes: Vec<usize>, mut room: usize) -> usize {
         room -= size;
     }
     sizes.last().copied().unwrap_or(0)
+}
+
+/// The room to cut `value` to, so that it takes about `room` once its numbers have their `digits`.
+pub(super) fn room_for(value: &Value, digits: &Value, room: usize) -> usize {
+    let mut share = room;
+    while !digits.is_null() && share > MIN_TEXT_BYTES {
+        let mut cut = value.clone();
+        Cuts::default().fit(&mut cut, share, "");
+        let (plain, spelled) = (size(&cut, usize::MAX).min(share), with_digits(&cut, digits).len());
+        if spelled <= room || spelled <= size(&cut, usize::MAX) {
+            break;
+        }
+        // A tenth less each time, so that few tries are needed.
+        share = plain * room / spelled * 9 / 10;
+    }
+    share
 }
 
 pub(super) fn fits(value: &Value, room: usize) -> bool {

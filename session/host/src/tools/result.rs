@@ -9,7 +9,7 @@ use tenure_support::numbers::{digits_in, may_be_rounded, with_digits};
 use super::Tool;
 use super::content::{self, has_blocks, text_block};
 use super::exact::{Output, RESULT, STRUCTURED, is_envelope};
-use super::fit::{Cuts, NOTE_BYTES, fits};
+use super::fit::{Cuts, NOTE_BYTES, fits, room_for};
 
 /// The member of a result's `_meta` that has the error's `data`. It cannot be structured content,
 /// which some clients hold to the output schema even in an error.
@@ -83,8 +83,8 @@ impl ToolResult {
         result
     }
 
-    /// [`mcp`](Self::mcp) as JSON text, with each number as the tool wrote it. `None` if all are
-    /// 64-bit integers.
+    /// [`mcp`](Self::mcp) as JSON text, with each number as the tool wrote it. `None` if that
+    /// `Value` has them so.
     pub fn exact_mcp(&self) -> Option<String> {
         (!self.digits.is_null()).then(|| with_digits(&self.mcp(), &self.digits))
     }
@@ -125,24 +125,27 @@ impl Tool {
     fn present(&self, value: Value, text: Option<&str>) -> ToolResult {
         let (room, is_enveloped) = (self.0.room, self.is_enveloped(&value));
         let digits = match text.filter(|_| may_be_rounded(&value)).map(digits_in) {
-            Some(data) if !is_enveloped => Map::from_iter([(STRUCTURED.to_owned(), data)]).into(),
-            envelope => envelope.unwrap_or_default(),
+            None => Value::Null,
+            Some(envelope) if is_enveloped => envelope,
+            Some(data) => Map::from_iter([(STRUCTURED.to_owned(), data)]).into(),
         };
         let (blocks, mut structured, meta) =
             if is_enveloped { split(value, &digits) } else { (Value::Null, Some(value), None) };
         let (mut text_cuts, mut data_cuts) = (Cuts::default(), Cuts::default());
-        let mut content = content::fit(blocks, room, &mut text_cuts);
-        let is_large = structured.as_ref().is_some_and(|data| !fits(data, room));
+        let mut content = content::fit(blocks, &digits["content"], room, &mut text_cuts);
+        let data_digits = &digits[STRUCTURED];
+        let share = structured.as_ref().map_or(room, |data| room_for(data, data_digits, room));
+        let is_large = structured.as_ref().is_some_and(|data| !fits(data, share));
         if let Some(data) = &mut structured {
             if is_large {
-                data_cuts.fit(data, room, "");
+                data_cuts.fit(data, share, "");
             }
             if data_cuts.summary().is_some() {
                 self.set_truncated(data);
             }
             if content.is_empty() {
                 text_cuts = data_cuts.clone();
-                content.push(text_block(as_text(data, &digits[STRUCTURED], room, &mut text_cuts)));
+                content.push(text_block(as_text(data, data_digits, room, &mut text_cuts)));
             }
         }
         let note = match text_cuts.summary() {
@@ -155,7 +158,7 @@ impl Tool {
             data_cuts.summary().is_none_or(|cuts| self.mark_cut(&mut result.structured, &cuts));
         let is_withheld = result
             .structured
-            .take_if(|it| is_large && (!is_valid || !fits(it, room + NOTE_BYTES * 9 / 10)));
+            .take_if(|it| is_large && (!is_valid || !fits(it, share + NOTE_BYTES * 9 / 10)));
         // A client that was promised a schema takes no success without structured content.
         if is_withheld.is_some() && self.0.output_schema.is_some() {
             let message = "The call succeeded, but only a part of its result can be shown.";

@@ -130,33 +130,25 @@ impl Tool {
 
     /// The request for a call with these arguments, for a door that dispatches by itself. It fails
     /// only if they are no object. The kernel refuses any that do not fit, and names the field.
+    ///
+    /// They may be a string of JSON text. Their numbers then keep all their digits.
     pub fn request(&self, arguments: Value) -> Result<Request<'_>, Error> {
-        let params = self.params(arguments)?;
-        Ok(Request::value(self.method(), params).prefer_result_bytes(self.0.room))
-    }
-
-    /// As [`request`](Self::request), for arguments that are JSON text. Their numbers keep all
-    /// their digits.
-    pub fn request_from_text(&self, arguments: &str) -> Result<Request<'_>, Error> {
-        let params = self.params(arguments.into())?;
-        let request = if may_be_rounded(&params) {
-            let digits = digits_in(arguments);
-            let digits = if self.0.is_wrapped { &digits[ARGUMENT] } else { &digits };
-            Request::owned_text(self.method(), with_digits(&params, digits))
-        } else {
-            Request::value(self.method(), params)
-        };
-        Ok(request.prefer_result_bytes(self.0.room))
-    }
-
-    fn params(&self, arguments: Value) -> Result<Value, Error> {
+        let given = arguments.clone();
         let mut arguments = as_object(arguments)?;
         let mut params = match self.0.is_wrapped {
             true => arguments.remove(ARGUMENT).unwrap_or_default(),
             false => arguments.into(),
         };
         arguments::coerce(&mut params, &[&self.0.params]);
-        Ok(params)
+        let request = if may_be_rounded(&params) {
+            // A tree has the digits of a string that has just been read as a number.
+            let digits = given.as_str().map(digits_in).unwrap_or(given);
+            let digits = if self.0.is_wrapped { &digits[ARGUMENT] } else { &digits };
+            Request::owned_text(self.method(), with_digits(&params, digits))
+        } else {
+            Request::value(self.method(), params)
+        };
+        Ok(request.prefer_result_bytes(self.0.room))
     }
 }
 

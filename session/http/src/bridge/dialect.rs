@@ -1,5 +1,7 @@
 //! The shapes in which each kind of client expects errors, events and listings.
 
+use std::collections::BTreeMap;
+
 use bytes::Bytes;
 use http::header::RETRY_AFTER;
 use http::request::Parts;
@@ -43,6 +45,15 @@ impl Dialect {
         }
     }
 
+    /// As [`error`](Self::error), whose tree would round the numbers in Tenure's details.
+    fn error_text(self, problem: &Problem) -> String {
+        let text = match self {
+            Self::Tenure => serde_json::to_string(&BTreeMap::from([("error", &problem.error)])),
+            _ => serde_json::to_string(&self.error(problem)),
+        };
+        text.unwrap_or_default()
+    }
+
     fn error_type(self, status: StatusCode) -> &'static str {
         match (status.as_u16(), self) {
             (401, _) => "authentication_error",
@@ -60,7 +71,7 @@ impl Dialect {
     }
 
     pub(super) fn response(self, problem: &Problem) -> Response<Body> {
-        let mut response = error_response(problem.status, &self.error(problem));
+        let mut response = error_response(problem.status, self.error_text(problem));
         let headers = response.headers_mut();
         headers.extend(problem.retry_after().map(|seconds| (RETRY_AFTER, seconds.into())));
         if problem.is_final() {
@@ -70,7 +81,7 @@ impl Dialect {
     }
 
     pub(super) fn error_event(self, problem: &Problem) -> Bytes {
-        event((self != Self::OpenAi).then_some("error"), &self.error(problem).to_string()).into()
+        event((self != Self::OpenAi).then_some("error"), &self.error_text(problem)).into()
     }
 
     /// The entry for an alias in a list of models.

@@ -166,7 +166,7 @@ async fn answer<R: Routes>(
 fn refuse(routes: &impl Routes, head: &Parts, refusal: &Refusal) -> Response<Body> {
     let status = refusal.status();
     tracing::debug!(status = status.as_u16(), code = refusal.code(), "a request was turned away");
-    let mut response = error_response(status, &routes.refusal(head, refusal));
+    let mut response = error_response(status, routes.refusal(head, refusal).to_string());
     response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
     response
 }

@@ -129,6 +129,7 @@ async fn a_failure_has_its_status_and_its_code_in_the_caller_s_shape() {
         let error = json!({"type": anthropic_type, "code": code, "message": "it failed"});
         assert_eq!(messages.json(), json!({"type": "error", "error": error}));
         assert_eq!(&plain.json()["error"]["data"]["code"], code);
+        assert!(plain.text.contains("123456789012345678901"), "{plain:?}");
         assert_eq!(chat.headers.contains_key("x-should-retry"), code == "not_configured");
     }
     let later = lab.post(CHAT, json!({"fail": {"code": "rate_limited", "retry_after": 1.5}})).await;

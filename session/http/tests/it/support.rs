@@ -185,7 +185,8 @@ fn puppet(name: &str, arrivals: &mpsc::UnboundedSender<Context>) -> Handler {
                 cx.cancelled().await;
             }
             if let Some(data) = script.fail {
-                let error = Error::failed("", "it failed");
+                let large = serde_json::from_str("123456789012345678901").unwrap();
+                let error = Error::failed("", "it failed").with_raw("large", large);
                 return Err(data.into_iter().fold(error, |it, (key, value)| it.with(&key, value)));
             }
             let mut result = script.extra_headers;

@@ -139,7 +139,8 @@ fn with_status_renamed(result: &str) -> Option<String> {
 
 pub(crate) fn failure(comm: &str, error: &Error, limit: usize) -> String {
     let write = |error: &Error| {
-        let members = format!(r#""error":{},"$error":{}"#, json!(error.message()), json!(error));
+        let whole = serde_json::to_string(error).unwrap_or_default();
+        let members = format!(r#""error":{},"$error":{whole}"#, json!(error.message()));
         content(comm, &members, "error")
     };
     Some(write(error)).filter(|it| it.len() <= limit).unwrap_or_else(|| write(&error.abridged()))

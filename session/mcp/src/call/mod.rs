@@ -35,7 +35,7 @@ pub(crate) async fn run(
     let values = progress::is_wanted(client, context).then_some(values);
     let mut questions = client.router.open();
     let request = match exact_arguments(context) {
-        Some(ExactArguments(text)) => tool.request_from_text(text),
+        Some(ExactArguments(text)) => tool.request((**text).into()),
         None => tool.request(params.arguments.take().unwrap_or_default().into()),
     };
     let request = match request {

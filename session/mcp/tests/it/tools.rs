@@ -206,7 +206,7 @@ async fn numbers_keep_their_digits_on_every_transport() {
         let text = params["text"].as_str().unwrap().replace('#', NUMBERS);
         let raw = |text: &str| RawValue::from_string(text.into()).unwrap();
         match text.split_once('=') {
-            Some((key, text)) => Err(Error::failed("tool_error", "no").with_text(key, &raw(text))),
+            Some((key, text)) => Err(Error::failed("tool_error", "no").with_raw(key, &raw(text))),
             None => Ok(raw(&text)),
         }
     });
@@ -226,6 +226,7 @@ async fn numbers_keep_their_digits_on_every_transport() {
         (r#"{"content":[],"structuredContent":{"a":#}}"#.into(), r#"Content":{"a":#}"#),
         (r#"{"content":[],"_meta":{"x.test/a":#}}"#.into(), r#""x.test/a":#"#),
         (format!("content=[\n{block}]"), block),
+        (format!(r#"content=[{block},{{"odd":#}}]"#), r#""text":"{\"odd\":#}""#),
         (r#"_meta={"x.test/a":#}"#.into(), r#""x.test/a":#"#),
         (r#"structuredContent={"a":#}"#.into(), r#""structuredContent":{"a":#}"#),
     ] {
@@ -241,6 +242,18 @@ async fn numbers_keep_their_digits_on_every_transport() {
                 assert!(!reply.contains("tenure/content") && !reply.contains("e+29"));
             }
         }
+    }
+
+    let mut client = Piped::connect(session.scope().unwrap(), Of2026).await;
+    for (count, zeros) in [(20_000, 1), (11_000, 5), (2000, 390)] {
+        let list = vec![format!("0.5{}", "0".repeat(zeros)); count].join(",");
+        let params = call("t_give", json!({"text": format!(r#"{{"a":[{list}]}}"#)}));
+        client.send(1, "tools/call", params).await.unwrap();
+        let reply = client.read_text().await.unwrap();
+        assert!((70_000..102_000).contains(&reply.len()), "{count}: {}", reply.len());
+        let result = &reply.parse::<Value>().unwrap()["result"];
+        let shown: Value = result["content"][0]["text"].as_str().unwrap().parse().unwrap();
+        assert!(shown["a"] == result["structuredContent"]["a"] && reply.contains("_cut"));
     }
 }
 
