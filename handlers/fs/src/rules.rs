@@ -30,7 +30,7 @@ pub(crate) fn resource(permission: Permission, path: &str) -> Resource {
 fn is_in_history(path: &str) -> bool {
     let path = fold(path);
     let mut in_git = path.split('/').skip_while(|part| *part != ".git");
-    in_git.any(|part| matches!(part, "objects" | "lfs" | "rr-cache"))
+    in_git.any(|part| matches!(part, "objects" | "lfs" | "lost-found" | "rr-cache"))
 }
 
 pub(crate) fn names_git(path_or_glob: &str) -> bool {

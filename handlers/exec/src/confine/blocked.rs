@@ -14,7 +14,9 @@ use tenure_process::{Access, Refusal};
 use super::Confined;
 use super::file_rules::resource;
 use super::files::Reason;
-use super::git::{GIT, NOT_RUNNING_GIT, OBEYED, is_git, not_running_git, read_only_in_copy};
+use super::git::{
+    GIT, NOT_RUNNING_GIT, OBEYED, is_git, marker_around, not_running_git, read_only_in_copy,
+};
 use crate::NETWORK;
 
 const NAMESPACES: &str = "--sandbox namespaces";
@@ -192,8 +194,10 @@ impl Confined {
             return is_told.then(|| self.action(access, withheld).because(reason, &self.authority));
         }
         if let Some(why) = self.why_history_closed(path) {
-            let reason = Reason::new(why, Some(resource(READ, GIT.as_ref())));
-            return Some(Blocked::new("read .git").because(&reason, &self.authority));
+            let marker = name.iter().find_map(|it| marker_around(it)).unwrap_or(GIT.as_ref());
+            let reason = Reason::new(why, Some(resource(READ, marker)));
+            let blocked = Blocked::new(format!("read {}", marker.display()));
+            return Some(blocked.because(&reason, &self.authority));
         }
         // Only what exists can be granted.
         let existing =

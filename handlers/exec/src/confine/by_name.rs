@@ -83,22 +83,24 @@ impl Confined {
         let reader = Reader {
             rules,
             cache: &self.scan.git,
-            is_exempt: &|file| self.is_exempt(file),
+            is_allowed: &|file| self.is_allowed_by_name(file),
+            has_written: &|file| self.has_written(file),
             is_own: &|file| self.created.lock().has(file),
             is_named: &is_named,
         };
         self.git.histories.as_ref()?.why_closed(path, &reader)
     }
 
-    /// Whether the command may read `file`, whatever that holds.
-    fn is_exempt(&self, file: &Path) -> bool {
-        let (Ok(name), rules) = (file.strip_prefix(&self.root), &self.scan.rules) else {
-            return false;
-        };
-        self.configured.allow(file, Access::Read)
-            || name.file_name().is_some_and(|last| rules.allows_by_name(name, Access::Read, last))
-            || rules.limit_on(name, Access::Read).is_none()
-                && self.screen.as_ref().is_some_and(|screen| screen.exempts(file))
+    fn is_allowed_by_name(&self, file: &Path) -> bool {
+        let Ok(name) = file.strip_prefix(&self.root) else { return false };
+        let is_named = |last| self.scan.rules.allows_by_name(name, Access::Read, last);
+        self.configured.allow(file, Access::Read) || name.file_name().is_some_and(is_named)
+    }
+
+    fn has_written(&self, file: &Path) -> bool {
+        let is_unlimited = |name| self.scan.rules.limit_on(name, Access::Read).is_none();
+        file.strip_prefix(&self.root).is_ok_and(is_unlimited)
+            && self.screen.as_ref().is_some_and(|screen| screen.exempts(file))
     }
 
     /// `name` is what rules call the file at `path`.

@@ -351,6 +351,17 @@ fn a_denied_file_that_was_staged_and_taken_back_closes_the_history_until_it_is_p
 }
 
 #[tokio::test]
+async fn one_line_that_a_template_lacks_is_enough_to_close_the_history() {
+    let host = repository(&["deny fs.*:conf.json"]);
+    host.set_up(
+        r#"printf '{\n"a": 1,\n"b": 2,\n"key": ""\n}' >conf.sample.json; git add -A; git commit -qm a
+           sed 's/""/"hidden"/' conf.sample.json >conf.json; git add -A; git reset -q"#,
+    );
+    let refused = host.run(json!({"argv": ["git", "status"]})).await.unwrap();
+    assert_eq!(rules_in(&refused), ["fs.read:.git"], "{refused}");
+}
+
+#[tokio::test]
 async fn a_dangling_object_is_compared_with_a_file_that_is_denied_later() {
     let host = repository(&["deny fs.*:**/.env"]);
     host.set_up("echo KEY=hidden >draft; git add draft; git reset -q");

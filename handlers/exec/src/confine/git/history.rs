@@ -10,7 +10,7 @@ use tenure_process::Access;
 use super::inquiry::{Inquirer, Inquiry};
 use super::locate::Repository;
 use super::on_disk::Denied;
-use super::running::UNJUDGED_SUBMODULE;
+use super::running::{LOST_AND_FOUND, RECOVERED, UNJUDGED_SUBMODULE};
 use super::subfolder::SubfolderIndex;
 use super::{GIT, Repositories, name_in};
 use crate::confine::file_rules::{Findings, resource};
@@ -45,6 +45,14 @@ impl Repositories<'_> {
             if let Some(why) = self.why_closed(repository, findings)? {
                 self.close_history(repository, Reason::new(why, needs));
                 return Ok(false);
+            }
+            let recovered = repository.common.join(LOST_AND_FOUND);
+            if recovered.exists() {
+                self.files.withhold(
+                    &recovered,
+                    Access::Read,
+                    Reason::new(RECOVERED, needs.clone()),
+                );
             }
             let is_unjudged = |own: &PathBuf| all.iter().all(|it| it.own != *own);
             for own in repository.submodules().into_iter().filter(is_unjudged) {

@@ -1,6 +1,5 @@
 //! Whether a repository holds a file that may not be read, at a command's start and later.
 
-use std::cell::LazyCell;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
@@ -9,6 +8,7 @@ use tenure_kernel::Error;
 
 use super::cache::{Cache, History};
 use super::dangling::Given;
+use super::exemptions::Exemptions;
 use super::locate::Repository;
 use super::objects::ObjectStamps;
 use super::on_disk::Denied;
@@ -72,16 +72,16 @@ impl Inquiry {
 
     /// For a running command that reads a `path` which this [covers](Self::covers).
     pub(super) fn why_closed_since(&self, path: &Path, reader: &Reader<'_>) -> Option<String> {
-        let Reader { rules, cache, is_exempt, is_own, .. } = *reader;
-        let Repository { own, common, .. } = &self.repository;
+        let Repository { own, common, marker, .. } = &self.repository;
         let mut latest = self.latest.lock();
-        // Git reads `HEAD` first. Any other program can go straight to an object.
-        if path == own.join("HEAD")
-            || latest.why_closed.is_none() && latest.objects.may_lack(common, path) && !is_own(path)
+        let is_open = latest.why_closed.is_none();
+        // Git reads `HEAD` first. Any other program can go straight to an object. A repository
+        // that the command has made is its own business, until somebody else adds one.
+        if path == own.join("HEAD") && !(is_open && (reader.is_own)(marker))
+            || is_open && latest.objects.may_lack(common, path) && !(reader.is_own)(path)
         {
-            let (judge, objects) = (self.judge(rules), ObjectStamps::of(common));
-            let given = Given { objects: &objects, denied: &self.denied, is_own };
-            let why_closed = match self.run_again(judge, cache, &given, is_exempt) {
+            let (judge, objects) = (self.judge(reader.rules), ObjectStamps::of(common));
+            let why_closed = match self.run_again(judge, &objects, reader) {
                 Ok(history) => self.explain(&judge, history),
                 Err(error) => Some(error.to_string()),
             };
@@ -93,30 +93,27 @@ impl Inquiry {
     fn judge<'a>(&'a self, rules: &'a FileRules) -> Judge<'a> {
         let Inquirer { root, secret_files, .. } = &self.inquirer;
         let (top, secret_files) = (self.repository.top(), secret_files.as_deref());
-        Judge { rules, secret_files, root, top, are_tracked: true, is_exempt: None }
+        Judge { rules, secret_files, root, top, are_tracked: true, exemptions: None }
     }
 
-    /// All commands share the answers in `cache`, so no exemption may shape those.
+    /// All commands share the answers in the reader's cache, so no exemption may shape those.
     fn run_again(
         &self,
         judge: Judge<'_>,
-        cache: &Cache,
-        given: &Given<'_>,
-        is_exempt: &dyn Fn(&Path) -> bool,
+        objects: &ObjectStamps,
+        reader: &Reader<'_>,
     ) -> Result<History, Error> {
-        let repository = &self.repository;
-        let tops = LazyCell::new(|| {
-            Vec::from_iter(repository.worktrees().filter_map(|own| repository.top_of(&own)))
-        });
-        let is_exempt = |file: &Path| tops.iter().any(|top| is_exempt(&top.join(file)));
+        let exemptions = Exemptions::new(reader, &self.repository);
+        let given = Given { objects, denied: &self.denied, is_own: &|_| false };
         if self.own_cache.get().is_none() {
-            let history = self.run(judge, cache, &Given { is_own: &|_| false, ..*given }, None)?;
-            if !history.may_be_excused(is_exempt) {
+            let history = self.run(judge, reader.cache, &given, None)?;
+            if !history.may_be_excused(|file| exemptions.may_cover_some_of(file)) {
                 return Ok(history);
             }
         }
-        let cache = self.own_cache.get_or_init(|| cache.fork(repository));
-        self.run(Judge { is_exempt: Some(&is_exempt), ..judge }, cache, given, None)
+        let cache = self.own_cache.get_or_init(|| reader.cache.fork(&self.repository));
+        let judge = Judge { exemptions: Some(&exemptions), ..judge };
+        self.run(judge, cache, &Given { is_own: reader.is_own, ..given }, None)
     }
 
     /// Only a command that is `starting` can be revoked meanwhile.
@@ -128,7 +125,7 @@ impl Inquiry {
         starting: Option<EnsureLive<'_>>,
     ) -> Result<History, Error> {
         let Self { inquirer: Inquirer { git, checkpoints, .. }, repository, .. } = self;
-        let checkpoints = checkpoints.as_deref().filter(|_| judge.is_exempt.is_none());
+        let checkpoints = checkpoints.as_deref().filter(|_| judge.exemptions.is_none());
         let (is_start, ensure_live) = (starting.is_some(), starting.unwrap_or(&|| Ok(())));
         let worktrees = &Vec::from_iter(repository.worktrees());
         let search =
@@ -162,13 +159,13 @@ impl Inquiry {
             History::Committed(file) => format!("an earlier commit holds {}", named(&file)),
             History::Dangling(file) => {
                 let what = file.map_or("what seems to be a secret file".into(), |it| named(&it));
-                format!("Git keeps a dangling copy of {what}, until `git gc --prune=now`")
+                format!("Git keeps a dangling copy of {what}; `git fsck` lists such objects, and `git gc --prune=now` removes them all")
             }
             History::TooLong => {
                 format!("over {MAX_COMMITS} commits are too many to search for denied files")
             }
             History::Unknown => {
-                "Git could not tell whether it holds a denied file, as with a broken index or a clone without trees"
+                "Git could not tell whether it holds a denied file, as with a clone without trees, or damage that `git fsck` shows"
                     .into()
             }
         })

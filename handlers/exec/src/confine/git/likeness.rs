@@ -1,22 +1,24 @@
 //! Telling a version of a denied file by its content.
 //!
-//! Values are left out of the comparison. So a rotated key is found, and a command that may commit
-//! cannot have its guess of one confirmed.
+//! What follows a `=` or `:` is left out of the comparison. So a rotated key is found, and a command
+//! that may commit cannot have its guess of such a value confirmed.
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use super::on_disk::read_start;
 
-/// Files, by the labels of their lines.
-pub(super) struct Originals<'a>(HashMap<Vec<u8>, Vec<&'a Path>>);
+/// Files, by the labels of their lines. Each comes with its number of labels.
+pub(super) struct Originals<'a>(HashMap<Vec<u8>, Vec<(&'a Path, usize)>>);
 
 impl<'a> Originals<'a> {
     pub(super) fn read(files: &'a [PathBuf]) -> Self {
         let mut by_label = HashMap::<_, Vec<_>>::new();
         for file in files {
-            for label in labels(&read_start(file).unwrap_or_default()) {
-                by_label.entry(label.to_vec()).or_default().push(&**file);
+            let content = read_start(file).unwrap_or_default();
+            let labels = labels(&content);
+            for label in &labels {
+                by_label.entry(label.to_vec()).or_default().push((&**file, labels.len()));
             }
         }
         Self(by_label)
@@ -24,12 +26,28 @@ impl<'a> Originals<'a> {
 
     /// The file that has the most of the labels in `content`, if that is half of them or more.
     pub(super) fn nearest(&self, content: &[u8]) -> Option<&'a Path> {
-        let (labels, mut shared) = (labels(content), HashMap::<_, usize>::new());
-        for file in labels.iter().filter_map(|label| self.0.get(*label)).flatten() {
-            *shared.entry(*file).or_default() += 1;
+        // Unrelated files of JSON share such labels as `"name"`, so there it must hold both ways.
+        let is_json = content.starts_with(b"{");
+        self.nearest_if(content, |shared, all| !is_json || shared * 2 >= all)
+    }
+
+    /// As [`nearest`](Self::nearest), for some lines of a file.
+    pub(super) fn nearest_to_part(&self, lines: &[u8]) -> Option<&'a Path> {
+        self.nearest_if(lines, |_, _| true)
+    }
+
+    /// `is_enough` gets how many labels a file shares with `content`, and how many it has.
+    fn nearest_if(
+        &self,
+        content: &[u8],
+        is_enough: impl Fn(usize, usize) -> bool,
+    ) -> Option<&'a Path> {
+        let (labels, mut counts) = (labels(content), HashMap::<_, usize>::new());
+        for original in labels.iter().filter_map(|label| self.0.get(*label)).flatten() {
+            *counts.entry(*original).or_default() += 1;
         }
-        let (count, file) = shared.into_iter().map(|(file, count)| (count, file)).max()?;
-        (count * 2 >= labels.len()).then_some(file)
+        counts.retain(|(_, all), shared| *shared * 2 >= labels.len() && is_enough(*shared, *all));
+        counts.into_iter().map(|((file, _), shared)| (shared, file)).max().map(|(_, file)| file)
     }
 }
 
@@ -43,9 +61,13 @@ impl Templates {
         self.0.extend(lines(content).filter(is_kept).map(Vec::from));
     }
 
-    /// The lines of `content` that they lack.
+    /// The lines of `content` that they lack, but for variables that are yet to be filled in.
     pub(super) fn subtract_from(&self, content: &[u8]) -> Vec<u8> {
-        Vec::from_iter(lines(content).filter(|line| !self.0.contains(*line))).join(&b'\n')
+        let is_name =
+            |it: &[u8]| it.iter().all(|it| matches!(it, b'A'..=b'Z' | b'0'..=b'9' | b'_'));
+        let is_blank = |line: &[u8]| line.strip_suffix(b"=").is_some_and(is_name);
+        let kept = lines(content).filter(|line| !self.0.contains(*line) && !is_blank(line));
+        Vec::from_iter(kept).join(&b'\n')
     }
 }
 

@@ -8,6 +8,7 @@ mod cache;
 mod checkpoint;
 mod config;
 mod dangling;
+mod exemptions;
 mod history;
 mod home;
 mod inquiry;
@@ -77,9 +78,14 @@ pub(super) fn is_in_git(path: &Path) -> bool {
     path.iter().any(is_git)
 }
 
+/// The innermost `.git` that `path` is or lies in.
+pub(super) fn marker_around(path: &Path) -> Option<&Path> {
+    path.ancestors().find(|it| it.file_name().is_some_and(is_git))
+}
+
 /// If `path` is, holds or lies in one of the [`CONTROL_FILES`]: the `.git` around it, and its name.
 pub(super) fn control_file_at(path: &Path) -> Option<(&Path, &'static OsStr)> {
-    let marker = path.ancestors().skip(1).find(|it| it.file_name().is_some_and(is_git))?;
+    let marker = marker_around(path.parent()?)?;
     let inner = path.strip_prefix(marker).ok()?;
     let mut control_files = CONTROL_FILES.into_iter().map(Path::new);
     let control_file = control_files.find(|it| inner.starts_with(it) || it.starts_with(inner))?;

@@ -34,7 +34,16 @@ impl ObjectStamps {
             Some(names.map(move |name| format!("{}/{}", folder.display(), name.display())))
         };
         let files = self.0.keys().filter_map(|folder| files_in(folder)).flatten();
-        files.filter(|file| is_pack_index(file) || loose_id(file).is_some()).collect()
+        let files = BTreeSet::from_iter(files);
+        let is_pack_index = |file: &str| {
+            let name = file.strip_suffix(".idx").filter(|it| !it.starts_with("pack/."));
+            name.is_some_and(|name| files.contains(&format!("{name}.pack")))
+        };
+        files
+            .iter()
+            .filter(|file| is_pack_index(file) || loose_id(file).is_some())
+            .cloned()
+            .collect()
     }
 }
 
@@ -53,10 +62,6 @@ pub(super) fn objects_in(search: &Search<'_>, file: &str) -> Result<Option<Vec<S
         let list = String::from_utf8_lossy(&list);
         list.lines().filter_map(|line| Some(line.split(' ').nth(1)?.to_owned())).collect()
     }))
-}
-
-fn is_pack_index(file: &str) -> bool {
-    file.strip_prefix("pack/").is_some_and(|name| name.ends_with(".idx") && !name.starts_with('.'))
 }
 
 fn loose_id(file: &str) -> Option<String> {

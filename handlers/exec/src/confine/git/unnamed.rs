@@ -5,7 +5,7 @@
 //! of many objects at once, or of one that would close the history.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use tenure_kernel::Error;
 use tenure_support::secrets::is_template;
@@ -15,7 +15,9 @@ use super::likeness::{Originals, Templates};
 use super::on_disk::START_BYTES;
 use super::query::next_object;
 use super::search::{BATCH, Search, ids_in};
-use super::versions::{LIST_OBJECTS, Standing, version_in};
+use super::versions::{
+    Judge, LIST_OBJECTS, Standing, by_presence, changes_in, new_versions, version_in,
+};
 
 /// Up to so many objects, or bytes, are sooner read than sought in the history.
 const FEW_OBJECTS: usize = 1000;
@@ -39,14 +41,12 @@ impl Unnamed<'_> {
     pub(super) fn judge(&self, ids: &mut Ids) -> Result<History, Error> {
         self.remove_named(ids, FEW_OBJECTS)?;
         let Some(objects) = self.describe(&*ids)? else { return Ok(History::Unknown) };
+        ids.retain(|id| objects.blobs.contains_key(id));
         for batch in objects.commits.chunks(BATCH) {
-            let batch = Vec::from_iter(batch.iter().map(String::as_str));
-            // Git fails on one that has been pruned in part. Its blobs are still judged.
-            if let History::Committed(file) = self.search.judge.commits(self.search, &batch)? {
+            if let History::Committed(file) = self.judge_commits(batch, ids)? {
                 return Ok(History::Dangling(Some(file)));
             }
         }
-        ids.retain(|id| objects.blobs.contains_key(id));
         if ids.is_empty() || self.originals.is_empty() && self.search.judge.secret_files.is_none() {
             return Ok(History::Harmless);
         }
@@ -56,9 +56,29 @@ impl Unnamed<'_> {
         self.judge_blobs(ids, &objects.blobs)
     }
 
+    /// Removes from `blobs` what `commits` have under open names. Git fails on a commit that has
+    /// been pruned in part, which leaves its blobs to be judged by content.
+    fn judge_commits(&self, commits: &[String], blobs: &mut Ids) -> Result<History, Error> {
+        let Search { git, repository, judge, .. } = self.search;
+        let changes = changes_in(self.search, commits)?.unwrap_or_default();
+        // One may be a stash's, with files that were never tracked.
+        let strict = Judge { are_tracked: false, ..*judge };
+        let (open, others): (Vec<_>, Vec<_>) =
+            new_versions(&changes).partition(|(_, file)| strict.standing(file) == Standing::Open);
+        for (id, _) in open {
+            blobs.remove(&*String::from_utf8_lossy(id));
+        }
+        if others.is_empty() {
+            return Ok(History::Harmless);
+        }
+        // A partial clone never prunes a commit, and so must not be closed for what it lacks.
+        let [present, _] = by_presence(git, &repository.own, others)?.unwrap_or_default();
+        judge.versions(git, &repository.own, present.into_iter(), History::Committed)
+    }
+
     fn judge_blobs(&self, ids: &mut Ids, sizes: &Sizes) -> Result<History, Error> {
         let originals = Originals::read(self.originals);
-        let verdict = |content: &[u8]| match originals.nearest(content) {
+        let verdict = |content: &[u8], original: Option<&Path>| match original {
             Some(file) => Some(History::Dangling(Some(file.into()))),
             None => (self.search.judge.secret_files)
                 .filter(|it| it.is_secret_file(content))
@@ -72,14 +92,16 @@ impl Unnamed<'_> {
             let mut rest = &output[..];
             for id in batch {
                 let content = start_of(next_object(&mut rest).unwrap_or_default());
-                if verdict(content).is_none() {
+                if verdict(content, originals.nearest(content)).is_none() {
                     continue;
                 }
                 let templates = match &templates {
                     Some(known) => known,
                     None => templates.insert(self.templates()?),
                 };
-                found.extend(verdict(&templates.subtract_from(content)).map(|it| (id.clone(), it)));
+                let part = templates.subtract_from(content);
+                let history = verdict(&part, originals.nearest_to_part(&part));
+                found.extend(history.map(|it| (id.clone(), it)));
             }
         }
 

@@ -9,6 +9,7 @@ use tenure_kernel::Error;
 use tenure_process::Access;
 
 use super::cache::{History, names_in};
+use super::exemptions::Exemptions;
 use super::query::{Git, next_object};
 use super::search::Search;
 use crate::SecretFiles;
@@ -26,7 +27,7 @@ pub(super) const LIST_OBJECTS: [&str; 7] = [
 ];
 
 /// An object's id, and the file's path from the repository's top.
-type Version<'a> = (&'a [u8], &'a Path);
+pub(super) type Version<'a> = (&'a [u8], &'a Path);
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Standing {
@@ -44,8 +45,7 @@ pub(super) struct Judge<'a> {
     pub(super) top: &'a Path,
     /// Whether the files were given to Git to track, unlike those that a stash has swept up.
     pub(super) are_tracked: bool,
-    /// Whether a file, by its path from the top, is open whatever it holds.
-    pub(super) is_exempt: Option<&'a dyn Fn(&Path) -> bool>,
+    pub(super) exemptions: Option<&'a Exemptions<'a>>,
 }
 
 impl Judge<'_> {
@@ -81,7 +81,7 @@ impl Judge<'_> {
             None if limits.next().is_none() => return Standing::Open,
             _ => Standing::Denied,
         };
-        let is_exempt = self.is_exempt.is_some_and(|it| it(file));
+        let is_exempt = self.exemptions.is_some_and(|it| it.cover_all_of(file));
         if is_exempt { Standing::Open } else { standing }
     }
 
@@ -95,17 +95,14 @@ impl Judge<'_> {
         self.versions(git, folder, entries.iter().copied().filter_map(version_in), History::Tracked)
     }
 
-    /// Judges what each of `commits` has and none of its parents has. Unlike `git log`, this obeys
-    /// no setting that runs a program.
+    /// Judges what each of `commits` has and none of its parents has.
     pub(super) fn commits(&self, search: &Search<'_>, commits: &[&str]) -> Result<History, Error> {
-        let command =
-            ["diff-tree", "--stdin", "-r", "-c", "--root", "--no-renames", "--no-commit-id", "-z"];
-        let Some(changes) = search.ask(&command, commits)? else { return Ok(History::Unknown) };
+        let Some(changes) = changes_in(search, commits)? else { return Ok(History::Unknown) };
         let own = &search.repository.own;
         self.versions(search.git, own, new_versions(&changes), History::Committed)
     }
 
-    fn versions<'a>(
+    pub(super) fn versions<'a>(
         &self,
         git: &Git,
         folder: &Path,
@@ -124,25 +121,50 @@ impl Judge<'_> {
             return Ok(History::Harmless);
         };
 
-        // A partial clone lacks some, and `cat-file` would fail on those.
-        let Some(listed) = git.output_in(folder, &LIST_OBJECTS, &ids_of(&suspects))? else {
+        // `cat-file` would fail on those that are missing.
+        let Some([present, missing]) = by_presence(git, folder, suspects)? else {
             return Ok(History::Unknown);
         };
-        let listed: HashSet<_> = listed.split(|byte| *byte == b'\n').collect();
-        let (present, missing): (Vec<_>, Vec<_>) =
-            suspects.into_iter().partition(|(id, _)| listed.contains(id));
         let Some(output) = git.output_in(folder, &["cat-file", "--batch"], &ids_of(&present))?
         else {
             return Ok(History::Unknown);
         };
         let mut rest = &output[..];
-        let secret = present.into_iter().find(|(_, file)| {
-            next_object(&mut rest).is_none_or(|content| secret_files.holds_secret(file, content))
+        let secret = present.into_iter().find(|(id, file)| {
+            next_object(&mut rest).is_none_or(|content| {
+                secret_files.holds_secret(file, content)
+                    && !self.exemptions.is_some_and(|it| it.cover_version(file, id, content))
+            })
         });
         // What is missing may be fetched later, so the rules decide.
         let closing = secret.or_else(|| missing.into_iter().find(|(_, file)| self.is_denied(file)));
         Ok(closing.map_or(History::Harmless, |(_, file)| found(file.into())))
     }
+}
+
+/// What each of `commits` changes against all its parents. Unlike `git log`, this obeys no setting
+/// that runs a program.
+pub(super) fn changes_in(
+    search: &Search<'_>,
+    commits: &[impl AsRef<str>],
+) -> Result<Option<Vec<u8>>, Error> {
+    let command =
+        ["diff-tree", "--stdin", "-r", "-c", "--root", "--no-renames", "--no-commit-id", "-z"];
+    search.ask(&command, commits)
+}
+
+/// Parts `versions` into those that Git has and those that it lacks, as a partial clone may.
+pub(super) fn by_presence<'a>(
+    git: &Git,
+    folder: &Path,
+    versions: Vec<Version<'a>>,
+) -> Result<Option<[Vec<Version<'a>>; 2]>, Error> {
+    let listed = git.output_in(folder, &LIST_OBJECTS, &ids_of(&versions))?;
+    Ok(listed.map(|listed| {
+        let listed: HashSet<_> = listed.split(|byte| *byte == b'\n').collect();
+        let (present, missing) = versions.into_iter().partition(|(id, _)| listed.contains(id));
+        [present, missing]
+    }))
 }
 
 /// An index's entry is `MODE ID STAGE\tPATH`.
@@ -151,8 +173,8 @@ pub(super) fn version_in(entry: &[u8]) -> Option<Version<'_>> {
     Some((last_id(fields)?, as_path(&file[1..])))
 }
 
-/// The versions that some commits bring.
-fn new_versions(changes: &[u8]) -> impl Iterator<Item = Version<'_>> {
+/// The versions that the [`changes_in`] some commits bring.
+pub(super) fn new_versions(changes: &[u8]) -> impl Iterator<Item = Version<'_>> {
     // Each is `:MODE… ID… STATUS` and a path. The last id is the new one, or zeros for a removal.
     let mut fields = names_in(changes);
     let change = move || Some((last_id(fields.next()?)?, as_path(fields.next()?)));

@@ -142,6 +142,10 @@ fn what_everyday_work_leaves_dangling_keeps_the_history_open() {
         "cd app; git config user.name a; git config user.email a@example.com
          sed s/changeme/{PASSWORD}/ .env.example >.env
          echo 'password = ask()' >login.py; git add login.py; git reset -q
+         echo URL=a >>.env; echo URL= >>.env.example; git add -u; sed -i s/URL=/URL=b/ .env.example
+         git stash -q; git stash pop; sed -i s/URL=b/URL=c/ .env.example
+         printf '{{\\n\"name\": 1,\\n\"type\": 1\\n}}' >package.json; git add package.json
+         git rm -q --cached package.json; (cat package.json; seq 9) >a.tfstate
          echo A=1 >>.env.example; git add -u; echo B=1 >>.env.example; git stash -q; git stash pop
          git commit -qam second; git checkout -qb side; echo C=1 >>.env.example; git commit -qam c
          git checkout -q -; echo D=1 >>.env.example; git commit -qam d; ! git merge side
@@ -205,6 +209,33 @@ fn a_partial_clone_that_lacks_an_earlier_version_stays_open() {
     lab.project().git(&["config", "uploadpack.allowFilter", "true"]);
     lab.internet.set_up("git clone -q --filter=blob:none file://$PWD/app partial");
     assert_eq!(lab.wrap_shell("--root ../partial", LOG).success(), "last\n");
+}
+
+#[test]
+fn a_partial_clone_is_not_closed_for_a_deleted_branch_whose_secret_it_never_had() {
+    let lab = Lab::new();
+    lab.project().write("a", "").commit("last");
+    lab.project().git(&["config", "uploadpack.allowFilter", "true"]);
+    add_commits(&lab, 1, ".env");
+    lab.internet.set_up(
+        "git clone -q --filter=blob:none file://$PWD/app partial; git -C app branch -qD long
+         cd partial; echo A=1 >.env; git fetch -qp; git gc -q --prune=now",
+    );
+    assert_eq!(lab.wrap_shell("--root ../partial", LOG).success(), "last\n");
+}
+
+#[test]
+fn g08_what_was_recovered_from_a_history_or_set_aside_cannot_be_read() {
+    for backend in BACKENDS {
+        let lab = Lab::new();
+        lab.project().write("a", "").commit("last");
+        lab.internet.set_up(&format!(
+            "cd app; git add -f .env; cp -r .git .git.bak; git reset -q; git fsck --lost-found
+             git gc -q --prune=now; grep -r {PASSWORD} .git/lost-found"
+        ));
+        let script = format!("grep -r {PASSWORD} .git; git --git-dir=.git.bak show :.env; {LOG}");
+        assert_eq!(lab.wrap_shell(&format!("--sandbox {backend}"), &script).success(), "last\n");
+    }
 }
 
 #[test]

@@ -5,8 +5,15 @@ use crate::support::Running;
 
 /// Runs `script` under `wrap` once `meanwhile` has, and gives its lines.
 fn after(lab: &Lab, flags: &str, meanwhile: impl FnOnce(), script: &str) -> Vec<String> {
+    around(lab, flags, ["true", script], meanwhile)
+}
+
+/// Runs one script before `meanwhile` and one after, and gives the lines of that.
+fn around(lab: &Lab, flags: &str, scripts: [&str; 2], meanwhile: impl FnOnce()) -> Vec<String> {
+    let [first, script] = scripts;
     let mut command = lab.tenure(&format!("wrap {flags} -- sh -c"), Agent::Sdk);
-    command.arg(format!("echo $(cat .env.test); read go; ({script}) 2>/dev/null; echo end"));
+    command
+        .arg(format!("{first}; echo $(cat .env.test); read go; ({script}) 2>/dev/null; echo end"));
     let mut running = Running::start(command);
     assert_eq!(running.line(), "URL=test");
     meanwhile();
@@ -143,18 +150,62 @@ fn g08_a_repository_that_the_user_adds_later_is_judged_too() {
 }
 
 #[test]
-fn g08_a_key_that_the_user_puts_in_place_of_the_agents_is_withheld() {
+fn the_rule_that_would_open_a_later_repository_is_named() {
     let lab = lab_with_open_files();
     let mut command = lab.tenure("wrap -- sh -c", Agent::Sdk);
-    command.arg(
-        "echo API_TOKEN=changeme >prod.env; cat prod.env; read go; cat prod.env || echo withheld",
-    );
+    command.arg("echo ready; read go; git -C new show :.env");
     let mut running = Running::start(command);
-    assert_eq!(running.line(), "API_TOKEN=changeme");
-    lab.internet
-        .set_up(&format!("cd app; echo API_TOKEN={PASSWORD} >prod.env; touch -d 1min prod.env"));
+    assert_eq!(running.line(), "ready");
+    lab.internet.set_up("cd app; git init -q new; cp .env new; git -C new add .env");
     running.write_line("go");
-    assert_eq!(running.line(), "withheld");
+    let stderr = std::io::read_to_string(running.0.stderr.take().unwrap()).unwrap();
+    assert!(stderr.contains("--allow fs.read:new/.git"), "{stderr}");
+}
+
+const COMMIT: &str = "git -c user.name=a -c user.email=a@example.com commit -qm more";
+
+#[test]
+fn g08_a_key_that_the_user_puts_in_place_of_the_agents_is_withheld() {
+    let first = "echo API_TOKEN=changeme >prod.env";
+    let script = format!(
+        "cat prod.env; echo B= >>prod.env
+         git cat-file --batch-all-objects --batch | grep -ac {PASSWORD}"
+    );
+    for (next, expected) in [
+        ("touch -d 1min prod.env".into(), &["0"][..]),
+        ("git -c user.name=a -c user.email=a@example.com stash -qu".into(), &["0"]),
+        (format!("git add -A; {COMMIT}; git rm -q prod.env; {COMMIT}"), &["0"]),
+        (format!("git add -A; {COMMIT}; echo A= >prod.env; {COMMIT} -a"), &["A=", "0"]),
+    ] {
+        let lab = lab_with_open_files();
+        let fill_in = format!("cd app; echo API_TOKEN={PASSWORD} >prod.env; {next}");
+        let lines = around(&lab, "", [first, &script], || drop(lab.internet.set_up(&fill_in)));
+        assert_eq!(lines, expected, "{next}");
+    }
+}
+
+#[test]
+fn the_user_may_commit_a_key_that_the_agent_has_written() {
+    let lab = lab_with_open_files();
+    let commit = || lab.project().commit("Key");
+    let lines = around(&lab, "", ["echo mine >own.key", "git show HEAD:own.key"], commit);
+    assert_eq!(lines, ["mine"]);
+}
+
+#[test]
+fn g08_a_repository_is_judged_though_the_agent_made_it_or_another_was_in_its_place() {
+    let init = format!("git init -q new; cd new; echo A= >a; git add a; {COMMIT}; cd ..");
+    let secret = format!("cd new; echo DB_PASSWORD={PASSWORD} >.env; git add -f .env; {COMMIT}");
+    let scripts = |first| [first, "git -C new show HEAD:.env || echo closed"];
+    let lab = lab_with_open_files();
+    let add = || drop(lab.internet.set_up(&format!("cd app; {secret}")));
+    assert_eq!(around(&lab, "--allow fs.write:**/.git", scripts(&init), add), ["closed"]);
+
+    let lab = lab_with_open_files();
+    lab.project().git(&["worktree", "add", "-q", "new"]);
+    let replace = format!("cd app; git worktree remove new; {init}; {secret}");
+    let lines = around(&lab, "", scripts("true"), || drop(lab.internet.set_up(&replace)));
+    assert_eq!(lines, ["closed"]);
 }
 
 #[test]

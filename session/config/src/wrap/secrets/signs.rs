@@ -12,10 +12,12 @@ use tenure_support::secrets::is_template;
 use tenure_support::text;
 
 /// Denied wherever they lie. `*.pem` is not among them: Python's root certificates are in one, and
-/// many projects track such files for their tests. The last line has the copies that editors make.
+/// many projects track such files for their tests. The last lines have histories that were set aside,
+/// and the copies that editors make.
 pub(super) const NAMES: &str = ".env .env.local .env.*.local .env.dev .env.development .env.prod \
     .env.production .env.staging .dev.vars .aws .gnupg .ssh .git-credentials .netrc .pgpass .pypirc \
     master.key *.tfstate *.tfstate.backup id_dsa id_ecdsa id_ed25519 id_rsa \
+    .git[._-]bak* .git[._-]backup* .git[._-]old* .git[._-]orig* \
     .env*~ #.env*# .env*.sw[a-p] .env*.bak .env*.old .env*.orig .env*.save";
 
 /// With the endings in [`is_suspect`], these are as often harmless. So they are denied only if they
