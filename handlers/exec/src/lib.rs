@@ -52,7 +52,7 @@ use tenure_kernel::{Definition, Error, Handler, Permission, Resolved, Resolving}
 
 use background::Table;
 pub use changes::{Change, Changes};
-pub use confine::{Blocked, Preview, git_folder};
+pub use confine::{Blocked, Preview, git_folder, is_git_folder};
 use launch::Launcher;
 pub use monitor::Explanation;
 pub use rules::{ENV, NETWORK, ParseError, RUN, SHELL, UNJUDGED, command_resource, parse_command};

@@ -59,7 +59,10 @@ impl NameRules for Confined {
         let is_judged = from.starts_with(&self.root)
             && !self.configured.written().any(|it| from.starts_with(it));
         let may_be_limited = |to| self.scan.rules.may_limit_in(to, is_judged);
+        // Under another name, a history would not be judged.
+        let is_closed = |marker: &Path| self.why_history_closed(&marker.join("HEAD")).is_some();
         self.holds_denied(from)
+            || git::marker_around(from).is_some_and(is_closed)
             || self.lacks_rule(to, true)
             || to.strip_prefix(&self.root).is_ok_and(may_be_limited)
                 && self.would_be_denied(from, to)

@@ -355,7 +355,8 @@ async fn one_line_that_a_template_lacks_is_enough_to_close_the_history() {
     let host = repository(&["deny fs.*:conf.json"]);
     host.set_up(
         r#"printf '{\n"a": 1,\n"b": 2,\n"key": ""\n}' >conf.sample.json; git add -A; git commit -qm a
-           sed 's/""/"hidden"/' conf.sample.json >conf.json; git add -A; git reset -q"#,
+           sed 's/""/"hidden"/' conf.sample.json >conf.json; git add -A; git reset -q
+           seq -f '"more%g": 1,' 20 >>conf.json"#,
     );
     let refused = host.run(json!({"argv": ["git", "status"]})).await.unwrap();
     assert_eq!(rules_in(&refused), ["fs.read:.git"], "{refused}");

@@ -76,7 +76,7 @@ impl Inquiry {
         let mut latest = self.latest.lock();
         let is_open = latest.why_closed.is_none();
         // Git reads `HEAD` first. Any other program can go straight to an object. A repository
-        // that the command has made is its own business, until somebody else adds one.
+        // that the command has made is its own business, until somebody else adds objects.
         if path == own.join("HEAD") && !(is_open && (reader.is_own)(marker))
             || is_open && latest.objects.may_lack(common, path) && !(reader.is_own)(path)
         {

@@ -8,17 +8,18 @@ use std::path::{Path, PathBuf};
 
 use super::on_disk::read_start;
 
-/// Files, by the labels of their lines. Each comes with its number of labels.
-pub(super) struct Originals<'a>(HashMap<Vec<u8>, Vec<(&'a Path, usize)>>);
+/// Unrelated files of JSON have these in common.
+const GENERIC_LABELS: [&[u8]; 4] = [b"\"id\"", b"\"name\"", b"\"type\"", b"\"version\""];
+
+/// Files, by the labels of their lines.
+pub(super) struct Originals<'a>(HashMap<Vec<u8>, Vec<&'a Path>>);
 
 impl<'a> Originals<'a> {
     pub(super) fn read(files: &'a [PathBuf]) -> Self {
         let mut by_label = HashMap::<_, Vec<_>>::new();
         for file in files {
-            let content = read_start(file).unwrap_or_default();
-            let labels = labels(&content);
-            for label in &labels {
-                by_label.entry(label.to_vec()).or_default().push((&**file, labels.len()));
+            for label in labels(&read_start(file).unwrap_or_default()) {
+                by_label.entry(label.to_vec()).or_default().push(&**file);
             }
         }
         Self(by_label)
@@ -26,28 +27,12 @@ impl<'a> Originals<'a> {
 
     /// The file that has the most of the labels in `content`, if that is half of them or more.
     pub(super) fn nearest(&self, content: &[u8]) -> Option<&'a Path> {
-        // Unrelated files of JSON share such labels as `"name"`, so there it must hold both ways.
-        let is_json = content.starts_with(b"{");
-        self.nearest_if(content, |shared, all| !is_json || shared * 2 >= all)
-    }
-
-    /// As [`nearest`](Self::nearest), for some lines of a file.
-    pub(super) fn nearest_to_part(&self, lines: &[u8]) -> Option<&'a Path> {
-        self.nearest_if(lines, |_, _| true)
-    }
-
-    /// `is_enough` gets how many labels a file shares with `content`, and how many it has.
-    fn nearest_if(
-        &self,
-        content: &[u8],
-        is_enough: impl Fn(usize, usize) -> bool,
-    ) -> Option<&'a Path> {
-        let (labels, mut counts) = (labels(content), HashMap::<_, usize>::new());
-        for original in labels.iter().filter_map(|label| self.0.get(*label)).flatten() {
-            *counts.entry(*original).or_default() += 1;
+        let (labels, mut shared) = (labels(content), HashMap::<_, usize>::new());
+        for file in labels.iter().filter_map(|label| self.0.get(*label)).flatten() {
+            *shared.entry(*file).or_default() += 1;
         }
-        counts.retain(|(_, all), shared| *shared * 2 >= labels.len() && is_enough(*shared, *all));
-        counts.into_iter().map(|((file, _), shared)| (shared, file)).max().map(|(_, file)| file)
+        let (count, file) = shared.into_iter().map(|(file, count)| (count, file)).max()?;
+        (count * 2 >= labels.len()).then_some(file)
     }
 }
 
@@ -76,7 +61,8 @@ fn labels(content: &[u8]) -> HashSet<&[u8]> {
     let says_something =
         |text: &&[u8]| text.iter().any(|byte| byte.is_ascii_alphanumeric() || !byte.is_ascii());
     let label = |line| <[u8]>::split(line, ends_label).find(says_something);
-    lines(content).filter_map(label).map(<[u8]>::trim_ascii).collect()
+    let labels = lines(content).filter_map(label).map(<[u8]>::trim_ascii);
+    labels.filter(|it| !GENERIC_LABELS.contains(it)).collect()
 }
 
 fn ends_label(byte: &u8) -> bool {

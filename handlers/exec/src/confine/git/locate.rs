@@ -96,6 +96,11 @@ impl Repository {
     }
 }
 
+/// Whether `folder` holds a history, whatever its name.
+pub fn is_git_folder(folder: &Path) -> bool {
+    folder.join("HEAD").is_file() && folder.join("objects").is_dir()
+}
+
 /// The `.git` that a linked worktree's folder says it belongs to.
 pub(super) fn marker_of_worktree(own: &Path) -> Option<PathBuf> {
     follow(&own.join("gitdir"), "")

@@ -41,6 +41,7 @@ use crate::{EnsureLive, Settings};
 pub(super) use cache::Cache;
 use inquiry::Inquiry;
 use locate::Repository;
+pub use locate::is_git_folder;
 pub(super) use no_follow::reveal;
 pub(super) use query::Git;
 use running::Histories;

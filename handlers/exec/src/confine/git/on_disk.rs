@@ -10,6 +10,7 @@ use rustix::fs::{Mode, OFlags};
 use tenure_kernel::Error;
 
 use super::cache::names_in;
+use super::locate::is_git_folder;
 use super::search::Search;
 use super::versions::{Judge, Standing, as_path};
 use crate::SecretFiles;
@@ -69,7 +70,9 @@ pub(super) fn files_beneath(mut pending: VecDeque<PathBuf>, limit: usize) -> Vec
     for _ in 0..limit {
         let Some(path) = pending.pop_front() else { break };
         if path.symlink_metadata().is_ok_and(|it| it.is_dir()) {
-            let entries = fs::read_dir(&path).into_iter().flatten().flatten();
+            // The files of a history that was set aside are no versions of anything.
+            let entries = fs::read_dir(&path).into_iter().filter(|_| !is_git_folder(&path));
+            let entries = entries.flatten().flatten();
             let room = limit.saturating_sub(pending.len());
             pending.extend(entries.map(|it| it.path()).take(room));
         } else {

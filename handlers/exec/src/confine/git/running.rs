@@ -15,7 +15,7 @@ pub(super) const UNJUDGED_SUBMODULE: &str =
     "its submodule is not checked out in the root, so it may hold a denied file";
 
 /// Where `git fsck` puts plain copies of dangling blobs, which no pruning removes.
-pub(super) const LOST_AND_FOUND: &str = "lost-found";
+pub(super) const LOST_AND_FOUND: &str = "lost-found/other";
 pub(super) const RECOVERED: &str = "what Git has recovered may be a denied file";
 
 /// A running command.
@@ -73,7 +73,9 @@ impl Histories {
             return Some(UNJUDGED_SUBMODULE.into());
         }
         drop(known);
-        if open.iter().any(|it| path.starts_with(it.repository().common.join(LOST_AND_FOUND))) {
+        let has_recovered =
+            |it: &Arc<Inquiry>| path.parent() == Some(&it.repository().common.join(LOST_AND_FOUND));
+        if open.iter().any(has_recovered) && path.exists() && !(reader.is_own)(path) {
             return Some(RECOVERED.into());
         }
         open.iter().find_map(|it| it.why_closed_since(path, reader))

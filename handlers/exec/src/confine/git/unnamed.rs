@@ -5,7 +5,7 @@
 //! of many objects at once, or of one that would close the history.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use tenure_kernel::Error;
 use tenure_support::secrets::is_template;
@@ -78,7 +78,7 @@ impl Unnamed<'_> {
 
     fn judge_blobs(&self, ids: &mut Ids, sizes: &Sizes) -> Result<History, Error> {
         let originals = Originals::read(self.originals);
-        let verdict = |content: &[u8], original: Option<&Path>| match original {
+        let verdict = |content: &[u8]| match originals.nearest(content) {
             Some(file) => Some(History::Dangling(Some(file.into()))),
             None => (self.search.judge.secret_files)
                 .filter(|it| it.is_secret_file(content))
@@ -92,16 +92,14 @@ impl Unnamed<'_> {
             let mut rest = &output[..];
             for id in batch {
                 let content = start_of(next_object(&mut rest).unwrap_or_default());
-                if verdict(content, originals.nearest(content)).is_none() {
+                if verdict(content).is_none() {
                     continue;
                 }
                 let templates = match &templates {
                     Some(known) => known,
                     None => templates.insert(self.templates()?),
                 };
-                let part = templates.subtract_from(content);
-                let history = verdict(&part, originals.nearest_to_part(&part));
-                found.extend(history.map(|it| (id.clone(), it)));
+                found.extend(verdict(&templates.subtract_from(content)).map(|it| (id.clone(), it)));
             }
         }
 

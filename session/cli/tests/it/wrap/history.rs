@@ -231,10 +231,16 @@ fn g08_what_was_recovered_from_a_history_or_set_aside_cannot_be_read() {
         lab.project().write("a", "").commit("last");
         lab.internet.set_up(&format!(
             "cd app; git add -f .env; cp -r .git .git.bak; git reset -q; git fsck --lost-found
-             git gc -q --prune=now; grep -r {PASSWORD} .git/lost-found"
+             git gc -q --prune=now; grep -r {PASSWORD} .git/lost-found
+             echo hook | tee .git.bak/hook >.git-backup.sh; git add .git-backup.sh; git reset -q"
         ));
-        let script = format!("grep -r {PASSWORD} .git; git --git-dir=.git.bak show :.env; {LOG}");
-        assert_eq!(lab.wrap_shell(&format!("--sandbox {backend}"), &script).success(), "last\n");
+        let script = format!(
+            "grep -r {PASSWORD} .git; git --git-dir=.git.bak show :.env; cat .git-*; {LOG}"
+        );
+        assert_eq!(
+            lab.wrap_shell(&format!("--sandbox {backend}"), &script).success(),
+            "hook\nlast\n"
+        );
     }
 }
 

@@ -202,6 +202,11 @@ fn g08_a_repository_is_judged_though_the_agent_made_it_or_another_was_in_its_pla
     assert_eq!(around(&lab, "--allow fs.write:**/.git", scripts(&init), add), ["closed"]);
 
     let lab = lab_with_open_files();
+    let add = || drop(lab.internet.set_up(&format!("cd app; {init}; {secret}")));
+    let renamed = "mv new/.git x; git --git-dir=x show HEAD:.env || echo closed";
+    assert_eq!(after(&lab, "--allow fs.write:**/.git", add, renamed), ["closed"]);
+
+    let lab = lab_with_open_files();
     lab.project().git(&["worktree", "add", "-q", "new"]);
     let replace = format!("cd app; git worktree remove new; {init}; {secret}");
     let lines = around(&lab, "", scripts("true"), || drop(lab.internet.set_up(&replace)));
@@ -243,10 +248,11 @@ fn an_agent_keeps_the_history_while_nothing_refers_to_its_new_objects() {
     let script = "git='git -c user.name=a -c user.email=a@example.com'
         echo DB_PASSWORD=changeme >.env.example; git add -A; $git commit -qm one
         echo DB_PASSWORD=secret >.env.example; $git commit -qam two
-        echo API_TOKEN=mine >notes; git add notes; git reset -q; git gc -q; git log -1 --format=%s";
+        echo API_TOKEN=mine >notes; git add notes; git reset -q; git fsck --lost-found >&2
+        cat .git/lost-found/other/*; git gc -q; git log -1 --format=%s";
     for backend in BACKENDS {
         let flags = format!("--sandbox {backend} --allow fs.write:.git");
-        assert_eq!(after(&lab_with_open_files(), &flags, || (), script), ["two"]);
+        assert_eq!(after(&lab_with_open_files(), &flags, || (), script), ["API_TOKEN=mine", "two"]);
     }
 }
 

@@ -62,6 +62,7 @@ struct Survey {
 impl Survey {
     fn of(root: &Root, commands: &tenure_exec::Settings) -> Self {
         let (top, mut survey, mut files) = (root.path(), Self::default(), Vec::new());
+        let mut old_heads = Vec::new();
         let is_searched = |entry: &DirEntry| {
             let folder =
                 entry.path().parent().filter(|_| entry.depth() > 1).and_then(Path::file_name);
@@ -72,6 +73,8 @@ impl Survey {
             let path = entry.path();
             if entry.file_name() == ".git" {
                 survey.repositories.extend(path.parent().map(Path::to_owned));
+            } else if signs::is_old_git_folder(path) {
+                old_heads.extend(within(top, &path.join("HEAD")));
             } else if !has_secret_name(path) {
                 files.extend(within(top, path).filter(|name| is_suspect(name.as_ref())));
             } else if entry.path_is_symlink() {
@@ -85,7 +88,27 @@ impl Survey {
         let secret = secret_among(root, commands, &files);
         survey.secret.extend(secret.iter().filter_map(|name| real_name(top, &top.join(name))));
         survey.harmless.extend(files.iter().filter(|name| !secret.contains(&***name)).cloned());
+        survey.add_old_histories(root, commands, &old_heads);
         survey
+    }
+
+    /// People set a `.git` aside when they have committed a secret. One that is tracked is a test's,
+    /// and a `.git` file may name one that is in use.
+    fn add_old_histories(
+        &mut self,
+        root: &Root,
+        commands: &tenure_exec::Settings,
+        heads: &[String],
+    ) {
+        let heads = Vec::from_iter(heads.iter().map(|it| &**it));
+        let tracked = commands.tracked_unchanged(root, &heads);
+        let is_in_use = |folder: &&str| {
+            let mut used = self.repositories.iter().filter_map(|it| tenure_exec::git_folder(it));
+            used.any(|it| it == root.path().join(folder))
+        };
+        let old = heads.iter().filter(|it| !tracked.contains(it));
+        let old = old.filter_map(|it| it.strip_suffix("/HEAD")).filter(|it| !is_in_use(it));
+        self.secret.extend(Vec::from_iter(old.map(str::to_owned)));
     }
 }
 

@@ -12,12 +12,10 @@ use tenure_support::secrets::is_template;
 use tenure_support::text;
 
 /// Denied wherever they lie. `*.pem` is not among them: Python's root certificates are in one, and
-/// many projects track such files for their tests. The last lines have histories that were set aside,
-/// and the copies that editors make.
+/// many projects track such files for their tests. The last line has the copies that editors make.
 pub(super) const NAMES: &str = ".env .env.local .env.*.local .env.dev .env.development .env.prod \
     .env.production .env.staging .dev.vars .aws .gnupg .ssh .git-credentials .netrc .pgpass .pypirc \
     master.key *.tfstate *.tfstate.backup id_dsa id_ecdsa id_ed25519 id_rsa \
-    .git[._-]bak* .git[._-]backup* .git[._-]old* .git[._-]orig* \
     .env*~ #.env*# .env*.sw[a-p] .env*.bak .env*.old .env*.orig .env*.save";
 
 /// With the endings in [`is_suspect`], these are as often harmless. So they are denied only if they
@@ -72,6 +70,12 @@ pub(super) fn is_suspect(path: &Path) -> bool {
     let has_name = SUSPECTS.iter().any(|it| path.ends_with(it))
         || (name.starts_with(".env.") || has_ending) && !is_template(path);
     has_name && !is_in_packages(path)
+}
+
+/// As `.git.bak`. A bare repository's name ends in `.git`, or lacks it.
+pub(super) fn is_old_git_folder(path: &Path) -> bool {
+    let name = path.file_name().and_then(OsStr::to_str).unwrap_or_default();
+    name.contains("git") && !name.ends_with(".git") && tenure_exec::is_git_folder(path)
 }
 
 pub(super) fn is_in_packages(name: &Path) -> bool {
