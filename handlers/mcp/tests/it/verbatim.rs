@@ -51,7 +51,9 @@ async fn a_tools_error_is_sent_as_it_came() {
     for data in [DATA, r#"{"why":"b"}"#] {
         let refusal = format!(r#""error":{{"code":-32602,"message":"bad","data":{data}}}"#);
         let answer = format!(r#"{{"jsonrpc":"2.0","id":ID,{refusal}}}"#);
-        let sent = serde_json::to_string(&host.act(json!({"raw": answer})).await.unwrap_err());
+        let error = host.act(json!({"raw": answer})).await.unwrap_err();
+        assert!(error.message().ends_with(&format!("bad {data}")), "{error}");
+        let sent = serde_json::to_string(&error);
         assert!(sent.unwrap().contains(&format!(r#""server_data":{data}"#)));
     }
 }

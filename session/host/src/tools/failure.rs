@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use tenure_kernel::{Error, ErrorKind, Reason};
 use tenure_support::numbers::{digits_in, may_be_rounded};
 
-use super::content::{self, has_blocks, text_block};
+use super::content::{self, as_text, text_block};
 use super::fit::Cuts;
 use super::result::{ERROR_KEY, own_meta};
 use super::{Tool, ToolResult};
@@ -22,11 +22,12 @@ impl Tool {
         let mut cuts = Cuts::default();
         let is_a_tools_own = error.code() == Some(TOOL_ERROR);
         let digits = digits_of(&error);
-        let own = error.detail("content").filter(|it| is_a_tools_own && has_blocks(it));
+        let own = error.detail("content").filter(|it| is_a_tools_own && it.is_array());
         let blocks = own.map(|it| content::into_blocks(it.clone(), &digits["content"]));
         let mut content =
             content::fit(blocks.unwrap_or_default(), &digits["content"], room, &mut cuts);
-        if content.is_empty() {
+        if content.iter().all(|block| as_text(block).trim().is_empty()) {
+            content.clear();
             let mut message = error.message().to_owned();
             cuts.fit_text(&mut message, room, "message");
             content.push(text_block(if is_a_tools_own {

@@ -159,21 +159,33 @@ fn fair_share(mut sizes: Vec<usize>, mut room: usize) -> usize {
 
 /// The room to cut `value` to, so that it takes about `room` once its numbers have their `digits`.
 pub(super) fn room_for(value: &Value, digits: &Value, room: usize) -> usize {
+    if digits.is_null() {
+        return room;
+    }
+    if fits_with(value, digits, room) {
+        return usize::MAX;
+    }
     let mut share = room;
-    while !digits.is_null() && share > MIN_TEXT_BYTES {
+    while share > MIN_TEXT_BYTES {
         let mut cut = value.clone();
         Cuts::default().fit(&mut cut, share, "");
-        let (plain, spelled) = (size(&cut, usize::MAX).min(share), with_digits(&cut, digits).len());
-        if spelled <= room || spelled <= size(&cut, usize::MAX) {
-            break;
+        let (plain, spelled) = (size(&cut, usize::MAX), with_digits(&cut, digits).len());
+        if spelled <= room.max(plain) {
+            return share;
         }
-        // A tenth less each time, so that few tries are needed.
-        share = plain * room / spelled * 9 / 10;
+        // At least a tenth less each time, so that few tries are needed.
+        share = plain.min(share) * room / spelled * 9 / 10;
     }
-    share
+    // A number is too long by itself, so nothing else need suffer for it.
+    room
 }
 
-pub(super) fn fits(value: &Value, room: usize) -> bool {
+/// As [`fits`], once the numbers in `value` have their `digits`.
+pub(super) fn fits_with(value: &Value, digits: &Value, room: usize) -> bool {
+    if digits.is_null() { fits(value, room) } else { with_digits(value, digits).len() <= room }
+}
+
+fn fits(value: &Value, room: usize) -> bool {
     size(value, room) <= room
 }
 

@@ -9,7 +9,7 @@ use tenure_support::numbers::{digits_in, may_be_rounded, with_digits};
 use super::Tool;
 use super::content::{self, has_blocks, text_block};
 use super::exact::{Output, RESULT, STRUCTURED, is_envelope};
-use super::fit::{Cuts, NOTE_BYTES, fits, room_for};
+use super::fit::{Cuts, NOTE_BYTES, fits_with, room_for};
 
 /// The member of a result's `_meta` that has the error's `data`. It cannot be structured content,
 /// which some clients hold to the output schema even in an error.
@@ -83,8 +83,8 @@ impl ToolResult {
         result
     }
 
-    /// [`mcp`](Self::mcp) as JSON text, with each number as the tool wrote it. `None` if that
-    /// `Value` has them so.
+    /// [`mcp`](Self::mcp) as JSON text, with each number as the tool wrote it. `None` if none
+    /// can have been rounded.
     pub fn exact_mcp(&self) -> Option<String> {
         (!self.digits.is_null()).then(|| with_digits(&self.mcp(), &self.digits))
     }
@@ -134,11 +134,11 @@ impl Tool {
         let (mut text_cuts, mut data_cuts) = (Cuts::default(), Cuts::default());
         let mut content = content::fit(blocks, &digits["content"], room, &mut text_cuts);
         let data_digits = &digits[STRUCTURED];
-        let share = structured.as_ref().map_or(room, |data| room_for(data, data_digits, room));
-        let is_large = structured.as_ref().is_some_and(|data| !fits(data, share));
+        let is_large = structured.as_ref().is_some_and(|data| !fits_with(data, data_digits, room));
         if let Some(data) = &mut structured {
             if is_large {
-                data_cuts.fit(data, share, "");
+                let room = room_for(data, data_digits, room);
+                data_cuts.fit(data, room, "");
             }
             if data_cuts.summary().is_some() {
                 self.set_truncated(data);
@@ -156,11 +156,11 @@ impl Tool {
         result.note(note);
         let is_valid =
             data_cuts.summary().is_none_or(|cuts| self.mark_cut(&mut result.structured, &cuts));
-        let is_withheld = result
-            .structured
-            .take_if(|it| is_large && (!is_valid || !fits(it, share + NOTE_BYTES * 9 / 10)));
+        let fits = |data| fits_with(data, &result.digits[STRUCTURED], room + NOTE_BYTES * 9 / 10);
+        let is_withheld = is_large && !(is_valid && result.structured.as_ref().is_some_and(fits));
+        result.structured.take_if(|_| is_withheld);
         // A client that was promised a schema takes no success without structured content.
-        if is_withheld.is_some() && self.0.output_schema.is_some() {
+        if is_withheld && self.0.output_schema.is_some() {
             let message = "The call succeeded, but only a part of its result can be shown.";
             result.note(Some(message.to_owned()));
             result.error = Some(Error::new(ErrorKind::TooLarge, message));

@@ -141,7 +141,7 @@ impl Tool {
         };
         arguments::coerce(&mut params, &[&self.0.params]);
         let request = if may_be_rounded(&params) {
-            // A tree has the digits of a string that has just been read as a number.
+            // If they came as a tree, only a number that was given as a string has more digits.
             let digits = given.as_str().map(digits_in).unwrap_or(given);
             let digits = if self.0.is_wrapped { &digits[ARGUMENT] } else { &digits };
             Request::owned_text(self.method(), with_digits(&params, digits))

@@ -227,6 +227,9 @@ async fn numbers_keep_their_digits_on_every_transport() {
         (r#"{"content":[],"_meta":{"x.test/a":#}}"#.into(), r#""x.test/a":#"#),
         (format!("content=[\n{block}]"), block),
         (format!(r#"content=[{block},{{"odd":#}}]"#), r#""text":"{\"odd\":#}""#),
+        (r#"content=[{"odd":#}]"#.into(), r#""text":"{\"odd\":#}""#),
+        (r#"content=[{"type":"text","text":""}]"#.into(), r#""text":"no""#),
+        (format!("[{}#]", "1e15,".repeat(9000)), "1e15,#]}"),
         (r#"_meta={"x.test/a":#}"#.into(), r#""x.test/a":#"#),
         (r#"structuredContent={"a":#}"#.into(), r#""structuredContent":{"a":#}"#),
     ] {
@@ -255,6 +258,10 @@ async fn numbers_keep_their_digits_on_every_transport() {
         let shown: Value = result["content"][0]["text"].as_str().unwrap().parse().unwrap();
         assert!(shown["a"] == result["structuredContent"]["a"] && reply.contains("_cut"));
     }
+    let pi = format!(r#"{{"pi":3.{},"note":"{}"}}"#, "1".repeat(200_000), "x".repeat(3000));
+    let result = client.call("t_give", json!({"text": pi})).await;
+    assert!(result["structuredContent"].is_null() && result.to_string().len() < 51_000);
+    assert!(result["content"].to_string().contains(&"x".repeat(3000)));
 }
 
 #[tokio::test(start_paused = true)]
