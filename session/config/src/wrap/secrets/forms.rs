@@ -40,7 +40,16 @@ pub(super) fn is_secret_file(content: &[u8]) -> bool {
     STARTS.as_ref().map_or(true, |starts| starts.is_match(lines.join("\n").as_bytes()))
         || !text.starts_with("#!")
             && settings * 3 >= lines.len() * 2
-            && holds_secret(Path::new(""), text.as_bytes())
+            && (holds_secret(Path::new(""), text.as_bytes())
+                || lines.iter().any(|it| sets_a_key(it)))
+}
+
+/// A long run of letters and digits is most likely a key, whatever its variable is called.
+fn sets_a_key(line: &str) -> bool {
+    let value = line.split_once('=').map_or("", |(_, value)| value);
+    value.split(|it: char| !it.is_ascii_alphanumeric()).any(|run| {
+        run.len() >= 20 && run.contains(char::is_numeric) && run.contains(char::is_alphabetic)
+    })
 }
 
 /// As in `.env` or `.npmrc`. With spaces around the `=` it is more likely code, unless it is in an
@@ -65,6 +74,7 @@ mod tests {
         for content in [
             "DB_PASSWORD=plum\n",
             "\u{FEFF}# Local\r\n\r\nPORT=1\r\nexport API_TOKEN='plum'\r\n",
+            "PORT=1\nMAILER=a-0123456789abcdefghij\n",
             "DATABASE_URL=postgres://me:plum@db/app",
             "registry=https://npm.test/\n//npm.test/:_authToken=plum\n",
             "[default]\naws_access_key_id = a\naws_secret_access_key = plum\n",
@@ -88,7 +98,7 @@ mod tests {
     fn other_files_may_mention_secrets() {
         for content in [
             "",
-            "PORT=1\nDEBUG=true\n",
+            "PORT=1\nDEBUG=true\nIMAGE=registry.test/team/service-name:2024.1\n",
             "//npm.test/:_authToken=${NPM_TOKEN}\n",
             "#!/bin/sh\nTOKEN=$1\nHOST=$2\n",
             "token = next(tokens)\npassword = ask()\n",
