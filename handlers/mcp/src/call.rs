@@ -157,8 +157,7 @@ async fn explain(server: &Runner, link: &Link, failure: Failure) -> Error {
         Failure::Lost(_) => Error::failed("server_failed", message),
         Failure::Refused { code, data, .. } => {
             // A model is shown only the message, and the data may name the field to mend.
-            let mut message =
-                [message].into_iter().chain(data.clone()).collect::<Vec<_>>().join(" ");
+            let mut message = data.iter().fold(message, |text, data| format!("{text} {data}"));
             shorten(&mut message, MAX_MESSAGE_BYTES);
             let error = Error::failed("server_error", message).with("server_code", code);
             let data = data.and_then(|it| RawValue::from_string(it).ok());

@@ -1,9 +1,11 @@
 //! Finding and decoding the strings of a JSON text, without rewriting the rest.
 
 use std::borrow::Cow;
+use std::collections::HashMap;
 use std::ops::Range;
 
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 /// One string of a JSON text.
 #[derive(Debug)]
@@ -35,6 +37,12 @@ pub fn strings(json: &str) -> impl Iterator<Item = JsonString<'_>> {
         name = is_name.then(|| &json[start..end]);
         Some(JsonString { range: start..end, is_name, field })
     })
+}
+
+/// The text of a member of `object`. Of two with one name it is the last, as in a [`Value`].
+pub fn member<'a>(object: &'a str, name: &str) -> Option<&'a str> {
+    let members: HashMap<String, &RawValue> = serde_json::from_str(object).ok()?;
+    members.get(name).map(|&it| it.get())
 }
 
 /// Each escape in `text`, and the character that it stands for.

@@ -1,6 +1,5 @@
 //! Messages as bytes, and the kernel's errors as the protocol's.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use rmcp::model::{
@@ -8,9 +7,9 @@ use rmcp::model::{
     ErrorData, JsonRpcMessage, JsonRpcRequest, RequestId, ServerJsonRpcMessage,
 };
 use serde::Deserialize;
-use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tenure::{DoorLimits, Error, ErrorKind};
+use tenure_support::json::member;
 use tenure_support::lines::Envelope;
 use tenure_support::numbers::may_be_rounded;
 
@@ -47,10 +46,6 @@ pub(crate) struct ExactArguments(pub(crate) Arc<str>);
 
 impl ExactArguments {
     fn in_call(call: &str) -> Option<Self> {
-        let member = |object, name| {
-            let members: HashMap<String, &RawValue> = serde_json::from_str(object).ok()?;
-            members.get(name).map(|&it| it.get())
-        };
         Some(Self(member(member(call, "params")?, "arguments")?.into()))
     }
 }

@@ -6,7 +6,6 @@
 //! rmcp's own readers also skip a message that they cannot parse, so the call that it answers would
 //! wait for its timeout. Ordinary servers write such, with `NaN` in them.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use rmcp::ErrorData;
@@ -135,18 +134,14 @@ fn parse(bytes: &[u8]) -> serde_json::Result<ServerJsonRpcMessage> {
     if let Some(result) = message.get_mut("result")
         && !result.as_object().is_some_and(is_for_rmcp)
     {
-        *result = on_one_line(member(&text, "result")?).into();
+        *result = json::member(&text, "result").map(on_one_line).into();
     }
     // rmcp reads the data of some errors, but none that has such a number.
     if let Some(data) = message.pointer_mut("/error/data").filter(|it| may_be_rounded(it)) {
-        *data = json!({DATA_TEXT: member(member(&text, "error")?, "data")?});
+        let error = json::member(&text, "error");
+        *data = json!({DATA_TEXT: error.and_then(|it| json::member(it, "data"))});
     }
     serde_json::from_value(message)
-}
-
-fn member<'a>(object: &'a str, name: &'static str) -> serde_json::Result<&'a str> {
-    let members: HashMap<String, &RawValue> = serde_json::from_str(object)?;
-    members.get(name).map(|&it| it.get()).ok_or_else(|| de::Error::missing_field(name))
 }
 
 /// The JSON text of the `data` of an error that was [decoded](decode).

@@ -82,6 +82,7 @@ assert (await ask("goal.complete"))["goal"]["status"] == "complete"
 for kind in ("compact.run", "refine.run"):
     reply = await ask(kind, instructions=None)
     assert not reply["scheduled"] and "no hook" in reply["reason"]
+assert "only itself" in await refusal("refine.run", **{"global": True})
 unknown = {"tokens": None, "context_window": None, "percent": None}
 assert await ask("compact.status") == {**unknown, "scheduled": False}
 assert await ask("refine.status") == {"pending": False, "in_flight": False}

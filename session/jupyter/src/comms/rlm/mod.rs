@@ -50,7 +50,7 @@ pub(super) fn translate(kind: &str, payload: &str) -> Option<Result<Translated, 
         }
         "rlm_heartbeat.delete" => |it| Ok(("schedule.cancel", it.only(&["id"]), Shape::Heartbeat)),
         "compact.run" => |it| Ok(("agent.compact", it.only(&["instructions"]), Shape::Same)),
-        "refine.run" => |it| Ok(("agent.refine", it.only(&["instructions"]), Shape::Same)),
+        "refine.run" => refine,
         "compact.status" => |_| Ok(("agent.upkeep", json!({}), Shape::Compaction)),
         "refine.status" => |_| Ok(("agent.upkeep", json!({}), Shape::Refinement)),
         "mcp.config" => mcp_config,
@@ -93,6 +93,13 @@ fn run(mut payload: Payload) -> Result<(&'static str, Value, Shape), Error> {
         Payload::new(options.map_err(|it| Error::invalid_params("kwargs", it))?);
     params.extend(payload.0.remove_entry("prompt"));
     Ok(("agent.spawn", params.into(), Shape::Spawned))
+}
+
+fn refine(payload: Payload) -> Result<(&'static str, Value, Shape), Error> {
+    if payload.0.get("global").is_some_and(|global| global != false) {
+        return Err(Error::invalid_params("global", "an agent can refine only itself"));
+    }
+    Ok(("agent.refine", payload.only(&["instructions"]), Shape::Same))
 }
 
 fn find_models(Payload(payload): Payload) -> Result<(&'static str, Value, Shape), Error> {
