@@ -39,6 +39,24 @@ pub fn strings(json: &str) -> impl Iterator<Item = JsonString<'_>> {
     })
 }
 
+/// Where each number of `json` is, in order.
+pub(crate) fn numbers(json: &str) -> impl Iterator<Item = Range<usize>> {
+    let (mut strings, mut done) = (strings(json).map(|it| it.range).peekable(), 0);
+    std::iter::from_fn(move || {
+        let is_start = |it: char| it == '-' || it.is_ascii_digit();
+        let start = loop {
+            let gap = &json[done..strings.peek().map_or(json.len(), |next| next.start)];
+            match gap.find(is_start) {
+                Some(at) => break done + at,
+                None => done = strings.next()?.end,
+            }
+        };
+        let length = json[start..].find(|it: char| !is_start(it) && !"+.eE".contains(it));
+        done = length.map_or(json.len(), |length| start + length);
+        Some(start..done)
+    })
+}
+
 /// The text of a member of `object`. Of two with one name it is the last, as in a [`Value`].
 pub fn member<'a>(object: &'a str, name: &str) -> Option<&'a str> {
     let members: HashMap<String, &RawValue> = serde_json::from_str(object).ok()?;

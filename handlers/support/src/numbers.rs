@@ -14,7 +14,8 @@ use serde::{Serialize, Serializer};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::json::strings;
+use crate::json::numbers;
+use crate::mask::splice;
 
 /// Whether `tree` has a number that is no 64-bit integer, so that parsing may have changed its digits.
 pub fn may_be_rounded(tree: &Value) -> bool {
@@ -28,25 +29,8 @@ pub fn may_be_rounded(tree: &Value) -> bool {
 
 /// The tree of `json`, with each number as a string of its digits. It is null if that is no JSON.
 pub fn digits_in(json: &str) -> Value {
-    let (mut quoted, mut done) = (String::with_capacity(json.len()), 0);
-    for string in strings(json) {
-        quote_numbers(&json[done..string.range.start], &mut quoted);
-        done = string.range.end;
-        quoted.push_str(&json[string.range]);
-    }
-    quote_numbers(&json[done..], &mut quoted);
-    serde_json::from_str(&quoted).unwrap_or_default()
-}
-
-fn quote_numbers(mut text: &str, into: &mut String) {
-    while let Some(start) = text.find(|it: char| it == '-' || it.is_ascii_digit()) {
-        let (before, number) = text.split_at(start);
-        let end = number.find(|it: char| !it.is_ascii_digit() && !"+-.eE".contains(it));
-        let (number, rest) = number.split_at(end.unwrap_or(number.len()));
-        into.extend([before, "\"", number, "\""]);
-        text = rest;
-    }
-    into.push_str(text);
+    let quoted = numbers(json).map(|range| (range.clone(), format!("\"{}\"", &json[range])));
+    serde_json::from_str(&splice(json, quoted)).unwrap_or_default()
 }
 
 /// `tree` as JSON text. A number is spelled as at its place in `digits`, if that rounds to it. So the

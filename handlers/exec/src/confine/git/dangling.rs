@@ -5,7 +5,6 @@
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
-use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tenure_kernel::Error;
 
@@ -13,6 +12,7 @@ use super::cache::{Cache, History};
 use super::checkpoint::Checkpoint;
 use super::objects::{ObjectStamps, objects_in};
 use super::on_disk::{Denied, denied_in, files_beneath};
+use super::per_repository::PerRepository;
 use super::query::{Stamp, stamp};
 use super::search::Search;
 use super::unnamed::Unnamed;
@@ -20,9 +20,8 @@ use super::unnamed::Unnamed;
 /// This bounds what a large denied folder adds to a start.
 const MAX_DENIED_ENTRIES: usize = 1024;
 
-/// What is known of each repository, by its own folder.
 #[derive(Default)]
-pub(super) struct Dangling(Mutex<HashMap<PathBuf, Known>>);
+pub(super) struct Dangling(PerRepository<Known>);
 
 #[derive(Default)]
 struct Known {
@@ -65,8 +64,7 @@ pub(super) struct Given<'a> {
 impl Dangling {
     /// For a judge who denies no more than this one's, and so can skip the same objects.
     pub(super) fn fork(&self, own: &Path) -> Self {
-        let cleared = self.0.lock().get(own).and_then(|known| known.cleared.clone());
-        Self(Mutex::new([(own.into(), Known { cleared, ..Known::default() })].into()))
+        Self(self.0.fork(own, |it| Known { cleared: it.cleared.clone(), ..Known::default() }))
     }
 
     /// For a repository whose indexes and commits `cache` has found harmless.
@@ -76,8 +74,8 @@ impl Dangling {
         cache: &Cache,
         given: &Given<'_>,
     ) -> Result<History, Error> {
-        let mut all = self.0.lock();
-        let known = all.entry(search.repository.own.clone()).or_default();
+        let known = self.0.of(&search.repository.own);
+        let mut known = known.lock();
         let question = Question {
             objects: given.objects.clone(),
             indexes: search.worktrees.iter().map(|own| stamp(&own.join("index"))).collect(),

@@ -46,21 +46,12 @@ impl Repositories<'_> {
                 self.close_history(repository, Reason::new(why, needs));
                 return Ok(false);
             }
-            let recovered = repository.common.join(LOST_AND_FOUND);
-            if recovered.exists() {
-                self.files.withhold(
-                    &recovered,
-                    Access::Read,
-                    Reason::new(RECOVERED, needs.clone()),
-                );
-            }
+            let recovered = Some(repository.common.join(LOST_AND_FOUND)).filter(|it| it.exists());
             let is_unjudged = |own: &PathBuf| all.iter().all(|it| it.own != *own);
-            for own in repository.submodules().into_iter().filter(is_unjudged) {
-                self.files.withhold(
-                    &own,
-                    Access::Read,
-                    Reason::new(UNJUDGED_SUBMODULE, needs.clone()),
-                );
+            let submodules = repository.submodules().into_iter().filter(is_unjudged);
+            let submodules = submodules.map(|own| (own, UNJUDGED_SUBMODULE));
+            for (folder, why) in submodules.chain(recovered.map(|it| (it, RECOVERED))) {
+                self.files.withhold(&folder, Access::Read, Reason::new(why, needs.clone()));
             }
         }
         let is_whole = self.files.allows(self.root, Access::Read);

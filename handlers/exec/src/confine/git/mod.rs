@@ -18,6 +18,7 @@ mod no_follow;
 mod objects;
 mod on_disk;
 mod past;
+mod per_repository;
 mod query;
 mod running;
 mod search;

@@ -1,16 +1,15 @@
 //! Whether earlier commits hold a file that may not be read.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use parking_lot::Mutex;
 use tenure_kernel::Error;
 
 use super::cache::History;
 use super::checkpoint::Checkpoint;
 use super::locate::Repository;
+use super::per_repository::PerRepository;
 use super::query::{Stamp, stamp};
 use super::search::{BATCH, MAX_COMMITS, Search, ids_in};
 use super::versions::Judge;
@@ -18,9 +17,8 @@ use super::versions::Judge;
 /// Fewer commits are searched again in a few milliseconds.
 const WORTH_SAVING: usize = 100;
 
-/// What is known of each repository, by its own folder.
 #[derive(Default)]
-pub(super) struct Past(Mutex<HashMap<PathBuf, Arc<Mutex<Known>>>>);
+pub(super) struct Past(PerRepository<Known>);
 
 #[derive(Default)]
 struct Known {
@@ -37,22 +35,19 @@ struct Known {
 impl Past {
     /// For a judge who denies no more than this one's, and so can skip the same commits.
     pub(super) fn fork(&self, own: &Path) -> Self {
-        let known = self.0.lock().get(own).cloned().unwrap_or_default();
-        let known = known.lock();
-        let copy = Known { cuts: known.cuts, tips: known.tips.clone(), ..Known::default() };
-        Self(Mutex::new([(own.into(), Arc::new(Mutex::new(copy)))].into()))
+        let keep = |it: &Known| Known { cuts: it.cuts, tips: it.tips.clone(), ..Known::default() };
+        Self(self.0.fork(own, keep))
     }
 
     /// Commits that are harmless, with all their ancestors.
     pub(super) fn harmless_tips(&self, own: &Path) -> BTreeSet<String> {
-        let known = self.0.lock().get(own).cloned().unwrap_or_default();
-        known.lock().tips.clone()
+        self.0.of(own).lock().tips.clone()
     }
 
     /// Judges every file in all that refs and reflogs reach.
     pub(super) fn search(&self, search: &Search<'_>) -> Result<History, Error> {
         let Repository { own, common, .. } = search.repository;
-        let known = self.0.lock().entry(own.clone()).or_default().clone();
+        let known = self.0.of(own);
         let mut known = known.lock();
         let refs = stamp_refs(search.worktrees);
         let cuts = ["shallow", "info/grafts"].map(|name| stamp(&common.join(name)));

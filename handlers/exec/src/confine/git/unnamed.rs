@@ -40,7 +40,7 @@ impl Unnamed<'_> {
     /// Leaves in `ids` the blobs whose content decides.
     pub(super) fn judge(&self, ids: &mut Ids) -> Result<History, Error> {
         self.remove_named(ids, FEW_OBJECTS)?;
-        let Some(objects) = self.describe(&*ids)? else { return Ok(History::Unknown) };
+        let Some(objects) = self.describe(ids)? else { return Ok(History::Unknown) };
         ids.retain(|id| objects.blobs.contains_key(id));
         for batch in objects.commits.chunks(BATCH) {
             if let History::Committed(file) = self.judge_commits(batch, ids)? {
@@ -50,7 +50,7 @@ impl Unnamed<'_> {
         if ids.is_empty() || self.originals.is_empty() && self.search.judge.secret_files.is_none() {
             return Ok(History::Harmless);
         }
-        if objects.blobs.values().sum::<usize>() > FEW_BYTES {
+        if ids.iter().filter_map(|id| objects.blobs.get(id)).sum::<usize>() > FEW_BYTES {
             self.remove_named(ids, 0)?;
         }
         self.judge_blobs(ids, &objects.blobs)
