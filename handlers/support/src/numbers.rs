@@ -60,17 +60,24 @@ impl Serialize for Spelled<'_> {
                     .iter()
                     .map(|(key, it)| (key, Spelled(it, digits.get(key).unwrap_or(digits)))),
             ),
-            _ => {
-                match digits.as_str().filter(|_| tree.is_f64()).and_then(|it| spelling(tree, it)) {
-                    Some(number) => number.serialize(serializer),
-                    None => tree.serialize(serializer),
-                }
-            }
+            _ => match digits.as_str().and_then(|it| spelling(tree, it.trim())) {
+                Some(number) => number.serialize(serializer),
+                None => tree.serialize(serializer),
+            },
         }
     }
 }
 
+/// An integer stays as it is, unless it was made from a number with a fraction too small for a double.
 fn spelling<'a>(number: &Value, digits: &'a str) -> Option<&'a RawValue> {
-    let is_same = digits.trim().parse().ok() == number.as_f64();
-    is_same.then(|| serde_json::from_str(digits).ok())?
+    let is_same = digits.parse() == Ok(number.as_f64()?);
+    (is_same && (number.is_f64() || has_fraction(digits)))
+        .then(|| serde_json::from_str(digits).ok())?
+}
+
+fn has_fraction(number: &str) -> bool {
+    let (mantissa, exponent) = number.split_once(['e', 'E']).unwrap_or((number, "0"));
+    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+    let point = exponent.parse().map_or(0, |it| whole.len().saturating_add_signed(it));
+    whole.chars().chain(fraction.chars()).skip(point).any(|it| matches!(it, '1'..='9'))
 }

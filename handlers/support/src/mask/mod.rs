@@ -113,10 +113,20 @@ impl Mask {
         replace(&text[cut..], kept.collect(), self.mark)
     }
 
-    /// Masks every string of `json`, the names of members included.
+    /// Masks every string of `json`, the names of members included. A number that is a secret
+    /// becomes a string.
     pub fn json(&self, json: String) -> String {
         let secrets = self.find_in_json(&json);
-        if secrets.is_empty() { json } else { replace(&json, secrets, self.mark) }
+        let json = if secrets.is_empty() { json } else { replace(&json, secrets, self.mark) };
+        let is_secret =
+            |it: &str| it.len() >= secrets::MIN_BYTES && self.find(it).contains(&(0..it.len()));
+        let numbers = json::numbers(&json).take_while(|_| !self.is_empty());
+        let numbers = Vec::from_iter(numbers.filter(|it| is_secret(&json[it.clone()])));
+        if numbers.is_empty() {
+            json
+        } else {
+            replace(&json, numbers, &format!("\"{}\"", self.mark))
+        }
     }
 
     /// Where the secrets in the strings of `json` are. The ranges may overlap.

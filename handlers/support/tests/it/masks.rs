@@ -27,6 +27,16 @@ fn g14_a_secret_variable_is_masked_anywhere() {
 }
 
 #[test]
+fn g14_a_secret_of_digits_is_masked_where_json_has_it_as_a_number() {
+    let mask = Mask::new("***", ["987654321012"]);
+    let json = r#"{"pin":987654321012,"text":"987654321012","other":[1987654321012,-1.5e3]}"#;
+    assert_eq!(
+        mask.json(json.into()),
+        r#"{"pin":"***","text":"***","other":[1987654321012,-1.5e3]}"#
+    );
+}
+
+#[test]
 fn settings_are_not_secrets() {
     for (name, value) in [
         ("TOKENIZER_BACKEND", "transformers"),

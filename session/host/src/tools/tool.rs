@@ -139,8 +139,9 @@ impl Tool {
             true => arguments.remove(ARGUMENT).unwrap_or_default(),
             false => arguments.into(),
         };
+        let had_floats = may_be_rounded(&params);
         arguments::coerce(&mut params, &[&self.0.params]);
-        let request = if may_be_rounded(&params) {
+        let request = if had_floats || may_be_rounded(&params) {
             // If they came as a tree, only a number that was given as a string has more digits.
             let digits = given.as_str().map(digits_in).unwrap_or(given);
             let digits = if self.0.is_wrapped { &digits[ARGUMENT] } else { &digits };

@@ -245,6 +245,19 @@ fn g08_what_was_recovered_from_a_history_or_set_aside_cannot_be_read() {
 }
 
 #[test]
+fn g08_a_bare_clone_in_the_root_is_closed_unless_it_is_a_builds_or_allowed() {
+    let lab = Lab::new();
+    lab.project().write("a", "").commit("last");
+    lab.internet
+        .set_up("cd app; git clone -q --mirror . app.git; git clone -q --bare . target/a.git");
+    let script = format!(
+        "for it in app.git target/a.git; do (cd $it && GIT_DIR=. {LOG}) || echo closed; done"
+    );
+    assert_eq!(lab.wrap_shell("", &script).success(), "closed\nlast\n");
+    assert_eq!(lab.wrap_shell("--allow fs.read:app.git", &script).success(), "last\nlast\n");
+}
+
+#[test]
 fn a_url_in_a_commits_subject_is_no_credential() {
     let lab = Lab::new();
     lab.project().write("a", "").commit("Read postgres://user@host");

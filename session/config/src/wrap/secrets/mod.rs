@@ -73,7 +73,7 @@ impl Survey {
             let path = entry.path();
             if entry.file_name() == ".git" {
                 survey.repositories.extend(path.parent().map(Path::to_owned));
-            } else if signs::is_old_git_folder(path) {
+            } else if signs::is_old_git_folder(top, path) {
                 old_heads.extend(within(top, &path.join("HEAD")));
             } else if !has_secret_name(path) {
                 files.extend(within(top, path).filter(|name| is_suspect(name.as_ref())));

@@ -72,10 +72,12 @@ pub(super) fn is_suspect(path: &Path) -> bool {
     has_name && !is_in_packages(path)
 }
 
-/// As `.git.bak`. A bare repository's name ends in `.git`, or lacks it.
-pub(super) fn is_old_git_folder(path: &Path) -> bool {
+/// As `.git.bak`, or the `app.git` of `git clone --mirror`. Builds keep bare clones of their own.
+pub(super) fn is_old_git_folder(root: &Path, path: &Path) -> bool {
     let name = path.file_name().and_then(OsStr::to_str).unwrap_or_default();
-    name.contains("git") && !name.ends_with(".git") && tenure_exec::is_git_folder(path)
+    let is_a_builds =
+        || name.ends_with(".git") && path.strip_prefix(root).is_ok_and(is_in_packages);
+    name.contains("git") && !is_a_builds() && tenure_exec::is_git_folder(path)
 }
 
 pub(super) fn is_in_packages(name: &Path) -> bool {

@@ -85,6 +85,15 @@ async fn numbers_in_text_keep_their_digits_while_the_arguments_are_mended() {
     let arguments = exact(r#"{"a": [0.10000000000000000001], "b": #, "c": "[#]", "n": "4"}"#);
     let result = session.toolbox().unwrap().call_tool("t_quote", json!(arguments)).await;
     assert_eq!(result.text(), exact(r#"{"a":[0.10000000000000000001],"b":[#],"c":[#],"n":4}"#));
+    for (sent, taken) in [
+        ("3.50e1", "35"),
+        ("1.00000000000000000001", "1.00000000000000000001"),
+        ("1e-400", "1e-400"),
+    ] {
+        let arguments = json!(format!(r#"{{"n":{sent}}}"#));
+        let result = session.toolbox().unwrap().call_tool("t_quote", arguments).await;
+        assert_eq!(result.text(), format!(r#"{{"n":{taken}}}"#));
+    }
     let in_a_tree = json!({"a": [" 0.10000000000000000001"], "c": exact("[#]")});
     let result = session.toolbox().unwrap().call_tool("t_quote", in_a_tree).await;
     assert_eq!(result.text(), exact(r#"{"a":[0.10000000000000000001],"c":[#]}"#));
